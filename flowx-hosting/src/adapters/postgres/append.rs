@@ -1,0 +1,63 @@
+//! Writes a batch of rows in one statement, by passing each column as an array.
+
+use sqlx::Postgres;
+use sqlx::postgres::PgArguments;
+use sqlx::query::Query;
+
+use crate::adapters::sql::Batch;
+
+const INSTANCES: &str = "
+    with now as (select (extract(epoch from statement_timestamp()) * 1000000)::bigint as micros),
+    created as (
+        insert into flowx.instance (id, subscription, flow_version, key, window_start, window_end, records, digest, state, started_at, ended_at)
+        select id, $1, flow_version, key, window_start, window_end, records, digest,
+            case when finished then 'finished' else 'running' end, micros, case when finished then micros end
+        from now, unnest($2::uuid[], $3::text[], $4::text[], $5::bigint[], $6::bigint[], $7::bigint[], $8::bigint[], $9::bool[])
+            as new (id, flow_version, key, window_start, window_end, records, digest, finished)
+    ),
+    emitted as (insert into flowx.outbox (subscription, name, payload) select $1, * from unnest($10::text[], $11::text[]))
+    insert into flowx.log (instance, chunk, body) select * from unnest($12::uuid[], $13::bigint[], $14::bytea[])";
+
+const ACCUMULATORS: &str = "
+    insert into flowx.accumulator (subscription, lane, serial, version, body) select $1, 0, * from unnest($2::bigint[], $3::text[], $4::bytea[])
+    on conflict (subscription, lane, serial) do update set version = excluded.version, body = excluded.body";
+
+const DROPPED: &str =
+    "delete from flowx.accumulator where subscription = $1 and lane = 0 and serial = any($2)";
+
+fn column<'a, R, T>(rows: &'a [R], of: impl Fn(&'a R) -> T) -> Vec<T> {
+    rows.iter().map(of).collect()
+}
+
+pub(super) fn statement(batch: Batch<'_>) -> Query<'_, Postgres, PgArguments> {
+    match batch {
+        Batch::Instances(subscription, writes) => {
+            let new: Vec<_> =
+                writes.iter().filter_map(|write| Some((*write, write.create.as_ref()?))).collect();
+            let events: Vec<_> = writes.iter().flat_map(|write| &write.events).collect();
+            sqlx::query(INSTANCES)
+                .bind(subscription)
+                .bind(column(&new, |(write, _)| write.id))
+                .bind(column(&new, |(_, new)| new.flow_version))
+                .bind(column(&new, |(_, new)| new.key.as_str()))
+                .bind(column(&new, |(_, new)| new.bounds.map(|(start, _)| start)))
+                .bind(column(&new, |(_, new)| new.bounds.map(|(_, end)| end)))
+                .bind(column(&new, |(_, new)| new.count as i64))
+                .bind(column(&new, |(_, new)| new.digest as i64))
+                .bind(column(&new, |(write, _)| write.is_born_finished()))
+                .bind(column(&events, |event| event.name.as_str()))
+                .bind(column(&events, |event| event.payload.as_str()))
+                .bind(column(writes, |write| write.id))
+                .bind(column(writes, |write| i64::from(write.chunk.0)))
+                .bind(column(writes, |write| &write.chunk.1[..]))
+        }
+        Batch::Accumulators(subscription, windows) => sqlx::query(ACCUMULATORS)
+            .bind(subscription)
+            .bind(column(windows, |window| window.serial as i64))
+            .bind(column(windows, |window| window.version.as_str()))
+            .bind(column(windows, |window| &window.body[..])),
+        Batch::DroppedAccumulators(subscription, serials) => {
+            sqlx::query(DROPPED).bind(subscription).bind(column(serials, |serial| *serial as i64))
+        }
+    }
+}

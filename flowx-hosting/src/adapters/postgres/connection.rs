@@ -1,0 +1,132 @@
+//! A PostgreSQL connection: parameters, rows and errors.
+
+use std::any::Any;
+
+use async_trait::async_trait;
+use flowx::EventTime;
+use sqlx::encode::IsNull;
+use sqlx::error::BoxDynError;
+use sqlx::postgres::types::Oid;
+use sqlx::postgres::{PgArgumentBuffer, PgArguments, PgConnectOptions, PgRow, PgTypeInfo};
+use sqlx::query::Query;
+use sqlx::{
+    Column, Connection as _, Encode, PgConnection, Postgres, Row as _, SqlStr, Type, TypeInfo, ValueRef,
+};
+
+use crate::adapters::sql::{Batch, Cell, Connection, Fault};
+use crate::{Row, SqlError};
+
+/// PostgreSQL counts microseconds from the year 2000.
+const YEAR_2000: i64 = 946_684_800_000_000;
+
+pub(super) async fn connect(options: &PgConnectOptions) -> Result<PgConnection, SqlError> {
+    let mut connection = PgConnection::connect_with(options).await.map_err(classify)?;
+    // The journal opens its transactions by hand. Leaving sqlx in the belief that one is open makes
+    // a step's `connection.begin()` a savepoint; otherwise its `commit()` would commit the journal's.
+    std::mem::forget(connection.begin().await.map_err(classify)?);
+    connection.script(SqlStr::from_static("rollback")).await?;
+    Ok(connection)
+}
+
+pub(super) fn classify(error: sqlx::Error) -> SqlError {
+    let fault = match &error {
+        sqlx::Error::Database(refusal) => match refusal.code().as_deref().unwrap_or_default().as_bytes() {
+            b"25P02" => Fault::Spoiled,
+            b"23505" | b"55P03" | [b'4', b'0', ..] => Fault::Conflict,
+            b"3D000" | [b'2', b'8', ..] => Fault::Credentials,
+            // Read-only; connection, resource, operator and system errors.
+            b"25006" | [b'0', b'8', ..] | [b'5', b'3' | b'7' | b'8', ..] | [b'X', b'X', ..] => Fault::Outage,
+            _ => Fault::Statement,
+        },
+        sqlx::Error::Configuration(_) | sqlx::Error::Tls(_) => Fault::Credentials,
+        sqlx::Error::Io(_) | sqlx::Error::Protocol(_) => Fault::Outage,
+        _ => Fault::Statement,
+    };
+    match error.as_database_error() {
+        Some(refusal) => SqlError::new(fault, refusal.message()),
+        None => SqlError::new(fault, error),
+    }
+}
+
+/// sqlx has no `timestamptz` without a calendar crate.
+struct Timestamptz(EventTime);
+
+impl Type<Postgres> for Timestamptz {
+    fn type_info() -> PgTypeInfo {
+        PgTypeInfo::with_oid(Oid(1184))
+    }
+}
+
+impl Encode<'_, Postgres> for Timestamptz {
+    fn encode_by_ref(&self, buffer: &mut PgArgumentBuffer) -> Result<IsNull, BoxDynError> {
+        Encode::<Postgres>::encode(self.0.as_micros().saturating_sub(YEAR_2000), buffer)
+    }
+}
+
+fn bound(statement: SqlStr, params: Vec<Cell>) -> Query<'static, Postgres, PgArguments> {
+    params.into_iter().fold(sqlx::query(statement), |query, param| match param {
+        Cell::Bool(value) => query.bind(value),
+        Cell::Int(value) => query.bind(value),
+        Cell::Float(value) => query.bind(value),
+        Cell::Text(value) => query.bind(value),
+        Cell::Bytes(value) => query.bind(value),
+        Cell::Time(value) => query.bind(value.map(Timestamptz)),
+        Cell::Uuid(value) => query.bind(value),
+    })
+}
+
+fn cell(row: &PgRow, index: usize) -> Result<Cell, sqlx::Error> {
+    if row.try_get_raw(index)?.is_null() {
+        return Ok(Cell::Int(None));
+    }
+    Ok(match row.column(index).type_info().name() {
+        "BOOL" => Cell::Bool(row.try_get(index)?),
+        "INT2" => Cell::Int(Some(row.try_get::<i16, _>(index)?.into())),
+        "INT4" => Cell::Int(Some(row.try_get::<i32, _>(index)?.into())),
+        "INT8" => Cell::Int(row.try_get(index)?),
+        "FLOAT4" => Cell::Float(Some(row.try_get::<f32, _>(index)?.into())),
+        "FLOAT8" => Cell::Float(row.try_get(index)?),
+        "TEXT" | "VARCHAR" | "CHAR" | "NAME" => Cell::Text(row.try_get(index)?),
+        "BYTEA" => Cell::Bytes(row.try_get(index)?),
+        "UUID" => Cell::Uuid(row.try_get(index)?),
+        "TIMESTAMPTZ" => Cell::Time(Some(EventTime::from_micros(
+            row.try_get_unchecked::<i64, _>(index)?.saturating_add(YEAR_2000),
+        ))),
+        other => {
+            return Err(sqlx::Error::Decode(
+                format!("column {index} is a {other}; cast it to bigint, double precision or text").into(),
+            ));
+        }
+    })
+}
+
+#[async_trait]
+impl Connection for PgConnection {
+    async fn execute(&mut self, statement: SqlStr, params: Vec<Cell>) -> Result<u64, SqlError> {
+        Ok(bound(statement, params).execute(self).await.map_err(classify)?.rows_affected())
+    }
+
+    async fn query(&mut self, statement: SqlStr, params: Vec<Cell>) -> Result<Vec<Row>, SqlError> {
+        let rows = bound(statement, params).fetch_all(self).await.map_err(classify)?;
+        let read = |row: &PgRow| {
+            (0..row.len())
+                .map(|index| cell(row, index))
+                .collect::<Result<_, _>>()
+                .map(Row::new)
+                .map_err(classify)
+        };
+        rows.iter().map(read).collect()
+    }
+
+    async fn script(&mut self, statements: SqlStr) -> Result<usize, SqlError> {
+        Ok(sqlx::Executor::fetch_all(self, sqlx::raw_sql(statements)).await.map_err(classify)?.len())
+    }
+
+    async fn append(&mut self, batch: Batch<'_>) -> Result<(), SqlError> {
+        super::append::statement(batch).execute(self).await.map(drop).map_err(classify)
+    }
+
+    fn native(&mut self) -> &mut (dyn Any + Send) {
+        self
+    }
+}

@@ -1,0 +1,112 @@
+//! The journal in PostgreSQL, in the schema `flowx`.
+
+mod append;
+mod connection;
+mod connection_string;
+
+use std::any::TypeId;
+
+use async_trait::async_trait;
+use sqlx::PgConnection;
+use sqlx::postgres::PgConnectOptions;
+
+use super::sql::{Connection, Dialect, SCHEMA, SCHEMA_VERSION};
+use crate::journal::Fence;
+use crate::{Code, Database, Error, SqlError};
+
+const NOW: &str = "(extract(epoch from statement_timestamp()) * 1000000)::bigint";
+/// The advisory lock under which nodes change the schema: "flowx" in ASCII.
+const SCHEMA_LOCK: i64 = 0x66_6c_6f_77_78;
+
+impl Database {
+    /// A PostgreSQL database, by a URL or by `Host=…;Port=…;Username=…;Password=…;Database=…`.
+    ///
+    /// A connection string that does not parse or authenticate is an error; a server that is down is not.
+    pub async fn postgres(connection: &str) -> Result<Self, Error> {
+        Self::postgres_as("the PostgreSQL connection", connection).await
+    }
+
+    /// The same, with errors that name the connection string `origin`.
+    #[doc(hidden)]
+    pub async fn postgres_as(origin: &str, connection: &str) -> Result<Self, Error> {
+        let options = connection_string::parse(connection)
+            .map_err(|why| Error::new(Code::Config, format_args!("{origin}: {why}")))?;
+        Self::open(Postgres(options), origin).await
+    }
+}
+
+struct Postgres(PgConnectOptions);
+
+/// The two halves of the advisory lock that every transaction under a token shares.
+fn lock_of(fence: Fence) -> (i64, i64) {
+    ((0x666c_0000 + fence.subscription) & 0x7fff_ffff, fence.token & 0x7fff_ffff)
+}
+
+#[async_trait]
+impl Dialect for Postgres {
+    fn name(&self) -> &'static str {
+        "PostgreSQL"
+    }
+
+    fn native(&self) -> TypeId {
+        TypeId::of::<PgConnection>()
+    }
+
+    fn is_exclusive(&self) -> bool {
+        false
+    }
+
+    async fn connect(&self) -> Result<Box<dyn Connection>, SqlError> {
+        Ok(Box::new(connection::connect(&self.0).await?))
+    }
+
+    fn spell(&self, statement: &str) -> String {
+        statement.replace("{now}", NOW)
+    }
+
+    /// One simple query is one transaction, which a frozen client cannot hold open.
+    fn serialised(&self, statements: &str) -> String {
+        format!(
+            "set local client_min_messages = warning; select pg_advisory_xact_lock({SCHEMA_LOCK}); {statements}"
+        )
+    }
+
+    fn find_migrations(&self) -> &'static str {
+        "select 1 from pg_catalog.pg_tables where schemaname = 'flowx' and tablename = 'migration'"
+    }
+
+    fn schema(&self) -> String {
+        let tables = SCHEMA
+            .replace("{serial}", "bigint generated always as identity primary key")
+            .replace("{uuid}", "uuid")
+            .replace("{bytes}", "bytea");
+        // `create index if not exists` would lock tables that a node which won the race is already using.
+        format!(
+            "do $flowx$ begin
+                if not exists (select 1 from pg_catalog.pg_namespace where nspname = 'flowx') then create schema flowx; end if;
+                create table if not exists flowx.migration (version bigint primary key);
+                if not exists (select 1 from flowx.migration where version >= {SCHEMA_VERSION}) then {tables} end if;
+            end $flowx$"
+        )
+    }
+
+    fn begin(&self, fence: Fence) -> String {
+        let ((class, object), Fence { subscription, token }) = (lock_of(fence), fence);
+        format!(
+            "begin isolation level read committed; select pg_advisory_xact_lock_shared({class}, {object})
+             from flowx.lease where subscription = {subscription} and lane = 0 and token = {token} for key share"
+        )
+    }
+
+    fn evict(&self, fence: Fence) -> Option<String> {
+        let (class, object) = lock_of(fence);
+        Some(format!(
+            "select pg_terminate_backend(pid) from pg_catalog.pg_locks where locktype = 'advisory' and classid = {class} and objid = {object} and objsubid = 2
+             and database = (select oid from pg_catalog.pg_database where datname = current_database())"
+        ))
+    }
+
+    fn skip_locked(&self) -> &'static str {
+        "for update skip locked"
+    }
+}

@@ -1,0 +1,170 @@
+//! What an operator does to a journal. Each change is safe beside a running host, and is recorded.
+
+use flowx::__private::{Checkpoint, END_OF_TIME};
+use flowx::{EntryId, EventTime, Window};
+use uuid::Uuid;
+
+use super::store::from_json;
+use super::{Database, Row, Sql, SqlError};
+use crate::config::DEFAULT_IO_TIMEOUT;
+use crate::source::{Source, within};
+use crate::{Code, Error};
+
+/// Operates on a journal, whether or not a host is running. The `flowx` command uses this.
+#[derive(Debug, Clone)]
+pub struct Admin(Database);
+
+/// An instance that failed for good, and waits for a redrive.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct ParkedInstance {
+    /// What [`Admin::redrive`] takes.
+    pub id: Uuid,
+    /// `flow/subscription`, or the id of a `Durable` flow.
+    pub subscription: String,
+    /// Its window's bounds, in a stream flow.
+    pub window: Option<Window>,
+    /// Why it was parked.
+    pub error: String,
+}
+
+/// How far a stream can be trimmed.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct TrimPoint {
+    /// No subscription needs an entry below this id. It suits `XTRIM key MINID id`.
+    pub id: EntryId,
+    /// The subscription that is furthest behind.
+    pub held_by: String,
+}
+
+const LABEL: &str = "s.flow || case when s.name = '' then '' else '/' || s.name end";
+
+fn refused(message: impl std::fmt::Display) -> Error {
+    Error::new(Code::Refused, message)
+}
+
+impl Admin {
+    /// Operates on the journal in this database.
+    pub fn new(database: Database) -> Self {
+        Self(database)
+    }
+
+    /// Up to `limit` parked instances, the oldest first.
+    pub async fn parked(&self, limit: u32) -> Result<Vec<ParkedInstance>, Error> {
+        let query = format!(
+            "select i.id, {LABEL}, i.window_start, i.window_end, i.error from flowx.instance i join flowx.subscription s on s.id = i.subscription
+             where i.state = 'parked' order by i.started_at, i.window_end limit $1"
+        );
+        let parked = |row: &Row| {
+            let [start, end] =
+                [row.get::<Option<i64>>(2)?, row.get(3)?].map(|bound| bound.map(EventTime::from_micros));
+            let window = start.zip(end).map(|(start, end)| Window::new(start, end));
+            Ok::<_, SqlError>(ParkedInstance {
+                id: row.get(0)?,
+                subscription: row.get(1)?,
+                window,
+                error: row.get(4)?,
+            })
+        };
+        Ok(self.open().await?.rows(&query, (limit,)).await?.iter().map(parked).collect::<Result<_, _>>()?)
+    }
+
+    /// Queues a parked instance in a new generation. The holder of its lease runs it from its stored input.
+    pub async fn redrive(&self, instance: Uuid) -> Result<(), Error> {
+        const QUEUE: &str = "update flowx.instance set state = 'queued', generation = generation + 1, ended_at = null where id = $1 and state = 'parked'";
+        let mut sql = self.begin().await?;
+        if sql.run(QUEUE, (instance,)).await? == 0 {
+            return Err(refused(format_args!(
+                "no parked instance has the id {instance}; `flowx parked` lists them"
+            )));
+        }
+        commit(sql, "redrive", &instance.to_string(), "").await
+    }
+
+    /// Lets a subscription that stopped for lost entries go on at its next start, with the affected windows marked partial.
+    ///
+    /// `subscription` is `flow/name`. It returns the stop that was accepted.
+    pub async fn accept_loss(&self, subscription: &str) -> Result<String, Error> {
+        const ACCEPT: &str = "update flowx.subscription set accepted_loss = stop_code
+            where id in (select coalesce(continues, id) from flowx.subscription where flow = $1 and name = $2) and stop_code in ($3, $4) returning stop_message";
+        let (flow, name) = subscription.split_once('/').unwrap_or_default();
+        let mut sql = self.begin().await?;
+        let Some(row) =
+            sql.rows(ACCEPT, (flow, name, Code::Trimmed.as_str(), Code::Rewound.as_str())).await?.pop()
+        else {
+            return Err(refused(format_args!(
+                "{subscription:?} is not a subscription that has stopped for a loss; write `flow/name` as its error does"
+            )));
+        };
+        let stop: String = row.get(0)?;
+        commit(sql, "accept-loss", subscription, &stop).await.map(|()| stop)
+    }
+
+    /// How far the stream with this key can be trimmed, across all its subscriptions in this journal.
+    pub async fn trim_point(&self, stream: &str) -> Result<TrimPoint, Error> {
+        let query = format!(
+            "select {LABEL}, c.body from flowx.subscription s left join flowx.checkpoint c on c.subscription = s.id
+             where s.stream = $1 and s.continues is null order by s.id"
+        );
+        let mut points = Vec::new();
+        for row in self.open().await?.rows(&query, (stream,)).await? {
+            let mark = row
+                .get::<Option<String>>(1)?
+                .as_deref()
+                .map(from_json::<Checkpoint>)
+                .transpose()?
+                .map(|checkpoint| checkpoint.mark);
+            let has_ended = mark.as_ref().is_some_and(|mark| mark.resume.watermark == END_OF_TIME);
+            points.push((
+                has_ended,
+                TrimPoint {
+                    id: mark.map(|mark| mark.resume.cursor.id).unwrap_or_default(),
+                    held_by: row.get(0)?,
+                },
+            ));
+        }
+        // A finished backfill holds the stream only when nothing else reads it.
+        let behind = points.into_iter().min_by_key(|(has_ended, point)| (*has_ended, point.id));
+        behind.map(|(_, point)| point).ok_or_else(|| {
+            refused(format_args!("no subscription in this journal reads {stream:?}; check the stream's key"))
+        })
+    }
+
+    /// Trims a stream to its [`trim_point`](Self::trim_point), and returns how many entries went.
+    pub async fn trim(&self, source: &impl Source, stream: &str) -> Result<u64, Error> {
+        let point = self.trim_point(stream).await?;
+        let removed = within(4 * DEFAULT_IO_TIMEOUT, source.trim(stream, point.id)).await?;
+        commit(self.begin().await?, "trim", stream, &format!("{removed} entries below {}", point.id))
+            .await
+            .map(|()| removed)
+    }
+
+    async fn open(&self) -> Result<Sql, Error> {
+        let mut sql = self.0.connection().await?;
+        match self.0.schema_version(&mut sql).await? {
+            0 => Err(refused(
+                "this database has no FlowX journal; check the connection, or start a host on it first",
+            )),
+            _ => Ok(sql),
+        }
+    }
+
+    async fn begin(&self) -> Result<Sql, Error> {
+        let mut sql = self.open().await?;
+        sql.in_transaction = true;
+        sql.script("begin").await?;
+        Ok(sql)
+    }
+}
+
+async fn commit(mut sql: Sql, action: &str, subject: &str, detail: &str) -> Result<(), Error> {
+    sql.run(
+        "insert into flowx.operation (at, action, subject, detail) values ({now}, $1, $2, $3)",
+        (action, subject, detail),
+    )
+    .await?;
+    sql.script("commit").await?;
+    sql.in_transaction = false;
+    Ok(())
+}

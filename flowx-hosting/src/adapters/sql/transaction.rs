@@ -1,0 +1,134 @@
+//! The journal's fenced writes.
+
+use std::any::{Any, TypeId};
+
+use async_trait::async_trait;
+use flowx::__private::{Checkpoint, Snapshot, StoredWindow};
+use serde::Serialize;
+
+use super::{Fault, Sql, SqlError};
+use crate::journal::{InstanceWrite, Outcome, StoreError, StoreResult, Transaction, Writes};
+
+/// One statement writes at most this many rows, or about this many bytes.
+const AT_ONCE: (usize, usize) = (10_000, 16 << 20);
+
+/// Rows for a dialect to write as fast as it can.
+#[derive(Clone, Copy)]
+pub(in crate::adapters) enum Batch<'a> {
+    /// Creates the new instances, and appends every log chunk and event.
+    Instances(i64, &'a [&'a InstanceWrite]),
+    Accumulators(i64, &'a [StoredWindow]),
+    DroppedAccumulators(i64, &'a [u64]),
+}
+
+impl InstanceWrite {
+    /// A window that finishes in its first commit, as most do, costs one insert and no update.
+    pub(in crate::adapters) fn is_born_finished(&self) -> bool {
+        self.create.is_some() && matches!(self.outcome, Some(Outcome::Finished { output: None }))
+    }
+}
+
+pub(super) fn json(value: &impl Serialize) -> Result<String, SqlError> {
+    serde_json::to_string(value).map_err(SqlError::misuse)
+}
+
+pub(super) struct Fenced {
+    pub sql: Sql,
+    pub subscription: i64,
+}
+
+#[async_trait]
+impl Transaction for Fenced {
+    fn lend(&mut self, wanted: TypeId) -> Option<&mut (dyn Any + Send)> {
+        self.sql.lend(wanted)
+    }
+
+    async fn commit(mut self: Box<Self>, writes: Writes<'_>) -> StoreResult<()> {
+        self.write(writes).await?;
+        match self.sql.script("commit").await {
+            Ok(_) => self.sql.in_transaction = false,
+            Err(error) if error.fault == Fault::Outage => return Err(error.into()),
+            // The journal's own constraints are immediate, so this is a deferred one of a step's.
+            Err(error) => return Err(StoreError::Aborted(error.to_string())),
+        }
+        Ok(())
+    }
+
+    async fn rollback(mut self: Box<Self>) -> StoreResult<()> {
+        self.sql.script("rollback").await.map_err(|error| StoreError::Unavailable(error.to_string()))?;
+        self.sql.in_transaction = false;
+        Ok(())
+    }
+}
+
+impl Fenced {
+    async fn write(&mut self, writes: Writes<'_>) -> Result<(), SqlError> {
+        let (sql, id) = (&mut self.sql, self.subscription);
+        match writes {
+            Writes::Instances(instances) => return self.instances(instances).await,
+            Writes::Checkpoint { checkpoint, snapshot, rebased } => return self.checkpoint(checkpoint, snapshot, rebased).await,
+            Writes::Declaration { stream, declaration } => {
+                sql.run("update flowx.subscription set stream = $2, declaration = $3 where id = $1", (id, stream, json(declaration)?)).await?
+            }
+            Writes::Relayed(last) => {
+                sql.run("update flowx.outbox set relayed_at = {now} where subscription = $1 and relayed_at is null and seq <= $2", (id, last)).await?
+            }
+            Writes::Stopped { code, message } => {
+                sql.run("update flowx.subscription set stop_code = $2, stop_message = $3 where id = $1", (id, code, message)).await?
+            }
+        };
+        Ok(())
+    }
+
+    async fn append(&mut self, batch: Batch<'_>) -> Result<(), SqlError> {
+        self.sql.call(true, |connection| connection.append(batch)).await
+    }
+
+    async fn instances(&mut self, writes: &[&InstanceWrite]) -> Result<(), SqlError> {
+        const FINISH: &str = "update flowx.instance set state = 'finished', output = $2, input = null, error = null, ended_at = {now} where id = $1";
+        const PARK: &str = "update flowx.instance set state = 'parked', input = coalesce($2, input), error = $3, ended_at = {now} where id = $1";
+        for part in in_parts(writes, |write| write.chunk.1.len()) {
+            self.append(Batch::Instances(self.subscription, part)).await?;
+        }
+        for write in writes.iter().filter(|write| !write.is_born_finished()) {
+            match &write.outcome {
+                Some(Outcome::Finished { output }) => self.sql.run(FINISH, (write.id, output)).await?,
+                Some(Outcome::Parked { input, error }) => {
+                    self.sql.run(PARK, (write.id, input, error)).await?
+                }
+                None => continue,
+            };
+        }
+        Ok(())
+    }
+
+    async fn checkpoint(
+        &mut self,
+        checkpoint: &Checkpoint,
+        snapshot: &Snapshot,
+        rebased: bool,
+    ) -> Result<(), SqlError> {
+        const STORE: &str = "insert into flowx.checkpoint (subscription, lane, body, written_at) values ($1, 0, $2, {now})
+            on conflict (subscription, lane) do update set body = excluded.body, written_at = excluded.written_at";
+        const GOING: &str = "update flowx.subscription set stop_code = null, stop_message = null, accepted_loss = case when $2 then null else accepted_loss end
+            where id = $1 and (stop_code is not null or accepted_loss is not null)";
+        for part in snapshot.dropped.chunks(AT_ONCE.0) {
+            self.append(Batch::DroppedAccumulators(self.subscription, part)).await?;
+        }
+        for part in in_parts(&snapshot.changed, |window| window.body.len()) {
+            self.append(Batch::Accumulators(self.subscription, part)).await?;
+        }
+        self.sql.run(STORE, (self.subscription, json(checkpoint)?)).await?;
+        self.sql.run(GOING, (self.subscription, rebased)).await.map(drop)
+    }
+}
+
+fn in_parts<T>(mut rows: &[T], size: fn(&T) -> usize) -> impl Iterator<Item = &[T]> {
+    std::iter::from_fn(move || {
+        let (mut bytes, mut len) = (0, 0);
+        while len < rows.len().min(AT_ONCE.0) && bytes < AT_ONCE.1 {
+            (bytes, len) = (bytes + size(&rows[len]), len + 1);
+        }
+        rows.split_off(..len).filter(|part| !part.is_empty())
+    })
+}

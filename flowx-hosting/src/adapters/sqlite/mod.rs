@@ -1,0 +1,102 @@
+//! The journal in a SQLite file, in tables whose names begin with `flowx_`.
+
+mod connection;
+
+use std::any::TypeId;
+use std::path::Path;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use sqlx::sqlite::{SqliteConnectOptions, SqliteJournalMode, SqliteSynchronous};
+use sqlx::{ConnectOptions, SqliteConnection};
+
+use super::sql::{Connection, Dialect, SCHEMA};
+use crate::journal::Fence;
+use crate::{Code, Database, Error, SqlError};
+
+impl Database {
+    /// A SQLite file, which is created with its directory if need be.
+    ///
+    /// SQLite has one writer, so a slow transactional step holds up everything else that uses the file.
+    pub async fn sqlite(path: impl AsRef<Path>) -> Result<Self, Error> {
+        let path = path.as_ref();
+        let origin = format!("the journal {}", path.display());
+        if let Some(directory) = path.parent() {
+            std::fs::create_dir_all(directory).map_err(|error| {
+                Error::new(
+                    Code::Config,
+                    format_args!("{origin}: {error}; choose a directory that can be written"),
+                )
+            })?;
+        }
+        let options = SqliteConnectOptions::new()
+            .filename(path)
+            .create_if_missing(true)
+            .journal_mode(SqliteJournalMode::Wal)
+            .synchronous(SqliteSynchronous::Full)
+            .busy_timeout(Duration::from_secs(10))
+            .disable_statement_logging();
+        Self::open(Sqlite(options), &origin).await
+    }
+}
+
+struct Sqlite(SqliteConnectOptions);
+
+fn spell(statement: &str) -> String {
+    statement.replace("flowx.", "flowx_").replace("{now}", "cast(unixepoch('subsec') * 1000000 as integer)")
+}
+
+#[async_trait]
+impl Dialect for Sqlite {
+    fn name(&self) -> &'static str {
+        "SQLite"
+    }
+
+    fn native(&self) -> TypeId {
+        TypeId::of::<SqliteConnection>()
+    }
+
+    fn is_exclusive(&self) -> bool {
+        true
+    }
+
+    async fn connect(&self) -> Result<Box<dyn Connection>, SqlError> {
+        Ok(Box::new(connection::connect(&self.0).await?))
+    }
+
+    fn spell(&self, statement: &str) -> String {
+        spell(statement)
+    }
+
+    fn serialised(&self, statements: &str) -> String {
+        format!("begin immediate; {statements}\n; commit")
+    }
+
+    fn find_migrations(&self) -> &'static str {
+        "select 1 from sqlite_schema where name = 'flowx_migration'"
+    }
+
+    fn schema(&self) -> String {
+        let typed = SCHEMA
+            .replace("{serial}", "integer primary key autoincrement")
+            .replace("{uuid}", "blob")
+            .replace("{bytes}", "blob");
+        // Indexes share one namespace with the application's.
+        typed.replace("index if not exists ", "index if not exists flowx_")
+    }
+
+    /// The write lock is the fence: no takeover can commit while it is held.
+    fn begin(&self, Fence { subscription, token }: Fence) -> String {
+        format!(
+            "begin immediate; select 1 from flowx.lease where subscription = {subscription} and lane = 0 and token = {token}"
+        )
+    }
+
+    fn evict(&self, _: Fence) -> Option<String> {
+        None
+    }
+
+    fn skip_locked(&self) -> &'static str {
+        ""
+    }
+}

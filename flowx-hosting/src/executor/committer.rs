@@ -1,0 +1,205 @@
+//! Groups the commits of concurrent instances.
+//!
+//! Plain writes that arrive together commit together. Transactional steps take turns in one open
+//! transaction; if anything in it fails, all of it rolls back and each step runs again alone.
+
+use std::any::{Any, TypeId};
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::sync::{Mutex, Notify, OwnedSemaphorePermit, Semaphore, mpsc, oneshot};
+use tokio::task::JoinSet;
+use tokio::time::{Instant, timeout};
+
+use super::Fault;
+use crate::journal::{Fence, InstanceWrite, Store, StoreError, StoreResult, Transaction, Writes};
+
+/// A step that takes longer than this does not share a transaction, and a group stops growing at twice this age.
+pub(super) const QUICK: Duration = Duration::from_millis(5);
+const MAX_GROUP: usize = 128;
+/// So that one group gathers while another commits.
+const GROUPS: usize = 3;
+
+/// What became of a transactional step's writes.
+pub(super) enum Verdict {
+    Committed,
+    /// Rolled back, perhaps for another step's fault.
+    RunAlone,
+    /// Rolled back for this step's own fault; the text is the database's, if it refused.
+    RolledBack(Option<String>),
+}
+
+type Reply<T> = oneshot::Sender<Result<T, Fault>>;
+type Member = (InstanceWrite, Reply<Verdict>);
+
+pub(crate) struct Committer {
+    journal: Arc<Journal>,
+    writes: mpsc::UnboundedSender<Member>,
+    turns: mpsc::UnboundedSender<Reply<Turn>>,
+}
+
+struct Journal {
+    store: Arc<dyn Store>,
+    fence: Fence,
+    connections: Arc<Semaphore>,
+    /// Held from numbering events until they commit, so that their numbers are in commit order.
+    outbox: Mutex<()>,
+    emitted: Arc<Notify>,
+}
+
+fn ended<E>(_: E) -> Fault {
+    Fault::Rebuild("the session has ended".into())
+}
+
+impl Committer {
+    /// The queues are unbounded in name only: each running step has at most one request in them.
+    pub fn spawn(
+        store: Arc<dyn Store>,
+        fence: Fence,
+        connections: Arc<Semaphore>,
+        emitted: Arc<Notify>,
+        tasks: &mut JoinSet<Result<(), Fault>>,
+    ) -> Self {
+        let journal = Arc::new(Journal { store, fence, connections, outbox: Mutex::new(()), emitted });
+        let ((writes, write_queue), (turns, turn_queue)) =
+            (mpsc::unbounded_channel(), mpsc::unbounded_channel());
+        tasks.spawn(journal.clone().group_writes(write_queue));
+        let turn_queue = Arc::new(Mutex::new(turn_queue));
+        for _ in 0..GROUPS {
+            tasks.spawn(journal.clone().group_turns(turn_queue.clone()));
+        }
+        Self { journal, writes, turns }
+    }
+
+    pub(super) async fn write(&self, write: InstanceWrite) -> Result<(), Fault> {
+        let (reply, verdict) = oneshot::channel();
+        self.writes.send((write, reply)).map_err(ended)?;
+        verdict.await.map_err(ended)?.map(drop)
+    }
+
+    /// An open transaction for one transactional step.
+    pub(super) async fn turn(&self, alone: bool) -> Result<Turn, Fault> {
+        if alone {
+            let permit = self.journal.connections.clone().acquire_owned().await.map_err(ended)?;
+            let transaction = self.journal.store.begin(self.journal.fence).await?;
+            return Ok(Turn { transaction, owner: Owner::Step(self.journal.clone(), permit) });
+        }
+        let (reply, turn) = oneshot::channel();
+        self.turns.send(reply).map_err(ended)?;
+        turn.await.map_err(ended)?
+    }
+}
+
+/// Dropping it gives the transaction up, as is right after a step was cut off in the middle of a statement.
+pub(super) struct Turn {
+    transaction: Box<dyn Transaction>,
+    owner: Owner,
+}
+
+enum Owner {
+    Step(Arc<Journal>, OwnedSemaphorePermit),
+    Group(oneshot::Sender<(Box<dyn Transaction>, Member)>),
+}
+
+impl Turn {
+    pub fn lend(&mut self, wanted: TypeId) -> Option<&mut (dyn Any + Send)> {
+        self.transaction.lend(wanted)
+    }
+
+    pub async fn commit(self, write: InstanceWrite) -> Result<Verdict, Fault> {
+        match self.owner {
+            Owner::Step(journal, _permit) => match journal.commit(self.transaction, &[&write]).await {
+                Ok(()) => Ok(Verdict::Committed),
+                Err(StoreError::Aborted(why)) => Ok(Verdict::RolledBack(Some(why))),
+                Err(other) => Err(other.into()),
+            },
+            Owner::Group(group) => {
+                let (reply, verdict) = oneshot::channel();
+                group.send((self.transaction, (write, reply))).map_err(ended)?;
+                verdict.await.map_err(ended)?
+            }
+        }
+    }
+
+    /// A rollback that fails shows that the step failed for an outage, which is not its fault.
+    pub async fn roll_back(self) -> Result<Verdict, Fault> {
+        self.transaction.rollback().await?;
+        Ok(if matches!(self.owner, Owner::Group(_)) { Verdict::RunAlone } else { Verdict::RolledBack(None) })
+    }
+}
+
+impl Journal {
+    async fn commit(&self, transaction: Box<dyn Transaction>, writes: &[&InstanceWrite]) -> StoreResult<()> {
+        let emits = writes.iter().any(|write| !write.events.is_empty());
+        let _in_order = if emits { Some(self.outbox.lock().await) } else { None };
+        transaction.commit(Writes::Instances(writes)).await?;
+        if emits {
+            self.emitted.notify_one();
+        }
+        Ok(())
+    }
+
+    async fn commit_group(&self, transaction: Box<dyn Transaction>, members: &[Member]) -> StoreResult<()> {
+        self.commit(transaction, &members.iter().map(|(write, _)| write).collect::<Vec<_>>()).await
+    }
+
+    async fn group_writes(self: Arc<Self>, mut queue: mpsc::UnboundedReceiver<Member>) -> Result<(), Fault> {
+        let mut members = Vec::new();
+        while queue.recv_many(&mut members, MAX_GROUP).await > 0 {
+            let transaction = self.store.begin(self.fence).await?;
+            members.extend(std::iter::from_fn(|| queue.try_recv().ok()).take(MAX_GROUP));
+            self.commit_group(transaction, &members).await?;
+            answer(members.drain(..), || Verdict::Committed);
+        }
+        Ok(())
+    }
+
+    async fn group_turns(
+        self: Arc<Self>,
+        queue: Arc<Mutex<mpsc::UnboundedReceiver<Reply<Turn>>>>,
+    ) -> Result<(), Fault> {
+        loop {
+            // Only the holder of the queue gathers, so groups are as large as they can be.
+            let mut gathering = queue.lock().await;
+            let Some(first) = gathering.recv().await else { return Ok(()) };
+            let _permit = self.connections.acquire().await.map_err(ended)?;
+            let mut transaction = Some(self.store.begin(self.fence).await?);
+            let (mut gathering, mut next, mut members, began) =
+                (Some(gathering), Some(first), Vec::new(), Instant::now());
+
+            while let Some(asking) = next.take()
+                && let Some(open) = transaction.take()
+            {
+                let (group, mut returned) = oneshot::channel();
+                drop(asking.send(Ok(Turn { transaction: open, owner: Owner::Group(group) })));
+                let returned = match timeout(QUICK, &mut returned).await {
+                    Ok(returned) => returned,
+                    Err(_) => {
+                        gathering = None;
+                        returned.await
+                    }
+                };
+                let Ok((open, member)) = returned else { break };
+                transaction = Some(open);
+                members.push(member);
+                if members.len() < MAX_GROUP && began.elapsed() < 2 * QUICK {
+                    next = gathering.as_mut().and_then(|queue| queue.try_recv().ok());
+                }
+            }
+            drop(gathering);
+
+            let committed = match transaction {
+                Some(transaction) => match self.commit_group(transaction, &members).await {
+                    Err(StoreError::Aborted(_)) => false,
+                    other => other.map(|()| true)?,
+                },
+                None => false,
+            };
+            answer(members.into_iter(), || if committed { Verdict::Committed } else { Verdict::RunAlone });
+        }
+    }
+}
+
+fn answer(members: impl Iterator<Item = Member>, verdict: impl Fn() -> Verdict) {
+    members.for_each(|(_, reply)| drop(reply.send(Ok(verdict()))));
+}

@@ -1,0 +1,79 @@
+//! Runs one instance of a flow against the journal.
+//!
+//! [`instance`] decides what becomes of it, [`interpreter`] walks its plan, [`step`] makes the
+//! attempts, [`log`] remembers them, and the [`committer`] makes that durable.
+
+mod committer;
+mod instance;
+mod interpreter;
+mod log;
+mod policies;
+mod step;
+
+use std::any::TypeId;
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+
+pub(crate) use committer::Committer;
+use flowx::__private::{Action, BoxFuture, Call, Plan, Value};
+use flowx::StepError;
+pub(crate) use instance::{Ending, Instance, StoredInput};
+pub(crate) use policies::Policies;
+use uuid::Uuid;
+
+use crate::journal::StoreError;
+use crate::{Config, Error};
+
+/// Why a subscription's session ends early.
+#[derive(Debug, Clone)]
+pub(crate) enum Fault {
+    /// Memory is in doubt: take the lease afresh, and rebuild from the checkpoint.
+    Rebuild(String),
+    Stop(Error),
+}
+
+impl From<StoreError> for Fault {
+    fn from(error: StoreError) -> Self {
+        match error {
+            StoreError::Fatal(error) => Self::Stop(error),
+            other => Self::Rebuild(other.to_string()),
+        }
+    }
+}
+
+impl From<Error> for Fault {
+    fn from(error: Error) -> Self {
+        Self::Stop(error)
+    }
+}
+
+/// A flow, with one worker's copies of its capabilities.
+pub(crate) struct Executable {
+    pub plan: Arc<Plan>,
+    /// `flow/subscription`, or the flow's id.
+    pub label: String,
+    pub capabilities: HashMap<TypeId, Provided>,
+    pub policies: Arc<Policies>,
+    pub config: Arc<Config>,
+    pub interceptor: Option<Arc<dyn Interceptor>>,
+}
+
+pub(crate) struct Provided {
+    pub value: Value,
+    /// Whether its last transactional call succeeded quickly, so that the next may share a transaction.
+    pub is_quick: AtomicBool,
+}
+
+/// How the test kit watches and steers a job.
+#[cfg_attr(not(feature = "testkit"), allow(dead_code))]
+pub(crate) trait Interceptor: Send + Sync {
+    fn replaces(&self, capability: TypeId) -> bool;
+
+    fn started(&self, instance: Uuid, input: &Value);
+
+    fn call<'a>(&'a self, action: &'a Action, call: Call<'a>) -> BoxFuture<'a, Result<Value, StepError>>;
+
+    /// An instance has used up its policy, and is about to wait.
+    fn pending(&self, failure: &str);
+}

@@ -1,0 +1,207 @@
+//! What only start-up can know. Every mistake is reported at once, before anything opens.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use flowx::__private::{
+    CapabilityInfo, Effects, NodeKind, Profile, Registration, StartAt, WatermarkRule, policies_of,
+};
+use flowx::Delivery;
+
+use super::{Host, Unit};
+use crate::{Code, Error};
+
+pub(super) fn check(host: &Host) -> Result<(), Error> {
+    let mut checks = Checks { host, problems: host.config.tuning.problems() };
+    if host.units.is_empty() {
+        checks.add("the host has no flows; add one with `.subscribe` or `.register`".into());
+    }
+    checks.names();
+    checks.static_inputs();
+    for unit in &host.units {
+        checks.flow(unit);
+        checks.delivery(unit);
+        unit.capabilities().into_iter().for_each(|capability| checks.capability(unit, capability));
+        unit.registration().into_iter().for_each(|registration| checks.trigger(&unit.label(), registration));
+    }
+    match &checks.problems[..] {
+        [] => Ok(()),
+        [only] => Err(Error::new(Code::Start, only)),
+        all => Err(Error::new(Code::Start, format_args!("{} problems:\n- {}", all.len(), all.join("\n- ")))),
+    }
+}
+
+struct Checks<'a> {
+    host: &'a Host,
+    problems: Vec<String>,
+}
+
+impl Checks<'_> {
+    fn add(&mut self, problem: String) {
+        if !self.problems.contains(&problem) {
+            self.problems.push(problem);
+        }
+    }
+
+    fn names(&mut self) {
+        let (mut flows, mut workers, mut capabilities, mut policies) =
+            (BTreeMap::new(), BTreeSet::new(), BTreeMap::new(), BTreeMap::new());
+        for unit in &self.host.units {
+            let id = unit.plan.info.id;
+            let trigger = unit.registration().map(|registration| &registration.trigger);
+            let mut names = [
+                Some(trigger.map_or("", |trigger| trigger.name)),
+                trigger.and_then(|trigger| trigger.renamed_from),
+            ]
+            .into_iter()
+            .flatten();
+            if *flows.entry(id).or_insert(unit.flow_type) != unit.flow_type {
+                self.add(format!("two flows have the id `{id}`; give one another"));
+            } else if !names.all(|name| workers.insert((id, name))) {
+                self.add(format!(
+                    "`{}` is added twice, or its name is another trigger's `renamed_from`; add each once",
+                    unit.label()
+                ));
+            }
+            for capability in unit.capabilities() {
+                let first = *capabilities.entry(capability.id).or_insert(capability.rust_type);
+                if first != capability.rust_type {
+                    self.add(format!(
+                        "`{}` and `{}` both have the id `{}`; give one another",
+                        first.name, capability.rust_type.name, capability.id
+                    ));
+                }
+            }
+            for (name, policy) in
+                unit.plan.body.walk().into_iter().filter_map(|(_, node)| node.step()).flat_map(policies_of)
+            {
+                if *policies.entry(name.clone()).or_insert_with(|| policy.clone()) != policy {
+                    self.add(format!("two different policies are called `{name}`; rename one"));
+                }
+            }
+        }
+    }
+
+    fn static_inputs(&mut self) {
+        let registrations = self.host.units.iter().filter_map(Unit::registration);
+        let listed: BTreeSet<&str> =
+            registrations.flat_map(|registration| registration.trigger.statics).copied().collect();
+        let given: BTreeSet<&str> = self.host.statics.inputs.keys().map(String::as_str).collect();
+        for name in listed.difference(&given) {
+            self.add(format!("the static input `{name}` is missing; add `.static_input({name:?}, bytes)`"));
+        }
+        for name in given.difference(&listed) {
+            self.add(format!(
+                "the static input `{name}` is unexpected; list it in a trigger's `statics`, or remove it"
+            ));
+        }
+    }
+
+    fn flow(&mut self, unit: &Unit) {
+        let (config, id, profile) = (&self.host.config, unit.plan.info.id, unit.plan.info.profile);
+        if profile != Profile::Ephemeral && config.store.is_none() {
+            self.add(format!("the {profile:?} flow `{id}` needs a journal; use `Config::from_env`, `Config::embedded` or `.journal`"));
+        }
+        for (path, node) in unit.plan.body.walk() {
+            match &node.kind {
+                NodeKind::Mistake(mistake) => self.add(format!("flow `{id}`, at `{path}`: {mistake}")),
+                NodeKind::Emit(_) if profile == Profile::Ephemeral => {
+                    self.add(format!(
+                        "the Ephemeral flow `{id}` has no outbox for `{path}`; make it Durable"
+                    ));
+                }
+                NodeKind::Emit(emit) if config.publisher.is_none() => {
+                    self.add(format!(
+                        "flow `{id}` emits `{}`, which has nowhere to go; give the configuration `.streams`",
+                        emit.event
+                    ));
+                }
+                _ => {}
+            }
+        }
+    }
+
+    fn delivery(&mut self, unit: &Unit) {
+        let Some(requested) = unit.plan.info.delivery else { return };
+        let of_steps =
+            unit.plan.weakest_step().map(|(delivery, path)| (delivery, format!("the step `{path}`")));
+        let source = unit.stream.as_ref().and(self.host.config.source.as_ref()).map(|source| source.traits());
+        let of_source = source.map(|traits| (traits.delivery(), format!("its source ({})", traits.name)));
+        let of_profile = (unit.plan.info.profile == Profile::Ephemeral)
+            .then(|| (Delivery::BestEffort, "the Ephemeral profile".to_owned()));
+        for (delivery, part) in [of_steps, of_source, of_profile]
+            .into_iter()
+            .flatten()
+            .filter(|(delivery, _)| *delivery < requested)
+        {
+            self.add(format!("flow `{}` requests {requested} delivery, but {part} gives {delivery}; strengthen that, or request less", unit.plan.info.id));
+        }
+    }
+
+    fn capability(&mut self, unit: &Unit, capability: &CapabilityInfo) {
+        let (host, id, rust_type) = (self.host, capability.id, capability.rust_type);
+        if unit.stream.is_some() && !capability.authorization.admits(None) {
+            self.add(format!(
+                "the stream flow `{}` may not call `{id}`, which asks for a principal",
+                unit.plan.info.id
+            ));
+        }
+        if host.interceptor.as_ref().is_some_and(|interceptor| interceptor.replaces(rust_type.id)) {
+            return;
+        }
+        if capability.automatic.is_none() && !host.provided.contains_key(&rust_type.id) {
+            self.add(format!("the capability `{id}` is not provided; add `.provide(…)` with a `{}`, or derive `Default` if it has no fields", rust_type.name));
+        }
+        if capability.effects == Effects::Transactional && unit.plan.info.profile == Profile::Ephemeral {
+            self.add(format!(
+                "the Ephemeral flow `{}` has no transaction for `{id}`; make it Durable",
+                unit.plan.info.id
+            ));
+        } else if let (Some(wanted), Some(store)) = (capability.transaction, &host.config.store)
+            && !store.lends(wanted.id)
+        {
+            self.add(format!(
+                "`{id}` takes a `{}`, but the journal is {}; take `&mut Sql`, or that database's connection",
+                wanted.name,
+                store.name()
+            ));
+        }
+    }
+
+    fn trigger(&mut self, label: &str, registration: &Registration) {
+        let Some(traits) = self.host.config.source.as_ref().map(|source| source.traits()) else {
+            return self.add(format!(
+                "`{label}` has no source; use `Config::from_env`, `Config::embedded` or `.streams`"
+            ));
+        };
+        let (trigger, capacity) = (&registration.trigger, self.host.config.tuning.channel_capacity);
+        let needs_arrivals =
+            trigger.time_from_entry_id || trigger.until.is_some() || matches!(trigger.start, StartAt::At(_));
+        let never_ends = !traits.is_finite && trigger.until.is_none();
+        let mismatches = [
+            (
+                trigger.watermark == WatermarkRule::Source && !traits.gives_watermarks,
+                "gives no watermarks; use `lateness` instead of `watermark = Source`",
+            ),
+            (
+                trigger.watermark == WatermarkRule::Off && never_ends,
+                "never ends, so with `watermark = Off` no window would close; add `until`, or use a finite source",
+            ),
+            (
+                needs_arrivals && !traits.gives_arrivals,
+                "has no arrival times, which `start = At`, `until` and `time = EntryId` need",
+            ),
+            (
+                traits.min_batch > capacity.min(traits.max_batch),
+                "has a `min_batch` above its `max_batch` or the `channel_capacity`",
+            ),
+        ];
+        // The test kit moves time itself.
+        for (_, mismatch) in mismatches
+            .into_iter()
+            .filter(|(applies, _)| *applies && self.host.interceptor.is_none())
+            .collect::<Vec<_>>()
+        {
+            self.add(format!("`{label}`: its source ({}) {mismatch}", traits.name));
+        }
+    }
+}

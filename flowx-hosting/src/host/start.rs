@@ -1,0 +1,118 @@
+//! Turns a checked host into running workers.
+
+use std::collections::HashMap;
+use std::panic::AssertUnwindSafe;
+use std::sync::Arc;
+use std::sync::atomic::AtomicU32;
+
+use flowx::__private::{Profile, panic_error};
+use futures_util::FutureExt;
+use tokio::sync::{Notify, RwLock, Semaphore, watch};
+use uuid::Uuid;
+
+use super::Host;
+use super::calls::Callable;
+use super::job::{Job, Progress};
+use super::lifecycle::{self, Initialised};
+use crate::executor::{Executable, Policies};
+use crate::journal::Holder;
+use crate::subscription::{Signal, Signals, Stream, Worker, declare};
+use crate::{Code, Error};
+
+pub(super) async fn start(host: Host) -> Result<Job, Error> {
+    let bound = lifecycle::bind(&host)?;
+    let mut ready: Vec<(_, Initialised)> = Vec::new();
+    for unit in &host.units {
+        let mut initialised = Initialised::default();
+        match bound.init(unit, &mut initialised).await {
+            Ok(capabilities) => ready.push((capabilities, initialised)),
+            Err(error) => {
+                initialised.close().await;
+                for (_, earlier) in ready.into_iter().rev() {
+                    earlier.close().await;
+                }
+                return Err(error);
+            }
+        }
+    }
+
+    let (config, statics) = (Arc::new(host.config), Arc::new(host.statics));
+    let policies = Arc::new(Policies::of(host.units.iter().map(|unit| &*unit.plan)));
+    let holder = Arc::new(Holder { id: Uuid::new_v4(), node: crate::error::one_line(&config.tuning.node) });
+    let connections = Arc::new(Semaphore::new(config.tuning.transactions));
+    config.store.iter().for_each(|store| store.set_timeout(config.tuning.io_timeout));
+    let (signal, signals) = watch::channel(Signal::Run);
+    let (progress, watching) = watch::channel(Progress { running: host.units.len(), stopped: Vec::new() });
+
+    let mut callables = HashMap::new();
+    for (unit, (capabilities, initialised)) in host.units.into_iter().zip(ready) {
+        let signals = Signals(signals.clone());
+        let flow = Arc::new(Executable {
+            label: unit.label(),
+            plan: unit.plan,
+            capabilities,
+            policies: policies.clone(),
+            config: config.clone(),
+            interceptor: host.interceptor.clone(),
+        });
+        let stream =
+            unit.stream.zip(config.source.clone()).map(|((registration, side_output), source)| Stream {
+                declaration: declare(&registration, &statics),
+                registration,
+                source,
+                side_output,
+                statics: statics.clone(),
+            });
+        let store = config.store.clone().filter(|_| flow.plan.info.profile != Profile::Ephemeral);
+        let worker = store.map(|store| {
+            Arc::new(Worker {
+                flow: flow.clone(),
+                store,
+                holder: holder.clone(),
+                connections: connections.clone(),
+                stream,
+                until_caught_up: host.until_caught_up,
+                signals: signals.clone(),
+                parked_in_a_row: AtomicU32::new(0),
+                registered: watch::Sender::new(None),
+                submitted: Notify::new(),
+                settled: Notify::new(),
+            })
+        });
+        let (ended, open) = (watch::Sender::new(None), RwLock::new(true));
+        let callable = Arc::new(Callable { flow, worker, signals, open, ended });
+        if callable.flow.plan.info.profile != Profile::Streaming {
+            callables.insert(unit.flow_type, callable.clone());
+        }
+        tokio::spawn(work(callable, initialised, host.until_caught_up, progress.clone()));
+    }
+    Ok(Job { signal, progress: watching, callables })
+}
+
+async fn work(
+    callable: Arc<Callable>,
+    initialised: Initialised,
+    until_caught_up: bool,
+    progress: watch::Sender<Progress>,
+) {
+    let outcome = match callable.worker.clone() {
+        Some(worker) => {
+            let outcome = AssertUnwindSafe(worker.supervise()).catch_unwind().await;
+            outcome.unwrap_or_else(|panic| {
+                Err(Error::new(Code::Internal, panic_error(panic)).within(&callable.flow.label))
+            })
+        }
+        None if until_caught_up => Ok(()),
+        None => {
+            callable.signals.reached(Signal::Shutdown).await;
+            Ok(())
+        }
+    };
+    *callable.open.write().await = false;
+    initialised.close().await;
+    callable.ended.send_replace(Some(outcome.clone()));
+    progress.send_modify(|progress| {
+        progress.running -= 1;
+        progress.stopped.extend(outcome.err());
+    });
+}

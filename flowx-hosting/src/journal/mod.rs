@@ -1,0 +1,96 @@
+//! What the engine asks of a journal. PostgreSQL, SQLite and the simulation implement it.
+
+mod model;
+
+use std::any::{Any, TypeId};
+use std::time::Duration;
+
+use async_trait::async_trait;
+use uuid::Uuid;
+
+pub use model::*;
+
+use crate::Error;
+
+#[derive(Debug, Clone, thiserror::Error)]
+pub enum StoreError {
+    /// The call may or may not have taken effect.
+    #[error("{0}")]
+    Unavailable(String),
+    #[error("another node has taken the lease")]
+    Fenced,
+    /// The database rolled the transaction back because of what a step did in it.
+    #[error("{0}")]
+    Aborted(String),
+    /// Waiting will not mend it.
+    #[error(transparent)]
+    Fatal(Error),
+}
+
+pub type StoreResult<T> = Result<T, StoreError>;
+
+#[async_trait]
+pub trait Store: Send + Sync + 'static {
+    fn name(&self) -> &'static str;
+
+    /// Whether [`Transaction::lend`] gives a value of this type.
+    fn lends(&self, transaction: TypeId) -> bool;
+
+    /// How long a statement of the journal's own may take.
+    fn set_timeout(&self, timeout: Duration);
+
+    /// Brings the schema up to date. Safe on many nodes at once; refuses a newer one.
+    async fn migrate(&self) -> StoreResult<()>;
+
+    /// Finds the subscription, or creates it.
+    async fn register(&self, wanted: &Registering<'_>) -> StoreResult<Subscription>;
+
+    /// Takes the lease if it has expired or is this holder's. Every transaction under an older token has then ended.
+    async fn acquire(&self, subscription: i64, holder: &Holder, ttl: Duration) -> StoreResult<Lease>;
+
+    /// Extends the lease. With a `ttl` of zero, releases it.
+    async fn renew(&self, fence: Fence, ttl: Duration) -> StoreResult<()>;
+
+    async fn restore(&self, subscription: i64) -> StoreResult<Restored>;
+
+    /// Opens a transaction, unless the fence is stale. No other node gets the lease before it ends.
+    async fn begin(&self, fence: Fence) -> StoreResult<Box<dyn Transaction>>;
+
+    async fn instance(&self, id: Uuid) -> StoreResult<Option<StoredInstance>>;
+
+    /// Queues an instance for the lease's holder, unless it exists.
+    async fn submit(
+        &self,
+        subscription: i64,
+        id: Uuid,
+        instance: &NewInstance,
+        input: &[u8],
+    ) -> StoreResult<()>;
+
+    /// The oldest queued instances.
+    async fn queued(&self, subscription: i64, limit: usize) -> StoreResult<Vec<Uuid>>;
+
+    /// The oldest events not yet relayed, with their sequence numbers.
+    async fn unrelayed(&self, subscription: i64, limit: usize) -> StoreResult<Vec<(i64, OutboxEvent)>>;
+
+    /// Deletes up to `limit` instances that finished more than `retention` ago and whose windows end
+    /// before `watermark`, and as many events relayed that long ago. Returns whether it reached the limit.
+    async fn prune(
+        &self,
+        subscription: i64,
+        watermark: i64,
+        retention: Duration,
+        limit: usize,
+    ) -> StoreResult<bool>;
+}
+
+/// Dropping it rolls it back.
+#[async_trait]
+pub trait Transaction: Send {
+    /// The connection, for a transactional step.
+    fn lend(&mut self, wanted: TypeId) -> Option<&mut (dyn Any + Send)>;
+
+    async fn commit(self: Box<Self>, writes: Writes<'_>) -> StoreResult<()>;
+
+    async fn rollback(self: Box<Self>) -> StoreResult<()>;
+}

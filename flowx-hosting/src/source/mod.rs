@@ -1,0 +1,226 @@
+//! Where entries come from and events go. Implement [`Source`] and [`Reader`] to read your own system.
+//!
+//! `testkit::check_source`, behind the `testkit` feature, runs the conformance suite against a source.
+
+use std::fmt;
+use std::time::Duration;
+
+/// Put this on your `impl` of each trait here.
+pub use async_trait::async_trait;
+pub use flowx::{Cursor, EntryId, Page};
+use flowx::{Delivery, EventTime};
+
+use crate::error::one_line;
+use crate::{Code, Error};
+
+/// A system that holds named streams.
+#[async_trait]
+pub trait Source: Send + Sync + 'static {
+    /// What it can and cannot do. The host checks triggers against this before it opens anything.
+    fn traits(&self) -> Traits;
+
+    /// Opens a stream, which need not exist yet. The host opens a new reader after every error.
+    async fn open(&self, stream: &str) -> Result<Box<dyn Reader>, SourceError>;
+
+    /// Removes the entries whose ids are below `id`, and returns how many there were.
+    async fn trim(&self, _stream: &str, _id: EntryId) -> Result<u64, SourceError> {
+        Err(SourceError::unusable("this source cannot trim"))
+    }
+}
+
+/// One open stream. Its caller says where to read, so it needs no position of its own.
+#[async_trait]
+pub trait Reader: Send {
+    /// Where the oldest entry is. The default suits a stream from which nothing is ever removed.
+    async fn earliest(&mut self) -> Result<Earliest, SourceError> {
+        Ok(Earliest::at(Cursor::default()))
+    }
+
+    /// Reads what follows `after`, without waiting for more to arrive.
+    async fn read(&mut self, after: Cursor, limit: Limit) -> Result<Read, SourceError>;
+
+    /// Returns when there may be something after `after`, and within `timeout` in any case.
+    async fn wait(&mut self, _after: Cursor, timeout: Duration) -> Result<(), SourceError> {
+        tokio::time::sleep(timeout.min(Duration::from_millis(50))).await;
+        Ok(())
+    }
+}
+
+/// A system that takes entries: emitted events, and what a [`Producer`](crate::Producer) sends.
+#[async_trait]
+pub trait Publisher: Send + Sync + 'static {
+    /// Appends one entry for each value, in order, under the field `field`. Where the system can,
+    /// it then trims the stream to about `max_len` entries.
+    async fn publish(
+        &self,
+        stream: &str,
+        field: &[u8],
+        values: &[&[u8]],
+        max_len: Option<u64>,
+    ) -> Result<(), SourceError>;
+}
+
+/// What a [`Source`] declares about itself.
+#[derive(Debug, Clone, Copy)]
+#[non_exhaustive]
+pub struct Traits {
+    /// What messages call it, such as `Redis streams`.
+    pub name: &'static str,
+    /// Whether reading after an old cursor gives the same entries again.
+    pub replays: bool,
+    /// Whether entries can vanish without a read reporting it.
+    pub loses_silently: bool,
+    /// Whether it yields [`Read::Watermark`].
+    pub gives_watermarks: bool,
+    /// Whether its pages have [arrival ids](Page::with_arrival_ids).
+    pub gives_arrivals: bool,
+    /// Whether it yields [`Read::End`].
+    pub is_finite: bool,
+    /// The fewest entries that a read may be limited to.
+    pub min_batch: usize,
+    /// The most entries worth asking for at once.
+    pub max_batch: usize,
+}
+
+impl Traits {
+    /// A live source that replays, loses nothing silently, and reads batches of any size.
+    pub const fn new(name: &'static str) -> Self {
+        Self {
+            name,
+            replays: true,
+            loses_silently: false,
+            gives_watermarks: false,
+            gives_arrivals: false,
+            is_finite: false,
+            min_batch: 1,
+            max_batch: usize::MAX,
+        }
+    }
+
+    pub(crate) fn delivery(&self) -> Delivery {
+        if self.replays && !self.loses_silently { Delivery::ExactlyOnce } else { Delivery::BestEffort }
+    }
+}
+
+/// The start of a stream, as it is now.
+#[derive(Debug, Clone, Copy)]
+#[non_exhaustive]
+pub struct Earliest {
+    /// The place before the oldest entry.
+    pub cursor: Cursor,
+    /// Whether entries have been removed.
+    pub is_incomplete: bool,
+    /// The latest arrival of an entry that was removed from behind a remaining one.
+    pub latest_hole: Option<EventTime>,
+}
+
+impl Earliest {
+    /// The start of a complete stream.
+    pub const fn at(cursor: Cursor) -> Self {
+        Self { cursor, is_incomplete: false, latest_hole: None }
+    }
+}
+
+/// How much one read may return.
+#[derive(Debug, Clone, Copy)]
+#[non_exhaustive]
+pub struct Limit {
+    /// At most this many entries.
+    pub entries: usize,
+    /// No further entry once the page has this many bytes.
+    pub bytes: usize,
+}
+
+impl Limit {
+    /// A limit, for a test of a reader.
+    pub const fn new(entries: usize, bytes: usize) -> Self {
+        Self { entries, bytes }
+    }
+}
+
+/// What a read found.
+#[derive(Debug)]
+#[non_exhaustive]
+pub enum Read {
+    /// At least one entry.
+    Page(Page),
+    /// No later entry has an earlier event time than this.
+    Watermark(EventTime),
+    /// Nothing yet: the reader is at the tail.
+    Idle,
+    /// Nothing, ever again.
+    End,
+}
+
+/// Why a source could not do what was asked.
+#[derive(Debug, Clone, thiserror::Error)]
+#[error("{message}")]
+pub struct SourceError {
+    /// `None` for an outage, which the host waits out.
+    code: Option<Code>,
+    message: String,
+}
+
+impl SourceError {
+    /// An outage. The host tries again until it passes.
+    pub fn unavailable(cause: impl fmt::Display) -> Self {
+        Self { code: None, message: one_line(cause) }
+    }
+
+    /// Entries after the cursor are gone; `count` of them, if known. The subscription stops.
+    pub fn trimmed(count: Option<u64>) -> Self {
+        let entries = match count {
+            Some(1) => "1 entry was".to_owned(),
+            Some(count) => format!("{count} entries were"),
+            None => "entries were".to_owned(),
+        };
+        Self {
+            code: Some(Code::Trimmed),
+            message: format!("{entries} trimmed or deleted before the subscription had finished with them"),
+        }
+    }
+
+    /// The stream is not the one that the cursor came from. The subscription stops.
+    pub fn rewound(evidence: impl fmt::Display) -> Self {
+        Self {
+            code: Some(Code::Rewound),
+            message: format!("the stream was deleted, recreated or rolled back: {}", one_line(evidence)),
+        }
+    }
+
+    /// A fault that waiting will not mend. The subscription stops.
+    pub fn unusable(cause: impl fmt::Display) -> Self {
+        Self { code: Some(Code::SourceUnusable), message: one_line(cause) }
+    }
+
+    /// The code with which this stops a subscription; `None` for an outage.
+    pub fn code(&self) -> Option<Code> {
+        self.code
+    }
+
+    pub(crate) fn is_loss(&self) -> bool {
+        matches!(self.code, Some(Code::Trimmed | Code::Rewound))
+    }
+}
+
+impl From<std::io::Error> for SourceError {
+    fn from(error: std::io::Error) -> Self {
+        Self::unavailable(error)
+    }
+}
+
+impl From<SourceError> for Error {
+    fn from(error: SourceError) -> Self {
+        Self::new(error.code.unwrap_or(Code::Unavailable), error.message)
+    }
+}
+
+/// Gives up on a call that hangs.
+pub(crate) async fn within<T>(
+    limit: Duration,
+    call: impl Future<Output = Result<T, SourceError>>,
+) -> Result<T, SourceError> {
+    tokio::time::timeout(limit, call)
+        .await
+        .unwrap_or_else(|_| Err(SourceError::unavailable(format_args!("no answer in {limit:?}"))))
+}

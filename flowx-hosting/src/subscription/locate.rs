@@ -1,0 +1,100 @@
+//! Finds where to read from, for a new subscription or after an accepted loss.
+
+use flowx::__private::{Checkpoint, StartAt, Trigger};
+use flowx::{Cursor, Entry, EventTime, Page};
+
+use super::pump::Connection;
+use crate::source::{Earliest, Read, SourceError, within};
+use crate::{Code, Error};
+
+/// How often trimming may overtake the search before that counts as a loss.
+const TRIES: u32 = 100;
+
+struct Located {
+    earliest: Earliest,
+    cursor: Cursor,
+    /// What follows the cursor. Keeping it means that a capped stream cannot lose it before the first read.
+    page: Option<Page>,
+    /// `Some` if any entry was skipped, with the arrival of the last.
+    skipped: Option<Option<EventTime>>,
+}
+
+impl Located {
+    fn next_arrival(&self) -> Option<EventTime> {
+        self.page.as_ref()?.entries().next()?.arrival()
+    }
+}
+
+/// The checkpoint with which a new subscription begins, and its first page.
+pub(super) async fn beginning(
+    connection: &mut Connection,
+    trigger: &Trigger,
+) -> Result<(Checkpoint, Option<Page>), Error> {
+    let skips = |entry: Entry<'_>| match trigger.start {
+        StartAt::Earliest => false,
+        StartAt::Latest => true,
+        StartAt::At(time) => entry.arrival().is_none_or(|arrival| arrival.as_micros() < time),
+    };
+    let located = locate(connection, &skips).await?;
+    let mut checkpoint = Checkpoint::at(located.cursor);
+    match located.skipped {
+        Some(last_arrival) => checkpoint.note_gap(last_arrival, trigger.max_ahead),
+        None if located.earliest.is_incomplete => {
+            checkpoint.note_gap(located.next_arrival(), trigger.max_ahead)
+        }
+        None => {}
+    }
+    Ok((checkpoint, located.page))
+}
+
+/// Moves a checkpoint onto the stream as it is now.
+pub(super) async fn past_loss(
+    connection: &mut Connection,
+    trigger: &Trigger,
+    checkpoint: &mut Checkpoint,
+    code: &str,
+) -> Result<Option<Page>, Error> {
+    let (resume, rewound) = (checkpoint.mark.resume.cursor.id, code == Code::Rewound.as_str());
+    // Ids that are times still say what was read before a rewind. Line numbers do not.
+    let located =
+        locate(connection, &|entry| entry.id() <= resume && (!rewound || entry.arrival().is_some())).await?;
+    checkpoint.rebase(located.cursor, rewound);
+    let last_arrival =
+        located.next_arrival().map(|next| next.max(located.earliest.latest_hole.unwrap_or(next)));
+    checkpoint.note_gap(last_arrival, trigger.max_ahead);
+    Ok(located.page)
+}
+
+type Skips<'a> = &'a (dyn Fn(Entry<'_>) -> bool + Sync);
+
+async fn locate(connection: &mut Connection, skips: Skips<'_>) -> Result<Located, Error> {
+    let mut overtaken = 0;
+    loop {
+        match search(connection, skips).await {
+            Ok(located) => return Ok(located),
+            Err(error) if error.is_loss() && overtaken < TRIES => overtaken += 1,
+            Err(error) => connection.recover(error).await?,
+        }
+    }
+}
+
+/// Reading from the earliest entry counts the skipped ones, which the proof against loss needs.
+async fn search(connection: &mut Connection, skips: Skips<'_>) -> Result<Located, SourceError> {
+    let timeout = connection.timeout;
+    let earliest = within(timeout, connection.reader().await?.earliest()).await?;
+    let mut located = Located { earliest, cursor: earliest.cursor, page: None, skipped: None };
+    loop {
+        let mut page = match connection.read(located.cursor).await? {
+            Read::Page(page) => page,
+            Read::Watermark(_) => continue,
+            Read::Idle | Read::End => return Ok(located),
+        };
+        let skipped = page.entries().take_while(|entry| skips(*entry)).count();
+        if skipped == 0 {
+            return Ok(Located { page: Some(page), ..located });
+        }
+        page.truncate(skipped);
+        located.skipped = page.entries().next_back().map(|last| last.arrival());
+        located.cursor = page.end();
+    }
+}

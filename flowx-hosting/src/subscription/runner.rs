@@ -1,0 +1,244 @@
+//! The `parallelism` slots, and the instances that wait for one.
+
+use std::collections::{BTreeSet, VecDeque};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::Duration;
+
+use flowx::__private::{ClosedWindow, instance_id};
+use tokio::task::JoinSet;
+use tokio::time::{Instant, sleep, sleep_until};
+use uuid::Uuid;
+
+use super::Signal;
+use super::ledger::UnitId;
+use super::session::{Session, crashed};
+use crate::executor::{Ending, Fault, Instance};
+use crate::journal::{NewInstance, State, StoredInstance};
+use crate::{Code, Error};
+
+const DURABLE_SLOTS: u32 = 64;
+
+enum Work {
+    Window(UnitId, ClosedWindow),
+    Queued(Uuid),
+}
+
+enum Ended {
+    Window(UnitId),
+    Queued(Uuid),
+    Interrupted,
+}
+
+pub(super) struct Runner {
+    shared: Arc<Shared>,
+    slots: usize,
+    waiting: VecDeque<Work>,
+    running: JoinSet<Result<Ended, Fault>>,
+    /// The queued instances that are waiting or running.
+    taken: BTreeSet<Uuid>,
+    next_poll: Option<Instant>,
+    /// No instance exists for a window that ends after this, so such a window needs no look-up.
+    pub newest_end: Option<i64>,
+}
+
+struct Shared {
+    session: Arc<Session>,
+    /// How many running instances have used up their policy.
+    pending: AtomicUsize,
+}
+
+impl Runner {
+    pub fn new(session: Arc<Session>) -> Self {
+        let worker = &session.worker;
+        let declared =
+            worker.stream.as_ref().map_or(DURABLE_SLOTS, |stream| stream.registration.trigger.parallelism);
+        Self {
+            slots: worker.flow.config.tuning.parallelism.unwrap_or(declared) as usize,
+            shared: Arc::new(Shared { session, pending: AtomicUsize::new(0) }),
+            waiting: VecDeque::new(),
+            running: JoinSet::new(),
+            taken: BTreeSet::new(),
+            next_poll: Some(Instant::now()),
+            newest_end: None,
+        }
+    }
+
+    pub fn add(&mut self, unit: UnitId, windows: Vec<ClosedWindow>) {
+        self.waiting.extend(windows.into_iter().map(|window| Work::Window(unit, window)));
+        self.fill_slots();
+    }
+
+    /// Whether the scan may take records: no window waits for a slot, and none is pending.
+    pub fn has_room(&self) -> bool {
+        self.waiting.is_empty() && self.shared.pending.load(Ordering::Relaxed) == 0
+    }
+
+    pub fn is_idle(&self) -> bool {
+        self.waiting.is_empty() && self.running.is_empty()
+    }
+
+    pub fn stop_starting(&mut self) {
+        self.waiting.clear();
+        self.next_poll = None;
+    }
+
+    pub async fn abort(&mut self) {
+        self.running.shutdown().await;
+    }
+
+    pub fn queue_is_due(&self) -> bool {
+        self.next_poll.is_some_and(|at| at <= Instant::now())
+    }
+
+    /// Takes redriven instances, and those that callers have started.
+    pub async fn poll_queue(&mut self) -> Result<(), Fault> {
+        let session = &self.shared.session;
+        for id in session.worker.store.queued(session.fence.subscription, 2 * self.slots).await? {
+            if self.taken.insert(id) {
+                self.waiting.push_back(Work::Queued(id));
+            }
+        }
+        let every = if session.worker.stream.is_some() { 1_000 } else { 200 };
+        self.next_poll = Some(Instant::now() + Duration::from_millis(every));
+        self.fill_slots();
+        Ok(())
+    }
+
+    /// Waits until an instance ends or the queue is due, and returns the unit of a window that has ended. Cancel-safe.
+    pub async fn next(&mut self) -> Result<Option<UnitId>, Fault> {
+        let worker = &self.shared.session.worker;
+        let ended = match self.running.try_join_next() {
+            Some(ended) => ended,
+            None => tokio::select! {
+                biased;
+                Some(ended) = self.running.join_next() => ended,
+                () = worker.submitted.notified(), if self.next_poll.is_some() => {
+                    self.next_poll = Some(Instant::now());
+                    return Ok(None);
+                }
+                () = sleep_until(self.next_poll.unwrap_or_else(Instant::now)), if self.next_poll.is_some() => return Ok(None),
+                else => std::future::pending().await,
+            },
+        };
+        let unit = match ended.map_err(crashed)?? {
+            Ended::Window(unit) => Some(unit),
+            Ended::Queued(id) => {
+                self.taken.remove(&id);
+                if self.waiting.is_empty() {
+                    self.next_poll = self.next_poll.map(|_| Instant::now());
+                }
+                worker.settled.notify_waiters();
+                None
+            }
+            Ended::Interrupted => None,
+        };
+        self.check_parked_run()?;
+        self.fill_slots();
+        Ok(unit)
+    }
+
+    fn check_parked_run(&self) -> Result<(), Error> {
+        let worker = &self.shared.session.worker;
+        let limit = worker.flow.config.tuning.max_parked_run;
+        // Once a stop is under way, what is still running may end as it will.
+        if self.next_poll.is_none() || worker.parked_in_a_row.load(Ordering::Relaxed) < limit {
+            return Ok(());
+        }
+        let message = format!(
+            "{limit} windows in a row were parked; mend the cause that `flowx parked` shows, restart, and redrive them"
+        );
+        Err(Error::new(Code::TooManyParked, message))
+    }
+
+    fn fill_slots(&mut self) {
+        while self.running.len() < self.slots
+            && let Some(work) = self.waiting.pop_front()
+        {
+            let (shared, newest_end) = (self.shared.clone(), self.newest_end);
+            self.running.spawn(async move {
+                match work {
+                    Work::Window(unit, window) => shared.run_window(unit, window, newest_end).await,
+                    Work::Queued(id) => shared.run_queued(id).await,
+                }
+            });
+        }
+    }
+}
+
+impl Shared {
+    async fn run_window(
+        &self,
+        unit: UnitId,
+        closed: ClosedWindow,
+        newest_end: Option<i64>,
+    ) -> Result<Ended, Fault> {
+        let (worker, flow) = (&self.session.worker, &self.session.worker.flow);
+        let ClosedWindow { window, key, count, digest, input } = closed;
+        let (start, end) = (window.start().as_micros(), window.end().as_micros());
+        let info = &flow.plan.info;
+        let id = instance_id(&[
+            info.id.as_bytes(),
+            self.session.first_name.as_bytes(),
+            key.as_bytes(),
+            &start.to_be_bytes(),
+            &end.to_be_bytes(),
+        ]);
+
+        let stored = if Some(end) <= newest_end { self.look_up(id).await? } else { None };
+        if let Some(stored) = stored.as_ref().filter(|stored| stored.state != State::Running) {
+            if (stored.count, stored.digest) != (count, digest) {
+                tracing::warn!(
+                    "{}: the window {window} ran with {} records, and was rebuilt with {count} that are not the same; its result stands",
+                    flow.label,
+                    stored.count
+                );
+            }
+            return Ok(Ended::Window(unit));
+        }
+        let new = NewInstance { flow_version: info.version, key, bounds: Some((start, end)), count, digest };
+        let instance =
+            Instance::of_window(flow, &self.session.committer, (id, new), (window, input), stored.as_ref())?;
+        match self.run(instance, true).await? {
+            Ending::Finished(_) => worker.parked_in_a_row.store(0, Ordering::Relaxed),
+            Ending::Failed(_) => drop(worker.parked_in_a_row.fetch_add(1, Ordering::Relaxed)),
+            Ending::Interrupted => return Ok(Ended::Interrupted),
+        }
+        Ok(Ended::Window(unit))
+    }
+
+    async fn run_queued(&self, id: Uuid) -> Result<Ended, Fault> {
+        if let Some(stored) = self.look_up(id).await?.filter(|stored| stored.state == State::Queued) {
+            let instance = Instance::queued(&self.session.worker.flow, &self.session.committer, id, &stored)?;
+            drop(stored);
+            self.run(instance, false).await?;
+        }
+        Ok(Ended::Queued(id))
+    }
+
+    async fn look_up(&self, id: Uuid) -> Result<Option<StoredInstance>, Fault> {
+        let worker = &self.session.worker;
+        let _permit = worker.connections.acquire().await;
+        Ok(worker.store.instance(id).await?)
+    }
+
+    async fn run(&self, instance: Instance<'_>, holds_stream: bool) -> Result<Ending, Fault> {
+        let signals = &self.session.worker.signals;
+        let mut counted = false;
+        let pause = |pause| {
+            if holds_stream && !std::mem::replace(&mut counted, true) {
+                self.pending.fetch_add(1, Ordering::Relaxed);
+            }
+            async move {
+                tokio::select! {
+                    biased;
+                    () = signals.reached(Signal::Shutdown) => false,
+                    () = sleep(pause) => true,
+                }
+            }
+        };
+        let ending = instance.run(pause).await;
+        self.pending.fetch_sub(usize::from(counted), Ordering::Relaxed);
+        ending
+    }
+}

@@ -1,0 +1,175 @@
+//! One tenure of the lease: its background tasks, and the loop that they serve.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicI64, Ordering};
+use std::time::Duration;
+
+use flowx::__private::NO_WATERMARK;
+use tokio::task::{JoinError, JoinSet};
+use tokio::time::{Instant, sleep, timeout_at};
+
+use super::feed::Feed;
+use super::relay::Relay;
+use super::runner::Runner;
+use super::{Signal, Worker};
+use crate::executor::{Committer, Fault};
+use crate::journal::{Fence, Subscription, Writes};
+use crate::patience::Patience;
+use crate::{Code, Error};
+
+const PRUNE_BATCH: usize = 500;
+/// A session that lasts this long shows that the journal works.
+const STEADY: Duration = Duration::from_secs(1);
+
+pub(super) type Tasks = JoinSet<Result<(), Fault>>;
+
+/// What the parts of a session share.
+pub(super) struct Session {
+    pub worker: Arc<Worker>,
+    pub fence: Fence,
+    pub first_name: String,
+    pub committer: Committer,
+    pub relay: Relay,
+    /// The stored checkpoint's; nothing at or after it may be pruned.
+    pub settled_watermark: AtomicI64,
+}
+
+impl Session {
+    pub async fn write(&self, writes: Writes<'_>) -> Result<(), Fault> {
+        Ok(self.worker.store.begin(self.fence).await?.commit(writes).await?)
+    }
+
+    /// Gives unsent events what is left of a shutdown's time.
+    pub async fn relay_until(&self, deadline: Instant) -> Result<(), Fault> {
+        timeout_at(deadline.min(Instant::now() + Duration::from_secs(2)), self.relay.drain(self))
+            .await
+            .unwrap_or(Ok(()))
+    }
+
+    /// Relays everything, unless a shutdown comes first.
+    pub async fn relay_all(&self) -> Result<(), Fault> {
+        tokio::select! {
+            biased;
+            drained = self.relay.drain(self) => drained,
+            () = self.worker.signals.reached(Signal::Shutdown) => Ok(()),
+        }
+    }
+}
+
+pub(super) fn crashed(error: JoinError) -> Fault {
+    Error::new(Code::Internal, format_args!("a task ended abnormally: {error}; restart, and report this"))
+        .into()
+}
+
+pub(super) async fn run(
+    worker: &Arc<Worker>,
+    subscription: &Subscription,
+    fence: Fence,
+    patience: &mut Patience,
+) -> Result<(), Fault> {
+    let (mut background, mut feeding) = (Tasks::new(), Tasks::new());
+    let relay = Relay::default();
+    let committer = Committer::spawn(
+        worker.store.clone(),
+        fence,
+        worker.connections.clone(),
+        relay.emitted.clone(),
+        &mut background,
+    );
+    let session = Arc::new(Session {
+        worker: worker.clone(),
+        fence,
+        first_name: subscription.first_name.clone(),
+        committer,
+        relay,
+        settled_watermark: AtomicI64::new(NO_WATERMARK),
+    });
+    background.spawn(keep_lease(session.clone()));
+    background.spawn(prune(session.clone()));
+    background.spawn(Relay::run(session.clone()));
+
+    let mut runner = Runner::new(session.clone());
+    let serve = async {
+        match &worker.stream {
+            Some(stream) => {
+                Feed::start(&session, stream, subscription, &mut runner, &mut feeding).await?.run().await
+            }
+            None => serve_callers(&session, &mut runner).await,
+        }
+    };
+    let overdue = async {
+        worker.signals.reached(Signal::Shutdown).await;
+        sleep(worker.flow.config.tuning.shutdown_timeout + Duration::from_secs(2)).await;
+    };
+    let steady = async {
+        sleep(STEADY).await;
+        patience.succeeded();
+        std::future::pending().await
+    };
+    let outcome = tokio::select! {
+        biased;
+        () = worker.signals.reached(Signal::Cancel) => Ok(()),
+        fault = first_fault(&mut background) => Err(fault),
+        outcome = serve => outcome,
+        () = overdue => Ok(()),
+        () = steady => Ok(()),
+    };
+    // Nothing of this session may still be running when the next begins, or when capabilities close.
+    runner.abort().await;
+    feeding.shutdown().await;
+    background.shutdown().await;
+    outcome
+}
+
+async fn first_fault(tasks: &mut Tasks) -> Fault {
+    while let Some(ended) = tasks.join_next().await {
+        if let Err(fault) = ended.map_err(crashed).flatten() {
+            return fault;
+        }
+    }
+    std::future::pending().await
+}
+
+async fn serve_callers(session: &Session, runner: &mut Runner) -> Result<(), Fault> {
+    let worker = &session.worker;
+    loop {
+        if runner.queue_is_due() {
+            runner.poll_queue().await?;
+        }
+        if worker.until_caught_up && runner.is_idle() {
+            return session.relay_all().await;
+        }
+        tokio::select! {
+            biased;
+            () = worker.signals.reached(Signal::Shutdown) => break,
+            next = runner.next() => drop(next?),
+        }
+    }
+    let deadline = Instant::now() + worker.flow.config.tuning.shutdown_timeout;
+    runner.stop_starting();
+    while !runner.is_idle() && timeout_at(deadline, runner.next()).await.ok().transpose()?.is_some() {}
+    session.relay_until(deadline).await
+}
+
+async fn keep_lease(session: Arc<Session>) -> Result<(), Fault> {
+    let ttl = session.worker.flow.config.tuning.lease_ttl;
+    loop {
+        sleep(ttl / 3).await;
+        session.worker.store.renew(session.fence, ttl).await?;
+    }
+}
+
+async fn prune(session: Arc<Session>) -> Result<(), Fault> {
+    let (store, retention) = (&session.worker.store, session.worker.flow.config.tuning.retention);
+    let mut pause = Duration::from_millis(100);
+    loop {
+        sleep(pause).await;
+        let watermark = session.settled_watermark.load(Ordering::Relaxed);
+        let more = store.prune(session.fence.subscription, watermark, retention, PRUNE_BATCH).await?;
+        pause = if more {
+            Duration::from_millis(5)
+        } else {
+            retention.clamp(Duration::from_secs(1), Duration::from_secs(60))
+        };
+    }
+}

@@ -1,0 +1,212 @@
+//! Drives one flow in a test.
+
+use std::any::TypeId;
+use std::sync::Arc;
+
+use flowx::__private::{PAYLOAD, Value, typed};
+use flowx::{
+    CallableFlow, Capability, EventTime, FlowDefinition, Principal, Published, Rejected, Step, StepContext,
+    StepError, StreamFlow,
+};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use tempfile::TempDir;
+
+use super::Memory;
+use super::recorder::{Halt, Recorder, Recording};
+use crate::{Admin, Code, Config, Database, Error, Host, Job, ParkedInstance};
+
+/// A flow under test. Each [`run`](Self::run) or [`call`](Self::call) is a fresh job on the same journal, and so a restart.
+///
+/// Instances run one at a time, in order. Methods that only a broken test can fail panic.
+pub struct Harness<F> {
+    flow: F,
+    host: Host,
+    streams: Memory,
+    /// The stream that `push` writes to.
+    source: &'static str,
+    database: Database,
+    recorder: Arc<Recorder>,
+    _directory: TempDir,
+}
+
+impl<F: FlowDefinition + Copy> Harness<F> {
+    /// A harness with an empty stream and an empty journal.
+    pub async fn new(flow: F) -> Self {
+        let directory =
+            tempfile::tempdir().unwrap_or_else(|error| panic!("cannot make a temporary directory: {error}"));
+        let database = Database::sqlite(directory.path().join("journal.sqlite"))
+            .await
+            .unwrap_or_else(|error| panic!("{error}"));
+        let (streams, recorder) = (Memory::default(), Arc::new(Recorder::default()));
+        let mut host =
+            Host::builder(Config::new().streams(streams.clone()).journal(database.clone()).parallelism(1));
+        host.interceptor = Some(recorder.clone());
+        let source = F::registrations().first().map_or("", |registration| registration.trigger.source);
+        Self { flow, host, streams, source, database, recorder, _directory: directory }
+    }
+
+    /// Gives the flow a capability, as [`Host::provide`] does.
+    pub fn provide(self, capability: impl Capability) -> Self {
+        Self { host: self.host.provide(capability), ..self }
+    }
+
+    /// Gives the flow a static input, as [`Host::static_input`] does.
+    pub fn static_input(self, name: &str, bytes: impl AsRef<[u8]>) -> Self {
+        Self { host: self.host.static_input(name, bytes), ..self }
+    }
+
+    /// Runs a closure in place of the step `C`, which then needs no providing.
+    pub fn replace<C: Step>(
+        self,
+        run: impl Fn(&C::Input, &StepContext) -> Result<C::Output, StepError> + Send + Sync + 'static,
+    ) -> Self {
+        let erased =
+            move |input: &Value, context: &StepContext| Ok(Arc::new(run(typed(input)?, context)?) as Value);
+        self.recorder.state().replacements.insert(TypeId::of::<C>(), Arc::new(erased));
+        self
+    }
+
+    /// Runs every step twice with the same context, as a crash before its commit would.
+    ///
+    /// A step that claims to be repeatable and gives two results fails the run. One that repeats an
+    /// effect shows in whatever you assert on.
+    pub fn run_steps_twice(self) -> Self {
+        self.recorder.state().twice = true;
+        self
+    }
+
+    /// Kills the job just before it next calls `C`. It restarts at once, from the journal.
+    pub fn crash_before<C: Capability>(&self) {
+        self.recorder.state().crash_before = Some(TypeId::of::<C>());
+    }
+
+    /// Kills the job after this many more calls of any steps, just before the next. Loop over it to crash everywhere.
+    pub fn crash_after_steps(&self, calls: usize) {
+        self.recorder.state().crash_after = Some(calls);
+    }
+
+    /// The journal's database, in which transactional steps write.
+    pub fn database(&self) -> &Database {
+        &self.database
+    }
+
+    /// The input of each instance so far. For a stream flow, these are its windows.
+    pub fn inputs(&self) -> Vec<Arc<F::Input>> {
+        self.recorder.state().inputs.iter().filter_map(|(_, input)| input.clone().downcast().ok()).collect()
+    }
+
+    /// What the step `C` has returned, once for each time that the flow reached it.
+    pub fn outputs<C: Step>(&self) -> Vec<Arc<C::Output>> {
+        let state = self.recorder.state();
+        let of_step = state.outputs.iter().filter(|((capability, _), _)| *capability == TypeId::of::<C>());
+        of_step.filter_map(|(_, output)| output.clone().downcast().ok()).collect()
+    }
+
+    /// How often `C` has been called as a step, counting failures and repeats.
+    pub fn calls<C: Capability>(&self) -> usize {
+        self.recorder.state().calls.iter().filter(|capability| **capability == TypeId::of::<C>()).count()
+    }
+
+    /// The events of type `E` that have been relayed, each once.
+    #[track_caller]
+    pub fn emitted<E: Published + DeserializeOwned>(&self) -> Vec<E> {
+        let (mut payloads, mut seen) = (self.streams.values(E::NAME), std::collections::HashSet::new());
+        payloads.retain(|payload| seen.insert(payload.clone()));
+        payloads
+            .iter()
+            .map(|payload| {
+                serde_json::from_slice(payload)
+                    .unwrap_or_else(|error| panic!("`{}` does not read back: {error}", E::NAME))
+            })
+            .collect()
+    }
+
+    /// The instances that are parked.
+    pub async fn parked(&self) -> Vec<ParkedInstance> {
+        Admin::new(self.database.clone()).parked(u32::MAX).await.unwrap_or_else(|error| panic!("{error}"))
+    }
+
+    /// Queues every parked instance, for the next run or call.
+    pub async fn redrive(&self) {
+        for instance in self.parked().await {
+            Admin::new(self.database.clone())
+                .redrive(instance.id)
+                .await
+                .unwrap_or_else(|error| panic!("{error}"));
+        }
+    }
+
+    /// Starts jobs until one gets through `work` without a crash.
+    async fn drive<T>(&self, host: Host, work: impl AsyncFn(&Job) -> Result<T, Error>) -> Result<T, Error> {
+        loop {
+            let job = host.clone().start().await?;
+            let halted = async {
+                while self.recorder.state().halt.is_none() {
+                    self.recorder.halted.notified().await;
+                }
+            };
+            tokio::select! {
+                outcome = work(&job) => return job.shutdown().await.and(outcome),
+                () = halted => job.cancel().await?,
+            }
+            if let Some(Halt::Failure(failure)) = self.recorder.state().halt.take() {
+                return Err(Error::new(Code::FlowFailed, failure));
+            }
+        }
+    }
+}
+
+impl<F: StreamFlow + Copy> Harness<F> {
+    /// Sends later records and advances to another of the flow's sources. The first trigger's is the default.
+    pub fn select_source(&mut self, source: &'static str) {
+        self.source = source;
+    }
+
+    /// Appends a record to the stream, as JSON.
+    #[track_caller]
+    pub fn push(&self, record: &impl Serialize) {
+        self.push_raw(
+            serde_json::to_vec(record)
+                .unwrap_or_else(|error| panic!("the record does not serialise: {error}")),
+        );
+    }
+
+    /// Appends these bytes as an entry's payload.
+    pub fn push_raw(&self, payload: impl AsRef<[u8]>) {
+        self.streams.push(self.source, PAYLOAD, payload.as_ref());
+    }
+
+    /// Raises the watermark after the records pushed so far, as silence would with `idle`.
+    pub fn advance_to(&self, watermark: EventTime) {
+        self.streams.push_watermark(self.source, watermark);
+    }
+
+    /// Ends the input, which closes every window.
+    pub fn end_input(&self) {
+        self.streams.end(self.source);
+    }
+
+    /// Reads everything pushed so far, and finishes the windows that close. Open windows stay open.
+    ///
+    /// Where a host would wait and try a failing instance again, this returns its error.
+    pub async fn run(&self) -> Result<(), Error> {
+        let host = self.host.clone().subscribe(self.flow, Recording(self.recorder.clone())).until_caught_up();
+        self.drive(host, Job::wait).await
+    }
+
+    /// What the side output has received, each record once.
+    pub fn rejected(&self) -> Vec<Rejected> {
+        self.recorder.state().rejected.clone()
+    }
+}
+
+impl<F: CallableFlow<Input: Clone, Output: Clone> + Copy> Harness<F> {
+    /// Runs an instance to its end, as [`Job::run`] does, and relays its events.
+    pub async fn call(&self, id: &str, input: F::Input, caller: Principal) -> Result<F::Output, Error> {
+        self.drive(self.host.clone().register(self.flow), async |job| {
+            job.run(self.flow, id, input.clone(), caller.clone()).await
+        })
+        .await
+    }
+}

@@ -1,0 +1,173 @@
+//! Sits between the engine and the capabilities of a [`Harness`](super::Harness).
+
+use std::any::{Any, TypeId};
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use flowx::__private::{Action, BoxFuture, Call, Effects, Value, decode};
+use flowx::{Rejected, SideOutput, StepContext, StepError};
+use tokio::sync::Notify;
+use uuid::Uuid;
+
+use crate::Sql;
+use crate::executor::Interceptor;
+
+pub(super) type Replacement = Arc<dyn Fn(&Value, &StepContext) -> Result<Value, StepError> + Send + Sync>;
+
+#[derive(Default)]
+pub(super) struct Recorder {
+    state: Mutex<State>,
+    pub halted: Notify,
+}
+
+#[derive(Default)]
+pub(super) struct State {
+    pub replacements: HashMap<TypeId, Replacement>,
+    pub twice: bool,
+    /// Crash before the next call of this capability, or of any after this many more calls.
+    pub crash_before: Option<TypeId>,
+    pub crash_after: Option<usize>,
+    pub halt: Option<Halt>,
+    pub inputs: Vec<(Uuid, Value)>,
+    /// By capability and idempotency key.
+    pub outputs: Vec<((TypeId, String), Value)>,
+    pub calls: Vec<TypeId>,
+    pub rejected: Vec<Rejected>,
+}
+
+pub(super) enum Halt {
+    Crash,
+    Failure(String),
+}
+
+/// Replaces the entry with this key, so that what runs again after a crash is listed once.
+fn upsert<K: PartialEq, V>(list: &mut Vec<(K, V)>, key: K, value: V) {
+    match list.iter_mut().find(|(found, _)| *found == key) {
+        Some(entry) => entry.1 = value,
+        None => list.push((key, value)),
+    }
+}
+
+impl Recorder {
+    pub fn state(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    async fn halt<T>(&self, halt: Halt) -> T {
+        self.halt_now(halt);
+        std::future::pending().await
+    }
+
+    fn halt_now(&self, halt: Halt) {
+        self.state().halt.get_or_insert(halt);
+        self.halted.notify_one();
+    }
+
+    fn crashes_before(&self, capability: TypeId) -> bool {
+        let mut state = self.state();
+        let crashes = state.halt.is_some()
+            || state.crash_before.take_if(|id| *id == capability).is_some()
+            || state.crash_after.take_if(|left| *left == 0).is_some();
+        state.crash_after = state.crash_after.map(|left| left.saturating_sub(1));
+        crashes
+    }
+
+    async fn once(&self, action: &Action, call: Call<'_>) -> Result<Value, StepError> {
+        let id = action.capability.rust_type.id;
+        self.state().calls.push(id);
+        let replacement = self.state().replacements.get(&id).cloned();
+        match replacement {
+            Some(replacement) => replacement(call.input, call.context),
+            None => (action.run)(call).await,
+        }
+    }
+
+    /// The extra run of `run_steps_twice`. A transactional step's is rolled back, as a crash would.
+    async fn rehearse(&self, action: &Action, call: &mut Call<'_>) -> Result<Value, StepError> {
+        script(&mut call.transaction, "savepoint flowx_rehearsal").await?;
+        let context = call.context.repeated();
+        let again = Call { context: &context, transaction: call.transaction.as_deref_mut(), ..*call };
+        let output = self.once(action, again).await?;
+        script(&mut call.transaction, "rollback to flowx_rehearsal").await.map(|()| output)
+    }
+}
+
+async fn script(
+    transaction: &mut Option<&mut (dyn Any + Send)>,
+    statement: &'static str,
+) -> Result<(), StepError> {
+    let Some(transaction) = transaction else { return Ok(()) };
+    if let Some(sql) = transaction.downcast_mut::<Sql>() {
+        sql.execute(statement, ()).await?;
+    } else if let Some(connection) = transaction.downcast_mut::<sqlx::SqliteConnection>() {
+        sqlx::query(statement).execute(connection).await?;
+    }
+    Ok(())
+}
+
+/// Compares through JSON where that works, so that the order of a map does not count.
+fn alike(action: &Action, first: &Value, second: &Value) -> bool {
+    let [first, second] = [first, second].map(|value| (action.output.encode)(value).unwrap_or_default());
+    first == second
+        || matches!([&first, &second].map(|bytes| decode::<serde_json::Value>(bytes)), [Ok(first), Ok(second)] if first == second)
+}
+
+impl Interceptor for Recorder {
+    fn replaces(&self, capability: TypeId) -> bool {
+        self.state().replacements.contains_key(&capability)
+    }
+
+    fn started(&self, instance: Uuid, input: &Value) {
+        upsert(&mut self.state().inputs, instance, input.clone());
+    }
+
+    fn call<'a>(&'a self, action: &'a Action, mut call: Call<'a>) -> BoxFuture<'a, Result<Value, StepError>> {
+        Box::pin(async move {
+            let (capability, key) = (&action.capability, call.context.idempotency_key());
+            if self.crashes_before(capability.rust_type.id) {
+                return self.halt(Halt::Crash).await;
+            }
+            let twice = self.state().twice;
+            let first = if twice { Some(self.rehearse(action, &mut call).await?) } else { None };
+            let second = self.once(action, call).await;
+            // A transactional step may read a sequence, which no rollback resets.
+            let must_agree = matches!(capability.effects, Effects::None | Effects::Idempotent);
+            if must_agree
+                && first
+                    .is_some_and(|first| !second.as_ref().is_ok_and(|second| alike(action, &first, second)))
+            {
+                let claim =
+                    if capability.effects == Effects::None { "has no effects" } else { "is idempotent" };
+                return self
+                    .halt(Halt::Failure(format!(
+                        "`{}` says that it {claim}, but gave another result when it ran again",
+                        capability.id
+                    )))
+                    .await;
+            }
+            second.inspect(|output| {
+                upsert(&mut self.state().outputs, (capability.rust_type.id, key), output.clone())
+            })
+        })
+    }
+
+    fn pending(&self, failure: &str) {
+        self.halt_now(Halt::Failure(format!(
+            "an instance has used up its attempts, and is pending: {failure}"
+        )));
+    }
+}
+
+pub(super) struct Recording(pub Arc<Recorder>);
+
+impl SideOutput for Recording {
+    async fn write(&self, batch: &[Rejected]) -> Result<(), StepError> {
+        let rejected = &mut self.0.state().rejected;
+        for record in batch {
+            if rejected.iter().all(|seen| seen.key() != record.key()) {
+                rejected.push(record.clone());
+            }
+        }
+        Ok(())
+    }
+}

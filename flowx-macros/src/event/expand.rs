@@ -1,0 +1,69 @@
+//! Implements `Event` and `Published`.
+
+use proc_macro2::TokenStream;
+use quote::{quote, quote_spanned};
+use syn::spanned::Spanned;
+use syn::{DeriveInput, parse_quote};
+
+use super::parse::{Event, Marked};
+use crate::support::{flowx, flowx_at, optional};
+
+pub fn event(input: &DeriveInput, event: &Event<'_>) -> TokenStream {
+    let (flowx, name) = (flowx(), &input.ident);
+    let mut generics = input.generics.clone();
+    generics
+        .make_where_clause()
+        .predicates
+        .push(parse_quote!(Self: ::core::marker::Send + ::core::marker::Sync + 'static));
+    let (parameters, arguments, bounds) = generics.split_for_impl();
+    let implement = |which: TokenStream, items: TokenStream| {
+        quote! {
+            #[automatically_derived]
+            impl #parameters #flowx::#which for #name #arguments #bounds { #items }
+        }
+    };
+
+    let published = event.published.as_ref().map(|(name, version)| {
+        implement(
+            quote!(Published),
+            quote!(const NAME: &'static str = #name; const VERSION: &'static str = #version;),
+        )
+    });
+    let timed =
+        (event.time.is_some() || published.is_none()).then(|| implement(quote!(Event), event_items(event)));
+    quote!(#published #timed)
+}
+
+fn event_items(event: &Event<'_>) -> TokenStream {
+    let flowx = flowx();
+    let read = |marked: &Marked<'_>| {
+        let (field, ty, flowx) = (marked.field, marked.ty, flowx_at(marked.ty.span()));
+        quote_spanned!(ty.span()=> #flowx::__private::event_time::<#ty, _>(&self.#field))
+    };
+    let time_field = event.time.as_ref().map_or("", |time| &time.serde_name);
+    let [end_field, id_field] =
+        [&event.end, &event.id].map(|marked| optional(marked.as_ref().map(|marked| &marked.serde_name)));
+    let (unit, zone) = (optional(event.unit), optional(event.zone.as_ref()));
+    let time = event.time.as_ref().map_or(quote!(::core::default::Default::default()), read);
+    let end = event.end.as_ref().map_or(quote!(::core::option::Option::None), read);
+    let write_id = event.id.as_ref().map(|Marked { field, .. }| {
+        quote! {
+            fn write_id(&self, id: &mut ::std::vec::Vec<u8>) { #flowx::__private::write_event_id(&self.#field, id) }
+        }
+    });
+    quote! {
+        const TIME_FIELD: &'static str = #time_field;
+        const TIME_UNIT: ::core::option::Option<&'static str> = #unit;
+        const TIME_ZONE: ::core::option::Option<&'static str> = #zone;
+        const END_FIELD: ::core::option::Option<&'static str> = #end_field;
+        const ID_FIELD: ::core::option::Option<&'static str> = #id_field;
+
+        #[inline]
+        fn event_time(&self) -> #flowx::EventTime { #time }
+
+        #[inline]
+        fn event_end(&self) -> ::core::option::Option<#flowx::EventTime> { #end }
+
+        #write_id
+    }
+}

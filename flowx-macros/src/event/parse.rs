@@ -1,0 +1,98 @@
+//! Reads and checks an event's attributes.
+
+use flowx_spec::{TimeUnit, Zone};
+use proc_macro2::TokenStream;
+use syn::{Attribute, Data, DeriveInput, Field, Ident, Meta, Type};
+
+use super::serde_name;
+use crate::args::{Args, Grammar};
+use crate::diagnostic::{Code, Errors};
+
+const EVENT: Grammar = Grammar {
+    attribute: "event",
+    example: "#[event(\"order.placed\", version = \"1.0.0\")]",
+    keys: &["version"],
+    elsewhere: &[],
+};
+const EVENT_TIME: Grammar = Grammar {
+    attribute: "event_time",
+    example: "#[event_time(unit = \"ms\")]",
+    keys: &["unit", "zone"],
+    elsewhere: &[],
+};
+
+#[derive(Default)]
+pub struct Event<'a> {
+    /// Its name and version, if flows may emit it.
+    pub published: Option<(String, String)>,
+    pub time: Option<Marked<'a>>,
+    pub end: Option<Marked<'a>>,
+    pub id: Option<Marked<'a>>,
+    pub unit: Option<&'static str>,
+    pub zone: Option<String>,
+}
+
+pub struct Marked<'a> {
+    pub field: &'a Ident,
+    pub ty: &'a Type,
+    pub serde_name: String,
+    attribute: &'a Attribute,
+}
+
+fn arguments(attribute: &Attribute) -> TokenStream {
+    if let Meta::List(list) = &attribute.meta { list.tokens.clone() } else { TokenStream::new() }
+}
+
+pub fn event<'a>(input: &'a DeriveInput, errors: &mut Errors) -> Event<'a> {
+    let mut event = Event::default();
+    if let Some(attribute) = input.attrs.iter().find(|attribute| attribute.path().is_ident("event")) {
+        event.published =
+            Some(Args::parse(&EVENT, attribute.path(), arguments(attribute), errors).identity());
+    }
+    let fields: Vec<&Field> = match &input.data {
+        Data::Struct(data) => data.fields.iter().collect(),
+        _ => Vec::new(),
+    };
+    let mut marked = |name: &str| {
+        let mut found = fields.iter().flat_map(|field| {
+            let attributes = field.attrs.iter().filter(|attribute| attribute.path().is_ident(name));
+            attributes.filter_map(|attribute| {
+                let name = field.ident.as_ref()?;
+                Some(Marked {
+                    field: name,
+                    ty: &field.ty,
+                    serde_name: serde_name::of(name, &field.attrs, &input.attrs),
+                    attribute,
+                })
+            })
+        });
+        let first = found.next()?;
+        for second in found {
+            let message =
+                format!("`#[{name}]` is already on `{}`; an event has one, so remove this", first.field);
+            errors.push(Code::EventTimeCount.at(second.attribute, message));
+        }
+        Some(first)
+    };
+    (event.time, event.end, event.id) = (marked("event_time"), marked("event_end"), marked("event_id"));
+
+    match &event.time {
+        Some(time) => {
+            let mut args = Args::parse(&EVENT_TIME, time.attribute.path(), arguments(time.attribute), errors);
+            args.no_first();
+            event.unit =
+                args.parsed("unit", Code::BadValue, |unit| TimeUnit::parse(unit).map(TimeUnit::name));
+            event.zone = args
+                .parsed("zone", Code::BadValue, |zone| Zone::parse(zone).map(|zone| zone.name().to_owned()));
+        }
+        None if event.published.is_none() => {
+            let message = format!(
+                "`{}` has no event time; mark one named `EventTime` field of a struct with `#[event_time]`",
+                input.ident
+            );
+            errors.push(Code::EventTimeCount.at(&input.ident, message));
+        }
+        None => {}
+    }
+    event
+}

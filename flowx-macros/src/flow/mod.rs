@@ -1,0 +1,88 @@
+//! `#[flow]` and `#[stream_trigger]`. Whichever expands first consumes the others, so their order does not matter.
+
+mod expand;
+mod parse;
+mod trigger;
+mod validate;
+
+use proc_macro2::TokenStream;
+use quote::{ToTokens, quote};
+use syn::{Item, ItemFn, Meta};
+
+use crate::diagnostic::{Code, Errors};
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Attribute {
+    Flow,
+    Trigger,
+}
+
+/// One of our attributes on the function.
+pub struct Written {
+    kind: Attribute,
+    name: TokenStream,
+    args: TokenStream,
+}
+
+pub fn attribute(kind: Attribute, args: TokenStream, item: TokenStream) -> TokenStream {
+    let mut errors = Errors::default();
+    let name = if kind == Attribute::Flow { quote!(flow) } else { quote!(stream_trigger) };
+    let mut function: ItemFn = match syn::parse2(item.clone()) {
+        Ok(Item::Fn(function)) => function,
+        // Broken syntax is the compiler's to report, and passing it on keeps completion working.
+        Err(_) => return item,
+        Ok(_) => {
+            errors.push(not_a_flow(kind, &name));
+            return quote!(#errors #item);
+        }
+    };
+
+    let (mut written, mut imports) = (vec![Written { kind, name, args }], TokenStream::new());
+    function.attrs.retain(|attribute| {
+        let path = attribute.path();
+        let kind = match path.segments.last() {
+            Some(last) if last.ident == "flow" => Attribute::Flow,
+            Some(last) if last.ident == "stream_trigger" => Attribute::Trigger,
+            _ => return true,
+        };
+        let args =
+            if let Meta::List(list) = &attribute.meta { list.tokens.clone() } else { TokenStream::new() };
+        written.push(Written { kind, name: path.to_token_stream(), args });
+        // A consumed attribute never expands, so its import would count as unused.
+        imports
+            .extend(quote!(#[allow(unused_imports, clippy::single_component_path_imports)] use #path as _;));
+        false
+    });
+
+    let (flows, triggers): (Vec<_>, Vec<_>) =
+        written.into_iter().partition(|written| written.kind == Attribute::Flow);
+    let Some((flow, repeated)) = flows.split_first() else {
+        errors.push(not_a_flow(kind, &triggers[0].name));
+        return quote!(#errors #imports #function);
+    };
+    for again in repeated {
+        errors.push(Code::RepeatedKey.at(&again.name, "`#[flow]` is given twice; remove one"));
+    }
+    let declaration = parse::declaration(flow, &mut errors);
+    let triggers: Vec<_> = triggers.iter().map(|written| trigger::parse(written, &mut errors)).collect();
+    let types = errors.keep(parse::types(&function));
+    let stream = validate::flow(&function, &declaration, &triggers, types.as_ref(), &mut errors);
+    let expanded = expand::flow(
+        function,
+        &declaration,
+        types.as_ref(),
+        stream.as_ref().map(|stream| (stream, &triggers[..])),
+        errors.count() > 0,
+    );
+    quote!(#errors #imports #expanded)
+}
+
+fn not_a_flow(kind: Attribute, name: &TokenStream) -> syn::Error {
+    match kind {
+        Attribute::Flow => Code::FlowShape.at(name, parse::SHAPE),
+        Attribute::Trigger => Code::TriggerWithoutFlow.at(
+            name,
+            "a trigger starts a flow, and this is not one; put it on a function that has `#[flow(\"id\", version = \"1.0.0\", profile = Streaming)]`",
+        ),
+    }
+}

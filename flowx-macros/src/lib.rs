@@ -1,0 +1,104 @@
+//! The attribute and derive macros of FlowX. Use them through `flowx`.
+//!
+//! Each macro parses, validates and expands. On a mistake it emits the error and a stub, so that
+//! one mistake is one error.
+
+mod args;
+mod capability;
+mod diagnostic;
+mod event;
+mod flow;
+mod merge;
+mod purity;
+mod support;
+
+use proc_macro::TokenStream;
+
+/// Declares a flow. The function becomes a unit struct of the same name, which you give to a host.
+///
+/// `#[flow("id", version = "1.0.0", profile = Streaming)]`
+///
+/// | Key | Value | Default |
+/// |---|---|---|
+/// | `version` | `"MAJOR.MINOR.PATCH"` | required |
+/// | `profile` | `Streaming`, `Durable` or `Ephemeral` | required |
+/// | `owner` | who answers for it, for the manifest | none |
+/// | `deadline` | how long one try may take | `"5m"` |
+/// | `delivery` | the least that it may run with: `ExactlyOnce`, `EffectivelyOnce`, `AtLeastOnce` or `BestEffort` | any |
+/// | `on_exhausted` | `Wait` or `Park`, when a retryable failure outlasts its policy | `Wait` |
+/// | `allow_impure` | why the body may read the clock, randomness or the environment | refused |
+#[proc_macro_attribute]
+pub fn flow(args: TokenStream, item: TokenStream) -> TokenStream {
+    flow::attribute(flow::Attribute::Flow, args.into(), item.into()).into()
+}
+
+/// Starts a [`macro@flow`] for each window of a stream. It may repeat; each is its own subscription.
+///
+/// `#[stream_trigger("source", window = "tumbling:1m", lateness = "10s")]`
+///
+/// | Key | Value | Default |
+/// |---|---|---|
+/// | `window` | `"tumbling:1m"`, `"hopping:5m/1m"` or `"session:30s"` | required |
+/// | `lateness` | how far the watermark trails the highest event time | `"0s"` |
+/// | `key` | a field, or `(field, field)` | none |
+/// | `offset`, `zone` | shift the windows, or align them to a calendar | epoch, UTC |
+/// | `cut` | sessions do not merge across multiples of this | none |
+/// | `on_late` | `JoinOpen`, `Divert` or `Stop` | `JoinOpen` |
+/// | `watermark` | `Lateness`, `Source` or `Off` | `Lateness` |
+/// | `idle` | after this much silence, event time follows the clock | none |
+/// | `max_ahead` | how far an event time may be past its arrival, or `"off"` | `"5m"` |
+/// | `max_record` | the size limit of one record | `"1MiB"` |
+/// | `time` | `Field` or `EntryId` | `Field` |
+/// | `stages` | `[Stage, …]`, run on each record in order | none |
+/// | `decoder` | a type that implements `Decoder` | JSON or flat fields |
+/// | `statics` | `["name", …]`, the static inputs that it depends on | none |
+/// | `name`, `renamed_from` | the subscription's name, and the one before it | the source |
+/// | `start` | `Earliest`, `Latest` or `At("time")` | `Earliest` |
+/// | `until` | the time of arrival at which the input ends | never |
+/// | `checkpoint` | how often to checkpoint | `"5s"` |
+/// | `parallelism` | how many windows run at once | `1` |
+#[proc_macro_attribute]
+pub fn stream_trigger(args: TokenStream, item: TokenStream) -> TokenStream {
+    flow::attribute(flow::Attribute::Trigger, args.into(), item.into()).into()
+}
+
+/// Names a piece of logic. The methods of the `impl` block decide what kind it is.
+///
+/// `#[capability("id", version = "1.0.0", effects = none)]`
+///
+/// | Key | Value | Default |
+/// |---|---|---|
+/// | `version` | `"MAJOR.MINOR.PATCH"` | required |
+/// | `effects` | `none`, `idempotent`, `transactional` or `at_least_once` | required |
+/// | `authorization` | `Internal`, `Authenticated` or `Permission("name")` | `Internal` |
+/// | `allow_impure` | why it may read the clock, randomness or the environment with `effects = none` | refused |
+///
+/// | Kind | Methods, each on `&self` |
+/// |---|---|
+/// | step | `run(&Input) -> Output`; it may be `async`, return a `Result`, and also take `&StepContext` and, if transactional, `&mut` the connection |
+/// | fold | `add(&mut Accumulator, &Record)`; `init() -> Accumulator` unless that is `Default`; `merge(&mut Accumulator, Accumulator)` unless it is `Merge` |
+/// | stage | one of `filter(&T) -> bool`, `map(T) -> U` and `expand(T) -> Vec<U>`, or its `_batch` form, from `&[T]` to a `Vec` of those results; it may return a `Result` |
+/// | two-phase sink | `stage(&Input) -> Staged`, `commit(&Staged)` and `recover()`, each written like `run` |
+#[proc_macro_attribute]
+pub fn capability(args: TokenStream, item: TokenStream) -> TokenStream {
+    capability::attribute(args.into(), item.into()).into()
+}
+
+/// Makes a struct a stream's record, an event that flows emit, or both.
+///
+/// | Attribute | On | Meaning |
+/// |---|---|---|
+/// | `#[event_time]` | one `EventTime` field | when it happened; `unit = "ms"` and `zone = "Europe/Berlin"` say how to read the record's epoch numbers and local times |
+/// | `#[event_end]` | an `EventTime` or `Option<EventTime>` field | when it ended; it joins every window that it overlaps |
+/// | `#[event_id]` | any field | a record that repeats this and the time is a `duplicate` |
+/// | `#[event("name", version = "1.0.0")]` | the struct | flows may emit it, to the stream `name`; it then needs no time |
+#[proc_macro_derive(Event, attributes(event, event_time, event_end, event_id))]
+pub fn derive_event(item: TokenStream) -> TokenStream {
+    event::derive(&syn::parse_macro_input!(item)).into()
+}
+
+/// Merges two values of a struct field by field.
+#[proc_macro_derive(Merge)]
+pub fn derive_merge(item: TokenStream) -> TokenStream {
+    merge::derive(&syn::parse_macro_input!(item)).into()
+}

@@ -1,0 +1,30 @@
+//! The grammar of FlowX's durations, times, windows and ids.
+//!
+//! The macros, the run time and the CLI all parse with this crate, so a spelling means the same
+//! everywhere. Applications use `flowx` instead: nothing here is a stable interface.
+
+mod calendar;
+mod duration;
+mod id;
+mod shape;
+mod time;
+
+pub use calendar::{Calendar, CalendarUnit, Zone};
+pub use duration::{MAX_DURATION, format_duration, micros, parse_duration, parse_size};
+pub use id::{MAX_NAME_BYTES, check_id, check_name, check_version};
+pub use shape::{MAX_WINDOWS_PER_RECORD, Shape, ShapeError, ShapeOptions};
+pub use time::{MAX_TIME, MIN_TIME, TimeFormat, TimeUnit, format_time};
+
+/// The most instances of one subscription that may run at once.
+pub const MAX_PARALLELISM: u32 = 4096;
+
+/// Why a text is not in the grammar, and how to write it instead.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[error("{0}")]
+pub struct ParseError(String);
+
+impl ParseError {
+    fn new(message: impl Into<String>) -> Self {
+        Self(message.into())
+    }
+}

@@ -1,0 +1,229 @@
+//! Capabilities with their types erased, so that one executor runs every flow.
+
+use std::any::{Any, TypeId, type_name};
+use std::marker::PhantomData;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::pin::Pin;
+use std::sync::Arc;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::{Authorization, Binding, Effects, Lifecycle, Step, StepContext, StepError, TwoPhaseSink};
+use crate::Data;
+use crate::data::{DataType, SchemaFn, Value, schema_of};
+
+pub type BoxFuture<'a, T> = Pin<Box<dyn Future<Output = T> + Send + 'a>>;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Role {
+    Step,
+    Fold,
+    Stage,
+    Sink,
+}
+
+/// A Rust type, by id and by name.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct RustType {
+    pub id: TypeId,
+    pub name: &'static str,
+}
+
+impl RustType {
+    pub fn of<T: 'static>() -> Self {
+        Self { id: TypeId::of::<T>(), name: type_name::<T>() }
+    }
+}
+
+#[derive(Clone)]
+pub struct CapabilityInfo {
+    pub id: &'static str,
+    pub version: &'static str,
+    pub role: Role,
+    pub effects: Effects,
+    pub authorization: Authorization,
+    pub rust_type: RustType,
+    pub transaction: Option<RustType>,
+    pub input: SchemaFn,
+    pub output: SchemaFn,
+    /// Makes the capability, when it is zero-sized and `Default`.
+    pub automatic: Option<fn() -> Value>,
+    pub hooks: Option<Hooks>,
+}
+
+#[diagnostic::on_unimplemented(
+    message = "FLOWX1016: the manifest cannot describe `{Self}`",
+    label = "this type is in the manifest",
+    note = "add `#[derive(JsonSchema)]` to it"
+)]
+pub trait Described {
+    const SCHEMA: SchemaFn;
+}
+
+#[diagnostic::do_not_recommend]
+impl<T: JsonSchema> Described for T {
+    const SCHEMA: SchemaFn = schema_of::<T>;
+}
+
+/// Borrows an erased value. The plan's types make a mismatch impossible; it is an error, not a panic, all the same.
+pub fn typed<T: 'static>(value: &Value) -> Result<&T, StepError> {
+    value
+        .downcast_ref()
+        .ok_or_else(|| StepError::terminal(format!("a value is not a `{}`", type_name::<T>())))
+}
+
+pub fn transaction<T: 'static>(transaction: Option<&mut (dyn Any + Send)>) -> Result<&mut T, StepError> {
+    let typed = transaction.and_then(|transaction| transaction.downcast_mut());
+    typed.ok_or_else(|| {
+        StepError::terminal(format!("the journal's transaction is not a `{}`", type_name::<T>()))
+    })
+}
+
+/// Runs users' code, and turns a panic into a terminal error.
+pub fn guarded<R>(code: impl FnOnce() -> R) -> Result<R, StepError> {
+    catch_unwind(AssertUnwindSafe(code)).map_err(panic_error)
+}
+
+pub fn panic_error(panic: Box<dyn Any + Send>) -> StepError {
+    let text =
+        panic.downcast_ref::<String>().map(String::as_str).or_else(|| panic.downcast_ref::<&str>().copied());
+    StepError::terminal(format!("panicked: {}", text.unwrap_or("no message")))
+}
+
+/// The arguments of one call.
+pub struct Call<'a> {
+    pub capability: &'a Value,
+    pub input: &'a Value,
+    pub context: &'a StepContext,
+    pub transaction: Option<&'a mut (dyn Any + Send)>,
+}
+
+/// One callable method of a capability.
+#[derive(Clone)]
+pub struct Action {
+    pub capability: CapabilityInfo,
+    pub output: DataType,
+    pub run: for<'a> fn(Call<'a>) -> BoxFuture<'a, Result<Value, StepError>>,
+}
+
+fn erase<T: Send + Sync + 'static>(output: T) -> Value {
+    Arc::new(output)
+}
+
+impl Action {
+    pub(crate) fn step<C: Step>() -> Self {
+        Self {
+            capability: C::info(),
+            output: C::output_type(),
+            run: |call| {
+                Box::pin(async move {
+                    typed::<C>(call.capability)?
+                        .call(typed(call.input)?, call.context, call.transaction)
+                        .await
+                        .map(erase)
+                })
+            },
+        }
+    }
+
+    pub(crate) fn stage<C: TwoPhaseSink>() -> Self {
+        Self {
+            capability: C::info(),
+            output: C::Staged::data_type(),
+            run: |call| {
+                Box::pin(async move {
+                    let sink = typed::<C>(call.capability)?;
+                    if call.context.attempt() > 1 {
+                        sink.call_recover(call.context).await?;
+                    }
+                    sink.call_stage(typed(call.input)?, call.context).await.map(erase)
+                })
+            },
+        }
+    }
+
+    pub(crate) fn commit<C: TwoPhaseSink>() -> Self {
+        Self {
+            capability: C::info(),
+            output: <()>::data_type(),
+            run: |call| {
+                Box::pin(async move {
+                    typed::<C>(call.capability)?
+                        .call_commit(typed(call.input)?, call.context)
+                        .await
+                        .map(erase)
+                })
+            },
+        }
+    }
+
+    pub(crate) fn recover<C: TwoPhaseSink>() -> Self {
+        Self {
+            capability: C::info(),
+            output: <()>::data_type(),
+            run: |call| {
+                Box::pin(
+                    async move { typed::<C>(call.capability)?.call_recover(call.context).await.map(erase) },
+                )
+            },
+        }
+    }
+}
+
+/// A [`Lifecycle`], erased.
+#[derive(Clone, Copy)]
+pub struct Hooks {
+    pub bind: fn(&Value, &Binding) -> Result<Value, StepError>,
+    pub init: for<'a> fn(&'a Value, &'a Value) -> BoxFuture<'a, Result<Value, StepError>>,
+    pub close: for<'a> fn(&'a Value) -> BoxFuture<'a, ()>,
+}
+
+/// Finds out whether a concrete type is `Default` or has a [`Lifecycle`]: on `&Probe<C>`, a method
+/// of `Probe<C>` wins over one of [`ProbeFallback`], but only where its bound holds.
+pub struct Probe<C>(pub PhantomData<C>);
+
+pub trait ProbeDefault {
+    fn automatic(&self) -> Option<fn() -> Value>;
+}
+
+impl<C: Default + Send + Sync + 'static> ProbeDefault for Probe<C> {
+    fn automatic(&self) -> Option<fn() -> Value> {
+        (size_of::<C>() == 0).then_some(|| erase(C::default()))
+    }
+}
+
+pub trait ProbeLifecycle {
+    fn hooks(&self) -> Option<Hooks>;
+}
+
+impl<C: Lifecycle> ProbeLifecycle for Probe<C> {
+    fn hooks(&self) -> Option<Hooks> {
+        Some(Hooks {
+            bind: |provided, job| typed::<C>(provided)?.bind(job).map(erase),
+            init: |provided, bound| {
+                Box::pin(async move { typed::<C>(provided)?.init(typed(bound)?).await.map(erase) })
+            },
+            close: |copy| {
+                Box::pin(async move {
+                    if let Ok(copy) = typed::<C>(copy) {
+                        copy.close().await;
+                    }
+                })
+            },
+        })
+    }
+}
+
+pub trait ProbeFallback {
+    fn automatic(&self) -> Option<fn() -> Value> {
+        None
+    }
+
+    fn hooks(&self) -> Option<Hooks> {
+        None
+    }
+}
+
+impl<C> ProbeFallback for &Probe<C> {}

@@ -1,0 +1,77 @@
+//! Values that steps pass on, and their form in the journal.
+
+use std::any::{Any, type_name};
+use std::sync::Arc;
+
+use schemars::JsonSchema;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+/// How deep a stored value may nest. It is also serde_json's limit.
+pub(crate) const MAX_DEPTH: usize = 128;
+
+/// A value whose type the plan knows.
+pub type Value = Arc<dyn Any + Send + Sync>;
+
+/// Produces a type's JSON Schema.
+pub type SchemaFn = fn() -> serde_json::Value;
+
+/// A type that the journal can store and the manifest can describe.
+///
+/// Every type with `Serialize`, `Deserialize` and `JsonSchema` has it.
+#[diagnostic::on_unimplemented(
+    message = "FLOWX1016: the journal cannot store `{Self}`",
+    label = "this type is stored",
+    note = "add `#[derive(Serialize, Deserialize, JsonSchema)]` to it"
+)]
+pub trait Data: Send + Sync + 'static {
+    #[doc(hidden)]
+    fn data_type() -> DataType;
+}
+
+#[diagnostic::do_not_recommend]
+impl<T: Serialize + DeserializeOwned + JsonSchema + Send + Sync + 'static> Data for T {
+    fn data_type() -> DataType {
+        DataType {
+            name: type_name::<T>(),
+            schema: schema_of::<T>,
+            encode: |value| encode(value.downcast_ref::<T>().ok_or("the value has another type")?),
+            decode: |bytes| Ok(Arc::new(decode::<T>(bytes)?)),
+        }
+    }
+}
+
+/// A [`Data`] type, erased.
+#[derive(Clone, Copy)]
+#[doc(hidden)]
+pub struct DataType {
+    pub name: &'static str,
+    pub schema: SchemaFn,
+    pub encode: fn(&Value) -> Result<Vec<u8>, String>,
+    pub decode: fn(&[u8]) -> Result<Value, String>,
+}
+
+/// The JSON Schema of `T`, self-contained.
+pub fn schema_of<T: JsonSchema>() -> serde_json::Value {
+    let mut schema = schemars::schema_for!(T);
+    schema.remove("$schema");
+    schema.to_value()
+}
+
+/// The stored form: MessagePack with field names, which keeps NUL, NaN and 128-bit numbers.
+pub fn encode<T: Serialize + ?Sized>(value: &T) -> Result<Vec<u8>, String> {
+    let mut bytes = Vec::with_capacity(128);
+    let mut serializer = rmp_serde::Serializer::new(&mut bytes).with_struct_map().with_human_readable();
+    value.serialize(&mut serializer).map_err(|error| error.to_string())?;
+    Ok(bytes)
+}
+
+/// Reads what [`encode`] wrote. The error names the type, as serde's own may quote the value.
+pub fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, String> {
+    let mut deserializer = rmp_serde::Deserializer::from_read_ref(bytes).with_human_readable();
+    deserializer.set_max_depth(MAX_DEPTH);
+    T::deserialize(&mut deserializer).map_err(|error| match error {
+        rmp_serde::decode::Error::DepthLimitExceeded => format!("it nests deeper than {MAX_DEPTH} levels"),
+        _ => format!("it does not read back as `{}`", type_name::<T>()),
+    })
+}

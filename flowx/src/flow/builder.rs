@@ -1,0 +1,315 @@
+//! Steps in sequence, with their policies.
+
+use std::cell::RefCell;
+use std::marker::PhantomData;
+
+use schemars::JsonSchema;
+use serde::Serialize;
+
+use super::plan::{Destination, EmitPlan, Input, NodeKind, Sequence, StepPlan, mapped};
+use super::values::{Cons, Has, List, Nil, Values};
+use super::{CircuitBreaker, Concurrency, FlowDefinition, Retry, Timeout};
+use crate::capability::erased::Action;
+use crate::capability::{InternalOnly, SafeToRepeat};
+use crate::data::schema_of;
+use crate::{Published, Step, TwoPhaseSink};
+
+/// A flow being declared. `L` lists the values so far, `P` says who starts it, and `S` is the last step.
+#[must_use = "end the flow with `.returns()` or `.done()`"]
+pub struct Builder<L, P, S = NoStep> {
+    pub(super) body: Sequence,
+    types: PhantomData<fn(L, P, S)>,
+}
+
+/// The parameter of a [`#[flow]`](macro@crate::flow) function: a flow that has only its input, an `I`.
+pub type Start<I> = Builder<Cons<I, Nil>, ByCaller>;
+
+/// The result of a [`#[flow]`](macro@crate::flow) function: a whole flow that returns an `O`.
+pub struct Flow<O> {
+    pub(super) body: Sequence,
+    output: PhantomData<fn() -> O>,
+}
+
+pub struct NoStep;
+#[doc(hidden)]
+pub struct ByCaller;
+#[doc(hidden)]
+pub struct ByWindow;
+
+/// Lets `#[flow]` turn the `Start<I>` that the user wrote into the builder of its profile.
+#[doc(hidden)]
+pub trait OpenedBy<P> {
+    type Builder: Default;
+}
+
+impl<L, P> OpenedBy<P> for Builder<L, ByCaller> {
+    type Builder = Builder<L, P>;
+}
+
+#[diagnostic::on_unimplemented(
+    message = "FLOWX1033: a stream flow may not call `{C}`",
+    label = "this capability asks for a principal, and a window has none",
+    note = "remove its `authorization`, or call it from a `Durable` flow"
+)]
+pub trait MayCall<C> {}
+
+#[diagnostic::do_not_recommend]
+impl<C> MayCall<C> for ByCaller {}
+
+#[diagnostic::do_not_recommend]
+impl<C: InternalOnly> MayCall<C> for ByWindow {}
+
+#[diagnostic::on_unimplemented(
+    message = "FLOWX1032: this policy has no step to apply to",
+    label = "move it directly after a `.step`, `.step_with`, `.update` or `.sink`"
+)]
+pub trait TakesPolicy {}
+
+#[diagnostic::do_not_recommend]
+impl<C: crate::Capability> TakesPolicy for C {}
+
+#[diagnostic::on_unimplemented(
+    message = "FLOWX1035: expected `{Wanted}` here, but this gives `{Self}`",
+    label = "the types must be the same",
+    note = "branches end with the same type; a fallback has the input and output of its step; a stage takes what the one before it gives"
+)]
+pub trait Same<Wanted> {}
+
+#[diagnostic::do_not_recommend]
+impl<T> Same<T> for T {}
+
+impl<L, P> Default for Builder<L, P> {
+    fn default() -> Self {
+        Self { body: Sequence::default(), types: PhantomData }
+    }
+}
+
+thread_local! {
+    /// The subflows being expanded, to catch one that calls itself.
+    static EXPANDING: RefCell<Vec<&'static str>> = const { RefCell::new(Vec::new()) };
+}
+
+impl<L: List, P, S> Builder<L, P, S> {
+    pub(super) fn then<L2, S2>(mut self, name: &str, kind: NodeKind) -> Builder<L2, P, S2> {
+        self.body.push(name, kind);
+        Builder { body: self.body, types: PhantomData }
+    }
+
+    fn then_step<C: Step, L2>(self, input: Input, destination: Destination) -> Builder<L2, P, C> {
+        self.then(
+            C::info().id,
+            NodeKind::Step(Box::new(StepPlan::new(Action::step::<C>(), input)), destination),
+        )
+    }
+
+    fn then_sink<C: TwoPhaseSink>(self, input: Input) -> Builder<L, P, C> {
+        let mut stage = StepPlan::new(Action::stage::<C>(), input);
+        stage.compensation = Some((Action::recover::<C>(), Input::Slot(0)));
+        let commit = StepPlan::new(Action::commit::<C>(), Input::Previous);
+        let id = C::info().id;
+        self.then::<L, C>(&format!("{id}:stage"), NodeKind::Step(Box::new(stage), Destination::Nowhere))
+            .then(&format!("{id}:commit"), NodeKind::Step(Box::new(commit), Destination::Nowhere))
+    }
+
+    fn then_subflow<F: FlowDefinition>(self, input: Input) -> Builder<Cons<F::Output, L>, P> {
+        if EXPANDING.with_borrow(|flows| flows.contains(&F::ID)) {
+            return self.then(
+                F::ID,
+                NodeKind::Mistake(format!("the subflow `{}` calls itself; use `.for_each`", F::ID)),
+            );
+        }
+        EXPANDING.with_borrow_mut(|flows| flows.push(F::ID));
+        let plan = F::plan();
+        EXPANDING.with_borrow_mut(Vec::pop);
+        self.then(F::ID, NodeKind::Subflow(input, Box::new(plan)))
+    }
+
+    /// Changes the last step, or both halves of the last sink.
+    fn amend(mut self, mut change: impl FnMut(&mut StepPlan)) -> Self {
+        for node in self.body.nodes.iter_mut().rev() {
+            let NodeKind::Step(step, _) = &mut node.kind else { break };
+            change(step);
+            if !step.commits_sink() {
+                break;
+            }
+        }
+        self
+    }
+
+    /// Runs `C` on an input that `map` builds from earlier values.
+    pub fn step_with<C: Step>(self, map: fn(&Values<'_, L>) -> C::Input) -> Builder<Cons<C::Output, L>, P, C>
+    where
+        P: MayCall<C>,
+    {
+        self.then_step(mapped(map), Destination::NewSlot)
+    }
+
+    /// Writes what `map` builds through the two-phase sink `C`.
+    pub fn sink_with<C: TwoPhaseSink>(self, map: fn(&Values<'_, L>) -> C::Input) -> Builder<L, P, C>
+    where
+        P: MayCall<C>,
+    {
+        self.then_sink(mapped(map))
+    }
+
+    /// Runs the flow `F` inside this one, on an input that `map` builds.
+    pub fn subflow_with<F: FlowDefinition>(
+        self,
+        map: fn(&Values<'_, L>) -> F::Input,
+    ) -> Builder<Cons<F::Output, L>, P> {
+        self.then_subflow::<F>(mapped(map))
+    }
+
+    /// Writes the event that `map` builds to the outbox, from which it is relayed to its stream.
+    pub fn emit<E: Published + Serialize + JsonSchema>(self, map: fn(&Values<'_, L>) -> E) -> Builder<L, P> {
+        let payload = Box::new(move |slots: &[_], id| crate::event::payload(&map(&Values::new(slots)), id));
+        let emit = EmitPlan { event: E::NAME, version: E::VERSION, schema: schema_of::<E>, payload };
+        self.then(&format!("emit:{}", E::NAME), NodeKind::Emit(emit))
+    }
+
+    /// Tries the last step again after a retryable error.
+    pub fn retry(self, policy: Retry) -> Self
+    where
+        S: SafeToRepeat,
+    {
+        self.amend(|step| step.retry = Some(policy))
+    }
+
+    /// Limits how long one attempt at the last step may take.
+    pub fn timeout(self, policy: Timeout) -> Self
+    where
+        S: TakesPolicy,
+    {
+        self.amend(|step| step.timeout = Some(policy))
+    }
+
+    /// Stops calling the last step while it keeps failing.
+    pub fn circuit_breaker(self, policy: CircuitBreaker) -> Self
+    where
+        S: TakesPolicy,
+    {
+        self.amend(|step| step.breaker = Some(policy))
+    }
+
+    /// Limits how many attempts at the last step run at once.
+    pub fn concurrency(self, policy: Concurrency) -> Self
+    where
+        S: TakesPolicy,
+    {
+        self.amend(|step| step.concurrency = Some(policy))
+    }
+
+    /// Runs `F`, once, in place of the last step when that has used up its attempts.
+    pub fn fallback<F: Step>(self) -> Self
+    where
+        S: Step,
+        P: MayCall<F>,
+        F::Input: Same<S::Input>,
+        F::Output: Same<S::Output>,
+    {
+        self.amend(|step| step.fallback = Some(Action::step::<F>()))
+    }
+
+    /// Undoes the last step with `C` if a later one fails for good. `map` builds `C`'s input.
+    pub fn compensate_with<C: Step>(self, map: fn(&Values<'_, L>) -> C::Input) -> Self
+    where
+        S: Step,
+        P: MayCall<C>,
+    {
+        self.amend(|step| step.compensation = Some((Action::step::<C>(), mapped(map))))
+    }
+
+    /// Ends a flow that returns nothing.
+    pub fn done(self) -> Flow<()> {
+        Flow { body: self.body, output: PhantomData }
+    }
+}
+
+/// The builder's methods that find their input by its type. `Index` is inferred.
+pub trait Steps<L, P, S, Index> {
+    /// Runs `C` on the earlier value that has its input type, and keeps its output.
+    fn step<C: Step>(self) -> Builder<Cons<C::Output, L>, P, C>
+    where
+        L: Has<C::Input, Index>,
+        P: MayCall<C>;
+
+    /// Runs `C`, a step from `T` to `T`, and replaces the earlier `T` with its output.
+    fn update<C: Step>(self) -> Builder<L, P, C>
+    where
+        L: Has<C::Input, Index>,
+        C::Output: Same<C::Input>,
+        P: MayCall<C>;
+
+    /// Writes the earlier value that has its input type through the two-phase sink `C`.
+    fn sink<C: TwoPhaseSink>(self) -> Builder<L, P, C>
+    where
+        L: Has<C::Input, Index>,
+        P: MayCall<C>;
+
+    /// Runs the flow `F` inside this one. Its steps share this instance's journal, deadline and compensation.
+    fn subflow<F: FlowDefinition>(self) -> Builder<Cons<F::Output, L>, P>
+    where
+        L: Has<F::Input, Index>;
+
+    /// Undoes the last step with `C` if a later one fails for good. `C` may take that step's output.
+    fn compensate<C: Step>(self) -> Self
+    where
+        S: Step,
+        L: Has<C::Input, Index>,
+        P: MayCall<C>;
+}
+
+impl<L: List, P, S, Index> Steps<L, P, S, Index> for Builder<L, P, S> {
+    fn step<C: Step>(self) -> Builder<Cons<C::Output, L>, P, C>
+    where
+        L: Has<C::Input, Index>,
+    {
+        self.then_step(Input::Slot(L::SLOT), Destination::NewSlot)
+    }
+
+    fn update<C: Step>(self) -> Builder<L, P, C>
+    where
+        L: Has<C::Input, Index>,
+    {
+        self.then_step(Input::Slot(L::SLOT), Destination::Slot(L::SLOT))
+    }
+
+    fn sink<C: TwoPhaseSink>(self) -> Builder<L, P, C>
+    where
+        L: Has<C::Input, Index>,
+    {
+        self.then_sink(Input::Slot(L::SLOT))
+    }
+
+    fn subflow<F: FlowDefinition>(self) -> Builder<Cons<F::Output, L>, P>
+    where
+        L: Has<F::Input, Index>,
+    {
+        self.then_subflow::<F>(Input::Slot(L::SLOT))
+    }
+
+    fn compensate<C: Step>(self) -> Self
+    where
+        L: Has<C::Input, Index>,
+    {
+        self.amend(|step| step.compensation = Some((Action::step::<C>(), Input::Slot(L::SLOT))))
+    }
+}
+
+/// Ends a flow. `Index` is inferred.
+pub trait Returns<L, Index> {
+    /// Returns the value that has the flow's output type.
+    fn returns<O>(self) -> Flow<O>
+    where
+        L: Has<O, Index>;
+}
+
+impl<L, P, S, Index> Returns<L, Index> for Builder<L, P, S> {
+    fn returns<O>(mut self) -> Flow<O>
+    where
+        L: Has<O, Index>,
+    {
+        self.body.result = Some(L::SLOT);
+        Flow { body: self.body, output: PhantomData }
+    }
+}

@@ -1,0 +1,144 @@
+//! From a page of entries to records: decoding, then the trigger's stages.
+
+mod decoder;
+mod flat;
+mod page;
+mod stage;
+mod unpack;
+
+use std::any::Any;
+use std::marker::PhantomData;
+use std::ops::Range;
+
+pub use decoder::{DecodeError, Decoder, Standard};
+pub use page::{Cursor, Entry, EntryId, PAYLOAD, Page};
+pub use stage::{Made, Stage, one_each};
+pub(crate) use stage::{StagePlan, StageRun};
+pub use unpack::{PACKED_JSON, PACKED_MESSAGEPACK};
+
+use crate::flow::Same;
+use crate::stream::trigger::{Registration, Trigger};
+use crate::{Event, Reason};
+
+/// One record of a page, on its way to a window.
+pub(crate) struct Item<T> {
+    pub origin: Origin,
+    /// What it moves the watermark by, whatever its fate; [`NO_CLOCK`] if nothing.
+    pub clock: i64,
+    pub fate: Fate<T>,
+}
+
+pub(crate) const NO_CLOCK: i64 = i64::MIN;
+
+#[derive(Clone)]
+pub(crate) struct Origin {
+    /// The entry's index in the page.
+    pub entry: u32,
+    pub part: u32,
+    pub piece: u16,
+    /// Where a part lies in its packed field; for a whole entry, `0..` its size.
+    pub bytes: Range<u32>,
+}
+
+pub(crate) enum Fate<T> {
+    Record(T),
+    Rejected(Reason, Box<Refusal>),
+    /// By the stage with this index.
+    Removed(usize),
+}
+
+pub(crate) struct Refusal {
+    pub detail: String,
+    pub time: Option<i64>,
+}
+
+impl<T> Fate<T> {
+    fn rejected(reason: Reason, detail: impl ToString) -> Self {
+        Self::Rejected(reason, Box::new(Refusal { detail: detail.to_string(), time: None }))
+    }
+}
+
+impl<T: Event> Fate<T> {
+    /// Admits a record unless its times are unusable.
+    fn of(record: T, arrival: Option<i64>, trigger: &Trigger) -> Self {
+        let time = record.event_time().as_micros();
+        let end = record.event_end().map_or(time, |end| end.as_micros());
+        if time < flowx_spec::MIN_TIME || end > flowx_spec::MAX_TIME || end < time {
+            return Self::rejected(
+                Reason::Malformed,
+                "it ends before it starts, or lies outside the years 1000 to 8999",
+            );
+        }
+        match arrival.zip(trigger.max_ahead) {
+            Some((arrival, max_ahead)) if time - arrival > max_ahead => {
+                Self::Rejected(Reason::Future, Box::new(Refusal { detail: String::new(), time: Some(time) }))
+            }
+            _ => Self::Record(record),
+        }
+    }
+}
+
+/// A `Vec<Item<T>>`, for the `T` that the next stage or the windower takes.
+pub(crate) type Items = Box<dyn Any + Send>;
+pub(crate) type DecodeFn = fn(&Page, &Trigger) -> Items;
+
+/// A page with its records decoded. Every entry has at least one item.
+#[doc(hidden)]
+pub struct Decoded {
+    pub(crate) page: Page,
+    pub(crate) items: Items,
+}
+
+impl Registration {
+    /// Decodes a page. It keeps no state, so pages may be decoded on several threads at once.
+    pub fn decode(&self, page: Page) -> Decoded {
+        Decoded { items: (self.decode)(&page, &self.trigger), page }
+    }
+}
+
+/// A decoder and stages that together give records of type `T`.
+#[doc(hidden)]
+pub struct Intake<T> {
+    pub(crate) decode: DecodeFn,
+    pub(crate) stages: Vec<StagePlan>,
+    pub(crate) time_meaning: Vec<(&'static str, Option<&'static str>)>,
+    record: PhantomData<fn() -> T>,
+}
+
+impl<T> Intake<T> {
+    pub fn decoded_by<D: Decoder<T>>() -> Self
+    where
+        T: Event,
+    {
+        let time_meaning = vec![
+            ("event_time", Some(T::TIME_FIELD)),
+            ("event_time unit", T::TIME_UNIT),
+            ("event_time zone", T::TIME_ZONE),
+        ];
+        Self { decode: unpack::decode_page::<T, D>, stages: Vec::new(), time_meaning, record: PhantomData }
+    }
+
+    pub fn then<S: Stage>(mut self) -> Intake<S::Output>
+    where
+        T: Same<S::Input>,
+    {
+        self.stages.push(StagePlan::of::<S>());
+        self.retyped()
+    }
+
+    pub fn giving<Wanted>(self) -> Intake<Wanted>
+    where
+        T: Same<Wanted>,
+    {
+        self.retyped()
+    }
+
+    fn retyped<U>(self) -> Intake<U> {
+        Intake {
+            decode: self.decode,
+            stages: self.stages,
+            time_meaning: self.time_meaning,
+            record: PhantomData,
+        }
+    }
+}

@@ -1,0 +1,141 @@
+//! Decoding a whole page, plain and packed entries alike.
+
+use std::ops::Range;
+
+use flowx_spec::{TimeFormat, TimeUnit, Zone};
+use serde::Deserialize;
+use serde::de::IgnoredAny;
+
+use super::decoder::{EVENT_TIME, Unpack};
+use super::{DecodeError, Decoder, Entry, Fate, Item, Items, NO_CLOCK, Origin, Page};
+use crate::capability::erased::guarded;
+use crate::data::MAX_DEPTH;
+use crate::stream::trigger::Trigger;
+use crate::time::with_format;
+use crate::{Event, Reason};
+
+/// The field of an entry that holds many records as JSON Lines.
+pub const PACKED_JSON: &[u8] = b"payload-jsonl";
+/// The field of an entry that holds many MessagePack records, one after another.
+pub const PACKED_MESSAGEPACK: &[u8] = b"payload-msgpack";
+
+/// The most records in one packed entry. The rest of a longer one is diverted in one piece.
+const MAX_PARTS: u32 = 65_536;
+
+pub(super) fn decode_page<T: Event, D: Decoder<T>>(page: &Page, trigger: &Trigger) -> Items {
+    let format = TimeFormat {
+        unit: T::TIME_UNIT.and_then(|unit| TimeUnit::parse(unit).ok()),
+        zone: T::TIME_ZONE.and_then(|zone| Zone::parse(zone).ok()),
+    };
+    let mut decoding = Decoding { trigger, items: Vec::<Item<T>>::with_capacity(page.len()) };
+    with_format(format, || {
+        for (index, entry) in (0..).zip(page.entries()) {
+            decoding.entry::<D>(index, entry);
+        }
+    });
+    Box::new(decoding.items)
+}
+
+struct Decoding<'a, T> {
+    trigger: &'a Trigger,
+    items: Vec<Item<T>>,
+}
+
+impl<T: Event> Decoding<'_, T> {
+    #[inline]
+    fn entry<D: Decoder<T>>(&mut self, index: u32, entry: Entry<'_>) {
+        let whole = Origin {
+            entry: index,
+            part: 0,
+            piece: 0,
+            bytes: 0..u32::try_from(entry.size()).unwrap_or(u32::MAX),
+        };
+        if !self.trigger.time_from_entry_id {
+            if !D::UNPACK
+                .is_some_and(|unpack| entry.payload().is_none() && self.packed(index, entry, &unpack))
+            {
+                self.record(whole, entry, || D::decode(entry));
+            }
+        } else if let Some(time) = entry.arrival() {
+            if !D::UNPACK.is_some_and(|unpack| self.packed(index, entry, &unpack)) {
+                self.record(whole, entry, || D::decode_at(entry, time));
+            }
+        } else {
+            self.refuse(whole, Reason::Malformed, "its id is not a time");
+        }
+    }
+
+    /// Decodes a packed entry, or returns `false` for one that is not packed or has no records.
+    fn packed(&mut self, index: u32, entry: Entry<'_>, unpack: &Unpack<T>) -> bool {
+        let (bytes, next, decode): (_, fn(&[u8], usize) -> Range<usize>, _) = match entry.field(PACKED_JSON) {
+            Some(bytes) => (bytes, next_line, unpack.json),
+            None => (entry.field(PACKED_MESSAGEPACK).unwrap_or_default(), next_value, unpack.messagepack),
+        };
+        let time = match entry.arrival().filter(|_| self.trigger.time_from_entry_id) {
+            Some(arrival) => Some(arrival.to_string()),
+            None => entry.field(EVENT_TIME).map(|time| String::from_utf8_lossy(time).into_owned()),
+        };
+        let (mut span, mut part) = (next(bytes, 0), 0);
+        while !span.is_empty() {
+            part += 1;
+            let origin =
+                |end: usize| Origin { entry: index, part, piece: 0, bytes: span.start as u32..end as u32 };
+            if part > MAX_PARTS {
+                self.refuse(
+                    origin(bytes.len()),
+                    Reason::Oversized,
+                    "a packed entry holds at most 65,536 records",
+                );
+                break;
+            }
+            self.record(origin(span.end), entry, || decode(&bytes[span.clone()], time.as_deref()));
+            span = next(bytes, span.end);
+        }
+        part > 0
+    }
+
+    #[inline]
+    fn record(&mut self, origin: Origin, entry: Entry<'_>, decode: impl FnOnce() -> Result<T, DecodeError>) {
+        if origin.bytes.len() > self.trigger.max_record {
+            let detail = format!(
+                "it has {} bytes, and `max_record` is {}",
+                origin.bytes.len(),
+                self.trigger.max_record
+            );
+            return self.refuse(origin, Reason::Oversized, &detail);
+        }
+        let arrival =
+            entry.arrival().filter(|_| self.trigger.max_ahead.is_some()).map(|time| time.as_micros());
+        let fate = match guarded(decode) {
+            Ok(Ok(record)) => Fate::of(record, arrival, self.trigger),
+            Ok(Err(error)) => Fate::rejected(Reason::Malformed, error),
+            Err(panic) => Fate::rejected(Reason::Malformed, panic),
+        };
+        let clock = match &fate {
+            Fate::Record(record) => record.event_time().as_micros().min(arrival.unwrap_or(i64::MAX)),
+            _ => NO_CLOCK,
+        };
+        self.items.push(Item { origin, clock, fate });
+    }
+
+    fn refuse(&mut self, origin: Origin, reason: Reason, detail: &str) {
+        self.items.push(Item { origin, clock: NO_CLOCK, fate: Fate::rejected(reason, detail) });
+    }
+}
+
+/// The next line that is not blank; empty at the end.
+fn next_line(bytes: &[u8], from: usize) -> Range<usize> {
+    let start = bytes.len() - bytes[from..].trim_ascii_start().len();
+    start..memchr::memchr(b'\n', &bytes[start..]).map_or(bytes.len(), |length| start + length)
+}
+
+/// The next MessagePack value. After a broken one nothing can be told apart, so it takes the rest.
+fn next_value(bytes: &[u8], from: usize) -> Range<usize> {
+    let mut rest = &bytes[from..];
+    let mut deserializer = rmp_serde::Deserializer::new(&mut rest);
+    deserializer.set_max_depth(MAX_DEPTH);
+    match IgnoredAny::deserialize(&mut deserializer) {
+        Ok(_) => from..bytes.len() - rest.len(),
+        Err(_) => from..bytes.len(),
+    }
+}

@@ -1,0 +1,95 @@
+//! Event-time stream processing inside your own binary.
+//!
+//! This crate holds what a flow's author touches: [events](macro@Event), [capabilities](macro@capability),
+//! [flows](macro@flow) and their [triggers](macro@stream_trigger). It has no clock, socket or SQL;
+//! `flowx-hosting` runs what is declared here.
+//!
+//! ```
+//! use flowx::prelude::*;
+//! use schemars::JsonSchema;
+//! use serde::{Deserialize, Serialize};
+//!
+//! #[derive(Event, Serialize, Deserialize, JsonSchema)]
+//! struct Click {
+//!     #[event_time]
+//!     at: EventTime,
+//! }
+//!
+//! #[derive(Default)]
+//! struct CountClicks;
+//!
+//! #[capability("clicks.count", version = "1.0.0", effects = none)]
+//! impl CountClicks {
+//!     fn run(&self, clicks: &WindowBatch<Click>) -> usize {
+//!         clicks.len()
+//!     }
+//! }
+//!
+//! #[flow("clicks.per-minute", version = "1.0.0", profile = Streaming)]
+//! #[stream_trigger("clicks", window = "tumbling:1m", lateness = "10s")]
+//! fn clicks_per_minute(flow: Start<WindowBatch<Click>>) -> Flow<usize> {
+//!     flow.step::<CountClicks>().returns()
+//! }
+//! ```
+
+mod capability;
+mod data;
+mod event;
+mod flow;
+pub mod fold;
+mod intake;
+mod manifest;
+mod stream;
+mod time;
+#[doc(hidden)]
+mod windowing;
+
+pub use capability::{
+    Binding, Capability, Delivery, Lifecycle, Principal, Step, StepContext, StepError, Terminal, TwoPhaseSink,
+};
+pub use data::Data;
+pub use event::{Event, Published};
+pub use flow::{
+    CallableFlow, CircuitBreaker, Concurrency, Flow, FlowDefinition, Retry, Start, StreamFlow, Timeout,
+};
+pub use flowx_macros::{Event, capability, flow, stream_trigger};
+pub use intake::{Cursor, DecodeError, Decoder, Entry, EntryId, Page, Stage};
+pub use manifest::Manifest;
+pub use stream::{Folded, Key, Position, Reason, Record, Rejected, SideOutput, Window, WindowBatch};
+pub use time::EventTime;
+pub use uuid::Uuid;
+
+/// The types and traits behind the methods that a flow's body calls. You rarely name them.
+pub mod builder {
+    pub use crate::flow::{Branches, Branching, Builder, Cases, Get, Returns, Steps, Values};
+}
+
+/// Everything that declaring a flow needs.
+pub mod prelude {
+    pub use crate::builder::{Branching as _, Get as _, Returns as _, Steps as _};
+    pub use crate::{
+        CircuitBreaker, Concurrency, Event, EventTime, Flow, Folded, Record, Rejected, Retry, SideOutput,
+        Start, StepContext, StepError, Terminal as _, Timeout, Window, WindowBatch, capability, flow,
+        stream_trigger,
+    };
+}
+
+/// What the macros, the host and the CLI need. It changes without notice.
+#[doc(hidden)]
+pub mod __private {
+    pub use flowx_spec::ShapeOptions;
+
+    pub use crate::capability::erased::*;
+    pub use crate::capability::{Attempt, Authorization, Effects, InternalOnly, Pure, SafeToRepeat};
+    pub use crate::data::{DataType, SchemaFn, Value, decode, encode, schema_of};
+    pub use crate::event::{event_time, write_event_id};
+    pub use crate::flow::plan::*;
+    pub use crate::flow::{ByCaller, ByWindow, OpenedBy};
+    pub use crate::intake::{
+        Decoded, Intake, Made, PACKED_JSON, PACKED_MESSAGEPACK, PAYLOAD, Standard, one_each,
+    };
+    pub use crate::manifest::{model as manifest, policies_of};
+    pub use crate::stream::trigger::*;
+    pub use crate::stream::{KeyFrom, instance_id};
+    pub use crate::windowing::*;
+}

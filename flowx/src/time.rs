@@ -1,0 +1,178 @@
+//! [`EventTime`], and how it reads the spellings that producers use.
+
+use std::borrow::Cow;
+use std::cell::RefCell;
+use std::fmt;
+use std::ops::{Add, Sub};
+use std::str::FromStr;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+use flowx_spec::{ParseError, TimeFormat, format_time, micros};
+use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
+use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
+
+use crate::DecodeError;
+
+/// An instant, in microseconds since 1970, UTC.
+///
+/// It is written as RFC 3339. It reads RFC 3339 and its everyday relatives, and epoch numbers,
+/// between the years 1000 and 8999.
+///
+/// ```
+/// # use flowx::EventTime;
+/// let time: EventTime = "2026-01-01 13:00+0100".parse()?;
+/// assert_eq!(time.to_string(), "2026-01-01T12:00:00Z");
+/// # Ok::<(), flowx::DecodeError>(())
+/// ```
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct EventTime(i64);
+
+impl EventTime {
+    /// The instant this many microseconds after 1970.
+    pub const fn from_micros(micros: i64) -> Self {
+        Self(micros)
+    }
+
+    /// The instant this many milliseconds after 1970.
+    pub const fn from_millis(millis: i64) -> Self {
+        Self(millis.saturating_mul(1_000))
+    }
+
+    /// The instant this many seconds after 1970.
+    pub const fn from_secs(seconds: i64) -> Self {
+        Self(seconds.saturating_mul(1_000_000))
+    }
+
+    /// Microseconds since 1970.
+    pub const fn as_micros(self) -> i64 {
+        self.0
+    }
+
+    /// Whole milliseconds since 1970.
+    pub const fn as_millis(self) -> i64 {
+        self.0.div_euclid(1_000)
+    }
+
+    /// How long after `earlier` this is; zero if it is not after it.
+    pub fn since(self, earlier: Self) -> Duration {
+        Duration::from_micros(self.0.saturating_sub(earlier.0).max(0).unsigned_abs())
+    }
+}
+
+impl Add<Duration> for EventTime {
+    type Output = Self;
+
+    fn add(self, duration: Duration) -> Self {
+        Self(self.0.saturating_add(micros(duration)))
+    }
+}
+
+impl Sub<Duration> for EventTime {
+    type Output = Self;
+
+    fn sub(self, duration: Duration) -> Self {
+        Self(self.0.saturating_sub(micros(duration)))
+    }
+}
+
+impl From<SystemTime> for EventTime {
+    fn from(time: SystemTime) -> Self {
+        let whole = |duration: Duration| i64::try_from(duration.as_micros()).unwrap_or(i64::MAX);
+        Self(time.duration_since(UNIX_EPOCH).map_or_else(|before| -whole(before.duration()), whole))
+    }
+}
+
+impl fmt::Display for EventTime {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&format_time(self.0))
+    }
+}
+
+impl fmt::Debug for EventTime {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}
+
+impl FromStr for EventTime {
+    type Err = DecodeError;
+
+    fn from_str(text: &str) -> Result<Self, DecodeError> {
+        FORMAT.with_borrow(|format| format.parse(text)).map(Self).map_err(DecodeError::new)
+    }
+}
+
+thread_local! {
+    /// The user's serde derive cannot see `#[event_time(unit, zone)]`, so the decoder leaves them here.
+    static FORMAT: RefCell<TimeFormat> = const { RefCell::new(TimeFormat { unit: None, zone: None }) };
+}
+
+/// Runs `read` with `format` in force for every [`EventTime`] that it deserialises.
+pub(crate) fn with_format<R>(format: TimeFormat, read: impl FnOnce() -> R) -> R {
+    struct Restore(TimeFormat);
+
+    impl Drop for Restore {
+        fn drop(&mut self) {
+            FORMAT.set(std::mem::take(&mut self.0));
+        }
+    }
+
+    let _restore = Restore(FORMAT.replace(format));
+    read()
+}
+
+impl Serialize for EventTime {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_str(&format_time(self.0))
+    }
+}
+
+impl<'de> Deserialize<'de> for EventTime {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_any(AnySpelling)
+    }
+}
+
+struct AnySpelling;
+
+fn read<E: de::Error>(parse: impl FnOnce(&TimeFormat) -> Result<i64, ParseError>) -> Result<EventTime, E> {
+    FORMAT.with_borrow(parse).map(EventTime).map_err(E::custom)
+}
+
+impl de::Visitor<'_> for AnySpelling {
+    type Value = EventTime;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("an RFC 3339 time or an epoch number")
+    }
+
+    fn visit_str<E: de::Error>(self, text: &str) -> Result<EventTime, E> {
+        read(|format| format.parse(text))
+    }
+
+    fn visit_i64<E: de::Error>(self, number: i64) -> Result<EventTime, E> {
+        read(|format| format.from_integer(number.into()))
+    }
+
+    fn visit_u64<E: de::Error>(self, number: u64) -> Result<EventTime, E> {
+        read(|format| format.from_integer(number.into()))
+    }
+
+    fn visit_f64<E: de::Error>(self, number: f64) -> Result<EventTime, E> {
+        read(|format| format.from_float(number))
+    }
+}
+
+impl JsonSchema for EventTime {
+    fn schema_name() -> Cow<'static, str> {
+        "EventTime".into()
+    }
+
+    fn inline_schema() -> bool {
+        true
+    }
+
+    fn json_schema(_: &mut SchemaGenerator) -> Schema {
+        json_schema!({ "type": "string", "format": "date-time" })
+    }
+}

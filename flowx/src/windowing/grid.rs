@@ -1,0 +1,66 @@
+//! The numbered windows of a tumbling, hopping or calendar shape.
+
+use std::ops::{Range, RangeInclusive};
+
+use flowx_spec::Calendar;
+
+pub(super) struct Grid {
+    /// In units: microseconds, or the calendar's days or months.
+    size: i64,
+    hop: i64,
+    units: Units,
+    /// The last answer of [`covering`](Self::covering), and the instants that share it.
+    recent: (Range<i64>, RangeInclusive<i64>),
+}
+
+pub(super) enum Units {
+    Micros { offset: i64 },
+    Calendar(Calendar),
+}
+
+impl Grid {
+    pub fn new(size: i64, hop: i64, units: Units) -> Self {
+        Self { size, hop, units, recent: (0..0, 0..=0) }
+    }
+
+    pub fn start(&self, window: i64) -> i64 {
+        self.instant(window * self.hop)
+    }
+
+    pub fn end(&self, window: i64) -> i64 {
+        self.instant(window * self.hop + self.size)
+    }
+
+    /// The windows that overlap the instants `first..=last`; none when those fall between windows.
+    #[inline]
+    pub fn covering(&mut self, first: i64, last: i64) -> RangeInclusive<i64> {
+        if first < self.recent.0.start || last >= self.recent.0.end {
+            let (earliest, latest) = (self.first_ending_after(first), self.unit(last).div_euclid(self.hop));
+            if first != last {
+                return earliest..=latest;
+            }
+            let instants = self.start(latest).max(self.end(earliest - 1))
+                ..self.start(latest + 1).min(self.end(earliest));
+            self.recent = (instants, earliest..=latest);
+        }
+        self.recent.1.clone()
+    }
+
+    pub fn first_ending_after(&self, instant: i64) -> i64 {
+        (self.unit(instant) - self.size).div_euclid(self.hop) + 1
+    }
+
+    fn unit(&self, instant: i64) -> i64 {
+        match &self.units {
+            Units::Micros { offset } => instant - offset,
+            Units::Calendar(calendar) => calendar.index_of(instant),
+        }
+    }
+
+    fn instant(&self, unit: i64) -> i64 {
+        match &self.units {
+            Units::Micros { offset } => unit + offset,
+            Units::Calendar(calendar) => calendar.start_of(unit),
+        }
+    }
+}

@@ -1,0 +1,189 @@
+//! One open window, and the totals kept across all of them.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::{AddAssign, SubAssign};
+
+use serde::{Deserialize, Serialize};
+use serde_bytes::ByteBuf;
+
+use super::{Accumulate, Offer, Point};
+use crate::Record;
+
+/// What counts against the resident limits.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Load {
+    /// Records held; for a fold, accumulators and event ids.
+    pub records: usize,
+    /// Their size as read, plus bookkeeping.
+    pub bytes: usize,
+}
+
+impl AddAssign for Load {
+    fn add_assign(&mut self, other: Self) {
+        self.records += other.records;
+        self.bytes += other.bytes;
+    }
+}
+
+impl SubAssign for Load {
+    fn sub_assign(&mut self, other: Self) {
+        self.records -= other.records;
+        self.bytes -= other.bytes;
+    }
+}
+
+/// The contents of one key's window. The serialised fields are a fold's stored form.
+#[derive(Serialize, Deserialize)]
+pub(super) struct Open<S> {
+    pub state: S,
+    count: u64,
+    digest: u64,
+    load: Load,
+    /// The time and id of each record for which this window is the last to close.
+    ids: BTreeSet<(i64, ByteBuf)>,
+    #[serde(skip)]
+    pub row: Row,
+}
+
+/// How an accumulator stands to its stored copy.
+#[derive(Default)]
+pub(super) struct Row {
+    /// 0 until it is first stored.
+    pub serial: u64,
+    pub bytes: u32,
+    pub changed: bool,
+}
+
+/// A window that has closed.
+#[derive(Debug)]
+pub struct Closed<K, S> {
+    pub start: i64,
+    pub end: i64,
+    pub key: K,
+    pub state: S,
+    pub count: u64,
+    /// Of its records' positions, in any order.
+    pub digest: u64,
+}
+
+impl<S> Open<S> {
+    pub fn repeats<K>(&self, time: i64, offer: &Offer<'_, K>) -> bool {
+        !offer.id.is_empty() && self.ids.contains(&(time, ByteBuf::from(offer.id)))
+    }
+}
+
+/// The accumulator, and the totals over all open windows.
+pub(super) struct Keeper<A> {
+    pub accumulate: A,
+    pub load: Load,
+    /// The point before the first record of each open pane or session, in order of opening.
+    pub holds: BTreeMap<u64, Point>,
+    opened: u64,
+    /// The serials of stored accumulators whose windows have closed or merged.
+    pub dropped_rows: Vec<u64>,
+}
+
+impl<A> Keeper<A> {
+    pub fn new(accumulate: A) -> Self {
+        Self {
+            accumulate,
+            load: Load::default(),
+            holds: BTreeMap::new(),
+            opened: 0,
+            dropped_rows: Vec::new(),
+        }
+    }
+
+    /// Numbers a new pane or session. Until [`release`](Self::release), a restart reads from `point` or earlier.
+    pub fn hold(&mut self, point: Option<Point>) -> u64 {
+        self.opened += 1;
+        self.holds.extend(point.map(|point| (self.opened, point)));
+        self.opened
+    }
+
+    pub fn release(&mut self, hold: u64) {
+        self.holds.remove(&hold);
+    }
+
+    pub fn open<T, K>(&mut self) -> Open<A::State>
+    where
+        A: Accumulate<T>,
+    {
+        let load = Load { records: usize::from(!A::HOLDS_RECORDS), bytes: size_of::<(K, Open<A::State>)>() };
+        self.load += load;
+        Open {
+            state: self.accumulate.init(),
+            count: 0,
+            digest: 0,
+            load,
+            ids: BTreeSet::new(),
+            row: Row::default(),
+        }
+    }
+
+    /// Adds a record that a later window also has, and is charged for.
+    #[inline]
+    pub fn share<T>(&mut self, window: &mut Open<A::State>, record: Record<T>, mut load: Load)
+    where
+        A: Accumulate<T>,
+    {
+        if A::HOLDS_RECORDS {
+            load.bytes += size_of::<Record<T>>();
+        }
+        self.load += load;
+        window.load += load;
+        window.count += 1;
+        window.digest = window.digest.wrapping_add(record.position().digest());
+        window.row.changed = true;
+        self.accumulate.add(&mut window.state, record);
+    }
+
+    /// Adds a record to the last of its windows.
+    #[inline]
+    pub fn add<T, K>(&mut self, window: &mut Open<A::State>, record: Record<T>, offer: &Offer<'_, K>)
+    where
+        A: Accumulate<T>,
+    {
+        let mut load =
+            if A::HOLDS_RECORDS { Load { records: 1, bytes: offer.bytes } } else { Load::default() };
+        if !offer.id.is_empty() {
+            window.ids.insert((record.time().as_micros(), ByteBuf::from(offer.id)));
+            load += Load {
+                records: usize::from(!A::HOLDS_RECORDS),
+                bytes: offer.id.len() + size_of::<(i64, ByteBuf)>(),
+            };
+        }
+        self.share(window, record, load);
+    }
+
+    pub fn merge<T>(&mut self, window: &mut Open<A::State>, mut later: Open<A::State>)
+    where
+        A: Accumulate<T>,
+    {
+        let spare = Load { records: usize::from(!A::HOLDS_RECORDS), bytes: 0 };
+        self.drop_row(&later.row);
+        self.load -= spare;
+        window.load += later.load;
+        window.load -= spare;
+        window.count += later.count;
+        window.digest = window.digest.wrapping_add(later.digest);
+        window.ids.append(&mut later.ids);
+        self.accumulate.merge(&mut window.state, later.state);
+    }
+
+    pub fn close<K, S>(&mut self, (start, end): (i64, i64), key: K, window: Open<S>) -> Closed<K, S> {
+        self.drop_row(&window.row);
+        self.load -= window.load;
+        Closed { start, end, key, state: window.state, count: window.count, digest: window.digest }
+    }
+
+    pub fn restore<S>(&mut self, window: &Open<S>) {
+        self.load += window.load;
+        self.load.bytes += window.row.bytes as usize;
+    }
+
+    fn drop_row(&mut self, row: &Row) {
+        self.load.bytes -= row.bytes as usize;
+        self.dropped_rows.extend((row.serial > 0).then_some(row.serial));
+    }
+}

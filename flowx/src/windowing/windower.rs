@@ -1,0 +1,129 @@
+//! The one windower: every shape, keyed or not, over records or a fold.
+
+use std::marker::PhantomData;
+
+use flowx_spec::Shape;
+
+use super::grid::{Grid, Units};
+use super::open::{Closed, Keeper, Load};
+use super::panes::Panes;
+use super::sessions::Sessions;
+use super::{Accumulate, NO_WATERMARK, Point};
+use crate::{Key, Reason, Record};
+
+/// What the windower needs to know about a record, beside its time.
+pub struct Offer<'a, K> {
+    pub key: &'a K,
+    /// Exclusive, and not before its time.
+    pub end: Option<i64>,
+    /// Empty when it has none.
+    pub id: &'a [u8],
+    pub bytes: usize,
+}
+
+/// Places records of type `T` in windows, by keys of type `K`.
+///
+/// After [`raise`](Self::raise), call [`close_due`](Self::close_due) before the next
+/// [`offer`](Self::offer). Memory follows the open windows alone.
+pub struct Windower<T, K, A: Accumulate<T>> {
+    pub(super) windows: Windows<K, A::State>,
+    pub(super) keeper: Keeper<A>,
+    watermark: i64,
+    record: PhantomData<fn(T)>,
+}
+
+pub(super) enum Windows<K, S> {
+    Panes(Panes<K, S>),
+    Sessions(Sessions<K, S>),
+}
+
+impl<T, K: Key, A: Accumulate<T>> Windower<T, K, A> {
+    /// With `divert_whole`, a record that has missed one window joins none.
+    pub fn new(shape: Shape, divert_whole: bool, accumulate: A) -> Self {
+        let panes = |size, hop, units| Windows::Panes(Panes::new(Grid::new(size, hop, units), divert_whole));
+        let windows = match shape {
+            Shape::Fixed { size, hop, offset } => panes(size, hop, Units::Micros { offset }),
+            Shape::Calendar { size, hop, calendar } => panes(size, hop, Units::Calendar(calendar)),
+            Shape::Session { gap, cut } => Windows::Sessions(Sessions::new(gap, cut)),
+        };
+        Self { windows, keeper: Keeper::new(accumulate), watermark: NO_WATERMARK, record: PhantomData }
+    }
+
+    /// Places a record, and says why it goes to the side output, if it does. `origin` is asked
+    /// for the point before the record when the record opens a window.
+    #[inline]
+    pub fn offer(
+        &mut self,
+        record: Record<T>,
+        offer: &Offer<'_, K>,
+        origin: impl Fn() -> Option<Point>,
+    ) -> Option<Reason> {
+        match &mut self.windows {
+            Windows::Panes(panes) => panes.place(&mut self.keeper, self.watermark, record, offer, origin),
+            Windows::Sessions(sessions) => {
+                sessions.place(&mut self.keeper, self.watermark, record, offer, origin)
+            }
+        }
+    }
+
+    /// Raises the watermark, which never falls, and says whether a window is due to close.
+    #[inline]
+    pub fn raise(&mut self, watermark: i64) -> bool {
+        if watermark <= self.watermark {
+            return false;
+        }
+        self.watermark = watermark;
+        match &mut self.windows {
+            Windows::Panes(panes) => panes.next_due().is_some_and(|due| due <= watermark),
+            Windows::Sessions(sessions) => sessions.is_due(watermark),
+        }
+    }
+
+    /// Closes what the watermark has passed, in order of end, start and key.
+    pub fn close_due(&mut self, mut out: impl FnMut(Closed<K, A::State>)) {
+        match &mut self.windows {
+            Windows::Panes(panes) => panes.close_due(&mut self.keeper, self.watermark, &mut out),
+            Windows::Sessions(sessions) => sessions.close_due(&mut self.keeper, self.watermark, &mut out),
+        }
+    }
+
+    #[inline]
+    pub fn watermark(&self) -> i64 {
+        self.watermark
+    }
+
+    /// Whether `watermark` closes a window that ends at `end`. A session's end is inclusive.
+    pub fn closes(&self, watermark: i64, end: i64) -> bool {
+        match self.windows {
+            Windows::Panes(_) => watermark >= end,
+            Windows::Sessions(_) => watermark > end,
+        }
+    }
+
+    /// No watermark below this closes a window; `None` when none is open.
+    pub fn next_due(&self) -> Option<i64> {
+        match &self.windows {
+            Windows::Panes(panes) => panes.next_due(),
+            Windows::Sessions(sessions) => sessions.next_due(),
+        }
+    }
+
+    /// The point before the first record of any open window.
+    pub fn oldest_hold(&self) -> Option<Point> {
+        self.keeper.holds.values().next().copied()
+    }
+
+    #[inline]
+    pub fn load(&self) -> Load {
+        self.keeper.load
+    }
+
+    /// How many slots its tables have, so that a test can see them shrink.
+    pub fn bookkeeping(&self) -> usize {
+        let windows = match &self.windows {
+            Windows::Panes(panes) => panes.bookkeeping(),
+            Windows::Sessions(sessions) => sessions.bookkeeping(),
+        };
+        windows + self.keeper.holds.len() + self.keeper.dropped_rows.len()
+    }
+}

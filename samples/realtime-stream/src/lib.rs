@@ -1,0 +1,11 @@
+//! Aggregates device telemetry by the minute. Read [`telemetry`] first: it is the whole main job.
+
+#![allow(missing_docs)]
+
+pub mod per_device;
+pub mod storage;
+pub mod telemetry;
+
+pub fn manifest() -> flowx::Manifest {
+    flowx::Manifest::new().flow(telemetry::aggregate_telemetry).flow(per_device::aggregate_per_device)
+}
