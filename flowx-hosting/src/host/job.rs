@@ -7,7 +7,7 @@ use std::sync::Arc;
 use tokio::sync::watch;
 
 use super::calls::Callable;
-use crate::subscription::Signal;
+use crate::subscription::{Signal, Signals};
 use crate::{Code, Error};
 
 pub(super) struct Progress {
@@ -18,7 +18,7 @@ pub(super) struct Progress {
 /// A running host. Dropping it cancels it.
 #[must_use = "dropping a job cancels it"]
 pub struct Job {
-    pub(super) signal: watch::Sender<Signal>,
+    pub(super) signals: Signals,
     pub(super) progress: watch::Receiver<Progress>,
     pub(super) callables: HashMap<TypeId, Arc<Callable>>,
 }
@@ -44,13 +44,13 @@ impl Job {
     ///
     /// It never compensates: an unfinished instance is resumed by the next holder of its lease.
     pub async fn shutdown(&self) -> Result<(), Error> {
-        self.raise(Signal::Shutdown);
+        self.signals.raise(Signal::Shutdown);
         self.wait().await
     }
 
     /// Stops at once, without a checkpoint, and releases the leases. Nothing is lost.
     pub async fn cancel(&self) -> Result<(), Error> {
-        self.raise(Signal::Cancel);
+        self.signals.raise(Signal::Cancel);
         self.wait().await
     }
 
@@ -62,16 +62,18 @@ impl Job {
             tokio::select! {
                 outcome = self.wait() => return outcome,
                 () = signals.next() => {
-                    let first = *self.signal.borrow() == Signal::Run;
+                    let first = !self.signals.has_reached(Signal::Shutdown);
                     tracing::info!("{}", if first { "shutting down; signal again to stop at once" } else { "stopping at once" });
-                    self.raise(if first { Signal::Shutdown } else { Signal::Cancel });
+                    self.signals.raise(if first { Signal::Shutdown } else { Signal::Cancel });
                 }
             }
         }
     }
+}
 
-    fn raise(&self, signal: Signal) {
-        self.signal.send_modify(|now| *now = signal.max(*now));
+impl Drop for Job {
+    fn drop(&mut self) {
+        self.signals.raise(Signal::Cancel);
     }
 }
 

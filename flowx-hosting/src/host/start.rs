@@ -41,12 +41,12 @@ pub(super) async fn start(host: Host) -> Result<Job, Error> {
     let holder = Arc::new(Holder { id: Uuid::new_v4(), node: crate::error::one_line(&config.tuning.node) });
     let connections = Arc::new(Semaphore::new(config.tuning.transactions));
     config.store.iter().for_each(|store| store.set_timeout(config.tuning.io_timeout));
-    let (signal, signals) = watch::channel(Signal::Run);
+    let signals = Signals::default();
     let (progress, watching) = watch::channel(Progress { running: host.units.len(), stopped: Vec::new() });
 
     let mut callables = HashMap::new();
     for (unit, (capabilities, initialised)) in host.units.into_iter().zip(ready) {
-        let signals = Signals(signals.clone());
+        let signals = signals.clone();
         let flow = Arc::new(Executable {
             label: unit.label(),
             plan: unit.plan,
@@ -86,7 +86,7 @@ pub(super) async fn start(host: Host) -> Result<Job, Error> {
         }
         tokio::spawn(work(callable, initialised, host.until_caught_up, progress.clone()));
     }
-    Ok(Job { signal, progress: watching, callables })
+    Ok(Job { signals, progress: watching, callables })
 }
 
 async fn work(

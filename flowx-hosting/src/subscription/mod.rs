@@ -15,6 +15,7 @@ mod pump;
 mod relay;
 mod runner;
 mod session;
+mod signals;
 mod supervisor;
 
 use std::sync::Arc;
@@ -23,29 +24,12 @@ use std::sync::atomic::AtomicU32;
 pub(crate) use declaration::{Statics, declare};
 pub(crate) use diverter::ErasedSideOutput;
 use flowx::__private::Registration;
+pub(crate) use signals::{Signal, Signals};
 use tokio::sync::{Notify, Semaphore, watch};
 
 use crate::executor::Executable;
 use crate::journal::{Declaration, Holder, Store};
 use crate::source::Source;
-
-/// What a job asks of its workers. It only ever rises.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Signal {
-    Run,
-    Shutdown,
-    Cancel,
-}
-
-#[derive(Clone)]
-pub(crate) struct Signals(pub watch::Receiver<Signal>);
-
-impl Signals {
-    /// Returns once the job asks for `signal` or more. A dropped job cancels.
-    pub async fn reached(&self, signal: Signal) {
-        drop(self.0.clone().wait_for(|now| *now >= signal).await);
-    }
-}
 
 pub(crate) struct Worker {
     pub flow: Arc<Executable>,

@@ -1,0 +1,38 @@
+//! What a job asks of its workers.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU8, Ordering};
+
+use tokio::sync::Notify;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Signal {
+    Shutdown = 1,
+    Cancel = 2,
+}
+
+/// Not a `watch` channel: that wakes its receivers in a random order, which no seed could replay.
+#[derive(Clone, Default)]
+pub(crate) struct Signals(Arc<(AtomicU8, Notify)>);
+
+impl Signals {
+    pub fn raise(&self, signal: Signal) {
+        self.0.0.fetch_max(signal as u8, Ordering::SeqCst);
+        self.0.1.notify_waiters();
+    }
+
+    pub fn has_reached(&self, signal: Signal) -> bool {
+        self.0.0.load(Ordering::SeqCst) >= signal as u8
+    }
+
+    /// Returns once the job asks for `signal` or more.
+    pub async fn reached(&self, signal: Signal) {
+        loop {
+            let raised = self.0.1.notified();
+            if self.has_reached(signal) {
+                return;
+            }
+            raised.await;
+        }
+    }
+}

@@ -1,0 +1,20 @@
+//! The engine's tests, in one binary so that they link once.
+
+#![allow(clippy::unwrap_used, reason = "helpers of tests fail by panicking")]
+
+mod bounded_memory;
+mod decoding;
+mod deploys;
+mod folds;
+mod language;
+mod lifecycle;
+mod loss;
+mod page_parser;
+mod simulation;
+mod sources;
+mod startup;
+mod steps;
+mod stores;
+mod support;
+mod windower;
+mod windows;

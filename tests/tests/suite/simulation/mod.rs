@@ -1,0 +1,81 @@
+//! The real engine on virtual time, under seeded faults, compared with a run without faults.
+//!
+//! `FLOWX_SIMULATION_SEEDS=1234` replays one seed, and `0..100000` runs a range.
+
+mod run;
+mod scenario;
+pub mod store;
+mod surroundings;
+mod workload;
+pub mod world;
+
+use std::collections::BTreeSet;
+use std::ops::Range;
+
+use run::simulate;
+use scenario::{SHAPES, Scenario};
+use world::Defect;
+
+const USUAL_SEEDS: Range<u64> = 0..400;
+
+fn seeds() -> Range<u64> {
+    let Ok(setting) = std::env::var("FLOWX_SIMULATION_SEEDS") else { return USUAL_SEEDS };
+    let number = |text: &str| text.parse::<u64>().expect("FLOWX_SIMULATION_SEEDS is a seed, or FIRST..END");
+    setting
+        .split_once("..")
+        .map_or_else(|| number(&setting)..number(&setting) + 1, |(first, end)| number(first)..number(end))
+}
+
+#[test]
+fn no_fault_changes_a_result() {
+    let (seeds, threads) = (seeds(), std::thread::available_parallelism().map_or(1, usize::from));
+    std::thread::scope(|scope| {
+        for first in 0..threads {
+            let share = seeds.clone().skip(first).step_by(threads);
+            scope.spawn(move || {
+                for seed in share {
+                    if let Err(difference) = simulate(seed, None) {
+                        panic!(
+                            "{difference}\nin {:?}\nreplay it with FLOWX_SIMULATION_SEEDS={seed}",
+                            Scenario::of(seed).declared
+                        );
+                    }
+                }
+            });
+        }
+    });
+}
+
+#[test]
+fn the_usual_seeds_cover_every_shape_keyed_or_not_with_records_and_folds() {
+    let declared = USUAL_SEEDS.map(|seed| Scenario::of(seed).declared);
+    let covered: BTreeSet<_> =
+        declared.map(|declared| (declared.shape, declared.keyed, declared.folded)).collect();
+    assert_eq!(covered.len(), SHAPES.len() * 4);
+}
+
+#[test]
+fn a_seed_replays_call_for_call() {
+    for seed in 0..12 {
+        assert_eq!(simulate(seed, None), simulate(seed, None), "seed {seed}");
+    }
+}
+
+fn is_caught(defect: Defect) -> bool {
+    USUAL_SEEDS.into_iter().any(|seed| simulate(seed, Some(defect)).is_err())
+}
+
+#[test]
+fn it_catches_a_removed_fence() {
+    assert!(is_caught(Defect::NoFence));
+}
+
+#[test]
+fn it_catches_a_checkpoint_that_ignores_open_windows() {
+    assert!(is_caught(Defect::IgnoresOpenWindows));
+}
+
+#[test]
+fn it_catches_a_skipped_side_output() {
+    assert!(is_caught(Defect::SkipsFailedSideOutput));
+}

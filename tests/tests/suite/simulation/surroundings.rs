@@ -1,0 +1,90 @@
+//! The source, the event stream and the side output, each behind a node's faults.
+
+use std::time::Duration;
+
+use flowx::prelude::*;
+use flowx_hosting::source::{
+    Cursor, Limit, Publisher, Read, Reader, Source, SourceError, Traits, async_trait,
+};
+use flowx_hosting::testkit::Memory;
+
+use super::world::{Defect, Failed, Node};
+
+impl From<Failed> for SourceError {
+    fn from(_: Failed) -> Self {
+        Self::unavailable("a simulated fault")
+    }
+}
+
+impl From<Failed> for StepError {
+    fn from(_: Failed) -> Self {
+        Self::retryable("a simulated fault")
+    }
+}
+
+pub struct Streams(pub Node, pub Memory);
+
+#[async_trait]
+impl Source for Streams {
+    fn traits(&self) -> Traits {
+        self.1.traits()
+    }
+
+    async fn open(&self, stream: &str) -> Result<Box<dyn Reader>, SourceError> {
+        self.0.cross("open").await?;
+        Ok(Box::new(FaultyReader(self.0.clone(), self.1.open(stream).await?)))
+    }
+}
+
+struct FaultyReader(Node, Box<dyn Reader>);
+
+#[async_trait]
+impl Reader for FaultyReader {
+    async fn read(&mut self, after: Cursor, limit: Limit) -> Result<Read, SourceError> {
+        self.0.cross("read").await?;
+        let entries = self.0.world().rng.usize(1..=limit.entries.min(9));
+        let read = self.1.read(after, Limit::new(entries, limit.bytes)).await;
+        self.0.cross("read").await?;
+        read
+    }
+
+    async fn wait(&mut self, _: Cursor, timeout: Duration) -> Result<(), SourceError> {
+        tokio::time::sleep(timeout.min(Duration::from_millis(100))).await;
+        Ok(self.0.cross("wait").await?)
+    }
+}
+
+#[async_trait]
+impl Publisher for Streams {
+    async fn publish(
+        &self,
+        stream: &str,
+        field: &[u8],
+        values: &[&[u8]],
+        _: Option<u64>,
+    ) -> Result<(), SourceError> {
+        for value in values {
+            self.0.call("publish", |_| self.1.push(stream, field, value)).await?;
+        }
+        Ok(())
+    }
+}
+
+pub struct Diverted(pub Node);
+
+impl SideOutput for Diverted {
+    async fn write(&self, rejected: &[Rejected]) -> Result<(), StepError> {
+        for record in rejected {
+            let written = self
+                .0
+                .call("divert", |world| {
+                    world.rejected.entry(record.key()).or_default().insert(record.reason())
+                })
+                .await;
+            if self.0.world().defect != Some(Defect::SkipsFailedSideOutput) {
+                written?;
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,181 @@
+//! The simulated flows: records or a fold, keyed or not, with every kind of step.
+
+use std::time::Duration;
+
+use flowx::prelude::*;
+use flowx_hosting::Host;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::scenario::Declared;
+use super::store::Rows;
+use super::surroundings::Diverted;
+use super::world::Node;
+use crate::support::{Tick, vary};
+
+pub const EVENTS: &str = "simulated.closed";
+const BRIEFLY: Retry =
+    Retry::named("briefly").attempts(2).backoff(Duration::from_millis(5), Duration::from_millis(20));
+
+#[derive(Debug, Clone, Event, Serialize, Deserialize, JsonSchema)]
+#[event("simulated.closed", version = "1.0.0")]
+pub struct Closed {
+    window: Window,
+    key: String,
+    members: Vec<u32>,
+}
+
+#[derive(Default)]
+struct Sift;
+
+#[capability("simulated.sift", version = "1.0.0", effects = none)]
+impl Sift {
+    fn expand(&self, tick: Tick) -> Result<Vec<Tick>, StepError> {
+        match tick.n % 13 {
+            0 => Ok(Vec::new()),
+            1 => Ok(vec![Tick { n: tick.n + 1_000, key: "z".into(), id: None, ..tick.clone() }, tick]),
+            2 => Err("unlucky".into()),
+            _ => Ok(vec![tick]),
+        }
+    }
+}
+
+#[derive(Default)]
+struct Members;
+
+#[capability("simulated.members", version = "1.0.0", effects = none)]
+impl Members {
+    fn add(&self, members: &mut Vec<u32>, tick: &Tick) {
+        members.push(tick.n);
+    }
+
+    fn merge(&self, members: &mut Vec<u32>, later: Vec<u32>) {
+        members.extend(later);
+    }
+}
+
+#[derive(Default)]
+struct Describe;
+
+#[capability("simulated.describe", version = "1.0.0", effects = none)]
+impl Describe {
+    fn run(&self, closed: &Closed) -> Closed {
+        closed.clone()
+    }
+}
+
+#[derive(Default)]
+struct IsSaga;
+
+#[capability("simulated.is-saga", version = "1.0.0", effects = none)]
+impl IsSaga {
+    fn run(&self, closed: &Closed) -> bool {
+        closed.members[0].is_multiple_of(2)
+    }
+}
+
+async fn tell_outside(node: &Node, what: String, context: &StepContext) -> Result<(), StepError> {
+    let told = (format!("{what} {}", context.new_id()), context.now());
+    node.call("outside", |world| world.outside.entry(context.idempotency_key()).or_default().insert(told))
+        .await?;
+    Ok(())
+}
+
+struct Reserve(Node);
+
+#[capability("simulated.reserve", version = "1.0.0", effects = idempotent)]
+impl Reserve {
+    async fn run(&self, closed: &Closed, context: &StepContext) -> Result<String, StepError> {
+        tell_outside(&self.0, format!("reserve {closed:?}"), context)
+            .await
+            .map(|()| context.new_id().to_string())
+    }
+}
+
+struct Release(Node);
+
+#[capability("simulated.release", version = "1.0.0", effects = idempotent)]
+impl Release {
+    async fn run(&self, reservation: &String, context: &StepContext) -> Result<(), StepError> {
+        tell_outside(&self.0, format!("release {reservation}"), context).await
+    }
+}
+
+struct Count(Node);
+
+#[capability("simulated.count", version = "1.0.0", effects = transactional)]
+impl Count {
+    async fn run(&self, member: &u32, context: &StepContext, rows: &mut Rows) -> Result<u64, StepError> {
+        rows.0.push(format!("count {member} {}", context.idempotency_key()));
+        self.0.cross("count").await?;
+        Ok((*member).into())
+    }
+}
+
+#[derive(Default)]
+struct Uncount;
+
+#[capability("simulated.uncount", version = "1.0.0", effects = transactional)]
+impl Uncount {
+    fn run(&self, member: &u64, rows: &mut Rows) {
+        rows.0.push(format!("uncount {member}"));
+    }
+}
+
+struct Persist(Node);
+
+#[capability("simulated.persist", version = "1.0.0", effects = transactional)]
+impl Persist {
+    async fn run(&self, closed: &Closed, rows: &mut Rows) -> Result<(), StepError> {
+        rows.0.push(format!("persist {closed:?}"));
+        self.0.cross("persist").await?;
+        if closed.members.iter().sum::<u32>().is_multiple_of(7) {
+            Err(StepError::terminal("poison"))
+        } else {
+            Ok(())
+        }
+    }
+}
+
+macro_rules! simulated_flow {
+    ($name:ident($input:ty) $(key = $key:ident)?, $members:expr) => {
+        #[flow("simulated", version = "1.0.0", profile = Streaming, deadline = "1s")]
+        #[stream_trigger("ticks", window = "tumbling:10s", stages = [Sift] $(, key = $key)?)]
+        fn $name(flow: Start<$input>) -> Flow<()> {
+            flow.step_with::<Describe>(|ctx| {
+                let (input, members): (&$input, fn(&$input) -> Vec<u32>) = (ctx.get(), $members);
+                Closed { window: input.window(), key: format!("{:?}", input.key()), members: members(input) }
+            })
+            .when::<IsSaga>(|saga| {
+                saga.step::<Reserve>().compensate::<Release>().for_each(
+                    |ctx| ctx.get::<Closed>().members.iter().copied().take(3).collect(),
+                    2,
+                    |item| item.step::<Count>().retry(BRIEFLY).compensate::<Uncount>(),
+                )
+            })
+            .step::<Persist>()
+            .retry(BRIEFLY)
+            .emit::<Closed>(|ctx| ctx.get::<Closed>().clone())
+            .done()
+        }
+    };
+}
+
+simulated_flow!(records(WindowBatch<Tick>), |batch| batch.iter().map(|tick| tick.n).collect());
+simulated_flow!(keyed_records(WindowBatch<Tick, String>) key = key, |batch| batch.iter().map(|tick| tick.n).collect());
+simulated_flow!(folded(Folded<Members>), |fold| fold.value().clone());
+simulated_flow!(keyed_folded(Folded<Members, String>) key = key, |fold| fold.value().clone());
+
+pub fn subscribe(host: Host, declared: Declared, node: &Node) -> Host {
+    let (change, side_output) = (move |trigger: &mut _| declared.apply(trigger), Diverted(node.clone()));
+    let host = match (declared.keyed, declared.folded) {
+        (false, false) => host.subscribe(vary(records, change), side_output),
+        (true, false) => host.subscribe(vary(keyed_records, change), side_output),
+        (false, true) => host.subscribe(vary(folded, change), side_output),
+        (true, true) => host.subscribe(vary(keyed_folded, change), side_output),
+    };
+    host.provide(Reserve(node.clone()))
+        .provide(Release(node.clone()))
+        .provide(Count(node.clone()))
+        .provide(Persist(node.clone()))
+}

@@ -1,0 +1,201 @@
+//! Records, flows and surroundings that many tests share.
+
+mod varied;
+
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use flowx::StreamFlow;
+use flowx::prelude::*;
+use flowx_hosting::testkit::Memory;
+use flowx_hosting::{Config, Database, Error, Host, Sql};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use tempfile::TempDir;
+pub use varied::vary;
+
+/// 2026-01-01, in seconds.
+const EPOCH: i64 = 1_767_225_600;
+
+pub fn at(second: i64) -> EventTime {
+    EventTime::from_secs(EPOCH + second)
+}
+
+pub fn second_of(time: EventTime) -> i64 {
+    time.as_millis().div_euclid(1_000) - EPOCH
+}
+
+#[derive(Debug, Clone, PartialEq, Event, Serialize, Deserialize, JsonSchema)]
+pub struct Tick {
+    pub n: u32,
+    #[serde(default)]
+    pub key: String,
+    #[event_time]
+    pub at: EventTime,
+    #[event_end]
+    pub until: Option<EventTime>,
+    #[event_id]
+    pub id: Option<u32>,
+}
+
+pub fn tick(n: u32, second: i64) -> Tick {
+    Tick { n, key: String::new(), at: at(second), until: None, id: None }
+}
+
+/// A window's start in seconds, its records' numbers, and whether it was partial.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
+pub struct Summary(pub i64, pub Vec<u32>, pub bool);
+
+pub fn whole(start: i64, members: &[u32]) -> Summary {
+    Summary(start, members.to_vec(), false)
+}
+
+#[derive(Default)]
+pub struct Summarise;
+
+#[capability("test.summarise", version = "1.0.0", effects = none)]
+impl Summarise {
+    fn run(&self, batch: &WindowBatch<Tick>) -> Summary {
+        Summary(
+            second_of(batch.window().start()),
+            batch.iter().map(|tick| tick.n).collect(),
+            batch.window().is_partial(),
+        )
+    }
+}
+
+#[derive(Default)]
+pub struct Store;
+
+#[capability("test.store", version = "1.0.0", effects = transactional)]
+impl Store {
+    async fn run(&self, summary: &Summary, tx: &mut Sql) -> Result<(), StepError> {
+        tx.execute("insert into summary values ($1)", (serde_json::to_string(summary)?,)).await?;
+        Ok(())
+    }
+}
+
+/// The usual flow. [`vary`] gives it another trigger.
+#[flow("test.ticks", version = "1.0.0", profile = Streaming)]
+#[stream_trigger("ticks", window = "tumbling:10s", lateness = "2s", max_ahead = "5s")]
+pub fn ticks(flow: Start<WindowBatch<Tick>>) -> Flow<()> {
+    flow.step::<Summarise>().step::<Store>().done()
+}
+
+/// A list that a test shares with its capabilities.
+#[derive(Debug)]
+pub struct Notes<T = String>(Arc<Mutex<Vec<T>>>);
+
+impl<T> Default for Notes<T> {
+    fn default() -> Self {
+        Self(Arc::default())
+    }
+}
+
+impl<T> Clone for Notes<T> {
+    fn clone(&self) -> Self {
+        Self(self.0.clone())
+    }
+}
+
+impl<T: Clone> Notes<T> {
+    /// Returns how many notes there are now.
+    pub fn add(&self, note: impl Into<T>) -> usize {
+        let mut notes = self.0.lock().unwrap();
+        notes.push(note.into());
+        notes.len()
+    }
+
+    pub fn all(&self) -> Vec<T> {
+        self.0.lock().unwrap().clone()
+    }
+}
+
+impl SideOutput for Notes<Rejected> {
+    async fn write(&self, rejected: &[Rejected]) -> Result<(), StepError> {
+        self.0.lock().unwrap().extend_from_slice(rejected);
+        Ok(())
+    }
+}
+
+/// A journal with the table that [`Store`] writes, and streams in memory.
+pub struct World {
+    pub config: Config,
+    pub database: Database,
+    pub streams: Memory,
+    pub rejected: Notes<Rejected>,
+    pub directory: TempDir,
+}
+
+impl World {
+    pub async fn sqlite() -> Self {
+        let directory = tempfile::tempdir().unwrap();
+        Self::on(Database::sqlite(directory.path().join("journal.sqlite")).await.unwrap(), directory).await
+    }
+
+    pub async fn postgres(url: &str) -> Self {
+        Self::on(Database::postgres(url).await.unwrap(), tempfile::tempdir().unwrap()).await
+    }
+
+    async fn on(database: Database, directory: TempDir) -> Self {
+        database.setup("create table if not exists summary (json text not null)").await.unwrap();
+        let streams = Memory::default();
+        let config = Config::new().streams(streams.clone()).journal(database.clone());
+        Self { config, database, streams, rejected: Notes::default(), directory }
+    }
+
+    /// Appends a tick for each second, numbered by it.
+    pub fn push(&self, seconds: impl IntoIterator<Item = i64>) {
+        for second in seconds {
+            self.streams.push(
+                "ticks",
+                b"payload",
+                &serde_json::to_vec(&tick(second as u32, second)).unwrap(),
+            );
+        }
+    }
+
+    pub fn host(&self, flow: impl StreamFlow) -> Host {
+        Host::builder(self.config.clone()).subscribe(flow, self.rejected.clone())
+    }
+
+    pub async fn catch_up(&self, flow: impl StreamFlow) -> Result<(), Error> {
+        catch_up(self.host(flow)).await
+    }
+
+    pub async fn summaries(&self) -> Vec<Summary> {
+        let rows = self.database.query("select json from summary", ()).await.unwrap();
+        let mut all: Vec<Summary> =
+            rows.iter().map(|row| serde_json::from_str(&row.get::<String>(0).unwrap()).unwrap()).collect();
+        all.sort();
+        all
+    }
+
+    pub async fn count(&self, query: &'static str) -> i64 {
+        self.database.query(query, ()).await.unwrap()[0].get(0).unwrap()
+    }
+}
+
+pub async fn catch_up(host: Host) -> Result<(), Error> {
+    let job = host.until_caught_up().start().await?;
+    tokio::time::timeout(Duration::from_secs(90), job.wait()).await.expect("the job hangs")
+}
+
+/// Polls until `holds`. The limit is only there to end a test that would hang.
+pub async fn until(what: &str, holds: impl AsyncFn() -> bool) {
+    for _ in 0..9_000 {
+        if holds().await {
+            return;
+        }
+        tokio::time::sleep(Duration::from_millis(10)).await;
+    }
+    panic!("gave up waiting until {what}");
+}
+
+#[track_caller]
+pub fn assert_says(error: &impl ToString, parts: &[&str]) {
+    let text = error.to_string();
+    for part in parts {
+        assert!(text.contains(part), "{part:?} is missing from: {text}");
+    }
+}
