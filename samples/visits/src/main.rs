@@ -1,0 +1,43 @@
+//! Writes a few page views, and waits while silence closes the visits. It runs on the embedded default.
+
+mod visits;
+
+use std::time::{Duration, SystemTime};
+
+use flowx::prelude::*;
+use flowx_hosting::{Config, Error, Host, Producer};
+use visits::{PageView, summarise_visits};
+
+struct Printed;
+
+impl SideOutput for Printed {
+    async fn write(&self, rejected: &[Rejected]) -> Result<(), StepError> {
+        rejected.iter().for_each(|view| println!("{} was diverted: {}", view.position(), view.reason()));
+        Ok(())
+    }
+}
+
+#[tokio::main]
+async fn main() -> Result<(), Error> {
+    let config = Config::from_env().await?;
+    let job = Host::builder(config.clone()).subscribe(summarise_visits, Printed).start().await?;
+
+    let mut producer = Producer::new(&config, "site.page-views")?;
+    for (pause, visitor, page) in [
+        (0, "visitor-1", "/"),
+        (200, "crawler-bot", "/robots.txt"),
+        (100, "visitor-2", "/pricing"),
+        (300, "visitor-1", "/docs"),
+        (400, "visitor-1", "/docs/windows"),
+        (2_200, "visitor-2", "/sign-up"),
+    ] {
+        tokio::time::sleep(Duration::from_millis(pause)).await;
+        producer
+            .send(&PageView { visitor: visitor.into(), page: page.into(), at: SystemTime::now().into() })
+            .await?;
+        producer.flush().await?;
+    }
+    println!("No more page views. After a second of silence, the clock closes what is open.");
+    tokio::time::sleep(Duration::from_secs(4)).await;
+    job.shutdown().await
+}
