@@ -9,11 +9,13 @@ use syn::parse::{ParseStream, Parser};
 use syn::{Expr, ExprLit, Ident, Lit, LitStr, Token};
 
 use crate::diagnostic::{Code, Errors};
+use crate::support::bare_expr;
 
 /// What an attribute accepts.
 pub struct Grammar {
     pub attribute: &'static str,
     pub example: &'static str,
+    pub needs_arguments: bool,
     pub keys: &'static [&'static str],
     /// Keys that people try here, and where each belongs.
     pub elsewhere: &'static [(&'static str, &'static str)],
@@ -45,10 +47,14 @@ impl<'a> Args<'a> {
             garbled: false,
             errors,
         };
+        let is_empty = tokens.is_empty();
         if let Err(error) = (|input: ParseStream<'_>| args.read(input)).parse2(tokens) {
             let message =
                 format!("FLOWX{}: {error}; write it like `{}`", Code::BadValue as u16, grammar.example);
             args.errors.push(syn::Error::new(error.span(), message));
+            args.garbled = true;
+        } else if is_empty && grammar.needs_arguments {
+            args.missing(&format!("its arguments, as in `{}`", grammar.example));
             args.garbled = true;
         }
         args
@@ -89,11 +95,7 @@ impl<'a> Args<'a> {
     }
 
     pub fn value(&self, key: &str) -> Option<Expr> {
-        let mut value = &self.pairs.iter().find(|(name, _)| name == key)?.1;
-        while let Expr::Group(group) = value {
-            value = &group.expr;
-        }
-        Some(value.clone())
+        self.pairs.iter().find(|(name, _)| name == key).map(|(_, value)| bare_expr(value).clone())
     }
 
     /// Reports a mistake in a key's value.
@@ -188,7 +190,7 @@ impl<'a> Args<'a> {
     /// The items of a value written `[a, b]`.
     pub fn list(&mut self, key: &str) -> Vec<Expr> {
         match self.value(key) {
-            Some(Expr::Array(array)) => return array.elems.into_iter().collect(),
+            Some(Expr::Array(array)) => return array.elems.iter().map(bare_expr).cloned().collect(),
             Some(_) => self.blame(
                 Code::BadValue,
                 key,
@@ -214,7 +216,11 @@ impl<'a> Args<'a> {
 }
 
 pub fn string(value: &Expr) -> Option<String> {
-    if let Expr::Lit(ExprLit { lit: Lit::Str(text), .. }) = value { Some(text.value()) } else { None }
+    if let Expr::Lit(ExprLit { lit: Lit::Str(text), .. }) = bare_expr(value) {
+        Some(text.value())
+    } else {
+        None
+    }
 }
 
 fn nearest<'a>(written: &str, candidates: &[&'a str]) -> Option<&'a str> {

@@ -3,7 +3,7 @@
 use std::fmt::Display;
 
 use proc_macro2::TokenStream;
-use quote::ToTokens;
+use quote::{ToTokens, quote};
 
 #[derive(Clone, Copy)]
 pub enum Code {
@@ -46,6 +46,14 @@ impl Errors {
 
     pub fn count(&self) -> usize {
         self.0.len()
+    }
+
+    /// The first error again, to stand for a type that cannot be told.
+    ///
+    /// The compiler prints equal errors once, and reports nothing about code that uses such a type.
+    pub fn unknown_type(&self) -> Option<TokenStream> {
+        // In the place of a type the error would become `()`; as a length it stays an error.
+        self.0.first().map(syn::Error::to_compile_error).map(|error| quote!([(); #error]))
     }
 }
 

@@ -1,13 +1,15 @@
 //! The attribute and derive macros of FlowX. Use them through `flowx`.
 //!
 //! Each macro parses, validates and expands. On a mistake it emits the error and a stub, so that
-//! one mistake is one error.
+//! one mistake is one error. Generated variables begin with `_`, since a flow is a unit struct with a
+//! lower-case name, and no variable can share that.
 
 mod args;
 mod capability;
 mod diagnostic;
 mod event;
 mod flow;
+mod hollow;
 mod merge;
 mod purity;
 mod support;

@@ -14,7 +14,8 @@ pub fn derive(input: &DeriveInput) -> TokenStream {
         Data::Struct(data) => {
             let merge = |(field, member): (&syn::Field, syn::Member)| {
                 let (ty, flowx) = (&field.ty, flowx_at(field.ty.span()));
-                quote_spanned!(ty.span()=> <#ty as #flowx::fold::Merge>::merge(&mut self.#member, later.#member);)
+                let arguments = quote!(&mut self.#member, __later.#member);
+                quote_spanned!(ty.span()=> <#ty as #flowx::fold::Merge>::merge(#arguments);)
             };
             data.fields.iter().zip(data.fields.members()).map(merge).collect()
         }
@@ -28,7 +29,7 @@ pub fn derive(input: &DeriveInput) -> TokenStream {
     quote! {
         #[automatically_derived]
         impl #parameters #flowx::fold::Merge for #name #arguments #bounds {
-            fn merge(&mut self, later: Self) { #body }
+            fn merge(&mut self, __later: Self) { #body }
         }
     }
 }

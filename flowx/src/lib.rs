@@ -37,6 +37,8 @@ mod data;
 mod event;
 mod flow;
 pub mod fold;
+#[doc(hidden)]
+mod gate;
 mod intake;
 mod manifest;
 mod stream;
@@ -84,12 +86,14 @@ pub mod __private {
     pub use crate::data::{DataType, SchemaFn, Value, decode, encode, schema_of};
     pub use crate::event::{event_time, write_event_id};
     pub use crate::flow::plan::*;
-    pub use crate::flow::{ByCaller, ByWindow, OpenedBy};
+    pub use crate::flow::{ByCaller, ByWindow, LastStep, OpenedBy, TakesPolicy};
+    pub use crate::fold::{Initial, IsFold};
+    pub use crate::gate::{Gate, Shut};
     pub use crate::intake::{
         Decoded, Intake, Made, PACKED_JSON, PACKED_MESSAGEPACK, PAYLOAD, Standard, one_each,
     };
     pub use crate::manifest::{model as manifest, policies_of};
     pub use crate::stream::trigger::*;
-    pub use crate::stream::{KeyFrom, instance_id};
+    pub use crate::stream::{KeyFrom, KeyType, instance_id};
     pub use crate::windowing::*;
 }

@@ -6,44 +6,59 @@ use syn::spanned::Spanned;
 use syn::{Ident, Type, parse_quote};
 
 use super::parse::{Declaration, Kind, Method, Parameter, Verb};
-use crate::support::{flowx, flowx_at, optional};
+use crate::diagnostic::Errors;
+use crate::support::{data_type, flowx, flowx_at, gate, gate_import, optional};
 
 /// With `stub`, methods keep their types and lose their bodies, which a mistake may have broken.
-pub fn capability(name: &Type, declaration: &Declaration, kind: Option<&Kind>, stub: bool) -> TokenStream {
+pub fn capability(name: &Type, declaration: &Declaration, kind: &Kind, stub: bool) -> TokenStream {
     let flowx = flowx();
     let effects = declaration.effects.as_ref().map(|(word, _)| *word);
     let markers = [
         (effects != Some("at_least_once"), quote!(SafeToRepeat)),
         (stub || effects == Some("none"), quote!(Pure)),
         (declaration.authorization.is_none(), quote!(InternalOnly)),
+        (true, quote!(TakesPolicy)),
     ];
     let markers = markers.into_iter().filter_map(|(holds, marker)| holds.then_some(marker));
     let expansion = Expansion { flowx: flowx.clone(), stub };
-    let info = expansion.body(kind.map(|kind| info(name, declaration, kind)).unwrap_or_default());
-    let of_kind = kind.map(|kind| expansion.kind(name, kind));
+    let info = expansion.body(info(name, declaration, kind));
+    let of_kind = expansion.kind(name, kind);
     quote! {
+        #[diagnostic::do_not_recommend]
         impl #flowx::Capability for #name {
             fn info() -> #flowx::__private::CapabilityInfo { #info }
         }
-        #(impl #flowx::__private::#markers for #name {})*
+        #(#[diagnostic::do_not_recommend] impl #flowx::__private::#markers for #name {})*
         #of_kind
     }
 }
 
-/// The `Input` of a step, as far as it can be told after a mistake.
+/// Stands in for a capability whose types cannot be told, and fits wherever it is used.
+pub fn of_any_kind(name: &TokenStream, errors: &Errors) -> TokenStream {
+    let (flowx, unknown) = (flowx(), Type::Verbatim(errors.unknown_type().unwrap_or_default()));
+    let (name, expansion) = (Type::Verbatim(name.clone()), Expansion { flowx: flowx.clone(), stub: true });
+    let method = || Method {
+        name: Ident::new("unknown", Span::call_site()),
+        is_async: false,
+        parameters: vec![Parameter::Input(unknown.clone())],
+        output: unknown.clone(),
+        fallible: false,
+    };
+    let ty = || unknown.clone();
+    let kinds = [
+        Kind::Step(method()),
+        Kind::Sink { stage: method(), commit: method(), recover: method() },
+        Kind::Fold { accumulator: ty(), record: ty(), has_init: true, has_merge: true },
+        Kind::Stage { method: method(), verb: Verb::Map, batched: false, input: ty(), output: ty() },
+    ];
+    let declaration = Declaration::default();
+    let others = kinds[1..].iter().map(|kind| expansion.kind(&name, kind));
+    let first = capability(&name, &declaration, &kinds[0], true);
+    quote!(#first #(#others)*)
+}
+
 fn input_of(method: &Method) -> Type {
-    let any = method.parameters.iter().find_map(|parameter| match parameter {
-        Parameter::Input(ty) | Parameter::Owned(ty) => Some(ty.clone()),
-        _ => None,
-    });
-    match any {
-        Some(Type::Slice(slice)) => {
-            let item = slice.elem;
-            parse_quote!(::std::vec::Vec<#item>)
-        }
-        Some(Type::Path(path)) if path.path.is_ident("str") => parse_quote!(::std::string::String),
-        other => other.unwrap_or_else(|| parse_quote!(())),
-    }
+    method.input().cloned().unwrap_or_else(|| parse_quote!(()))
 }
 
 fn info(name: &Type, declaration: &Declaration, kind: &Kind) -> TokenStream {
@@ -52,18 +67,24 @@ fn info(name: &Type, declaration: &Declaration, kind: &Kind) -> TokenStream {
         let flowx = flowx_at(ty.span());
         quote_spanned!(ty.span()=> <#ty as #flowx::__private::Described>::SCHEMA)
     };
+    // A step's input is checked where a flow makes it.
+    let gated = |method: &Method| {
+        let gate = gate(&input_of(method), method.name.span());
+        quote!(#gate::schema())
+    };
     let (role, input, output) = match kind {
-        Kind::Step(run) => {
-            (quote!(Step), input_of(run), quote!(<Self as #flowx::Step>::output_type().schema))
+        Kind::Step(run) => (quote!(Step), gated(run), quote!(<Self as #flowx::Step>::output_type().schema)),
+        Kind::Sink { stage, .. } => {
+            let staged = gate(&stage.output, stage.name.span());
+            (quote!(Sink), gated(stage), quote!(#staged::schema()))
         }
-        Kind::Sink { stage, .. } => (quote!(Sink), input_of(stage), described(&stage.output)),
-        Kind::Stage { input, output, .. } => (quote!(Stage), input.clone(), described(output)),
+        Kind::Stage { input, output, .. } => (quote!(Stage), described(input), described(output)),
         Kind::Fold { accumulator, record, .. } => {
             let stored = data_type(accumulator);
-            (quote!(Fold), record.clone(), quote!(#stored.schema))
+            (quote!(Fold), described(record), quote!(#stored.schema))
         }
     };
-    let input = described(&input);
+    let import = gate_import();
     let effects = match declaration.effects.as_ref().map(|(word, _)| *word) {
         Some("idempotent") => quote!(Idempotent),
         Some("transactional") => quote!(Transactional),
@@ -75,9 +96,10 @@ fn info(name: &Type, declaration: &Declaration, kind: &Kind) -> TokenStream {
     let Declaration { id, version, authorization, .. } = declaration;
     let authorization = authorization.clone().unwrap_or(quote!(Internal));
     quote! {
+        #import
         #[allow(unused_imports)]
         use #flowx::__private::{ProbeDefault as _, ProbeFallback as _, ProbeLifecycle as _};
-        let probe = &#flowx::__private::Probe::<#name>(::core::marker::PhantomData);
+        let __probe = &#flowx::__private::Probe::<#name>(::core::marker::PhantomData);
         #flowx::__private::CapabilityInfo {
             id: #id,
             version: #version,
@@ -88,15 +110,10 @@ fn info(name: &Type, declaration: &Declaration, kind: &Kind) -> TokenStream {
             transaction: #transaction,
             input: #input,
             output: #output,
-            automatic: probe.automatic(),
-            hooks: probe.hooks(),
+            automatic: __probe.automatic(),
+            hooks: __probe.hooks(),
         }
     }
-}
-
-fn data_type(ty: &Type) -> TokenStream {
-    let flowx = flowx_at(ty.span());
-    quote_spanned!(ty.span()=> <#ty as #flowx::Data>::data_type())
 }
 
 struct Expansion {
@@ -122,11 +139,13 @@ impl Expansion {
             Parameter::Mutable(ty) => quote!(#flowx::__private::transaction::<#ty>(_transaction)?),
             _ => quote!(_input),
         });
-        let (name, awaited, tried) =
-            (&method.name, method.is_async.then(|| quote!(.await)), method.fallible.then(|| quote!(?)));
+        let (name, awaited) = (&method.name, method.is_async.then(|| quote!(.await)));
+        let tried = method.fallible.then(|| quote_spanned!(name.span()=> ?));
+        // `self` keeps the span of its signature, or it would not resolve in a `macro_rules!`.
+        let this = quote!(self);
         let future = quote_spanned!(name.span()=> ::std::boxed::Box::pin(async move {
-            let output = Self::#name(self, #(#arguments),*) #awaited #tried;
-            ::core::result::Result::Ok(output)
+            let __output = Self::#name(#this, #(#arguments),*) #awaited #tried;
+            ::core::result::Result::Ok(__output)
         }));
         self.body(future)
     }
@@ -158,8 +177,16 @@ impl Expansion {
                 (quote!(Stage), items)
             }
         };
+        let witness = match kind {
+            Kind::Step(_) => Some(quote!(LastStep for #name { type Step = Self; })),
+            Kind::Fold { .. } => Some(quote!(IsFold for #name { type Itself = Self; })),
+            _ => None,
+        };
+        let witness = witness.iter();
         quote! {
+            #(#[diagnostic::do_not_recommend] impl #flowx::__private::#witness)*
             #[allow(clippy::all)]
+            #[diagnostic::do_not_recommend]
             impl #flowx::#which for #name { #items }
         }
     }
@@ -171,6 +198,7 @@ impl Expansion {
         quote! {
             type Input = #input;
             type Output = #output;
+            type Itself = Self;
 
             fn output_type() -> #flowx::__private::DataType { #stored }
 
@@ -190,6 +218,7 @@ impl Expansion {
         quote! {
             type Input = #input;
             type Staged = #staged;
+            type Itself = Self;
 
             fn call_stage<'a>(&'a self, _input: &'a #input, _context: &'a #flowx::StepContext) -> #staging { #stage }
             fn call_commit<'a>(&'a self, _input: &'a #staged, _context: &'a #flowx::StepContext) -> #finishing { #commit }
@@ -205,7 +234,7 @@ impl Expansion {
         let init = if has_init {
             quote!(Self::init(self))
         } else {
-            quote_spanned!(span=> <#accumulator as ::core::default::Default>::default())
+            quote_spanned!(span=> <#accumulator as #spanned::__private::Initial>::initial())
         };
         let merge = match has_merge {
             true => quote!(Self::merge(self, #state, #later)),
@@ -227,20 +256,20 @@ impl Expansion {
     fn stage(&self, method: &Method, verb: Verb, batched: bool) -> TokenStream {
         let (flowx, name, tried) = (&self.flowx, &method.name, method.fallible.then(|| quote!(?)));
         let made = match verb {
-            Verb::Filter => quote!(#flowx::__private::Made::kept_if(result, _record)),
-            Verb::Map => quote!(#flowx::__private::Made::One(result)),
-            Verb::Expand => quote!(#flowx::__private::Made::Many(result)),
+            Verb::Filter => quote!(#flowx::__private::Made::kept_if(__result, _record)),
+            Verb::Map => quote!(#flowx::__private::Made::One(__result)),
+            Verb::Expand => quote!(#flowx::__private::Made::Many(__result)),
         };
         let each = if batched {
             quote! {
-                let results = #flowx::__private::one_each(_records.len(), Self::#name(self, _records) #tried)?;
-                _results.extend(_records.drain(..).zip(results).map(|(_record, result)| #made));
+                let __made = #flowx::__private::one_each(_records.len(), Self::#name(self, _records) #tried)?;
+                _results.extend(_records.drain(..).zip(__made).map(|(_record, __result)| #made));
             }
         } else {
             let borrow = method.input().map(|_| quote!(&));
             quote! {
                 for _record in _records.drain(..) {
-                    let result = Self::#name(self, #borrow _record) #tried;
+                    let __result = Self::#name(self, #borrow _record) #tried;
                     _results.push(#made);
                 }
             }

@@ -11,6 +11,7 @@ use crate::support::{bare, inside, outer, referent};
 const GRAMMAR: Grammar = Grammar {
     attribute: "capability",
     example: "#[capability(\"orders.charge\", version = \"1.0.0\", effects = idempotent)]",
+    needs_arguments: true,
     keys: &["version", "effects", "authorization", "allow_impure"],
     elsewhere: &[
         ("retry", "a policy follows the step in the flow, as in `.retry(POLICY)`"),
@@ -18,6 +19,7 @@ const GRAMMAR: Grammar = Grammar {
     ],
 };
 
+#[derive(Default)]
 pub struct Declaration {
     pub id: String,
     pub version: String,
@@ -116,6 +118,12 @@ impl Method {
             ReturnType::Default => parse_quote!(()),
         };
         let success = inside(&returned, "Result").cloned();
+        if let borrowed @ (Type::Reference(_) | Type::ImplTrait(_)) =
+            bare(success.as_ref().unwrap_or(&returned))
+        {
+            let message = "an output is stored, so it is an owned type with a name; return a `String`, a `Vec` or your own struct";
+            return Err(Code::CapabilityShape.at(borrowed, message));
+        }
         Ok(Self {
             name: signature.ident.clone(),
             is_async: signature.asyncness.is_some(),
@@ -157,12 +165,20 @@ pub fn kind(block: &ItemImpl) -> syn::Result<Kind> {
             return Err(add.misshapen("fn add(&self, accumulator: &mut A, record: &T)"));
         };
         let (accumulator, record) = (accumulator.clone(), inside(record, "Record").unwrap_or(record).clone());
-        return Ok(Kind::Fold {
-            accumulator,
-            record,
-            has_init: find("init").is_some(),
-            has_merge: find("merge").is_some(),
-        });
+        let (init, merge) = (find("init"), find("merge"));
+        if let Some(init) = init.map(Method::read).transpose()?
+            && (!init.parameters.is_empty() || init.is_async || init.fallible)
+        {
+            return Err(init.misshapen("fn init(&self) -> A"));
+        }
+        if let Some(merge) = merge.map(Method::read).transpose()?
+            && (!matches!(merge.parameters[..], [Parameter::Mutable(_), Parameter::Owned(_)])
+                || merge.is_async
+                || merge.fallible)
+        {
+            return Err(merge.misshapen("fn merge(&self, accumulator: &mut A, later: A)"));
+        }
+        return Ok(Kind::Fold { accumulator, record, has_init: init.is_some(), has_merge: merge.is_some() });
     }
     if let (Some(stage), Some(commit), Some(recover)) = (find("stage"), find("commit"), find("recover")) {
         return Ok(Kind::Sink {

@@ -8,7 +8,7 @@ use crate::diagnostic::{Code, Errors};
 use crate::purity;
 use crate::support::{bare, outer};
 
-pub fn capability(block: &ItemImpl, declaration: &Declaration, kind: &Kind, errors: &mut Errors) {
+pub fn signatures(kind: &Kind, errors: &mut Errors) {
     match kind {
         Kind::Step(run) => parameters(run, 1, errors),
         Kind::Sink { stage, commit, recover } => {
@@ -18,6 +18,9 @@ pub fn capability(block: &ItemImpl, declaration: &Declaration, kind: &Kind, erro
         }
         Kind::Fold { .. } | Kind::Stage { .. } => {}
     }
+}
+
+pub fn effects(block: &ItemImpl, declaration: &Declaration, kind: &Kind, errors: &mut Errors) {
     let Some((effects, written)) = &declaration.effects else { return };
     let mistake = match kind {
         Kind::Step(run) => match (run.transaction(), *effects == "transactional") {

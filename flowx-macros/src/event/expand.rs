@@ -38,7 +38,9 @@ fn event_items(event: &Event<'_>) -> TokenStream {
     let flowx = flowx();
     let read = |marked: &Marked<'_>| {
         let (field, ty, flowx) = (marked.field, marked.ty, flowx_at(marked.ty.span()));
-        quote_spanned!(ty.span()=> #flowx::__private::event_time::<#ty, _>(&self.#field))
+        // `self` keeps the span of its signature, or it would not resolve in a `macro_rules!`.
+        let value = quote!(&self.#field);
+        quote_spanned!(ty.span()=> #flowx::__private::event_time::<#ty, _>(#value))
     };
     let time_field = event.time.as_ref().map_or("", |time| &time.serde_name);
     let [end_field, id_field] =
@@ -46,10 +48,10 @@ fn event_items(event: &Event<'_>) -> TokenStream {
     let (unit, zone) = (optional(event.unit), optional(event.zone.as_ref()));
     let time = event.time.as_ref().map_or(quote!(::core::default::Default::default()), read);
     let end = event.end.as_ref().map_or(quote!(::core::option::Option::None), read);
-    let write_id = event.id.as_ref().map(|Marked { field, .. }| {
-        quote! {
-            fn write_id(&self, id: &mut ::std::vec::Vec<u8>) { #flowx::__private::write_event_id(&self.#field, id) }
-        }
+    let write_id = event.id.as_ref().map(|Marked { field, ty, .. }| {
+        let (flowx, arguments) = (flowx_at(ty.span()), quote!(&self.#field, __id));
+        let write = quote_spanned!(ty.span()=> #flowx::__private::write_event_id::<#ty>(#arguments));
+        quote!(fn write_id(&self, __id: &mut ::std::vec::Vec<u8>) { #write })
     });
     quote! {
         const TIME_FIELD: &'static str = #time_field;

@@ -11,12 +11,14 @@ use crate::diagnostic::{Code, Errors};
 const EVENT: Grammar = Grammar {
     attribute: "event",
     example: "#[event(\"order.placed\", version = \"1.0.0\")]",
+    needs_arguments: true,
     keys: &["version"],
     elsewhere: &[],
 };
 const EVENT_TIME: Grammar = Grammar {
     attribute: "event_time",
     example: "#[event_time(unit = \"ms\")]",
+    needs_arguments: false,
     keys: &["unit", "zone"],
     elsewhere: &[],
 };

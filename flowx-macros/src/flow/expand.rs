@@ -3,50 +3,103 @@
 use proc_macro2::{Span, TokenStream};
 use quote::{ToTokens, quote, quote_spanned};
 use syn::spanned::Spanned;
-use syn::{FnArg, Ident, ItemFn, Type, Visibility, parse_quote};
+use syn::{FnArg, Ident, ItemFn, Type, Visibility, parse_quote_spanned};
 
 use super::parse::{Declaration, Types};
 use super::trigger::Trigger;
 use super::validate::StreamInput;
-use crate::support::{flowx, flowx_at, optional};
+use crate::diagnostic::Errors;
+use crate::support::{
+    bare_expr, data_type, first_argument, flowx, flowx_at, gate, gate_import, located_at, optional,
+};
 
-/// With `stub`, the flow fits wherever it is used, and its body is left out of the checks that a mistake would upset.
 pub fn flow(
     mut function: ItemFn,
     declaration: &Declaration,
-    types: Option<&Types>,
+    types: &Types,
     stream: Option<(&StreamInput, &[Trigger])>,
-    stub: bool,
 ) -> TokenStream {
-    let (flowx, name, id) = (flowx(), function.sig.ident.clone(), &declaration.id);
-    let visibility = std::mem::replace(&mut function.vis, Visibility::Inherited);
-    let (docs, others) =
-        function.attrs.drain(..).partition::<Vec<_>, _>(|attribute| attribute.path().is_ident("doc"));
-    function.attrs = others;
-    let (input, output) = types.map_or((quote!(()), quote!(())), |types| {
-        (types.input.to_token_stream(), types.output.to_token_stream())
-    });
-
-    let (plan, registrations) = match types.filter(|_| !stub) {
-        Some(types) => {
-            let registrations = stream.iter().flat_map(|(input, triggers)| {
-                triggers.iter().map(|trigger| registration(trigger, input, &types.input))
-            });
-            (plan(function, declaration, types), quote!(::std::vec![#(#registrations),*]))
+    let (flowx, name, import) = (flowx(), function.sig.ident.clone(), gate_import());
+    let unit = unit_struct(&mut function);
+    let mut types = types.clone();
+    if let Some((input, _)) = stream.filter(|(input, _)| input.is_fold) {
+        let written = match function.sig.inputs.first_mut() {
+            Some(FnArg::Typed(parameter)) => first_argument(&mut parameter.ty),
+            _ => None,
+        };
+        for fold in written.into_iter().chain([&mut types.input]).filter_map(first_argument) {
+            *fold = checked_fold(fold);
         }
-        None => (quote!(::core::unreachable!()), quote!(::core::unreachable!())),
+        types.input = Type::Verbatim(located_at(types.input.to_token_stream(), input.of.span()));
+    }
+    let (checks, kind) = match stream {
+        Some((input, _)) => (checks(input), quote!(StreamFlow)),
+        None => (data_type(&types.input), quote!(CallableFlow)),
     };
-    let streaming = declaration.is_streaming().filter(|_| !stub);
-    let stream_flow = (streaming != Some(false)).then(|| quote!(impl #flowx::StreamFlow for #name {}));
-    let callable = (streaming != Some(true)).then(|| quote!(impl #flowx::CallableFlow for #name {}));
+    let registrations = stream.iter().flat_map(|(input, triggers)| {
+        triggers.iter().map(|trigger| registration(trigger, input, &types.input))
+    });
+    let plan = plan(function, declaration, &types);
+    let definition = definition(
+        &name,
+        &declaration.id,
+        [&types.input, &types.output].map(ToTokens::to_token_stream),
+        quote!(#import let _ = #checks; #plan),
+        quote!(#import ::std::vec![#(#registrations),*]),
+    );
+    quote!(#unit #definition impl #flowx::#kind for #name {})
+}
+
+/// Stands in for a flow with a mistake, and fits wherever it is used.
+///
+/// The body stays, for completion. Unless it is `sound`, checking it would report the mistake again,
+/// so only the editor sees it.
+pub fn stub(mut function: ItemFn, types: Option<&Types>, sound: bool, errors: &Errors) -> TokenStream {
+    let (flowx, name) = (flowx(), function.sig.ident.clone());
+    let unit = unit_struct(&mut function);
+    let types = match types.filter(|_| sound) {
+        Some(types) => [&types.input, &types.output].map(ToTokens::to_token_stream),
+        None => [(); 2].map(|()| errors.unknown_type().unwrap_or_default()),
+    };
+    let only_in_the_editor = (!sound).then(|| quote!(#[cfg(rust_analyzer)]));
+    let never = quote!(::core::unreachable!());
+    let definition = definition(&name, "", types, quote!(#only_in_the_editor #function #never), never);
+    quote! {
+        #unit
+        #[allow(unexpected_cfgs, dead_code)]
+        #definition
+        impl #flowx::StreamFlow for #name {}
+        impl #flowx::CallableFlow for #name {}
+    }
+}
+
+/// Takes over the function's name, visibility and documentation.
+fn unit_struct(function: &mut ItemFn) -> TokenStream {
+    // Under its own name the function would hide the struct from a body that names it.
+    let name = std::mem::replace(&mut function.sig.ident, Ident::new("__flowx_declare", Span::call_site()));
+    let visibility = std::mem::replace(&mut function.vis, Visibility::Inherited);
+    let docs: Vec<_> = function.attrs.extract_if(.., |attribute| attribute.path().is_ident("doc")).collect();
+    let allowed = function.attrs.iter().filter(|attribute| attribute.path().is_ident("allow"));
     quote! {
         #(#docs)*
+        #(#allowed)*
         #[allow(non_camel_case_types)]
         #[derive(Debug, Clone, Copy)]
         #visibility struct #name;
+    }
+}
 
+fn definition(
+    name: &Ident,
+    id: &str,
+    [input, output]: [TokenStream; 2],
+    plan: TokenStream,
+    registrations: TokenStream,
+) -> TokenStream {
+    let (flowx, input) = (flowx(), quote_spanned!(input.span()=> type Input = #input;));
+    quote! {
         impl #flowx::FlowDefinition for #name {
-            type Input = #input;
+            #input
             type Output = #output;
             const ID: &'static str = #id;
 
@@ -54,8 +107,33 @@ pub fn flow(
 
             fn registrations() -> ::std::vec::Vec<::std::sync::Arc<#flowx::__private::Registration>> { #registrations }
         }
-        #stream_flow
-        #callable
+    }
+}
+
+/// What a stream flow asks of its record and key, each asked once. A fold checks its own accumulator.
+fn checks(stream: &StreamInput) -> TokenStream {
+    let (flowx, record) = (flowx_at(stream.of.span()), record(stream));
+    let timed = quote_spanned!(stream.of.span()=> <#record as #flowx::Event>::TIME_FIELD);
+    let stored = (!stream.is_fold).then(|| data_type(&stream.of)).into_iter();
+    let key = stream.key.iter().map(|key| {
+        let flowx = flowx_at(key.span());
+        quote_spanned!(key.span()=> <#key as #flowx::__private::KeyType>::CHECKED)
+    });
+    quote!((#timed, #(#stored,)* #(#key)*))
+}
+
+fn checked_fold(fold: &Type) -> Type {
+    let flowx = flowx_at(fold.span());
+    Type::Verbatim(quote_spanned!(fold.span()=> <#fold as #flowx::__private::IsFold>::Itself))
+}
+
+fn record(stream: &StreamInput) -> TokenStream {
+    let (of, flowx) = (&stream.of, flowx_at(stream.of.span()));
+    let fold = checked_fold(of);
+    if stream.is_fold {
+        quote_spanned!(of.span()=> <#fold as #flowx::fold::Fold>::Record)
+    } else {
+        quote!(#of)
     }
 }
 
@@ -75,23 +153,20 @@ fn plan(mut function: ItemFn, declaration: &Declaration, types: &Types) -> Token
     if let (Some(FnArg::Typed(parameter)), Some(true)) =
         (function.sig.inputs.first_mut(), declaration.is_streaming())
     {
-        let start = &parameter.ty;
-        *parameter.ty =
-            parse_quote!(<#start as #flowx::__private::OpenedBy<#flowx::__private::ByWindow>>::Builder);
+        let (start, span) = (&parameter.ty, types.input.span());
+        *parameter.ty = parse_quote_spanned!(span=> <#start as #flowx::__private::OpenedBy<#flowx::__private::ByWindow>>::Builder);
     }
-    // Under its own name the function would hide the struct from a body that names it.
-    function.sig.ident = Ident::new("__flowx_declare", Span::call_site());
-    let stored = |ty: &Type| {
-        let flowx = flowx_at(ty.span());
-        quote_spanned!(ty.span()=> <#ty as #flowx::Data>::data_type())
-    };
-    let (input, output) = (stored(&types.input), stored(&types.output));
+    let declared = quote_spanned!(types.input.span()=> __flowx_declare(::core::default::Default::default()));
+    let [input, output] = [&types.input, &types.output].map(|ty| {
+        let gate = gate(ty, ty.span());
+        quote_spanned!(ty.span()=> #gate::data_type())
+    });
     let (owner, deadline, on_exhausted) =
         (optional(owner.as_ref()), duration(*deadline), variant(on_exhausted));
     let delivery = optional(delivery.map(variant).map(|delivery| quote!(#flowx::Delivery::#delivery)));
     quote! {
         #function
-        let info = #flowx::__private::FlowInfo {
+        let __info = #flowx::__private::FlowInfo {
             id: #id,
             version: #version,
             profile: #flowx::__private::Profile::#profile,
@@ -102,7 +177,7 @@ fn plan(mut function: ItemFn, declaration: &Declaration, types: &Types) -> Token
             input: #input,
             output: #output,
         };
-        #flowx::__private::Plan::new(info, __flowx_declare(::core::default::Default::default()))
+        #flowx::__private::Plan::new(__info, #declared)
     }
 }
 
@@ -142,36 +217,44 @@ fn registration(trigger: &Trigger, stream: &StreamInput, input: &Type) -> TokenS
         }
     };
 
-    let of = &stream.of;
-    let record = if stream.is_fold {
-        quote_spanned!(of.span()=> <#of as #flowx::fold::Fold>::Record)
-    } else {
-        quote!(#of)
-    };
-    let (intake, key) = (intake(trigger, &record), key(trigger, stream, &record));
-    quote!(#flowx::__private::Registration::new::<#input>(#declared, #intake, #key))
+    let (gate, record) = (gate(input, input.span()), record(stream));
+    let (intake, key) = (intake(trigger, input, &record), key(trigger, stream, &gate, &record));
+    quote_spanned!(input.span()=> #gate::register(#declared, #intake, #key))
 }
 
-fn intake(trigger: &Trigger, record: &TokenStream) -> TokenStream {
-    let flowx = flowx();
-    let decoder =
-        trigger.decoder.as_ref().map_or(quote!(#flowx::__private::Standard), ToTokens::to_token_stream);
-    let (Some(first), Some(last)) = (trigger.stages.first(), trigger.stages.last()) else {
-        return quote!(#flowx::__private::Intake::<#record>::decoded_by::<#decoder>());
+/// Each call lies wholly in the span of what the user wrote for it, or its error would point at `#[flow]`.
+fn intake(trigger: &Trigger, input: &Type, record: &TokenStream) -> TokenStream {
+    let span = trigger.stages.first().map_or(record.span(), Spanned::span);
+    let (flowx, gate) = (flowx_at(span), gate(input, span));
+    let standard = quote_spanned!(span=> #flowx::__private::Standard);
+    let decoder = trigger.decoder.as_ref().map_or(standard, ToTokens::to_token_stream);
+    let (Some((first, rest)), Some(last)) = (trigger.stages.split_first(), trigger.stages.last()) else {
+        return quote_spanned!(span=> #gate::decoded_by::<#record, #decoder>());
     };
-    let stages = trigger.stages.iter().map(|stage| quote_spanned!(stage.span()=> .then::<#stage>()));
-    let giving = quote_spanned!(last.span()=> .giving());
-    quote!(#flowx::__private::Intake::<<#first as #flowx::Stage>::Input>::decoded_by::<#decoder>() #(#stages)* #giving)
+    let mut intake = quote_spanned!(span=> #gate::through::<#first, #decoder>());
+    for stage in rest {
+        intake = quote_spanned!(stage.span()=> (#intake).then::<#stage>());
+    }
+    quote_spanned!(last.span()=> (#intake).giving::<#record>())
 }
 
-fn key(trigger: &Trigger, stream: &StreamInput, record_type: &TokenStream) -> TokenStream {
+fn key(
+    trigger: &Trigger,
+    stream: &StreamInput,
+    gate: &TokenStream,
+    record_type: &TokenStream,
+) -> TokenStream {
     let (Some((written, fields)), Some(key)) = (&trigger.key, &stream.key) else {
-        return quote!(|_, slot| *slot = ::core::option::Option::Some(()));
+        return quote!(|_, __slot| *__slot = ::core::option::Option::Some(()));
     };
-    let (flowx, span) = (flowx_at(written.span()), written.span());
-    let (record, slot) = (Ident::new("record", span), Ident::new("slot", span));
-    let borrowed = fields.iter().map(|field| quote_spanned!(field.span()=> &#record.#field));
+    let span = written.span();
+    let (record, slot) = (Ident::new("__record", span), Ident::new("__slot", span));
+    let borrowed = fields.iter().map(|field| {
+        // A field that a `macro_rules!` passed as an expression cannot follow a dot until it is unwrapped.
+        let field = bare_expr(field);
+        quote_spanned!(field.span()=> &#record.#field)
+    });
     let fields =
         if fields.len() == 1 { quote!(#(#borrowed)*) } else { quote_spanned!(span=> (#(#borrowed),*)) };
-    quote_spanned!(span=> |#record: &#record_type, #slot| <#key as #flowx::__private::KeyFrom<_>>::fill(#slot, #fields))
+    quote_spanned!(span=> |#record: &#record_type, #slot| #gate::fill_key::<#key, _>(#slot, #fields))
 }

@@ -2,6 +2,8 @@
 
 mod expand;
 mod parse;
+#[cfg(test)]
+mod tests;
 mod trigger;
 mod validate;
 
@@ -10,6 +12,7 @@ use quote::{ToTokens, quote};
 use syn::{Item, ItemFn, Meta};
 
 use crate::diagnostic::{Code, Errors};
+use crate::hollow;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Attribute {
@@ -27,7 +30,7 @@ pub struct Written {
 pub fn attribute(kind: Attribute, args: TokenStream, item: TokenStream) -> TokenStream {
     let mut errors = Errors::default();
     let name = if kind == Attribute::Flow { quote!(flow) } else { quote!(stream_trigger) };
-    let mut function: ItemFn = match syn::parse2(item.clone()) {
+    let mut function: ItemFn = match hollow::item(item.clone()) {
         Ok(Item::Fn(function)) => function,
         // Broken syntax is the compiler's to report, and passing it on keeps completion working.
         Err(_) => return item,
@@ -58,22 +61,26 @@ pub fn attribute(kind: Attribute, args: TokenStream, item: TokenStream) -> Token
         written.into_iter().partition(|written| written.kind == Attribute::Flow);
     let Some((flow, repeated)) = flows.split_first() else {
         errors.push(not_a_flow(kind, &triggers[0].name));
-        return quote!(#errors #imports #function);
+        let Ok(types) = parse::types(&function) else { return quote!(#errors #imports #function) };
+        let stub = expand::stub(function, Some(&types), true, &errors);
+        return quote!(#errors #imports #stub);
     };
     for again in repeated {
         errors.push(Code::RepeatedKey.at(&again.name, "`#[flow]` is given twice; remove one"));
     }
     let declaration = parse::declaration(flow, &mut errors);
     let triggers: Vec<_> = triggers.iter().map(|written| trigger::parse(written, &mut errors)).collect();
+    validate::purity(&function, &declaration, &mut errors);
+    let in_attributes = errors.count();
+    validate::builder_calls(&function, &mut errors);
     let types = errors.keep(parse::types(&function));
-    let stream = validate::flow(&function, &declaration, &triggers, types.as_ref(), &mut errors);
-    let expanded = expand::flow(
-        function,
-        &declaration,
-        types.as_ref(),
-        stream.as_ref().map(|stream| (stream, &triggers[..])),
-        errors.count() > 0,
-    );
+    let stream = validate::triggers(&declaration, &triggers, types.as_ref(), &mut errors);
+    let expanded = match &types {
+        Some(types) if errors.count() == 0 => {
+            expand::flow(function, &declaration, types, stream.as_ref().map(|stream| (stream, &triggers[..])))
+        }
+        _ => expand::stub(function, types.as_ref(), errors.count() == in_attributes, &errors),
+    };
     quote!(#errors #imports #expanded)
 }
 

@@ -14,6 +14,7 @@ const ON_THE_TRIGGER: &str = "it belongs on `#[stream_trigger]`";
 const GRAMMAR: Grammar = Grammar {
     attribute: "flow",
     example: "#[flow(\"telemetry.aggregate\", version = \"1.0.0\", profile = Streaming)]",
+    needs_arguments: true,
     keys: &["version", "profile", "owner", "deadline", "delivery", "on_exhausted", "allow_impure"],
     elsewhere: &[
         ("window", ON_THE_TRIGGER),
@@ -27,6 +28,7 @@ const GRAMMAR: Grammar = Grammar {
 pub const SHAPE: &str =
     "a flow is a plain function, neither async nor generic: `fn name(flow: Start<Input>) -> Flow<Output>`";
 
+#[derive(Default)]
 pub struct Declaration {
     pub id: String,
     pub version: String,
@@ -71,6 +73,7 @@ pub fn declaration(written: &Written, errors: &mut Errors) -> Declaration {
 }
 
 /// The `I` and `O` of `fn(Start<I>) -> Flow<O>`.
+#[derive(Clone)]
 pub struct Types {
     pub input: Type,
     pub output: Type,

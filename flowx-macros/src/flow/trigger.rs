@@ -11,11 +11,13 @@ use super::Written;
 use super::parse::positive;
 use crate::args::{Args, Grammar, string};
 use crate::diagnostic::{Code, Errors};
+use crate::support::bare_expr;
 
 const IN_THE_HOST: &str = "it is tuning, so set it on the host's `Config`";
 const GRAMMAR: Grammar = Grammar {
     attribute: "stream_trigger",
     example: "#[stream_trigger(\"device.telemetry\", window = \"tumbling:1m\", lateness = \"10s\")]",
+    needs_arguments: true,
     keys: &[
         "window",
         "lateness",
@@ -147,7 +149,7 @@ fn shape(args: &mut Args<'_>) -> [Option<String>; 4] {
 
 fn key(args: &mut Args<'_>) -> Option<(TokenStream, Vec<Expr>)> {
     fn is_field(field: &Expr) -> bool {
-        match field {
+        match bare_expr(field) {
             Expr::Path(path) => path.path.get_ident().is_some(),
             Expr::Field(nested) => is_field(&nested.base),
             _ => false,

@@ -17,14 +17,12 @@ pub struct StreamInput {
     pub key: Option<Type>,
 }
 
-pub fn flow(
-    function: &ItemFn,
+pub fn triggers(
     declaration: &Declaration,
     triggers: &[Trigger],
     types: Option<&Types>,
     errors: &mut Errors,
 ) -> Option<StreamInput> {
-    body(function, declaration, errors);
     let (profile, written) = declaration.profile.as_ref()?;
     let mistake = match (*profile == "Streaming", triggers.is_empty()) {
         (false, true) => return None,
@@ -78,15 +76,19 @@ fn key_fits(trigger: &Trigger, input: &StreamInput) -> syn::Result<()> {
     }
 }
 
-fn body(function: &ItemFn, declaration: &Declaration, errors: &mut Errors) {
+pub fn purity(function: &ItemFn, declaration: &Declaration, errors: &mut Errors) {
     if !declaration.allows_impure {
         let advice = "read it in a step, whose output is journaled";
         purity::check(function.block.to_token_stream(), Code::ImpureFlow, advice, errors);
     }
+}
+
+pub fn builder_calls(function: &ItemFn, errors: &mut Errors) {
     if let Some(FnArg::Typed(parameter)) = function.sig.inputs.first()
         && let Pat::Ident(name) = &*parameter.pat
+        && let Ok(body) = syn::parse2(function.block.to_token_stream())
     {
-        BuilderCalls { builders: vec![name.ident.clone()], errors }.visit_block(&function.block);
+        BuilderCalls { builders: vec![name.ident.clone()], errors }.visit_block(&body);
     }
 }
 
@@ -120,6 +122,9 @@ impl<'ast> Visit<'ast> for BuilderCalls<'_> {
             }
             "aggregate" | "fold" | "reduce" => {
                 "aggregation belongs in a `#[capability]`: a step over the `WindowBatch`, or a fold that the input names, as in `Start<Folded<MyFold>>`"
+            }
+            "filter" | "flat_map" => {
+                "records are filtered before they reach a window; write a `#[capability]` with a `filter` or `expand` method, and list it on the trigger: `stages = [ThatType]`"
             }
             "step" | "then" | "map" | "run" if !call.args.is_empty() => {
                 "a step has a name, so that the journal can find it again; move this logic to a `#[capability]`, and call `.step::<ThatType>()`"

@@ -40,6 +40,9 @@ pub trait Step: Capability {
     type Input: Send + Sync + 'static;
     /// What `run` returns.
     type Output: Send + Sync + 'static;
+    /// `Self`. The builder states its other bounds on this, so they are silent about a type that is no step.
+    #[doc(hidden)]
+    type Itself;
 
     #[doc(hidden)]
     fn output_type() -> crate::data::DataType;
@@ -68,6 +71,9 @@ pub trait TwoPhaseSink: Capability {
     type Input: Send + Sync + 'static;
     /// What `stage` returns and `commit` takes.
     type Staged: Data;
+    /// See [`Step::Itself`].
+    #[doc(hidden)]
+    type Itself;
 
     #[doc(hidden)]
     fn call_stage<'a>(
@@ -88,7 +94,7 @@ pub trait TwoPhaseSink: Capability {
 }
 
 #[diagnostic::on_unimplemented(
-    message = "FLOWX1031: `{Self}` is not a step that is safe to repeat, so it cannot be retried",
+    message = "FLOWX1031: `{Self}` is not safe to repeat, so it cannot be retried",
     label = "`.retry` follows a step with effects `none`, `idempotent` or `transactional`",
     note = "make the step idempotent with `ctx.idempotency_key()` and declare so, or remove `.retry`"
 )]

@@ -8,7 +8,8 @@ use std::sync::Arc;
 
 use serde::Serialize;
 
-use super::builder::{Builder, MayCall, Same};
+use super::bounds::{CalledBy, Same, YesOrNo};
+use super::builder::Builder;
 use super::plan::{Choice, ForEach, Input, NodeKind, Sequence, StepPlan};
 use super::values::{Cons, Has, List, Values};
 use crate::Step;
@@ -17,12 +18,18 @@ use crate::capability::erased::Action;
 use crate::data::Value;
 
 /// A finished branch.
+#[diagnostic::on_unimplemented(
+    message = "FLOWX1036: a branch ends with its last step, not with `{Self}`",
+    label = "this closure must return the builder",
+    note = "remove `.done()`, `.returns()` or the `;` from its end, as in `|then| then.step::<Notify>()`"
+)]
 pub trait Branch {
     type Value: Send + Sync + 'static;
 
     fn into_sequence(self) -> Sequence;
 }
 
+#[diagnostic::do_not_recommend]
 impl<T: Send + Sync + 'static, L: List, P, S> Branch for Builder<Cons<T, L>, P, S> {
     type Value = T;
 
@@ -68,36 +75,36 @@ fn repeated(mut names: impl Iterator<Item = String>) -> Option<String> {
 /// takes the same branch.
 pub trait Branching<L, P, Index, A, B> {
     /// Runs `then` if `C` returns `true`. Values that the branch produces stay inside it.
-    fn when<C: Step<Output = bool> + Pure>(self, then: fn(Builder<L, P>) -> A) -> Builder<L, P>
+    fn when<C: Step<Output: YesOrNo, Itself: Pure>>(self, then: fn(Builder<L, P>) -> A) -> Builder<L, P>
     where
         L: Has<C::Input, Index>,
-        P: MayCall<C>,
+        C::Itself: CalledBy<P>,
         A: Branch<Value = B>;
 
     /// Runs `then` if `C` returns `true` and `otherwise` if not, and keeps the value of the one that ran.
-    fn either<C: Step<Output = bool> + Pure>(
+    fn either<C: Step<Output: YesOrNo, Itself: Pure>>(
         self,
         then: fn(Builder<L, P>) -> A,
         otherwise: fn(Builder<L, P>) -> B,
     ) -> Builder<Cons<A::Value, L>, P>
     where
         L: Has<C::Input, Index>,
-        P: MayCall<C>,
+        C::Itself: CalledBy<P>,
         A: Branch,
         B: Branch<Value: Same<A::Value>>;
 
     /// Runs the [case](Cases::case) that equals `C`'s output, and keeps its value.
-    fn switch<C: Step<Output: Serialize + Same<A>> + Pure>(
+    fn switch<C: Step<Output: Serialize + Same<A>, Itself: Pure>>(
         self,
         cases: fn(Cases<L, P, C::Output, B>) -> Cases<L, P, A, B>,
     ) -> Builder<Cons<B, L>, P>
     where
         L: Has<C::Input, Index>,
-        P: MayCall<C>;
+        C::Itself: CalledBy<P>;
 }
 
 impl<L: List, P, S, Index, A, B> Branching<L, P, Index, A, B> for Builder<L, P, S> {
-    fn when<C: Step<Output = bool>>(self, then: fn(Builder<L, P>) -> A) -> Builder<L, P>
+    fn when<C: Step<Output: YesOrNo>>(self, then: fn(Builder<L, P>) -> A) -> Builder<L, P>
     where
         L: Has<C::Input, Index>,
         A: Branch,
@@ -109,7 +116,7 @@ impl<L: List, P, S, Index, A, B> Branching<L, P, Index, A, B> for Builder<L, P, 
         self.then(C::info().id, choice::<C>(L::SLOT, arms))
     }
 
-    fn either<C: Step<Output = bool>>(
+    fn either<C: Step<Output: YesOrNo>>(
         self,
         then: fn(Builder<L, P>) -> A,
         otherwise: fn(Builder<L, P>) -> B,
@@ -147,13 +154,13 @@ pub struct Cases<L, P, K, T> {
 
 impl<L, P, K: Serialize, T> Cases<L, P, K, T> {
     /// Runs `branch` when the condition returns `case`.
-    pub fn case<B: Branch<Value = T>>(mut self, case: K, branch: fn(Builder<L, P>) -> B) -> Self {
+    pub fn case<B: Branch<Value: Same<T>>>(mut self, case: K, branch: fn(Builder<L, P>) -> B) -> Self {
         self.arms.push((label_of(&case).unwrap_or_default(), declare(branch)));
         self
     }
 
     /// Runs `branch` when no case matches. Without this, that is a terminal error.
-    pub fn otherwise<B: Branch<Value = T>>(mut self, branch: fn(Builder<L, P>) -> B) -> Self {
+    pub fn otherwise<B: Branch<Value: Same<T>>>(mut self, branch: fn(Builder<L, P>) -> B) -> Self {
         self.arms.push((Choice::OTHERWISE.into(), declare(branch)));
         self
     }

@@ -3,14 +3,12 @@
 use std::cell::RefCell;
 use std::marker::PhantomData;
 
-use schemars::JsonSchema;
-use serde::Serialize;
-
+use super::bounds::{CalledBy, Emittable, LastStep, Same, TakesPolicy};
 use super::plan::{Destination, EmitPlan, Input, NodeKind, Sequence, StepPlan, mapped};
 use super::values::{Cons, Has, List, Nil, Values};
 use super::{CircuitBreaker, Concurrency, FlowDefinition, Retry, Timeout};
-use crate::capability::erased::Action;
-use crate::capability::{InternalOnly, SafeToRepeat};
+use crate::capability::SafeToRepeat;
+use crate::capability::erased::{Action, Described};
 use crate::data::schema_of;
 use crate::{Published, Step, TwoPhaseSink};
 
@@ -46,38 +44,6 @@ impl<L, P> OpenedBy<P> for Builder<L, ByCaller> {
     type Builder = Builder<L, P>;
 }
 
-#[diagnostic::on_unimplemented(
-    message = "FLOWX1033: a stream flow may not call `{C}`",
-    label = "this capability asks for a principal, and a window has none",
-    note = "remove its `authorization`, or call it from a `Durable` flow"
-)]
-pub trait MayCall<C> {}
-
-#[diagnostic::do_not_recommend]
-impl<C> MayCall<C> for ByCaller {}
-
-#[diagnostic::do_not_recommend]
-impl<C: InternalOnly> MayCall<C> for ByWindow {}
-
-#[diagnostic::on_unimplemented(
-    message = "FLOWX1032: this policy has no step to apply to",
-    label = "move it directly after a `.step`, `.step_with`, `.update` or `.sink`"
-)]
-pub trait TakesPolicy {}
-
-#[diagnostic::do_not_recommend]
-impl<C: crate::Capability> TakesPolicy for C {}
-
-#[diagnostic::on_unimplemented(
-    message = "FLOWX1035: expected `{Wanted}` here, but this gives `{Self}`",
-    label = "the types must be the same",
-    note = "branches end with the same type; a fallback has the input and output of its step; a stage takes what the one before it gives"
-)]
-pub trait Same<Wanted> {}
-
-#[diagnostic::do_not_recommend]
-impl<T> Same<T> for T {}
-
 impl<L, P> Default for Builder<L, P> {
     fn default() -> Self {
         Self { body: Sequence::default(), types: PhantomData }
@@ -95,14 +61,14 @@ impl<L: List, P, S> Builder<L, P, S> {
         Builder { body: self.body, types: PhantomData }
     }
 
-    fn then_step<C: Step, L2>(self, input: Input, destination: Destination) -> Builder<L2, P, C> {
+    fn then_step<C: Step, L2>(self, input: Input, destination: Destination) -> Builder<L2, P, C::Itself> {
         self.then(
             C::info().id,
             NodeKind::Step(Box::new(StepPlan::new(Action::step::<C>(), input)), destination),
         )
     }
 
-    fn then_sink<C: TwoPhaseSink>(self, input: Input) -> Builder<L, P, C> {
+    fn then_sink<C: TwoPhaseSink>(self, input: Input) -> Builder<L, P, C::Itself> {
         let mut stage = StepPlan::new(Action::stage::<C>(), input);
         stage.compensation = Some((Action::recover::<C>(), Input::Slot(0)));
         let commit = StepPlan::new(Action::commit::<C>(), Input::Previous);
@@ -137,19 +103,24 @@ impl<L: List, P, S> Builder<L, P, S> {
     }
 
     /// Runs `C` on an input that `map` builds from earlier values.
-    pub fn step_with<C: Step>(self, map: fn(&Values<'_, L>) -> C::Input) -> Builder<Cons<C::Output, L>, P, C>
+    pub fn step_with<C: Step>(
+        self,
+        map: fn(&Values<'_, L>) -> C::Input,
+    ) -> Builder<Cons<C::Output, L>, P, C::Itself>
     where
-        P: MayCall<C>,
+        C::Input: Described,
+        C::Itself: CalledBy<P>,
     {
-        self.then_step(mapped(map), Destination::NewSlot)
+        self.then_step::<C, _>(mapped(map), Destination::NewSlot)
     }
 
     /// Writes what `map` builds through the two-phase sink `C`.
-    pub fn sink_with<C: TwoPhaseSink>(self, map: fn(&Values<'_, L>) -> C::Input) -> Builder<L, P, C>
+    pub fn sink_with<C: TwoPhaseSink>(self, map: fn(&Values<'_, L>) -> C::Input) -> Builder<L, P, C::Itself>
     where
-        P: MayCall<C>,
+        C::Input: Described,
+        C::Itself: CalledBy<P>,
     {
-        self.then_sink(mapped(map))
+        self.then_sink::<C>(mapped(map))
     }
 
     /// Runs the flow `F` inside this one, on an input that `map` builds.
@@ -161,7 +132,7 @@ impl<L: List, P, S> Builder<L, P, S> {
     }
 
     /// Writes the event that `map` builds to the outbox, from which it is relayed to its stream.
-    pub fn emit<E: Published + Serialize + JsonSchema>(self, map: fn(&Values<'_, L>) -> E) -> Builder<L, P> {
+    pub fn emit<E: Published + Emittable>(self, map: fn(&Values<'_, L>) -> E) -> Builder<L, P> {
         let payload = Box::new(move |slots: &[_], id| crate::event::payload(&map(&Values::new(slots)), id));
         let emit = EmitPlan { event: E::NAME, version: E::VERSION, schema: schema_of::<E>, payload };
         self.then(&format!("emit:{}", E::NAME), NodeKind::Emit(emit))
@@ -170,7 +141,7 @@ impl<L: List, P, S> Builder<L, P, S> {
     /// Tries the last step again after a retryable error.
     pub fn retry(self, policy: Retry) -> Self
     where
-        S: SafeToRepeat,
+        S: TakesPolicy + SafeToRepeat,
     {
         self.amend(|step| step.retry = Some(policy))
     }
@@ -202,10 +173,10 @@ impl<L: List, P, S> Builder<L, P, S> {
     /// Runs `F`, once, in place of the last step when that has used up its attempts.
     pub fn fallback<F: Step>(self) -> Self
     where
-        S: Step,
-        P: MayCall<F>,
-        F::Input: Same<S::Input>,
-        F::Output: Same<S::Output>,
+        S: LastStep,
+        F::Itself: CalledBy<P>,
+        F::Input: Same<<S::Step as Step>::Input>,
+        F::Output: Same<<S::Step as Step>::Output>,
     {
         self.amend(|step| step.fallback = Some(Action::step::<F>()))
     }
@@ -213,8 +184,9 @@ impl<L: List, P, S> Builder<L, P, S> {
     /// Undoes the last step with `C` if a later one fails for good. `map` builds `C`'s input.
     pub fn compensate_with<C: Step>(self, map: fn(&Values<'_, L>) -> C::Input) -> Self
     where
-        S: Step,
-        P: MayCall<C>,
+        S: LastStep,
+        C::Input: Described,
+        C::Itself: CalledBy<P>,
     {
         self.amend(|step| step.compensation = Some((Action::step::<C>(), mapped(map))))
     }
@@ -228,23 +200,23 @@ impl<L: List, P, S> Builder<L, P, S> {
 /// The builder's methods that find their input by its type. `Index` is inferred.
 pub trait Steps<L, P, S, Index> {
     /// Runs `C` on the earlier value that has its input type, and keeps its output.
-    fn step<C: Step>(self) -> Builder<Cons<C::Output, L>, P, C>
+    fn step<C: Step>(self) -> Builder<Cons<C::Output, L>, P, C::Itself>
     where
         L: Has<C::Input, Index>,
-        P: MayCall<C>;
+        C::Itself: CalledBy<P>;
 
     /// Runs `C`, a step from `T` to `T`, and replaces the earlier `T` with its output.
-    fn update<C: Step>(self) -> Builder<L, P, C>
+    fn update<C: Step>(self) -> Builder<L, P, C::Itself>
     where
         L: Has<C::Input, Index>,
         C::Output: Same<C::Input>,
-        P: MayCall<C>;
+        C::Itself: CalledBy<P>;
 
     /// Writes the earlier value that has its input type through the two-phase sink `C`.
-    fn sink<C: TwoPhaseSink>(self) -> Builder<L, P, C>
+    fn sink<C: TwoPhaseSink>(self) -> Builder<L, P, C::Itself>
     where
         L: Has<C::Input, Index>,
-        P: MayCall<C>;
+        C::Itself: CalledBy<P>;
 
     /// Runs the flow `F` inside this one. Its steps share this instance's journal, deadline and compensation.
     fn subflow<F: FlowDefinition>(self) -> Builder<Cons<F::Output, L>, P>
@@ -254,31 +226,31 @@ pub trait Steps<L, P, S, Index> {
     /// Undoes the last step with `C` if a later one fails for good. `C` may take that step's output.
     fn compensate<C: Step>(self) -> Self
     where
-        S: Step,
+        S: LastStep,
         L: Has<C::Input, Index>,
-        P: MayCall<C>;
+        C::Itself: CalledBy<P>;
 }
 
 impl<L: List, P, S, Index> Steps<L, P, S, Index> for Builder<L, P, S> {
-    fn step<C: Step>(self) -> Builder<Cons<C::Output, L>, P, C>
+    fn step<C: Step>(self) -> Builder<Cons<C::Output, L>, P, C::Itself>
     where
         L: Has<C::Input, Index>,
     {
-        self.then_step(Input::Slot(L::SLOT), Destination::NewSlot)
+        self.then_step::<C, _>(Input::Slot(L::SLOT), Destination::NewSlot)
     }
 
-    fn update<C: Step>(self) -> Builder<L, P, C>
+    fn update<C: Step>(self) -> Builder<L, P, C::Itself>
     where
         L: Has<C::Input, Index>,
     {
-        self.then_step(Input::Slot(L::SLOT), Destination::Slot(L::SLOT))
+        self.then_step::<C, _>(Input::Slot(L::SLOT), Destination::Slot(L::SLOT))
     }
 
-    fn sink<C: TwoPhaseSink>(self) -> Builder<L, P, C>
+    fn sink<C: TwoPhaseSink>(self) -> Builder<L, P, C::Itself>
     where
         L: Has<C::Input, Index>,
     {
-        self.then_sink(Input::Slot(L::SLOT))
+        self.then_sink::<C>(Input::Slot(L::SLOT))
     }
 
     fn subflow<F: FlowDefinition>(self) -> Builder<Cons<F::Output, L>, P>

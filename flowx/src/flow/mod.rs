@@ -1,5 +1,6 @@
 //! The flow language: a typed builder that produces an untyped [`plan`].
 
+mod bounds;
 mod branching;
 mod builder;
 #[doc(hidden)]
@@ -7,8 +8,9 @@ pub(crate) mod plan;
 mod policy;
 mod values;
 
+pub use bounds::{LastStep, Same, TakesPolicy};
 pub use branching::{Branches, Branching, Cases};
-pub use builder::{Builder, ByCaller, ByWindow, Flow, OpenedBy, Returns, Same, Start, Steps};
+pub use builder::{Builder, ByCaller, ByWindow, Flow, OpenedBy, Returns, Start, Steps};
 pub use policy::{CircuitBreaker, Concurrency, Retry, Timeout};
 pub use values::{Get, Values};
 

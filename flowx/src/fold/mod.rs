@@ -44,6 +44,34 @@ pub trait Fold: Capability {
     fn call_merge(&self, accumulator: &mut Self::Accumulator, later: Self::Accumulator);
 }
 
+/// A flow's input is rewritten to name its fold through this, so that every mention gives the same error.
+#[diagnostic::on_unimplemented(
+    message = "FLOWX1010: `{Self}` is not a fold",
+    label = "this type has no `#[capability]` impl with an `add` method",
+    note = "put `#[capability(\"my.id\", version = \"1.0.0\", effects = none)]` on an `impl` block with `fn add`"
+)]
+#[doc(hidden)]
+pub trait IsFold {
+    type Itself: Fold;
+}
+
+#[diagnostic::on_unimplemented(
+    message = "FLOWX1013: a window has no `{Self}` to start with",
+    label = "this accumulator is not `Default`",
+    note = "derive `Default` for it, or give the fold `fn init(&self) -> {Self}`"
+)]
+#[doc(hidden)]
+pub trait Initial {
+    fn initial() -> Self;
+}
+
+#[diagnostic::do_not_recommend]
+impl<A: Default> Initial for A {
+    fn initial() -> Self {
+        Self::default()
+    }
+}
+
 /// An accumulator that can take another in. A fold over one needs no `merge` of its own.
 #[diagnostic::on_unimplemented(
     message = "FLOWX1013: two `{Self}` accumulators cannot be merged",

@@ -29,8 +29,8 @@ impl DecodeError {
 ///
 /// It must be a pure function of the entry, since a restart decodes entries again.
 #[diagnostic::on_unimplemented(
-    message = "FLOWX1023: `{Self}` does not decode `{T}`",
-    label = "entries must decode to this record type",
+    message = "FLOWX1023: entries cannot be decoded to `{T}`",
+    label = "the trigger has no decoder for this record type",
     note = "derive `Deserialize` for the record, or name a type with `impl flowx::Decoder<{T}>` in the trigger's `decoder`"
 )]
 pub trait Decoder<T>: 'static {

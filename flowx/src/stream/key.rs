@@ -1,7 +1,9 @@
 //! Keys, which give each device, user or account windows of its own.
 
+use std::convert::Infallible;
 use std::hash::Hash;
 
+use schemars::JsonSchema;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -13,8 +15,21 @@ pub trait Key: Clone + Ord + Hash + Serialize + DeserializeOwned + Send + Sync +
 impl<K: Clone + Ord + Hash + Serialize + DeserializeOwned + Send + Sync + 'static> Key for K {}
 
 #[diagnostic::on_unimplemented(
-    message = "FLOWX1042: the trigger's key fields do not make a `{Self}`",
-    label = "these fields are `{Fields}`",
+    message = "FLOWX1045: `{Self}` cannot be a key",
+    label = "a key is a string, an integer, your own enum or newtype, or a tuple of them",
+    note = "give your own type `#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]`; round a float to an integer in a stage"
+)]
+#[doc(hidden)]
+pub trait KeyType {
+    const CHECKED: () = ();
+}
+
+#[diagnostic::do_not_recommend]
+impl<K: Key + JsonSchema> KeyType for K {}
+
+#[diagnostic::on_unimplemented(
+    message = "FLOWX1045: the trigger's key fields do not make a `{Self}`",
+    label = "the fields that `key` names are `{Fields}`",
     note = "give the flow's input the fields' types, as in `WindowBatch<Reading, String>` or `WindowBatch<Reading, (String, u32)>`"
 )]
 #[doc(hidden)]
@@ -30,6 +45,14 @@ impl<K: Clone> KeyFrom<&K> for K {
             Some(key) => key.clone_from(field),
             None => *slot = Some(field.clone()),
         }
+    }
+}
+
+/// With one candidate the compiler would infer the fields from the key, and report a mismatch in its own words.
+#[diagnostic::do_not_recommend]
+impl<K> KeyFrom<Infallible> for K {
+    fn fill(_: &mut Option<K>, never: Infallible) {
+        match never {}
     }
 }
 

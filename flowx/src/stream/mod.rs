@@ -7,7 +7,7 @@ mod side_output;
 pub(crate) mod trigger;
 mod window;
 
-pub use key::{Key, KeyFrom};
+pub use key::{Key, KeyFrom, KeyType};
 pub use record::{Position, Record};
 pub use side_output::{Reason, Rejected, SideOutput};
 pub use window::{Folded, Window, WindowBatch, instance_id};

@@ -1,0 +1,91 @@
+//! Keeps a missing derive to one error, however many declarations use the type.
+//!
+//! Generated code checks each type once, where it enters a flow, and everywhere else calls through
+//! [`Gate`]. An inherent function wins over one of [`Shut`], but only where its bounds hold, so a
+//! type that has been refused once takes the path that asks nothing of it.
+
+use std::marker::PhantomData;
+use std::sync::Arc;
+
+use schemars::JsonSchema;
+
+use crate::data::{DataType, SchemaFn, schema_of};
+use crate::intake::Intake;
+use crate::stream::KeyFrom;
+use crate::stream::trigger::{KeyFn, Registration, Trigger, Windowed};
+use crate::{Data, Decoder, Event, Stage};
+
+pub struct Gate<T>(PhantomData<T>);
+
+impl<T: JsonSchema> Gate<T> {
+    pub fn schema() -> SchemaFn {
+        schema_of::<T>
+    }
+}
+
+impl<T: Data> Gate<T> {
+    pub fn data_type() -> DataType {
+        T::data_type()
+    }
+}
+
+impl<I: Windowed + Data> Gate<I> {
+    pub fn decoded_by<T: Event, D: Decoder<T>>() -> Intake<T> {
+        Intake::decoded_by::<D>()
+    }
+
+    pub fn through<S: Stage, D: Decoder<S::Input>>() -> Intake<S::Output> {
+        Intake::<S::Input>::decoded_by::<D>().then::<S>()
+    }
+
+    #[inline]
+    pub fn fill_key<K: KeyFrom<Fields>, Fields>(slot: &mut Option<K>, fields: Fields) {
+        K::fill(slot, fields);
+    }
+
+    pub fn register(
+        trigger: Trigger,
+        intake: Intake<I::Record>,
+        key: KeyFn<I::Record, I::Key>,
+    ) -> Arc<Registration> {
+        Registration::new::<I>(trigger, intake, key)
+    }
+}
+
+/// No program that builds calls these. A type that reaches one without having been refused fails `cargo build`.
+pub trait Shut {
+    fn schema() -> SchemaFn {
+        const { panic!("FLOWX1016: the manifest cannot describe this type; add `#[derive(JsonSchema)]` to it") }
+    }
+
+    fn data_type() -> DataType {
+        unstorable::<Self, _>()
+    }
+
+    fn decoded_by<T, D>() -> Intake<T> {
+        unstorable::<Self, _>()
+    }
+
+    fn through<S: Stage, D>() -> Intake<S::Output> {
+        unstorable::<Self, _>()
+    }
+
+    fn fill_key<K, Fields>(_: &mut Option<K>, _: Fields) {
+        unstorable::<Self, _>()
+    }
+
+    fn register<T, K>(_: Trigger, _: Intake<T>, _: KeyFn<T, K>) -> Arc<Registration> {
+        unstorable::<Self, _>()
+    }
+}
+
+impl<T> Shut for Gate<T> {}
+
+#[expect(clippy::extra_unused_type_parameters, reason = "the compiler's note names `Guilty`")]
+fn unstorable<Guilty: ?Sized, R>() -> R {
+    const {
+        panic!(
+            "FLOWX1016: the journal cannot store this type; add `#[derive(Serialize, Deserialize, JsonSchema)]` to it"
+        )
+    }
+}
