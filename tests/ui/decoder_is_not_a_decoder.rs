@@ -1,0 +1,12 @@
+mod support;
+use support::*;
+
+struct Csv;
+
+#[flow("readings", version = "1.0.0", profile = Streaming)]
+#[stream_trigger("readings", window = "tumbling:1m", decoder = Csv)]
+fn readings(flow: Start<WindowBatch<Reading>>) -> Flow<Stats> {
+    flow.step::<Summarise>().returns()
+}
+
+fn main() {}

@@ -1,0 +1,14 @@
+mod support;
+use support::*;
+
+#[flow("readings", version = "1.0.0", profile = Streaming)]
+#[stream_trigger("readings", window = "tumbling:1m")]
+fn readings(flow: Start<WindowBatch<Reading>>) {
+    flow.step::<Summarise>().returns()
+}
+
+fn wire(host: flowx_hosting::Host) -> flowx_hosting::Host {
+    host.subscribe(readings, Discard)
+}
+
+fn main() {}

@@ -1,0 +1,10 @@
+mod support;
+use support::*;
+
+#[flow("readings", version = "1.0.0", profile = Streaming)]
+#[stream_trigger("readings", window = "tumbling:1m", key = celsius)]
+fn readings(flow: Start<WindowBatch<Reading, f64>>) -> Flow<()> {
+    flow.done()
+}
+
+fn main() {}

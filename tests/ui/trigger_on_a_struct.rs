@@ -1,0 +1,7 @@
+mod support;
+use support::*;
+
+#[stream_trigger("readings", window = "tumbling:1m")]
+struct Readings;
+
+fn main() {}

@@ -1,0 +1,9 @@
+mod support;
+use support::*;
+
+#[flow("report", version = "1.0.0", profile = Durable)]
+fn report(flow: Start<Stats>) -> Flow<()> {
+    flow.update::<Describe>().done()
+}
+
+fn main() {}
