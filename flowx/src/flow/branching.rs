@@ -3,6 +3,8 @@
 //! A branch is a closure from a builder to a builder. It sees the values produced before it, and
 //! its own value is the newest one at its end.
 
+#![allow(clippy::type_complexity, reason = "an alias would hide what a branch's closure takes")]
+
 use std::marker::PhantomData;
 use std::sync::Arc;
 
