@@ -55,7 +55,7 @@ impl<I: Windowed + Data> Gate<I> {
 /// No program that builds calls these. A type that reaches one without having been refused fails `cargo build`.
 pub trait Shut {
     fn schema() -> SchemaFn {
-        const { panic!("FLOWX1016: the manifest cannot describe this type; add `#[derive(JsonSchema)]` to it") }
+        unstorable::<Self, _>()
     }
 
     fn data_type() -> DataType {
@@ -81,11 +81,13 @@ pub trait Shut {
 
 impl<T> Shut for Gate<T> {}
 
-#[expect(clippy::extra_unused_type_parameters, reason = "the compiler's note names `Guilty`")]
+/// The assertion has to depend on `Guilty`, or an optimised build evaluates it for every program.
 fn unstorable<Guilty: ?Sized, R>() -> R {
     const {
-        panic!(
-            "FLOWX1016: the journal cannot store this type; add `#[derive(Serialize, Deserialize, JsonSchema)]` to it"
-        )
+        assert!(
+            size_of::<&Guilty>() == 0,
+            "FLOWX1016: this type lacks a derive; add `#[derive(Serialize, Deserialize, JsonSchema)]` to it"
+        );
     }
+    unreachable!("no reference has a size of zero")
 }

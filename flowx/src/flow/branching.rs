@@ -16,7 +16,7 @@ use super::plan::{Choice, ForEach, Input, NodeKind, Sequence, StepPlan};
 use super::values::{Cons, Has, List, Values};
 use crate::Step;
 use crate::capability::Pure;
-use crate::capability::erased::Action;
+use crate::capability::erased::{Action, Described};
 use crate::data::Value;
 
 /// A finished branch.
@@ -205,7 +205,7 @@ impl<L: List, P, S> Builder<L, P, S> {
     /// Runs `body` on each of `items`, `concurrency` at a time, and keeps a `Vec` of its values in item order.
     ///
     /// A loop takes at most 100,000 items. After one fails, no more start.
-    pub fn for_each<T: Send + Sync + 'static, B: Branch<Value: Clone>>(
+    pub fn for_each<T: Described + Send + Sync + 'static, B: Branch<Value: Clone>>(
         self,
         items: fn(&Values<'_, L>) -> Vec<T>,
         concurrency: usize,
