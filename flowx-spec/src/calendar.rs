@@ -97,14 +97,20 @@ impl Calendar {
 }
 
 /// Days from 1970-01-01 to a valid date. Years run from March, which puts the leap day last.
+#[inline]
 pub(crate) fn epoch_day(year: i64, month: i64, day: i64) -> i64 {
-    let (year, month) = if month > 2 { (year, month - 3) } else { (year - 1, month + 9) };
-    let leap_days = year.div_euclid(4) - year.div_euclid(100) + year.div_euclid(400);
-    year * 365 + leap_days + (153 * month + 2) / 5 + day - 719_469
+    // Starting 400 years earlier keeps the year positive, and unsigned division is quicker.
+    let (year, month) = if month > 2 { (year + 400, month - 3) } else { (year + 399, month + 9) };
+    let (year, month) = (year as u32, month as u32);
+    i64::from(year * 365 + year / 4 - year / 100 + year / 400 + (153 * month + 2) / 5) + day
+        - 719_469
+        - 146_097
 }
 
+#[inline]
 pub(crate) fn is_date(year: i64, month: i64, day: i64) -> bool {
-    Date::new(year as i16, month as i8, day as i8).is_ok()
+    ((1..=12).contains(&month) && (1..=28).contains(&day))
+        || Date::new(year as i16, month as i8, day as i8).is_ok()
 }
 
 #[cfg(test)]

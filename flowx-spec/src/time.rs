@@ -59,6 +59,7 @@ pub struct TimeFormat {
 
 impl TimeFormat {
     /// Reads RFC 3339, one of its everyday relatives, or an epoch number written as text.
+    #[inline]
     pub fn parse(&self, text: &str) -> Result<i64, ParseError> {
         let text = text.trim_ascii();
         if let Some((local, offset)) = civil(text.as_bytes()) {
@@ -68,6 +69,10 @@ impl TimeFormat {
                 (None, None) => local,
             }));
         }
+        self.number(text)
+    }
+
+    fn number(&self, text: &str) -> Result<i64, ParseError> {
         match (text.parse(), text.parse()) {
             (Ok(integer), _) => self.from_integer(integer),
             (_, Ok(float)) => self.from_float(float),
@@ -95,6 +100,7 @@ impl TimeFormat {
     }
 }
 
+#[inline]
 fn in_range(micros: i128) -> Result<i64, ParseError> {
     i64::try_from(micros)
         .ok()
@@ -104,6 +110,7 @@ fn in_range(micros: i128) -> Result<i64, ParseError> {
 
 /// The clock reading and its offset from UTC. Hand-written because it runs once a record; the
 /// `decode` benchmark sets it against jiff's parser.
+#[inline]
 fn civil(text: &[u8]) -> Option<(i64, Option<i64>)> {
     let [y0, y1, y2, y3, b'-', m0, m1, b'-', d0, d1, rest @ ..] = text else { return None };
     let (year, month, day) = (two(y0, y1)? * 100 + two(y2, y3)?, two(m0, m1)?, two(d0, d1)?);
@@ -123,15 +130,18 @@ fn civil(text: &[u8]) -> Option<(i64, Option<i64>)> {
     Some((midnight + hour * HOUR + minute * MINUTE + seconds, offset))
 }
 
+#[inline]
 fn seconds(text: &[u8]) -> Option<(i64, &[u8])> {
     let [b':', s0, s1, rest @ ..] = text else { return Some((0, text)) };
     // A leap second counts as the second before it.
     let whole = two(s0, s1).filter(|s| *s <= 60)?.min(59) * SECOND;
     let [b'.' | b',', rest @ ..] = rest else { return Some((whole, rest)) };
-    let (digits, rest) = rest.split_at(rest.iter().take_while(|b| b.is_ascii_digit()).count());
-    let places = [100_000, 10_000, 1_000, 100, 10, 1];
-    let fraction: i64 = digits.iter().zip(places).map(|(digit, place)| i64::from(digit - b'0') * place).sum();
-    (!digits.is_empty()).then_some((whole + fraction, rest))
+    let (mut micros, mut rest, mut places) = (whole, rest, [100_000, 10_000, 1_000, 100, 10, 1].into_iter());
+    rest.first().filter(|first| first.is_ascii_digit())?;
+    while let [digit @ b'0'..=b'9', after @ ..] = rest {
+        (micros, rest) = (micros + i64::from(digit - b'0') * places.next().unwrap_or(0), after);
+    }
+    Some((micros, rest))
 }
 
 fn offset(text: &[u8]) -> Option<i64> {
@@ -143,6 +153,7 @@ fn offset(text: &[u8]) -> Option<i64> {
     (hours < 24 && minutes < 60).then_some(hours * HOUR + minutes * MINUTE)
 }
 
+#[inline]
 fn two(tens: &u8, ones: &u8) -> Option<i64> {
     let (tens, ones) = (tens.wrapping_sub(b'0'), ones.wrapping_sub(b'0'));
     (tens < 10 && ones < 10).then(|| i64::from(tens * 10 + ones))

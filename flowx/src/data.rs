@@ -61,14 +61,22 @@ pub fn schema_of<T: JsonSchema>() -> serde_json::Value {
 /// The stored form: MessagePack with field names, which keeps NUL, NaN and 128-bit numbers.
 pub fn encode<T: Serialize + ?Sized>(value: &T) -> Result<Vec<u8>, String> {
     let mut bytes = Vec::with_capacity(128);
-    let mut serializer = rmp_serde::Serializer::new(&mut bytes).with_struct_map().with_human_readable();
-    value.serialize(&mut serializer).map_err(|error| error.to_string())?;
-    Ok(bytes)
+    encode_into(&mut bytes, value).map(|()| bytes)
+}
+
+pub(crate) fn encode_into<T: Serialize + ?Sized>(bytes: &mut Vec<u8>, value: &T) -> Result<(), String> {
+    let mut serializer = rmp_serde::Serializer::new(bytes).with_struct_map().with_human_readable();
+    value.serialize(&mut serializer).map_err(|error| error.to_string())
 }
 
 /// Reads what [`encode`] wrote. The error names the type, as serde's own may quote the value.
-pub fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, String> {
-    let mut deserializer = rmp_serde::Deserializer::from_read_ref(bytes).with_human_readable();
+pub fn decode<T: DeserializeOwned>(mut bytes: &[u8]) -> Result<T, String> {
+    decode_next(&mut bytes)
+}
+
+/// Reads one value from the front of `bytes`.
+pub(crate) fn decode_next<T: DeserializeOwned>(bytes: &mut &[u8]) -> Result<T, String> {
+    let mut deserializer = rmp_serde::Deserializer::new(bytes).with_human_readable();
     deserializer.set_max_depth(MAX_DEPTH);
     T::deserialize(&mut deserializer).map_err(|error| match error {
         rmp_serde::decode::Error::DepthLimitExceeded => format!("it nests deeper than {MAX_DEPTH} levels"),

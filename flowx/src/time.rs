@@ -128,6 +128,7 @@ impl Serialize for EventTime {
 }
 
 impl<'de> Deserialize<'de> for EventTime {
+    #[inline]
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         deserializer.deserialize_any(AnySpelling)
     }
@@ -135,6 +136,7 @@ impl<'de> Deserialize<'de> for EventTime {
 
 struct AnySpelling;
 
+#[inline]
 fn read<E: de::Error>(parse: impl FnOnce(&TimeFormat) -> Result<i64, ParseError>) -> Result<EventTime, E> {
     FORMAT.with_borrow(parse).map(EventTime).map_err(E::custom)
 }
@@ -146,6 +148,7 @@ impl de::Visitor<'_> for AnySpelling {
         f.write_str("an RFC 3339 time or an epoch number")
     }
 
+    #[inline]
     fn visit_str<E: de::Error>(self, text: &str) -> Result<EventTime, E> {
         read(|format| format.parse(text))
     }

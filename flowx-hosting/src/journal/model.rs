@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use flowx::__private::{Checkpoint, Snapshot, StoredWindow};
+use flowx::__private::{Checkpoint, Segment, Snapshot};
 use uuid::Uuid;
 
 /// A trigger's meaning and the digests of its static inputs, by field.
@@ -47,7 +47,7 @@ pub enum Lease {
 #[derive(Debug, Clone, Default)]
 pub struct Restored {
     pub checkpoint: Option<Checkpoint>,
-    pub windows: Vec<StoredWindow>,
+    pub segments: Vec<Segment>,
     /// No instance exists for a window that ends after this.
     pub newest_end: Option<i64>,
     /// The code of a loss that an operator has accepted.

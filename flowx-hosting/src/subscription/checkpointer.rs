@@ -50,7 +50,11 @@ impl Checkpointer {
     /// Writes a deferred snapshot if it is ready, and a new checkpoint if one is due.
     pub async fn tend(&mut self, scan: &mut dyn Scan, ledger: &Ledger) -> Result<(), Fault> {
         if self.due.take_if(|due| *due <= Instant::now()).is_some() {
-            self.checkpoint(Some(scan), ledger).await
+            let began = Instant::now();
+            self.checkpoint(Some(scan), ledger).await?;
+            // A large snapshot is not worth repeating early.
+            self.pause = self.pause.max(began.elapsed() * 50).min(self.interval);
+            Ok(())
         } else {
             self.write_deferred(ledger).await
         }

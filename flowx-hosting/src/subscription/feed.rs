@@ -132,7 +132,7 @@ impl<'a> Feed<'a> {
         let setup = ScanSetup {
             subscription: format!("{}/{}", worker.flow.plan.info.id, subscription.first_name),
             checkpoint: checkpoint.clone(),
-            stored: restored.windows,
+            stored: restored.segments,
             fold: registration.fold.as_ref().and_then(provided),
             stages: registration.stages.iter().filter_map(|stage| provided(&stage.capability)).collect(),
             limits: Load { records: tuning.resident_records, bytes: tuning.resident_bytes },

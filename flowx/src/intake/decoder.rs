@@ -6,7 +6,7 @@ use std::fmt;
 use serde::de::DeserializeOwned;
 use serde_json::value::{RawValue, to_raw_value};
 
-use super::{Entry, flat};
+use super::{Entry, flat, from_plain_json};
 use crate::data::MAX_DEPTH;
 use crate::{Event, EventTime};
 
@@ -86,6 +86,14 @@ pub(super) fn text(bytes: &[u8]) -> Result<&str, DecodeError> {
 #[inline]
 fn json<T: Event + DeserializeOwned>(payload: &[u8], time: Option<&str>) -> Result<T, DecodeError> {
     let payload = text(payload)?;
+    match time.is_none().then(|| from_plain_json(payload)).flatten() {
+        Some(record) => Ok(record),
+        None => any_json(payload, time),
+    }
+}
+
+#[inline(never)]
+fn any_json<T: Event + DeserializeOwned>(payload: &str, time: Option<&str>) -> Result<T, DecodeError> {
     let plain = match time {
         None => serde_json::from_str(payload),
         Some(time) => with_time(payload, time),

@@ -3,6 +3,7 @@
 mod decoder;
 mod flat;
 mod page;
+mod plain_json;
 mod stage;
 mod unpack;
 
@@ -12,6 +13,7 @@ use std::ops::Range;
 
 pub use decoder::{DecodeError, Decoder, Standard};
 pub use page::{Cursor, Entry, EntryId, PAYLOAD, Page};
+pub use plain_json::from_plain_json;
 pub use stage::{Made, Stage, one_each};
 pub(crate) use stage::{StagePlan, StageRun};
 pub use unpack::{PACKED_JSON, PACKED_MESSAGEPACK};
@@ -60,6 +62,7 @@ impl<T> Fate<T> {
 
 impl<T: Event> Fate<T> {
     /// Admits a record unless its times are unusable.
+    #[inline]
     fn of(record: T, arrival: Option<i64>, trigger: &Trigger) -> Self {
         let time = record.event_time().as_micros();
         let end = record.event_end().map_or(time, |end| end.as_micros());

@@ -20,21 +20,25 @@ pub struct EntryId(u64, u64);
 
 impl EntryId {
     /// The id `major-minor`.
+    #[inline]
     pub const fn new(major: u64, minor: u64) -> Self {
         Self(major, minor)
     }
 
     /// The part before the dash.
+    #[inline]
     pub const fn major(self) -> u64 {
         self.0
     }
 
     /// The part after the dash.
+    #[inline]
     pub const fn minor(self) -> u64 {
         self.1
     }
 
     /// The major part as microseconds, if it is a plausible reading of a millisecond clock.
+    #[inline]
     pub(crate) fn as_clock(self) -> Option<i64> {
         const YEAR_2000: i64 = 946_684_800_000_000;
         let micros = i64::try_from(self.0).ok()?.checked_mul(1_000)?;
@@ -121,6 +125,7 @@ impl Page {
     }
 
     /// How many entries there are.
+    #[inline]
     pub fn len(&self) -> usize {
         self.entries.len()
     }

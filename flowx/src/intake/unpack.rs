@@ -19,6 +19,8 @@ pub const PACKED_JSON: &[u8] = b"payload-jsonl";
 /// The field of an entry that holds many MessagePack records, one after another.
 pub const PACKED_MESSAGEPACK: &[u8] = b"payload-msgpack";
 
+type NextPart = fn(&[u8], usize) -> Range<usize>;
+
 /// The most records in one packed entry. The rest of a longer one is diverted in one piece.
 const MAX_PARTS: u32 = 65_536;
 
@@ -67,7 +69,7 @@ impl<T: Event> Decoding<'_, T> {
 
     /// Decodes a packed entry, or returns `false` for one that is not packed or has no records.
     fn packed(&mut self, index: u32, entry: Entry<'_>, unpack: &Unpack<T>) -> bool {
-        let (bytes, next, decode): (_, fn(&[u8], usize) -> Range<usize>, _) = match entry.field(PACKED_JSON) {
+        let (bytes, next, decode): (_, NextPart, _) = match entry.field(PACKED_JSON) {
             Some(bytes) => (bytes, next_line, unpack.json),
             None => (entry.field(PACKED_MESSAGEPACK).unwrap_or_default(), next_value, unpack.messagepack),
         };

@@ -36,6 +36,7 @@ impl Position {
     }
 
     /// This position's share of a window's digest, which is the wrapping sum of them all. Stored, so frozen.
+    #[inline]
     pub(crate) fn digest(&self) -> u64 {
         let mix = |value: u64| (value ^ (value >> 31)).wrapping_mul(0x9e37_79b9_7f4a_7c15);
         let within = u64::from(self.lane) << 48 | u64::from(self.piece) << 32 | u64::from(self.part);

@@ -35,15 +35,20 @@ impl Grid {
     #[inline]
     pub fn covering(&mut self, first: i64, last: i64) -> RangeInclusive<i64> {
         if first < self.recent.0.start || last >= self.recent.0.end {
-            let (earliest, latest) = (self.first_ending_after(first), self.unit(last).div_euclid(self.hop));
-            if first != last {
-                return earliest..=latest;
-            }
-            let instants = self.start(latest).max(self.end(earliest - 1))
-                ..self.start(latest + 1).min(self.end(earliest));
-            self.recent = (instants, earliest..=latest);
+            return self.work_out(first, last);
         }
         self.recent.1.clone()
+    }
+
+    fn work_out(&mut self, first: i64, last: i64) -> RangeInclusive<i64> {
+        let (earliest, latest) = (self.first_ending_after(first), self.unit(last).div_euclid(self.hop));
+        if first != last {
+            return earliest..=latest;
+        }
+        let instants =
+            self.start(latest).max(self.end(earliest - 1))..self.start(latest + 1).min(self.end(earliest));
+        self.recent = (instants, earliest..=latest);
+        earliest..=latest
     }
 
     pub fn first_ending_after(&self, instant: i64) -> i64 {

@@ -19,7 +19,7 @@ pub use checkpoint::{Checkpoint, Mark, Point};
 pub use open::{Closed, Load};
 pub use scan::{ClosedWindow, Produced, Scan, ScanError, ScanSetup};
 pub(crate) use scanner::Scanner;
-pub use snapshot::{Snapshot, StoredWindow};
+pub use snapshot::{Segment, Snapshot};
 pub use windower::{Offer, Windower};
 
 /// The watermark before any record.

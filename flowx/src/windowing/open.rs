@@ -3,14 +3,14 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::{AddAssign, SubAssign};
 
-use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 
+use super::snapshot::Segments;
 use super::{Accumulate, Offer, Point};
 use crate::Record;
 
 /// What counts against the resident limits.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct Load {
     /// Records held; for a fold, accumulators and event ids.
     pub records: usize,
@@ -32,16 +32,14 @@ impl SubAssign for Load {
     }
 }
 
-/// The contents of one key's window. The serialised fields are a fold's stored form.
-#[derive(Serialize, Deserialize)]
+/// The contents of one key's window.
 pub(super) struct Open<S> {
     pub state: S,
-    count: u64,
-    digest: u64,
-    load: Load,
+    pub count: u64,
+    pub digest: u64,
+    pub load: Load,
     /// The time and id of each record for which this window is the last to close.
-    ids: BTreeSet<(i64, ByteBuf)>,
-    #[serde(skip)]
+    pub ids: BTreeSet<(i64, ByteBuf)>,
     pub row: Row,
 }
 
@@ -49,7 +47,7 @@ pub(super) struct Open<S> {
 #[derive(Default)]
 pub(super) struct Row {
     /// 0 until it is first stored.
-    pub serial: u64,
+    pub segment: u64,
     pub bytes: u32,
     pub changed: bool,
 }
@@ -79,8 +77,7 @@ pub(super) struct Keeper<A> {
     /// The point before the first record of each open pane or session, in order of opening.
     pub holds: BTreeMap<u64, Point>,
     opened: u64,
-    /// The serials of stored accumulators whose windows have closed or merged.
-    pub dropped_rows: Vec<u64>,
+    pub segments: Segments,
 }
 
 impl<A> Keeper<A> {
@@ -90,7 +87,7 @@ impl<A> Keeper<A> {
             load: Load::default(),
             holds: BTreeMap::new(),
             opened: 0,
-            dropped_rows: Vec::new(),
+            segments: Segments::default(),
         }
     }
 
@@ -177,13 +174,8 @@ impl<A> Keeper<A> {
         Closed { start, end, key, state: window.state, count: window.count, digest: window.digest }
     }
 
-    pub fn restore<S>(&mut self, window: &Open<S>) {
-        self.load += window.load;
-        self.load.bytes += window.row.bytes as usize;
-    }
-
     fn drop_row(&mut self, row: &Row) {
         self.load.bytes -= row.bytes as usize;
-        self.dropped_rows.extend((row.serial > 0).then_some(row.serial));
+        self.segments.make_stale(row);
     }
 }

@@ -114,7 +114,7 @@ impl<K: Key, S> Panes<K, S> {
         self.first_open.0
     }
 
-    #[inline]
+    #[inline(always)]
     fn window<T, A: Accumulate<T, State = S>>(
         &mut self,
         keeper: &mut Keeper<A>,
@@ -158,6 +158,10 @@ impl<K: Key, S> Panes<K, S> {
             let place = Place { group: *number, start: pane.bounds.0, end: pane.bounds.1 };
             pane.windows.iter_mut().map(move |(key, window)| (place, &*key, window))
         })
+    }
+
+    pub fn has(&self, place: Place, key: &K) -> bool {
+        self.panes.get(&place.group).is_some_and(|pane| pane.find(self.hasher.hash_one(key), key).is_some())
     }
 
     pub fn restore(&mut self, place: Place, key: K, window: Open<S>) {

@@ -1,6 +1,6 @@
 //! The windower's side of a subscription, as the host sees it.
 
-use super::{Checkpoint, Load, Mark, Snapshot, StoredWindow};
+use super::{Checkpoint, Load, Mark, Segment, Snapshot};
 use crate::data::Value;
 use crate::intake::Decoded;
 use crate::{EntryId, Position, Rejected, Window};
@@ -9,7 +9,8 @@ pub struct ScanSetup {
     /// `flow/name`.
     pub subscription: String,
     pub checkpoint: Checkpoint,
-    pub stored: Vec<StoredWindow>,
+    /// In order of serial.
+    pub stored: Vec<Segment>,
     pub fold: Option<Value>,
     pub stages: Vec<Value>,
     pub limits: Load,

@@ -37,7 +37,6 @@ pub(crate) struct Scanner<I: Windowed> {
     restored: Checkpoint,
     /// In order of entry, then of watermark.
     advances: VecDeque<(EntryId, i64)>,
-    last_serial: u64,
 
     page: Page,
     items: std::vec::IntoIter<Item<I::Record>>,
@@ -70,7 +69,7 @@ impl<I: Windowed> Scanner<I> {
 
         let major = |version| check_version(version).map(|[major, ..]| major).ok();
         let deployed = registration.fold.as_ref().map_or("", |fold| fold.version);
-        for stored in &setup.stored {
+        for stored in setup.stored.iter().rev() {
             let changed = |why| {
                 ScanError::FoldChanged(format!(
                     "an accumulator was stored by version {}, and {why}",
@@ -98,7 +97,7 @@ impl<I: Windowed> Scanner<I> {
                 .collect(),
             restored: setup.checkpoint,
             advances: advances.into(),
-            last_serial: setup.stored.iter().map(|stored| stored.serial).max().unwrap_or(0),
+
             page: Page::after(resume.cursor),
             items: Vec::new().into_iter(),
             entry: 0,
@@ -320,7 +319,7 @@ impl<I: Windowed> Scan for Scanner<I> {
 
     fn snapshot(&mut self) -> Result<Snapshot, ScanError> {
         let Some(fold) = I::fold() else { return Ok(Snapshot::default()) };
-        let snapshot = guarded(|| self.windower.snapshot(fold.version, &mut self.last_serial));
+        let snapshot = guarded(|| self.windower.snapshot(fold.version));
         let snapshot = snapshot.map_err(|panic| panic.to_string()).flatten();
         snapshot
             .map_err(|why| ScanError::FoldFailed(format!("has an accumulator that cannot be stored: {why}")))

@@ -12,23 +12,23 @@ use crate::{Key, Reason, Record};
 pub(super) struct Sessions<K, S> {
     gap: i64,
     cut: Option<i64>,
-    /// Each key's sessions, by segment and then start. Within a segment they do not touch.
+    /// Each key's sessions, by group and then start. Within a group they do not touch.
     by_key: HashMap<K, VecDeque<Session<S>>>,
     /// One reminder for each session, by [`Session::reminder`]. It is moved when it comes due, not by each record.
     reminders: BTreeMap<(i64, u64), (K, Place)>,
 }
 
 struct Session<S> {
-    /// Its group is its segment: the multiple of `cut` in which its records start.
+    /// Its group is the multiple of `cut` in which its records start.
     place: Place,
     /// An end that the session had once, and its hold.
     reminder: (i64, u64),
     window: Open<S>,
 }
 
-/// The first of a key's sessions in `segment` that reaches `instant`, or where one would go.
-fn first_reaching<S>(sessions: &VecDeque<Session<S>>, segment: i64, instant: i64) -> usize {
-    sessions.partition_point(|session| (session.place.group, session.place.end) < (segment, instant))
+/// The first of a key's sessions in `group` that reaches `instant`, or where one would go.
+fn first_reaching<S>(sessions: &VecDeque<Session<S>>, group: i64, instant: i64) -> usize {
+    sessions.partition_point(|session| (session.place.group, session.place.end) < (group, instant))
 }
 
 impl<K: Key, S> Sessions<K, S> {
@@ -86,6 +86,15 @@ impl<K: Key, S> Sessions<K, S> {
         keeper.add(&mut window, record, offer);
         self.insert(keeper.hold(origin()), place, offer.key.clone(), window);
         None
+    }
+
+    /// Whether a session of this key touches `place`.
+    pub fn has(&self, place: Place, key: &K) -> bool {
+        let next = self
+            .by_key
+            .get(key)
+            .and_then(|sessions| sessions.get(first_reaching(sessions, place.group, place.start)));
+        next.is_some_and(|next| next.place.group == place.group && next.place.start <= place.end)
     }
 
     pub fn insert(&mut self, hold: u64, place: Place, key: K, window: Open<S>) {

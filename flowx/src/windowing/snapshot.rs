@@ -1,78 +1,157 @@
 //! A fold's accumulators, as they are stored with a checkpoint.
+//!
+//! A row for each would make a million keys a million writes. Instead each snapshot packs the
+//! changed accumulators into new *segments*. A stored copy is stale once a newer segment has its
+//! window, or the watermark has closed it; a segment goes when all its copies are stale.
 
+use std::collections::BTreeMap;
+
+use serde::Serialize;
 use serde::de::DeserializeOwned;
-use serde::{Deserialize, Serialize};
 
 use super::open::{Open, Row};
 use super::windower::Windows;
-use super::{Accumulate, Windower};
+use super::{Accumulate, Load, Windower};
 use crate::Key;
-use crate::data::{decode, encode};
+use crate::data::{decode_next, encode_into};
 
+/// A segment takes no further accumulator once it has this many bytes.
+const SEGMENT_BYTES: usize = 256 << 10;
 /// The most bytes in one stored accumulator, with its key and event ids.
 const MAX_STORED_BYTES: usize = 256 << 20;
 
 /// Where a window is among the open ones.
-#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy)]
 pub(super) struct Place {
-    /// A pane's number, or a session's segment.
+    /// A pane's number, or a session's multiple of `cut`.
     pub group: i64,
     pub start: i64,
     pub end: i64,
 }
 
-/// One open window of a fold.
+/// Group, start, end, key, count, digest, resident records and bytes, event ids, and the accumulator. A stored format.
+type Stored<K, Ids, S> = (i64, i64, i64, K, u64, u64, usize, usize, Ids, S);
+
+/// Some accumulators of a fold.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub struct StoredWindow {
-    /// Unique among the subscription's stored windows, from 1.
+pub struct Segment {
+    /// From 1; a later segment has a higher one.
     pub serial: u64,
     /// The version of the fold that wrote it.
     pub version: String,
     pub body: Vec<u8>,
 }
 
-/// How the stored windows have changed since the last snapshot.
+/// How the stored segments have changed since the last snapshot.
 #[derive(Debug, Clone, Default)]
 pub struct Snapshot {
-    pub changed: Vec<StoredWindow>,
+    pub added: Vec<Segment>,
     pub dropped: Vec<u64>,
 }
 
+/// How much of each stored segment is still needed.
+#[derive(Default)]
+pub(super) struct Segments {
+    /// By serial: its bytes, and those of its copies that are not stale.
+    sizes: BTreeMap<u64, (usize, usize)>,
+    last_serial: u64,
+}
+
+impl Segments {
+    pub fn make_stale(&mut self, row: &Row) {
+        self.sizes.get_mut(&row.segment).into_iter().for_each(|(_, live)| *live -= row.bytes as usize);
+    }
+
+    pub fn len(&self) -> usize {
+        self.sizes.len()
+    }
+
+    /// Segments that are three quarters stale. Their other copies move, so that storage follows the open windows.
+    fn sparse(&self) -> Vec<u64> {
+        self.sizes.iter().filter(|(_, (all, live))| live * 4 < *all).map(|(serial, _)| *serial).collect()
+    }
+}
+
 impl<T, K: Key, A: Accumulate<T, State: Serialize + DeserializeOwned>> Windower<T, K, A> {
-    pub(super) fn snapshot(&mut self, version: &str, last_serial: &mut u64) -> Result<Snapshot, String> {
+    pub(super) fn snapshot(&mut self, version: &str) -> Result<Snapshot, String> {
         let windows: Box<dyn Iterator<Item = _>> = match &mut self.windows {
             Windows::Panes(panes) => Box::new(panes.windows()),
             Windows::Sessions(sessions) => Box::new(sessions.windows()),
         };
-        let mut changed = Vec::new();
-        for (place, key, window) in windows.filter(|(_, _, window)| window.row.changed) {
-            let body = encode(&(place, key, &*window))?;
-            if body.len() > MAX_STORED_BYTES {
-                return Err(format!("it has {} bytes, and the limit is 256 MiB", body.len()));
+        let (segments, load) = (&mut self.keeper.segments, &mut self.keeper.load);
+        let (sparse, mut added) = (segments.sparse(), Vec::<Segment>::new());
+        for (Place { group, start, end }, key, window) in windows {
+            if !window.row.changed && sparse.binary_search(&window.row.segment).is_err() {
+                continue;
             }
-            if window.row.serial == 0 {
+            if added.last().is_none_or(|segment| segment.body.len() >= SEGMENT_BYTES) {
+                segments.last_serial += 1;
+                added.push(Segment {
+                    serial: segments.last_serial,
+                    version: version.to_owned(),
+                    body: Vec::new(),
+                });
+            }
+            let Some(Segment { serial, body, .. }) = added.last_mut() else { continue };
+            let (before, Open { state, count, digest, load: own, ids, row }) = (body.len(), window);
+            encode_into::<Stored<_, _, _>>(
+                body,
+                &(group, start, end, key, *count, *digest, own.records, own.bytes, ids, state),
+            )?;
+            let bytes = body.len() - before;
+            if bytes > MAX_STORED_BYTES {
+                return Err(format!("it has {bytes} bytes, and the limit is 256 MiB"));
+            } else if before == 0 {
                 // Better to learn now, than at a restart, that this type does not read back.
-                if changed.is_empty() {
-                    decode::<(Place, K, Open<A::State>)>(&body)?;
-                }
-                *last_serial += 1;
-                window.row.serial = *last_serial;
+                read::<K, A::State>(&mut &body[..])?;
             }
-            self.keeper.load.bytes = self.keeper.load.bytes - window.row.bytes as usize + body.len();
-            window.row = Row { serial: window.row.serial, bytes: body.len() as u32, changed: false };
-            changed.push(StoredWindow { serial: window.row.serial, version: version.to_owned(), body });
+            segments.make_stale(row);
+            load.bytes = load.bytes - row.bytes as usize + bytes;
+            *row = Row { segment: *serial, bytes: bytes as u32, changed: false };
         }
-        Ok(Snapshot { changed, dropped: std::mem::take(&mut self.keeper.dropped_rows) })
+        let dropped =
+            segments.sizes.extract_if(.., |_, (_, live)| *live == 0).map(|(serial, _)| serial).collect();
+        segments
+            .sizes
+            .extend(added.iter().map(|segment| (segment.serial, (segment.body.len(), segment.body.len()))));
+        Ok(Snapshot { added, dropped })
     }
 
-    pub(super) fn restore(&mut self, stored: &StoredWindow) -> Result<(), String> {
-        let (place, key, mut window): (Place, K, Open<A::State>) = decode(&stored.body)?;
-        window.row = Row { serial: stored.serial, bytes: stored.body.len() as u32, changed: false };
-        self.keeper.restore(&window);
-        match &mut self.windows {
-            Windows::Panes(panes) => panes.restore(place, key, window),
-            Windows::Sessions(sessions) => sessions.insert(self.keeper.hold(None), place, key, window),
+    /// Takes a segment's copies that are not stale. Give it the checkpoint's watermark first, and then the newest segment first.
+    pub(super) fn restore(&mut self, segment: &Segment) -> Result<(), String> {
+        let (mut rest, mut live) = (&segment.body[..], 0);
+        while !rest.is_empty() {
+            let before = rest.len();
+            let (place, key, mut window) = read::<K, A::State>(&mut rest)?;
+            let is_known = match &self.windows {
+                Windows::Panes(panes) => panes.has(place, &key),
+                Windows::Sessions(sessions) => sessions.has(place, &key),
+            };
+            if is_known || self.closes(self.watermark(), place.end) {
+                continue;
+            }
+            window.row = Row { segment: segment.serial, bytes: (before - rest.len()) as u32, changed: false };
+            live += before - rest.len();
+            self.keeper.load += window.load;
+            match &mut self.windows {
+                Windows::Panes(panes) => panes.restore(place, key, window),
+                Windows::Sessions(sessions) => sessions.insert(self.keeper.hold(None), place, key, window),
+            }
         }
+        self.keeper.load.bytes += live;
+        let segments = &mut self.keeper.segments;
+        segments.sizes.insert(segment.serial, (segment.body.len(), live));
+        segments.last_serial = segments.last_serial.max(segment.serial);
         Ok(())
     }
+}
+
+fn read<K: Key, S: DeserializeOwned>(bytes: &mut &[u8]) -> Result<(Place, K, Open<S>), String> {
+    let (group, start, end, key, count, digest, records, bytes, ids, state) =
+        decode_next::<Stored<K, _, S>>(bytes)?;
+    Ok((
+        Place { group, start, end },
+        key,
+        Open { state, count, digest, load: Load { records, bytes }, ids, row: Row::default() },
+    ))
 }

@@ -124,6 +124,6 @@ impl<T, K: Key, A: Accumulate<T>> Windower<T, K, A> {
             Windows::Panes(panes) => panes.bookkeeping(),
             Windows::Sessions(sessions) => sessions.bookkeeping(),
         };
-        windows + self.keeper.holds.len() + self.keeper.dropped_rows.len()
+        windows + self.keeper.holds.len() + self.keeper.segments.len()
     }
 }

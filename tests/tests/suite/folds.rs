@@ -104,7 +104,14 @@ async fn a_restart_reads_nothing_again_and_only_changed_accumulators_are_written
     let server = TestPostgres::start();
     let (world, added) = (World::postgres(&server.url()).await, Notes::default());
     let run = async || catch_up(world.host(folded).provide(Collect(added.clone()))).await.unwrap();
-    let versions = || server.sql("select xmin from flowx.accumulator order by serial").concat();
+    let sizes = || {
+        server
+            .sql("select length(body) from flowx.segment order by serial")
+            .concat()
+            .iter()
+            .map(|size| size.parse().unwrap())
+            .collect::<Vec<u32>>()
+    };
     world.push([1, 11, 2]);
     run().await;
     assert_eq!(
@@ -112,23 +119,20 @@ async fn a_restart_reads_nothing_again_and_only_changed_accumulators_are_written
         3,
         "open windows need no retention"
     );
-    let before = versions();
+    let both: u32 = sizes().iter().sum();
 
     world.push([12]);
     run().await;
-    let after = versions();
     assert!(
-        after.len() == 2 && after[0] == before[0] && after[1] != before[1],
-        "{before:?} became {after:?}"
+        sizes().pop().unwrap() < both * 2 / 3,
+        "one of two windows changed: {both} bytes, then {:?}",
+        sizes()
     );
 
     world.push([40]);
     run().await;
     assert_eq!(added.all(), [1, 11, 2, 12, 40]);
-    assert_eq!(
-        (world.summaries().await, versions().len()),
-        (vec![whole(0, &[1, 2]), whole(10, &[11, 12])], 1)
-    );
+    assert_eq!((world.summaries().await, sizes().len()), (vec![whole(0, &[1, 2]), whole(10, &[11, 12])], 1));
 }
 
 #[tokio::test]
@@ -149,7 +153,7 @@ async fn a_panic_in_a_fold_stops_the_subscription_and_stores_nothing_doubtful() 
     world.push([1, 666]);
     let error = catch_up(world.host(folded).provide(Collect(Notes::default()))).await.unwrap_err();
     assert_eq!(
-        (error.code(), world.count("select count(*) from flowx_accumulator").await),
+        (error.code(), world.count("select count(*) from flowx_segment").await),
         (Code::FoldFailed, 0)
     );
 }

@@ -2,7 +2,7 @@
 
 use flowx::prelude::*;
 use flowx::{Binding, Lifecycle};
-use flowx_hosting::{Code, Host};
+use flowx_hosting::{Admin, Code, Host};
 
 use crate::support::{Notes, Tick, World, assert_says, catch_up, until};
 
@@ -104,6 +104,9 @@ async fn a_changed_static_input_is_refused_by_name_until_it_is_accepted() {
     assert!(!threshold.notes.all().contains(&"filter with 8".into()));
 
     catch_up(host(&world, &threshold, "8").accept_static_change("limit", SHA_256_OF_8)).await.unwrap();
+    world.push([9, 20]);
     catch_up(host(&world, &threshold, "8")).await.unwrap();
+    let removed = Admin::new(world.database.clone()).removed("test.lifecycle/ticks").await.unwrap();
+    assert_eq!(removed, [("test.threshold".into(), 2)].into());
     assert_eq!(catch_up(host(&world, &threshold, "7")).await.unwrap_err().code(), Code::StaticInputChanged);
 }

@@ -1,6 +1,7 @@
 //! The engine's tests, in one binary so that they link once.
 
 #![allow(clippy::unwrap_used, reason = "helpers of tests fail by panicking")]
+#![allow(clippy::type_complexity, reason = "a closure in a fixture reads best in place")]
 
 mod bounded_memory;
 mod decoding;
@@ -10,6 +11,7 @@ mod language;
 mod lifecycle;
 mod loss;
 mod page_parser;
+mod plain_json;
 mod simulation;
 mod sources;
 mod startup;

@@ -405,8 +405,10 @@ impl Careless {
         nested.commit().await?;
         match summary.0 % 40 {
             13 => Err(StepError::terminal("unlucky")),
-            17 => Ok(drop(sqlx::query("select 1 / 0").execute(tx).await)),
-            19 => Ok(drop(sqlx::query("insert into checked_late values (1), (1)").execute(tx).await?)),
+            17 => sqlx::query("select 1 / 0").execute(tx).await.map_or(Ok(()), |_| Ok(())),
+            19 => {
+                Ok(sqlx::query("insert into checked_late values (1), (1)").execute(tx).await.map(|_| ())?)
+            }
             23 => panic!("a bug"),
             _ => Ok(()),
         }

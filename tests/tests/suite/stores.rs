@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use flowx::__private::{Checkpoint, Snapshot, StoredWindow};
+use flowx::__private::{Checkpoint, Segment, Snapshot};
 use flowx::{Cursor, Uuid};
 use flowx_hosting::__private::*;
 use flowx_hosting::Database;
@@ -92,16 +92,14 @@ async fn checkpoints(store: &dyn Store) {
     assert_eq!(store.restore(fence.subscription).await.unwrap().checkpoint, None);
     let mut checkpoint = Checkpoint::at(Cursor::default());
     (checkpoint.mark.resume.cursor.hash, checkpoint.mark.settled.watermark) = (Some(u64::MAX), i64::MAX);
-    let window = |serial, byte| StoredWindow { serial, version: "1.0.0".into(), body: vec![byte, 0] };
-    for (changed, dropped) in
-        [(vec![window(1, 1), window(2, 2), window(3, 3)], vec![]), (vec![window(2, 9)], vec![1])]
-    {
+    let segment = |serial| Segment { serial, version: "1.0.0".into(), body: vec![serial as u8, 0] };
+    for (added, dropped) in [((1..=100).map(segment).collect(), vec![]), (vec![segment(101)], vec![1, 2])] {
         write(
             store,
             fence,
             Writes::Checkpoint {
                 checkpoint: &checkpoint,
-                snapshot: &Snapshot { changed, dropped },
+                snapshot: &Snapshot { added, dropped },
                 rebased: false,
             },
         )
@@ -109,7 +107,10 @@ async fn checkpoints(store: &dyn Store) {
         .unwrap();
     }
     let restored = store.restore(fence.subscription).await.unwrap();
-    assert_eq!((restored.checkpoint, restored.windows), (Some(checkpoint), vec![window(2, 9), window(3, 3)]));
+    assert_eq!(
+        (restored.checkpoint, restored.segments),
+        (Some(checkpoint), (3..=101).map(segment).collect())
+    );
 }
 
 async fn instances(store: &dyn Store) {

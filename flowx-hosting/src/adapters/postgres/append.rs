@@ -18,12 +18,10 @@ const INSTANCES: &str = "
     emitted as (insert into flowx.outbox (subscription, name, payload) select $1, * from unnest($10::text[], $11::text[]))
     insert into flowx.log (instance, chunk, body) select * from unnest($12::uuid[], $13::bigint[], $14::bytea[])";
 
-const ACCUMULATORS: &str = "
-    insert into flowx.accumulator (subscription, lane, serial, version, body) select $1, 0, * from unnest($2::bigint[], $3::text[], $4::bytea[])
-    on conflict (subscription, lane, serial) do update set version = excluded.version, body = excluded.body";
+const SEGMENTS: &str = "
+    insert into flowx.segment (subscription, lane, serial, version, body) select $1, 0, * from unnest($2::bigint[], $3::text[], $4::bytea[])";
 
-const DROPPED: &str =
-    "delete from flowx.accumulator where subscription = $1 and lane = 0 and serial = any($2)";
+const DROPPED: &str = "delete from flowx.segment where subscription = $1 and lane = 0 and serial = any($2)";
 
 fn column<'a, R, T>(rows: &'a [R], of: impl Fn(&'a R) -> T) -> Vec<T> {
     rows.iter().map(of).collect()
@@ -51,12 +49,12 @@ pub(super) fn statement(batch: Batch<'_>) -> Query<'_, Postgres, PgArguments> {
                 .bind(column(writes, |write| i64::from(write.chunk.0)))
                 .bind(column(writes, |write| &write.chunk.1[..]))
         }
-        Batch::Accumulators(subscription, windows) => sqlx::query(ACCUMULATORS)
+        Batch::Segments(subscription, segments) => sqlx::query(SEGMENTS)
             .bind(subscription)
-            .bind(column(windows, |window| window.serial as i64))
-            .bind(column(windows, |window| window.version.as_str()))
-            .bind(column(windows, |window| &window.body[..])),
-        Batch::DroppedAccumulators(subscription, serials) => {
+            .bind(column(segments, |segment| segment.serial as i64))
+            .bind(column(segments, |segment| segment.version.as_str()))
+            .bind(column(segments, |segment| &segment.body[..])),
+        Batch::DroppedSegments(subscription, serials) => {
             sqlx::query(DROPPED).bind(subscription).bind(column(serials, |serial| *serial as i64))
         }
     }

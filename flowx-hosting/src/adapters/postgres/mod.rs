@@ -85,7 +85,11 @@ impl Dialect for Postgres {
             "do $flowx$ begin
                 if not exists (select 1 from pg_catalog.pg_namespace where nspname = 'flowx') then create schema flowx; end if;
                 create table if not exists flowx.migration (version bigint primary key);
-                if not exists (select 1 from flowx.migration where version >= {SCHEMA_VERSION}) then {tables} end if;
+                if not exists (select 1 from flowx.migration where version >= {SCHEMA_VERSION}) then
+                    {tables}
+                    -- Compressing a segment takes longer than writing it.
+                    alter table flowx.segment alter body set storage external;
+                end if;
             end $flowx$"
         )
     }

@@ -100,7 +100,7 @@ impl<'a> Frames<'a> {
                 |digits| decimal(digits).and_then(|size| usize::try_from(size).ok()).ok_or(Stop::Garbled);
             match self.line()? {
                 (b'$' | b'*', b"-1") => {}
-                (b'$', digits) => drop(self.body(size(digits)?)?),
+                (b'$', digits) => self.body(size(digits)?).map(|_| ())?,
                 (b'*', digits) => left = left.saturating_add(size(digits)?),
                 _ => {}
             }

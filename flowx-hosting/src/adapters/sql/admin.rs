@@ -1,5 +1,7 @@
 //! What an operator does to a journal. Each change is safe beside a running host, and is recorded.
 
+use std::collections::BTreeMap;
+
 use flowx::__private::{Checkpoint, END_OF_TIME};
 use flowx::{EntryId, EventTime, Window};
 use uuid::Uuid;
@@ -99,6 +101,17 @@ impl Admin {
         };
         let stop: String = row.get(0)?;
         commit(sql, "accept-loss", subscription, &stop).await.map(|()| stop)
+    }
+
+    /// How many records each stage of the subscription `flow/name` has removed, by the stage's id, as of the checkpoint.
+    pub async fn removed(&self, subscription: &str) -> Result<BTreeMap<String, u64>, Error> {
+        const FIND: &str = "select c.body from flowx.subscription s join flowx.checkpoint c on c.subscription = coalesce(s.continues, s.id) where s.flow = $1 and s.name = $2";
+        let (flow, name) = subscription.split_once('/').unwrap_or_default();
+        let row = self.open().await?.rows(FIND, (flow, name)).await?.pop();
+        let row = row.ok_or_else(|| {
+            refused(format_args!("no subscription {subscription:?} has a checkpoint; write `flow/name`"))
+        })?;
+        Ok(from_json::<Checkpoint>(&row.get::<String>(0)?)?.mark.removed)
     }
 
     /// How far the stream with this key can be trimmed, across all its subscriptions in this journal.

@@ -38,7 +38,8 @@ create table if not exists flowx.checkpoint (
     primary key (subscription, lane)
 );
 
-create table if not exists flowx.accumulator (
+-- A fold's accumulators, many to a row.
+create table if not exists flowx.segment (
     subscription bigint not null,
     lane bigint not null,
     serial bigint not null,

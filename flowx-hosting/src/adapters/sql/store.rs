@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use flowx::__private::StoredWindow;
+use flowx::__private::Segment;
 use flowx_spec::micros;
 use serde::de::DeserializeOwned;
 use uuid::Uuid;
@@ -18,7 +18,7 @@ use crate::journal::{
 };
 use crate::{Code, Error};
 
-const ACCUMULATORS_AT_ONCE: usize = 10_000;
+const SEGMENTS_AT_ONCE: usize = 64;
 
 pub(super) fn from_json<T: DeserializeOwned>(text: &str) -> Result<T, SqlError> {
     serde_json::from_str(text).map_err(|error| {
@@ -147,23 +147,27 @@ impl Store for Database {
     async fn restore(&self, subscription: i64) -> StoreResult<Restored> {
         const STATE: &str = "select (select body from flowx.checkpoint where subscription = $1 and lane = 0),
             (select max(window_end) from flowx.instance where subscription = $1), accepted_loss from flowx.subscription where id = $1";
-        const WINDOWS: &str = "select serial, version, body from flowx.accumulator where subscription = $1 and lane = 0 and serial > $2 order by serial limit $3";
+        const SEGMENTS: &str = "select serial, version, body from flowx.segment where subscription = $1 and lane = 0 and serial > $2 order by serial limit $3";
         let row = one(self.connection().await?.rows(STATE, (subscription,)).await?)?;
         let checkpoint = row.get::<Option<String>>(0)?.as_deref().map(from_json).transpose()?;
-        let mut restored =
-            Restored { checkpoint, windows: Vec::new(), newest_end: row.get(1)?, accepted_loss: row.get(2)? };
+        let mut restored = Restored {
+            checkpoint,
+            segments: Vec::new(),
+            newest_end: row.get(1)?,
+            accepted_loss: row.get(2)?,
+        };
         loop {
-            let after = restored.windows.last().map_or(0, |window| window.serial);
+            let after = restored.segments.last().map_or(0, |segment| segment.serial);
             let rows =
-                self.connection().await?.rows(WINDOWS, (subscription, after, ACCUMULATORS_AT_ONCE)).await?;
+                self.connection().await?.rows(SEGMENTS, (subscription, after, SEGMENTS_AT_ONCE)).await?;
             for row in &rows {
-                restored.windows.push(StoredWindow {
+                restored.segments.push(Segment {
                     serial: row.get::<i64>(0)? as u64,
                     version: row.get(1)?,
                     body: row.get(2)?,
                 });
             }
-            if rows.len() < ACCUMULATORS_AT_ONCE {
+            if rows.len() < SEGMENTS_AT_ONCE {
                 return Ok(restored);
             }
         }

@@ -3,7 +3,7 @@
 use std::any::{Any, TypeId};
 
 use async_trait::async_trait;
-use flowx::__private::{Checkpoint, Snapshot, StoredWindow};
+use flowx::__private::{Checkpoint, Segment, Snapshot};
 use serde::Serialize;
 
 use super::{Fault, Sql, SqlError};
@@ -17,8 +17,8 @@ const AT_ONCE: (usize, usize) = (10_000, 16 << 20);
 pub(in crate::adapters) enum Batch<'a> {
     /// Creates the new instances, and appends every log chunk and event.
     Instances(i64, &'a [&'a InstanceWrite]),
-    Accumulators(i64, &'a [StoredWindow]),
-    DroppedAccumulators(i64, &'a [u64]),
+    Segments(i64, &'a [Segment]),
+    DroppedSegments(i64, &'a [u64]),
 }
 
 impl InstanceWrite {
@@ -113,10 +113,10 @@ impl Fenced {
         const GOING: &str = "update flowx.subscription set stop_code = null, stop_message = null, accepted_loss = case when $2 then null else accepted_loss end
             where id = $1 and (stop_code is not null or accepted_loss is not null)";
         for part in snapshot.dropped.chunks(AT_ONCE.0) {
-            self.append(Batch::DroppedAccumulators(self.subscription, part)).await?;
+            self.append(Batch::DroppedSegments(self.subscription, part)).await?;
         }
-        for part in in_parts(&snapshot.changed, |window| window.body.len()) {
-            self.append(Batch::Accumulators(self.subscription, part)).await?;
+        for part in in_parts(&snapshot.added, |segment| segment.body.len()) {
+            self.append(Batch::Segments(self.subscription, part)).await?;
         }
         self.sql.run(STORE, (self.subscription, json(checkpoint)?)).await?;
         self.sql.run(GOING, (self.subscription, rebased)).await.map(drop)

@@ -106,7 +106,7 @@ impl Connection for SqliteConnection {
     async fn append(&mut self, batch: Batch<'_>) -> Result<(), SqlError> {
         const CREATE: &str = "insert into flowx.instance (id, subscription, flow_version, key, window_start, window_end, records, digest, state, started_at, ended_at)
             values ($1, $2, $3, $4, $5, $6, $7, $8, iif($9, 'finished', 'running'), {now}, iif($9, {now}, null))";
-        const STORE: &str = "insert or replace into flowx.accumulator (subscription, lane, serial, version, body) values ($1, 0, $2, $3, $4)";
+        const STORE: &str = "insert into flowx.segment (subscription, lane, serial, version, body) values ($1, 0, $2, $3, $4)";
         match batch {
             Batch::Instances(subscription, writes) => {
                 for write in writes {
@@ -141,13 +141,13 @@ impl Connection for SqliteConnection {
                     }
                 }
             }
-            Batch::Accumulators(subscription, windows) => {
-                for window in windows {
-                    run(self, STORE, (subscription, window.serial, &window.version, &window.body)).await?;
+            Batch::Segments(subscription, segments) => {
+                for segment in segments {
+                    run(self, STORE, (subscription, segment.serial, &segment.version, &segment.body)).await?;
                 }
             }
-            Batch::DroppedAccumulators(subscription, serials) => {
-                let drop = "delete from flowx.accumulator where subscription = $1 and lane = 0 and serial in (select value from json_each($2))";
+            Batch::DroppedSegments(subscription, serials) => {
+                let drop = "delete from flowx.segment where subscription = $1 and lane = 0 and serial in (select value from json_each($2))";
                 run(self, drop, (subscription, format!("{serials:?}"))).await?;
             }
         }

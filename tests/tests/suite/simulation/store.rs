@@ -4,7 +4,7 @@ use std::any::{Any, TypeId};
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use flowx::__private::{Checkpoint, StoredWindow};
+use flowx::__private::{Checkpoint, Segment};
 use flowx::{EntryId, Uuid};
 use flowx_hosting::__private::*;
 use flowx_hosting::source::async_trait;
@@ -35,7 +35,7 @@ pub struct SubscriptionRow {
     token: i64,
     holder: Option<(Uuid, String, Instant)>,
     pub checkpoint: Option<Checkpoint>,
-    windows: BTreeMap<u64, StoredWindow>,
+    segments: BTreeMap<u64, Segment>,
 }
 
 pub struct InstanceRow {
@@ -85,8 +85,8 @@ impl World {
                 self.tables.advances.extend(&checkpoint.advances);
                 let row = self.row(id);
                 row.checkpoint = Some(checkpoint);
-                row.windows.retain(|serial, _| !snapshot.dropped.contains(serial));
-                row.windows.extend(snapshot.changed.iter().map(|window| (window.serial, window.clone())));
+                row.segments.retain(|serial, _| !snapshot.dropped.contains(serial));
+                row.segments.extend(snapshot.added.iter().map(|segment| (segment.serial, segment.clone())));
             }
             Writes::Declaration { stream, declaration } => {
                 let subscription = &mut self.row(id).subscription;
@@ -186,7 +186,7 @@ impl Store for SimulatedStore {
                     token: 0,
                     holder: None,
                     checkpoint: tables.preset.clone(),
-                    windows: BTreeMap::new(),
+                    segments: BTreeMap::new(),
                 });
             }
             Ok(world.row(id).subscription.clone())
@@ -234,7 +234,7 @@ impl Store for SimulatedStore {
             let row = world.row(subscription);
             Ok(Restored {
                 checkpoint: row.checkpoint.clone(),
-                windows: row.windows.values().cloned().collect(),
+                segments: row.segments.values().cloned().collect(),
                 newest_end,
                 accepted_loss: None,
             })

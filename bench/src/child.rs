@@ -1,0 +1,171 @@
+//! The process that is measured: a host with default options, and plain serde structs.
+
+use std::process::{Child, Command, Stdio};
+use std::sync::Mutex;
+use std::time::Instant;
+
+use clap::ValueEnum;
+use flowx::fold::{Count, IntegerSum};
+use flowx::prelude::*;
+use flowx_hosting::source::{
+    Cursor, EntryId, Limit, Page, Read, Reader, Source, SourceError, Traits, async_trait,
+};
+use flowx_hosting::{Config, Host, Sql};
+use flowx_tests::{TestPostgres, TestRedis};
+use realtime_stream::per_device::aggregate_per_device;
+use realtime_stream::storage::{RejectedReadings, TABLES};
+use realtime_stream::telemetry::{DetectAnomalies, Reading, aggregate_telemetry};
+
+use crate::stream::FIRST_MILLIS;
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum Workload {
+    /// The sample's two flows, to the tail.
+    Sample,
+    PerDevice,
+    /// The first of them, until it is killed.
+    Live,
+    /// A day's fold, to the tail.
+    Fold,
+    KeyedFold,
+    /// A day's fold over a source that makes its records up.
+    GeneratedDay,
+}
+
+#[derive(Default)]
+struct Total;
+
+#[capability("bench.total", version = "1.0.0", effects = none)]
+impl Total {
+    fn add(&self, (count, sum): &mut (Count, IntegerSum), reading: &Reading) {
+        count.add();
+        sum.add((reading.temperature_c * 100.0).round() as i64);
+    }
+}
+
+#[derive(Default)]
+struct StoreTotal;
+
+#[capability("bench.store-total", version = "1.0.0", effects = transactional)]
+impl StoreTotal {
+    async fn run(&self, (count, sum): &(Count, IntegerSum), tx: &mut Sql) -> Result<(), StepError> {
+        tx.execute("insert into total values ($1, $2)", (count.value(), sum.value())).await?;
+        Ok(())
+    }
+}
+
+#[flow("bench.fold", version = "1.0.0", profile = Streaming)]
+#[stream_trigger("device.telemetry", window = "tumbling:1d", lateness = "10s")]
+fn day(flow: Start<Folded<Total>>) -> Flow<()> {
+    flow.step_with::<StoreTotal>(|ctx| *ctx.get::<Folded<Total>>().value()).done()
+}
+
+#[flow("bench.keyed-fold", version = "1.0.0", profile = Streaming)]
+#[stream_trigger("device.telemetry", window = "tumbling:1d", lateness = "10s", key = device_id, parallelism = 256)]
+fn day_by_device(flow: Start<Folded<Total, String>>) -> Flow<()> {
+    flow.step_with::<StoreTotal>(|ctx| *ctx.get::<Folded<Total, String>>().value()).done()
+}
+
+/// This many readings of one degree, all in one day; then the end.
+struct Generated(u64, Mutex<String>);
+
+#[async_trait]
+impl Source for Generated {
+    fn traits(&self) -> Traits {
+        Traits::new("generated readings")
+    }
+
+    async fn open(&self, _: &str) -> Result<Box<dyn Reader>, SourceError> {
+        Ok(Box::new(Self(self.0, Mutex::default())))
+    }
+}
+
+#[async_trait]
+impl Reader for Generated {
+    async fn read(&mut self, after: Cursor, limit: Limit) -> Result<Read, SourceError> {
+        let (mut page, payload) = (Page::after(after), self.1.get_mut().unwrap());
+        *payload = format!(
+            r#"{{"device_id":"dev-0001","temperature_c":1.0,"event_time":{}}}"#,
+            FIRST_MILLIS as u64 + after.ordinal * 86_400_000 / self.0
+        );
+        (after.ordinal + 1..=self.0)
+            .take(limit.entries)
+            .for_each(|number| page.push(EntryId::new(number, 0), payload.as_bytes()));
+        Ok(if page.is_empty() { Read::End } else { Read::Page(page) })
+    }
+}
+
+#[tokio::main]
+pub async fn serve(workload: Workload, records: u64) {
+    let mut config = Config::from_env().await.unwrap();
+    let database = config.database().unwrap();
+    database.setup(TABLES).await.unwrap();
+    if matches!(workload, Workload::Fold | Workload::KeyedFold | Workload::GeneratedDay) {
+        database
+            .setup("create table if not exists total (readings bigint, hundredths bigint)")
+            .await
+            .unwrap();
+    }
+    if matches!(workload, Workload::GeneratedDay) {
+        config = config.source(Generated(records, Mutex::default()));
+    }
+    let (host, rejected) = (Host::builder(config), RejectedReadings(database));
+    let host = match workload {
+        Workload::Sample | Workload::Live => {
+            host.subscribe(aggregate_telemetry, rejected).provide(DetectAnomalies::above(30.0))
+        }
+        Workload::PerDevice => host.subscribe(aggregate_per_device, rejected),
+        Workload::Fold | Workload::GeneratedDay => host.subscribe(day, rejected),
+        Workload::KeyedFold => host.subscribe(day_by_device, rejected),
+    };
+    let job =
+        if matches!(workload, Workload::Live) { host } else { host.until_caught_up() }.start().await.unwrap();
+    job.wait().await.unwrap();
+    println!("{}", peak_mib(std::process::id()).unwrap());
+}
+
+pub fn peak_mib(process: u32) -> Option<f64> {
+    let status = std::fs::read_to_string(format!("/proc/{process}/status")).ok()?;
+    Some(status.split("VmHWM:").nth(1)?.split_whitespace().next()?.parse::<f64>().ok()? / 1024.0)
+}
+
+/// A child, which is killed when this is dropped.
+pub struct Running(pub Child);
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        drop(self.0.kill());
+        drop(self.0.wait());
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct Cost {
+    pub seconds: f64,
+    pub mib: f64,
+}
+
+impl Workload {
+    pub fn spawn(self, redis: &TestRedis, postgres: &TestPostgres, records: u64) -> Running {
+        let mut command = Command::new(std::env::current_exe().unwrap());
+        command.args([
+            "--child",
+            self.to_possible_value().unwrap().get_name(),
+            "--records",
+            &records.to_string(),
+        ]);
+        command
+            .env_clear()
+            .env("FLOWX_REDIS_CONNECTION", redis.url())
+            .env("FLOWX_POSTGRES_CONNECTION", postgres.url());
+        Running(command.stdout(Stdio::piped()).spawn().unwrap())
+    }
+
+    /// The whole process, with its start-up, migration and final checkpoint.
+    pub fn measure(self, redis: &TestRedis, postgres: &TestPostgres, records: u64) -> Cost {
+        let (began, mut child) = (Instant::now(), self.spawn(redis, postgres, records));
+        let printed = std::io::read_to_string(child.0.stdout.take().unwrap()).unwrap();
+        assert!(child.0.wait().unwrap().success(), "the host failed");
+        Cost { seconds: began.elapsed().as_secs_f64(), mib: printed.trim().parse().unwrap() }
+    }
+}

@@ -1,0 +1,99 @@
+//! From the closing record's `XADD` to the committed result, at 10,000 records a second.
+
+use std::time::{Duration, Instant, SystemTime};
+
+use flowx::EventTime;
+use flowx_tests::eventually;
+use realtime_stream::telemetry::STREAM;
+
+use crate::baseline::commits_per_second;
+use crate::child::Workload;
+use crate::report::{Runs, row};
+use crate::rows::Bench;
+use crate::stream::FIRST_MILLIS;
+
+/// Ten records go out each millisecond, and a window has a hundred.
+const WINDOWS: i64 = 500;
+
+fn now_micros() -> i64 {
+    EventTime::from(SystemTime::now()).as_micros()
+}
+
+/// The p99 and the median, in milliseconds.
+fn latencies(bench: &Bench) -> (f64, f64) {
+    let postgres = bench.postgres.sibling();
+    bench.redis.call::<()>(&["FLUSHALL"]);
+    let _child = Workload::Live.spawn(&bench.redis, &postgres, 0);
+    eventually("the host reads", || postgres.try_sql("select 1 from flowx.checkpoint").ok()?.pop());
+
+    // A notification is delivered only once its transaction has committed.
+    postgres.sql(
+        "create function announce() returns trigger language plpgsql as $$ begin perform pg_notify('stored', extract(epoch from new.window_start)::bigint::text); return null; end $$;
+         create trigger announce after insert on telemetry_aggregate for each row execute function announce()",
+    );
+    let (url, (ready, is_ready)) = (postgres.url(), std::sync::mpsc::channel());
+    let listener = std::thread::spawn(move || listen(&url, &ready));
+    is_ready.recv().unwrap();
+
+    let (mut connection, began, mut sent) = (bench.redis.connection(), Instant::now(), Vec::new());
+    for tick in 0..WINDOWS * 10 + 10 {
+        std::thread::sleep(Duration::from_millis(tick as u64).saturating_sub(began.elapsed()));
+        let mut commands = redis::pipe();
+        for record in tick * 10..tick * 10 + 10 {
+            let payload = format!(
+                r#"{{"device_id":"dev-0001","temperature_c":21.5,"event_time":{}}}"#,
+                FIRST_MILLIS + record * 600
+            );
+            commands.cmd("XADD").arg(&[STREAM, "*", "payload", &payload]).ignore();
+        }
+        // With ten seconds of lateness, record 17 of a window closes the one before.
+        sent.extend((tick > 10 && tick % 10 == 1).then(now_micros));
+        commands.exec(&mut connection).unwrap();
+    }
+    let millis: Runs = listener
+        .join()
+        .unwrap()
+        .into_iter()
+        .map(|(window, seen)| (seen - sent[window]) as f64 / 1e3)
+        .collect();
+    assert_eq!(
+        postgres.sql("select count(*), min(readings), max(readings) from telemetry_aggregate"),
+        [[&WINDOWS.to_string(), "100", "100"]]
+    );
+    (millis.quantile(0.99), millis.median())
+}
+
+#[tokio::main(flavor = "current_thread")]
+async fn listen(url: &str, ready: &std::sync::mpsc::Sender<()>) -> Vec<(usize, i64)> {
+    let mut listener = sqlx::postgres::PgListener::connect(url).await.unwrap();
+    listener.listen("stored").await.unwrap();
+    ready.send(()).unwrap();
+    let mut seen = Vec::new();
+    while seen.len() < WINDOWS as usize {
+        let start: i64 = listener.recv().await.unwrap().payload().parse().unwrap();
+        seen.push((((start - FIRST_MILLIS / 1_000) / 60) as usize, now_micros()));
+    }
+    seen
+}
+
+/// One durable commit and one Redis round trip, in milliseconds.
+fn floor(bench: &Bench) -> f64 {
+    let (mut connection, began) = (bench.redis.connection(), Instant::now());
+    (0..1_000).for_each(|_| redis::cmd("PING").exec(&mut connection).unwrap());
+    began.elapsed().as_secs_f64() + 1e3 / commits_per_second(&bench.postgres.sibling(), 1)
+}
+
+pub fn measure(bench: &Bench) {
+    let runs: Vec<_> = (0..bench.runs).map(|_| (floor(bench), latencies(bench))).collect();
+    let floors: Runs = runs.iter().map(|(floor, _)| *floor).collect();
+    let (p99, p50): (Runs, Runs) =
+        (runs.iter().map(|(_, (p99, _))| *p99).collect(), runs.iter().map(|(_, (_, p50))| *p50).collect());
+    let figure = format!("p99 {:.2} ms, p50 {:.2} ms", p99.median(), p50.median());
+    row(
+        "Closing record to committed result",
+        figure,
+        format!("a commit and a round trip: {:.2} ms", floors.median()),
+        &p99.over(&floors),
+        "every count".into(),
+    );
+}

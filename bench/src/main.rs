@@ -1,0 +1,68 @@
+//! Measures FlowX against baselines from the same run, on servers of its own. It needs Linux, for `/proc`.
+
+#![allow(clippy::unwrap_used, reason = "a benchmark that cannot run has nothing to report")]
+
+mod baseline;
+mod child;
+mod latency;
+mod peers;
+mod report;
+mod rows;
+mod stream;
+
+use std::path::PathBuf;
+
+use clap::{Parser, ValueEnum};
+
+#[derive(Parser)]
+struct Arguments {
+    /// The rows to measure; all by default
+    rows: Vec<Row>,
+    /// How many times to measure each
+    #[arg(long, default_value_t = 3)]
+    runs: usize,
+    /// Records in the main stream
+    #[arg(long, default_value_t = 5_000_000)]
+    records: u64,
+    /// Also run Flink and Bytewax, from the directory in which scripts/bench has installed them
+    #[arg(long, value_name = "DIRECTORY")]
+    peers: Option<PathBuf>,
+    /// Draw the throughput chart into this SVG file
+    #[arg(long, value_name = "FILE")]
+    chart: Option<PathBuf>,
+    #[arg(long, hide = true)]
+    child: Option<child::Workload>,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum Row {
+    Throughput,
+    Windows,
+    Latency,
+    Keys,
+    Scaling,
+    Day,
+    Idle,
+}
+
+fn main() {
+    let arguments = Arguments::parse();
+    if let Some(workload) = arguments.child {
+        return child::serve(workload, arguments.records);
+    }
+    let bench = rows::Bench::start(arguments.runs, arguments.records);
+    report::header();
+    for row in
+        Row::value_variants().iter().filter(|row| arguments.rows.is_empty() || arguments.rows.contains(row))
+    {
+        match row {
+            Row::Throughput => bench.throughput(arguments.peers.as_deref(), arguments.chart.as_deref()),
+            Row::Windows => bench.small_windows(),
+            Row::Latency => latency::measure(&bench),
+            Row::Keys => bench.million_keys(),
+            Row::Scaling => bench.scaling(),
+            Row::Day => bench.day(),
+            Row::Idle => bench.idle(),
+        }
+    }
+}

@@ -1,0 +1,256 @@
+//! The rows of the table. Each run's results are checked, so a fast wrong answer fails.
+
+use std::path::Path;
+use std::time::Duration;
+
+use flowx_hosting::Packing;
+use flowx_tests::{TestPostgres, TestRedis};
+use realtime_stream::telemetry::STREAM;
+
+use crate::baseline::{commits_per_second, seconds_to_serve};
+use crate::child::{Cost, Workload};
+use crate::peers::Peer;
+use crate::report::{Runs, chart, row};
+use crate::stream::{FIRST_MILLIS, Stream, digest};
+
+pub struct Bench {
+    pub redis: TestRedis,
+    pub postgres: TestPostgres,
+    pub runs: usize,
+    records: u64,
+}
+
+fn rates(records: u64, costs: &[Cost]) -> Runs {
+    costs.iter().map(|cost| records as f64 / cost.seconds).collect()
+}
+
+fn mib(costs: &[Cost]) -> Runs {
+    costs.iter().map(|cost| cost.mib).collect()
+}
+
+fn figure(records: u64, costs: &[Cost]) -> String {
+    format!("{} records/s, {:.0} MiB", rates(records, costs).millions(), mib(costs).median())
+}
+
+impl Bench {
+    pub fn start(runs: usize, records: u64) -> Self {
+        Self { redis: TestRedis::private(), postgres: TestPostgres::private(), runs: runs.max(1), records }
+    }
+
+    fn repeat<T>(&self, run: impl FnMut() -> T) -> Vec<T> {
+        std::iter::repeat_with(run).take(self.runs).collect()
+    }
+
+    /// Runs one of the sample's flows on a fresh journal. Returns its cost and how many windows it stored.
+    fn minutes(&self, keyed: bool, wanted: u64) -> (Cost, usize) {
+        let (workload, table, device) = match keyed {
+            true => (Workload::PerDevice, "device_aggregate", "substr(device_id, 5)::bigint"),
+            false => (Workload::Sample, "telemetry_aggregate", "0"),
+        };
+        let postgres = self.postgres.sibling();
+        let cost = workload.measure(&self.redis, &postgres, 0);
+        let rows = postgres.sql(&format!("select (extract(epoch from window_start) / 60)::bigint, {device}, readings, (mean_c * readings * 100)::bigint from {table}"));
+        assert_eq!(
+            digest(rows.iter().map(|row| std::array::from_fn(|column| row[column].parse().unwrap()))),
+            wanted,
+            "the results are wrong"
+        );
+        (cost, rows.len())
+    }
+
+    pub fn throughput(&self, peers: Option<&Path>, chart_file: Option<&Path>) {
+        let stream = Stream::steady(self.records);
+        let wanted = stream.digest_of_minutes(false);
+        let verified = || format!("digest {:08x}", wanted >> 32);
+        stream.load(&self.redis);
+        let (limit, plain): (Vec<f64>, Vec<Cost>) = self
+            .repeat(|| (self.records as f64 / seconds_to_serve(&self.redis), self.minutes(false, wanted).0))
+            .into_iter()
+            .unzip();
+        let (limit, rate) = (Runs(limit), rates(self.records, &plain));
+        let of_limit = || format!("the limit: {} entries/s", limit.millions());
+        row("The sample", figure(self.records, &plain), of_limit(), &rate.over(&limit), verified());
+        let mut bars =
+            vec![("Redis, with nothing decoded", limit.median()), ("FlowX, journaled", rate.median())];
+
+        for (peer, directory) in
+            [Peer::Flink, Peer::Bytewax].into_iter().filter_map(|peer| Some((peer, peers?)))
+        {
+            let costs = self.repeat(|| peer.measure(directory, &self.redis, self.records));
+            let theirs = rates(self.records, &costs);
+            row(
+                &format!("Against {peer:?}"),
+                "the same".into(),
+                figure(self.records, &costs),
+                &rate.over(&theirs),
+                "its count".into(),
+            );
+            bars.push((peer.label(), theirs.median()));
+        }
+        for (name, label, packing) in [
+            ("Packed as JSON Lines", "FlowX, packed JSON Lines", Packing::JsonLines),
+            ("Packed as MessagePack", "FlowX, packed MessagePack", Packing::MessagePack),
+        ] {
+            Stream { packing, ..stream }.load(&self.redis);
+            let costs = self.repeat(|| self.minutes(false, wanted).0);
+            row(
+                name,
+                figure(self.records, &costs),
+                of_limit(),
+                &rates(self.records, &costs).over(&limit),
+                verified(),
+            );
+            bars.push((label, rates(self.records, &costs).median()));
+        }
+        bars.sort_by(|a, b| b.1.total_cmp(&a.1));
+        chart_file.into_iter().for_each(|path| chart(path, &bars));
+    }
+
+    pub fn small_windows(&self) {
+        let stream = Stream::steady(240_000);
+        let wanted = stream.digest_of_minutes(true);
+        stream.load(&self.redis);
+        let run = || (commits_per_second(&self.postgres.sibling(), 16), self.minutes(true, wanted));
+        let (commits, windows): (Vec<f64>, Vec<f64>) = self
+            .repeat(run)
+            .into_iter()
+            .map(|(commits, (cost, windows))| (commits, windows as f64 / cost.seconds))
+            .unzip();
+        let (commits, windows) = (Runs(commits), Runs(windows));
+        let baseline = format!("{:.0} single-row commits/s", commits.median());
+        row(
+            "Many small windows",
+            format!("{:.0} windows/s", windows.median()),
+            baseline,
+            &windows.over(&commits),
+            format!("digest {:08x}", wanted >> 32),
+        );
+    }
+
+    /// Folds the stream with its day still open. The last run's day is then closed, from its stored accumulators, and checked.
+    fn folds(&self, workload: Workload, stream: Stream, windows: u64) -> Vec<Cost> {
+        let run = || {
+            let postgres = self.postgres.sibling();
+            (workload.measure(&self.redis, &postgres, 0), postgres)
+        };
+        let (costs, journals): (Vec<Cost>, Vec<TestPostgres>) = self.repeat(run).into_iter().unzip();
+        let (postgres, tomorrow) = (journals.last().unwrap(), (FIRST_MILLIS + 2 * 86_400_000).to_string());
+        let id: String = self.redis.call(&[
+            "XADD",
+            STREAM,
+            "*",
+            "device_id",
+            "x",
+            "temperature_c",
+            "0",
+            "event_time",
+            &tomorrow,
+        ]);
+        workload.measure(&self.redis, postgres, 0);
+        self.redis.call::<()>(&["XDEL", STREAM, &id]);
+        let (count, sum) = stream.totals();
+        assert_eq!(
+            postgres.sql("select count(*), sum(readings), sum(hundredths) from total"),
+            [[windows.to_string(), count.to_string(), sum.to_string()]]
+        );
+        costs
+    }
+
+    pub fn million_keys(&self) {
+        let stream =
+            Stream { devices: 1_000_000.min(self.records), step_millis: 1, ..Stream::steady(self.records) };
+        stream.load(&self.redis);
+        let (unkeyed, keyed) =
+            (self.folds(Workload::Fold, stream, 1), self.folds(Workload::KeyedFold, stream, stream.devices));
+        let ratio = rates(self.records, &keyed).over(&rates(self.records, &unkeyed));
+        row(
+            "A fold over a million live keys",
+            figure(self.records, &keyed),
+            format!("unkeyed: {}", figure(self.records, &unkeyed)),
+            &ratio,
+            "count and sum".into(),
+        );
+    }
+
+    pub fn scaling(&self) {
+        let (tenth, small) = (Stream::steady(self.records / 10), Stream::steady(self.records / 20));
+        for (what, keyed, few, many) in [
+            ("records", false, tenth, Stream::steady(self.records)),
+            ("keys", true, Stream { devices: 100, ..small }, small),
+            ("windows", false, tenth, Stream { step_millis: 100, ..tenth }),
+        ] {
+            let [few, many] = [few, many].map(|stream| {
+                stream.load(&self.redis);
+                let wanted = stream.digest_of_minutes(keyed);
+                self.repeat(|| self.minutes(keyed, wanted).0)
+            });
+            let seconds = |costs: &[Cost]| costs.iter().map(|cost| cost.seconds).collect::<Runs>();
+            let [figure, baseline] = [&many, &few]
+                .map(|costs| format!("{:.2} s, {:.0} MiB", seconds(costs).median(), mib(costs).median()));
+            row(
+                &format!("Ten times the {what}"),
+                figure,
+                baseline,
+                &seconds(&many).over(&seconds(&few)),
+                "digests".into(),
+            );
+        }
+    }
+
+    pub fn day(&self) {
+        let [few, many] = [self.records, 10 * self.records].map(|records| {
+            let postgres = self.postgres.sibling();
+            let cost = Workload::GeneratedDay.measure(&self.redis, &postgres, records);
+            assert_eq!(
+                postgres.sql("select * from total"),
+                [[records.to_string(), (records * 100).to_string()]]
+            );
+            cost.mib
+        });
+        let work = format!("A day's fold over {} million records", self.records / 100_000);
+        row(
+            &work,
+            format!("{many:.0} MiB"),
+            format!("a tenth of them: {few:.0} MiB"),
+            &Runs(vec![many / few]),
+            "count and sum".into(),
+        );
+    }
+
+    pub fn idle(&self) {
+        const SPAN: Duration = Duration::from_secs(4);
+        Stream::steady(1_000).load(&self.redis);
+        let postgres = self.postgres.sibling();
+        let child = Workload::Live.spawn(&self.redis, &postgres, 0);
+        let busy_seconds = || -> f64 {
+            let threads = std::fs::read_dir(format!("/proc/{}/task", child.0.id())).unwrap();
+            let nanos = |thread: std::fs::DirEntry| {
+                std::fs::read_to_string(thread.path().join("schedstat"))
+                    .ok()?
+                    .split(' ')
+                    .next()?
+                    .parse::<f64>()
+                    .ok()
+            };
+            threads.flatten().filter_map(nanos).sum::<f64>() / 1e9
+        };
+        std::thread::sleep(Duration::from_secs(1));
+        let percent = Runs(self.repeat(|| {
+            let before = busy_seconds();
+            std::thread::sleep(SPAN);
+            (busy_seconds() - before) / SPAN.as_secs_f64() * 100.0
+        }));
+        assert_eq!(
+            postgres.sql("select count(*) from flowx.checkpoint"),
+            [["1"]],
+            "the subscription is not running"
+        );
+        row(
+            "An idle subscription",
+            format!("{:.3}% of a core", percent.median()),
+            "1% of a core".into(),
+            &percent,
+            "it holds its lease".into(),
+        );
+    }
+}
