@@ -1,0 +1,80 @@
+//! The `flowx` command. Each subcommand's options and work live in a module of its own.
+
+mod error;
+mod explain;
+mod manifest;
+mod operate;
+mod servers;
+mod terminal;
+
+use std::io::Write;
+use std::process::ExitCode;
+
+use clap::{CommandFactory, Parser};
+
+use error::{Error, Outcome};
+use terminal::Out;
+
+const EXIT_CODES: &str = "Exit codes: 0 done; 1 a finding, such as a breaking change; 2 unusable options or \
+input; 3 a limit was passed; 4 a server or the disk failed or refused.";
+
+/// Tries windows on your own files, compares manifests, and operates a FlowX journal.
+#[derive(Parser)]
+#[command(name = "flowx", version, after_help = EXIT_CODES)]
+enum Command {
+    /// Classes each change between two manifests as breaking, additive or neutral
+    Diff(manifest::DiffArgs),
+    /// Draws a manifest's flows as a Mermaid flowchart
+    Graph(manifest::GraphArgs),
+    /// Explains a compile-time or run-time code
+    Explain(explain::Args),
+    /// Lists instances that failed for good and wait for a redrive
+    Parked(operate::ParkedArgs),
+    /// Runs a parked instance again
+    Redrive(operate::RedriveArgs),
+    /// Lets a subscription go on without the entries that its stream lost
+    AcceptLoss(operate::AcceptLossArgs),
+    /// Removes the entries of a Redis stream that no subscription needs
+    Trim(operate::TrimArgs),
+    /// Prints a completion script for a shell
+    Completions {
+        /// The shell that will read the script
+        shell: clap_complete::Shell,
+    },
+}
+
+impl Command {
+    fn run(self, out: &mut Out) -> Result<Outcome, Error> {
+        match self {
+            Self::Diff(args) => return manifest::diff(&args, out),
+            Self::Graph(args) => manifest::graph(&args, out)?,
+            Self::Explain(args) => explain::run(&args, out)?,
+            Self::Parked(args) => operate::parked(&args, out)?,
+            Self::Redrive(args) => operate::redrive(&args, out)?,
+            Self::AcceptLoss(args) => operate::accept_loss(&args, out)?,
+            Self::Trim(args) => operate::trim(&args, out)?,
+            Self::Completions { shell } => {
+                // The generator panics when its writer fails, so it gets one that cannot.
+                let mut script = Vec::new();
+                clap_complete::generate(shell, &mut Self::command(), "flowx", &mut script);
+                out.write_all(&script)?;
+            }
+        }
+        Ok(Outcome::Done)
+    }
+}
+
+fn main() -> ExitCode {
+    let command = Command::parse();
+    let mut out = Out::new();
+    let outcome = command.run(&mut out);
+    let flushed = terminal::ignore_closed_pipe(out.flush());
+    match outcome.and_then(|outcome| Ok(flushed.map(|()| outcome)?)) {
+        Ok(Outcome::Done) | Err(Error::PipeClosed) => ExitCode::SUCCESS,
+        Ok(Outcome::Finding) => ExitCode::FAILURE,
+        Err(error) => {
+            terminal::note(format_args!("error: {error}"));
+            ExitCode::from(error.exit_code())
+        }
+    }
+}

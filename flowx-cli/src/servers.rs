@@ -1,0 +1,66 @@
+//! Reaching Redis and the journal as a host would, from commands that are otherwise synchronous.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use flowx_hosting::{Database, Redis};
+
+use crate::error::Error;
+
+const REDIS: &str = "FLOWX_REDIS_CONNECTION";
+const POSTGRES: &str = "FLOWX_POSTGRES_CONNECTION";
+/// A host waits out an outage; a person at a terminal wants to hear of it.
+const PATIENCE: Duration = Duration::from_secs(90);
+
+fn variable(name: &str) -> Result<Option<String>, Error> {
+    match std::env::var(name) {
+        Ok(value) => Ok(Some(value.trim().to_owned()).filter(|value| !value.is_empty())),
+        Err(std::env::VarError::NotPresent) => Ok(None),
+        Err(std::env::VarError::NotUnicode(_)) => Err(Error::invalid(format_args!("{name} is not UTF-8"))),
+    }
+}
+
+/// Runs calls to servers, one at a time.
+pub struct Servers(tokio::runtime::Runtime);
+
+impl Servers {
+    pub fn new() -> Result<Self, Error> {
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+        runtime.map(Self).map_err(|error| Error::System(format!("cannot start networking: {error}")))
+    }
+
+    pub fn call<T>(
+        &self,
+        call: impl Future<Output = Result<T, impl Into<flowx_hosting::Error>>>,
+    ) -> Result<T, Error> {
+        match self.0.block_on(async { tokio::time::timeout(PATIENCE, call).await }) {
+            Ok(answer) => answer.map_err(|error| Error::Host(error.into())),
+            Err(_) => {
+                Err(Error::System(format!("the server gave no answer in {PATIENCE:?}; check that it is up")))
+            }
+        }
+    }
+
+    pub fn redis(&self) -> Result<Redis, Error> {
+        let connection = variable(REDIS)?.ok_or_else(|| {
+            Error::invalid(format_args!("{REDIS} is not set; set it to `host:port` or a `redis://` URL"))
+        })?;
+        self.call(Redis::connect_as(REDIS, &connection))
+    }
+
+    /// The PostgreSQL journal, or else the embedded one, which is never created here.
+    pub fn journal(&self) -> Result<Database, Error> {
+        if let Some(connection) = variable(POSTGRES)? {
+            return self.call(Database::postgres_as(POSTGRES, &connection));
+        }
+        let directory = PathBuf::from(variable("FLOWX_DATA_DIR")?.unwrap_or_else(|| ".flowx".into()));
+        let file = directory.join("journal.sqlite");
+        if !file.is_file() {
+            return Err(Error::invalid(format_args!(
+                "there is no journal at {}; set {POSTGRES}, or FLOWX_DATA_DIR to the host's directory",
+                file.display()
+            )));
+        }
+        self.call(Database::sqlite(file))
+    }
+}

@@ -1,0 +1,136 @@
+//! Standard output and standard error. Text from a file never reaches them as control codes.
+
+use std::borrow::Cow;
+use std::fmt::Display;
+use std::io::{self, BufWriter, StdoutLock, Write};
+
+use serde::Serialize;
+use unicode_width::UnicodeWidthStr;
+
+/// Buffered standard output.
+pub struct Out(BufWriter<StdoutLock<'static>>);
+
+impl Out {
+    pub fn new() -> Self {
+        Self(BufWriter::with_capacity(64 << 10, io::stdout().lock()))
+    }
+
+    /// Writes one line for a person.
+    pub fn line(&mut self, text: impl Display) -> io::Result<()> {
+        writeln!(self.0, "{}", printable(&text.to_string()))
+    }
+
+    /// Writes one line of JSON.
+    pub fn json(&mut self, value: &impl Serialize) -> io::Result<()> {
+        serde_json::to_writer(&mut self.0, value)?;
+        self.0.write_all(b"\n")
+    }
+}
+
+impl Write for Out {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.0.write(bytes)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.0.flush()
+    }
+}
+
+/// Writes one line to standard error. Nobody could be told that this failed.
+pub fn note(text: impl Display) {
+    let _ = writeln!(io::stderr(), "{}", printable(&text.to_string()));
+}
+
+/// For a command whose exit code matters even when nobody reads its output.
+pub fn ignore_closed_pipe(written: io::Result<()>) -> io::Result<()> {
+    written.or_else(|error| if error.kind() == io::ErrorKind::BrokenPipe { Ok(()) } else { Err(error) })
+}
+
+/// Spells out control characters, and those that reorder a line.
+pub fn printable(text: &str) -> Cow<'_, str> {
+    let acts = |c: char| c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+    if !text.contains(acts) {
+        return text.into();
+    }
+    let spell = |c: char| if acts(c) { c.escape_default().to_string() } else { c.to_string() };
+    text.chars().map(spell).collect::<String>().into()
+}
+
+/// `1 window`, `12,345 windows`.
+pub fn counted(count: u64, noun: &str) -> String {
+    format!("{} {noun}{}", indicatif::HumanCount(count), if count == 1 { "" } else { "s" })
+}
+
+#[derive(Clone, Copy)]
+pub enum Align {
+    Left,
+    Right,
+}
+
+/// A table that streams: it holds back some rows to measure them, and its columns only ever widen.
+pub struct Table {
+    columns: Vec<(Align, usize)>,
+    held: Vec<Vec<String>>,
+    has_rows: bool,
+}
+
+impl Table {
+    const HELD_ROWS: usize = 500;
+    /// One long cell does not push every other row apart.
+    const MAX_PADDING: usize = 48;
+
+    pub fn new(columns: &[(&str, Align)]) -> Self {
+        Self {
+            columns: columns.iter().map(|(name, align)| (*align, name.width())).collect(),
+            held: vec![columns.iter().map(|(name, _)| (*name).to_owned()).collect()],
+            has_rows: false,
+        }
+    }
+
+    pub fn row(&mut self, out: &mut impl Write, mut cells: Vec<String>) -> io::Result<()> {
+        for (cell, (_, width)) in cells.iter_mut().zip(&mut self.columns) {
+            if let Cow::Owned(spelt) = printable(cell) {
+                *cell = spelt;
+            }
+            *width = cell.width().min(Self::MAX_PADDING).max(*width);
+        }
+        self.held.push(cells);
+        self.has_rows = true;
+        if self.held.len() >= Self::HELD_ROWS { self.flush(out) } else { Ok(()) }
+    }
+
+    /// Writes the rows held back. A table without rows prints nothing.
+    pub fn flush(&mut self, out: &mut impl Write) -> io::Result<()> {
+        if !self.has_rows {
+            return Ok(());
+        }
+        let mut line = String::new();
+        for row in self.held.drain(..) {
+            line.clear();
+            for (cell, (align, width)) in row.iter().zip(&self.columns) {
+                let padding = " ".repeat(width.saturating_sub(cell.width()));
+                line.extend(match align {
+                    Align::Left => [cell, &padding, "  "],
+                    Align::Right => [&padding, cell, "  "],
+                });
+            }
+            writeln!(out, "{}", line.trim_end())?;
+        }
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_table_aligns_wide_letters_and_spells_out_control_codes() {
+        let (mut table, mut out) = (Table::new(&[("key", Align::Left), ("n", Align::Right)]), Vec::new());
+        table.row(&mut out, vec!["東京".into(), "10".into()]).unwrap();
+        table.row(&mut out, vec!["\x1b".into(), "2".into()]).unwrap();
+        table.flush(&mut out).unwrap();
+        assert_eq!(String::from_utf8(out).unwrap(), "key      n\n東京    10\n\\u{1b}   2\n");
+    }
+}
