@@ -1,16 +1,25 @@
 //! The `flowx` command. Each subcommand's options and work live in a module of its own.
 
+mod config;
+mod demo;
 mod error;
 mod explain;
+mod files;
+mod histogram;
+mod input;
 mod manifest;
 mod operate;
+mod publish;
+mod replay;
+mod report;
 mod servers;
 mod terminal;
 
+use std::ffi::OsString;
 use std::io::Write;
 use std::process::ExitCode;
 
-use clap::{CommandFactory, Parser};
+use clap::{CommandFactory, FromArgMatches, Parser};
 
 use error::{Error, Outcome};
 use terminal::Out;
@@ -22,6 +31,18 @@ input; 3 a limit was passed; 4 a server or the disk failed or refused.";
 #[derive(Parser)]
 #[command(name = "flowx", version, after_help = EXIT_CODES)]
 enum Command {
+    /// Runs a file through the windower in order of arrival, and shows the windows and what they missed
+    Replay(replay::ReplayArgs),
+    /// Windows a file whatever the order of its records
+    Align(replay::AlignArgs),
+    /// Checks options and records, and lists the problems by line
+    Validate(replay::validate::Args),
+    /// Measures a file's disorder, and suggests a lateness and a trigger
+    Advise(replay::advise::Args),
+    /// Sends a file to a Redis stream
+    Publish(publish::Args),
+    /// Writes an example input, configuration and report
+    Demo(demo::Args),
     /// Classes each change between two manifests as breaking, additive or neutral
     Diff(manifest::DiffArgs),
     /// Draws a manifest's flows as a Mermaid flowchart
@@ -46,6 +67,12 @@ enum Command {
 impl Command {
     fn run(self, out: &mut Out) -> Result<Outcome, Error> {
         match self {
+            Self::Replay(args) => return replay::replay(&args, out),
+            Self::Align(args) => return replay::align(&args, out),
+            Self::Validate(args) => return replay::validate::run(&args, out),
+            Self::Advise(args) => replay::advise::run(&args, out)?,
+            Self::Publish(args) => return publish::run(&args, out),
+            Self::Demo(args) => return demo::run(&args, out),
             Self::Diff(args) => return manifest::diff(&args, out),
             Self::Graph(args) => manifest::graph(&args, out)?,
             Self::Explain(args) => explain::run(&args, out)?,
@@ -64,11 +91,15 @@ impl Command {
     }
 }
 
+fn run(line: Vec<OsString>, out: &mut Out) -> Result<Outcome, Error> {
+    let matches = config::parse(Command::command(), line)?;
+    Command::from_arg_matches(&matches).map_err(Error::invalid)?.run(out)
+}
+
 fn main() -> ExitCode {
-    let command = Command::parse();
     let mut out = Out::new();
-    let outcome = command.run(&mut out);
-    let flushed = terminal::ignore_closed_pipe(out.flush());
+    let outcome = run(std::env::args_os().collect(), &mut out);
+    let flushed = out.finish();
     match outcome.and_then(|outcome| Ok(flushed.map(|()| outcome)?)) {
         Ok(Outcome::Done) | Err(Error::PipeClosed) => ExitCode::SUCCESS,
         Ok(Outcome::Finding) => ExitCode::FAILURE,

@@ -8,7 +8,7 @@ use serde_json::json;
 
 use crate::error::Error;
 use crate::servers::Servers;
-use crate::terminal::{Align, Out, Table, ignore_closed_pipe, note};
+use crate::terminal::{Align, Out, Table, note};
 
 #[derive(clap::Args)]
 pub struct ParkedArgs {
@@ -52,7 +52,8 @@ struct Consent {
 
 impl Consent {
     fn require(&self, out: &mut Out) -> Result<(), Error> {
-        ignore_closed_pipe(out.flush())?;
+        out.outlive_reader();
+        out.flush()?;
         if self.yes {
             return Ok(());
         }

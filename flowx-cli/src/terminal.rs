@@ -2,17 +2,66 @@
 
 use std::borrow::Cow;
 use std::fmt::Display;
-use std::io::{self, BufWriter, StdoutLock, Write};
+use std::io::{self, BufWriter, IsTerminal, StdoutLock, Write};
 
+use indicatif::ProgressBar;
 use serde::Serialize;
 use unicode_width::UnicodeWidthStr;
 
 /// Buffered standard output.
-pub struct Out(BufWriter<StdoutLock<'static>>);
+pub struct Out(BufWriter<Screen>);
+
+struct Screen {
+    stdout: StdoutLock<'static>,
+    outlives_reader: bool,
+    progress: Option<ProgressBar>,
+}
+
+impl Screen {
+    fn tolerate(&self, result: io::Result<()>) -> io::Result<()> {
+        match result {
+            Err(error) if self.outlives_reader && error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
+            other => other,
+        }
+    }
+}
+
+impl Write for Screen {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        // Standard output holds back an unfinished line, so the bar is redrawn below whole ones.
+        let written = match &self.progress {
+            Some(progress) => progress.suspend(|| self.stdout.write_all(bytes)),
+            None => self.stdout.write_all(bytes),
+        };
+        self.tolerate(written).map(|()| bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        let flushed = self.stdout.flush();
+        self.tolerate(flushed)
+    }
+}
 
 impl Out {
     pub fn new() -> Self {
-        Self(BufWriter::with_capacity(64 << 10, io::stdout().lock()))
+        let screen = Screen { stdout: io::stdout().lock(), outlives_reader: false, progress: None };
+        Self(BufWriter::with_capacity(64 << 10, screen))
+    }
+
+    /// Goes on when the pipe closes, for a command whose effect or exit code matters beyond its output.
+    pub fn outlive_reader(&mut self) {
+        self.0.get_mut().outlives_reader = true;
+    }
+
+    /// Keeps output from running into a progress bar.
+    pub fn share_screen_with(&mut self, progress: ProgressBar) {
+        self.0.get_mut().progress = io::stdout().is_terminal().then_some(progress);
+    }
+
+    /// Takes down the progress bar, and writes what is buffered.
+    pub fn finish(&mut self) -> io::Result<()> {
+        self.0.get_mut().progress.take().inspect(ProgressBar::finish_and_clear);
+        self.flush()
     }
 
     /// Writes one line for a person.
@@ -40,11 +89,6 @@ impl Write for Out {
 /// Writes one line to standard error. Nobody could be told that this failed.
 pub fn note(text: impl Display) {
     let _ = writeln!(io::stderr(), "{}", printable(&text.to_string()));
-}
-
-/// For a command whose exit code matters even when nobody reads its output.
-pub fn ignore_closed_pipe(written: io::Result<()>) -> io::Result<()> {
-    written.or_else(|error| if error.kind() == io::ErrorKind::BrokenPipe { Ok(()) } else { Err(error) })
 }
 
 /// Spells out control characters, and those that reorder a line.
@@ -95,6 +139,15 @@ impl Table {
             }
             *width = cell.width().min(Self::MAX_PADDING).max(*width);
         }
+        self.hold(out, cells)
+    }
+
+    /// Adds a line below the last row that has no part in the columns.
+    pub fn aside(&mut self, out: &mut impl Write, line: String) -> io::Result<()> {
+        self.hold(out, vec![line])
+    }
+
+    fn hold(&mut self, out: &mut impl Write, cells: Vec<String>) -> io::Result<()> {
         self.held.push(cells);
         self.has_rows = true;
         if self.held.len() >= Self::HELD_ROWS { self.flush(out) } else { Ok(()) }

@@ -4,18 +4,17 @@ mod changes;
 mod mermaid;
 mod schema;
 
-use std::fs::File;
-use std::io::{self, Read, Write};
+use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
-use encoding_rs_io::DecodeReaderBytes;
 use flowx::__private::manifest::{Manifest, VERSION};
 
 use crate::error::{Error, Outcome};
-use crate::terminal::{Out, ignore_closed_pipe};
+use crate::files::read_text;
+use crate::terminal::Out;
 use changes::{Change, Class};
 
-const MAX_BYTES: u64 = 64 << 20;
+const MAX_MIB: u64 = 64;
 
 #[derive(clap::Args)]
 pub struct DiffArgs {
@@ -43,14 +42,7 @@ fn load(path: &Path) -> Result<Manifest, Error> {
         manifest_version: u32,
     }
 
-    let mut text = String::new();
-    File::open(path)
-        .and_then(|file| DecodeReaderBytes::new(file).take(MAX_BYTES + 1).read_to_string(&mut text))
-        .map_err(|error| Error::unreadable(path, error))?;
-    let (name, text) = (path.display(), text.trim_start_matches('\u{feff}'));
-    if text.len() as u64 > MAX_BYTES {
-        return Err(Error::Limit(format!("{name} is over 64 MiB, the limit for a manifest")));
-    }
+    let (name, text) = (path.display(), &read_text(path, MAX_MIB)?);
     let unusable = |error| {
         Error::invalid(format_args!(
             "{name} is not a manifest ({error}); write one with `flowx::Manifest::to_json`"
@@ -66,7 +58,8 @@ fn load(path: &Path) -> Result<Manifest, Error> {
 
 pub fn diff(args: &DiffArgs, out: &mut Out) -> Result<Outcome, Error> {
     let changes = changes::between(&load(&args.old)?, &load(&args.new)?);
-    ignore_closed_pipe(print(&changes, args.json, out))?;
+    out.outlive_reader();
+    print(&changes, args.json, out)?;
     let breaks = changes.iter().any(|change| change.class == Class::Breaking);
     Ok(if breaks { Outcome::Finding } else { Outcome::Done })
 }

@@ -1,0 +1,127 @@
+//! Splits an input into records. What their fields mean is decided elsewhere.
+
+mod buffer;
+mod delimited;
+mod json;
+mod stream;
+
+use std::io::Read;
+
+use flowx::{EntryId, Reason};
+
+use super::options::{Format, Layout};
+use crate::error::Error;
+use buffer::Buffer;
+pub use buffer::text;
+pub use json::MAX_DEPTH;
+pub use stream::Stream;
+
+/// One record as it was read. A reader fills the same one again and again.
+#[derive(Clone, Default)]
+pub struct Raw {
+    /// Where it begins, from 1; in a Redis stream, its entry's ordinal.
+    pub line: u64,
+    pub entry: Option<EntryId>,
+    /// In microseconds, when the source knows it.
+    pub arrival: Option<i64>,
+    /// An event time that the entry gives apart from the record.
+    pub stamp: Option<String>,
+    /// Its size as read.
+    pub bytes: usize,
+    /// JSON, or a row's cells one after another.
+    pub text: String,
+    /// Where each cell ends.
+    ends: Vec<usize>,
+    /// Why it cannot be a record.
+    pub fault: Option<(Reason, String)>,
+}
+
+impl Raw {
+    /// Starts on the next record, and says whether it is small enough to be read.
+    #[inline]
+    fn begin(&mut self, line: u64, bytes: usize, max_record: usize) -> bool {
+        (self.line, self.bytes, self.fault) = (line, bytes, None);
+        self.text.clear();
+        self.ends.clear();
+        if bytes > max_record {
+            self.fault =
+                Some((Reason::Oversized, format!("it has {bytes} bytes, and --max-record is {max_record}")));
+        }
+        self.fault.is_none()
+    }
+
+    fn refuse(&mut self, why: impl Into<String>) {
+        self.fault = Some((Reason::Malformed, why.into()));
+    }
+
+    /// A row's cell, without stray spaces. One past the row's end is empty.
+    #[inline]
+    pub fn cell(&self, column: usize) -> &str {
+        let start = column.checked_sub(1).and_then(|before| self.ends.get(before)).unwrap_or(&0);
+        let cell =
+            self.ends.get(column).and_then(|end| self.text.get(*start..*end)).unwrap_or_default().trim();
+        // After a space, a quote is no longer CSV's own.
+        cell.strip_prefix('"')
+            .and_then(|rest| rest.strip_suffix('"'))
+            .filter(|inner| !inner.contains('"'))
+            .unwrap_or(cell)
+    }
+
+    fn cells(&self) -> impl Iterator<Item = &str> {
+        (0..self.ends.len()).map(|column| self.cell(column))
+    }
+
+    pub fn size_in_memory(&self) -> usize {
+        self.text.len() + size_of_val(&self.ends[..])
+    }
+
+    /// Its beginning, for a person to recognise it by.
+    pub fn excerpt(&self) -> String {
+        let text = if self.ends.is_empty() {
+            &self.text
+        } else {
+            &self.cells().take(100).collect::<Vec<_>>().join(", ")
+        };
+        text[..text.floor_char_boundary(160)].to_owned()
+    }
+}
+
+pub trait Records {
+    /// Fills `raw` with the next record, unless the input has ended.
+    fn read(&mut self, raw: &mut Raw) -> Result<bool, Error>;
+
+    /// Present when records are rows; otherwise they are JSON.
+    fn columns(&self) -> Option<&Columns> {
+        None
+    }
+}
+
+#[derive(Clone, Default)]
+pub struct Columns {
+    pub names: Vec<String>,
+    pub delimiter: u8,
+}
+
+/// Reads a file in the format that `layout` names, or else in the one that its content shows.
+///
+/// `wanted` are field names that the user gave, which help to tell a header from a title.
+pub fn open(
+    name: &str,
+    source: Box<dyn Read>,
+    layout: &Layout,
+    wanted: &[&str],
+) -> Result<Box<dyn Records>, Error> {
+    let buffer = Buffer::open(name, source)?;
+    let format = match layout {
+        Layout { format: Some(format), .. } => *format,
+        Layout { path: Some(_), .. } => Format::Json,
+        Layout { delimiter: Some(_), .. } => Format::Csv,
+        _ => json::recognise(&buffer).unwrap_or(Format::Csv),
+    };
+    Ok(match format {
+        Format::Csv => Box::new(delimited::Rows::new(buffer, layout.delimiter, layout.max_record, wanted)?),
+        Format::Tsv => Box::new(delimited::Rows::new(buffer, Some(b'\t'), layout.max_record, wanted)?),
+        Format::Jsonl => Box::new(json::Lines { buffer, max_record: layout.max_record }),
+        Format::Json => Box::new(json::Document::new(buffer, layout)?),
+    })
+}

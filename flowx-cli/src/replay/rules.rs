@@ -1,0 +1,183 @@
+//! A trigger's options as flags, and the checked [`Rules`] that they make.
+
+use flowx_spec::{
+    ParseError, Shape, ShapeOptions, TimeFormat, Zone, format_duration, format_time, micros, parse_duration,
+};
+
+use crate::error::Error;
+
+#[derive(Clone, clap::Args)]
+#[command(next_help_heading = "Window")]
+pub struct WindowOptions {
+    /// tumbling:1m, hopping:5m/1m (size/hop) or session:30s
+    #[arg(long, value_name = "SPEC")]
+    pub window: Option<String>,
+    /// Shift the windows' bounds
+    #[arg(long, value_name = "DURATION", allow_hyphen_values = true)]
+    offset: Option<String>,
+    /// Sessions do not merge across multiples of this
+    #[arg(long, value_name = "DURATION")]
+    cut: Option<String>,
+    /// Refuse to close more windows than this
+    #[arg(long, value_name = "COUNT", default_value_t = 10_000_000)]
+    max_windows: u64,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Eq, clap::ValueEnum)]
+pub enum OnLate {
+    /// It joins those of its windows that are still open
+    #[default]
+    #[value(alias = "JoinOpen", alias = "join_open")]
+    JoinOpen,
+    /// It joins none
+    Divert,
+    /// The replay stops, with exit code 1
+    Stop,
+}
+
+impl OnLate {
+    /// The rule that places records alike, and reads on.
+    pub fn without_stopping(self) -> Self {
+        if self == Self::Stop { Self::Divert } else { self }
+    }
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Eq, clap::ValueEnum)]
+pub enum Watermark {
+    /// The highest event time, less the lateness
+    #[default]
+    Lateness,
+    /// Only the end of the input closes windows
+    Off,
+}
+
+/// The options under which the order of arrival matters.
+#[derive(Default, clap::Args)]
+#[command(next_help_heading = "Order of arrival")]
+pub struct OrderOptions {
+    /// How far the watermark stays behind the highest event time [default: 0s]
+    #[arg(long, value_name = "DURATION", value_parser = duration)]
+    lateness: Option<i64>,
+    /// What becomes of a record that has missed a window
+    #[arg(long, value_name = "RULE", value_enum, ignore_case = true, default_value_t)]
+    on_late: OnLate,
+    /// What moves the watermark
+    #[arg(long, value_name = "RULE", value_enum, ignore_case = true, default_value_t)]
+    watermark: Watermark,
+    /// After this much silence between arrivals, event time follows the clock
+    #[arg(long, value_name = "DURATION", value_parser = duration)]
+    idle: Option<i64>,
+    /// Divert a record that is further than this ahead of its arrival, or `off` [default: 5m]
+    #[arg(long, value_name = "DURATION")]
+    max_ahead: Option<String>,
+    /// Skip what arrived before this time
+    #[arg(long, value_name = "TIME", value_parser = time)]
+    start: Option<i64>,
+    /// End with the first record that arrived at or after this time
+    #[arg(long, value_name = "TIME", value_parser = time)]
+    until: Option<i64>,
+}
+
+fn duration(text: &str) -> Result<i64, ParseError> {
+    parse_duration(text).map(micros)
+}
+
+fn time(text: &str) -> Result<i64, ParseError> {
+    TimeFormat::default().parse(text)
+}
+
+/// Times and lengths are microseconds.
+#[derive(Clone)]
+pub struct Rules {
+    pub shape: Shape,
+    /// `None` when records do not move the watermark.
+    pub lateness: Option<i64>,
+    pub on_late: OnLate,
+    pub idle: Option<i64>,
+    pub max_ahead: Option<i64>,
+    pub start: Option<i64>,
+    pub until: Option<i64>,
+    pub max_windows: u64,
+}
+
+const DEFAULT_MAX_AHEAD: i64 = 300_000_000;
+
+impl Rules {
+    pub fn new(window: &WindowOptions, order: &OrderOptions, zone: Option<&Zone>) -> Result<Self, Error> {
+        let refuse = |message| Err(Error::invalid(message));
+        let Some(spec) = &window.window else {
+            return refuse("give a window, such as --window tumbling:1m; `flowx advise FILE` suggests one");
+        };
+        let options = ShapeOptions {
+            window: spec,
+            offset: window.offset.as_deref(),
+            zone: zone.map(Zone::name),
+            cut: window.cut.as_deref(),
+        };
+        // `--zone` is also that of the times, so a window that has no use for it is no mistake.
+        let shape = Shape::parse(options)
+            .or_else(|error| {
+                if error.key == "zone" {
+                    Shape::parse(ShapeOptions { zone: None, ..options })
+                } else {
+                    Err(error)
+                }
+            })
+            .map_err(|error| Error::invalid(format_args!("--{}: {error}", error.key)))?;
+        let max_ahead = match order.max_ahead.as_deref() {
+            None => Some(DEFAULT_MAX_AHEAD),
+            Some("off") => None,
+            Some(text) => {
+                Some(duration(text).map_err(|error| Error::invalid(format_args!("--max-ahead: {error}")))?)
+            }
+        };
+        let OrderOptions { lateness, on_late, watermark, idle, start, until, .. } = *order;
+        if watermark == Watermark::Off && lateness.or(idle).is_some() {
+            return refuse(
+                "with --watermark off only the end of the input closes windows; remove --lateness and --idle",
+            );
+        } else if idle == Some(0) {
+            return refuse("--idle has no length; write a duration above zero");
+        } else if start.zip(until).is_some_and(|(start, until)| until <= start) {
+            return refuse("--until is not after --start, so there is nothing to read");
+        }
+        let lateness = (watermark == Watermark::Lateness).then_some(lateness.unwrap_or(0));
+        Ok(Self { shape, lateness, on_late, idle, max_ahead, start, until, max_windows: window.max_windows })
+    }
+
+    pub fn needs_arrivals(&self) -> bool {
+        self.idle.or(self.start).or(self.until).is_some()
+    }
+
+    pub fn is_future(&self, time: i64, arrival: Option<i64>) -> bool {
+        arrival.zip(self.max_ahead).is_some_and(|(arrival, max_ahead)| time - arrival > max_ahead)
+    }
+
+    /// What a record moves the watermark by: no later than its arrival, so that one fast clock makes no other late.
+    pub fn clock(&self, time: i64, arrival: Option<i64>) -> i64 {
+        arrival.filter(|_| self.max_ahead.is_some()).map_or(time, |arrival| time.min(arrival))
+    }
+
+    /// The arguments of a `#[stream_trigger]` that means the same, as Rust.
+    pub fn declaration(&self) -> Vec<(&'static str, String)> {
+        let max_ahead = self.max_ahead.map_or("off".into(), format_duration);
+        let texts = [
+            ("lateness", self.lateness.map(format_duration)),
+            ("idle", self.idle.map(format_duration)),
+            ("max_ahead", (self.max_ahead != Some(DEFAULT_MAX_AHEAD)).then_some(max_ahead)),
+            ("until", self.until.map(format_time)),
+        ];
+        let words = [
+            ("watermark", self.lateness.is_none().then(|| "Off".to_owned())),
+            ("on_late", (self.on_late == OnLate::Divert).then(|| "Divert".to_owned())),
+            ("on_late", (self.on_late == OnLate::Stop).then(|| "Stop".to_owned())),
+            ("start", self.start.map(|start| format!("At({:?})", format_time(start)))),
+        ];
+        let present = |(key, value): (_, Option<String>)| Some((key, value?));
+        let texts = self.shape.canonical().into_iter().chain(texts.into_iter().filter_map(present));
+        texts
+            .map(|(key, text)| (key, format!("{text:?}")))
+            .chain(words.into_iter().filter_map(present))
+            .collect()
+    }
+}
