@@ -8,7 +8,7 @@ use super::catalog::{Catalog, Field};
 use super::formats::{Columns, Raw};
 use super::options::{Notation, Roles};
 use super::pick::{Cell, Cells, Picker, cloud_event_time};
-use super::spelling::{Misspelt, Numbers, Times, Unit, is_clock, is_missing};
+use super::spelling::{Misspelt, Numbers, Times, is_clock, is_missing};
 use crate::error::Error;
 
 /// The longest part of a key, and the longest id, since open windows hold them.
@@ -79,15 +79,8 @@ impl Decoder {
                 "no record is usable: {why}; check --format and --path"
             )));
         }
-        let times = Times {
-            format: TimeFormat {
-                unit: if let Some(Unit::Epoch(unit)) = notation.time_unit { Some(unit) } else { None },
-                zone: notation.time_zone.clone().or(notation.zone.clone()),
-            },
-            is_excel: notation.time_unit == Some(Unit::Excel),
-            pattern: notation.time_format.clone(),
-            order: notation.date_order,
-        };
+        let zone = notation.time_zone.clone().or(notation.zone.clone());
+        let times = Times::new(notation.time_unit, zone, notation.time_format.clone(), notation.date_order);
         let find =
             |flag, name: &Option<String>| name.as_ref().map(|name| catalog.find(flag, name)).transpose();
         let keys = roles.key.iter().map(|name| catalog.find("--key", name)).collect::<Result<Vec<_>, _>>()?;

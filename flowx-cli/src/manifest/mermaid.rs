@@ -92,9 +92,8 @@ impl Chart {
                 self.sequence(branch, vec![(node, (step.kind == Kind::Choice).then(|| case.clone()))]),
             );
         }
-        // A choice with one case has a way around it.
-        if tails.is_empty() || (step.kind == Kind::Choice && step.branches.len() == 1) {
-            tails.push((node, (!tails.is_empty()).then(|| "otherwise".into())));
+        if tails.is_empty() {
+            tails.push((node, None));
         }
         tails
     }

@@ -1,6 +1,6 @@
 //! Compares two JSON Schemas by what they accept, whatever their definitions are called.
 
-use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet, VecDeque};
 
 use serde_json::{Map, Value};
 
@@ -40,8 +40,14 @@ const BOTH: Effect = Effect { refuses_old: true, surprises_old: true };
 struct Incomparable;
 
 pub fn differences(old: &Value, new: &Value) -> Vec<Difference> {
-    let mut walk = Walk { roots: [old, new], seen: HashSet::new(), steps: 0, found: Vec::new() };
-    if old != new && walk.schemas("", old, new, 0).is_err() {
+    let mut walk = Walk {
+        roots: [old, new],
+        seen: HashSet::new(),
+        pending: VecDeque::new(),
+        steps: 0,
+        found: Vec::new(),
+    };
+    if old != new && walk.run().is_err() {
         walk.note("", BOTH, "changed, and is too large to compare or has a `$ref` that leads nowhere".into());
     }
     walk.found
@@ -123,11 +129,27 @@ struct Walk<'a> {
     roots: [&'a Value; 2],
     /// The pairs compared so far, which is what ends the walk through a recursive type.
     seen: HashSet<[*const Value; 2]>,
+    /// Shallowest first, so that a difference is reported at its shortest path.
+    pending: VecDeque<(String, [&'a Value; 2], usize)>,
     steps: usize,
     found: Vec<Difference>,
 }
 
 impl<'a> Walk<'a> {
+    fn run(&mut self) -> Result<(), Incomparable> {
+        self.later("", self.roots[0], self.roots[1], 0);
+        while let Some((path, [old, new], depth)) = self.pending.pop_front() {
+            self.schemas(&path, old, new, depth)?;
+        }
+        Ok(())
+    }
+
+    fn later(&mut self, path: &str, old: &'a Value, new: &'a Value, depth: usize) {
+        if self.seen.insert([old, new]) {
+            self.pending.push_back((path.to_owned(), [old, new], depth));
+        }
+    }
+
     fn note(&mut self, path: &str, effect: Effect, message: String) {
         self.found.push(Difference { path: path.trim_start_matches('.').to_owned(), message, effect });
     }
@@ -189,9 +211,6 @@ impl<'a> Walk<'a> {
         new: &'a Value,
         depth: usize,
     ) -> Result<(), Incomparable> {
-        if !self.seen.insert([old, new]) {
-            return Ok(());
-        }
         let olds = self.forms(self.roots[0], Form::default(), old, depth)?;
         let news = self.forms(self.roots[1], Form::default(), new, depth)?;
         self.steps += olds.len() * news.len() / 64;
@@ -203,7 +222,7 @@ impl<'a> Walk<'a> {
             // Variants without a tag share a name, and are told apart by their fields.
             let namesakes = (0..unpaired.len()).filter(|at| unpaired[*at].0 == name);
             match namesakes.min_by_key(|at| !unpaired[*at].1.fields().keys().eq(old.fields().keys())) {
-                Some(at) => self.pair(path, old, unpaired.remove(at).1, depth + 1)?,
+                Some(at) => self.pair(path, old, unpaired.remove(at).1, depth + 1),
                 None if news.iter().any(|new| new.covers(old)) => {}
                 None => self.note(path, NARROWS, format!("can no longer be {name}")),
             }
@@ -216,10 +235,10 @@ impl<'a> Walk<'a> {
         Ok(())
     }
 
-    fn pair(&mut self, path: &str, old: &Form<'a>, new: &Form<'a>, depth: usize) -> Result<(), Incomparable> {
+    fn pair(&mut self, path: &str, old: &Form<'a>, new: &Form<'a>, depth: usize) {
         let is = |kind| old.kind.is_none_or(|known| known == kind);
         if old.constant.is_some() || old.kind == Some("null") {
-            return Ok(());
+            return;
         }
         let is_number = is("integer") || is("number");
         if is_number {
@@ -247,7 +266,7 @@ impl<'a> Walk<'a> {
                     if keyword == "patternProperties" && was.keys().eq(now.keys()) =>
                 {
                     for (was, now) in was.values().zip(now.values()) {
-                        self.schemas(&format!("{path}.*"), was, now, depth)?;
+                        self.later(&format!("{path}.*"), was, now, depth);
                     }
                 }
                 (None, Some(now)) => self.note(path, NARROWS, format!("gains `{keyword}` {now}")),
@@ -263,16 +282,18 @@ impl<'a> Walk<'a> {
                 .map(|form| form.get("prefixItems").and_then(Value::as_array).map_or(&[][..], Vec::as_slice));
             let [rest_was, rest_now] = [old, new].map(|form| form.get("items").unwrap_or(&ANYTHING));
             for at in 0..was.len().max(now.len()) {
-                self.schemas(
+                self.later(
                     &format!("{path}[{at}]"),
                     was.get(at).unwrap_or(rest_was),
                     now.get(at).unwrap_or(rest_now),
                     depth,
-                )?;
+                );
             }
-            self.schemas(&format!("{path}[]"), rest_was, rest_now, depth)?;
+            self.later(&format!("{path}[]"), rest_was, rest_now, depth);
         }
-        if is("object") { self.fields(path, old, new, depth) } else { Ok(()) }
+        if is("object") {
+            self.fields(path, old, new, depth);
+        }
     }
 
     fn bounds(&mut self, path: &str, what: &str, was: [f64; 2], now: [f64; 2]) {
@@ -289,13 +310,7 @@ impl<'a> Walk<'a> {
     }
 
     /// A writer is taken to write only the fields that it declares, as a Rust struct does.
-    fn fields(
-        &mut self,
-        path: &str,
-        old: &Form<'a>,
-        new: &Form<'a>,
-        depth: usize,
-    ) -> Result<(), Incomparable> {
+    fn fields(&mut self, path: &str, old: &Form<'a>, new: &Form<'a>, depth: usize) {
         let ((were, are), (needed, needs)) = ((old.fields(), new.fields()), (old.required(), new.required()));
         let names = were.keys().chain(are.keys()).chain(&needed).chain(&needs);
         for name in names.collect::<BTreeSet<_>>() {
@@ -323,7 +338,7 @@ impl<'a> Walk<'a> {
                         self.note(&path, effect, message.into());
                     }
                     if let Some((was, now)) = was.zip(now) {
-                        self.schemas(&path, was, now, depth)?;
+                        self.later(&path, was, now, depth);
                     }
                 }
             }
@@ -335,9 +350,8 @@ impl<'a> Walk<'a> {
                 Effect { surprises_old: new.other_fields() != true, refuses_old: false },
                 "now takes unknown fields".into(),
             ),
-            _ => self.schemas(&format!("{path}.*"), old.other_fields(), new.other_fields(), depth)?,
+            _ => self.later(&format!("{path}.*"), old.other_fields(), new.other_fields(), depth),
         }
-        Ok(())
     }
 }
 

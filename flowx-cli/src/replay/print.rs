@@ -31,13 +31,13 @@ fn number(value: Option<f64>) -> String {
 /// What a reason means, to follow a count of records.
 pub fn meaning(reason: Reason) -> &'static str {
     match reason {
-        Reason::Late => "their windows had closed",
-        Reason::PartlyLate => "they joined their open windows, and missed others",
-        Reason::Unassigned => "they fall between windows",
-        Reason::Future => "they are too far ahead of their arrival",
-        Reason::Duplicate => "they repeat an id and a time",
-        Reason::Oversized => "they are beyond a limit",
-        _ => "they cannot be read",
+        Reason::Late => "came after the window closed",
+        Reason::PartlyLate => "joined the open windows, and missed others",
+        Reason::Unassigned => "between windows",
+        Reason::Future => "too far ahead of the time of arrival",
+        Reason::Duplicate => "the id and time of an earlier record",
+        Reason::Oversized => "beyond a limit",
+        _ => "cannot be read",
     }
 }
 

@@ -73,7 +73,7 @@ pub struct OrderOptions {
     /// Skip what arrived before this time
     #[arg(long, value_name = "TIME", value_parser = time)]
     start: Option<i64>,
-    /// End with the first record that arrived at or after this time
+    /// End before the first record that arrived at or after this time
     #[arg(long, value_name = "TIME", value_parser = time)]
     until: Option<i64>,
 }

@@ -9,12 +9,13 @@ use crate::replay::Seen;
 
 const MAX_SLICES: usize = 900;
 
-/// The least and greatest event time of some records, and the furthest that one was behind the newest.
+/// The least and greatest event time of some records, and how far they were behind the newest.
 #[derive(Clone, Copy, Serialize)]
 pub struct Extent {
     pub earliest_us: i64,
     pub latest_us: i64,
-    pub behind_us: i64,
+    pub least_behind_us: i64,
+    pub most_behind_us: i64,
 }
 
 /// Records that arrived next to each other.
@@ -32,7 +33,8 @@ fn joined(one: Option<Extent>, other: Option<Extent>) -> Option<Extent> {
     let both = one.zip(other).map(|(one, other)| Extent {
         earliest_us: one.earliest_us.min(other.earliest_us),
         latest_us: one.latest_us.max(other.latest_us),
-        behind_us: one.behind_us.max(other.behind_us),
+        least_behind_us: one.least_behind_us.min(other.least_behind_us),
+        most_behind_us: one.most_behind_us.max(other.most_behind_us),
     });
     both.or(one).or(other)
 }
@@ -68,10 +70,12 @@ impl Arrivals {
         };
         let newest_us = if *reason == Some(Reason::Future) { newest } else { newest.max(event.time) };
         self.last = Some((at, newest_us));
+        let (time, behind) = (event.time, (newest_us - event.time).max(0));
         let extent = Some(Extent {
-            earliest_us: event.time,
-            latest_us: event.time,
-            behind_us: (newest_us - event.time).max(0),
+            earliest_us: time,
+            latest_us: time,
+            least_behind_us: behind,
+            most_behind_us: behind,
         });
         let (placed, rejected) = if reason.is_none() { (extent, None) } else { (None, extent) };
         self.insert(Slice { at, placed, rejected, newest_us, watermark_us: *watermark });

@@ -47,12 +47,13 @@ struct Timeline {
     rects: Vec<Rect>,
 }
 
-/// Each of `placed`, `rejected` and `watermark` is an SVG path.
+/// Each of `range`, `placed`, `rejected` and `watermark` is an SVG path.
 struct Chart {
     title: &'static str,
     x_title: &'static str,
     x_ticks: Vec<Tick>,
     y_ticks: Vec<Tick>,
+    range: String,
     placed: String,
     rejected: String,
     watermark: String,
@@ -75,8 +76,8 @@ impl<'a> Page<'a> {
             (summary.windows, "windows"),
             (summary.placed, "placed"),
             (summary.diverted(), "diverted"),
-            (gaps.len() as u64, "cadence gaps"),
-            (summary.peak_records, "peak resident records"),
+            (gaps.len() as u64, if digest.cadence.incomplete { "or more gaps" } else { "cadence gaps" }),
+            (summary.peak_records, "resident at peak"),
         ];
         let reason = |(name, examples): (&&'static str, &Vec<Diverted>)| {
             let count = summary.rejected.get(name).copied().unwrap_or(0);
@@ -194,6 +195,10 @@ fn charts(plot: &Plot) -> [Chart; 2] {
                 let points = slices().filter_map(|slice| Some((x.at(slice.at), values(&pick(slice)?))));
                 points.flat_map(|(x, values)| values.map(|value| format!("M{x} {}h0", y.at(value)))).collect()
             };
+            let range = |slice: &Slice| {
+                let [from, to] = values(&slice.placed?).map(|value| y.at(value));
+                Some(format!("M{} {from}V{to}", x.at(slice.at)))
+            };
             let line: Vec<_> = slices()
                 .filter_map(|slice| Some(format!("{} {}", x.at(slice.at), y.at(watermark(slice)?))))
                 .collect();
@@ -202,6 +207,7 @@ fn charts(plot: &Plot) -> [Chart; 2] {
                 x_title,
                 x_ticks: x.ticks(x_unit, 5),
                 y_ticks: y.ticks(unit, 6),
+                range: slices().filter_map(range).collect(),
                 placed: dots(|slice| slice.placed),
                 rejected: dots(|slice| slice.rejected),
                 watermark: if line.is_empty() { String::new() } else { format!("M{}", line.join("L")) },
@@ -210,8 +216,10 @@ fn charts(plot: &Plot) -> [Chart; 2] {
     let times = |extent: &Extent| [extent.earliest_us, extent.latest_us];
     let lag = |slice: &Slice| Some(slice.newest_us - slice.watermark_us?);
     let placed = slices().filter_map(|slice| slice.placed).flat_map(|extent| times(&extent));
-    let behind =
-        slices().flat_map(|slice| [slice.placed, slice.rejected]).flatten().map(|extent| extent.behind_us);
+    let behind = slices()
+        .flat_map(|slice| [slice.placed, slice.rejected])
+        .flatten()
+        .map(|extent| extent.most_behind_us);
     [
         chart(
             "Event time against arrival",
@@ -224,7 +232,7 @@ fn charts(plot: &Plot) -> [Chart; 2] {
             "How far behind the newest record",
             Unit::Duration,
             Axis::over(behind.chain(slices().filter_map(lag)).chain([0, 1_000]), 230.0, 10.0),
-            |extent| [extent.behind_us; 2],
+            |extent| [extent.least_behind_us, extent.most_behind_us],
             lag,
         ),
     ]

@@ -105,15 +105,14 @@ impl Rows {
                 }
             }
             if result != ReadRecordResult::InputEmpty {
-                // A stray quote pairs with the next one, wherever that is, but rarely gives the right width.
-                let width = self.columns.names.len();
-                break lines == 1
-                    || width == 0
-                    || (ended == width
-                        && ends_a_cell(&self.buffer.rest()[from..end], self.columns.delimiter));
+                break lines == 1 || self.columns.names.is_empty() || ended == self.columns.names.len();
             }
             match self.buffer.line_end(end)? {
-                Some(next) if lines < MAX_ROW_LINES && next <= self.max_record => {
+                Some(next)
+                    if lines < MAX_ROW_LINES
+                        && next <= self.max_record
+                        && continues_a_cell(&self.buffer.rest()[end..next], self.columns.delimiter) =>
+                {
                     (from, end, lines) = (end, next, lines + 1)
                 }
                 _ => break false,
@@ -124,7 +123,7 @@ impl Rows {
         }
         if is_whole {
             self.keep(raw, written, ended);
-            raw.bytes = raw.bytes.max(from);
+            raw.bytes = raw.bytes.max(end - 1);
             self.buffer.consume_lines(end, lines);
         } else {
             raw.text.push_str(text(&self.buffer.rest()[..first_end]).trim());
@@ -184,9 +183,15 @@ fn without_newline(mut line: &[u8]) -> &[u8] {
     line
 }
 
-/// Whether a row's last line has a quote where one would close a cell.
-fn ends_a_cell(line: &[u8], delimiter: u8) -> bool {
-    line.trim_ascii_end().ends_with(b"\"") || memchr::memmem::find(line, &[b'"', delimiter]).is_some()
+/// Whether a line can go on with a quoted cell. A stray quote would pair with one that opens a later cell.
+fn continues_a_cell(mut line: &[u8], delimiter: u8) -> bool {
+    while let Some(quote) = memchr::memchr(b'"', line) {
+        match &line[quote + 1..] {
+            [b'"', rest @ ..] => line = rest,
+            rest => return rest.first() == Some(&delimiter) || rest.trim_ascii().is_empty(),
+        }
+    }
+    true
 }
 
 /// The commonest number of cells, and how many rows have it.

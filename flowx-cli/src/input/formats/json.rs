@@ -13,19 +13,27 @@ pub const MAX_DEPTH: usize = 128;
 /// How many arrays a message offers for `--path`.
 const MAX_ARRAYS: usize = 20;
 
+/// What begins a comment or a Markdown fence, which people leave in JSON that they have edited.
+const REMARKS: &[u8] = b"/#`";
+
 /// Which kind of JSON a file holds, if any. One bad line at its start does not hide JSON Lines.
 pub fn recognise(buffer: &Buffer) -> Option<Format> {
-    let lines: Vec<_> =
-        buffer.lines().map(<[u8]>::trim_ascii).filter(|line| !line.is_empty()).take(20).collect();
+    let lines: Vec<_> = buffer
+        .lines()
+        .map(<[u8]>::trim_ascii)
+        .filter(|line| line.first().is_some_and(|first| !REMARKS.contains(first)))
+        .take(20)
+        .collect();
     let is_object =
         |line: &[u8]| line.starts_with(b"{") && serde_json::from_str::<IgnoredAny>(&text(line)).is_ok();
     let objects = lines.iter().filter(|line| is_object(line)).count();
-    let mut start = buffer.rest().iter().filter(|byte| !byte.is_ascii_whitespace());
+    let mut start = lines.iter().copied().flatten().filter(|byte| !byte.is_ascii_whitespace());
     let name = buffer.name().to_ascii_lowercase();
     let is_named = [".jsonl", ".ndjson"].iter().any(|suffix| name.trim_end_matches(".gz").ends_with(suffix));
     let opens_a_block = lines.first().is_some_and(|line| line.ends_with(b"{") || line.ends_with(b"["));
     match (start.next(), start.next()) {
         (Some(b'['), Some(b'{' | b']' | b'[')) => Some(Format::Json),
+        (Some(b'['), _) if serde_json::from_slice::<IgnoredAny>(buffer.rest()).is_ok() => Some(Format::Json),
         _ if !opens_a_block && lines.len() > 1 && objects * 2 >= lines.len() => Some(Format::Jsonl),
         _ if !opens_a_block && is_named => Some(Format::Jsonl),
         (Some(b'{'), _) => Some(Format::Json),
@@ -115,7 +123,7 @@ impl Document {
             .inspect(|path| note(format_args!("Reading the array `{path}`; --path names another."))))
     }
 
-    /// The next byte that is neither space nor punctuation between values.
+    /// The next byte that is not space, a remark, or punctuation between values.
     #[inline]
     fn peek(&mut self) -> Result<Option<u8>, Error> {
         loop {
@@ -124,7 +132,10 @@ impl Document {
                 .iter()
                 .position(|byte| !matches!(byte, b',' | b':' | b'\x1a') && !byte.is_ascii_whitespace());
             self.buffer.consume(found.unwrap_or(rest.len()));
-            if found.is_some() || !self.buffer.fill()? {
+            if self.buffer.rest().first().is_some_and(|first| REMARKS.contains(first)) {
+                let end = self.buffer.line_end(0)?;
+                self.buffer.consume(end.unwrap_or(0));
+            } else if found.is_some() || !self.buffer.fill()? {
                 return Ok(self.buffer.rest().first().copied());
             }
         }

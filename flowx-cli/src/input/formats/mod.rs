@@ -58,8 +58,8 @@ impl Raw {
     #[inline]
     pub fn cell(&self, column: usize) -> &str {
         let start = column.checked_sub(1).and_then(|before| self.ends.get(before)).unwrap_or(&0);
-        let cell =
-            self.ends.get(column).and_then(|end| self.text.get(*start..*end)).unwrap_or_default().trim();
+        let cell = self.ends.get(column).and_then(|end| self.text.get(*start..*end)).unwrap_or_default();
+        let cell = cell.trim_matches(|c: char| c.is_whitespace() || matches!(c, '\0' | '\u{feff}'));
         // After a space, a quote is no longer CSV's own.
         cell.strip_prefix('"')
             .and_then(|rest| rest.strip_suffix('"'))

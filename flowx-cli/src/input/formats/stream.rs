@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, VecDeque};
 
 use flowx::__private::{PACKED_JSON, PACKED_MESSAGEPACK};
-use flowx::{Cursor, Entry};
+use flowx::{Entry, Page};
 use flowx_hosting::source::{Limit, Read, Reader, Source};
 use serde::Deserialize;
 
@@ -16,10 +16,15 @@ const PAGE: Limit = Limit::new(8_192, 8 << 20);
 /// As in the host, the rest of a longer packed entry is diverted in one piece.
 const MAX_PARTS: usize = 65_536;
 
+/// Longer than any time. Each record of a packed entry gets a copy.
+const MAX_STAMP: usize = 128;
+
 pub struct Stream {
     reader: Box<dyn Reader>,
     servers: Servers,
-    cursor: Cursor,
+    page: Page,
+    /// How many of the page's entries have been unpacked.
+    taken: usize,
     max_record: usize,
     ready: VecDeque<Raw>,
 }
@@ -32,11 +37,20 @@ impl Stream {
         if earliest.is_incomplete {
             note("The stream has been trimmed, so its first windows may be partial.");
         }
-        Ok(Self { reader, servers, cursor: earliest.cursor, max_record, ready: VecDeque::new() })
+        Ok(Self {
+            reader,
+            servers,
+            page: Page::after(earliest.cursor),
+            taken: 0,
+            max_record,
+            ready: VecDeque::new(),
+        })
     }
 
     fn unpack(&mut self, ordinal: u64, entry: Entry<'_>) {
-        let stamp = entry.field(b"event-time").map(|time| String::from_utf8_lossy(time).into_owned());
+        let stamp = entry
+            .field(b"event-time")
+            .map(|time| String::from_utf8_lossy(&time[..time.len().min(MAX_STAMP)]).into_owned());
         let blank = Raw {
             entry: Some(entry.id()),
             arrival: entry.arrival().map(|time| time.as_micros()),
@@ -97,13 +111,25 @@ fn utf8(bytes: &[u8]) -> Result<&str, String> {
 
 impl Records for Stream {
     fn read(&mut self, raw: &mut Raw) -> Result<bool, Error> {
-        if self.ready.is_empty()
-            && let Read::Page(page) = self.servers.call(self.reader.read(self.cursor, PAGE))?
-        {
-            for (ordinal, entry) in (self.cursor.ordinal + 1..).zip(page.entries()) {
-                self.unpack(ordinal, entry);
+        if self.ready.is_empty() {
+            let end = self.page.end();
+            if self.taken == self.page.len() {
+                let Read::Page(page) = self.servers.call(self.reader.read(end, PAGE))? else {
+                    return Ok(false);
+                };
+                (self.page, self.taken) = (page, 0);
             }
-            self.cursor = page.end();
+            // Packed entries can make a page millions of records, so it is unpacked in instalments.
+            let page = std::mem::replace(&mut self.page, Page::after(end));
+            let first = page.end().ordinal + 1 - page.len() as u64;
+            for (ordinal, entry) in (first..).zip(page.entries()).skip(self.taken) {
+                self.unpack(ordinal, entry);
+                self.taken += 1;
+                if self.ready.len() >= PAGE.entries {
+                    break;
+                }
+            }
+            self.page = page;
         }
         Ok(self.ready.pop_front().map(|next| *raw = next).is_some())
     }

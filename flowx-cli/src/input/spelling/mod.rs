@@ -3,6 +3,8 @@
 mod number;
 mod time;
 
+use std::borrow::Cow;
+
 pub use number::{Mark, Numbers};
 pub use time::{DateOrder, Times, Unit, is_clock};
 
@@ -19,6 +21,16 @@ pub enum Misspelt {
 
 fn unreadable(why: impl ToString) -> Misspelt {
     Misspelt::Unreadable(why.to_string())
+}
+
+/// Full-width digits and punctuation as ASCII, and no-break spaces as spaces.
+fn narrowed(text: &str) -> Cow<'_, str> {
+    let narrow = |c: char| match c {
+        '\u{ff01}'..='\u{ff5e}' => char::from_u32(u32::from(c) - 0xfee0).unwrap_or(c),
+        _ if c.is_whitespace() => ' ',
+        _ => c,
+    };
+    if text.is_ascii() { text.into() } else { text.chars().map(narrow).collect() }
 }
 
 /// A name without case, spaces or punctuation, so that `Event Time` finds `event_time`.

@@ -1,6 +1,6 @@
 //! Numbers with either decimal mark, and with thousands grouped.
 
-use super::{Misspelt, is_missing, unreadable};
+use super::{Misspelt, is_missing, narrowed, unreadable};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
 pub enum Mark {
@@ -59,6 +59,13 @@ impl Numbers {
 
     fn everyday(&self, text: &str) -> Result<f64, Misspelt> {
         let mark = self.mark.unwrap_or(Mark::Point);
+        if mark == Mark::Comma
+            && !text.contains('.')
+            && let Some(number) =
+                text.replacen(',', ".", 1).parse().ok().filter(|number: &f64| number.is_finite())
+        {
+            return Ok(number);
+        }
         match (with_mark(text, mark), self.mark) {
             (Some(number), Some(_)) => Ok(number),
             (usual, _) => match (usual, with_mark(text, mark.other())) {
@@ -73,13 +80,14 @@ impl Numbers {
 
 fn with_mark(text: &str, mark: Mark) -> Option<f64> {
     let bare = |text| str::trim_matches(text, |c: char| c.is_whitespace() || "$€£¥".contains(c));
-    let text = bare(text);
+    let text = narrowed(text);
+    let text = bare(&text);
     let bracketed = text.strip_prefix('(').and_then(|rest| rest.strip_suffix(')'));
     let negative = bracketed.or(text.strip_prefix(['-', '−'])).or(text.strip_suffix('-'));
     let digits = bare(negative.or(text.strip_prefix('+')).unwrap_or(text));
     let (decimal, group) = if mark == Mark::Point { ('.', ',') } else { (',', '.') };
     let (whole, fraction) = digits.split_at(digits.find([decimal, 'e', 'E']).unwrap_or(digits.len()));
-    let groups: Vec<_> = whole.split([group, ' ', '\u{a0}', '\u{202f}', '\'', '’']).collect();
+    let groups: Vec<_> = whole.split([group, ' ', '\'', '’']).collect();
     let is_grouped = match &groups[..] {
         // Two digits between the first group and the last are the Indian way.
         [first, middle @ .., last] => {

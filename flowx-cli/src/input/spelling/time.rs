@@ -1,10 +1,12 @@
 //! Everyday spellings of times. Each is rewritten as RFC 3339 for the host's own parser, which
 //! alone knows calendars, zones and ranges.
 
-use flowx_spec::{TimeFormat, TimeUnit, format_time};
+use std::cell::RefCell;
+
+use flowx_spec::{TimeFormat, TimeUnit, Zone, format_time};
 use jiff::fmt::strtime;
 
-use super::{Misspelt, unreadable};
+use super::{Misspelt, narrowed, unreadable};
 
 const MAX_BYTES: usize = 100;
 const MONTHS: [&str; 12] = [
@@ -53,12 +55,25 @@ impl Unit {
 #[derive(Debug, Clone, Default)]
 pub struct Times {
     pub format: TimeFormat,
-    pub is_excel: bool,
-    pub pattern: Option<String>,
-    pub order: Option<DateOrder>,
+    is_excel: bool,
+    pattern: Option<String>,
+    order: Option<DateOrder>,
+    /// The last date that was rewritten, and as what. Most records share theirs with the one before.
+    recent: RefCell<(String, Option<String>)>,
 }
 
 impl Times {
+    pub fn new(
+        unit: Option<Unit>,
+        zone: Option<Zone>,
+        pattern: Option<String>,
+        order: Option<DateOrder>,
+    ) -> Self {
+        let epoch = if let Some(Unit::Epoch(unit)) = unit { Some(unit) } else { None };
+        let (format, is_excel) = (TimeFormat { unit: epoch, zone }, unit == Some(Unit::Excel));
+        Self { format, is_excel, pattern, order, recent: RefCell::default() }
+    }
+
     /// Takes the order of day and month that most of the values show.
     pub fn learn<'a>(&mut self, values: impl Iterator<Item = &'a str>) {
         if self.order.is_some() {
@@ -72,6 +87,7 @@ impl Times {
         let lean: i64 = doubtful
             .map(|text| i64::from(reads(text, DateOrder::Dmy)) - i64::from(reads(text, DateOrder::Mdy)))
             .sum();
+        self.recent.take();
         self.order = (lean != 0).then_some(if lean > 0 { DateOrder::Dmy } else { DateOrder::Mdy });
     }
 
@@ -92,11 +108,25 @@ impl Times {
         self.everyday(text)
     }
 
+    /// An everyday date, a space, and a time of day as RFC 3339 has it.
+    fn by_recent_date(&self, text: &str) -> Option<i64> {
+        let (date, clock) = text.split_once(' ')?;
+        let mut recent = self.recent.borrow_mut();
+        if recent.0 != date {
+            *recent = (date.to_owned(), rewritten(date, self.order).and_then(Result::ok));
+        }
+        self.format.parse(&[recent.1.as_deref()?, clock].join(" ")).ok()
+    }
+
     fn everyday(&self, text: &str) -> Result<i64, Misspelt> {
         let standard = |text: &str| self.format.parse(text).map_err(unreadable);
         if let Some(time) = self.pattern.as_ref().and_then(|pattern| by_pattern(pattern, text)) {
             return standard(&time);
         }
+        if let Some(time) = self.by_recent_date(text) {
+            return Ok(time);
+        }
+        let text = &*narrowed(text);
         let number = text.replacen(',', ".", 1);
         match number.parse::<f64>() {
             // To the millisecond, which is all that a spreadsheet keeps.
@@ -111,7 +141,7 @@ impl Times {
                     unreadable(match self.format.unit {
                         Some(_) => "the time is outside the years 1000 to 8999; check --time-unit",
                         None => {
-                            "the number is not a time between 1973 and 2286 in any unit; give --time-unit"
+                            "the number is not a time between 1973 and 2286 in any unit; give --time-unit s, ms, us, ns or excel"
                         }
                     })
                 })
