@@ -130,7 +130,7 @@ fn civil(text: &[u8]) -> Option<(i64, Option<i64>)> {
     Some((midnight + hour * HOUR + minute * MINUTE + seconds, offset))
 }
 
-#[inline]
+#[inline(always)]
 fn seconds(text: &[u8]) -> Option<(i64, &[u8])> {
     let [b':', s0, s1, rest @ ..] = text else { return Some((0, text)) };
     // A leap second counts as the second before it.

@@ -5,17 +5,20 @@
 
 use std::any::{Any, TypeId};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
 use tokio::sync::{Mutex, Notify, OwnedSemaphorePermit, Semaphore, mpsc, oneshot};
 use tokio::task::JoinSet;
-use tokio::time::{Instant, timeout};
+use tokio::time::{Instant, timeout, timeout_at};
 
 use super::Fault;
 use crate::journal::{Fence, InstanceWrite, Store, StoreError, StoreResult, Transaction, Writes};
 
-/// A step that takes longer than this does not share a transaction, and a group stops growing at twice this age.
+/// A step that takes longer than this does not share a transaction.
 pub(super) const QUICK: Duration = Duration::from_millis(5);
+/// A group stops growing at this age, or at this size.
+const MAX_AGE: Duration = Duration::from_millis(20);
 const MAX_GROUP: usize = 128;
 /// So that one group gathers while another commits.
 const GROUPS: usize = 3;
@@ -45,6 +48,8 @@ struct Journal {
     /// Held from numbering events until they commit, so that their numbers are in commit order.
     outbox: Mutex<()>,
     emitted: Arc<Notify>,
+    /// How many members a group waits for.
+    quorum: AtomicUsize,
 }
 
 fn ended<E>(_: E) -> Fault {
@@ -60,7 +65,14 @@ impl Committer {
         emitted: Arc<Notify>,
         tasks: &mut JoinSet<Result<(), Fault>>,
     ) -> Self {
-        let journal = Arc::new(Journal { store, fence, connections, outbox: Mutex::new(()), emitted });
+        let journal = Arc::new(Journal {
+            store,
+            fence,
+            connections,
+            outbox: Mutex::new(()),
+            emitted,
+            quorum: AtomicUsize::new(0),
+        });
         let ((writes, write_queue), (turns, turn_queue)) =
             (mpsc::unbounded_channel(), mpsc::unbounded_channel());
         tasks.spawn(journal.clone().group_writes(write_queue));
@@ -69,6 +81,11 @@ impl Committer {
             tasks.spawn(journal.clone().group_turns(turn_queue.clone()));
         }
         Self { journal, writes, turns }
+    }
+
+    /// Makes each group wait, briefly, until it has this many members.
+    pub fn gather(&self, quorum: usize) {
+        self.journal.quorum.store(quorum, Ordering::Relaxed);
     }
 
     pub(super) async fn write(&self, write: InstanceWrite) -> Result<(), Fault> {
@@ -143,11 +160,34 @@ impl Journal {
         self.commit(transaction, &members.iter().map(|(write, _)| write).collect::<Vec<_>>()).await
     }
 
+    async fn next_member<T>(
+        &self,
+        queue: &mut mpsc::UnboundedReceiver<T>,
+        members: &[Member],
+        began: Instant,
+    ) -> Option<T> {
+        // An instance that has more steps to run must not wait at each of them.
+        let all_have_ended = || members.iter().all(|(write, _)| write.outcome.is_some());
+        if members.len() >= MAX_GROUP || began.elapsed() >= MAX_AGE {
+            None
+        } else if let Ok(next) = queue.try_recv() {
+            Some(next)
+        } else if members.len() < self.quorum.load(Ordering::Relaxed) && all_have_ended() {
+            timeout_at(began + MAX_AGE, queue.recv()).await.ok().flatten()
+        } else {
+            None
+        }
+    }
+
     async fn group_writes(self: Arc<Self>, mut queue: mpsc::UnboundedReceiver<Member>) -> Result<(), Fault> {
         let mut members = Vec::new();
         while queue.recv_many(&mut members, MAX_GROUP).await > 0 {
+            let began = Instant::now();
+            while let Some(next) = self.next_member(&mut queue, &members, began).await {
+                members.push(next);
+            }
             let transaction = self.store.begin(self.fence).await?;
-            members.extend(std::iter::from_fn(|| queue.try_recv().ok()).take(MAX_GROUP));
+            members.extend(std::iter::from_fn(|| queue.try_recv().ok()).take(MAX_GROUP - members.len()));
             self.commit_group(transaction, &members).await?;
             answer(members.drain(..), || Verdict::Committed);
         }
@@ -182,8 +222,8 @@ impl Journal {
                 let Ok((open, member)) = returned else { break };
                 transaction = Some(open);
                 members.push(member);
-                if members.len() < MAX_GROUP && began.elapsed() < 2 * QUICK {
-                    next = gathering.as_mut().and_then(|queue| queue.try_recv().ok());
+                if let Some(queue) = &mut gathering {
+                    next = self.next_member(queue, &members, began).await;
                 }
             }
             drop(gathering);

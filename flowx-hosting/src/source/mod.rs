@@ -80,6 +80,8 @@ pub struct Traits {
     pub min_batch: usize,
     /// The most entries worth asking for at once.
     pub max_batch: usize,
+    /// Whether its readers may be opened and run on a thread and runtime of their own.
+    pub(crate) has_own_thread: bool,
 }
 
 impl Traits {
@@ -94,6 +96,7 @@ impl Traits {
             is_finite: false,
             min_batch: 1,
             max_batch: usize::MAX,
+            has_own_thread: false,
         }
     }
 

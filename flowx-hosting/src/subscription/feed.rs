@@ -4,7 +4,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use flowx::__private::{
-    CapabilityInfo, Decoded, END_OF_TIME, Load, NO_WATERMARK, Produced, Scan, ScanError, ScanSetup, Snapshot,
+    CapabilityInfo, Decoded, END_OF_TIME, Load, NO_WATERMARK, Produced, Registration, Scan, ScanError,
+    ScanSetup, Snapshot,
 };
 use flowx_spec::micros;
 use tokio::sync::OwnedSemaphorePermit;
@@ -12,9 +13,10 @@ use tokio::task::JoinHandle;
 use tokio::time::{Instant, sleep_until};
 
 use super::checkpointer::Checkpointer;
+use super::connection::Connection;
 use super::diverter::Diverter;
 use super::ledger::Ledger;
-use super::pump::{self, Channel, Connection, Message};
+use super::pump::{self, Channel, Decoding, Message};
 use super::runner::Runner;
 use super::session::{Session, Tasks, crashed};
 use super::{Signal, Stream, locate};
@@ -24,6 +26,7 @@ use crate::{Code, Error};
 
 pub(super) struct Feed<'a> {
     session: &'a Arc<Session>,
+    registration: Arc<Registration>,
     channel: Channel,
     scan: Box<dyn Scan>,
     runner: &'a mut Runner,
@@ -38,7 +41,6 @@ pub(super) struct Feed<'a> {
     /// Why the pump stopped, to report once what it read before is finished.
     source_failure: Option<Error>,
     scan_is_sound: bool,
-    idle: Option<i64>,
     /// The watermark when the present silence began.
     before_silence: i64,
 }
@@ -139,6 +141,7 @@ impl<'a> Feed<'a> {
         };
         Ok(Self {
             session,
+            registration: registration.clone(),
             scan: registration.scan(setup).map_err(scan_failure)?,
             channel: pump::spawn(worker, stream, connection, (checkpoint.mark.resume.cursor, page), tasks),
             runner,
@@ -156,7 +159,6 @@ impl<'a> Feed<'a> {
             at_end: false,
             source_failure: None,
             scan_is_sound: true,
-            idle: trigger.idle,
             before_silence: NO_WATERMARK,
         })
     }
@@ -205,7 +207,7 @@ impl<'a> Feed<'a> {
                 decoded = decoded(&mut self.intake), if has_room => self.load(decoded?)?,
                 message = self.channel.recv(), if wants_message => match message {
                     Some((message, room)) => self.receive(message, room).await?,
-                    None => return Err(Error::new(Code::SourceUnusable, "the source's reader panicked; mend it, and restart").into()),
+                    None => return Err(Error::new(Code::SourceUnusable, "the source's reader panicked or could not start; see the log, and restart").into()),
                 },
                 () = sleep_until(due.unwrap_or_else(Instant::now)), if due.is_some() => {}
             }
@@ -254,12 +256,18 @@ impl<'a> Feed<'a> {
 
     async fn receive(&mut self, message: Message, room: OwnedSemaphorePermit) -> Result<(), Fault> {
         let watermark = match message {
-            Message::Page(decoding) => {
-                (self.intake, self.room) = (Intake::Decoding(decoding), Some(room));
+            Message::Page(decoding, is_full) => {
+                self.room = Some(room);
+                self.runner.set_catching_up(is_full);
+                match decoding {
+                    Decoding::NotBegun(page) => self.load(self.registration.decode(page))?,
+                    Decoding::Elsewhere(task) => self.intake = Intake::Decoding(task),
+                }
                 None
             }
             Message::Watermark(watermark) => Some(watermark),
             Message::Silence(silence) => {
+                self.runner.set_catching_up(false);
                 self.at_end = self.session.worker.until_caught_up;
                 self.after_silence(silence)
             }
@@ -285,7 +293,8 @@ impl<'a> Feed<'a> {
             self.before_silence = self.scan.position().1;
         }
         let watermark = self.before_silence.saturating_add(micros(silence));
-        (micros(silence) >= self.idle? && watermark >= self.scan.next_due()?).then_some(watermark)
+        (micros(silence) >= self.registration.trigger.idle? && watermark >= self.scan.next_due()?)
+            .then_some(watermark)
     }
 
     /// Lets what is running finish, starts nothing more, and checkpoints.

@@ -3,7 +3,7 @@
 use flowx::__private::{Checkpoint, StartAt, Trigger};
 use flowx::{Cursor, Entry, EventTime, Page};
 
-use super::pump::Connection;
+use super::connection::Connection;
 use crate::source::{Earliest, Read, SourceError, within};
 use crate::{Code, Error};
 

@@ -6,6 +6,7 @@
 //! [`supervisor`] builds the next from the checkpoint. A `Durable` flow is a subscription with no feed.
 
 mod checkpointer;
+mod connection;
 mod declaration;
 mod diverter;
 mod feed;

@@ -5,15 +5,16 @@ use std::time::Duration;
 
 use flowx::__private::{Decoded, Registration, WatermarkRule};
 use flowx::{Cursor, Page};
-use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
+use tokio::runtime::{self, Handle};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, oneshot};
 use tokio::task::JoinHandle;
 use tokio::time::Instant;
 
+use super::connection::Connection;
 use super::session::Tasks;
 use super::{Stream, Worker};
 use crate::config::Tuning;
-use crate::patience::Patience;
-use crate::source::{Limit, Read, Reader, Source, SourceError, Traits, within};
+use crate::source::{Limit, Read, SourceError, Traits, within};
 use crate::{Config, Error};
 
 /// The channel's capacity is this many pages, so that some are read while others are windowed.
@@ -23,8 +24,8 @@ const LONGEST_WAIT: Duration = Duration::from_secs(1);
 const CLOCK_SKEW: Duration = Duration::from_secs(5);
 
 pub(super) enum Message {
-    /// Pages decode concurrently, and the channel keeps their order.
-    Page(JoinHandle<Decoded>),
+    /// With whether it is as large as a read allows, which means that more is waiting.
+    Page(Decoding, bool),
     Watermark(i64),
     /// The reader is at the tail, and has seen nothing for this long.
     Silence(Duration),
@@ -32,77 +33,21 @@ pub(super) enum Message {
     Stop(Error),
 }
 
+/// The scan decodes a page itself, while that is hot in its cache. When it falls behind, pages are
+/// decoded on other cores instead, and the channel keeps their order.
+pub(super) enum Decoding {
+    NotBegun(Page),
+    Elsewhere(JoinHandle<Decoded>),
+}
+
 /// A message keeps its room in the channel until the scan is done with it.
 pub(super) type Channel = mpsc::UnboundedReceiver<(Message, OwnedSemaphorePermit)>;
 
 /// The limit of one read, and how many pages the channel holds.
-fn page_limit(tuning: &Tuning, traits: &Traits) -> (Limit, usize) {
+pub(super) fn page_limit(tuning: &Tuning, traits: &Traits) -> (Limit, usize) {
     let entries = (tuning.channel_capacity / PAGES).min(traits.max_batch).max(traits.min_batch).max(1);
     let pages = (tuning.channel_capacity / entries).clamp(1, PAGES);
     (Limit::new(entries, tuning.channel_bytes / pages), pages)
-}
-
-/// A reader that is opened again after each outage.
-pub(super) struct Connection {
-    source: Arc<dyn Source>,
-    key: String,
-    reader: Option<Box<dyn Reader>>,
-    patience: Patience,
-    pub timeout: Duration,
-    pub limit: Limit,
-}
-
-impl Connection {
-    pub fn new(worker: &Worker, stream: &Stream) -> Self {
-        let tuning = &worker.flow.config.tuning;
-        Self {
-            source: stream.source.clone(),
-            key: worker.key().to_owned(),
-            reader: None,
-            patience: Patience::new(format!("{}: the source", worker.flow.label)),
-            timeout: tuning.io_timeout,
-            limit: page_limit(tuning, &stream.source.traits()).0,
-        }
-    }
-
-    pub async fn reader(&mut self) -> Result<&mut Box<dyn Reader>, SourceError> {
-        let reader = match self.reader.take() {
-            Some(reader) => reader,
-            None => within(self.timeout, self.source.open(&self.key)).await?,
-        };
-        Ok(self.reader.insert(reader))
-    }
-
-    pub async fn read(&mut self, after: Cursor) -> Result<Read, SourceError> {
-        let (timeout, limit) = (self.timeout, self.limit);
-        let read = match within(timeout, self.reader().await?.read(after, limit)).await? {
-            Read::Page(page) if page.is_empty() => Read::Idle,
-            Read::Page(page) if page.entries().next().is_some_and(|first| first.id() <= after.id) => {
-                return Err(SourceError::unusable(
-                    "the source returned an entry whose id is not above its cursor's",
-                ));
-            }
-            read => read,
-        };
-        self.patience.succeeded();
-        Ok(read)
-    }
-
-    /// Pauses after an outage. Any other error stops the subscription.
-    pub async fn recover(&mut self, error: SourceError) -> Result<(), Error> {
-        self.reader = None;
-        if error.is_loss() {
-            let way_on = "restore the stream, or run `flowx accept-loss` and restart, which marks the windows affected as partial";
-            return Err(Error::new(
-                error.code().unwrap_or(crate::Code::Trimmed),
-                format_args!("`{}`: {error}; {way_on}", self.key),
-            ));
-        } else if error.code().is_some() {
-            return Err(Error::from(error).within(format_args!("`{}`", self.key)));
-        }
-        self.patience.failed(error).await;
-        Ok(())
-    }
 }
 
 struct Pump {
@@ -117,6 +62,9 @@ struct Pump {
     silence: Option<(Duration, Instant)>,
     wait: Duration,
     past_until: bool,
+    /// The application's runtime, on which pages are decoded.
+    decoders: Handle,
+    room: Arc<Semaphore>,
 }
 
 pub(super) fn spawn(
@@ -128,6 +76,7 @@ pub(super) fn spawn(
 ) -> Channel {
     let trigger = &stream.registration.trigger;
     let wait = trigger.idle.map_or(LONGEST_WAIT, |idle| Duration::from_micros(idle.unsigned_abs() / 4));
+    let room = Arc::new(Semaphore::new(page_limit(&worker.flow.config.tuning, &stream.source.traits()).1));
     let mut pump = Pump {
         connection,
         registration: stream.registration.clone(),
@@ -138,11 +87,17 @@ pub(super) fn spawn(
         silence: None,
         wait: wait.clamp(Duration::from_millis(10), LONGEST_WAIT),
         past_until: false,
+        decoders: Handle::current(),
+        room: room.clone(),
     };
-    let room = Arc::new(Semaphore::new(page_limit(&pump.config.tuning, &stream.source.traits()).1));
     let (channel, messages) = mpsc::unbounded_channel();
     let stops_at_tail = worker.until_caught_up;
-    tasks.spawn(async move {
+    let has_own_thread = stream.source.traits().has_own_thread;
+    if has_own_thread {
+        // A socket belongs to the runtime that opened it.
+        pump.connection.close();
+    }
+    let pumping = async move {
         // Room comes first: no read is issued without it.
         while let Ok(permit) = room.clone().acquire_owned().await {
             let message = pump.next().await.unwrap_or_else(Message::Stop);
@@ -152,9 +107,38 @@ pub(super) fn spawn(
                 break;
             }
         }
+    };
+    tasks.spawn(async move {
+        if !has_own_thread {
+            pumping.await;
+        } else if let Err(error) = on_own_thread(pumping).await {
+            tracing::error!("cannot start a thread for the reader: {error}");
+        }
         Ok(())
     });
     messages
+}
+
+/// Runs `work` on a thread of its own, until it ends or this future is dropped.
+///
+/// Among the tasks that decode and window, a reader waits its turn while the server stands idle.
+async fn on_own_thread(work: impl Future<Output = ()> + Send + 'static) -> std::io::Result<()> {
+    let (mut awaited, outcome) = oneshot::channel();
+    let serve = move || {
+        let until_dropped = async {
+            tokio::select! {
+                () = awaited.closed() => {}
+                () = work => {}
+            }
+        };
+        let ran = runtime::Builder::new_current_thread()
+            .enable_all()
+            .build()
+            .map(|runtime| runtime.block_on(until_dropped));
+        drop(awaited.send(ran));
+    };
+    std::thread::Builder::new().name("flowx-reader".into()).spawn(serve)?;
+    outcome.await.unwrap_or(Ok(()))
 }
 
 impl Pump {
@@ -211,7 +195,16 @@ impl Pump {
             self.past_until = true;
         }
         (self.cursor, self.silence) = (page.end(), None);
-        let registration = self.registration.clone();
-        (!page.is_empty()).then(|| Message::Page(tokio::spawn(async move { registration.decode(page) })))
+        let Limit { entries, bytes, .. } = self.connection.limit;
+        let is_full = page.len() >= entries || page.bytes() >= bytes / 2;
+        let decoding = if page.is_empty() {
+            return None;
+        } else if self.room.available_permits() >= PAGES / 4 {
+            Decoding::NotBegun(page)
+        } else {
+            let registration = self.registration.clone();
+            Decoding::Elsewhere(self.decoders.spawn(async move { registration.decode(page) }))
+        };
+        Some(Message::Page(decoding, is_full))
     }
 }

@@ -14,7 +14,7 @@ use crate::source::within;
 
 const BATCH: usize = 256;
 /// The pause after a round, so that a busy relay commits once for many events.
-const LINGER: Duration = Duration::from_millis(20);
+const LINGER: Duration = Duration::from_millis(50);
 
 #[derive(Default)]
 pub(super) struct Relay {

@@ -74,6 +74,11 @@ impl Runner {
         self.waiting.is_empty() && self.shared.pending.load(Ordering::Relaxed) == 0
     }
 
+    /// While the reader is behind, throughput counts for more than latency, so commits wait for company.
+    pub fn set_catching_up(&self, is_behind: bool) {
+        self.shared.session.committer.gather(if is_behind { self.slots * 3 / 4 } else { 0 });
+    }
+
     pub fn is_idle(&self) -> bool {
         self.waiting.is_empty() && self.running.is_empty()
     }

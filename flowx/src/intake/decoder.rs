@@ -62,7 +62,10 @@ impl<T: Event + DeserializeOwned> Decoder<T> for Standard {
 
     #[inline]
     fn decode(entry: Entry<'_>) -> Result<T, DecodeError> {
-        by_layout(entry, entry.field(EVENT_TIME).map(text).transpose()?)
+        match entry.lone_payload() {
+            Some(payload) => json(payload, None),
+            None => by_layout(entry, entry.field(EVENT_TIME).map(text).transpose()?),
+        }
     }
 
     fn decode_at(entry: Entry<'_>, time: EventTime) -> Result<T, DecodeError> {
@@ -70,7 +73,7 @@ impl<T: Event + DeserializeOwned> Decoder<T> for Standard {
     }
 }
 
-#[inline]
+#[inline(never)]
 fn by_layout<T: Event + DeserializeOwned>(entry: Entry<'_>, time: Option<&str>) -> Result<T, DecodeError> {
     match entry.payload() {
         Some(payload) => json(payload, time),
@@ -83,7 +86,7 @@ pub(super) fn text(bytes: &[u8]) -> Result<&str, DecodeError> {
     str::from_utf8(bytes).map_err(|error| DecodeError::new(format_args!("not UTF-8: {error}")))
 }
 
-#[inline]
+#[inline(always)]
 fn json<T: Event + DeserializeOwned>(payload: &[u8], time: Option<&str>) -> Result<T, DecodeError> {
     let payload = text(payload)?;
     match time.is_none().then(|| from_plain_json(payload)).flatten() {

@@ -62,7 +62,7 @@ impl<T> Fate<T> {
 
 impl<T: Event> Fate<T> {
     /// Admits a record unless its times are unusable.
-    #[inline]
+    #[inline(always)]
     fn of(record: T, arrival: Option<i64>, trigger: &Trigger) -> Self {
         let time = record.event_time().as_micros();
         let end = record.event_end().map_or(time, |end| end.as_micros());

@@ -269,9 +269,18 @@ impl<'a> Entry<'a> {
     /// The size that `max_record` limits: a lone payload's, or that of all names and values.
     #[inline]
     pub(crate) fn size(&self) -> usize {
+        self.lone_payload()
+            .map_or_else(|| self.fields().map(|(name, value)| name.len() + value.len()).sum(), <[u8]>::len)
+    }
+
+    /// The payload, if that is its only field.
+    #[inline(always)]
+    pub(crate) fn lone_payload(&self) -> Option<&'a [u8]> {
         match self.fields {
-            [only] if self.payload().is_some() => only.value.len(),
-            fields => fields.iter().map(|field| field.name.len() + field.value.len()).sum(),
+            [only] if matches!(self.bytes.get(only.name.clone()), Some(PAYLOAD)) => {
+                self.bytes.get(only.value.clone())
+            }
+            _ => None,
         }
     }
 }

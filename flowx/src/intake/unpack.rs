@@ -54,7 +54,7 @@ impl<T: Event> Decoding<'_, T> {
         };
         if !self.trigger.time_from_entry_id {
             if !D::UNPACK
-                .is_some_and(|unpack| entry.payload().is_none() && self.packed(index, entry, &unpack))
+                .is_some_and(|unpack| entry.lone_payload().is_none() && self.packed(index, entry, &unpack))
             {
                 self.record(whole, entry, || D::decode(entry));
             }
@@ -68,6 +68,7 @@ impl<T: Event> Decoding<'_, T> {
     }
 
     /// Decodes a packed entry, or returns `false` for one that is not packed or has no records.
+    #[inline(never)]
     fn packed(&mut self, index: u32, entry: Entry<'_>, unpack: &Unpack<T>) -> bool {
         let (bytes, next, decode): (_, NextPart, _) = match entry.field(PACKED_JSON) {
             Some(bytes) => (bytes, next_line, unpack.json),

@@ -48,7 +48,13 @@ fn entries() -> impl Strategy<Value = Vec<Entry>> {
         ]
     };
     let part = || prop_oneof![0..20_u64, any::<u64>(), Just(u64::MAX)];
-    prop::collection::vec(((part(), part()), prop::collection::vec((bytes(), bytes()), 1..3)), 0..4)
+    prop::collection::vec(
+        (
+            (part(), part()),
+            prop::collection::vec((prop_oneof![bytes(), Just(b"payload".to_vec())], bytes()), 1..3),
+        ),
+        0..4,
+    )
 }
 
 proptest! {

@@ -4,6 +4,9 @@ use std::ops::Range;
 
 use flowx::{Cursor, EntryId, Page};
 
+/// How the fields of the usual entry begin.
+const ONLY_A_PAYLOAD: &[u8] = b"*2\r\n$7\r\npayload\r\n";
+
 /// Why parsing stopped.
 #[derive(Debug, PartialEq, Eq)]
 pub enum Stop {
@@ -114,8 +117,16 @@ fn decimal(digits: &[u8]) -> Option<u64> {
     if !(1..=19).contains(&digits.len()) {
         return str::from_utf8(digits).ok()?.parse().ok();
     }
-    let (mut number, mut valid) = (0_u64, true);
-    for byte in digits {
+    let (mut number, mut valid, mut rest) = (0_u64, true, digits);
+    if let Some((eight, after)) = digits.split_first_chunk() {
+        // An id has thirteen digits. These eight are checked at once, and then summed by pairs, fours and eights.
+        let bytes = u64::from_le_bytes(*eight).wrapping_sub(0x3030_3030_3030_3030);
+        valid = (bytes | bytes.wrapping_add(0x7676_7676_7676_7676)) & 0x8080_8080_8080_8080 == 0;
+        let pairs = bytes.wrapping_mul(10).wrapping_add(bytes >> 8) & 0x00ff_00ff_00ff_00ff;
+        let fours = pairs.wrapping_mul(100).wrapping_add(pairs >> 16) & 0x0000_ffff_0000_ffff;
+        (number, rest) = (fours.wrapping_mul(10_000).wrapping_add(fours >> 32) & 0xffff_ffff, after);
+    }
+    for byte in rest {
         let digit = byte.wrapping_sub(b'0');
         valid &= digit < 10;
         number = number.wrapping_mul(10).wrapping_add(digit.into());
@@ -214,8 +225,13 @@ impl PageParser {
     fn entry(&mut self, frames: &mut Frames<'_>) -> Result<(), Stop> {
         frames.number(b'*')?;
         let id = frames.id()?;
-        for _ in 0..frames.number(b'*')? / 2 {
-            self.page.index_field(frames.bulk()?, frames.bulk()?);
+        if frames.bytes[frames.at..].starts_with(ONLY_A_PAYLOAD) {
+            frames.at += ONLY_A_PAYLOAD.len();
+            self.page.index_field(frames.at - b"payload\r\n".len()..frames.at - 2, frames.bulk()?);
+        } else {
+            for _ in 0..frames.number(b'*')? / 2 {
+                self.page.index_field(frames.bulk()?, frames.bulk()?);
+            }
         }
         self.page.index_entry(id);
         Ok(())
