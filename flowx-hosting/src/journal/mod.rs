@@ -75,6 +75,7 @@ pub trait Store: Send + Sync + 'static {
 
     /// Deletes up to `limit` instances that finished more than `retention` ago and whose windows end
     /// before `watermark`, and as many events relayed that long ago. Returns whether it reached the limit.
+    /// It also parks instances of such windows that are still running, since no scan will rebuild those.
     async fn prune(
         &self,
         subscription: i64,

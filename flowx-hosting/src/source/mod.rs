@@ -113,14 +113,16 @@ pub struct Earliest {
     pub cursor: Cursor,
     /// Whether entries have been removed.
     pub is_incomplete: bool,
-    /// The latest arrival of an entry that was removed from behind a remaining one.
-    pub latest_hole: Option<EventTime>,
+    /// The highest id of an entry that was removed from behind a remaining one.
+    pub latest_hole: Option<EntryId>,
+    /// The id of the newest entry. Without it, `start = Latest` skips until a read finds nothing.
+    pub newest: Option<EntryId>,
 }
 
 impl Earliest {
     /// The start of a complete stream.
     pub const fn at(cursor: Cursor) -> Self {
-        Self { cursor, is_incomplete: false, latest_hole: None }
+        Self { cursor, is_incomplete: false, latest_hole: None, newest: None }
     }
 }
 

@@ -83,13 +83,27 @@ impl Checkpointer {
         }
     }
 
+    /// After an accepted loss, the stream may end before places that the checkpoint names. No replay would reach them.
+    pub async fn reach_tail(&mut self, scan: &mut dyn Scan) -> Result<(), Fault> {
+        if !self.stored.reaches_past(scan.position().0) {
+            return Ok(());
+        }
+        self.stored.pull_back(scan.mark().settled.cursor);
+        self.session
+            .write(Writes::Checkpoint {
+                checkpoint: &self.stored,
+                snapshot: &Snapshot::default(),
+                rebased: false,
+            })
+            .await?;
+        Err(Fault::Rebuild("its checkpoint named lost entries, and was moved back to the tail".into()))
+    }
+
     /// Stores an advance after the last entry taken, and only then applies it.
     pub async fn advance(&mut self, scan: &mut dyn Scan, watermark: i64) -> Result<(), Fault> {
         let (entry, current) = scan.position();
         // While entries are read again, the stored advances are the only ones.
-        let replaying = entry < self.stored.mark.settled.cursor.id
-            || self.stored.advances.last().is_some_and(|(after, _)| entry < *after);
-        if watermark > current && !replaying {
+        if watermark > current && !self.stored.reaches_past(entry) {
             self.stored.add_advance(entry, watermark);
             self.session
                 .write(Writes::Checkpoint {

@@ -104,7 +104,7 @@ impl<'a> Feed<'a> {
             match (restored.checkpoint, &restored.accepted_loss) {
                 (Some(checkpoint), None) => Ok((checkpoint, None, false)),
                 (Some(mut checkpoint), Some(code)) => {
-                    locate::past_loss(&mut connection, trigger, &mut checkpoint, code)
+                    locate::past_loss(&mut connection, &mut checkpoint, code)
                         .await
                         .map(|page| (checkpoint, page, true))
                 }
@@ -113,7 +113,7 @@ impl<'a> Feed<'a> {
                     .map(|(checkpoint, page)| (checkpoint, page, true)),
             }
         };
-        let (checkpoint, page, is_new) = tokio::select! {
+        let (mut checkpoint, page, is_new) = tokio::select! {
             biased;
             () = worker.signals.reached(Signal::Shutdown) => return Err(Fault::Rebuild("shutting down".into())),
             place = place => place?,
@@ -126,6 +126,10 @@ impl<'a> Feed<'a> {
                     rebased: true,
                 })
                 .await?;
+        }
+
+        if !stream.source.traits().replays {
+            checkpoint.mark.resume = checkpoint.mark.settled;
         }
 
         let provided = |info: &CapabilityInfo| {
@@ -143,7 +147,7 @@ impl<'a> Feed<'a> {
             session,
             registration: registration.clone(),
             scan: registration.scan(setup).map_err(scan_failure)?,
-            channel: pump::spawn(worker, stream, connection, (checkpoint.mark.resume.cursor, page), tasks),
+            channel: pump::spawn(worker, stream, connection, (&checkpoint.mark, page), tasks),
             runner,
             diverter: Diverter::spawn(worker, stream, tasks),
             ledger: Ledger::default(),
@@ -255,6 +259,9 @@ impl<'a> Feed<'a> {
     }
 
     async fn receive(&mut self, message: Message, room: OwnedSemaphorePermit) -> Result<(), Fault> {
+        if matches!(message, Message::Silence(_) | Message::End) {
+            self.checkpointer.reach_tail(&mut *self.scan).await?;
+        }
         let watermark = match message {
             Message::Page(decoding, is_full) => {
                 self.room = Some(room);

@@ -19,30 +19,20 @@ struct Located {
     skipped: Option<Option<EventTime>>,
 }
 
-impl Located {
-    fn next_arrival(&self) -> Option<EventTime> {
-        self.page.as_ref()?.entries().next()?.arrival()
-    }
-}
-
 /// The checkpoint with which a new subscription begins, and its first page.
 pub(super) async fn beginning(
     connection: &mut Connection,
     trigger: &Trigger,
 ) -> Result<(Checkpoint, Option<Page>), Error> {
-    let skips = |entry: Entry<'_>| match trigger.start {
+    let skips = |entry: Entry<'_>, stream: &Earliest| match trigger.start {
         StartAt::Earliest => false,
-        StartAt::Latest => true,
+        StartAt::Latest => stream.newest.is_none_or(|newest| entry.id() <= newest),
         StartAt::At(time) => entry.arrival().is_none_or(|arrival| arrival.as_micros() < time),
     };
     let located = locate(connection, &skips).await?;
     let mut checkpoint = Checkpoint::at(located.cursor);
-    match located.skipped {
-        Some(last_arrival) => checkpoint.note_gap(last_arrival, trigger.max_ahead),
-        None if located.earliest.is_incomplete => {
-            checkpoint.note_gap(located.next_arrival(), trigger.max_ahead)
-        }
-        None => {}
+    if located.skipped.is_some() || located.earliest.is_incomplete {
+        checkpoint.note_skipped(located.skipped.flatten(), trigger.max_ahead);
     }
     Ok((checkpoint, located.page))
 }
@@ -50,22 +40,23 @@ pub(super) async fn beginning(
 /// Moves a checkpoint onto the stream as it is now.
 pub(super) async fn past_loss(
     connection: &mut Connection,
-    trigger: &Trigger,
     checkpoint: &mut Checkpoint,
     code: &str,
 ) -> Result<Option<Page>, Error> {
-    let (resume, rewound) = (checkpoint.mark.resume.cursor.id, code == Code::Rewound.as_str());
+    let (resume, settled) = (checkpoint.mark.resume.cursor.id, checkpoint.mark.settled.cursor.id);
+    let rewound = code == Code::Rewound.as_str();
     // Ids that are times still say what was read before a rewind. Line numbers do not.
-    let located =
-        locate(connection, &|entry| entry.id() <= resume && (!rewound || entry.arrival().is_some())).await?;
-    checkpoint.rebase(located.cursor, rewound);
-    let last_arrival =
-        located.next_arrival().map(|next| next.max(located.earliest.latest_hole.unwrap_or(next)));
-    checkpoint.note_gap(last_arrival, trigger.max_ahead);
+    let is_new = |entry: Entry<'_>| rewound && entry.arrival().is_none();
+    let located = locate(connection, &|entry, _| entry.id() <= resume && !is_new(entry)).await?;
+    let hole = located.earliest.latest_hole.unwrap_or_default();
+    checkpoint.rebase(located.cursor, hole.max(if rewound { settled } else { resume }));
+    if located.page.as_ref().and_then(|page| page.entries().next()).is_some_and(is_new) {
+        checkpoint.pull_back(located.cursor);
+    }
     Ok(located.page)
 }
 
-type Skips<'a> = &'a (dyn Fn(Entry<'_>) -> bool + Sync);
+type Skips<'a> = &'a (dyn Fn(Entry<'_>, &Earliest) -> bool + Sync);
 
 async fn locate(connection: &mut Connection, skips: Skips<'_>) -> Result<Located, Error> {
     let mut overtaken = 0;
@@ -89,7 +80,7 @@ async fn search(connection: &mut Connection, skips: Skips<'_>) -> Result<Located
             Read::Watermark(_) => continue,
             Read::Idle | Read::End => return Ok(located),
         };
-        let skipped = page.entries().take_while(|entry| skips(*entry)).count();
+        let skipped = page.entries().take_while(|entry| skips(*entry, &earliest)).count();
         if skipped == 0 {
             return Ok(Located { page: Some(page), ..located });
         }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use flowx::__private::{Decoded, Registration, WatermarkRule};
+use flowx::__private::{Decoded, END_OF_TIME, Mark, Registration, WatermarkRule};
 use flowx::{Cursor, Page};
 use tokio::runtime::{self, Handle};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, oneshot};
@@ -20,8 +20,8 @@ use crate::{Config, Error};
 /// The channel's capacity is this many pages, so that some are read while others are windowed.
 const PAGES: usize = 8;
 const LONGEST_WAIT: Duration = Duration::from_secs(1);
-/// How far the source's clock may be behind this node's, when `until` passes in silence.
-const CLOCK_SKEW: Duration = Duration::from_secs(5);
+/// How far the source's clock may be behind this node's, when `start` or `until` passes.
+pub(super) const CLOCK_SKEW: Duration = Duration::from_secs(5);
 
 pub(super) enum Message {
     /// With whether it is as large as a read allows, which means that more is waiting.
@@ -55,6 +55,8 @@ struct Pump {
     registration: Arc<Registration>,
     config: Arc<Config>,
     cursor: Cursor,
+    /// The checkpoint's settled place, until the replay has passed it.
+    unseen: Option<Cursor>,
     /// A page that was read while finding the start.
     early: Option<Page>,
     obeys_watermarks: bool,
@@ -71,7 +73,7 @@ pub(super) fn spawn(
     worker: &Worker,
     stream: &Stream,
     connection: Connection,
-    (cursor, early): (Cursor, Option<Page>),
+    (mark, early): (&Mark, Option<Page>),
     tasks: &mut Tasks,
 ) -> Channel {
     let trigger = &stream.registration.trigger;
@@ -81,12 +83,15 @@ pub(super) fn spawn(
         connection,
         registration: stream.registration.clone(),
         config: worker.flow.config.clone(),
-        cursor,
+        cursor: mark.resume.cursor,
+        unseen: Some(mark.settled.cursor)
+            .filter(|settled| settled.hash.is_some() && settled.id > mark.resume.cursor.id),
         early,
         obeys_watermarks: trigger.watermark == WatermarkRule::Source || worker.flow.interceptor.is_some(),
         silence: None,
         wait: wait.clamp(Duration::from_millis(10), LONGEST_WAIT),
-        past_until: false,
+        // A finished backfill needs nothing of the stream, which may have been trimmed past it.
+        past_until: trigger.until.is_some() && mark.resume.watermark == END_OF_TIME,
         decoders: Handle::current(),
         room: room.clone(),
     };
@@ -169,6 +174,7 @@ impl Pump {
             Some(page) => Read::Page(page),
             None => self.connection.read(self.cursor).await?,
         };
+        self.check_replay(&read)?;
         Ok(match read {
             Read::Page(page) => self.page(page, until),
             Read::Watermark(watermark) => {
@@ -184,6 +190,28 @@ impl Pump {
             }
             Read::Idle | Read::End => Some(Message::End),
         })
+    }
+
+    /// The source vouches only for what follows `resume`. What was read beyond it must still be there too.
+    fn check_replay(&mut self, read: &Read) -> Result<(), SourceError> {
+        let Some(settled) = self.unseen else { return Ok(()) };
+        let is_intact = match read {
+            Read::Page(page) if page.end().id >= settled.id => {
+                self.unseen = None;
+                page.entries().any(|entry| entry.id() == settled.id && Some(entry.hash()) == settled.hash)
+            }
+            Read::Page(page) => page.end().ordinal < settled.ordinal,
+            Read::Watermark(_) => true,
+            Read::Idle | Read::End => false,
+        };
+        if is_intact {
+            Ok(())
+        } else {
+            Err(SourceError::rewound(format_args!(
+                "it no longer has the entry {} as that was read",
+                settled.id
+            )))
+        }
     }
 
     fn page(&mut self, mut page: Page, until: Option<i64>) -> Option<Message> {

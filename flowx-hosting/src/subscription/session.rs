@@ -4,14 +4,15 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicI64, Ordering};
 use std::time::Duration;
 
-use flowx::__private::NO_WATERMARK;
+use flowx::__private::{NO_WATERMARK, StartAt};
 use tokio::task::{JoinError, JoinSet};
 use tokio::time::{Instant, sleep, timeout_at};
 
 use super::feed::Feed;
+use super::pump::CLOCK_SKEW;
 use super::relay::Relay;
 use super::runner::Runner;
-use super::{Signal, Worker};
+use super::{Signal, Stream, Worker};
 use crate::executor::{Committer, Fault};
 use crate::journal::{Fence, Subscription, Writes};
 use crate::patience::Patience;
@@ -91,6 +92,7 @@ pub(super) async fn run(
     let mut runner = Runner::new(session.clone());
     let serve = async {
         match &worker.stream {
+            Some(stream) if !has_begun(worker, stream).await => Ok(()),
             Some(stream) => {
                 Feed::start(&session, stream, subscription, &mut runner, &mut feeding).await?.run().await
             }
@@ -119,6 +121,18 @@ pub(super) async fn run(
     feeding.shutdown().await;
     background.shutdown().await;
     outcome
+}
+
+/// Waits for a `start` that lies ahead, since entries that arrive before it have to be skipped too.
+async fn has_begun(worker: &Worker, stream: &Stream) -> bool {
+    let StartAt::At(start) = stream.registration.trigger.start else { return true };
+    while (worker.flow.config.now() - CLOCK_SKEW).as_micros() < start {
+        if worker.until_caught_up || worker.signals.has_reached(Signal::Shutdown) {
+            return false;
+        }
+        sleep(Duration::from_millis(200)).await;
+    }
+    true
 }
 
 async fn first_fault(tasks: &mut Tasks) -> Fault {

@@ -16,6 +16,7 @@ pub use page::{Cursor, Entry, EntryId, PAYLOAD, Page};
 pub use plain_json::from_plain_json;
 pub use stage::{Made, Stage, one_each};
 pub(crate) use stage::{StagePlan, StageRun};
+pub(crate) use unpack::own_fields;
 pub use unpack::{PACKED_JSON, PACKED_MESSAGEPACK};
 
 use crate::flow::Same;
@@ -40,6 +41,15 @@ pub(crate) struct Origin {
     pub piece: u16,
     /// Where a part lies in its packed field; for a whole entry, `0..` its size.
     pub bytes: Range<u32>,
+    /// Its share of those bytes, which the pieces of a record divide.
+    pub weight: u32,
+}
+
+impl Origin {
+    #[inline]
+    fn new(entry: u32, part: u32, bytes: Range<u32>) -> Self {
+        Self { entry, part, piece: 0, weight: bytes.end - bytes.start, bytes }
+    }
 }
 
 pub(crate) enum Fate<T> {

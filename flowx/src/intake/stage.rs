@@ -153,11 +153,15 @@ impl<T: Event> Output<'_, T> {
             }
             Made::Many(records) => {
                 // The watermark moves after the last piece, so that no piece is made late by its own record.
-                let last = records.len() - 1;
+                let (last, weight) = (records.len() - 1, origin.weight.div_ceil(records.len() as u32));
                 for (index, record) in records.into_iter().enumerate() {
                     let piece = self.last_piece(&origin) + 1;
                     let clock = if index == last { clock } else { NO_CLOCK };
-                    self.push(Origin { piece, ..origin.clone() }, clock, Fate::of(record, arrival, trigger));
+                    self.push(
+                        Origin { piece, weight, ..origin.clone() },
+                        clock,
+                        Fate::of(record, arrival, trigger),
+                    );
                 }
                 return;
             }

@@ -1,6 +1,7 @@
 //! Decoding a whole page, plain and packed entries alike.
 
 use std::ops::Range;
+use std::sync::Arc;
 
 use flowx_spec::{TimeFormat, TimeUnit, Zone};
 use serde::Deserialize;
@@ -46,12 +47,7 @@ struct Decoding<'a, T> {
 impl<T: Event> Decoding<'_, T> {
     #[inline]
     fn entry<D: Decoder<T>>(&mut self, index: u32, entry: Entry<'_>) {
-        let whole = Origin {
-            entry: index,
-            part: 0,
-            piece: 0,
-            bytes: 0..u32::try_from(entry.size()).unwrap_or(u32::MAX),
-        };
+        let whole = Origin::new(index, 0, 0..u32::try_from(entry.size()).unwrap_or(u32::MAX));
         if !self.trigger.time_from_entry_id {
             if !D::UNPACK
                 .is_some_and(|unpack| entry.lone_payload().is_none() && self.packed(index, entry, &unpack))
@@ -76,13 +72,12 @@ impl<T: Event> Decoding<'_, T> {
         };
         let time = match entry.arrival().filter(|_| self.trigger.time_from_entry_id) {
             Some(arrival) => Some(arrival.to_string()),
-            None => entry.field(EVENT_TIME).map(|time| String::from_utf8_lossy(time).into_owned()),
+            None => packed_time(entry).map(|time| String::from_utf8_lossy(time).into_owned()),
         };
         let (mut span, mut part) = (next(bytes, 0), 0);
         while !span.is_empty() {
             part += 1;
-            let origin =
-                |end: usize| Origin { entry: index, part, piece: 0, bytes: span.start as u32..end as u32 };
+            let origin = |end: usize| Origin::new(index, part, span.start as u32..end as u32);
             if part > MAX_PARTS {
                 self.refuse(
                     origin(bytes.len()),
@@ -124,6 +119,27 @@ impl<T: Event> Decoding<'_, T> {
     fn refuse(&mut self, origin: Origin, reason: Reason, detail: &str) {
         self.items.push(Item { origin, clock: NO_CLOCK, fate: Fate::rejected(reason, detail) });
     }
+}
+
+/// A copy of what a record was decoded from: its entry, or its own part of a packed one.
+pub(crate) fn own_fields(entry: Entry<'_>, origin: &Origin) -> Arc<[(Vec<u8>, Vec<u8>)]> {
+    let copy = |(name, value): (&[u8], &[u8])| (name.to_vec(), value.to_vec());
+    let packed =
+        [PACKED_JSON, PACKED_MESSAGEPACK].into_iter().find_map(|name| Some((name, entry.field(name)?)));
+    let Some((name, all)) = packed.filter(|_| origin.part > 0) else {
+        return entry.fields().map(copy).collect();
+    };
+    let part = all.get(origin.bytes.start as usize..origin.bytes.end as usize).unwrap_or(all);
+    [Some((name, part)), packed_time(entry).map(|time| (EVENT_TIME, time))]
+        .into_iter()
+        .flatten()
+        .map(copy)
+        .collect()
+}
+
+/// Every record of the entry gets a copy, so it is cut at a length that no time has.
+fn packed_time<'a>(entry: Entry<'a>) -> Option<&'a [u8]> {
+    entry.field(EVENT_TIME).map(|time| &time[..time.len().min(64)])
 }
 
 /// The next line that is not blank; empty at the end.

@@ -58,7 +58,7 @@ pub struct Rejected {
     pub(crate) detail: Option<Box<str>>,
     pub(crate) time: Option<EventTime>,
     pub(crate) watermark: Option<EventTime>,
-    pub(crate) fields: Vec<(Vec<u8>, Vec<u8>)>,
+    pub(crate) fields: Arc<[(Vec<u8>, Vec<u8>)]>,
 }
 
 impl Rejected {

@@ -40,8 +40,8 @@ pub struct Checkpoint {
     pub advances: Vec<(EntryId, i64)>,
     /// Windows that start at or before this could have held entries that were never read.
     pub partial_until: Option<i64>,
-    /// Entries of unknown time were never read. The next record tells how far `partial_until` reaches.
-    pub gap_unmeasured: bool,
+    /// Entries up to just after this one were never read. The first record beyond it tells how far `partial_until` reaches.
+    pub gap_through: Option<EntryId>,
 }
 
 impl Checkpoint {
@@ -49,27 +49,39 @@ impl Checkpoint {
     pub fn at(cursor: Cursor) -> Self {
         let point = Point { cursor, watermark: NO_WATERMARK };
         let mark = Mark { resume: point, settled: point, removed: BTreeMap::new() };
-        Self { mark, advances: Vec::new(), partial_until: None, gap_unmeasured: false }
+        Self { mark, advances: Vec::new(), partial_until: None, gap_through: None }
     }
 
-    /// Notes that entries were never read, none of which arrived after `last_arrival`.
-    pub fn note_gap(&mut self, last_arrival: Option<EventTime>, max_ahead: Option<i64>) {
+    /// Notes that the entries before the start were skipped, the last of which arrived at `last_arrival`.
+    pub fn note_skipped(&mut self, last_arrival: Option<EventTime>, max_ahead: Option<i64>) {
         match last_arrival.zip(max_ahead) {
             Some((arrival, max_ahead)) => {
-                self.partial_until =
-                    self.partial_until.max(Some(arrival.as_micros().saturating_add(max_ahead)));
+                self.partial_until = Some(arrival.as_micros().saturating_add(max_ahead))
             }
-            None => self.gap_unmeasured = true,
+            None => self.gap_through = Some(self.mark.resume.cursor.id),
         }
     }
 
-    /// Goes on from `cursor` after a loss. If the stream was `rewound`, later positions mean nothing any more.
-    pub fn rebase(&mut self, cursor: Cursor, rewound: bool) {
+    /// Goes on from `cursor` after entries were lost, none of them after the entry that follows `through`.
+    pub fn rebase(&mut self, cursor: Cursor, through: EntryId) {
         self.mark.resume.cursor = cursor;
-        if rewound {
-            self.mark.settled.cursor = cursor;
-            self.advances.clear();
+        // The settled entry may be among the lost, so no replay is to look for it.
+        self.mark.settled.cursor.hash = None;
+        self.gap_through = self.gap_through.max(Some(through));
+    }
+
+    /// Whether it names an entry after this one, up to which a scan is replaying.
+    pub fn reaches_past(&self, entry: EntryId) -> bool {
+        entry < self.mark.settled.cursor.id || self.advances.iter().any(|(after, _)| entry < *after)
+    }
+
+    /// Moves every later place back to `tail`, since what followed it is lost.
+    pub fn pull_back(&mut self, tail: Cursor) {
+        if tail.id < self.mark.settled.cursor.id {
+            self.mark.settled.cursor = tail;
         }
+        self.advances.iter_mut().for_each(|(after, _)| *after = tail.id.min(*after));
+        self.gap_through = self.gap_through.map(|through| through.min(tail.id));
     }
 
     /// Records an advance after the entry `after`.

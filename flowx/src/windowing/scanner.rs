@@ -11,9 +11,7 @@ use super::{
 };
 use crate::capability::erased::guarded;
 use crate::data::Value;
-use crate::intake::{
-    Decoded, Fate, Item, Items, NO_CLOCK, Origin, PACKED_JSON, PACKED_MESSAGEPACK, Refusal, StageRun,
-};
+use crate::intake::{Decoded, Fate, Item, Items, NO_CLOCK, Origin, Refusal, StageRun, own_fields};
 use crate::stream::trigger::{KeyFn, OnLate, Registration, Trigger, WatermarkRule, Windowed};
 use crate::{EntryId, Event, EventTime, Page, Position, Reason, Record, Rejected, Window};
 
@@ -158,7 +156,7 @@ impl<I: Windowed> Scanner<I> {
         match fate {
             Fate::Record(value) => {
                 let time = value.event_time();
-                match self.place(Record::new(value, time, position), origin.bytes.len()) {
+                match self.place(Record::new(value, time, position), origin.weight as usize) {
                     None => {}
                     Some(Reason::Late | Reason::PartlyLate) if settled => {}
                     Some(Reason::Late) if self.trigger.on_late == OnLate::Stop => {
@@ -185,10 +183,12 @@ impl<I: Windowed> Scanner<I> {
         } else {
             None
         };
-        if self.restored.gap_unmeasured && !settled {
-            self.restored.gap_unmeasured = false;
-            self.restored.partial_until =
-                self.restored.partial_until.max(Some(clock + lateness.unwrap_or(0)));
+        if let Some(through) = self.restored.gap_through {
+            let arrival = self.page.entry(self.entry).arrival().zip(self.trigger.max_ahead);
+            let reach =
+                arrival.map_or(clock + lateness.unwrap_or(0), |(arrival, ahead)| arrival.as_micros() + ahead);
+            self.restored.partial_until = self.restored.partial_until.max(Some(reach));
+            self.restored.gap_through = Some(through).filter(|through| position.entry <= *through);
         }
         lateness.map_or(Ok(()), |lateness| self.raise(clock - lateness))
     }
@@ -220,7 +220,7 @@ impl<I: Windowed> Scanner<I> {
         let cut_short = self.trigger.until.is_some() && self.windower.watermark() == END_OF_TIME;
         for closed in closed {
             let partial = cut_short
-                || self.restored.gap_unmeasured
+                || self.restored.gap_through.is_some()
                 || Some(closed.start) <= self.restored.partial_until;
             let window =
                 Window::new(EventTime::from_micros(closed.start), EventTime::from_micros(closed.end))
@@ -244,11 +244,14 @@ impl<I: Windowed> Scanner<I> {
 
     #[inline(never)]
     fn reject(&mut self, origin: &Origin, position: Position, reason: Reason, refusal: Refusal) {
-        let own_bytes = |name: &[u8], value: &[u8]| {
-            let packed = origin.part > 0 && (name == PACKED_JSON || name == PACKED_MESSAGEPACK);
-            let part = value.get(origin.bytes.start as usize..origin.bytes.end as usize).filter(|_| packed);
-            (name.to_vec(), part.unwrap_or(value).to_vec())
-        };
+        // The pieces of one record share its bytes.
+        let last = self.produced.as_ref().and_then(|produced| produced.rejected.last());
+        let sibling =
+            last.filter(|last| (last.position.entry, last.position.part) == (position.entry, position.part));
+        let fields = sibling.map_or_else(
+            || own_fields(self.page.entry(self.entry), origin),
+            |sibling| sibling.fields.clone(),
+        );
         let detail =
             refusal.detail[..refusal.detail.floor_char_boundary(DETAIL_BYTES)].replace(char::is_control, " ");
         let rejected = Rejected {
@@ -260,12 +263,7 @@ impl<I: Windowed> Scanner<I> {
             watermark: Some(self.windower.watermark())
                 .filter(|at| *at != NO_WATERMARK)
                 .map(EventTime::from_micros),
-            fields: self
-                .page
-                .entry(self.entry)
-                .fields()
-                .map(|(name, value)| own_bytes(name, value))
-                .collect(),
+            fields,
         };
         self.produce().rejected.push(rejected);
     }
@@ -327,7 +325,7 @@ impl<I: Windowed> Scan for Scanner<I> {
 
     fn measure_gap(&self, checkpoint: &mut Checkpoint) {
         checkpoint.partial_until = self.restored.partial_until;
-        checkpoint.gap_unmeasured = self.restored.gap_unmeasured;
+        checkpoint.gap_through = self.restored.gap_through;
     }
 
     fn position(&self) -> (EntryId, i64) {

@@ -93,7 +93,7 @@ pub struct AggregateToPersist {
 }
 
 impl AggregateToPersist {
-    fn new(stats: &DeviceStats, anomalies: &Anomalies) -> Self {
+    pub fn new(stats: &DeviceStats, anomalies: &Anomalies) -> Self {
         Self { stats: stats.clone(), anomalies: anomalies.too_hot }
     }
 }

@@ -19,7 +19,11 @@ fn id(second: i64) -> String {
 impl Stream {
     /// Each tick arrives as it happens.
     async fn of(seconds: impl IntoIterator<Item = i64>) -> Self {
-        let (mut world, redis) = (World::sqlite().await, TestRedis::start());
+        Self::on(TestRedis::start(), seconds).await
+    }
+
+    async fn on(redis: TestRedis, seconds: impl IntoIterator<Item = i64>) -> Self {
+        let mut world = World::sqlite().await;
         let key = redis.key("ticks");
         world.config = world
             .config
@@ -183,4 +187,58 @@ async fn a_key_that_is_not_a_stream_stops_the_subscription() {
     let stream = Stream::of([]).await;
     stream.command(&["SET", "text"]);
     assert_says(&stream.world.catch_up(ticks).await.unwrap_err(), &["stream.unusable", "not a stream"]);
+}
+
+#[tokio::test]
+async fn a_failover_that_loses_only_the_tail_is_reported_at_a_restart_and_can_be_accepted() {
+    for (refill, wanted) in [(0..0, &["0:10", "10:10"][..]), (40..53, &["0:10", "10:10", "20:3?", "40:10?"])]
+    {
+        let stream = Stream::of(0..28).await;
+        stream.world.catch_up(ticks).await.unwrap();
+        stream.command(&["DEL"]);
+        stream.add((0..23).chain(refill));
+        assert_says(&stream.world.catch_up(ticks).await.unwrap_err(), &["stream.rewound", &id(27)]);
+
+        stream.admin().accept_loss("test.ticks/ticks").await.unwrap();
+        stream.world.catch_up(ticks).await.unwrap();
+        assert_eq!(stream.windows().await, wanted);
+        assert!(stream.world.rejected.all().is_empty(), "what survived is not late");
+    }
+}
+
+#[tokio::test]
+async fn without_arrival_times_a_hole_far_ahead_still_marks_its_window() {
+    let (stream, untimed) = (Stream::of(0..5).await, || vary(ticks, |trigger| trigger.max_ahead = None));
+    stream.world.catch_up(untimed()).await.unwrap();
+    stream.add(5..55);
+    stream.command(&["XDEL", &id(33)]);
+    stream.world.catch_up(untimed()).await.unwrap_err();
+    stream.admin().accept_loss("test.ticks/ticks").await.unwrap();
+    stream.world.catch_up(untimed()).await.unwrap();
+    assert_eq!(stream.windows().await[3..], ["30:9?", "40:10"]);
+}
+
+#[tokio::test]
+async fn a_finished_backfill_needs_no_entries_and_a_future_start_takes_none() {
+    let stream = Stream::of(0..20).await;
+    let backfill = || vary(ticks, |trigger| trigger.until = Some(at(10).as_micros()));
+    stream.world.catch_up(backfill()).await.unwrap();
+    stream.command(&["XTRIM", "MAXLEN", "1"]);
+    stream.world.catch_up(backfill()).await.unwrap();
+
+    let ahead = || {
+        vary(ticks, |trigger| (trigger.name, trigger.start) = ("ahead", StartAt::At(flowx_spec::MAX_TIME)))
+    };
+    stream.world.catch_up(ahead()).await.unwrap();
+    stream.add([20, 40]);
+    stream.world.catch_up(ahead()).await.unwrap();
+    assert_eq!(stream.windows().await, ["0:10?"]);
+}
+
+#[tokio::test]
+async fn a_full_redis_can_still_be_drained() {
+    let stream = Stream::on(TestRedis::private(), 0..35).await;
+    stream.redis.call::<()>(&["CONFIG", "SET", "maxmemory", "1"]);
+    stream.world.catch_up(ticks).await.unwrap();
+    assert_eq!(stream.windows().await, ["0:10", "10:10", "20:10"]);
 }

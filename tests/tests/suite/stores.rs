@@ -183,6 +183,11 @@ async fn outbox_and_pruning(store: &dyn Store) {
         }
     }
     assert_eq!(unsent().await.len(), 2);
+    assert_eq!(
+        store.instance(writes[3].id).await.unwrap().unwrap().state,
+        State::Parked,
+        "no scan would rebuild it"
+    );
 }
 
 #[tokio::test]

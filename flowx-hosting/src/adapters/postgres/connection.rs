@@ -21,6 +21,8 @@ const YEAR_2000: i64 = 946_684_800_000_000;
 
 pub(super) async fn connect(options: &PgConnectOptions) -> Result<PgConnection, SqlError> {
     let mut connection = PgConnection::connect_with(options).await.map_err(classify)?;
+    // Without this, the backend of a step that was cut off would wait on for its lock. Older servers lack it.
+    drop(connection.script(SqlStr::from_static("set client_connection_check_interval = '2s'")).await);
     // The journal opens its transactions by hand. Leaving sqlx in the belief that one is open makes
     // a step's `connection.begin()` a savepoint; otherwise its `commit()` would commit the journal's.
     std::mem::forget(connection.begin().await.map_err(classify)?);
@@ -34,8 +36,13 @@ pub(super) fn classify(error: sqlx::Error) -> SqlError {
             b"25P02" => Fault::Spoiled,
             b"23505" | b"55P03" | [b'4', b'0', ..] => Fault::Conflict,
             b"3D000" | [b'2', b'8', ..] => Fault::Credentials,
-            // Read-only; connection, resource, operator and system errors.
-            b"25006" | [b'0', b'8', ..] | [b'5', b'3' | b'7' | b'8', ..] | [b'X', b'X', ..] => Fault::Outage,
+            // Read-only; a transaction timed out; connection, resource, operator and system errors.
+            b"25006"
+            | b"25P03"
+            | b"25P04"
+            | [b'0', b'8', ..]
+            | [b'5', b'3' | b'7' | b'8', ..]
+            | [b'X', b'X', ..] => Fault::Outage,
             _ => Fault::Statement,
         },
         sqlx::Error::Configuration(_) | sqlx::Error::Tls(_) => Fault::Credentials,

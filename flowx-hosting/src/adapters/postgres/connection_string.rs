@@ -9,6 +9,7 @@ const FORMS: &str =
 pub(super) fn parse(text: &str) -> Result<PgConnectOptions, String> {
     let text = text.trim();
     let options = if text.starts_with("postgres://") || text.starts_with("postgresql://") {
+        check_parameters(text)?;
         text.parse().map_err(|_| {
             format!("the URL does not parse; percent-encode any of `/?#%` in the password, and {FORMS}")
         })?
@@ -17,6 +18,28 @@ pub(super) fn parse(text: &str) -> Result<PgConnectOptions, String> {
     };
     let name = options.get_application_name().unwrap_or("flowx").to_owned();
     Ok(options.application_name(&name).disable_statement_logging())
+}
+
+/// sqlx would ignore an unknown parameter, and log its value.
+fn check_parameters(url: &str) -> Result<(), String> {
+    const KNOWN: [&str; 9] =
+        ["host", "hostaddr", "port", "dbname", "user", "password", "application_name", "options", "sslmode"];
+    let parameters = url
+        .split_once('?')
+        .into_iter()
+        .flat_map(|(_, query)| query.split('&'))
+        .filter(|parameter| !parameter.is_empty());
+    match parameters
+        .map(|parameter| parameter.split('=').next().unwrap_or_default())
+        .position(|key| !KNOWN.contains(&key))
+    {
+        Some(index) => Err(format!(
+            "parameter {} of the URL is unknown; the known ones are {}",
+            index + 1,
+            KNOWN.join(", ")
+        )),
+        None => Ok(()),
+    }
 }
 
 fn pairs(mut text: &str) -> Result<PgConnectOptions, String> {
@@ -101,6 +124,7 @@ mod tests {
             "postgres://ann:hunter2/x@db:1/shop",
             "Host=db;Password=a;hunter2=b",
             "Password=hunter2",
+            "postgres://db/shop?pwd=hunter2",
             "hunter2",
             "Host=db;Port=hunter2",
         ] {

@@ -49,8 +49,13 @@ impl Link {
         if settings.db() != 0 {
             greeting.cmd("SELECT").arg(settings.db());
         }
-        link.call(greeting.cmd("PING")).await?;
-        Ok(link)
+        match link.call(greeting.cmd("PING")).await {
+            // The ping only shows that the credentials work, which this reply does too.
+            Err(LinkError::Refused(reply)) if reply.starts_with("NOPERM") && reply.contains("'ping'") => {
+                Ok(link)
+            }
+            greeted => greeted.map(|()| link),
+        }
     }
 
     pub async fn send(&mut self, commands: &Pipeline) -> Result<(), LinkError> {

@@ -3,7 +3,7 @@
 //! A cursor's ordinal counts the entries added up to it, and also those ahead of it that were
 //! deleted before the subscription began. Its memo is `max-deleted-entry-id` as of then.
 
-use flowx::{Cursor, EventTime};
+use flowx::Cursor;
 
 use super::resp::StreamInfo;
 use crate::source::{Earliest, SourceError};
@@ -20,11 +20,8 @@ pub(super) fn earliest(info: Option<StreamInfo>) -> Result<Earliest, SourceError
     let Some(info) = info else { return Ok(Earliest::at(Cursor::default())) };
     let mut cursor = Cursor::default();
     (cursor.ordinal, cursor.memo) = (added(&info)?.saturating_sub(info.length), info.max_deleted);
-    let hole = info
-        .first
-        .filter(|first| *first < info.max_deleted)
-        .and_then(|_| i64::try_from(info.max_deleted.major()).ok());
-    Ok(Earliest { cursor, is_incomplete: cursor.ordinal > 0, latest_hole: hole.map(EventTime::from_millis) })
+    let latest_hole = info.first.is_some_and(|first| first < info.max_deleted).then_some(info.max_deleted);
+    Ok(Earliest { cursor, is_incomplete: cursor.ordinal > 0, latest_hole, newest: Some(info.last_generated) })
 }
 
 /// What a read found, beside the stream's state.
@@ -55,6 +52,12 @@ pub(super) fn check(after: Cursor, info: Option<StreamInfo>, found: &Found) -> R
     }
     // How many entries follow the cursor now is known when all of them do, or when this read saw the last.
     let all_follow = info.first.is_none_or(|first| first > after.id);
+    if after.hash.is_some() && found.hash.is_none() && !all_follow && info.max_deleted < after.id {
+        return Err(SourceError::rewound(format_args!(
+            "the entry {} is gone, and was neither trimmed nor deleted",
+            after.id
+        )));
+    }
     let following = if all_follow { Some(info.length) } else { found.at_tail.then_some(found.entries) };
     match following {
         Some(following) if following > added_since => {

@@ -16,6 +16,10 @@ const FIRST_COUNT: usize = 128;
 /// Room for what precedes the entries in a reply.
 const HEAD_BYTES: usize = 2048;
 
+/// Over `maxmemory`, Redis 7 refuses even reads inside `MULTI`, just when the stream most needs
+/// draining. This is as atomic and gives the same reply, more slowly.
+const PAGE_SCRIPT: &str = "return {redis.pcall('XINFO', 'STREAM', KEYS[1]), redis.call('XRANGE', KEYS[1], ARGV[1], '+', 'COUNT', ARGV[2])}";
+
 pub(super) struct PageReader {
     redis: Redis,
     /// Taken out during a call, so that one that is cut off leaves no half-read reply behind.
@@ -23,11 +27,13 @@ pub(super) struct PageReader {
     key: String,
     /// How many entries the last page had, and their mean size.
     last_page: Option<(usize, usize)>,
+    /// Redis has refused a read for want of memory, since the reader was last at the tail.
+    is_full: bool,
 }
 
 impl PageReader {
     pub fn new(redis: Redis, link: Link, key: &str) -> Self {
-        Self { redis, link: Some(link), key: key.to_owned(), last_page: None }
+        Self { redis, link: Some(link), key: key.to_owned(), last_page: None, is_full: false }
     }
 
     async fn link(&mut self) -> Result<Link, SourceError> {
@@ -77,18 +83,26 @@ impl Reader for PageReader {
         // The cursor's own entry is read again, to compare its hash.
         let overlap = usize::from(after.hash.is_some());
         let from = if overlap == 1 { after.id.to_string() } else { format!("({}", after.id) };
-        let mut commands = redis::pipe();
-        commands.atomic().cmd("XINFO").arg("STREAM").arg(&self.key);
-        commands.cmd("XRANGE").arg(&self.key).arg(from).arg("+").arg("COUNT").arg(count + overlap);
+        let (mut commands, mut parser) = (redis::pipe(), PageParser::new(after));
+        if self.is_full {
+            commands.cmd("EVAL_RO").arg(PAGE_SCRIPT).arg(1).arg(&self.key).arg(from).arg(count + overlap);
+            parser.preamble = 0;
+        } else {
+            commands.atomic().cmd("XINFO").arg("STREAM").arg(&self.key);
+            commands.cmd("XRANGE").arg(&self.key).arg(from).arg("+").arg("COUNT").arg(count + overlap);
+        }
 
         let mut link = self.link().await?;
         link.send(&commands).await?;
         let mut buffer =
             Vec::with_capacity(HEAD_BYTES + (expected.min(count) + 3) * (entry_bytes + entry_bytes / 16));
-        let mut parser = PageParser::new(after);
-        link.receive(&mut buffer, |bytes| parser.parse(bytes, overlap + 1, limit.bytes))
-            .await
-            .map_err(failure)?;
+        match link.receive(&mut buffer, |bytes| parser.parse(bytes, overlap + 1, limit.bytes)).await {
+            Err(LinkError::Busy(reply)) if reply.starts_with("OOM") && !self.is_full => {
+                self.is_full = true;
+                return self.read(after, limit).await;
+            }
+            received => received.map_err(failure)?,
+        }
         let (total, parsed) = (parser.total.unwrap_or(0), parser.page.len());
         // The rest of a reply that passed the limit is dropped with its connection.
         self.link = (parsed == total).then_some(link);
@@ -109,6 +123,7 @@ impl Reader for PageReader {
 
     /// `XREAD` only wakes the reader: it sleeps through a recreated stream, which the next read reports.
     async fn wait(&mut self, after: Cursor, timeout: Duration) -> Result<(), SourceError> {
+        self.is_full = false;
         let mut link = self.link().await?;
         let millis = u64::try_from(timeout.as_millis()).unwrap_or(u64::MAX).max(1);
         let mut block = redis::pipe();

@@ -176,6 +176,8 @@ impl StreamInfo {
 pub struct PageParser {
     pub info: Option<StreamInfo>,
     pub page: Page,
+    /// How many replies precede the one with the page: OK, QUEUED and QUEUED.
+    pub preamble: usize,
     /// How many entries the reply has; known once the part before them is parsed.
     pub total: Option<usize>,
     /// Where the entries begin, and where the next one does.
@@ -184,7 +186,13 @@ pub struct PageParser {
 
 impl PageParser {
     pub fn new(after: Cursor) -> Self {
-        Self { info: None, page: Page::after(after).with_arrival_ids(), total: None, entries: 0..0 }
+        Self {
+            info: None,
+            page: Page::after(after).with_arrival_ids(),
+            preamble: 3,
+            total: None,
+            entries: 0..0,
+        }
     }
 
     /// The bytes of the entries parsed so far.
@@ -211,8 +219,7 @@ impl PageParser {
     }
 
     fn head(&mut self, frames: &mut Frames<'_>) -> Result<usize, Stop> {
-        // OK, QUEUED and QUEUED; then the two replies.
-        (0..3).try_for_each(|_| frames.skip())?;
+        (0..self.preamble).try_for_each(|_| frames.skip())?;
         frames.number(b'*')?;
         self.info = StreamInfo::parse(frames)?;
         let total = frames.number(b'*')?;

@@ -67,6 +67,7 @@ create table if not exists flowx.instance (
 );
 create index if not exists instance_by_window on flowx.instance (subscription, window_end);
 create index if not exists instance_finished on flowx.instance (subscription, ended_at) where state = 'finished';
+create index if not exists instance_running on flowx.instance (subscription, window_end) where state = 'running';
 create index if not exists instance_queued on flowx.instance (subscription, started_at) where state = 'queued';
 create index if not exists instance_parked on flowx.instance (started_at) where state = 'parked';
 

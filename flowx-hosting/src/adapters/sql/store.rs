@@ -249,10 +249,19 @@ impl Store for Database {
         retention: Duration,
         limit: usize,
     ) -> StoreResult<bool> {
+        const ORPHANS: &str = "update flowx.instance set state = 'parked', ended_at = {now},
+            error = 'its window was not rebuilt, as its records were lost or no longer reach it; it has no input to redrive'
+            where subscription = $1 and state = 'running' and window_end < $2";
         const OLD: &str = "select id from flowx.instance
             where subscription = $1 and state = 'finished' and ended_at < $2 and (window_end is null or window_end < $4) order by ended_at, id limit $3";
         const EVENTS: &str = "delete from flowx.outbox where seq in (select seq from flowx.outbox where subscription = $1 and relayed_at < $2 order by relayed_at limit $3)";
         let mut sql = self.connection().await?;
+        let orphans = sql.run(ORPHANS, (subscription, watermark)).await?;
+        if orphans > 0 {
+            tracing::error!(
+                "{orphans} unfinished instances were parked, as their windows can no longer be rebuilt; `flowx parked` lists them"
+            );
+        }
         let before = one(sql.rows("select {now}", ()).await?)?.get::<i64>(0)? - micros(retention);
         // A finished instance is never read back from its log, so a crash between these two is harmless.
         let old = (subscription, before, limit, watermark);

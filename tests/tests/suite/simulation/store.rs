@@ -296,6 +296,14 @@ impl Store for SimulatedStore {
         limit: usize,
     ) -> StoreResult<bool> {
         call(&self.0, "prune", |world| {
+            let behind = world
+                .tables
+                .instances
+                .values_mut()
+                .filter(|row| row.subscription == subscription && row.end < Some(watermark));
+            behind
+                .filter(|row| row.stored.state == State::Running)
+                .for_each(|row| row.stored.state = State::Parked);
             let is_old = |of: i64, since: Option<Instant>| {
                 of == subscription && since.is_some_and(|since| since.elapsed() > retention)
             };
