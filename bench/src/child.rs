@@ -1,16 +1,19 @@
 //! The process that is measured: a host with default options, and plain serde structs.
 
 use std::process::{Child, Command, Stdio};
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
 use std::time::Instant;
 
 use clap::ValueEnum;
+use flowx::__private::{END_OF_TIME, Load, ScanSetup};
+use flowx::FlowDefinition;
 use flowx::fold::{Count, IntegerSum};
 use flowx::prelude::*;
+use flowx_hosting::__private::Store;
 use flowx_hosting::source::{
     Cursor, EntryId, Limit, Page, Read, Reader, Source, SourceError, Traits, async_trait,
 };
-use flowx_hosting::{Config, Host, Sql};
+use flowx_hosting::{Config, Database, Host, Sql};
 use flowx_tests::{TestPostgres, TestRedis};
 use realtime_stream::per_device::aggregate_per_device;
 use realtime_stream::storage::{RejectedReadings, TABLES};
@@ -124,6 +127,26 @@ pub async fn serve(workload: Workload, records: u64) {
     println!("{}", peak_mib(std::process::id()).unwrap());
 }
 
+#[tokio::main(flavor = "current_thread")]
+async fn stored_totals<F: FlowDefinition, K: 'static>(postgres: &TestPostgres) -> (u64, u64, i64) {
+    let restored = Database::postgres(&postgres.url()).await.unwrap().restore(1).await.unwrap();
+    let setup = ScanSetup {
+        subscription: String::new(),
+        checkpoint: restored.checkpoint.unwrap(),
+        stored: restored.segments,
+        fold: Some(Arc::new(Total)),
+        stages: Vec::new(),
+        limits: Load { records: usize::MAX, bytes: usize::MAX },
+    };
+    let mut scan = F::registrations()[0].scan(setup).unwrap();
+    scan.advance(END_OF_TIME);
+    let windows = scan.next().unwrap().unwrap().windows;
+    let totals =
+        windows.iter().map(|window| window.input.downcast_ref::<Folded<Total, K>>().unwrap().value());
+    totals
+        .fold((0, 0, 0), |all, (count, sum)| (all.0 + 1, all.1 + count.value(), all.2 + sum.value().unwrap()))
+}
+
 pub fn peak_mib(process: u32) -> Option<f64> {
     let status = std::fs::read_to_string(format!("/proc/{process}/status")).ok()?;
     Some(status.split("VmHWM:").nth(1)?.split_whitespace().next()?.parse::<f64>().ok()? / 1024.0)
@@ -159,6 +182,14 @@ impl Workload {
             .env("FLOWX_REDIS_CONNECTION", redis.url())
             .env("FLOWX_POSTGRES_CONNECTION", postgres.url());
         Running(command.stdout(Stdio::piped()).spawn().unwrap())
+    }
+
+    /// Restores a fold from its journal and closes its windows here. Returns how many there are, and their count and sum.
+    pub fn stored_totals(self, postgres: &TestPostgres) -> (u64, u64, i64) {
+        match self {
+            Self::KeyedFold => stored_totals::<day_by_device, String>(postgres),
+            _ => stored_totals::<day, ()>(postgres),
+        }
     }
 
     /// The whole process, with its start-up, migration and final checkpoint.

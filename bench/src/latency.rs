@@ -1,9 +1,11 @@
 //! From the closing record's `XADD` to the committed result, at 10,000 records a second.
 
+use std::thread::JoinHandle;
 use std::time::{Duration, Instant, SystemTime};
 
 use flowx::EventTime;
-use flowx_tests::eventually;
+use flowx_hosting::Database;
+use flowx_tests::{TestPostgres, eventually};
 use realtime_stream::telemetry::STREAM;
 
 use crate::baseline::commits_per_second;
@@ -26,15 +28,7 @@ fn latencies(bench: &Bench) -> (f64, f64) {
     let _child = Workload::Live.spawn(&bench.redis, &postgres, 0);
     eventually("the host reads", || postgres.try_sql("select 1 from flowx.checkpoint").ok()?.pop());
 
-    // A notification is delivered only once its transaction has committed.
-    postgres.sql(
-        "create function announce() returns trigger language plpgsql as $$ begin perform pg_notify('stored', extract(epoch from new.window_start)::bigint::text); return null; end $$;
-         create trigger announce after insert on telemetry_aggregate for each row execute function announce()",
-    );
-    let (url, (ready, is_ready)) = (postgres.url(), std::sync::mpsc::channel());
-    let listener = std::thread::spawn(move || listen(&url, &ready));
-    is_ready.recv().unwrap();
-
+    let listener = watch(&postgres);
     let (mut connection, began, mut sent) = (bench.redis.connection(), Instant::now(), Vec::new());
     for tick in 0..WINDOWS * 10 + 10 {
         std::thread::sleep(Duration::from_millis(tick as u64).saturating_sub(began.elapsed()));
@@ -50,17 +44,24 @@ fn latencies(bench: &Bench) -> (f64, f64) {
         sent.extend((tick > 10 && tick % 10 == 1).then(now_micros));
         commands.exec(&mut connection).unwrap();
     }
-    let millis: Runs = listener
-        .join()
-        .unwrap()
-        .into_iter()
-        .map(|(window, seen)| (seen - sent[window]) as f64 / 1e3)
-        .collect();
+    let millis: Runs = delays(listener, &sent);
     assert_eq!(
         postgres.sql("select count(*), min(readings), max(readings) from telemetry_aggregate"),
         [[&WINDOWS.to_string(), "100", "100"]]
     );
     (millis.quantile(0.99), millis.median())
+}
+
+/// Notes when each window's row is committed, by a notification, which is delivered only then.
+fn watch(postgres: &TestPostgres) -> JoinHandle<Vec<(usize, i64)>> {
+    postgres.sql(
+        "create function announce() returns trigger language plpgsql as $$ begin perform pg_notify('stored', extract(epoch from new.window_start)::bigint::text); return null; end $$;
+         create trigger announce after insert on telemetry_aggregate for each row execute function announce()",
+    );
+    let (url, (ready, is_ready)) = (postgres.url(), std::sync::mpsc::channel());
+    let listener = std::thread::spawn(move || listen(&url, &ready));
+    is_ready.recv().unwrap();
+    listener
 }
 
 #[tokio::main(flavor = "current_thread")]
@@ -76,24 +77,54 @@ async fn listen(url: &str, ready: &std::sync::mpsc::Sender<()>) -> Vec<(usize, i
     seen
 }
 
-/// One durable commit and one Redis round trip, in milliseconds.
-fn floor(bench: &Bench) -> f64 {
+/// One durable commit and one Redis round trip, in milliseconds, each in a tight loop.
+fn tight_floor(bench: &Bench) -> f64 {
     let (mut connection, began) = (bench.redis.connection(), Instant::now());
     (0..1_000).for_each(|_| redis::cmd("PING").exec(&mut connection).unwrap());
     began.elapsed().as_secs_f64() + 1e3 / commits_per_second(&bench.postgres.sibling(), 1)
 }
 
+/// The median of the same, at the windows' pace and seen by the same listener, so that servers wake from sleep too.
+#[tokio::main(flavor = "current_thread")]
+async fn paced_floor(bench: &Bench) -> f64 {
+    let postgres = bench.postgres.sibling();
+    postgres.sql("create table telemetry_aggregate (window_start timestamptz primary key)");
+    let (database, listener) = (Database::postgres(&postgres.url()).await.unwrap(), watch(&postgres));
+    let (mut connection, mut sent) = (bench.redis.connection(), Vec::new());
+    for window in 0..WINDOWS {
+        tokio::time::sleep(Duration::from_millis(9)).await;
+        sent.push(now_micros());
+        redis::cmd("PING").exec(&mut connection).unwrap();
+        database
+            .execute(
+                "insert into telemetry_aggregate values ($1)",
+                (EventTime::from_millis(FIRST_MILLIS + window * 60_000),),
+            )
+            .await
+            .unwrap();
+    }
+    delays(listener, &sent).median()
+}
+
+fn delays(listener: JoinHandle<Vec<(usize, i64)>>, sent: &[i64]) -> Runs {
+    listener.join().unwrap().into_iter().map(|(window, seen)| (seen - sent[window]) as f64 / 1e3).collect()
+}
+
 pub fn measure(bench: &Bench) {
-    let runs: Vec<_> = (0..bench.runs).map(|_| (floor(bench), latencies(bench))).collect();
-    let floors: Runs = runs.iter().map(|(floor, _)| *floor).collect();
-    let (p99, p50): (Runs, Runs) =
-        (runs.iter().map(|(_, (p99, _))| *p99).collect(), runs.iter().map(|(_, (_, p50))| *p50).collect());
+    let runs: Vec<[f64; 4]> = (0..bench.runs)
+        .map(|_| (tight_floor(bench), paced_floor(bench), latencies(bench)))
+        .map(|(tight, paced, (p99, p50))| [tight, paced, p99, p50])
+        .collect();
+    let [tight, paced, p99, p50] =
+        std::array::from_fn(|figure| runs.iter().map(|run| run[figure]).collect::<Runs>());
     let figure = format!("p99 {:.2} ms, p50 {:.2} ms", p99.median(), p50.median());
+    let baseline = format!("a commit and a round trip, in a tight loop: {:.2} ms", tight.median());
+    row("Closing record to committed result", figure, baseline, &p99.over(&tight), "every count".into());
     row(
-        "Closing record to committed result",
-        figure,
-        format!("a commit and a round trip: {:.2} ms", floors.median()),
-        &p99.over(&floors),
+        "The same",
+        "the same".into(),
+        format!("those at the same pace: {:.2} ms", paced.median()),
+        &p99.over(&paced),
         "every count".into(),
     );
 }

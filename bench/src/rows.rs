@@ -5,13 +5,12 @@ use std::time::Duration;
 
 use flowx_hosting::Packing;
 use flowx_tests::{TestPostgres, TestRedis};
-use realtime_stream::telemetry::STREAM;
 
 use crate::baseline::{commits_per_second, seconds_to_serve};
 use crate::child::{Cost, Workload};
 use crate::peers::Peer;
 use crate::report::{Runs, chart, row};
-use crate::stream::{FIRST_MILLIS, Stream, digest};
+use crate::stream::{Stream, digest};
 
 pub struct Bench {
     pub redis: TestRedis,
@@ -127,49 +126,28 @@ impl Bench {
         );
     }
 
-    /// Folds the stream with its day still open. The last run's day is then closed, from its stored accumulators, and checked.
-    fn folds(&self, workload: Workload, stream: Stream, windows: u64) -> Vec<Cost> {
-        let run = || {
-            let postgres = self.postgres.sibling();
-            (workload.measure(&self.redis, &postgres, 0), postgres)
-        };
-        let (costs, journals): (Vec<Cost>, Vec<TestPostgres>) = self.repeat(run).into_iter().unzip();
-        let (postgres, tomorrow) = (journals.last().unwrap(), (FIRST_MILLIS + 2 * 86_400_000).to_string());
-        let id: String = self.redis.call(&[
-            "XADD",
-            STREAM,
-            "*",
-            "device_id",
-            "x",
-            "temperature_c",
-            "0",
-            "event_time",
-            &tomorrow,
-        ]);
-        workload.measure(&self.redis, postgres, 0);
-        self.redis.call::<()>(&["XDEL", STREAM, &id]);
+    /// Folds the stream with its day still open, and checks the accumulators that each run has stored.
+    fn folds(&self, workload: Workload, stream: Stream) -> Vec<Cost> {
         let (count, sum) = stream.totals();
-        assert_eq!(
-            postgres.sql("select count(*), sum(readings), sum(hundredths) from total"),
-            [[windows.to_string(), count.to_string(), sum.to_string()]]
-        );
-        costs
+        let windows = if matches!(workload, Workload::KeyedFold) { stream.devices } else { 1 };
+        self.repeat(|| {
+            let postgres = self.postgres.sibling();
+            let cost = workload.measure(&self.redis, &postgres, 0);
+            assert_eq!(workload.stored_totals(&postgres), (windows, count, sum), "the results are wrong");
+            cost
+        })
     }
 
     pub fn million_keys(&self) {
-        let stream =
-            Stream { devices: 1_000_000.min(self.records), step_millis: 1, ..Stream::steady(self.records) };
+        let stream = Stream { devices: self.records / 5, step_millis: 1, ..Stream::steady(2 * self.records) };
         stream.load(&self.redis);
-        let (unkeyed, keyed) =
-            (self.folds(Workload::Fold, stream, 1), self.folds(Workload::KeyedFold, stream, stream.devices));
-        let ratio = rates(self.records, &keyed).over(&rates(self.records, &unkeyed));
-        row(
-            "A fold over a million live keys",
-            figure(self.records, &keyed),
-            format!("unkeyed: {}", figure(self.records, &unkeyed)),
-            &ratio,
-            "count and sum".into(),
+        let (unkeyed, keyed) = (self.folds(Workload::Fold, stream), self.folds(Workload::KeyedFold, stream));
+        let ratio = rates(stream.records, &keyed).over(&rates(stream.records, &unkeyed));
+        let (work, baseline) = (
+            format!("A fold over {} live keys", stream.devices),
+            format!("unkeyed: {}", figure(stream.records, &unkeyed)),
         );
+        row(&work, figure(stream.records, &keyed), baseline, &ratio, "count and sum".into());
     }
 
     pub fn scaling(&self) {

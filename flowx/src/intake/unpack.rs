@@ -4,13 +4,10 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use flowx_spec::{TimeFormat, TimeUnit, Zone};
-use serde::Deserialize;
-use serde::de::IgnoredAny;
 
 use super::decoder::{EVENT_TIME, Unpack};
 use super::{DecodeError, Decoder, Entry, Fate, Item, Items, NO_CLOCK, Origin, Page};
 use crate::capability::erased::guarded;
-use crate::data::MAX_DEPTH;
 use crate::stream::trigger::Trigger;
 use crate::time::with_format;
 use crate::{Event, Reason};
@@ -150,11 +147,67 @@ fn next_line(bytes: &[u8], from: usize) -> Range<usize> {
 
 /// The next MessagePack value. After a broken one nothing can be told apart, so it takes the rest.
 fn next_value(bytes: &[u8], from: usize) -> Range<usize> {
-    let mut rest = &bytes[from..];
-    let mut deserializer = rmp_serde::Deserializer::new(&mut rest);
-    deserializer.set_max_depth(MAX_DEPTH);
-    match IgnoredAny::deserialize(&mut deserializer) {
-        Ok(_) => from..bytes.len() - rest.len(),
-        Err(_) => from..bytes.len(),
+    from..end_of_value(bytes, from).filter(|end| *end <= bytes.len()).unwrap_or(bytes.len())
+}
+
+/// Walks markers alone: skipping through serde would cost as much as decoding.
+fn end_of_value(bytes: &[u8], mut at: usize) -> Option<usize> {
+    let mut values_left = 1_usize;
+    while values_left > 0 {
+        let marker = *bytes.get(at)?;
+        let size = |width: usize| {
+            Some(
+                bytes
+                    .get(at + 1..at + 1 + width)?
+                    .iter()
+                    .fold(0, |size, byte| size << 8 | usize::from(*byte)),
+            )
+        };
+        let (low, nth) = (usize::from(marker & 0x1f), |first: u8| usize::from(marker - first));
+        // The bytes after the marker, and the values inside.
+        let (length, inside) = match marker {
+            0x00..=0x7f | 0xc0 | 0xc2 | 0xc3 | 0xe0..=0xff => (0, 0),
+            0x80..=0x8f => (0, 2 * low),
+            0x90..=0x9f => (0, low & 0xf),
+            0xa0..=0xbf => (low, 0),
+            0xc1 => return None,
+            0xc4..=0xc6 => (size(1 << nth(0xc4))?.checked_add(1 << nth(0xc4))?, 0),
+            0xc7..=0xc9 => (size(1 << nth(0xc7))?.checked_add(1 + (1 << nth(0xc7)))?, 0),
+            0xca | 0xcb => (4 << nth(0xca), 0),
+            0xcc..=0xd3 => (1 << (marker & 3), 0),
+            0xd4..=0xd8 => (1 + (1 << nth(0xd4)), 0),
+            0xd9..=0xdb => (size(1 << nth(0xd9))?.checked_add(1 << nth(0xd9))?, 0),
+            0xdc | 0xdd => (2 << nth(0xdc), size(2 << nth(0xdc))?),
+            0xde | 0xdf => (2 << nth(0xde), size(2 << nth(0xde))?.checked_mul(2)?),
+        };
+        (at, values_left) = ((at + 1).checked_add(length)?, (values_left - 1).checked_add(inside)?);
+    }
+    Some(at)
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::data::encode;
+
+    #[test]
+    fn every_kind_of_value_ends_where_its_encoding_does() {
+        let mut encoded = vec![encode(&1.5_f32).unwrap(), vec![0xd6, 0xff, 0, 0, 0, 1], vec![0xc7, 1, 5, 9]];
+        for size in [0, 15, 16, 31, 32, 255, 256, 70_000_usize] {
+            let map: serde_json::Map<_, _> =
+                (0..size).map(|key| (key.to_string(), json!([null, true]))).collect();
+            let numbers = json!([size, size << 20, -(size as i64), -(size as i64) << 20, 0.5]);
+            encoded.extend(
+                [json!("x".repeat(size)), json!(vec![1; size]), map.into(), numbers]
+                    .map(|value| encode(&value).unwrap()),
+            );
+            encoded.push(encode(serde_bytes::Bytes::new(&vec![0xc1; size])).unwrap());
+        }
+        for value in encoded {
+            assert_eq!(next_value(&[&[0][..], &value, &[0]].concat(), 1), 1..1 + value.len());
+            assert_eq!(next_value(&value[..value.len() - 1], 0), 0..value.len() - 1);
+        }
     }
 }

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::hash::BuildHasher;
+use std::hint::black_box;
 
 use flowx_spec::{MAX_TIME, MAX_WINDOWS_PER_RECORD, MIN_TIME};
 use foldhash::fast::RandomState;
@@ -12,6 +13,9 @@ use super::open::{Closed, Keeper, Load, Open};
 use super::snapshot::Place;
 use super::{Accumulate, Offer, Point};
 use crate::{Key, Reason, Record};
+
+/// About how many windows stay in a core's cache unaided.
+const CACHED_WINDOWS: usize = 16_384;
 
 pub(super) struct Panes<K, S> {
     grid: Grid,
@@ -26,22 +30,28 @@ pub(super) struct Panes<K, S> {
 struct Pane<K, S> {
     bounds: (i64, i64),
     hold: u64,
-    /// Indexes into `windows`. Kept apart so that a million keys cost a small table and one dense list.
-    index: HashTable<u32>,
+    /// Each key's hash and its index in `windows`, so that a million keys cost a small table and one dense list.
+    index: HashTable<(u32, u32)>,
     windows: Vec<(K, Open<S>)>,
+}
+
+/// The table takes its bucket from the low bits of a hash, and its tag from the high ones.
+#[inline]
+fn widen(hash: u32) -> u64 {
+    u64::from(hash).wrapping_mul(0x9e37_79b9_7f4a_7c15)
 }
 
 impl<K: Key, S> Pane<K, S> {
     #[inline]
-    fn find(&self, hash: u64, key: &K) -> Option<usize> {
-        self.index.find(hash, |at| self.windows[*at as usize].0 == *key).map(|at| *at as usize)
+    fn find(&self, hash: u32, key: &K) -> Option<usize> {
+        let found =
+            self.index.find(widen(hash), |(of, at)| *of == hash && self.windows[*at as usize].0 == *key);
+        found.map(|(_, at)| *at as usize)
     }
 
-    fn insert(&mut self, hasher: &RandomState, key: K, window: Open<S>) -> usize {
+    fn insert(&mut self, hash: u32, key: K, window: Open<S>) -> usize {
         let at = self.windows.len();
-        self.index.insert_unique(hasher.hash_one(&key), at as u32, |at| {
-            hasher.hash_one(&self.windows[*at as usize].0)
-        });
+        self.index.insert_unique(widen(hash), (hash, at as u32), |(hash, _)| widen(*hash));
         self.windows.push((key, window));
         at
     }
@@ -78,7 +88,7 @@ impl<K: Key, S> Panes<K, S> {
         } else if last - first >= MAX_WINDOWS_PER_RECORD {
             return Some(Reason::Oversized);
         }
-        let hash = self.hasher.hash_one(offer.key);
+        let hash = self.hash(offer.key);
         if !offer.id.is_empty()
             && let Some(pane) = self.panes.get(&last)
             && pane.find(hash, offer.key).is_some_and(|at| pane.windows[at].1.repeats(time, offer))
@@ -119,16 +129,39 @@ impl<K: Key, S> Panes<K, S> {
         &mut self,
         keeper: &mut Keeper<A>,
         number: i64,
-        hash: u64,
+        hash: u32,
         key: &K,
         origin: impl Fn() -> Option<Point>,
     ) -> &mut Open<S> {
         let pane =
             self.panes.entry(number).or_insert_with(|| new_pane(&self.grid, number, keeper.hold(origin())));
-        let at = pane
-            .find(hash, key)
-            .unwrap_or_else(|| pane.insert(&self.hasher, key.clone(), keeper.open::<T, K>()));
+        let at =
+            pane.find(hash, key).unwrap_or_else(|| pane.insert(hash, key.clone(), keeper.open::<T, K>()));
         &mut pane.windows[at].1
+    }
+
+    #[inline]
+    fn hash(&self, key: &K) -> u32 {
+        self.hasher.hash_one(key) as u32
+    }
+
+    /// Loads these keys' windows into the cache. One look-up among a million keys is four cache
+    /// misses in a chain; taken a link at a time for many keys, they overlap.
+    pub fn warm<'k>(&self, keys: impl Iterator<Item = &'k K>) {
+        let hashes: Vec<u32> = keys.map(|key| self.hash(key)).collect();
+        for pane in self.panes.values().rev().take(2).filter(|pane| pane.windows.len() > CACHED_WINDOWS) {
+            let bucket = |hash: &u32| pane.index.find(widen(*hash), |_| true).map(|(_, at)| *at as usize);
+            let found: Vec<usize> = hashes.iter().filter_map(bucket).collect();
+            let windows = || found.iter().map(|at| &pane.windows[*at]);
+            black_box(windows().fold(0, |all, (_, window)| {
+                all ^ window.count ^ window.row.segment ^ window.ids.len() as u64
+            }));
+            black_box(windows().fold(0, |all, (key, _)| all ^ self.hash(key)));
+        }
+    }
+
+    pub fn outgrows_cache(&self) -> bool {
+        self.panes.values().rev().take(2).any(|pane| pane.windows.len() > CACHED_WINDOWS)
     }
 
     /// The lowest watermark that closes a window.
@@ -161,13 +194,14 @@ impl<K: Key, S> Panes<K, S> {
     }
 
     pub fn has(&self, place: Place, key: &K) -> bool {
-        self.panes.get(&place.group).is_some_and(|pane| pane.find(self.hasher.hash_one(key), key).is_some())
+        self.panes.get(&place.group).is_some_and(|pane| pane.find(self.hash(key), key).is_some())
     }
 
     pub fn restore(&mut self, place: Place, key: K, window: Open<S>) {
+        let hash = self.hash(&key);
         let pane = self.panes.entry(place.group).or_insert_with(|| new_pane(&self.grid, place.group, 0));
         pane.bounds = (place.start, place.end);
-        pane.insert(&self.hasher, key, window);
+        pane.insert(hash, key, window);
     }
 
     pub fn bookkeeping(&self) -> usize {

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use flowx_spec::check_version;
 
+use super::windower::Windows;
 use super::{
     Accumulate, Checkpoint, ClosedWindow, END_OF_TIME, Load, Mark, NO_WATERMARK, Offer, Point, Produced,
     Scan, ScanError, ScanSetup, Snapshot, Windower,
@@ -17,6 +18,7 @@ use crate::{EntryId, Event, EventTime, Page, Position, Reason, Record, Rejected,
 
 /// A batch for the side output ends with the entry that reaches this many records.
 const REJECTED_BATCH: usize = 256;
+const WARM_AHEAD: usize = 64;
 const DETAIL_BYTES: usize = 1024;
 
 struct BoundStage {
@@ -48,6 +50,8 @@ pub(crate) struct Scanner<I: Windowed> {
     key_of: KeyFn<I::Record, I::Key>,
     key: Option<I::Key>,
     id: Vec<u8>,
+    /// The keys of the next few records, for [`warm`](Self::warm).
+    coming: Vec<Option<I::Key>>,
 }
 
 impl<I: Windowed> Scanner<I> {
@@ -105,6 +109,7 @@ impl<I: Windowed> Scanner<I> {
             key_of,
             key: None,
             id: Vec::new(),
+            coming: Vec::new(),
         })
     }
 
@@ -123,6 +128,9 @@ impl<I: Windowed> Scanner<I> {
                 && let Some(item) = self.items.next()
             {
                 self.take(item)?;
+                if !self.trigger.key.is_empty() && self.items.len().is_multiple_of(WARM_AHEAD) {
+                    self.warm();
+                }
             }
             for stage in self.removed_now.drain(..) {
                 self.stages[stage].removed += 1;
@@ -132,6 +140,21 @@ impl<I: Windowed> Scanner<I> {
             if held.records > self.limits.records || held.bytes > self.limits.bytes {
                 return Err(ScanError::Overflow { held, limits: self.limits });
             }
+        }
+    }
+
+    #[inline(never)]
+    fn warm(&mut self) {
+        if let Windows::Panes(panes) = &self.windower.windows
+            && panes.outgrows_cache()
+        {
+            self.coming.resize(WARM_AHEAD, None);
+            for (item, key) in self.items.as_slice().iter().zip(&mut self.coming) {
+                if let Fate::Record(record) = &item.fate {
+                    (self.key_of)(record, key);
+                }
+            }
+            panes.warm(self.coming.iter().flatten());
         }
     }
 

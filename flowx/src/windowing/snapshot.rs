@@ -29,8 +29,9 @@ pub(super) struct Place {
     pub end: i64,
 }
 
-/// Group, start, end, key, count, digest, resident records and bytes, event ids, and the accumulator. A stored format.
-type Stored<K, Ids, S> = (i64, i64, i64, K, u64, u64, usize, usize, Ids, S);
+/// The place, unless it is that of the copy before; then key, count, digest, resident records and
+/// bytes, event ids, and the accumulator. A stored format.
+type Stored<K, Ids, S> = (Option<(i64, i64, i64)>, K, u64, u64, usize, usize, Ids, S);
 
 /// Some accumulators of a fold.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -79,7 +80,7 @@ impl<T, K: Key, A: Accumulate<T, State: Serialize + DeserializeOwned>> Windower<
             Windows::Sessions(sessions) => Box::new(sessions.windows()),
         };
         let (segments, load) = (&mut self.keeper.segments, &mut self.keeper.load);
-        let (sparse, mut added) = (segments.sparse(), Vec::<Segment>::new());
+        let (sparse, mut added, mut last_place) = (segments.sparse(), Vec::<Segment>::new(), None);
         for (Place { group, start, end }, key, window) in windows {
             if !window.row.changed && sparse.binary_search(&window.row.segment).is_err() {
                 continue;
@@ -94,16 +95,18 @@ impl<T, K: Key, A: Accumulate<T, State: Serialize + DeserializeOwned>> Windower<
             }
             let Some(Segment { serial, body, .. }) = added.last_mut() else { continue };
             let (before, Open { state, count, digest, load: own, ids, row }) = (body.len(), window);
+            let place = Some((group, start, end)).filter(|place| before == 0 || Some(*place) != last_place);
+            last_place = Some((group, start, end));
             encode_into::<Stored<_, _, _>>(
                 body,
-                &(group, start, end, key, *count, *digest, own.records, own.bytes, ids, state),
+                &(place, key, *count, *digest, own.records, own.bytes, ids, state),
             )?;
             let bytes = body.len() - before;
             if bytes > MAX_STORED_BYTES {
                 return Err(format!("it has {bytes} bytes, and the limit is 256 MiB"));
             } else if before == 0 {
                 // Better to learn now, than at a restart, that this type does not read back.
-                read::<K, A::State>(&mut &body[..])?;
+                read::<K, A::State>(&mut &body[..], None)?;
             }
             segments.make_stale(row);
             load.bytes = load.bytes - row.bytes as usize + bytes;
@@ -119,10 +122,11 @@ impl<T, K: Key, A: Accumulate<T, State: Serialize + DeserializeOwned>> Windower<
 
     /// Takes a segment's copies that are not stale. Give it the checkpoint's watermark first, and then the newest segment first.
     pub(super) fn restore(&mut self, segment: &Segment) -> Result<(), String> {
-        let (mut rest, mut live) = (&segment.body[..], 0);
+        let (mut rest, mut live, mut last_place) = (&segment.body[..], 0, None);
         while !rest.is_empty() {
             let before = rest.len();
-            let (place, key, mut window) = read::<K, A::State>(&mut rest)?;
+            let (place, key, mut window) = read::<K, A::State>(&mut rest, last_place)?;
+            last_place = Some(place);
             let is_known = match &self.windows {
                 Windows::Panes(panes) => panes.has(place, &key),
                 Windows::Sessions(sessions) => sessions.has(place, &key),
@@ -146,12 +150,14 @@ impl<T, K: Key, A: Accumulate<T, State: Serialize + DeserializeOwned>> Windower<
     }
 }
 
-fn read<K: Key, S: DeserializeOwned>(bytes: &mut &[u8]) -> Result<(Place, K, Open<S>), String> {
-    let (group, start, end, key, count, digest, records, bytes, ids, state) =
-        decode_next::<Stored<K, _, S>>(bytes)?;
-    Ok((
-        Place { group, start, end },
-        key,
-        Open { state, count, digest, load: Load { records, bytes }, ids, row: Row::default() },
-    ))
+fn read<K: Key, S: DeserializeOwned>(
+    bytes: &mut &[u8],
+    last_place: Option<Place>,
+) -> Result<(Place, K, Open<S>), String> {
+    let (place, key, count, digest, records, bytes, ids, state) = decode_next::<Stored<K, _, S>>(bytes)?;
+    let place = place
+        .map(|(group, start, end)| Place { group, start, end })
+        .or(last_place)
+        .ok_or("its segment is damaged")?;
+    Ok((place, key, Open { state, count, digest, load: Load { records, bytes }, ids, row: Row::default() }))
 }

@@ -87,6 +87,11 @@ impl Dialect for Postgres {
                 create table if not exists flowx.migration (version bigint primary key);
                 if not exists (select 1 from flowx.migration where version >= {SCHEMA_VERSION}) then
                     {tables}
+                    -- A function keeps its plan, which a statement in the same round trip as BEGIN could not.
+                    create function flowx.fence(bigint, bigint, integer, integer) returns setof boolean language plpgsql as $fence$ begin
+                        perform pg_advisory_xact_lock_shared($3, $4) from flowx.lease where subscription = $1 and lane = 0 and token = $2 for key share;
+                        if found then return next true; end if;
+                    end $fence$;
                     -- Compressing a segment takes longer than writing it.
                     alter table flowx.segment alter body set storage external;
                 end if;
@@ -97,8 +102,7 @@ impl Dialect for Postgres {
     fn begin(&self, fence: Fence) -> String {
         let ((class, object), Fence { subscription, token }) = (lock_of(fence), fence);
         format!(
-            "begin isolation level read committed; select pg_advisory_xact_lock_shared({class}, {object})
-             from flowx.lease where subscription = {subscription} and lane = 0 and token = {token} for key share"
+            "begin isolation level read committed; select flowx.fence({subscription}, {token}, {class}, {object})"
         )
     }
 
