@@ -134,12 +134,14 @@ pub struct Limit {
     pub entries: usize,
     /// No further entry once the page has this many bytes.
     pub bytes: usize,
+    /// Whether the channel has room for the page after this one too.
+    pub(crate) has_room_for_next: bool,
 }
 
 impl Limit {
     /// A limit, for a test of a reader.
     pub const fn new(entries: usize, bytes: usize) -> Self {
-        Self { entries, bytes }
+        Self { entries, bytes, has_room_for_next: false }
     }
 }
 

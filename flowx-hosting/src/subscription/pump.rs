@@ -170,6 +170,7 @@ impl Pump {
         }
         let until = self.registration.trigger.until;
         let is_overdue = until.is_some_and(|until| (self.config.now() - CLOCK_SKEW).as_micros() >= until);
+        self.connection.limit.has_room_for_next = self.room.available_permits() > 0;
         let read = match self.early.take() {
             Some(page) => Read::Page(page),
             None => self.connection.read(self.cursor).await?,

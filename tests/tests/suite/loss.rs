@@ -242,3 +242,29 @@ async fn a_full_redis_can_still_be_drained() {
     stream.world.catch_up(ticks).await.unwrap();
     assert_eq!(stream.windows().await, ["0:10", "10:10", "20:10"]);
 }
+
+#[tokio::test]
+async fn payloads_that_look_like_the_protocol_mislead_no_read() {
+    let stream = Stream::on(TestRedis::private(), []).await;
+    stream.redis.call::<()>(&[
+        "ACL", "SETUSER", "reader", "on", ">x", "~*", "+xinfo", "+xrange", "+xread", "+multi", "+exec",
+    ]);
+    for second in 0..60 {
+        stream.add([second]);
+        let decoy = "\r\n$3\r\n1-1\r\n*2\r\n$7\r\npayload\r\n$5\r\n+PONG";
+        stream.command(&["XADD", &id(second).replace("-0", "-1"), "payload", decoy]);
+    }
+    stream.world.catch_up(ticks).await.unwrap();
+    assert_eq!(
+        (stream.windows().await.concat(), stream.world.rejected.all().len()),
+        ("0:1010:1020:1030:1040:10".into(), 60)
+    );
+
+    // This user may not PING, so its replies end in an error instead.
+    let mut world = World::sqlite().await;
+    let restricted =
+        Redis::connect(&stream.redis.url().replace("redis://", "redis://reader:x@")).await.unwrap();
+    world.config = world.config.streams(restricted).map_stream("ticks", &stream.key);
+    world.catch_up(ticks).await.unwrap();
+    assert_eq!(world.summaries().await, stream.world.summaries().await);
+}

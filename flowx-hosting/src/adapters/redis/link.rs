@@ -17,6 +17,17 @@ pub(super) enum LinkError {
     Busy(String),
 }
 
+impl From<Stop> for LinkError {
+    fn from(stop: Stop) -> Self {
+        match stop {
+            Stop::Error(reply) => classify(&reply),
+            Stop::Garbled | Stop::Incomplete => {
+                Self::Refused("the server does not speak the Redis protocol".into())
+            }
+        }
+    }
+}
+
 impl From<LinkError> for SourceError {
     fn from(error: LinkError) -> Self {
         Self::unavailable(error)
@@ -87,12 +98,8 @@ impl Link {
                 return Err(LinkError::Busy("Redis closed the connection".into()));
             }
             return match parse(buffer) {
-                Ok(parsed) => Ok(parsed),
                 Err(Stop::Incomplete) => continue,
-                Err(Stop::Garbled) => {
-                    Err(LinkError::Refused("the server does not speak the Redis protocol".into()))
-                }
-                Err(Stop::Error(reply)) => Err(classify(&reply)),
+                parsed => Ok(parsed?),
             };
         }
     }

@@ -134,6 +134,17 @@ fn decimal(digits: &[u8]) -> Option<u64> {
     valid.then_some(number)
 }
 
+/// A guess, from the end of a reply alone, at its last entry's id. A payload can mislead it.
+pub fn guess_last_id(bytes: &[u8]) -> Option<EntryId> {
+    let tail = &bytes[bytes.len().saturating_sub(4096)..];
+    let line = tail[..memchr::memmem::rfind(tail, ONLY_A_PAYLOAD)?]
+        .strip_suffix(b"\r\n")?
+        .rsplit(|byte| *byte == b'\n')
+        .next()?;
+    let (major, minor) = line.split_at(memchr::memchr(b'-', line)?);
+    Some(EntryId::new(decimal(major)?, decimal(&minor[1..])?))
+}
+
 /// What `XINFO STREAM` says.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct StreamInfo {
@@ -216,6 +227,11 @@ impl PageParser {
             self.entries.end = frames.at;
         }
         Ok(())
+    }
+
+    /// Whether `bytes` have the one line that follows the last entry.
+    pub fn has_trailer(&self, bytes: &[u8]) -> bool {
+        bytes[self.entries.end..].ends_with(b"\n")
     }
 
     fn head(&mut self, frames: &mut Frames<'_>) -> Result<usize, Stop> {
