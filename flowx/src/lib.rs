@@ -90,8 +90,7 @@ pub mod __private {
     pub use crate::fold::{Initial, IsFold};
     pub use crate::gate::{Gate, Shut};
     pub use crate::intake::{
-        Decoded, Intake, Made, PACKED_JSON, PACKED_MESSAGEPACK, PAYLOAD, Spent, Standard, from_plain_json,
-        one_each,
+        Decoded, Intake, Made, PACKED_JSON, PACKED_MESSAGEPACK, PAYLOAD, Standard, from_plain_json, one_each,
     };
     pub use crate::manifest::{model as manifest, policies_of};
     pub use crate::stream::trigger::*;

@@ -267,10 +267,7 @@ impl<'a> Feed<'a> {
                 self.room = Some(room);
                 self.runner.set_catching_up(is_full);
                 match decoding {
-                    Decoding::NotBegun(page) => {
-                        let page = self.registration.decode_freeing(page, &mut self.runner.spent);
-                        self.load(page)?;
-                    }
+                    Decoding::NotBegun(page) => self.load(self.registration.decode(page))?,
                     Decoding::Elsewhere(task) => self.intake = Intake::Decoding(task),
                 }
                 None

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
-use flowx::__private::{ClosedWindow, Spent, Value, instance_id};
+use flowx::__private::{ClosedWindow, instance_id};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, sleep_until};
 use uuid::Uuid;
@@ -25,8 +25,7 @@ enum Work {
 }
 
 enum Ended {
-    /// With its input, to be freed.
-    Window(UnitId, Value),
+    Window(UnitId),
     Queued(Uuid),
     Interrupted,
 }
@@ -41,8 +40,6 @@ pub(super) struct Runner {
     next_poll: Option<Instant>,
     /// No instance exists for a window that ends after this, so such a window needs no look-up.
     pub newest_end: Option<i64>,
-    is_behind: bool,
-    pub spent: Spent,
 }
 
 struct Shared {
@@ -64,8 +61,6 @@ impl Runner {
             taken: BTreeSet::new(),
             next_poll: Some(Instant::now()),
             newest_end: None,
-            is_behind: false,
-            spent: Spent::default(),
         }
     }
 
@@ -80,11 +75,7 @@ impl Runner {
     }
 
     /// While the reader is behind, throughput counts for more than latency, so commits wait for company.
-    pub fn set_catching_up(&mut self, is_behind: bool) {
-        self.is_behind = is_behind;
-        if !is_behind {
-            self.spent.clear();
-        }
+    pub fn set_catching_up(&self, is_behind: bool) {
         self.shared.session.committer.gather(if is_behind { self.slots * 3 / 4 } else { 0 });
     }
 
@@ -136,12 +127,7 @@ impl Runner {
             },
         };
         let unit = match ended.map_err(crashed)?? {
-            Ended::Window(unit, input) => {
-                if let Some(stream) = worker.stream.as_ref().filter(|_| self.is_behind) {
-                    self.spent.add(&stream.registration, input, worker.flow.config.tuning.channel_capacity);
-                }
-                Some(unit)
-            }
+            Ended::Window(unit) => Some(unit),
             Ended::Queued(id) => {
                 self.taken.remove(&id);
                 if self.waiting.is_empty() {
@@ -213,22 +199,17 @@ impl Shared {
                     stored.count
                 );
             }
-            return Ok(Ended::Window(unit, input));
+            return Ok(Ended::Window(unit));
         }
         let new = NewInstance { flow_version: info.version, key, bounds: Some((start, end)), count, digest };
-        let instance = Instance::of_window(
-            flow,
-            &self.session.committer,
-            (id, new),
-            (window, input.clone()),
-            stored.as_ref(),
-        )?;
+        let instance =
+            Instance::of_window(flow, &self.session.committer, (id, new), (window, input), stored.as_ref())?;
         match self.run(instance, true).await? {
             Ending::Finished(_) => worker.parked_in_a_row.store(0, Ordering::Relaxed),
             Ending::Failed(_) => drop(worker.parked_in_a_row.fetch_add(1, Ordering::Relaxed)),
             Ending::Interrupted => return Ok(Ended::Interrupted),
         }
-        Ok(Ended::Window(unit, input))
+        Ok(Ended::Window(unit))
     }
 
     async fn run_queued(&self, id: Uuid) -> Result<Ended, Fault> {

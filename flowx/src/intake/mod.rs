@@ -4,7 +4,6 @@ mod decoder;
 mod flat;
 mod page;
 mod plain_json;
-mod spent;
 mod stage;
 mod unpack;
 
@@ -15,8 +14,6 @@ use std::ops::Range;
 pub use decoder::{DecodeError, Decoder, Standard};
 pub use page::{Cursor, Entry, EntryId, PAYLOAD, Page};
 pub use plain_json::from_plain_json;
-pub(crate) use spent::Pile;
-pub use spent::Spent;
 pub use stage::{Made, Stage, one_each};
 pub(crate) use stage::{StagePlan, StageRun};
 pub(crate) use unpack::own_fields;
@@ -96,7 +93,7 @@ impl<T: Event> Fate<T> {
 
 /// A `Vec<Item<T>>`, for the `T` that the next stage or the windower takes.
 pub(crate) type Items = Box<dyn Any + Send>;
-pub(crate) type DecodeFn = fn(&Page, &Trigger, &mut Spent) -> Items;
+pub(crate) type DecodeFn = fn(&Page, &Trigger) -> Items;
 
 /// A page with its records decoded. Every entry has at least one item.
 #[doc(hidden)]
@@ -108,12 +105,7 @@ pub struct Decoded {
 impl Registration {
     /// Decodes a page. It keeps no state, so pages may be decoded on several threads at once.
     pub fn decode(&self, page: Page) -> Decoded {
-        self.decode_freeing(page, &mut Spent::default())
-    }
-
-    /// The same, freeing a spent record for each that it decodes.
-    pub fn decode_freeing(&self, page: Page, spent: &mut Spent) -> Decoded {
-        Decoded { items: (self.decode)(&page, &self.trigger, spent), page }
+        Decoded { items: (self.decode)(&page, &self.trigger), page }
     }
 }
 

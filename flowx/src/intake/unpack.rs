@@ -6,7 +6,7 @@ use std::sync::Arc;
 use flowx_spec::{TimeFormat, TimeUnit, Zone};
 
 use super::decoder::{EVENT_TIME, Unpack};
-use super::{DecodeError, Decoder, Entry, Fate, Item, Items, NO_CLOCK, Origin, Page, Spent};
+use super::{DecodeError, Decoder, Entry, Fate, Item, Items, NO_CLOCK, Origin, Page};
 use crate::capability::erased::guarded;
 use crate::stream::trigger::Trigger;
 use crate::time::with_format;
@@ -22,16 +22,12 @@ type NextPart = fn(&[u8], usize) -> Range<usize>;
 /// The most records in one packed entry. The rest of a longer one is diverted in one piece.
 const MAX_PARTS: u32 = 65_536;
 
-pub(super) fn decode_page<T: Event, D: Decoder<T>>(
-    page: &Page,
-    trigger: &Trigger,
-    spent: &mut Spent,
-) -> Items {
+pub(super) fn decode_page<T: Event, D: Decoder<T>>(page: &Page, trigger: &Trigger) -> Items {
     let format = TimeFormat {
         unit: T::TIME_UNIT.and_then(|unit| TimeUnit::parse(unit).ok()),
         zone: T::TIME_ZONE.and_then(|zone| Zone::parse(zone).ok()),
     };
-    let mut decoding = Decoding { trigger, spent, items: Vec::<Item<T>>::with_capacity(page.len()) };
+    let mut decoding = Decoding { trigger, items: Vec::<Item<T>>::with_capacity(page.len()) };
     with_format(format, || {
         for (index, entry) in (0..).zip(page.entries()) {
             decoding.entry::<D>(index, entry);
@@ -42,7 +38,6 @@ pub(super) fn decode_page<T: Event, D: Decoder<T>>(
 
 struct Decoding<'a, T> {
     trigger: &'a Trigger,
-    spent: &'a mut Spent,
     items: Vec<Item<T>>,
 }
 
@@ -106,7 +101,6 @@ impl<T: Event> Decoding<'_, T> {
         }
         let arrival =
             entry.arrival().filter(|_| self.trigger.max_ahead.is_some()).map(|time| time.as_micros());
-        self.spent.drop_one();
         let fate = match guarded(decode) {
             Ok(Ok(record)) => Fate::of(record, arrival, self.trigger),
             Ok(Err(error)) => Fate::rejected(Reason::Malformed, error),

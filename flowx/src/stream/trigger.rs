@@ -1,7 +1,6 @@
 //! What `#[stream_trigger]` declares, and the registration that a host runs.
 
 use std::collections::BTreeMap;
-use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -12,7 +11,7 @@ use serde::de::DeserializeOwned;
 use crate::capability::erased::CapabilityInfo;
 use crate::data::Value;
 use crate::fold::Fold;
-use crate::intake::{DecodeFn, Intake, Pile, StagePlan};
+use crate::intake::{DecodeFn, Intake, StagePlan};
 use crate::windowing::{Accumulate, Folding, Holding, Scan, ScanError, ScanSetup, Scanner};
 use crate::{Event, Folded, Key, Record, Window, WindowBatch};
 
@@ -69,11 +68,6 @@ pub trait Windowed: Send + Sync + 'static {
     fn fold() -> Option<CapabilityInfo>;
     fn accumulate(fold: Option<Value>) -> Option<Self::Accumulate>;
     fn assemble(window: Window, key: Self::Key, count: u64, state: StateOf<Self>) -> Self;
-
-    /// An input's records, if nothing else holds it and it has this many.
-    fn into_pile(_input: Value, _records: RangeInclusive<usize>) -> Option<Pile> {
-        None
-    }
 }
 
 pub type StateOf<I> = <<I as Windowed>::Accumulate as Accumulate<<I as Windowed>::Record>>::State;
@@ -93,12 +87,6 @@ impl<T: Event + Serialize + DeserializeOwned, K: Key> Windowed for WindowBatch<T
 
     fn assemble(window: Window, key: K, _: u64, records: Vec<Record<T>>) -> Self {
         Self { window, key, records }
-    }
-
-    fn into_pile(input: Value, records: RangeInclusive<usize>) -> Option<Pile> {
-        let batch =
-            Arc::into_inner(input.downcast::<Self>().ok()?).filter(|batch| records.contains(&batch.len()))?;
-        Some(Box::new(batch.records.into_iter().map(drop)))
     }
 }
 
@@ -131,7 +119,6 @@ pub struct Registration {
     pub fold: Option<CapabilityInfo>,
     pub stages: Vec<StagePlan>,
     pub(crate) decode: DecodeFn,
-    pub(crate) into_pile: fn(Value, RangeInclusive<usize>) -> Option<Pile>,
     /// What the record types declare that changes results.
     record_meaning: Vec<(&'static str, Option<&'static str>)>,
     scan: ScanFactory,
@@ -153,7 +140,6 @@ impl Registration {
             fold: I::fold(),
             stages: intake.stages,
             decode: intake.decode,
-            into_pile: I::into_pile,
             record_meaning,
             scan,
         })
