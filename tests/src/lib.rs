@@ -5,6 +5,8 @@
 
 #![allow(clippy::unwrap_used, reason = "a test's set-up has no caller to report to")]
 
+#[cfg(any(doctest, test))]
+mod manual;
 mod proxy;
 mod servers;
 
