@@ -2,6 +2,7 @@
 
 use flowx::prelude::*;
 use flowx_hosting::Database;
+use futures_util::future::try_join_all;
 
 pub const TABLES: &str = "
     create table if not exists telemetry_aggregate (
@@ -19,12 +20,11 @@ pub struct RejectedReadings(pub Database);
 
 impl SideOutput for RejectedReadings {
     async fn write(&self, rejected: &[Rejected]) -> Result<(), StepError> {
-        for reading in rejected {
+        let insert = |reading: &Rejected| {
             let row = (reading.position().to_string(), reading.reason().as_str(), reading.raw());
-            self.0
-                .execute("insert into telemetry_rejected values ($1, $2, $3) on conflict do nothing", row)
-                .await?;
-        }
+            self.0.execute("insert into telemetry_rejected values ($1, $2, $3) on conflict do nothing", row)
+        };
+        try_join_all(rejected.iter().map(insert)).await?;
         Ok(())
     }
 }
