@@ -4,12 +4,14 @@
 //! everywhere. Applications use `flowx` instead: nothing here is a stable interface.
 
 mod calendar;
+mod clock;
 mod duration;
 mod id;
 mod shape;
 mod time;
 
 pub use calendar::{Calendar, CalendarUnit, Zone};
+pub use clock::{Correction, MAX_RATE_PPM};
 pub use duration::{MAX_DURATION, format_duration, micros, parse_duration, parse_size};
 pub use id::{MAX_NAME_BYTES, check_id, check_name, check_version};
 pub use shape::{MAX_WINDOWS_PER_RECORD, Shape, ShapeError, ShapeOptions};
@@ -17,6 +19,13 @@ pub use time::{MAX_TIME, MIN_TIME, TimeFormat, TimeUnit, format_time};
 
 /// The most instances of one subscription that may run at once.
 pub const MAX_PARALLELISM: u32 = 4096;
+
+/// The most named inputs of one trigger.
+pub const MAX_INPUTS: usize = 8;
+/// The most partitions of one input.
+pub const MAX_PARTITIONS: u16 = 4096;
+/// The most empty windows in a row that a trigger may ask to run.
+pub const MAX_EMPTY_WINDOWS: u32 = 10_000;
 
 /// Why a text is not in the grammar, and how to write it instead.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]

@@ -26,6 +26,12 @@ pub trait Source: Send + Sync + 'static {
     async fn trim(&self, _stream: &str, _id: EntryId) -> Result<u64, SourceError> {
         Err(SourceError::unusable("this source cannot trim"))
     }
+
+    /// Where to run its readers. Among the tasks that decode and window, a reader waits its turn while the server stands idle.
+    #[doc(hidden)]
+    fn runtime(&self) -> Option<tokio::runtime::Handle> {
+        None
+    }
 }
 
 /// One open stream. Its caller says where to read, so it needs no position of its own.
@@ -80,8 +86,6 @@ pub struct Traits {
     pub min_batch: usize,
     /// The most entries worth asking for at once.
     pub max_batch: usize,
-    /// Whether its readers may be opened and run on a thread and runtime of their own.
-    pub(crate) has_own_thread: bool,
 }
 
 impl Traits {
@@ -96,7 +100,6 @@ impl Traits {
             is_finite: false,
             min_batch: 1,
             max_batch: usize::MAX,
-            has_own_thread: false,
         }
     }
 

@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use flowx::__private::{Decoded, END_OF_TIME, Mark, Registration, WatermarkRule};
 use flowx::{Cursor, Page};
-use tokio::runtime::{self, Handle};
-use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, oneshot};
+use tokio::runtime::Handle;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
 use tokio::task::JoinHandle;
 use tokio::time::Instant;
 
@@ -97,11 +97,6 @@ pub(super) fn spawn(
     };
     let (channel, messages) = mpsc::unbounded_channel();
     let stops_at_tail = worker.until_caught_up;
-    let has_own_thread = stream.source.traits().has_own_thread;
-    if has_own_thread {
-        // A socket belongs to the runtime that opened it.
-        pump.connection.close();
-    }
     let pumping = async move {
         // Room comes first: no read is issued without it.
         while let Ok(permit) = room.clone().acquire_owned().await {
@@ -112,38 +107,10 @@ pub(super) fn spawn(
                 break;
             }
         }
-    };
-    tasks.spawn(async move {
-        if !has_own_thread {
-            pumping.await;
-        } else if let Err(error) = on_own_thread(pumping).await {
-            tracing::error!("cannot start a thread for the reader: {error}");
-        }
         Ok(())
-    });
-    messages
-}
-
-/// Runs `work` on a thread of its own, until it ends or this future is dropped.
-///
-/// Among the tasks that decode and window, a reader waits its turn while the server stands idle.
-async fn on_own_thread(work: impl Future<Output = ()> + Send + 'static) -> std::io::Result<()> {
-    let (mut awaited, outcome) = oneshot::channel();
-    let serve = move || {
-        let until_dropped = async {
-            tokio::select! {
-                () = awaited.closed() => {}
-                () = work => {}
-            }
-        };
-        let ran = runtime::Builder::new_current_thread()
-            .enable_all()
-            .build()
-            .map(|runtime| runtime.block_on(until_dropped));
-        drop(awaited.send(ran));
     };
-    std::thread::Builder::new().name("flowx-reader".into()).spawn(serve)?;
-    outcome.await.unwrap_or(Ok(()))
+    tasks.spawn_on(pumping, &stream.source.runtime().unwrap_or_else(Handle::current));
+    messages
 }
 
 impl Pump {

@@ -2,7 +2,7 @@
 
 use std::ops::{Range, RangeInclusive};
 
-use flowx_spec::Calendar;
+use flowx_spec::{Calendar, MAX_TIME, MIN_TIME, Shape};
 
 pub(super) struct Grid {
     /// In units: microseconds, or the calendar's days or months.
@@ -13,14 +13,32 @@ pub(super) struct Grid {
     recent: (Range<i64>, RangeInclusive<i64>),
 }
 
-pub(super) enum Units {
+enum Units {
     Micros { offset: i64 },
     Calendar(Calendar),
 }
 
 impl Grid {
-    pub fn new(size: i64, hop: i64, units: Units) -> Self {
-        Self { size, hop, units, recent: (0..0, 0..=0) }
+    /// A session shape has no grid, and gives its gap and cut instead.
+    pub fn of(shape: Shape) -> Result<Self, (i64, Option<i64>)> {
+        let (size, hop, units) = match shape {
+            Shape::Fixed { size, hop, offset } => (size, hop, Units::Micros { offset }),
+            Shape::Calendar { size, hop, calendar } => (size, hop, Units::Calendar(calendar)),
+            Shape::Session { gap, cut } => return Err((gap, cut)),
+        };
+        Ok(Self { size, hop, units, recent: (0..0, 0..=0) })
+    }
+
+    /// The first window that a watermark has not closed, and its end.
+    pub fn first_open(&self, watermark: i64) -> (i64, i64) {
+        match watermark {
+            ..MIN_TIME => (i64::MIN, MIN_TIME),
+            MIN_TIME..=MAX_TIME => {
+                let number = self.first_ending_after(watermark);
+                (number, self.end(number))
+            }
+            _ => (i64::MAX, i64::MAX),
+        }
     }
 
     pub fn start(&self, window: i64) -> i64 {

@@ -5,8 +5,10 @@
 
 mod accumulate;
 mod checkpoint;
+mod gather;
 mod grid;
 mod open;
+mod pairing;
 mod panes;
 mod scan;
 mod scanner;
@@ -16,7 +18,9 @@ mod windower;
 
 pub use accumulate::{Accumulate, Folding, Holding};
 pub use checkpoint::{Checkpoint, Mark, Point};
+pub use gather::{Gather, Gathered, Passed, Released};
 pub use open::{Closed, Load};
+pub use pairing::Pairing;
 pub use scan::{ClosedWindow, Produced, Scan, ScanError, ScanSetup};
 pub(crate) use scanner::Scanner;
 pub use snapshot::{Segment, Snapshot};

@@ -62,6 +62,7 @@ pub struct Closed<K, S> {
     pub count: u64,
     /// Of its records' positions, in any order.
     pub digest: u64,
+    pub load: Load,
 }
 
 impl<S> Open<S> {
@@ -171,7 +172,8 @@ impl<A> Keeper<A> {
     pub fn close<K, S>(&mut self, (start, end): (i64, i64), key: K, window: Open<S>) -> Closed<K, S> {
         self.drop_row(&window.row);
         self.load -= window.load;
-        Closed { start, end, key, state: window.state, count: window.count, digest: window.digest }
+        let Open { state, count, digest, load, .. } = window;
+        Closed { start, end, key, state, count, digest, load }
     }
 
     fn drop_row(&mut self, row: &Row) {

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::hash::BuildHasher;
 use std::hint::black_box;
 
-use flowx_spec::{MAX_TIME, MAX_WINDOWS_PER_RECORD, MIN_TIME};
+use flowx_spec::MAX_WINDOWS_PER_RECORD;
 use foldhash::fast::RandomState;
 use hashbrown::HashTable;
 
@@ -112,14 +112,7 @@ impl<K: Key, S> Panes<K, S> {
     #[inline]
     fn first_open(&mut self, watermark: i64) -> i64 {
         if watermark >= self.first_open.1 {
-            self.first_open = match watermark {
-                ..MIN_TIME => (i64::MIN, MIN_TIME),
-                MIN_TIME..=MAX_TIME => {
-                    let number = self.grid.first_ending_after(watermark);
-                    (number, self.grid.end(number))
-                }
-                _ => (i64::MAX, i64::MAX),
-            };
+            self.first_open = self.grid.first_open(watermark);
         }
         self.first_open.0
     }

@@ -4,7 +4,7 @@ use std::marker::PhantomData;
 
 use flowx_spec::Shape;
 
-use super::grid::{Grid, Units};
+use super::grid::Grid;
 use super::open::{Closed, Keeper, Load};
 use super::panes::Panes;
 use super::sessions::Sessions;
@@ -40,11 +40,9 @@ pub(super) enum Windows<K, S> {
 impl<T, K: Key, A: Accumulate<T>> Windower<T, K, A> {
     /// With `divert_whole`, a record that has missed one window joins none.
     pub fn new(shape: Shape, divert_whole: bool, accumulate: A) -> Self {
-        let panes = |size, hop, units| Windows::Panes(Panes::new(Grid::new(size, hop, units), divert_whole));
-        let windows = match shape {
-            Shape::Fixed { size, hop, offset } => panes(size, hop, Units::Micros { offset }),
-            Shape::Calendar { size, hop, calendar } => panes(size, hop, Units::Calendar(calendar)),
-            Shape::Session { gap, cut } => Windows::Sessions(Sessions::new(gap, cut)),
+        let windows = match Grid::of(shape) {
+            Ok(grid) => Windows::Panes(Panes::new(grid, divert_whole)),
+            Err((gap, cut)) => Windows::Sessions(Sessions::new(gap, cut)),
         };
         Self { windows, keeper: Keeper::new(accumulate), watermark: NO_WATERMARK, record: PhantomData }
     }

@@ -115,7 +115,7 @@ fn parse(text: &str) -> Result<Client, &'static str> {
 #[async_trait]
 impl Source for Redis {
     fn traits(&self) -> Traits {
-        Traits { gives_arrivals: true, has_own_thread: true, ..Traits::new("Redis streams") }
+        Traits { gives_arrivals: true, ..Traits::new("Redis streams") }
     }
 
     async fn open(&self, stream: &str) -> Result<Box<dyn Reader>, SourceError> {

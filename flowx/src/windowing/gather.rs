@@ -1,0 +1,154 @@
+//! Brings the lanes' parts of each window together, once every lane has passed it.
+
+use std::collections::VecDeque;
+
+use flowx_spec::{MAX_TIME, Shape};
+use serde::{Deserialize, Serialize};
+
+use super::grid::Grid;
+use super::{Closed, END_OF_TIME, Load, NO_WATERMARK};
+
+/// How far a [`Gather`] has come. Stored with the checkpoint.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Released {
+    /// Every window that this watermark closes has been released.
+    pub watermark: i64,
+    /// The end of the last window that had a record.
+    pub last_full: Option<i64>,
+}
+
+impl Default for Released {
+    fn default() -> Self {
+        Self { watermark: NO_WATERMARK, last_full: None }
+    }
+}
+
+/// The watermarks of all lanes, as far as a [`Gather`] needs them.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Passed {
+    /// The lowest.
+    pub all: i64,
+    /// The highest that any had before its input ended. The end of all inputs is not a silence, so no empty window lies beyond this.
+    pub live: i64,
+}
+
+impl Passed {
+    fn empty_through(self) -> i64 {
+        if self.all == END_OF_TIME { self.live } else { self.all }
+    }
+}
+
+/// A window that every lane has passed.
+pub struct Gathered<K, S> {
+    pub start: i64,
+    pub end: i64,
+    pub key: K,
+    pub count: u64,
+    pub digest: u64,
+    /// What each lane that had records for it made of them, in lane order.
+    pub parts: Vec<(usize, S)>,
+}
+
+/// Each lane closes windows by its own watermark. Their parts wait here for the slowest lane.
+pub struct Gather<K, S> {
+    /// For each lane, its parts in the order in which they closed, and their total.
+    waiting: Vec<(VecDeque<Closed<K, S>>, Load)>,
+    /// `None` for sessions, which have one lane.
+    grid: Option<Grid>,
+    /// How many empty windows in a row are released, and their key.
+    empty: Option<(u32, K)>,
+    released: Released,
+}
+
+impl<K: Ord + Clone, S> Gather<K, S> {
+    pub fn new(shape: Shape, lanes: usize, released: Released) -> Self {
+        let waiting = (0..lanes).map(|_| Default::default()).collect();
+        Self { waiting, grid: Grid::of(shape).ok(), empty: None, released }
+    }
+
+    /// Also releases up to `limit` empty windows after each one that has records.
+    pub fn with_empty(self, limit: u32, key: K) -> Self {
+        Self { empty: Some((limit, key)), ..self }
+    }
+
+    /// Takes a lane's next part, unless its window was released before a restart.
+    pub fn push(&mut self, lane: usize, part: Closed<K, S>) {
+        if self.grid.is_none() || part.end > self.released.watermark {
+            let (parts, load) = &mut self.waiting[lane];
+            *load += part.load;
+            parts.push_back(part);
+        }
+    }
+
+    /// Whether [`release`](Self::release) would give a window.
+    pub fn is_due(&self, passed: Passed) -> bool {
+        self.first_waiting().is_some_and(|end| end <= passed.all)
+            || self.next_empty().is_some_and(|(_, end)| end <= passed.empty_through())
+    }
+
+    /// Gives the windows that all lanes have passed, in order of end, start and key.
+    pub fn release(&mut self, passed: Passed, mut out: impl FnMut(Gathered<K, S>)) {
+        let mut due = Vec::new();
+        for (lane, (parts, load)) in self.waiting.iter_mut().enumerate() {
+            while let Some(part) = parts.pop_front_if(|part| part.end <= passed.all) {
+                *load -= part.load;
+                due.push((lane, part));
+            }
+        }
+        // Each lane's run is in order already, and a stable sort keeps the lanes in theirs.
+        due.sort_by(|(_, a), (_, b)| (a.end, a.start, &a.key).cmp(&(b.end, b.start, &b.key)));
+        let mut due = due.into_iter().peekable();
+        while let Some((lane, Closed { start, end, key, state, count, digest, .. })) = due.next() {
+            self.release_empty(end - 1, &mut out);
+            let mut window = Gathered { start, end, key, count, digest, parts: vec![(lane, state)] };
+            while let Some((lane, part)) =
+                due.next_if(|(_, part)| (part.end, part.start, &part.key) == (end, start, &window.key))
+            {
+                window.count += part.count;
+                window.digest = window.digest.wrapping_add(part.digest);
+                window.parts.push((lane, part.state));
+            }
+            self.released.last_full = Some(end);
+            out(window);
+        }
+        self.release_empty(passed.empty_through(), &mut out);
+        self.released.watermark = self.released.watermark.max(passed.all);
+    }
+
+    fn release_empty(&mut self, through: i64, out: &mut impl FnMut(Gathered<K, S>)) {
+        while let Some((start, end)) = self.next_empty().filter(|(_, end)| *end <= through)
+            && let Some((_, key)) = &self.empty
+        {
+            self.released.watermark = end;
+            out(Gathered { start, end, key: key.clone(), count: 0, digest: 0, parts: Vec::new() });
+        }
+    }
+
+    /// The bounds of the next window that is released if it stays empty.
+    fn next_empty(&self) -> Option<(i64, i64)> {
+        let ((limit, _), grid, last_full) =
+            (self.empty.as_ref()?, self.grid.as_ref()?, self.released.last_full?);
+        let after = Some(last_full.max(self.released.watermark)).filter(|after| *after < MAX_TIME)?;
+        let numbers = grid.first_ending_after(after)..grid.first_ending_after(last_full) + i64::from(*limit);
+        // A zone can skip a whole day, which then has no window.
+        numbers.map(|number| (grid.start(number), grid.end(number))).find(|(start, end)| start < end)
+    }
+
+    fn first_waiting(&self) -> Option<i64> {
+        self.waiting.iter().filter_map(|(parts, _)| Some(parts.front()?.end)).min()
+    }
+
+    /// No watermark below this releases a window that is here, or an empty one.
+    pub fn next_due(&self) -> Option<i64> {
+        self.first_waiting().into_iter().chain(self.next_empty().map(|(_, end)| end)).min()
+    }
+
+    pub fn released(&self) -> Released {
+        self.released
+    }
+
+    /// What a lane has waiting.
+    pub fn load(&self, lane: usize) -> Load {
+        self.waiting[lane].1
+    }
+}
