@@ -57,7 +57,7 @@ fn decode(criterion: &mut Criterion) {
     group.bench_function("readings", |bencher| {
         bencher.iter_batched(
             || parse(&reply).with_buffer(reply.clone()),
-            |page| registration.decode(page),
+            |page| registration.decode(0, page),
             BatchSize::LargeInput,
         );
     });

@@ -5,16 +5,16 @@ use std::sync::{Arc, Mutex};
 use std::time::Instant;
 
 use clap::ValueEnum;
-use flowx::__private::{END_OF_TIME, Load, ScanSetup};
+use flowx::__private::END_OF_TIME;
 use flowx::FlowDefinition;
 use flowx::fold::{Count, IntegerSum};
 use flowx::prelude::*;
-use flowx_hosting::__private::Store;
+use flowx_hosting::__private::{ShareId, Store};
 use flowx_hosting::source::{
     Cursor, EntryId, Limit, Page, Read, Reader, Source, SourceError, Traits, async_trait,
 };
 use flowx_hosting::{Config, Database, Host, Sql};
-use flowx_tests::{TestPostgres, TestRedis};
+use flowx_tests::{TestPostgres, TestRedis, unlimited_scan};
 use realtime_stream::per_device::aggregate_per_device;
 use realtime_stream::storage::{RejectedReadings, TABLES};
 use realtime_stream::telemetry::{DetectAnomalies, Reading, aggregate_telemetry};
@@ -129,17 +129,10 @@ pub async fn serve(workload: Workload, records: u64) {
 
 #[tokio::main(flavor = "current_thread")]
 async fn stored_totals<F: FlowDefinition, K: 'static>(postgres: &TestPostgres) -> (u64, u64, i64) {
-    let restored = Database::postgres(&postgres.url()).await.unwrap().restore(1).await.unwrap();
-    let setup = ScanSetup {
-        subscription: String::new(),
-        checkpoint: restored.checkpoint.unwrap(),
-        stored: restored.segments,
-        fold: Some(Arc::new(Total)),
-        stages: Vec::new(),
-        limits: Load { records: usize::MAX, bytes: usize::MAX },
-    };
-    let mut scan = F::registrations()[0].scan(setup).unwrap();
-    scan.advance(END_OF_TIME);
+    let share = ShareId { subscription: 1, number: 0 };
+    let restored = Database::postgres(&postgres.url()).await.unwrap().restore(share).await.unwrap();
+    let mut scan = unlimited_scan(&F::registrations()[0], restored.checkpoint.unwrap(), restored.segments);
+    scan.advance(0, END_OF_TIME);
     let windows = scan.next().unwrap().unwrap().windows;
     let totals =
         windows.iter().map(|window| window.input.downcast_ref::<Folded<Total, K>>().unwrap().value());

@@ -46,6 +46,12 @@ codes! {
     SourceUnusable = "stream.unusable",
     /// Open windows exceed the resident limits.
     WindowOverflow = "stream.window_overflow",
+    /// One side of a join holds more records than its `max_held`.
+    JoinRecords = "join.too_many_records",
+    /// One side of a join holds more bytes than its `max_held_bytes`.
+    JoinBytes = "join.too_many_bytes",
+    /// A window of a join has more pairs than `max_matches`.
+    JoinMatches = "join.too_many_matches",
     /// The trigger means something else than when its subscription began.
     DeclarationChanged = "stream.declaration_changed",
     /// A static input differs from the one that the subscription began with.

@@ -12,6 +12,7 @@
 
 mod adapters;
 mod config;
+mod coordination;
 mod error;
 mod executor;
 mod host;

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use flowx::__private::{PACKED_JSON, PACKED_MESSAGEPACK, PAYLOAD, encode};
+use flowx::__private::{PACKED_JSON, PACKED_MESSAGEPACK, PAYLOAD, encode, partition_of};
 use serde::Serialize;
 
 use crate::source::{Publisher, within};
@@ -34,11 +34,10 @@ pub enum Packing {
 /// assert_eq!(flowx_hosting::partition(&"dev-0001", 1), Ok(0));
 /// ```
 pub fn partition(key: &impl Serialize, partitions: u16) -> Result<u16, Error> {
-    let json = serde_json::to_vec(key).map_err(unserialisable)?;
-    let remainder = xxhash_rust::xxh3::xxh3_64(&json).checked_rem(partitions.into());
-    remainder
-        .map(|lane| lane as u16)
-        .ok_or_else(|| Error::new(Code::InvalidInput, "a stream has at least one partition"))
+    if partitions == 0 {
+        return Err(Error::new(Code::InvalidInput, "a stream has at least one partition"));
+    }
+    partition_of(key, partitions, &mut Vec::new()).map_err(unserialisable)
 }
 
 fn unserialisable(why: impl std::fmt::Display) -> Error {

@@ -1,6 +1,8 @@
 //! The arguments of an attribute: `"first", key = value, …`.
 
 use std::fmt::Display;
+use std::ops::RangeInclusive;
+use std::str::FromStr;
 
 use flowx_spec::{check_id, check_version};
 use proc_macro2::TokenStream;
@@ -58,6 +60,25 @@ impl<'a> Args<'a> {
             args.garbled = true;
         }
         args
+    }
+
+    /// Parses a list within this one. It inherits each of its keys that it does not give itself.
+    pub fn nested(
+        &mut self,
+        grammar: &'static Grammar,
+        name: impl ToTokens,
+        tokens: TokenStream,
+    ) -> Args<'_> {
+        let mut nested = Args::parse(grammar, name, tokens, self.errors);
+        nested.garbled |= self.garbled;
+        nested
+            .pairs
+            .extend(self.pairs.iter().filter(|(key, _)| grammar.keys.iter().any(|own| key == own)).cloned());
+        nested
+    }
+
+    pub fn name(&self) -> TokenStream {
+        self.name.clone()
     }
 
     fn read(&mut self, input: ParseStream<'_>) -> syn::Result<()> {
@@ -166,6 +187,19 @@ impl<'a> Args<'a> {
         parsed.map_err(|message| self.blame(code, key, message)).ok()
     }
 
+    /// A whole number within a range. `meaning` completes "`key` is".
+    pub fn number<N>(&mut self, key: &str, code: Code, range: RangeInclusive<N>, meaning: &str) -> Option<N>
+    where
+        N: FromStr<Err: Display> + PartialOrd + Display,
+    {
+        let number = integer(&self.value(key)?).filter(|number| range.contains(number));
+        if number.is_none() {
+            let (least, most) = range.into_inner();
+            self.blame(code, key, format!("`{key}` is {meaning}; write a number from {least} to {most}"));
+        }
+        number
+    }
+
     /// One of several bare words.
     pub fn word(&mut self, key: &str, words: &[&'static str]) -> Option<&'static str> {
         let written = self.value(key)?.to_token_stream().to_string();
@@ -218,6 +252,14 @@ impl<'a> Args<'a> {
 pub fn string(value: &Expr) -> Option<String> {
     if let Expr::Lit(ExprLit { lit: Lit::Str(text), .. }) = bare_expr(value) {
         Some(text.value())
+    } else {
+        None
+    }
+}
+
+pub fn integer<N: FromStr<Err: Display>>(value: &Expr) -> Option<N> {
+    if let Expr::Lit(ExprLit { lit: Lit::Int(number), .. }) = bare_expr(value) {
+        number.base10_parse().ok()
     } else {
         None
     }

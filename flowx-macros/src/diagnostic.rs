@@ -22,6 +22,7 @@ pub enum Code {
     StreamFlow = 1042,
     NotOnTheBuilder = 1043,
     RepeatedSubscription = 1044,
+    Inputs = 1046,
     Tuning = 1049,
 }
 

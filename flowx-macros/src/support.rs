@@ -107,3 +107,12 @@ pub fn referent(ty: &Type, mutable: bool) -> Option<&Type> {
         _ => None,
     }
 }
+
+pub fn variant(name: &str) -> Ident {
+    Ident::new(name, Span::call_site())
+}
+
+pub fn duration(micros: i64) -> TokenStream {
+    let micros = micros.unsigned_abs();
+    quote!(::core::time::Duration::from_micros(#micros))
+}

@@ -12,7 +12,8 @@ use schemars::JsonSchema;
 use crate::data::{DataType, SchemaFn, schema_of};
 use crate::intake::Intake;
 use crate::stream::KeyFrom;
-use crate::stream::trigger::{KeyFn, Registration, Trigger, Windowed};
+use crate::stream::registration::{Registration, Windowed};
+use crate::stream::trigger::Trigger;
 use crate::{Data, Decoder, Event, Stage};
 
 pub struct Gate<T>(PhantomData<T>);
@@ -43,12 +44,8 @@ impl<I: Windowed + Data> Gate<I> {
         K::fill(slot, fields);
     }
 
-    pub fn register(
-        trigger: Trigger,
-        intake: Intake<I::Record>,
-        key: KeyFn<I::Record, I::Key>,
-    ) -> Arc<Registration> {
-        Registration::new::<I>(trigger, intake, key)
+    pub fn register(trigger: Trigger, inlets: I::Inlets) -> Arc<Registration> {
+        Registration::new::<I>(trigger, inlets)
     }
 }
 
@@ -74,7 +71,7 @@ pub trait Shut {
         unstorable::<Self, _>()
     }
 
-    fn register<T, K>(_: Trigger, _: Intake<T>, _: KeyFn<T, K>) -> Arc<Registration> {
+    fn register<Inlets>(_: Trigger, _: Inlets) -> Arc<Registration> {
         unstorable::<Self, _>()
     }
 }

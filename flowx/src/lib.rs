@@ -57,7 +57,10 @@ pub use flow::{
 pub use flowx_macros::{Event, capability, flow, stream_trigger};
 pub use intake::{Cursor, DecodeError, Decoder, Entry, EntryId, Page, Stage};
 pub use manifest::Manifest;
-pub use stream::{Folded, Key, Position, Reason, Record, Rejected, SideOutput, Window, WindowBatch};
+pub use stream::{
+    Aligned, Folded, Gap, Input, Joined, Key, Position, Reason, Record, RecordTypes, Rejected, SideOutput,
+    Window, WindowBatch,
+};
 pub use time::EventTime;
 pub use uuid::Uuid;
 
@@ -70,16 +73,16 @@ pub mod builder {
 pub mod prelude {
     pub use crate::builder::{Branching as _, Get as _, Returns as _, Steps as _};
     pub use crate::{
-        CircuitBreaker, Concurrency, Event, EventTime, Flow, Folded, Record, Rejected, Retry, SideOutput,
-        Start, StepContext, StepError, Terminal as _, Timeout, Window, WindowBatch, capability, flow,
-        stream_trigger,
+        Aligned, CircuitBreaker, Concurrency, Event, EventTime, Flow, Folded, Joined, Record, Rejected,
+        Retry, SideOutput, Start, StepContext, StepError, Terminal as _, Timeout, Window, WindowBatch,
+        capability, flow, stream_trigger,
     };
 }
 
 /// What the macros, the host and the CLI need. It changes without notice.
 #[doc(hidden)]
 pub mod __private {
-    pub use flowx_spec::ShapeOptions;
+    pub use flowx_spec::{Correction, ShapeOptions};
 
     pub use crate::capability::erased::*;
     pub use crate::capability::{Attempt, Authorization, Effects, InternalOnly, Pure, SafeToRepeat};
@@ -93,7 +96,8 @@ pub mod __private {
         Decoded, Intake, Made, PACKED_JSON, PACKED_MESSAGEPACK, PAYLOAD, Standard, from_plain_json, one_each,
     };
     pub use crate::manifest::{model as manifest, policies_of};
+    pub use crate::stream::registration::*;
     pub use crate::stream::trigger::*;
-    pub use crate::stream::{KeyFrom, KeyType, instance_id};
+    pub use crate::stream::{KeyFrom, KeyType, instance_id, partition_of};
     pub use crate::windowing::*;
 }

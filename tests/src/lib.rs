@@ -10,6 +10,7 @@ mod manual;
 mod proxy;
 mod servers;
 
+use flowx::__private::{Checkpoint, Load, Registration, Resident, Scan, ScanSetup, Segment};
 pub use proxy::{Line, Proxy};
 pub use servers::{TestPostgres, TestRedis};
 
@@ -33,4 +34,24 @@ pub fn signal(process: u32, name: &str) {
     let sent =
         std::process::Command::new("sh").args(["-c", &format!("kill -s {name} {process}")]).status().unwrap();
     assert!(sent.success(), "cannot send {name} to {process}");
+}
+
+/// The scan of a subscription with one share, with no limits. Its stages and fold must need no providing.
+pub fn unlimited_scan(
+    registration: &Registration,
+    checkpoint: Checkpoint,
+    stored: Vec<Segment>,
+) -> Box<dyn Scan> {
+    let unlimited = Load { records: usize::MAX, bytes: usize::MAX };
+    let provided = registration.capabilities().map(|info| (info.rust_type.id, info.automatic.unwrap()()));
+    let setup = ScanSetup {
+        subscription: "test".into(),
+        share: registration.shares().remove(0),
+        checkpoint,
+        stored,
+        provided: provided.collect(),
+        resident: Resident::new(unlimited).into(),
+        ahead: unlimited,
+    };
+    registration.scan(setup).unwrap()
 }

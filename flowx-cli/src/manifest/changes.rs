@@ -176,9 +176,19 @@ impl Changes {
             flow.triggers.iter().map(|trigger| (trigger.name.clone(), trigger)).collect()
         });
         for (subject, was, is) in self.members(&format!("{subject}, trigger"), &were, &are, Breaking) {
-            self.value(Breaking, &subject, "source", &was.source, &is.source);
+            let [had, has] = [was, is].map(|trigger| {
+                trigger.inputs.iter().filter_map(|input| input.name.clone()).collect::<Vec<_>>()
+            });
+            self.value(Breaking, &subject, "the list of inputs", &had, &has);
+            for (was, is) in was.inputs.iter().zip(&is.inputs).filter(|(was, is)| was.name == is.name) {
+                let subject = is
+                    .name
+                    .as_ref()
+                    .map_or_else(|| subject.clone(), |name| format!("{subject}, input {name}"));
+                self.value(Breaking, &subject, "source", &was.source, &is.source);
+                self.value(Breaking, &subject, "the list of stages", &was.stages, &is.stages);
+            }
             self.value(Breaking, &subject, "fold", &was.fold, &is.fold);
-            self.value(Breaking, &subject, "the list of stages", &was.stages, &is.stages);
         }
         let context = Context { is_journaled: old.profile != Profile::Ephemeral, has_successor: false };
         self.sequence(&format!("{subject}, step "), &old.steps, &new.steps, context);

@@ -50,12 +50,14 @@ impl Chart {
 
     fn flow(&mut self, flow: &Flow) {
         let mut tails = Vec::new();
-        for trigger in &flow.triggers {
-            let mut last = self.node(["[(", ")]"], std::slice::from_ref(&trigger.source), Vec::new());
-            for stage in trigger.stages.iter().chain(&trigger.fold) {
+        for (trigger, input) in
+            flow.triggers.iter().flat_map(|trigger| trigger.inputs.iter().map(move |input| (trigger, input)))
+        {
+            let mut last = self.node(["[(", ")]"], std::slice::from_ref(&input.source), Vec::new());
+            for stage in input.stages.iter().chain(&trigger.fold) {
                 last = self.node(["[/", "/]"], std::slice::from_ref(stage), vec![(last, None)]);
             }
-            tails.push((last, Some("window".into())));
+            tails.push((last, Some(input.name.clone().unwrap_or_else(|| "window".into()))));
         }
         if tails.is_empty() {
             tails.push((self.node(ROUND, &["caller".into()], Vec::new()), None));

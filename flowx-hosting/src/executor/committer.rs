@@ -32,6 +32,22 @@ pub(super) enum Verdict {
     RolledBack(Option<String>),
 }
 
+/// How many connections the journal's own statements use at once, across a job.
+const BOOKKEEPING: usize = 8;
+
+/// A job's connections to the journal. Slow steps must not keep a checkpoint waiting, so each has its own.
+#[derive(Clone)]
+pub(crate) struct Connections {
+    pub steps: Arc<Semaphore>,
+    pub bookkeeping: Arc<Semaphore>,
+}
+
+impl Connections {
+    pub fn new(steps: usize) -> Self {
+        Self { steps: Arc::new(Semaphore::new(steps)), bookkeeping: Arc::new(Semaphore::new(BOOKKEEPING)) }
+    }
+}
+
 type Reply<T> = oneshot::Sender<Result<T, Fault>>;
 type Member = (InstanceWrite, Reply<Verdict>);
 
@@ -44,7 +60,7 @@ pub(crate) struct Committer {
 struct Journal {
     store: Arc<dyn Store>,
     fence: Fence,
-    connections: Arc<Semaphore>,
+    connections: Connections,
     /// Held from numbering events until they commit, so that their numbers are in commit order.
     outbox: Mutex<()>,
     emitted: Arc<Notify>,
@@ -61,7 +77,7 @@ impl Committer {
     pub fn spawn(
         store: Arc<dyn Store>,
         fence: Fence,
-        connections: Arc<Semaphore>,
+        connections: Connections,
         emitted: Arc<Notify>,
         tasks: &mut JoinSet<Result<(), Fault>>,
     ) -> Self {
@@ -97,7 +113,7 @@ impl Committer {
     /// An open transaction for one transactional step.
     pub(super) async fn turn(&self, alone: bool) -> Result<Turn, Fault> {
         if alone {
-            let permit = self.journal.connections.clone().acquire_owned().await.map_err(ended)?;
+            let permit = self.journal.connections.steps.clone().acquire_owned().await.map_err(ended)?;
             let transaction = self.journal.store.begin(self.journal.fence).await?;
             return Ok(Turn { transaction, owner: Owner::Step(self.journal.clone(), permit) });
         }
@@ -186,6 +202,7 @@ impl Journal {
             while let Some(next) = self.next_member(&mut queue, &members, began).await {
                 members.push(next);
             }
+            let _permit = self.connections.bookkeeping.acquire().await.map_err(ended)?;
             let transaction = self.store.begin(self.fence).await?;
             members.extend(std::iter::from_fn(|| queue.try_recv().ok()).take(MAX_GROUP - members.len()));
             self.commit_group(transaction, &members).await?;
@@ -202,7 +219,7 @@ impl Journal {
             // Only the holder of the queue gathers, so groups are as large as they can be.
             let mut gathering = queue.lock().await;
             let Some(first) = gathering.recv().await else { return Ok(()) };
-            let _permit = self.connections.acquire().await.map_err(ended)?;
+            let _permit = self.connections.steps.acquire().await.map_err(ended)?;
             let mut transaction = Some(self.store.begin(self.fence).await?);
             let (mut gathering, mut next, mut members, began) =
                 (Some(gathering), Some(first), Vec::new(), Instant::now());

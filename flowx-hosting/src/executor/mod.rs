@@ -15,7 +15,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
-pub(crate) use committer::Committer;
+pub(crate) use committer::{Committer, Connections};
 use flowx::__private::{Action, BoxFuture, Call, Plan, Value};
 use flowx::StepError;
 pub(crate) use instance::{Ending, Instance, StoredInput};

@@ -202,7 +202,7 @@ async fn submit(worker: &Worker, id: Uuid, key: &str, input: &Value, caller: Pri
         .and_then(|id| *id)
         .unwrap_or_default();
     patiently(worker, || worker.store.submit(subscription, id, &new, &input)).await?;
-    worker.submitted.notify_one();
+    worker.seats[0].submitted.notify_one();
     Ok(())
 }
 
@@ -235,7 +235,7 @@ async fn patiently<T, F: Future<Output = StoreResult<T>>>(
     let mut patience = Patience::new(format!("{}: a caller's use of the journal", worker.flow.label));
     loop {
         let outcome = {
-            let _permit = worker.connections.acquire().await;
+            let _permit = worker.connections.steps.acquire().await;
             call().await
         };
         match outcome {

@@ -174,16 +174,18 @@ impl Checks<'_> {
             ));
         };
         let (trigger, capacity) = (&registration.trigger, self.host.config.tuning.channel_capacity);
-        let needs_arrivals =
-            trigger.time_from_entry_id || trigger.until.is_some() || matches!(trigger.start, StartAt::At(_));
+        let needs_arrivals = trigger.inputs.iter().any(|input| input.time_from_entry_id)
+            || trigger.until.is_some()
+            || matches!(trigger.start, StartAt::At(_));
+        let has = |rule| trigger.inputs.iter().any(|input| input.watermark == rule);
         let never_ends = !traits.is_finite && trigger.until.is_none();
         let mismatches = [
             (
-                trigger.watermark == WatermarkRule::Source && !traits.gives_watermarks,
+                has(WatermarkRule::Source) && !traits.gives_watermarks,
                 "gives no watermarks; use `lateness` instead of `watermark = Source`",
             ),
             (
-                trigger.watermark == WatermarkRule::Off && never_ends,
+                has(WatermarkRule::Off) && never_ends,
                 "never ends, so with `watermark = Off` no window would close; add `until`, or use a finite source",
             ),
             (

@@ -15,8 +15,9 @@ use flowx::__private::{Plan, Registration, Value};
 use flowx::{CallableFlow, Capability, SideOutput, StreamFlow};
 pub use job::Job;
 
+use crate::coordination::Statics;
 use crate::executor::Interceptor;
-use crate::subscription::{ErasedSideOutput, Statics};
+use crate::subscription::ErasedSideOutput;
 use crate::{Config, Error};
 
 /// The flows and capabilities of one job. Make one with [`Host::builder`].

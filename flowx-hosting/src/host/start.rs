@@ -3,20 +3,21 @@
 use std::collections::HashMap;
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
-use std::sync::atomic::AtomicU32;
 
 use flowx::__private::{Profile, panic_error};
 use futures_util::FutureExt;
-use tokio::sync::{Notify, RwLock, Semaphore, watch};
+use tokio::sync::{RwLock, watch};
+use tokio::task::JoinSet;
 use uuid::Uuid;
 
 use super::Host;
 use super::calls::Callable;
 use super::job::{Job, Progress};
 use super::lifecycle::{self, Initialised};
-use crate::executor::{Executable, Policies};
+use crate::coordination::{Steward, declare};
+use crate::executor::{Connections, Executable, Policies};
 use crate::journal::Holder;
-use crate::subscription::{Signal, Signals, Stream, Worker, declare};
+use crate::subscription::{Shared, Signal, Signals, Stream, Worker};
 use crate::{Code, Error};
 
 pub(super) async fn start(host: Host) -> Result<Job, Error> {
@@ -38,13 +39,23 @@ pub(super) async fn start(host: Host) -> Result<Job, Error> {
 
     let (config, statics) = (Arc::new(host.config), Arc::new(host.statics));
     let policies = Arc::new(Policies::of(host.units.iter().map(|unit| &*unit.plan)));
-    let holder = Arc::new(Holder { id: Uuid::new_v4(), node: crate::error::one_line(&config.tuning.node) });
-    let connections = Arc::new(Semaphore::new(config.tuning.transactions));
     config.store.iter().for_each(|store| store.set_timeout(config.tuning.io_timeout));
     let signals = Signals::default();
-    let (progress, watching) = watch::channel(Progress { running: host.units.len(), stopped: Vec::new() });
+    let shared = config.store.clone().map(|store| {
+        let holder = Holder { id: Uuid::new_v4(), node: crate::error::one_line(&config.tuning.node) };
+        Shared {
+            steward: Arc::new(Steward::new(store.clone(), holder, config.tuning.lease_ttl)),
+            store,
+            connections: Connections::new(config.tuning.transactions),
+            until_caught_up: host.until_caught_up,
+            signals: signals.clone(),
+        }
+    });
+    // The steward counts as running too, so that it has left the roster when the job ends.
+    let (progress, watching) =
+        watch::channel(Progress { running: host.units.len() + 1, stopped: Vec::new() });
 
-    let mut callables = HashMap::new();
+    let (mut callables, mut workers) = (HashMap::new(), JoinSet::new());
     for (unit, (capabilities, initialised)) in host.units.into_iter().zip(ready) {
         let signals = signals.clone();
         let flow = Arc::new(Executable {
@@ -63,29 +74,23 @@ pub(super) async fn start(host: Host) -> Result<Job, Error> {
                 side_output,
                 statics: statics.clone(),
             });
-        let store = config.store.clone().filter(|_| flow.plan.info.profile != Profile::Ephemeral);
-        let worker = store.map(|store| {
-            Arc::new(Worker {
-                flow: flow.clone(),
-                store,
-                holder: holder.clone(),
-                connections: connections.clone(),
-                stream,
-                until_caught_up: host.until_caught_up,
-                signals: signals.clone(),
-                parked_in_a_row: AtomicU32::new(0),
-                registered: watch::Sender::new(None),
-                submitted: Notify::new(),
-                settled: Notify::new(),
-            })
-        });
+        let journaled = shared.clone().filter(|_| flow.plan.info.profile != Profile::Ephemeral);
+        let worker = journaled.map(|shared| Arc::new(Worker::new(shared, flow.clone(), stream)));
         let (ended, open) = (watch::Sender::new(None), RwLock::new(true));
         let callable = Arc::new(Callable { flow, worker, signals, open, ended });
         if callable.flow.plan.info.profile != Profile::Streaming {
             callables.insert(unit.flow_type, callable.clone());
         }
-        tokio::spawn(work(callable, initialised, host.until_caught_up, progress.clone()));
+        workers.spawn(work(callable, initialised, host.until_caught_up, progress.clone()));
     }
+    tokio::spawn(async move {
+        let all = async { while workers.join_next().await.is_some() {} };
+        match shared {
+            Some(shared) => shared.steward.serve(all).await,
+            None => all.await,
+        }
+        progress.send_modify(|progress| progress.running -= 1);
+    });
     Ok(Job { signals, progress: watching, callables })
 }
 

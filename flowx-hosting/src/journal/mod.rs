@@ -6,6 +6,7 @@ use std::any::{Any, TypeId};
 use std::time::Duration;
 
 use async_trait::async_trait;
+use flowx::__private::{Frontier, Partial, PartialId};
 use uuid::Uuid;
 
 pub use model::*;
@@ -45,20 +46,43 @@ pub trait Store: Send + Sync + 'static {
     /// Finds the subscription, or creates it.
     async fn register(&self, wanted: &Registering<'_>) -> StoreResult<Subscription>;
 
-    /// Takes the lease if it has expired or is this holder's. Every transaction under an older token has then ended.
-    async fn acquire(&self, subscription: i64, holder: &Holder, ttl: Duration) -> StoreResult<Lease>;
+    /// Gives each of these shares a lease that nobody holds, unless it has one.
+    async fn add_shares(&self, subscription: i64, numbers: &[i32]) -> StoreResult<()>;
 
-    /// Extends the lease. With a `ttl` of zero, releases it.
-    async fn renew(&self, fence: Fence, ttl: Duration) -> StoreResult<()>;
+    /// Takes the lease, unless another holder's has not expired. Every transaction under an older token has then ended.
+    async fn acquire(&self, share: ShareId, holder: &Holder, ttl: Duration) -> StoreResult<Option<Fence>>;
 
-    async fn restore(&self, subscription: i64) -> StoreResult<Restored>;
+    /// Keeps a node on the roster, and extends those of these leases that are still its own.
+    async fn renew(&self, member: &Member, held: &[ShareId], ttl: Duration) -> StoreResult<()>;
+
+    /// Frees the lease, unless the fence is stale.
+    async fn release(&self, fence: Fence) -> StoreResult<()>;
+
+    /// Takes a node off the roster.
+    async fn withdraw(&self, holder: Uuid) -> StoreResult<()>;
+
+    async fn roster(&self) -> StoreResult<Roster>;
+
+    async fn restore(&self, share: ShareId) -> StoreResult<Restored>;
+
+    /// The frontier of each share but the merge that has a checkpoint, with its number.
+    async fn frontiers(&self, subscription: i64) -> StoreResult<Vec<(i32, Frontier)>>;
+
+    /// The first partials after this one whose first window ends at or before `through`.
+    async fn partials(
+        &self,
+        subscription: i64,
+        after: Option<PartialId>,
+        through: i64,
+        limit: usize,
+    ) -> StoreResult<Vec<Partial>>;
 
     /// Opens a transaction, unless the fence is stale. No other node gets the lease before it ends.
     async fn begin(&self, fence: Fence) -> StoreResult<Box<dyn Transaction>>;
 
     async fn instance(&self, id: Uuid) -> StoreResult<Option<StoredInstance>>;
 
-    /// Queues an instance for the lease's holder, unless it exists.
+    /// Queues an instance for the holder of share 0, unless it exists.
     async fn submit(
         &self,
         subscription: i64,
@@ -68,17 +92,17 @@ pub trait Store: Send + Sync + 'static {
     ) -> StoreResult<()>;
 
     /// The oldest queued instances.
-    async fn queued(&self, subscription: i64, limit: usize) -> StoreResult<Vec<Uuid>>;
+    async fn queued(&self, share: ShareId, limit: usize) -> StoreResult<Vec<Uuid>>;
 
     /// The oldest events not yet relayed, with their sequence numbers.
-    async fn unrelayed(&self, subscription: i64, limit: usize) -> StoreResult<Vec<(i64, OutboxEvent)>>;
+    async fn unrelayed(&self, share: ShareId, limit: usize) -> StoreResult<Vec<(i64, OutboxEvent)>>;
 
     /// Deletes up to `limit` instances that finished more than `retention` ago and whose windows end
     /// before `watermark`, and as many events relayed that long ago. Returns whether it reached the limit.
     /// It also parks instances of such windows that are still running, since no scan will rebuild those.
     async fn prune(
         &self,
-        subscription: i64,
+        share: ShareId,
         watermark: i64,
         retention: Duration,
         limit: usize,

@@ -13,7 +13,8 @@ pub struct Registering<'a> {
     /// Empty for the queue of a `Durable` flow.
     pub name: &'a str,
     pub renamed_from: Option<&'a str>,
-    pub stream: &'a str,
+    /// The key of each lane's stream.
+    pub streams: &'a [String],
     pub declaration: &'a Declaration,
 }
 
@@ -22,26 +23,51 @@ pub struct Subscription {
     pub id: i64,
     /// The name that it began with, which stays in its instance ids.
     pub first_name: String,
-    pub stream: String,
+    pub streams: Vec<String>,
     pub declaration: Declaration,
 }
 
+#[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Holder {
     /// One job's own, so that two nodes of one name still exclude each other.
     pub id: Uuid,
     pub node: String,
 }
 
+/// What one lease covers, and one checkpoint describes.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct ShareId {
+    pub subscription: i64,
+    pub number: i32,
+}
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Fence {
-    pub subscription: i64,
+    pub share: ShareId,
     pub token: i64,
 }
 
+/// A live node, and the subscriptions of which it asks for its part.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub enum Lease {
-    Granted(Fence),
-    HeldBy(String),
+pub struct Member {
+    pub holder: Holder,
+    pub subscriptions: Vec<i64>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct LeaseState {
+    pub share: ShareId,
+    pub token: i64,
+    /// `None` once it is released or has expired.
+    pub holder: Option<Uuid>,
+    pub has_queued: bool,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Roster {
+    pub members: Vec<Member>,
+    /// In order of share.
+    pub leases: Vec<LeaseState>,
 }
 
 #[derive(Debug, Clone, Default)]
@@ -52,6 +78,8 @@ pub struct Restored {
     pub newest_end: Option<i64>,
     /// The code of a loss that an operator has accepted.
     pub accepted_loss: Option<String>,
+    /// The lane whose source stopped the share.
+    pub stopped_lane: Option<u16>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -120,14 +148,13 @@ pub struct InstanceWrite {
 #[derive(Clone, Copy)]
 pub enum Writes<'a> {
     Instances(&'a [&'a InstanceWrite]),
-    /// Also clears the record of a stop; with `rebased`, the acceptance of a loss too.
+    /// Also clears the record of a stop and the acceptance of a loss. That of the merge deletes the partials that it has passed.
     Checkpoint {
         checkpoint: &'a Checkpoint,
         snapshot: &'a Snapshot,
-        rebased: bool,
     },
     Declaration {
-        stream: &'a str,
+        streams: &'a [String],
         declaration: &'a Declaration,
     },
     /// Marks the events up to this sequence number.
@@ -135,5 +162,6 @@ pub enum Writes<'a> {
     Stopped {
         code: &'a str,
         message: &'a str,
+        lane: Option<u16>,
     },
 }

@@ -4,11 +4,12 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
-use flowx::__private::{Checkpoint, Mark, Scan, Snapshot};
+use flowx::__private::{Checkpoint, Duty, Mark, Registration, Scan, Snapshot};
+use flowx::Cursor;
 use tokio::time::Instant;
 
-use super::feed::scan_failure;
 use super::ledger::{Ledger, UnitId};
+use super::rebuild::scan_failure;
 use super::session::Session;
 use crate::executor::Fault;
 use crate::journal::Writes;
@@ -20,6 +21,7 @@ const FIRST_PAUSE: Duration = Duration::from_millis(20);
 pub(super) struct Checkpointer {
     session: Arc<Session>,
     stored: Checkpoint,
+    /// Whether the checkpoint stores accumulators, and so lies where reading stands.
     is_fold: bool,
     /// A fold's snapshot, to write once all that was produced before it is done.
     deferred: Option<(UnitId, Mark, Snapshot)>,
@@ -30,16 +32,26 @@ pub(super) struct Checkpointer {
 }
 
 impl Checkpointer {
-    pub fn new(session: Arc<Session>, stored: Checkpoint, is_fold: bool, interval: Duration) -> Self {
-        session.settled_watermark.store(stored.mark.settled.watermark, Ordering::Relaxed);
+    pub fn new(session: Arc<Session>, stored: Checkpoint, registration: &Registration) -> Self {
+        session.settled_watermark.store(stored.released.watermark, Ordering::Relaxed);
+        let worker = &session.worker;
+        let interval = worker.flow.config.tuning.checkpoint.unwrap_or(registration.trigger.checkpoint);
         Self {
+            is_fold: registration.fold.is_some() && session.tenure.share().duty != Duty::Merge,
+            // Many shares start together, and each has less to lose.
+            pause: (FIRST_PAUSE * worker.seats.len().min(50) as u32).min(interval),
             session,
             stored,
-            is_fold,
             deferred: None,
             interval,
-            pause: FIRST_PAUSE.min(interval),
             due: None,
+        }
+    }
+
+    /// Makes the next checkpoint due now, unless one is waiting to be written.
+    pub fn hurry(&mut self) {
+        if self.deferred.is_none() {
+            self.due = Some(Instant::now());
         }
     }
 
@@ -65,57 +77,48 @@ impl Checkpointer {
         self.write_deferred(ledger).await?;
         let held = ledger.oldest().filter(|_| !self.is_fold).cloned();
         let mark = held.or_else(|| scan.as_ref().map(|scan| scan.mark()));
-        let Some(mark) = mark.filter(|mark| {
-            self.deferred.is_none() && *mark != self.stored.mark && mark.has_reached(&self.stored.mark)
-        }) else {
+        let Some(mark) = mark.filter(|mark| self.deferred.is_none() && self.stored.is_behind(mark)) else {
             return Ok(());
         };
         match scan {
             Some(scan) if self.is_fold => {
-                scan.measure_gap(&mut self.stored);
+                scan.measure_gaps(&mut self.stored);
                 self.deferred = Some((ledger.horizon(), mark, scan.snapshot().map_err(scan_failure)?));
                 self.write_deferred(ledger).await
             }
             scan => {
-                scan.inspect(|scan| scan.measure_gap(&mut self.stored));
+                scan.inspect(|scan| scan.measure_gaps(&mut self.stored));
                 self.write(mark, &Snapshot::default()).await
             }
         }
     }
 
     /// After an accepted loss, the stream may end before places that the checkpoint names. No replay would reach them.
-    pub async fn reach_tail(&mut self, scan: &mut dyn Scan) -> Result<(), Fault> {
-        if !self.stored.reaches_past(scan.position().0) {
+    pub async fn reach_tail(&mut self, lane: usize, tail: Cursor) -> Result<(), Fault> {
+        let stored = &mut self.stored.lanes[lane];
+        if !stored.reaches_past(tail.id) {
             return Ok(());
         }
-        self.stored.pull_back(scan.mark().settled.cursor);
-        self.session
-            .write(Writes::Checkpoint {
-                checkpoint: &self.stored,
-                snapshot: &Snapshot::default(),
-                rebased: false,
-            })
-            .await?;
+        stored.pull_back(tail);
+        self.store(&Snapshot::default()).await?;
         Err(Fault::Rebuild("its checkpoint named lost entries, and was moved back to the tail".into()))
     }
 
-    /// Stores an advance after the last entry taken, and only then applies it.
-    pub async fn advance(&mut self, scan: &mut dyn Scan, watermark: i64) -> Result<(), Fault> {
-        let (entry, current) = scan.position();
+    /// Stores an advance after the last entry taken, and only then applies it. Returns whether there was one to make.
+    pub async fn advance(&mut self, scan: &mut dyn Scan, lane: usize, watermark: i64) -> Result<bool, Fault> {
+        let (stored, entry) = (&mut self.stored.lanes[lane], scan.cursor(lane).id);
         // While entries are read again, the stored advances are the only ones.
-        if watermark > current && !self.stored.reaches_past(entry) {
-            self.stored.add_advance(entry, watermark);
-            self.session
-                .write(Writes::Checkpoint {
-                    checkpoint: &self.stored,
-                    snapshot: &Snapshot::default(),
-                    rebased: false,
-                })
-                .await?;
-            scan.advance(watermark);
-            self.note_progress();
+        if watermark <= scan.lane(lane).watermark || stored.reaches_past(entry) {
+            return Ok(false);
         }
-        Ok(())
+        stored.add_advance(entry, watermark);
+        self.store(&Snapshot::default()).await?;
+        scan.advance(lane, watermark);
+        Ok(true)
+    }
+
+    async fn store(&self, snapshot: &Snapshot) -> Result<(), Fault> {
+        self.session.write(Writes::Checkpoint { checkpoint: &self.stored, snapshot }).await
     }
 
     async fn write_deferred(&mut self, ledger: &Ledger) -> Result<(), Fault> {
@@ -127,8 +130,11 @@ impl Checkpointer {
 
     async fn write(&mut self, mark: Mark, snapshot: &Snapshot) -> Result<(), Fault> {
         self.stored.move_to(mark);
-        self.session.write(Writes::Checkpoint { checkpoint: &self.stored, snapshot, rebased: false }).await?;
-        self.session.settled_watermark.store(self.stored.mark.settled.watermark, Ordering::Relaxed);
+        self.store(snapshot).await?;
+        self.session.settled_watermark.store(self.stored.released.watermark, Ordering::Relaxed);
+        if self.session.tenure.share().duty == Duty::Contribute {
+            self.session.worker.contributed.notify_one();
+        }
         self.pause = (self.pause * 2).min(self.interval);
         Ok(())
     }

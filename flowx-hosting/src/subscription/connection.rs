@@ -1,9 +1,11 @@
-//! The way to a subscription's source.
+//! The way to one lane's stream.
 
 use std::sync::Arc;
 use std::time::Duration;
 
+use flowx::__private::LaneSpec;
 use flowx::Cursor;
+use tokio::time::Instant;
 
 use super::pump::page_limit;
 use super::{Stream, Worker};
@@ -13,24 +15,32 @@ use crate::source::{Limit, Read, Reader, Source, SourceError, within};
 
 /// A reader that is opened again after each outage.
 pub(super) struct Connection {
+    worker: Arc<Worker>,
     source: Arc<dyn Source>,
+    pub lane: LaneSpec,
     key: String,
     reader: Option<Box<dyn Reader>>,
     patience: Patience,
+    failing_since: Option<Instant>,
     pub timeout: Duration,
     pub limit: Limit,
 }
 
 impl Connection {
-    pub fn new(worker: &Worker, stream: &Stream) -> Self {
-        let tuning = &worker.flow.config.tuning;
+    pub fn new(worker: &Arc<Worker>, stream: &Stream, lane: LaneSpec) -> Self {
+        let key = worker.key(stream, lane);
+        let subject =
+            if worker.lane_count() == 1 { "the source".into() } else { format!("the source `{key}`") };
         Self {
+            worker: worker.clone(),
             source: stream.source.clone(),
-            key: worker.key().to_owned(),
+            lane,
+            key,
             reader: None,
-            patience: Patience::new(format!("{}: the source", worker.flow.label)),
-            timeout: tuning.io_timeout,
-            limit: page_limit(tuning, &stream.source.traits()).0,
+            patience: Patience::new(format!("{}: {subject}", worker.flow.label)),
+            failing_since: None,
+            timeout: worker.flow.config.tuning.io_timeout,
+            limit: page_limit(worker, stream).0,
         }
     }
 
@@ -54,16 +64,13 @@ impl Connection {
             read => read,
         };
         self.patience.succeeded();
+        self.failing_since = None;
         Ok(read)
-    }
-
-    pub fn close(&mut self) {
-        self.reader = None;
     }
 
     /// Pauses after an outage. Any other error stops the subscription.
     pub async fn recover(&mut self, error: SourceError) -> Result<(), Error> {
-        self.close();
+        self.reader = None;
         if error.is_loss() {
             let way_on = "restore the stream, or run `flowx accept-loss` and restart, which marks the windows affected as partial";
             return Err(Error::new(
@@ -72,6 +79,11 @@ impl Connection {
             ));
         } else if error.code().is_some() {
             return Err(Error::from(error).within(format_args!("`{}`", self.key)));
+        }
+        // Another node may be able to reach what this one cannot.
+        let ttl = self.worker.flow.config.tuning.lease_ttl;
+        if self.failing_since.get_or_insert_with(Instant::now).elapsed() >= ttl {
+            *self.worker.ailing_until() = Some(Instant::now() + 6 * ttl);
         }
         self.patience.failed(error).await;
         Ok(())

@@ -4,166 +4,95 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use flowx::__private::{
-    CapabilityInfo, Decoded, END_OF_TIME, Load, NO_WATERMARK, Produced, Registration, Scan, ScanError,
-    ScanSetup, Snapshot,
+    Duty, END_OF_TIME, InputSpec, LaneSpec, LaneState, Load, NO_WATERMARK, Produced, Scan,
 };
 use flowx_spec::micros;
-use tokio::sync::OwnedSemaphorePermit;
-use tokio::task::JoinHandle;
 use tokio::time::{Instant, sleep_until};
 
 use super::checkpointer::Checkpointer;
-use super::connection::Connection;
 use super::diverter::Diverter;
-use super::ledger::Ledger;
-use super::pump::{self, Channel, Decoding, Message};
+use super::inbox::{Decoding, Inboxes, Message, Room};
+use super::ledger::{Ledger, UnitId};
+use super::rebuild::{Rebuilt, rebuild, scan_failure};
 use super::runner::Runner;
 use super::session::{Session, Tasks, crashed};
-use super::{Signal, Stream, locate};
+use super::{Signal, Stream};
+use crate::Error;
 use crate::executor::Fault;
-use crate::journal::{Subscription, Writes};
-use crate::{Code, Error};
+use crate::journal::Subscription;
+
+/// A lane that holds windows back for this long is named in the log.
+pub(super) const STALL: Duration = Duration::from_secs(10);
 
 pub(super) struct Feed<'a> {
     session: &'a Arc<Session>,
-    registration: Arc<Registration>,
-    channel: Channel,
+    stream: &'a Stream,
+    /// The share's lanes. The merge has none, and one reader.
+    lanes: &'a [LaneSpec],
+    inboxes: Inboxes,
+    readers: Vec<Reading>,
     scan: Box<dyn Scan>,
+    is_scanning: bool,
+    scan_is_sound: bool,
+    /// The last message was as large as one can be, so more is waiting.
+    is_catching_up: bool,
     runner: &'a mut Runner,
     diverter: Diverter,
     ledger: Ledger,
     checkpointer: Checkpointer,
-    intake: Intake,
-    /// The room that the page being decoded or scanned takes in the channel.
-    room: Option<OwnedSemaphorePermit>,
-    /// The pump has sent its last message.
-    at_end: bool,
-    /// Why the pump stopped, to report once what it read before is finished.
+    /// Why a reader stopped, to report once what was read before is finished.
     source_failure: Option<Error>,
-    scan_is_sound: bool,
+}
+
+/// How one reader stands.
+#[derive(Default)]
+struct Reading {
+    /// The room that the page being scanned takes in the channel.
+    room: Option<Room>,
+    /// It has sent all that this session is to wait for.
+    at_end: bool,
     /// The watermark when the present silence began.
-    before_silence: i64,
+    before_silence: Option<i64>,
+    /// Once it has been silent for `idle`: how far the lanes of other shares have come.
+    idle_lead: Option<i64>,
+    asked: Option<Asked>,
+    is_named_stalled: bool,
 }
 
-enum Intake {
-    Empty,
-    Decoding(JoinHandle<Decoded>),
-    Scanning,
-}
-
-pub(super) fn scan_failure(error: ScanError) -> Error {
-    match error {
-        ScanError::Overflow { held, limits } => Error::new(
-            Code::WindowOverflow,
-            format!(
-                "open windows hold {} records in {} bytes, and the limits are {} and {}; raise FLOWX_RESIDENT_RECORDS or FLOWX_RESIDENT_BYTES and restart, or use a fold, a shorter window or less lateness",
-                held.records, held.bytes, limits.records, limits.bytes
-            ),
-        ),
-        ScanError::Late(position) => Error::new(
-            Code::LateRecord,
-            format!(
-                "the record at {position} is late, and the trigger says `on_late = Stop`; deploy `on_late = Divert` to send it to the side output"
-            ),
-        ),
-        ScanError::FoldFailed(why) => Error::new(
-            Code::FoldFailed,
-            format!("the fold {why}; mend it, or filter the record out in a stage, and restart"),
-        ),
-        ScanError::FoldChanged(why) => Error::new(
-            Code::FoldChanged,
-            format!(
-                "{why}; deploy a fold that reads it, or give the trigger a new `name` so that it begins afresh"
-            ),
-        ),
-        ScanError::Inconsistent(what) => Error::new(Code::Internal, what),
-    }
+/// An advance to make if a read that begins after this look finds nothing. So no advance passes a
+/// record that was in the stream when the other lanes called for it.
+struct Asked {
+    look: u64,
+    as_optional: i64,
+    as_idle: i64,
 }
 
 impl<'a> Feed<'a> {
-    /// Rebuilds the scan from the checkpoint, and starts reading.
     pub async fn start(
         session: &'a Arc<Session>,
-        stream: &Stream,
+        stream: &'a Stream,
         subscription: &Subscription,
         runner: &'a mut Runner,
         tasks: &mut Tasks,
     ) -> Result<Self, Fault> {
-        let (worker, registration) = (&session.worker, &stream.registration);
-        let (trigger, tuning) = (&registration.trigger, &worker.flow.config.tuning);
-        if (&subscription.declaration, &subscription.stream[..]) != (&stream.declaration, worker.key()) {
-            session
-                .write(Writes::Declaration { stream: worker.key(), declaration: &stream.declaration })
-                .await?;
-        }
-        let restored = worker.store.restore(subscription.id).await?;
-        runner.newest_end = restored.newest_end;
-
-        let mut connection = Connection::new(worker, stream);
-        let place = async {
-            match (restored.checkpoint, &restored.accepted_loss) {
-                (Some(checkpoint), None) => Ok((checkpoint, None, false)),
-                (Some(mut checkpoint), Some(code)) => {
-                    locate::past_loss(&mut connection, &mut checkpoint, code)
-                        .await
-                        .map(|page| (checkpoint, page, true))
-                }
-                (None, _) => locate::beginning(&mut connection, trigger)
-                    .await
-                    .map(|(checkpoint, page)| (checkpoint, page, true)),
-            }
-        };
-        let (mut checkpoint, page, is_new) = tokio::select! {
-            biased;
-            () = worker.signals.reached(Signal::Shutdown) => return Err(Fault::Rebuild("shutting down".into())),
-            place = place => place?,
-        };
-        if is_new {
-            session
-                .write(Writes::Checkpoint {
-                    checkpoint: &checkpoint,
-                    snapshot: &Snapshot::default(),
-                    rebased: true,
-                })
-                .await?;
-        }
-
-        if !stream.source.traits().replays {
-            checkpoint.mark.resume = checkpoint.mark.settled;
-        }
-
-        let provided = |info: &CapabilityInfo| {
-            worker.flow.capabilities.get(&info.rust_type.id).map(|provided| provided.value.clone())
-        };
-        let setup = ScanSetup {
-            subscription: format!("{}/{}", worker.flow.plan.info.id, subscription.first_name),
-            checkpoint: checkpoint.clone(),
-            stored: restored.segments,
-            fold: registration.fold.as_ref().and_then(provided),
-            stages: registration.stages.iter().filter_map(|stage| provided(&stage.capability)).collect(),
-            limits: Load { records: tuning.resident_records, bytes: tuning.resident_bytes },
-        };
+        let Rebuilt { scan, checkpoint, inboxes, newest_end } =
+            rebuild(session, stream, subscription, tasks).await?;
+        runner.newest_end = newest_end;
         Ok(Self {
             session,
-            registration: registration.clone(),
-            scan: registration.scan(setup).map_err(scan_failure)?,
-            channel: pump::spawn(worker, stream, connection, (&checkpoint.mark, page), tasks),
-            runner,
-            diverter: Diverter::spawn(worker, stream, tasks),
-            ledger: Ledger::default(),
-            checkpointer: Checkpointer::new(
-                session.clone(),
-                checkpoint,
-                registration.fold.is_some(),
-                tuning.checkpoint.unwrap_or(trigger.checkpoint),
-            ),
-            // Stored advances may be due before any entry.
-            intake: Intake::Scanning,
-            room: None,
-            at_end: false,
-            source_failure: None,
+            stream,
+            lanes: &session.tenure.share().lanes,
+            readers: inboxes.each.iter().map(|_| Reading::default()).collect(),
+            inboxes,
+            scan,
+            is_scanning: true,
             scan_is_sound: true,
-            before_silence: NO_WATERMARK,
+            is_catching_up: false,
+            runner,
+            diverter: Diverter::spawn(&session.worker, stream, tasks),
+            ledger: Ledger::default(),
+            checkpointer: Checkpointer::new(session.clone(), checkpoint, &stream.registration),
+            source_failure: None,
         })
     }
 
@@ -189,33 +118,68 @@ impl<'a> Feed<'a> {
     }
 
     async fn serve(&mut self) -> Result<Served, Fault> {
-        let mut shutdown = std::pin::pin!(self.session.worker.signals.reached(Signal::Shutdown));
+        let mut shutdown = std::pin::pin!(self.session.tenure.signals.reached(Signal::Shutdown));
         loop {
             self.scan_on()?;
             self.tend().await?;
-            let has_room = self.runner.has_room() && self.diverter.has_room();
-            if self.at_end
-                && matches!(self.intake, Intake::Empty)
-                && self.runner.is_idle()
-                && self.diverter.is_idle()
-            {
-                return Ok(Served::Everything);
+            let mut ready = None;
+            if !self.is_scanning && self.has_room() {
+                ready = self.furthest_behind();
+                if ready.is_none() {
+                    self.ask_the_quiet();
+                    if self.has_read_everything() && self.runner.is_idle() && self.diverter.is_idle() {
+                        return Ok(Served::Everything);
+                    }
+                }
             }
-            let (wants_message, due) =
-                (has_room && !self.at_end && matches!(self.intake, Intake::Empty), self.checkpointer.due);
+            let (can_go_on, due) =
+                (ready.is_some() || (self.is_scanning && self.has_room()), self.checkpointer.due);
             tokio::select! {
                 biased;
                 () = &mut shutdown => return Ok(Served::UntilShutdown),
                 unit = self.runner.next() => self.finished(unit?),
                 Some(unit) = self.diverter.next() => self.finished(Some(unit)),
-                decoded = decoded(&mut self.intake), if has_room => self.load(decoded?)?,
-                message = self.channel.recv(), if wants_message => match message {
-                    Some((message, room)) => self.receive(message, room).await?,
-                    None => return Err(Error::new(Code::SourceUnusable, "the source's reader panicked or could not start; see the log, and restart").into()),
-                },
+                () = self.inboxes.receive() => {}
+                () = tokio::task::coop::consume_budget(), if can_go_on => {
+                    if let Some(reader) = ready {
+                        self.take(reader).await?;
+                    }
+                }
                 () = sleep_until(due.unwrap_or_else(Instant::now)), if due.is_some() => {}
             }
         }
+    }
+
+    fn has_room(&self) -> bool {
+        self.runner.has_room() && self.diverter.has_room()
+    }
+
+    fn state(&self, reader: usize) -> LaneState {
+        let of_merge =
+            LaneState { watermark: NO_WATERMARK, is_drained: true, is_ahead: false, open: Load::default() };
+        if self.lanes.is_empty() { of_merge } else { self.scan.lane(reader) }
+    }
+
+    fn input(&self, lane: usize) -> &'a InputSpec {
+        &self.stream.registration.trigger.inputs[self.lanes[lane].input]
+    }
+
+    /// Of the readers that have a message which the scan can take, the one that holds the windows back most.
+    fn furthest_behind(&self) -> Option<usize> {
+        let waiting =
+            (0..self.readers.len()).filter(|reader| !self.inboxes.each[*reader].messages.is_empty());
+        let states =
+            waiting.filter(|_| self.source_failure.is_none()).map(|reader| (reader, self.state(reader)));
+        let ready = states.filter(|(_, state)| state.is_drained && !state.is_ahead);
+        ready.min_by_key(|(_, state)| state.watermark).map(|(reader, _)| reader)
+    }
+
+    /// A lane that is ahead of one which has ended can go no further.
+    fn has_read_everything(&self) -> bool {
+        let is_done = |(index, reader): (usize, &Reading)| {
+            (reader.at_end && reader.asked.is_none()) || (self.lanes.len() > 1 && self.state(index).is_ahead)
+        };
+        self.source_failure.is_some() || self.readers.iter().enumerate().all(is_done)
     }
 
     async fn tend(&mut self) -> Result<(), Fault> {
@@ -226,11 +190,16 @@ impl<'a> Feed<'a> {
         self.scan_is_sound = false;
         self.checkpointer.tend(&mut *self.scan, &self.ledger).await?;
         self.scan_is_sound = true;
+        if self.session.tenure.share().duty == Duty::Contribute {
+            // A snapshot takes the closed windows that held the lane up.
+            let LaneState { is_drained, is_ahead, .. } = self.state(0);
+            self.is_scanning |= !is_drained && !is_ahead;
+        }
         Ok(())
     }
 
     fn scan_on(&mut self) -> Result<(), Error> {
-        while matches!(self.intake, Intake::Scanning) && self.runner.has_room() && self.diverter.has_room() {
+        while self.is_scanning && self.has_room() {
             match self.scan.next().map_err(scan_failure).inspect_err(|_| self.scan_is_sound = false)? {
                 Some(Produced { mark, windows, rejected }) => {
                     let unit = self.ledger.open(mark, windows.len() + usize::from(!rejected.is_empty()));
@@ -239,69 +208,152 @@ impl<'a> Feed<'a> {
                         self.diverter.add(unit, rejected);
                     }
                 }
-                None => (self.intake, self.room) = (Intake::Empty, None),
+                None => {
+                    self.is_scanning = false;
+                    for reader in 0..self.readers.len() {
+                        if self.readers[reader].room.is_some() && self.state(reader).is_drained {
+                            self.readers[reader].room = None;
+                        }
+                    }
+                }
             }
-            self.checkpointer.note_progress();
+            self.note_progress();
         }
         Ok(())
     }
 
-    fn load(&mut self, page: Decoded) -> Result<(), Error> {
-        self.intake = Intake::Scanning;
-        self.scan.load(page).map_err(scan_failure)
+    fn note_progress(&mut self) {
+        self.checkpointer.note_progress();
+        if self.scan.has_news() && (!self.is_catching_up || self.state(0).is_ahead) {
+            self.checkpointer.hurry();
+        }
     }
 
-    fn finished(&mut self, unit: Option<super::ledger::UnitId>) {
+    fn finished(&mut self, unit: Option<UnitId>) {
         if let Some(unit) = unit {
             self.ledger.finish_part(unit);
-            self.checkpointer.note_progress();
+            self.note_progress();
         }
     }
 
-    async fn receive(&mut self, message: Message, room: OwnedSemaphorePermit) -> Result<(), Fault> {
-        if matches!(message, Message::Silence(_) | Message::End) {
-            self.checkpointer.reach_tail(&mut *self.scan).await?;
-        }
-        let watermark = match message {
+    async fn take(&mut self, reader: usize) -> Result<(), Fault> {
+        let Some((message, room)) = self.inboxes.each[reader].messages.pop_front() else { return Ok(()) };
+        match message {
             Message::Page(decoding, is_full) => {
-                self.room = Some(room);
-                self.runner.set_catching_up(is_full);
-                match decoding {
-                    Decoding::NotBegun(page) => self.load(self.registration.decode(page))?,
-                    Decoding::Elsewhere(task) => self.intake = Intake::Decoding(task),
-                }
-                None
+                let page = match decoding {
+                    Decoding::NotBegun(page) => {
+                        self.stream.registration.decode(self.lanes[reader].input, page)
+                    }
+                    Decoding::Elsewhere(task) => task.await.map_err(crashed)?,
+                };
+                self.begin_scanning(reader, room, is_full);
+                self.scan.load(reader, page).map_err(scan_failure)?;
             }
-            Message::Watermark(watermark) => Some(watermark),
-            Message::Silence(silence) => {
-                self.runner.set_catching_up(false);
-                self.at_end = self.session.worker.until_caught_up;
-                self.after_silence(silence)
+            Message::Partials(partials, frontier, is_full) => {
+                self.begin_scanning(reader, room, is_full);
+                self.scan
+                    .collect(&partials, frontier)
+                    .map_err(scan_failure)
+                    .inspect_err(|_| self.scan_is_sound = false)?;
             }
+            Message::Watermark(watermark) => {
+                let delay = self.stream.registration.trigger.delay(self.lanes[reader].input);
+                self.advance(reader, watermark.saturating_sub(delay)).await?;
+            }
+            Message::Silence(silence, looks) => self.heed_silence(reader, silence, looks).await?,
             Message::End => {
-                self.at_end = true;
-                Some(END_OF_TIME)
+                self.readers[reader] = Reading { at_end: true, ..Reading::default() };
+                if !self.lanes.is_empty() {
+                    self.checkpointer.reach_tail(reader, self.scan.cursor(reader)).await?;
+                    self.advance(reader, END_OF_TIME).await?;
+                }
             }
             Message::Stop(error) => {
-                (self.at_end, self.source_failure) = (true, Some(error));
-                None
+                self.session.tenure.failed_lane.get_or_init(|| self.lanes[reader].number);
+                self.source_failure = Some(error);
             }
-        };
-        if let Some(watermark) = watermark {
-            self.checkpointer.advance(&mut *self.scan, watermark).await?;
-            self.intake = Intake::Scanning;
         }
         Ok(())
     }
 
-    /// The watermark that a silence has earned, if it would close a window. Others are not worth a write.
-    fn after_silence(&mut self, silence: Duration) -> Option<i64> {
-        if silence.is_zero() {
-            self.before_silence = self.scan.position().1;
+    fn begin_scanning(&mut self, reader: usize, room: Room, is_full: bool) {
+        let reading = &mut self.readers[reader];
+        *reading = Reading {
+            room: Some(room),
+            at_end: reading.at_end,
+            asked: reading.asked.take(),
+            ..Reading::default()
+        };
+        (self.is_scanning, self.is_catching_up) = (true, is_full);
+        self.runner.set_catching_up(is_full);
+    }
+
+    async fn advance(&mut self, lane: usize, watermark: i64) -> Result<(), Fault> {
+        self.is_scanning |= self.checkpointer.advance(&mut *self.scan, lane, watermark).await?;
+        Ok(())
+    }
+
+    async fn heed_silence(&mut self, lane: usize, silence: Duration, looks: u64) -> Result<(), Fault> {
+        self.checkpointer.reach_tail(lane, self.scan.cursor(lane)).await?;
+        self.runner.set_catching_up(false);
+        if std::mem::take(&mut self.is_catching_up) {
+            self.note_progress();
         }
-        let watermark = self.before_silence.saturating_add(micros(silence));
-        (micros(silence) >= self.registration.trigger.idle? && watermark >= self.scan.next_due()?)
-            .then_some(watermark)
+        let (session, input, watermark) = (self.session, self.input(lane), self.state(lane).watermark);
+        let is_idle = input.idle.is_some_and(|idle| micros(silence) >= idle);
+        let lead = match session.tenure.share().duty {
+            Duty::Contribute if is_idle => {
+                session.worker.stored_lead(session.fence.share.subscription).await?
+            }
+            _ => NO_WATERMARK,
+        };
+
+        let reading = &mut self.readers[lane];
+        (reading.at_end, reading.idle_lead) = (session.worker.until_caught_up, is_idle.then_some(lead));
+        let before = reading.before_silence.filter(|_| !silence.is_zero()).unwrap_or(watermark);
+        reading.before_silence = Some(before);
+        let answered = reading.asked.take_if(|asked| asked.look <= looks);
+        let (as_optional, as_idle) =
+            answered.map_or((NO_WATERMARK, NO_WATERMARK), |asked| (asked.as_optional, asked.as_idle));
+        let earned = if is_idle {
+            as_optional.max(as_idle).max(before.saturating_add(micros(silence)))
+        } else {
+            as_optional
+        };
+        // An advance that closes nothing is not worth a write.
+        if earned > watermark && self.scan.outlook(lane).due.is_some_and(|due| due <= earned) {
+            return self.advance(lane, earned).await;
+        }
+
+        let holds_windows = silence >= STALL && self.scan.first_waiting().is_some_and(|end| end > watermark);
+        if holds_windows && !std::mem::replace(&mut self.readers[lane].is_named_stalled, true) {
+            let name =
+                if input.name.is_empty() { String::new() } else { format!("the input `{}` on ", input.name) };
+            tracing::warn!(
+                "{}: windows wait for {name}`{}`, which has been silent for {} s; `idle` or `optional` would let them close",
+                session.worker.flow.label,
+                session.worker.key(self.stream, self.lanes[lane]),
+                silence.as_secs()
+            );
+        }
+        Ok(())
+    }
+
+    /// Asks each optional or idle lane that holds a window back to make sure that it is at its tail.
+    fn ask_the_quiet(&mut self) {
+        for lane in 0..self.lanes.len() {
+            let (is_optional, reading) = (self.input(lane).optional, &mut self.readers[lane]);
+            if reading.asked.is_some() || !(is_optional || reading.idle_lead.is_some()) {
+                continue;
+            }
+            let outlook = self.scan.outlook(lane);
+            let as_optional = if is_optional { outlook.required } else { NO_WATERMARK };
+            let as_idle = reading.idle_lead.map_or(NO_WATERMARK, |lead| lead.max(outlook.lead));
+            if outlook.due.is_some_and(|due| due <= as_optional.max(as_idle)) {
+                reading.asked =
+                    Some(Asked { look: self.inboxes.each[lane].looks.ask(), as_optional, as_idle });
+            }
+        }
     }
 
     /// Lets what is running finish, starts nothing more, and checkpoints.
@@ -326,11 +378,4 @@ enum Served {
     /// The pump has ended, and all that it read is finished.
     Everything,
     UntilShutdown,
-}
-
-async fn decoded(intake: &mut Intake) -> Result<Decoded, Fault> {
-    match intake {
-        Intake::Decoding(page) => page.await.map_err(crashed),
-        _ => std::future::pending().await,
-    }
 }

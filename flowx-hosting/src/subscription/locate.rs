@@ -1,6 +1,6 @@
 //! Finds where to read from, for a new subscription or after an accepted loss.
 
-use flowx::__private::{Checkpoint, StartAt, Trigger};
+use flowx::__private::{LaneCheckpoint, StartAt, Trigger};
 use flowx::{Cursor, Entry, EventTime, Page};
 
 use super::connection::Connection;
@@ -19,28 +19,39 @@ struct Located {
     skipped: Option<Option<EventTime>>,
 }
 
-/// The checkpoint with which a new subscription begins, and its first page.
+/// The checkpoint with which a new lane begins, and its first page.
 pub(super) async fn beginning(
     connection: &mut Connection,
     trigger: &Trigger,
-) -> Result<(Checkpoint, Option<Page>), Error> {
+) -> Result<(LaneCheckpoint, Option<Page>), Error> {
     let skips = |entry: Entry<'_>, stream: &Earliest| match trigger.start {
         StartAt::Earliest => false,
         StartAt::Latest => stream.newest.is_none_or(|newest| entry.id() <= newest),
         StartAt::At(time) => entry.arrival().is_none_or(|arrival| arrival.as_micros() < time),
     };
     let located = locate(connection, &skips).await?;
-    let mut checkpoint = Checkpoint::at(located.cursor);
+    let mut checkpoint = LaneCheckpoint::at(connection.lane.number, located.cursor);
     if located.skipped.is_some() || located.earliest.is_incomplete {
-        checkpoint.note_skipped(located.skipped.flatten(), trigger.max_ahead);
+        checkpoint.note_skipped(located.skipped.flatten(), trigger.inputs[connection.lane.input].max_ahead);
     }
     Ok((checkpoint, located.page))
+}
+
+/// The loss that a read after `cursor` reports, if any.
+pub(super) async fn loss_after(connection: &mut Connection, cursor: Cursor) -> Result<Option<Code>, Error> {
+    loop {
+        match connection.read(cursor).await {
+            Ok(_) => return Ok(None),
+            Err(error) if error.is_loss() => return Ok(error.code()),
+            Err(error) => connection.recover(error).await?,
+        }
+    }
 }
 
 /// Moves a checkpoint onto the stream as it is now.
 pub(super) async fn past_loss(
     connection: &mut Connection,
-    checkpoint: &mut Checkpoint,
+    checkpoint: &mut LaneCheckpoint,
     code: &str,
 ) -> Result<Option<Page>, Error> {
     let (resume, settled) = (checkpoint.mark.resume.cursor.id, checkpoint.mark.settled.cursor.id);

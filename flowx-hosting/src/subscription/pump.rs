@@ -1,53 +1,39 @@
-//! Reads pages into the bounded channel, and waits out the source's outages.
+//! Reads one lane's pages into the bounded channel, and waits out the source's outages.
 
+use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 use std::time::Duration;
 
-use flowx::__private::{Decoded, END_OF_TIME, Mark, Registration, WatermarkRule};
+use flowx::__private::{END_OF_TIME, LaneMark, Registration, WatermarkRule};
 use flowx::{Cursor, Page};
+use futures_util::FutureExt;
 use tokio::runtime::Handle;
-use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
-use tokio::task::JoinHandle;
 use tokio::time::Instant;
 
 use super::connection::Connection;
+use super::inbox::{Decoding, Message, Outlet};
 use super::session::Tasks;
 use super::{Stream, Worker};
-use crate::config::Tuning;
-use crate::source::{Limit, Read, SourceError, Traits, within};
-use crate::{Config, Error};
+use crate::source::{Limit, Read, SourceError, within};
+use crate::{Code, Config, Error};
 
 /// The channel's capacity is this many pages, so that some are read while others are windowed.
 const PAGES: usize = 8;
+/// Lanes divide the channel, but smaller pages than this would cost more in round trips than in records.
+const LEAST_FOR_A_LANE: Limit = Limit::new(512, 256 << 10);
 const LONGEST_WAIT: Duration = Duration::from_secs(1);
 /// How far the source's clock may be behind this node's, when `start` or `until` passes.
 pub(super) const CLOCK_SKEW: Duration = Duration::from_secs(5);
 
-pub(super) enum Message {
-    /// With whether it is as large as a read allows, which means that more is waiting.
-    Page(Decoding, bool),
-    Watermark(i64),
-    /// The reader is at the tail, and has seen nothing for this long.
-    Silence(Duration),
-    End,
-    Stop(Error),
-}
-
-/// The scan decodes a page itself, while that is hot in its cache. When it falls behind, pages are
-/// decoded on other cores instead, and the channel keeps their order.
-pub(super) enum Decoding {
-    NotBegun(Page),
-    Elsewhere(JoinHandle<Decoded>),
-}
-
-/// A message keeps its room in the channel until the scan is done with it.
-pub(super) type Channel = mpsc::UnboundedReceiver<(Message, OwnedSemaphorePermit)>;
-
-/// The limit of one read, and how many pages the channel holds.
-pub(super) fn page_limit(tuning: &Tuning, traits: &Traits) -> (Limit, usize) {
-    let entries = (tuning.channel_capacity / PAGES).min(traits.max_batch).max(traits.min_batch).max(1);
-    let pages = (tuning.channel_capacity / entries).clamp(1, PAGES);
-    (Limit::new(entries, tuning.channel_bytes / pages), pages)
+/// The limit of one read, and how many pages of one lane the channel holds.
+pub(super) fn page_limit(worker: &Worker, stream: &Stream) -> (Limit, usize) {
+    let (tuning, traits, lanes) = (&worker.flow.config.tuning, stream.source.traits(), worker.lane_count());
+    let own = |whole: usize, least: usize| (whole / lanes).max(least.min(whole));
+    let capacity = own(tuning.channel_capacity, LEAST_FOR_A_LANE.entries);
+    let least = if lanes == 1 { 1 } else { capacity.min(LEAST_FOR_A_LANE.entries) };
+    let entries = (capacity / PAGES).max(least).min(traits.max_batch).max(traits.min_batch).max(1);
+    let pages = (capacity / entries).clamp(1, PAGES);
+    (Limit::new(entries, own(tuning.channel_bytes, LEAST_FOR_A_LANE.bytes) / pages), pages)
 }
 
 struct Pump {
@@ -64,21 +50,22 @@ struct Pump {
     silence: Option<(Duration, Instant)>,
     wait: Duration,
     past_until: bool,
-    /// The application's runtime, on which pages are decoded.
-    decoders: Handle,
-    room: Arc<Semaphore>,
+    /// The application's runtime, on which pages are decoded. Several lanes have each other to keep it busy.
+    decoders: Option<Handle>,
+    outlet: Outlet,
 }
 
 pub(super) fn spawn(
     worker: &Worker,
     stream: &Stream,
     connection: Connection,
-    (mark, early): (&Mark, Option<Page>),
+    (mark, early): (&LaneMark, Option<Page>),
+    outlet: Outlet,
     tasks: &mut Tasks,
-) -> Channel {
+) {
     let trigger = &stream.registration.trigger;
-    let wait = trigger.idle.map_or(LONGEST_WAIT, |idle| Duration::from_micros(idle.unsigned_abs() / 4));
-    let room = Arc::new(Semaphore::new(page_limit(&worker.flow.config.tuning, &stream.source.traits()).1));
+    let input = trigger.inputs[connection.lane.input];
+    let wait = input.idle.map_or(LONGEST_WAIT, |idle| Duration::from_micros(idle.unsigned_abs() / 4));
     let mut pump = Pump {
         connection,
         registration: stream.registration.clone(),
@@ -87,30 +74,35 @@ pub(super) fn spawn(
         unseen: Some(mark.settled.cursor)
             .filter(|settled| settled.hash.is_some() && settled.id > mark.resume.cursor.id),
         early,
-        obeys_watermarks: trigger.watermark == WatermarkRule::Source || worker.flow.interceptor.is_some(),
+        obeys_watermarks: input.watermark == WatermarkRule::Source || worker.flow.interceptor.is_some(),
         silence: None,
         wait: wait.clamp(Duration::from_millis(10), LONGEST_WAIT),
         // A finished backfill needs nothing of the stream, which may have been trimmed past it.
         past_until: trigger.until.is_some() && mark.resume.watermark == END_OF_TIME,
-        decoders: Handle::current(),
-        room: room.clone(),
+        decoders: (worker.lane_count() == 1).then(Handle::current),
+        outlet,
     };
-    let (channel, messages) = mpsc::unbounded_channel();
-    let stops_at_tail = worker.until_caught_up;
+    // An optional lane is asked to look again whenever the others pass a window.
+    let stops_at_tail = worker.until_caught_up && !input.optional;
     let pumping = async move {
-        // Room comes first: no read is issued without it.
-        while let Ok(permit) = room.clone().acquire_owned().await {
-            let message = pump.next().await.unwrap_or_else(Message::Stop);
+        while let Some(room) = pump.outlet.room().await {
+            let message = AssertUnwindSafe(pump.next()).catch_unwind().await.unwrap_or_else(|_| {
+                Err(Error::new(
+                    Code::SourceUnusable,
+                    "the source's reader panicked; see the log, and restart",
+                ))
+            });
+            let message = message.unwrap_or_else(Message::Stop);
             let is_last = matches!(message, Message::End | Message::Stop(_))
-                || (stops_at_tail && matches!(message, Message::Silence(_)));
-            if channel.send((message, permit)).is_err() || is_last {
+                || (stops_at_tail && matches!(message, Message::Silence(..)));
+            pump.outlet.send(message, room);
+            if is_last {
                 break;
             }
         }
         Ok(())
     };
     tasks.spawn_on(pumping, &stream.source.runtime().unwrap_or_else(Handle::current));
-    messages
 }
 
 impl Pump {
@@ -133,11 +125,16 @@ impl Pump {
         }
         if self.silence.is_some() {
             let limit = self.wait + self.connection.timeout;
-            within(limit, self.connection.reader().await?.wait(self.cursor, self.wait)).await?;
+            let reader = self.connection.reader().await?;
+            tokio::select! {
+                biased;
+                () = self.outlet.looks.asked.notified() => {}
+                woken = within(limit, reader.wait(self.cursor, self.wait)) => woken?,
+            }
         }
-        let until = self.registration.trigger.until;
+        let (until, looks) = (self.registration.trigger.until, self.outlet.looks.count());
         let is_overdue = until.is_some_and(|until| (self.config.now() - CLOCK_SKEW).as_micros() >= until);
-        self.connection.limit.has_room_for_next = self.room.available_permits() > 0;
+        self.connection.limit.has_room_for_next = self.outlet.spare() > 0;
         let read = match self.early.take() {
             Some(page) => Read::Page(page),
             None => self.connection.read(self.cursor).await?,
@@ -154,7 +151,7 @@ impl Pump {
                     so_far + as_of.elapsed().min(2 * self.wait + Duration::from_millis(100))
                 });
                 self.silence = Some((silence, Instant::now()));
-                Some(Message::Silence(silence))
+                Some(Message::Silence(silence, looks))
             }
             Read::Idle | Read::End => Some(Message::End),
         })
@@ -193,13 +190,13 @@ impl Pump {
         (self.cursor, self.silence) = (page.end(), None);
         let Limit { entries, bytes, .. } = self.connection.limit;
         let is_full = page.len() >= entries || page.bytes() >= bytes / 2;
-        let decoding = if page.is_empty() {
-            return None;
-        } else if self.room.available_permits() >= PAGES / 4 {
-            Decoding::NotBegun(page)
-        } else {
-            let registration = self.registration.clone();
-            Decoding::Elsewhere(self.decoders.spawn(async move { registration.decode(page) }))
+        let decoding = match &self.decoders {
+            _ if page.is_empty() => return None,
+            Some(decoders) if self.outlet.spare() < PAGES / 4 => {
+                let (registration, input) = (self.registration.clone(), self.connection.lane.input);
+                Decoding::Elsewhere(decoders.spawn(async move { registration.decode(input, page) }))
+            }
+            _ => Decoding::NotBegun(page),
         };
         Some(Message::Page(decoding, is_full))
     }

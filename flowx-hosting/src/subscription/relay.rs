@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use flowx::__private::PAYLOAD;
+use flowx::__private::{Duty, PAYLOAD};
 use tokio::sync::{Mutex, Notify};
 
 use super::session::Session;
@@ -34,10 +34,11 @@ impl Relay {
     /// Returns when the events committed before the call are published.
     pub async fn drain(&self, session: &Session) -> Result<(), Fault> {
         let (worker, config) = (&session.worker, &session.worker.flow.config);
-        let Some(publisher) = &config.publisher else { return Ok(()) };
+        let emits = session.tenure.share().duty != Duty::Contribute;
+        let Some(publisher) = config.publisher.as_ref().filter(|_| emits) else { return Ok(()) };
         let _alone = self.draining.lock().await;
         loop {
-            let events = worker.store.unrelayed(session.fence.subscription, BATCH).await?;
+            let events = worker.journal().await.unrelayed(session.fence.share, BATCH).await?;
             let Some((last, _)) = events.last() else { return Ok(()) };
             let mut patience = Patience::new(format!("{}: relaying events", worker.flow.label));
             for run in events.chunk_by(|a, b| a.1.name == b.1.name) {

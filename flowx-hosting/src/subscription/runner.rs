@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
-use flowx::__private::{ClosedWindow, instance_id};
+use flowx::__private::{ClosedWindow, Duty, instance_id};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, sleep_until};
 use uuid::Uuid;
@@ -37,7 +37,9 @@ pub(super) struct Runner {
     running: JoinSet<Result<Ended, Fault>>,
     /// The queued instances that are waiting or running.
     taken: BTreeSet<Uuid>,
+    /// When to look for queued instances. The roster tells of those that this node has not queued itself.
     next_poll: Option<Instant>,
+    is_stopping: bool,
     /// No instance exists for a window that ends after this, so such a window needs no look-up.
     pub newest_end: Option<i64>,
 }
@@ -50,7 +52,7 @@ struct Shared {
 
 impl Runner {
     pub fn new(session: Arc<Session>) -> Self {
-        let worker = &session.worker;
+        let (worker, has_instances) = (&session.worker, session.tenure.share().duty != Duty::Contribute);
         let declared =
             worker.stream.as_ref().map_or(DURABLE_SLOTS, |stream| stream.registration.trigger.parallelism);
         Self {
@@ -59,7 +61,8 @@ impl Runner {
             waiting: VecDeque::new(),
             running: JoinSet::new(),
             taken: BTreeSet::new(),
-            next_poll: Some(Instant::now()),
+            next_poll: has_instances.then(Instant::now),
+            is_stopping: false,
             newest_end: None,
         }
     }
@@ -85,7 +88,7 @@ impl Runner {
 
     pub fn stop_starting(&mut self) {
         self.waiting.clear();
-        self.next_poll = None;
+        (self.next_poll, self.is_stopping) = (None, true);
     }
 
     pub async fn abort(&mut self) {
@@ -99,26 +102,27 @@ impl Runner {
     /// Takes redriven instances, and those that callers have started.
     pub async fn poll_queue(&mut self) -> Result<(), Fault> {
         let session = &self.shared.session;
-        for id in session.worker.store.queued(session.fence.subscription, 2 * self.slots).await? {
+        let queued = session.worker.journal().await.queued(session.fence.share, 2 * self.slots).await?;
+        for id in queued {
             if self.taken.insert(id) {
                 self.waiting.push_back(Work::Queued(id));
             }
         }
-        let every = if session.worker.stream.is_some() { 1_000 } else { 200 };
-        self.next_poll = Some(Instant::now() + Duration::from_millis(every));
+        // A caller on another node should not wait for the roster.
+        self.next_poll = session.worker.stream.is_none().then(|| Instant::now() + Duration::from_millis(200));
         self.fill_slots();
         Ok(())
     }
 
     /// Waits until an instance ends or the queue is due, and returns the unit of a window that has ended. Cancel-safe.
     pub async fn next(&mut self) -> Result<Option<UnitId>, Fault> {
-        let worker = &self.shared.session.worker;
+        let (worker, seat) = (&self.shared.session.worker, self.shared.session.tenure.seat());
         let ended = match self.running.try_join_next() {
             Some(ended) => ended,
             None => tokio::select! {
                 biased;
                 Some(ended) = self.running.join_next() => ended,
-                () = worker.submitted.notified(), if self.next_poll.is_some() => {
+                () = seat.submitted.notified(), if !self.is_stopping => {
                     self.next_poll = Some(Instant::now());
                     return Ok(None);
                 }
@@ -130,8 +134,8 @@ impl Runner {
             Ended::Window(unit) => Some(unit),
             Ended::Queued(id) => {
                 self.taken.remove(&id);
-                if self.waiting.is_empty() {
-                    self.next_poll = self.next_poll.map(|_| Instant::now());
+                if self.waiting.is_empty() && !self.is_stopping {
+                    self.next_poll = Some(Instant::now());
                 }
                 worker.settled.notify_waiters();
                 None
@@ -147,7 +151,7 @@ impl Runner {
         let worker = &self.shared.session.worker;
         let limit = worker.flow.config.tuning.max_parked_run;
         // Once a stop is under way, what is still running may end as it will.
-        if self.next_poll.is_none() || worker.parked_in_a_row.load(Ordering::Relaxed) < limit {
+        if self.is_stopping || worker.parked_in_a_row.load(Ordering::Relaxed) < limit {
             return Ok(());
         }
         let message = format!(
@@ -223,12 +227,12 @@ impl Shared {
 
     async fn look_up(&self, id: Uuid) -> Result<Option<StoredInstance>, Fault> {
         let worker = &self.session.worker;
-        let _permit = worker.connections.acquire().await;
+        let _permit = worker.connections.steps.acquire().await;
         Ok(worker.store.instance(id).await?)
     }
 
     async fn run(&self, instance: Instance<'_>, holds_stream: bool) -> Result<Ending, Fault> {
-        let signals = &self.session.worker.signals;
+        let signals = &self.session.tenure.signals;
         let mut counted = false;
         let pause = |pause| {
             if holds_stream && !std::mem::replace(&mut counted, true) {

@@ -1,10 +1,10 @@
-//! One tenure of the lease: its background tasks, and the loop that they serve.
+//! One token of a lease: its background tasks, and the loop that they serve.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicI64, Ordering};
 use std::time::Duration;
 
-use flowx::__private::{NO_WATERMARK, StartAt};
+use flowx::__private::{Duty, NO_WATERMARK, StartAt};
 use tokio::task::{JoinError, JoinSet};
 use tokio::time::{Instant, sleep, timeout_at};
 
@@ -13,6 +13,7 @@ use super::pump::CLOCK_SKEW;
 use super::relay::Relay;
 use super::runner::Runner;
 use super::{Signal, Stream, Worker};
+use crate::coordination::Tenure;
 use crate::executor::{Committer, Fault};
 use crate::journal::{Fence, Subscription, Writes};
 use crate::patience::Patience;
@@ -27,6 +28,7 @@ pub(super) type Tasks = JoinSet<Result<(), Fault>>;
 /// What the parts of a session share.
 pub(super) struct Session {
     pub worker: Arc<Worker>,
+    pub tenure: Arc<Tenure>,
     pub fence: Fence,
     pub first_name: String,
     pub committer: Committer,
@@ -37,7 +39,7 @@ pub(super) struct Session {
 
 impl Session {
     pub async fn write(&self, writes: Writes<'_>) -> Result<(), Fault> {
-        Ok(self.worker.store.begin(self.fence).await?.commit(writes).await?)
+        Ok(self.worker.journal().await.begin(self.fence).await?.commit(writes).await?)
     }
 
     /// Gives unsent events what is left of a shutdown's time.
@@ -52,22 +54,22 @@ impl Session {
         tokio::select! {
             biased;
             drained = self.relay.drain(self) => drained,
-            () = self.worker.signals.reached(Signal::Shutdown) => Ok(()),
+            () = self.tenure.signals.reached(Signal::Shutdown) => Ok(()),
         }
     }
 }
 
-pub(super) fn crashed(error: JoinError) -> Fault {
+pub(crate) fn crashed(error: JoinError) -> Error {
     Error::new(Code::Internal, format_args!("a task ended abnormally: {error}; restart, and report this"))
-        .into()
 }
 
-pub(super) async fn run(
-    worker: &Arc<Worker>,
+pub(crate) async fn run(
+    tenure: &Arc<Tenure>,
     subscription: &Subscription,
     fence: Fence,
     patience: &mut Patience,
 ) -> Result<(), Fault> {
+    let (worker, signals) = (&tenure.worker, &tenure.signals);
     let (mut background, mut feeding) = (Tasks::new(), Tasks::new());
     let relay = Relay::default();
     let committer = Committer::spawn(
@@ -79,20 +81,22 @@ pub(super) async fn run(
     );
     let session = Arc::new(Session {
         worker: worker.clone(),
+        tenure: tenure.clone(),
         fence,
         first_name: subscription.first_name.clone(),
         committer,
         relay,
         settled_watermark: AtomicI64::new(NO_WATERMARK),
     });
-    background.spawn(keep_lease(session.clone()));
-    background.spawn(prune(session.clone()));
-    background.spawn(Relay::run(session.clone()));
+    if tenure.share().duty != Duty::Contribute {
+        background.spawn(prune(session.clone()));
+        background.spawn(Relay::run(session.clone()));
+    }
 
     let mut runner = Runner::new(session.clone());
     let serve = async {
         match &worker.stream {
-            Some(stream) if !has_begun(worker, stream).await => Ok(()),
+            Some(stream) if !has_begun(tenure, stream).await => Ok(()),
             Some(stream) => {
                 Feed::start(&session, stream, subscription, &mut runner, &mut feeding).await?.run().await
             }
@@ -100,7 +104,7 @@ pub(super) async fn run(
         }
     };
     let overdue = async {
-        worker.signals.reached(Signal::Shutdown).await;
+        signals.reached(Signal::Shutdown).await;
         sleep(worker.flow.config.tuning.shutdown_timeout + Duration::from_secs(2)).await;
     };
     let steady = async {
@@ -110,7 +114,7 @@ pub(super) async fn run(
     };
     let outcome = tokio::select! {
         biased;
-        () = worker.signals.reached(Signal::Cancel) => Ok(()),
+        () = signals.reached(Signal::Cancel) => Ok(()),
         fault = first_fault(&mut background) => Err(fault),
         outcome = serve => outcome,
         () = overdue => Ok(()),
@@ -124,10 +128,11 @@ pub(super) async fn run(
 }
 
 /// Waits for a `start` that lies ahead, since entries that arrive before it have to be skipped too.
-async fn has_begun(worker: &Worker, stream: &Stream) -> bool {
+async fn has_begun(tenure: &Tenure, stream: &Stream) -> bool {
+    let worker = &tenure.worker;
     let StartAt::At(start) = stream.registration.trigger.start else { return true };
     while (worker.flow.config.now() - CLOCK_SKEW).as_micros() < start {
-        if worker.until_caught_up || worker.signals.has_reached(Signal::Shutdown) {
+        if worker.until_caught_up || tenure.signals.has_reached(Signal::Shutdown) {
             return false;
         }
         sleep(Duration::from_millis(200)).await;
@@ -137,7 +142,7 @@ async fn has_begun(worker: &Worker, stream: &Stream) -> bool {
 
 async fn first_fault(tasks: &mut Tasks) -> Fault {
     while let Some(ended) = tasks.join_next().await {
-        if let Err(fault) = ended.map_err(crashed).flatten() {
+        if let Err(fault) = ended.unwrap_or_else(|error| Err(crashed(error).into())) {
             return fault;
         }
     }
@@ -155,7 +160,7 @@ async fn serve_callers(session: &Session, runner: &mut Runner) -> Result<(), Fau
         }
         tokio::select! {
             biased;
-            () = worker.signals.reached(Signal::Shutdown) => break,
+            () = session.tenure.signals.reached(Signal::Shutdown) => break,
             next = runner.next() => drop(next?),
         }
     }
@@ -165,21 +170,14 @@ async fn serve_callers(session: &Session, runner: &mut Runner) -> Result<(), Fau
     session.relay_until(deadline).await
 }
 
-async fn keep_lease(session: Arc<Session>) -> Result<(), Fault> {
-    let ttl = session.worker.flow.config.tuning.lease_ttl;
-    loop {
-        sleep(ttl / 3).await;
-        session.worker.store.renew(session.fence, ttl).await?;
-    }
-}
-
 async fn prune(session: Arc<Session>) -> Result<(), Fault> {
-    let (store, retention) = (&session.worker.store, session.worker.flow.config.tuning.retention);
+    let (worker, retention) = (&session.worker, session.worker.flow.config.tuning.retention);
     let mut pause = Duration::from_millis(100);
     loop {
         sleep(pause).await;
         let watermark = session.settled_watermark.load(Ordering::Relaxed);
-        let more = store.prune(session.fence.subscription, watermark, retention, PRUNE_BATCH).await?;
+        let more =
+            worker.journal().await.prune(session.fence.share, watermark, retention, PRUNE_BATCH).await?;
         pause = if more {
             Duration::from_millis(5)
         } else {

@@ -24,7 +24,7 @@ pub struct Harness<F> {
     host: Host,
     streams: Memory,
     /// The stream that `push` writes to.
-    source: &'static str,
+    source: String,
     database: Database,
     recorder: Arc<Recorder>,
     _directory: TempDir,
@@ -42,7 +42,9 @@ impl<F: FlowDefinition + Copy> Harness<F> {
         let mut host =
             Host::builder(Config::new().streams(streams.clone()).journal(database.clone()).parallelism(1));
         host.interceptor = Some(recorder.clone());
-        let source = F::registrations().first().map_or("", |registration| registration.trigger.source);
+        let source = F::registrations().first().map_or_else(String::new, |registration| {
+            registration.trigger.lanes()[0].stream(registration.trigger.inputs[0].source)
+        });
         Self { flow, host, streams, source, database, recorder, _directory: directory }
     }
 
@@ -158,9 +160,11 @@ impl<F: FlowDefinition + Copy> Harness<F> {
 }
 
 impl<F: StreamFlow + Copy> Harness<F> {
-    /// Sends later records and advances to another of the flow's sources. The first trigger's is the default.
-    pub fn select_source(&mut self, source: &'static str) {
-        self.source = source;
+    /// Sends later records and advances to another of the flow's streams: a source, or a partition such as `name.2`.
+    ///
+    /// The default is the first trigger's first.
+    pub fn select_source(&mut self, source: &str) {
+        source.clone_into(&mut self.source);
     }
 
     /// Appends a record to the stream, as JSON.
@@ -174,17 +178,17 @@ impl<F: StreamFlow + Copy> Harness<F> {
 
     /// Appends these bytes as an entry's payload.
     pub fn push_raw(&self, payload: impl AsRef<[u8]>) {
-        self.streams.push(self.source, PAYLOAD, payload.as_ref());
+        self.streams.push(&self.source, PAYLOAD, payload.as_ref());
     }
 
     /// Raises the watermark after the records pushed so far, as silence would with `idle`.
     pub fn advance_to(&self, watermark: EventTime) {
-        self.streams.push_watermark(self.source, watermark);
+        self.streams.push_watermark(&self.source, watermark);
     }
 
-    /// Ends the input, which closes every window.
+    /// Ends the selected stream. The end of all of them closes every window.
     pub fn end_input(&self) {
-        self.streams.end(self.source);
+        self.streams.end(&self.source);
     }
 
     /// Reads everything pushed so far, and finishes the windows that close. Open windows stay open.

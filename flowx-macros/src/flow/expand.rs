@@ -6,11 +6,12 @@ use syn::spanned::Spanned;
 use syn::{FnArg, Ident, ItemFn, Type, Visibility, parse_quote_spanned};
 
 use super::parse::{Declaration, Types};
+use super::registration::{checked_fold, checks, registration};
 use super::trigger::Trigger;
-use super::validate::StreamInput;
+use super::validate::{Kind, StreamInput};
 use crate::diagnostic::Errors;
 use crate::support::{
-    bare_expr, data_type, first_argument, flowx, flowx_at, gate, gate_import, located_at, optional,
+    data_type, duration, first_argument, flowx, gate, gate_import, located_at, optional, variant,
 };
 
 pub fn flow(
@@ -22,7 +23,7 @@ pub fn flow(
     let (flowx, name, import) = (flowx(), function.sig.ident.clone(), gate_import());
     let unit = unit_struct(&mut function);
     let mut types = types.clone();
-    if let Some((input, _)) = stream.filter(|(input, _)| input.is_fold) {
+    if let Some((input, _)) = stream.filter(|(input, _)| input.kind == Kind::Folded) {
         let written = match function.sig.inputs.first_mut() {
             Some(FnArg::Typed(parameter)) => first_argument(&mut parameter.ty),
             _ => None,
@@ -30,7 +31,7 @@ pub fn flow(
         for fold in written.into_iter().chain([&mut types.input]).filter_map(first_argument) {
             *fold = checked_fold(fold);
         }
-        types.input = Type::Verbatim(located_at(types.input.to_token_stream(), input.of.span()));
+        types.input = Type::Verbatim(located_at(types.input.to_token_stream(), input.of[0].span()));
     }
     let (checks, kind) = match stream {
         Some((input, _)) => (checks(input), quote!(StreamFlow)),
@@ -110,42 +111,6 @@ fn definition(
     }
 }
 
-/// What a stream flow asks of its record and key, each asked once. A fold checks its own accumulator.
-fn checks(stream: &StreamInput) -> TokenStream {
-    let (flowx, record) = (flowx_at(stream.of.span()), record(stream));
-    let timed = quote_spanned!(stream.of.span()=> <#record as #flowx::Event>::TIME_FIELD);
-    let stored = (!stream.is_fold).then(|| data_type(&stream.of)).into_iter();
-    let key = stream.key.iter().map(|key| {
-        let flowx = flowx_at(key.span());
-        quote_spanned!(key.span()=> <#key as #flowx::__private::KeyType>::CHECKED)
-    });
-    quote!((#timed, #(#stored,)* #(#key)*))
-}
-
-fn checked_fold(fold: &Type) -> Type {
-    let flowx = flowx_at(fold.span());
-    Type::Verbatim(quote_spanned!(fold.span()=> <#fold as #flowx::__private::IsFold>::Itself))
-}
-
-fn record(stream: &StreamInput) -> TokenStream {
-    let (of, flowx) = (&stream.of, flowx_at(stream.of.span()));
-    let fold = checked_fold(of);
-    if stream.is_fold {
-        quote_spanned!(of.span()=> <#fold as #flowx::fold::Fold>::Record)
-    } else {
-        quote!(#of)
-    }
-}
-
-fn variant(name: &str) -> Ident {
-    Ident::new(name, Span::call_site())
-}
-
-fn duration(micros: i64) -> TokenStream {
-    let micros = micros.unsigned_abs();
-    quote!(::core::time::Duration::from_micros(#micros))
-}
-
 fn plan(mut function: ItemFn, declaration: &Declaration, types: &Types) -> TokenStream {
     let flowx = flowx();
     let Declaration { id, version, owner, deadline, delivery, on_exhausted, .. } = declaration;
@@ -179,82 +144,4 @@ fn plan(mut function: ItemFn, declaration: &Declaration, types: &Types) -> Token
         };
         #flowx::__private::Plan::new(__info, #declared)
     }
-}
-
-fn registration(trigger: &Trigger, stream: &StreamInput, input: &Type) -> TokenStream {
-    let flowx = flowx();
-    let Trigger {
-        source, name, watermark, max_record, time_from_entry_id, statics, start, parallelism, ..
-    } = trigger;
-    let [window, offset, zone, cut] = &trigger.shape;
-    let [offset, zone, cut, renamed_from] =
-        [offset, zone, cut, &trigger.renamed_from].map(|text| optional(text.as_ref()));
-    let [idle, max_ahead, until] = [trigger.idle, trigger.max_ahead, trigger.until].map(optional);
-    let (on_late, checkpoint) = (variant(trigger.on_late), duration(trigger.checkpoint));
-    let key_fields = trigger
-        .key
-        .iter()
-        .flat_map(|(_, fields)| fields)
-        .map(|field| field.to_token_stream().to_string().replace(' ', ""));
-    let declared = quote! {
-        #flowx::__private::Trigger {
-            source: #source,
-            name: #name,
-            renamed_from: #renamed_from,
-            shape: #flowx::__private::ShapeOptions { window: #window, offset: #offset, zone: #zone, cut: #cut },
-            key: &[#(#key_fields),*],
-            watermark: #flowx::__private::WatermarkRule::#watermark,
-            on_late: #flowx::__private::OnLate::#on_late,
-            idle: #idle,
-            max_ahead: #max_ahead,
-            max_record: #max_record,
-            time_from_entry_id: #time_from_entry_id,
-            start: #flowx::__private::StartAt::#start,
-            until: #until,
-            statics: &[#(#statics),*],
-            checkpoint: #checkpoint,
-            parallelism: #parallelism,
-        }
-    };
-
-    let (gate, record) = (gate(input, input.span()), record(stream));
-    let (intake, key) = (intake(trigger, input, &record), key(trigger, stream, &gate, &record));
-    quote_spanned!(input.span()=> #gate::register(#declared, #intake, #key))
-}
-
-/// Each call lies wholly in the span of what the user wrote for it, or its error would point at `#[flow]`.
-fn intake(trigger: &Trigger, input: &Type, record: &TokenStream) -> TokenStream {
-    let span = trigger.stages.first().map_or(record.span(), Spanned::span);
-    let (flowx, gate) = (flowx_at(span), gate(input, span));
-    let standard = quote_spanned!(span=> #flowx::__private::Standard);
-    let decoder = trigger.decoder.as_ref().map_or(standard, ToTokens::to_token_stream);
-    let (Some((first, rest)), Some(last)) = (trigger.stages.split_first(), trigger.stages.last()) else {
-        return quote_spanned!(span=> #gate::decoded_by::<#record, #decoder>());
-    };
-    let mut intake = quote_spanned!(span=> #gate::through::<#first, #decoder>());
-    for stage in rest {
-        intake = quote_spanned!(stage.span()=> (#intake).then::<#stage>());
-    }
-    quote_spanned!(last.span()=> (#intake).giving::<#record>())
-}
-
-fn key(
-    trigger: &Trigger,
-    stream: &StreamInput,
-    gate: &TokenStream,
-    record_type: &TokenStream,
-) -> TokenStream {
-    let (Some((written, fields)), Some(key)) = (&trigger.key, &stream.key) else {
-        return quote!(|_, __slot| *__slot = ::core::option::Option::Some(()));
-    };
-    let span = written.span();
-    let (record, slot) = (Ident::new("__record", span), Ident::new("__slot", span));
-    let borrowed = fields.iter().map(|field| {
-        // A field that a `macro_rules!` passed as an expression cannot follow a dot until it is unwrapped.
-        let field = bare_expr(field);
-        quote_spanned!(field.span()=> &#record.#field)
-    });
-    let fields =
-        if fields.len() == 1 { quote!(#(#borrowed)*) } else { quote_spanned!(span=> (#(#borrowed),*)) };
-    quote_spanned!(span=> |#record: &#record_type, #slot| #gate::fill_key::<#key, _>(#slot, #fields))
 }

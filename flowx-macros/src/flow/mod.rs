@@ -1,7 +1,9 @@
 //! `#[flow]` and `#[stream_trigger]`. Whichever expands first consumes the others, so their order does not matter.
 
 mod expand;
+mod input;
 mod parse;
+mod registration;
 #[cfg(test)]
 mod tests;
 mod trigger;

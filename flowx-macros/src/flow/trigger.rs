@@ -1,17 +1,18 @@
 //! Reads and checks the arguments of one `#[stream_trigger]`.
 
 use flowx_spec::{
-    MAX_PARALLELISM, Shape, ShapeOptions, TimeFormat, check_name, micros, parse_duration, parse_size,
+    MAX_EMPTY_WINDOWS, MAX_PARALLELISM, MAX_WINDOWS_PER_RECORD, Shape, ShapeOptions, TimeFormat, check_name,
+    micros, parse_duration,
 };
 use proc_macro2::TokenStream;
-use quote::{ToTokens, quote};
-use syn::{Expr, ExprLit, Lit};
+use quote::quote;
+use syn::Expr;
 
 use super::Written;
+use super::input::{self, Input, Partitions};
 use super::parse::positive;
 use crate::args::{Args, Grammar, string};
 use crate::diagnostic::{Code, Errors};
-use crate::support::bare_expr;
 
 const IN_THE_HOST: &str = "it is tuning, so set it on the host's `Config`";
 const GRAMMAR: Grammar = Grammar {
@@ -40,6 +41,19 @@ const GRAMMAR: Grammar = Grammar {
         "until",
         "checkpoint",
         "parallelism",
+        "partitions",
+        "clock_offset",
+        "clock_drift",
+        "empty",
+        "inputs",
+        "cadence",
+        "optional",
+        "before",
+        "after",
+        "on",
+        "max_matches",
+        "max_held",
+        "max_held_bytes",
     ],
     elsewhere: &[
         ("channel_capacity", IN_THE_HOST),
@@ -51,145 +65,137 @@ const GRAMMAR: Grammar = Grammar {
     ],
 };
 
-const MAX_RECORD_LIMIT: usize = 512 << 20;
-
 /// Times and lengths are microseconds.
 pub struct Trigger {
     pub attribute: TokenStream,
     /// Whether it has no mistake of its own.
     pub is_sound: bool,
-    pub source: String,
     pub name: String,
     pub renamed_from: Option<String>,
     /// `window`, `offset`, `zone` and `cut`.
     pub shape: [Option<String>; 4],
-    /// Where `key` is written, and its fields.
-    pub key: Option<(TokenStream, Vec<Expr>)>,
-    /// A variant of `WatermarkRule`.
-    pub watermark: TokenStream,
     pub on_late: &'static str,
-    pub idle: Option<i64>,
-    pub max_ahead: Option<i64>,
-    pub max_record: usize,
-    pub time_from_entry_id: bool,
-    pub stages: Vec<Expr>,
-    pub decoder: Option<Expr>,
+    pub empty: u32,
+    /// `before`, `after` and `max_matches`.
+    pub join: Option<(i64, i64, u64)>,
     pub statics: Vec<String>,
     /// A variant of `StartAt`.
     pub start: TokenStream,
     pub until: Option<i64>,
     pub checkpoint: i64,
     pub parallelism: u32,
+    pub inputs: Vec<Input>,
 }
 
 pub fn parse(written: &Written, errors: &mut Errors) -> Trigger {
     let before = errors.count();
     let args = &mut Args::parse(&GRAMMAR, &written.name, written.args.clone(), errors);
-    let source =
-        args.first("the name of its stream", check_name).map(|source| source.value()).unwrap_or_default();
+    let first = if args.value("inputs").is_some() { "its own name" } else { "the name of its stream" };
+    let source = args.first(first, check_name).map(|source| source.value()).unwrap_or_default();
     let name = |args: &mut Args<'_>, key| {
         args.parsed(key, Code::BadId, |name| check_name(name).map(|()| name.to_owned()))
     };
-    let max_ahead = args.parsed("max_ahead", Code::BadValue, |text| match text {
-        "off" => Ok(None),
-        _ => parse_duration(text).map(|ahead| Some(micros(ahead))),
-    });
-    let max_record = args.parsed("max_record", Code::BadValue, |text| match parse_size(text) {
-        Ok(size) if size > MAX_RECORD_LIMIT => Err("`max_record` is at most 512MiB".to_owned()),
-        other => other.map_err(|error| error.to_string()),
-    });
-    let (start, until) = bounds(args);
+    let ((start, until), (texts, shape), join) = (bounds(args), shape(args), join(args));
     let trigger = Trigger {
         attribute: written.name.clone(),
         is_sound: true,
         name: name(args, "name").unwrap_or_else(|| source.clone()),
-        source,
         renamed_from: name(args, "renamed_from"),
-        shape: shape(args),
-        key: key(args),
-        watermark: watermark(args),
+        shape: texts,
         on_late: args.word("on_late", &["JoinOpen", "Divert", "Stop"]).unwrap_or("JoinOpen"),
-        idle: args.parsed("idle", Code::Tuning, positive),
-        max_ahead: max_ahead.unwrap_or(Some(300_000_000)),
-        max_record: max_record.unwrap_or(1 << 20),
-        time_from_entry_id: args.word("time", &["Field", "EntryId"]) == Some("EntryId"),
-        stages: args.list("stages"),
-        decoder: args.value("decoder"),
+        empty: args
+            .number("empty", Code::BadValue, 1..=MAX_EMPTY_WINDOWS, "how many empty windows in a row run")
+            .unwrap_or(0),
+        join,
         statics: statics(args),
         start,
         until,
         checkpoint: args.parsed("checkpoint", Code::Tuning, positive).unwrap_or(5_000_000),
-        parallelism: parallelism(args),
+        parallelism: args
+            .number("parallelism", Code::Tuning, 1..=MAX_PARALLELISM, "how many windows run at once")
+            .unwrap_or(1),
+        inputs: input::all(args, &source, join.is_some()),
     };
-    for not_a_type in
-        trigger.stages.iter().chain(&trigger.decoder).filter(|item| !matches!(item, Expr::Path(_)))
-    {
-        args.errors.push(Code::BadValue.at(not_a_type, "write the name of a type here, without quotes"));
-    }
-    if trigger.time_from_entry_id && trigger.decoder.is_some() {
-        args.blame(
-            Code::BadValue,
-            "time",
-            "your decoder sets the event time; remove `time`, and use `entry.arrival()` in it",
-        );
+    let misfit = shape.filter(|_| args.errors.count() == before).and_then(|shape| misfit(&trigger, &shape));
+    if let Some((key, message)) = misfit {
+        args.blame(Code::Inputs, key, message);
     }
     Trigger { is_sound: errors.count() == before, ..trigger }
 }
 
-fn shape(args: &mut Args<'_>) -> [Option<String>; 4] {
+fn shape(args: &mut Args<'_>) -> ([Option<String>; 4], Option<Shape>) {
     args.require("window", "\"tumbling:1m\"");
     let texts = ["window", "offset", "zone", "cut"].map(|key| args.text(key, Code::StreamFlow));
-    if let [Some(window), offset, zone, cut] = texts.each_ref().map(Option::as_deref)
-        && let Err(error) = Shape::parse(ShapeOptions { window, offset, zone, cut })
-    {
-        args.blame(Code::StreamFlow, error.key, &error);
-    }
-    texts
+    let [window, offset, zone, cut] = texts.each_ref().map(Option::as_deref);
+    let shape = window.and_then(|window| {
+        let parsed = Shape::parse(ShapeOptions { window, offset, zone, cut });
+        parsed.map_err(|error| args.blame(Code::StreamFlow, error.key, &error)).ok()
+    });
+    (texts, shape)
 }
 
-fn key(args: &mut Args<'_>) -> Option<(TokenStream, Vec<Expr>)> {
-    fn is_field(field: &Expr) -> bool {
-        match bare_expr(field) {
-            Expr::Path(path) => path.path.get_ident().is_some(),
-            Expr::Field(nested) => is_field(&nested.base),
-            _ => false,
-        }
+fn join(args: &mut Args<'_>) -> Option<(i64, i64, u64)> {
+    let keys = ["before", "after", "max_matches"];
+    keys.iter().find_map(|key| args.value(key))?;
+    for (key, example) in keys.into_iter().zip(["\"0s\"", "\"15m\"", "1_000_000"]) {
+        args.require(key, example);
     }
+    let [before, after] = ["before", "after"]
+        .map(|key| args.parsed(key, Code::BadValue, |text| parse_duration(text).map(micros)).unwrap_or(0));
+    let limit =
+        args.number("max_matches", Code::BadValue, 1..=i64::MAX as u64, "how many pairs one window may have");
+    Some((before, after, limit.unwrap_or(1)))
+}
 
-    let written = args.value("key")?;
-    let fields: Vec<Expr> = match &written {
-        Expr::Tuple(tuple) => tuple.elems.iter().cloned().collect(),
-        Expr::Paren(one) => vec![(*one.expr).clone()],
-        one => vec![one.clone()],
+/// The key that does not go with the others, and why.
+fn misfit(trigger: &Trigger, shape: &Shape) -> Option<(&'static str, &'static str)> {
+    const DAY: i64 = 86_400_000_000;
+    let Trigger { inputs, join, empty, .. } = trigger;
+    let (is_tumbling, shortest) = match shape {
+        Shape::Fixed { size, hop, .. } => (size == hop, *size),
+        Shape::Calendar { size, hop, .. } => (size == hop, size.saturating_mul(DAY)),
+        Shape::Session { .. } => (false, 1),
     };
-    if !(1..=6).contains(&fields.len()) || !fields.iter().all(is_field) {
-        args.blame(Code::BadValue, "key", "`key` names one to six fields of the record, without quotes: `key = device_id` or `key = (site, device_id)`");
-    }
-    Some((written.to_token_stream(), fields))
-}
-
-fn watermark(args: &mut Args<'_>) -> TokenStream {
-    let lateness = args.parsed("lateness", Code::Tuning, |text| parse_duration(text).map(micros));
-    let rule = args.word("watermark", &["Lateness", "Source", "Off"]).unwrap_or("Lateness");
-    if rule != "Lateness" && lateness.is_some() {
-        args.blame(
-            Code::Tuning,
-            "lateness",
-            format!("with `watermark = {rule}` records do not move the watermark, so remove `lateness`"),
-        );
-    } else if rule == "Off" && args.value("idle").is_some() {
-        args.blame(
-            Code::Tuning,
-            "idle",
-            "with `watermark = Off` only the end of the input closes windows, so remove `idle`",
-        );
-    }
-    let lateness = lateness.unwrap_or(0);
-    match rule {
-        "Source" => quote!(Source),
-        "Off" => quote!(Off),
-        _ => quote!(Lateness(#lateness)),
-    }
+    let is_session = matches!(shape, Shape::Session { .. });
+    let has_lanes = inputs.len() > 1 || matches!(inputs[0].partitions, Partitions::Any(2..));
+    let rules = [
+        (
+            join.is_some() && inputs.len() != 2,
+            "after",
+            "a join has two inputs; list the left and then the right in `inputs`",
+        ),
+        (
+            join.is_some() && !is_tumbling,
+            "window",
+            "a pair appears once only if a left record has one window; use a tumbling one",
+        ),
+        (
+            join.is_some_and(|(before, after, _)| (before + after) / shortest >= MAX_WINDOWS_PER_RECORD - 1),
+            "window",
+            "a right record would be in 10,000 windows or more; use a longer window, or a shorter `before` and `after`",
+        ),
+        (
+            inputs.iter().any(|input| input.on.is_some() != inputs[0].on.is_some()),
+            "inputs",
+            "only one side has a key to match on; give both an `on`, or neither",
+        ),
+        (
+            is_session && has_lanes,
+            "window",
+            "a session is built from one lane; use one input, and `partitions = ByKey(…)` if it has partitions",
+        ),
+        (
+            is_session && *empty > 0,
+            "empty",
+            "a session begins with a record, so none is empty; remove `empty`",
+        ),
+        (
+            inputs[0].key.is_some() && *empty > 0,
+            "empty",
+            "an empty window has no key; remove `empty` or `key`",
+        ),
+    ];
+    rules.into_iter().find(|(applies, ..)| *applies).map(|(_, key, message)| (key, message))
 }
 
 fn statics(args: &mut Args<'_>) -> Vec<String> {
@@ -226,23 +232,4 @@ fn bounds(args: &mut Args<'_>) -> (TokenStream, Option<i64>) {
         None => quote!(Earliest),
     };
     (start, until)
-}
-
-fn parallelism(args: &mut Args<'_>) -> u32 {
-    let Some(value) = args.value("parallelism") else { return 1 };
-    let number = if let Expr::Lit(ExprLit { lit: Lit::Int(number), .. }) = value {
-        number.base10_parse().ok()
-    } else {
-        None
-    };
-    number.filter(|number| (1..=MAX_PARALLELISM).contains(number)).unwrap_or_else(|| {
-        args.blame(
-            Code::Tuning,
-            "parallelism",
-            format!(
-                "`parallelism` is how many windows run at once; write a number from 1 to {MAX_PARALLELISM}"
-            ),
-        );
-        1
-    })
 }

@@ -1,6 +1,6 @@
 //! Checks a flow, its triggers and its body against each other.
 
-use quote::ToTokens;
+use quote::{ToTokens, quote};
 use syn::visit::{self, Visit};
 use syn::{Expr, ExprMethodCall, FnArg, Ident, ItemFn, Pat, Type};
 
@@ -8,12 +8,21 @@ use super::parse::{Declaration, Types};
 use super::trigger::Trigger;
 use crate::diagnostic::{Code, Errors};
 use crate::purity;
-use crate::support::outer;
+use crate::support::{bare, outer};
 
-/// The input of a stream flow: `WindowBatch<Of, Key>` or `Folded<Of, Key>`.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Kind {
+    WindowBatch,
+    Folded,
+    Aligned,
+    Joined,
+}
+
+/// The input of a stream flow.
 pub struct StreamInput {
-    pub is_fold: bool,
-    pub of: Type,
+    pub kind: Kind,
+    /// The record type of each input; or the fold.
+    pub of: Vec<Type>,
     pub key: Option<Type>,
 }
 
@@ -38,7 +47,7 @@ pub fn triggers(
     }
     let input = errors.keep(stream_input(&types?.input))?;
     for (index, trigger) in triggers.iter().enumerate().filter(|(_, trigger)| trigger.is_sound) {
-        errors.keep(key_fits(trigger, &input));
+        errors.keep(inputs_fit(trigger, &input, &types?.input).and_then(|()| key_fits(trigger, &input)));
         if triggers[..index].iter().any(|earlier| earlier.name == trigger.name) {
             let message = format!(
                 "this flow already has a subscription named {:?}; give this one its own `name = \"…\"`",
@@ -51,29 +60,64 @@ pub fn triggers(
 }
 
 fn stream_input(input: &Type) -> syn::Result<StreamInput> {
-    match outer(input) {
-        Some((name, arguments)) if (name == "WindowBatch" || name == "Folded") && !arguments.is_empty() => {
-            let key = arguments.get(1).filter(|key| !matches!(key, Type::Tuple(unit) if unit.elems.is_empty()));
-            Ok(StreamInput { is_fold: name == "Folded", of: arguments[0].clone(), key: key.copied().cloned() })
+    let (name, arguments) = outer(input).unwrap_or_default();
+    let (kind, of, rest) = match (name.as_str(), &arguments[..]) {
+        ("WindowBatch", [record, rest @ ..]) => (Kind::WindowBatch, vec![*record], rest),
+        ("Folded", [fold, rest @ ..]) => (Kind::Folded, vec![*fold], rest),
+        ("Joined", [left, right, rest @ ..]) => (Kind::Joined, vec![*left, *right], rest),
+        ("Aligned", [records, rest @ ..]) if let Type::Tuple(records) = bare(records) => {
+            (Kind::Aligned, records.elems.iter().collect(), rest)
         }
-        _ => Err(Code::StreamFlow.at(
-            input,
-            "a stream flow starts with a closed window; write out `WindowBatch<YourRecord>` or `Folded<YourFold>` here",
-        )),
-    }
+        _ => {
+            let message = "a stream flow starts with a closed window; write out `WindowBatch<YourRecord>`, `Folded<YourFold>`, `Aligned<(First, Second)>` or `Joined<Left, Right>` here";
+            return Err(Code::StreamFlow.at(input, message));
+        }
+    };
+    let key = rest.first().filter(|key| !matches!(key, Type::Tuple(unit) if unit.elems.is_empty()));
+    Ok(StreamInput { kind, of: of.into_iter().cloned().collect(), key: key.copied().cloned() })
+}
+
+fn inputs_fit(trigger: &Trigger, input: &StreamInput, written: &Type) -> syn::Result<()> {
+    let (fits, message) = match trigger.inputs.len() {
+        1 => (
+            matches!(input.kind, Kind::WindowBatch | Kind::Folded),
+            "the trigger reads one stream; take a `WindowBatch` or a `Folded`, or give it `inputs`".into(),
+        ),
+        _ if trigger.join.is_some() => (
+            input.kind == Kind::Joined,
+            "the trigger is a join; take a `Joined<Left, Right>` of its two record types".into(),
+        ),
+        _ if input.kind == Kind::Joined => {
+            (false, "the trigger is not a join; give it `before`, `after` and `max_matches`".into())
+        }
+        count => (
+            input.kind == Kind::Aligned && input.of.len() == count,
+            format!(
+                "the trigger has {count} inputs; take an `Aligned` of a tuple of their {count} record types"
+            ),
+        ),
+    };
+    if fits { Ok(()) } else { Err(Code::Inputs.at(written, message)) }
 }
 
 fn key_fits(trigger: &Trigger, input: &StreamInput) -> syn::Result<()> {
-    let (name, of) = (if input.is_fold { "Folded" } else { "WindowBatch" }, input.of.to_token_stream());
-    match (&trigger.key, &input.key) {
-        (Some((written, _)), None) => Err(Code::StreamFlow.at(
-            written,
-            format!("the flow's input has no key; give it this key's type, as in `{name}<{of}, String>`"),
-        )),
+    let of = &input.of;
+    let spelt = quote!(#(#of),*).to_string().replace(" ,", ",");
+    let example = match input.kind {
+        Kind::WindowBatch => format!("WindowBatch<{spelt}, String>"),
+        Kind::Folded => format!("Folded<{spelt}, String>"),
+        Kind::Aligned => format!("Aligned<({spelt}), String>"),
+        Kind::Joined => format!("Joined<{spelt}, String>"),
+    };
+    trigger.inputs.iter().try_for_each(|each| match (&each.key, &input.key) {
+        (Some((written, _)), None) => Err(Code::StreamFlow
+            .at(written, format!("the flow's input has no key; give it this key's type, as in `{example}`"))),
+        (None, Some(_)) if of.len() > 1 => Err(Code::StreamFlow
+            .at(&each.written, "this input has no key, and the flow's has; add `key = field` to it")),
         (None, Some(key)) => Err(Code::StreamFlow
             .at(key, "a trigger of this flow has no key; add `key = field` to it, or remove this type")),
         _ => Ok(()),
-    }
+    })
 }
 
 pub fn purity(function: &ItemFn, declaration: &Declaration, errors: &mut Errors) {

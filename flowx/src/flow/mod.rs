@@ -14,7 +14,7 @@ pub use builder::{Builder, ByCaller, ByWindow, Flow, OpenedBy, Returns, Start, S
 pub use policy::{CircuitBreaker, Concurrency, Retry, Timeout};
 pub use values::{Get, Values};
 
-use crate::stream::trigger::Registration;
+use crate::stream::registration::Registration;
 
 /// A flow. [`#[flow]`](macro@crate::flow) turns a function into a unit struct that implements this.
 #[diagnostic::on_unimplemented(

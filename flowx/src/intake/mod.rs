@@ -20,7 +20,8 @@ pub(crate) use unpack::own_fields;
 pub use unpack::{PACKED_JSON, PACKED_MESSAGEPACK};
 
 use crate::flow::Same;
-use crate::stream::trigger::{Registration, Trigger};
+use crate::stream::registration::Registration;
+use crate::stream::trigger::InputSpec;
 use crate::{Event, Reason};
 
 /// One record of a page, on its way to a window.
@@ -73,16 +74,17 @@ impl<T> Fate<T> {
 impl<T: Event> Fate<T> {
     /// Admits a record unless its times are unusable.
     #[inline(always)]
-    fn of(record: T, arrival: Option<i64>, trigger: &Trigger) -> Self {
-        let time = record.event_time().as_micros();
-        let end = record.event_end().map_or(time, |end| end.as_micros());
+    fn of(record: T, arrival: Option<i64>, input: &InputSpec) -> Self {
+        let shift = input.clock.shift(record.event_time().as_micros());
+        let time = record.event_time().as_micros().saturating_add(shift);
+        let end = record.event_end().map_or(time, |end| end.as_micros().saturating_add(shift));
         if time < flowx_spec::MIN_TIME || end > flowx_spec::MAX_TIME || end < time {
             return Self::rejected(
                 Reason::Malformed,
                 "it ends before it starts, or lies outside the years 1000 to 8999",
             );
         }
-        match arrival.zip(trigger.max_ahead) {
+        match arrival.zip(input.max_ahead) {
             Some((arrival, max_ahead)) if time - arrival > max_ahead => {
                 Self::Rejected(Reason::Future, Box::new(Refusal { detail: String::new(), time: Some(time) }))
             }
@@ -93,7 +95,7 @@ impl<T: Event> Fate<T> {
 
 /// A `Vec<Item<T>>`, for the `T` that the next stage or the windower takes.
 pub(crate) type Items = Box<dyn Any + Send>;
-pub(crate) type DecodeFn = fn(&Page, &Trigger) -> Items;
+pub(crate) type DecodeFn = fn(&Page, &InputSpec) -> Items;
 
 /// A page with its records decoded. Every entry has at least one item.
 #[doc(hidden)]
@@ -104,8 +106,8 @@ pub struct Decoded {
 
 impl Registration {
     /// Decodes a page. It keeps no state, so pages may be decoded on several threads at once.
-    pub fn decode(&self, page: Page) -> Decoded {
-        Decoded { items: (self.decode)(&page, &self.trigger), page }
+    pub fn decode(&self, input: usize, page: Page) -> Decoded {
+        Decoded { items: (self.inputs[input].decode)(&page, &self.trigger.inputs[input]), page }
     }
 }
 

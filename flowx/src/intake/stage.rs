@@ -3,7 +3,7 @@
 use super::{Fate, Item, Items, NO_CLOCK, Origin, Page};
 use crate::capability::erased::{CapabilityInfo, guarded};
 use crate::data::Value;
-use crate::stream::trigger::Trigger;
+use crate::stream::trigger::InputSpec;
 use crate::{Capability, Event, Reason, StepError};
 
 /// A capability with a `filter`, `map` or `expand` method, or the `_batch` form of one.
@@ -55,7 +55,7 @@ pub(crate) struct StageRun<'a> {
     pub stage: &'a Value,
     pub index: usize,
     pub page: &'a Page,
-    pub trigger: &'a Trigger,
+    pub input: &'a InputSpec,
 }
 
 impl StagePlan {
@@ -138,9 +138,9 @@ struct Output<'a, T> {
 impl<T: Event> Output<'_, T> {
     fn push_made(&mut self, origin: Origin, clock: i64, made: Made<T>, info: fn() -> CapabilityInfo) {
         let arrival = self.run.page.entry(origin.entry as usize).arrival().map(|time| time.as_micros());
-        let trigger = self.run.trigger;
+        let input = self.run.input;
         let fate = match made {
-            Made::One(record) => Fate::of(record, arrival, trigger),
+            Made::One(record) => Fate::of(record, arrival, input),
             Made::Failed(error) => {
                 Fate::rejected(Reason::StageFailed, format_args!("{}: {error}", info().id))
             }
@@ -160,7 +160,7 @@ impl<T: Event> Output<'_, T> {
                     self.push(
                         Origin { piece, weight, ..origin.clone() },
                         clock,
-                        Fate::of(record, arrival, trigger),
+                        Fate::of(record, arrival, input),
                     );
                 }
                 return;

@@ -8,7 +8,7 @@ use flowx_spec::{TimeFormat, TimeUnit, Zone};
 use super::decoder::{EVENT_TIME, Unpack};
 use super::{DecodeError, Decoder, Entry, Fate, Item, Items, NO_CLOCK, Origin, Page};
 use crate::capability::erased::guarded;
-use crate::stream::trigger::Trigger;
+use crate::stream::trigger::InputSpec;
 use crate::time::with_format;
 use crate::{Event, Reason};
 
@@ -22,12 +22,12 @@ type NextPart = fn(&[u8], usize) -> Range<usize>;
 /// The most records in one packed entry. The rest of a longer one is diverted in one piece.
 const MAX_PARTS: u32 = 65_536;
 
-pub(super) fn decode_page<T: Event, D: Decoder<T>>(page: &Page, trigger: &Trigger) -> Items {
+pub(super) fn decode_page<T: Event, D: Decoder<T>>(page: &Page, input: &InputSpec) -> Items {
     let format = TimeFormat {
         unit: T::TIME_UNIT.and_then(|unit| TimeUnit::parse(unit).ok()),
         zone: T::TIME_ZONE.and_then(|zone| Zone::parse(zone).ok()),
     };
-    let mut decoding = Decoding { trigger, items: Vec::<Item<T>>::with_capacity(page.len()) };
+    let mut decoding = Decoding { input, items: Vec::<Item<T>>::with_capacity(page.len()) };
     with_format(format, || {
         for (index, entry) in (0..).zip(page.entries()) {
             decoding.entry::<D>(index, entry);
@@ -37,7 +37,7 @@ pub(super) fn decode_page<T: Event, D: Decoder<T>>(page: &Page, trigger: &Trigge
 }
 
 struct Decoding<'a, T> {
-    trigger: &'a Trigger,
+    input: &'a InputSpec,
     items: Vec<Item<T>>,
 }
 
@@ -45,7 +45,7 @@ impl<T: Event> Decoding<'_, T> {
     #[inline]
     fn entry<D: Decoder<T>>(&mut self, index: u32, entry: Entry<'_>) {
         let whole = Origin::new(index, 0, 0..u32::try_from(entry.size()).unwrap_or(u32::MAX));
-        if !self.trigger.time_from_entry_id {
+        if !self.input.time_from_entry_id {
             if !D::UNPACK
                 .is_some_and(|unpack| entry.lone_payload().is_none() && self.packed(index, entry, &unpack))
             {
@@ -67,7 +67,7 @@ impl<T: Event> Decoding<'_, T> {
             Some(bytes) => (bytes, next_line, unpack.json),
             None => (entry.field(PACKED_MESSAGEPACK).unwrap_or_default(), next_value, unpack.messagepack),
         };
-        let time = match entry.arrival().filter(|_| self.trigger.time_from_entry_id) {
+        let time = match entry.arrival().filter(|_| self.input.time_from_entry_id) {
             Some(arrival) => Some(arrival.to_string()),
             None => packed_time(entry).map(|time| String::from_utf8_lossy(time).into_owned()),
         };
@@ -91,23 +91,22 @@ impl<T: Event> Decoding<'_, T> {
 
     #[inline]
     fn record(&mut self, origin: Origin, entry: Entry<'_>, decode: impl FnOnce() -> Result<T, DecodeError>) {
-        if origin.bytes.len() > self.trigger.max_record {
-            let detail = format!(
-                "it has {} bytes, and `max_record` is {}",
-                origin.bytes.len(),
-                self.trigger.max_record
-            );
+        if origin.bytes.len() > self.input.max_record {
+            let detail =
+                format!("it has {} bytes, and `max_record` is {}", origin.bytes.len(), self.input.max_record);
             return self.refuse(origin, Reason::Oversized, &detail);
         }
-        let arrival =
-            entry.arrival().filter(|_| self.trigger.max_ahead.is_some()).map(|time| time.as_micros());
+        let arrival = entry.arrival().filter(|_| self.input.max_ahead.is_some()).map(|time| time.as_micros());
         let fate = match guarded(decode) {
-            Ok(Ok(record)) => Fate::of(record, arrival, self.trigger),
+            Ok(Ok(record)) => Fate::of(record, arrival, self.input),
             Ok(Err(error)) => Fate::rejected(Reason::Malformed, error),
             Err(panic) => Fate::rejected(Reason::Malformed, panic),
         };
         let clock = match &fate {
-            Fate::Record(record) => record.event_time().as_micros().min(arrival.unwrap_or(i64::MAX)),
+            Fate::Record(record) => {
+                let time = record.event_time().as_micros();
+                (time + self.input.clock.shift(time)).min(arrival.unwrap_or(i64::MAX))
+            }
             _ => NO_CLOCK,
         };
         self.items.push(Item { origin, clock, fate });

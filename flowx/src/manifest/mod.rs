@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 
 use crate::capability::erased::CapabilityInfo;
 use crate::flow::plan::{Node, NodeKind, Plan, Profile, Sequence, StepPlan};
-use crate::stream::trigger::Registration;
+use crate::stream::registration::Registration;
 use crate::{Delivery, FlowDefinition};
 use flowx_spec::{format_duration, micros};
 
@@ -50,10 +50,15 @@ impl Manifest {
     }
 
     fn trigger(&mut self, registration: &Registration) -> model::Trigger {
+        let inputs =
+            registration.trigger.inputs.iter().zip(&registration.inputs).map(|(input, plan)| model::Input {
+                name: Some(input.name).filter(|name| !name.is_empty()).map(Into::into),
+                source: input.source.into(),
+                stages: plan.stages.iter().map(|stage| self.capability(&stage.capability)).collect(),
+            });
         model::Trigger {
-            source: registration.trigger.source.into(),
             name: registration.trigger.name.into(),
-            stages: registration.stages.iter().map(|stage| self.capability(&stage.capability)).collect(),
+            inputs: inputs.collect(),
             fold: registration.fold.as_ref().map(|fold| self.capability(fold)),
         }
     }

@@ -61,13 +61,21 @@ pub struct Flow {
 pub struct Trigger {
     /// The subscription's name.
     pub name: String,
+    pub inputs: Vec<Input>,
+    /// A capability id.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub fold: Option<String>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Input {
+    /// Absent where the trigger reads one source.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub name: Option<String>,
     pub source: String,
     /// Capability ids, in order.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub stages: Vec<String>,
-    /// A capability id.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub fold: Option<String>,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use schemars::{JsonSchema, Schema, SchemaGenerator};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-use crate::{EntryId, EventTime};
+use crate::{EntryId, Event, EventTime};
 
 /// Where a record is in its source. Positions order records by lane, then by arrival.
 ///
@@ -25,7 +25,7 @@ pub struct Position {
 }
 
 impl Position {
-    /// The partition that the record came from, from 0.
+    /// The lane that the record came from: its partition, from 0. With several inputs, the count runs on through them in order.
     pub fn lane(&self) -> u16 {
         self.lane
     }
@@ -84,7 +84,7 @@ impl<T> Record<T> {
         Self { value: Held::Alone(value), time, position }
     }
 
-    /// The record's event time.
+    /// The record's event time, with its input's clock corrected.
     pub fn time(&self) -> EventTime {
         self.time
     }
@@ -106,6 +106,15 @@ impl<T> Record<T> {
             Self { value: Held::Shared(shared), time, position },
         )
     }
+}
+
+/// Records as if they had been read in this order, for the constructors that tests use.
+pub(super) fn numbered<T: Event>(events: impl IntoIterator<Item = T>) -> Vec<Record<T>> {
+    let record = |(number, event): (u64, T)| {
+        let time = event.event_time();
+        Record::new(event, time, EntryId::new(number, 0).into())
+    };
+    (1..).zip(events).map(record).collect()
 }
 
 impl<T> Deref for Record<T> {

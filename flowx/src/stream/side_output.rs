@@ -25,6 +25,8 @@ pub enum Reason {
     Oversized,
     /// A stage failed on it.
     StageFailed,
+    /// Its key belongs to another partition, and the trigger says `partitions = ByKey(…)`.
+    WrongPartition,
 }
 
 impl Reason {
@@ -39,6 +41,7 @@ impl Reason {
             Self::Duplicate => "duplicate",
             Self::Oversized => "oversized",
             Self::StageFailed => "stage_failed",
+            Self::WrongPartition => "wrong_partition",
         }
     }
 }
@@ -53,6 +56,7 @@ impl fmt::Display for Reason {
 #[derive(Clone)]
 pub struct Rejected {
     pub(crate) subscription: Arc<str>,
+    pub(crate) input: &'static str,
     pub(crate) position: Position,
     pub(crate) reason: Reason,
     pub(crate) detail: Option<Box<str>>,
@@ -70,6 +74,11 @@ impl Rejected {
     /// The subscription that read it, as `flow/name`.
     pub fn subscription(&self) -> &str {
         &self.subscription
+    }
+
+    /// The input that it came from, where the trigger lists `inputs`.
+    pub fn input(&self) -> Option<&str> {
+        Some(self.input).filter(|name| !name.is_empty())
     }
 
     /// Where it was read.

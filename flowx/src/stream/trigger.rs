@@ -1,19 +1,10 @@
-//! What `#[stream_trigger]` declares, and the registration that a host runs.
+//! What `#[stream_trigger]` declares, and how it divides into lanes and shares.
 
-use std::collections::BTreeMap;
-use std::sync::Arc;
 use std::time::Duration;
 
-use flowx_spec::{Shape, ShapeOptions, format_duration, format_time};
-use serde::Serialize;
-use serde::de::DeserializeOwned;
+use flowx_spec::{Correction, ShapeOptions};
 
-use crate::capability::erased::CapabilityInfo;
-use crate::data::Value;
-use crate::fold::Fold;
-use crate::intake::{DecodeFn, Intake, StagePlan};
-use crate::windowing::{Accumulate, Folding, Holding, Scan, ScanError, ScanSetup, Scanner};
-use crate::{Event, Folded, Key, Record, Window, WindowBatch};
+use crate::windowing::Load;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum WatermarkRule {
@@ -38,153 +29,151 @@ pub enum StartAt {
     At(i64),
 }
 
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Partitions {
+    /// One stream, under the source's own name.
+    Whole,
+    /// Any record may be in any of them.
+    Any(u16),
+    /// A record's key decides its partition.
+    ByKey(u16),
+}
+
 /// The arguments of `#[stream_trigger]`, checked by the macro. Times and lengths are microseconds.
 #[derive(Debug, Clone)]
 pub struct Trigger {
-    pub source: &'static str,
     pub name: &'static str,
     pub renamed_from: Option<&'static str>,
     pub shape: ShapeOptions<'static>,
-    pub key: &'static [&'static str],
-    pub watermark: WatermarkRule,
     pub on_late: OnLate,
-    pub idle: Option<i64>,
-    pub max_ahead: Option<i64>,
-    pub max_record: usize,
-    pub time_from_entry_id: bool,
+    /// How many empty windows in a row run.
+    pub empty: u32,
+    pub join: Option<Join>,
     pub start: StartAt,
     pub until: Option<i64>,
     pub statics: &'static [&'static str],
     pub checkpoint: Duration,
     pub parallelism: u32,
+    /// At least one; for a join, left and right.
+    pub inputs: Vec<InputSpec>,
 }
 
-/// A flow's input, seen from the windower.
-pub trait Windowed: Send + Sync + 'static {
-    type Record: Event;
-    type Key: Key;
-    type Accumulate: Accumulate<Self::Record, State: Serialize + DeserializeOwned + Send> + Send;
-
-    fn fold() -> Option<CapabilityInfo>;
-    fn accumulate(fold: Option<Value>) -> Option<Self::Accumulate>;
-    fn assemble(window: Window, key: Self::Key, count: u64, state: StateOf<Self>) -> Self;
+#[derive(Debug, Clone, Copy)]
+pub struct Join {
+    pub before: i64,
+    pub after: i64,
+    pub max_matches: u64,
 }
 
-pub type StateOf<I> = <<I as Windowed>::Accumulate as Accumulate<<I as Windowed>::Record>>::State;
+#[derive(Debug, Clone, Copy)]
+pub struct InputSpec {
+    /// Empty where the trigger lists no `inputs`.
+    pub name: &'static str,
+    pub source: &'static str,
+    pub partitions: Partitions,
+    pub key: &'static [&'static str],
+    pub watermark: WatermarkRule,
+    pub idle: Option<i64>,
+    pub optional: bool,
+    pub max_ahead: Option<i64>,
+    pub max_record: usize,
+    pub time_from_entry_id: bool,
+    pub clock: Correction,
+    pub cadence: Option<i64>,
+    /// The field that a join matches on.
+    pub on: Option<&'static str>,
+    /// What this side of a join may hold.
+    pub limits: Option<Load>,
+}
 
-impl<T: Event + Serialize + DeserializeOwned, K: Key> Windowed for WindowBatch<T, K> {
-    type Record = T;
-    type Key = K;
-    type Accumulate = Holding;
+/// One partition of one input.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct LaneSpec {
+    /// Counted from 0 through the inputs in order, and through each input's partitions.
+    pub number: u16,
+    pub input: usize,
+    pub partition: Option<u16>,
+}
 
-    fn fold() -> Option<CapabilityInfo> {
-        None
-    }
+/// The part of a subscription that one lease covers, and so one node serves.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Share {
+    /// The partition that it reads; 0 if it reads all, and [`MERGE`](Self::MERGE) if none.
+    pub number: i32,
+    pub duty: Duty,
+    pub lanes: Vec<LaneSpec>,
+}
 
-    fn accumulate(_: Option<Value>) -> Option<Holding> {
-        Some(Holding)
-    }
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Duty {
+    /// Reads lanes, and runs their windows.
+    Run,
+    /// Reads one lane of a fold, and stores its partial accumulators.
+    Contribute,
+    /// Merges the stored partials, and runs their windows.
+    Merge,
+}
 
-    fn assemble(window: Window, key: K, _: u64, records: Vec<Record<T>>) -> Self {
-        Self { window, key, records }
+impl Share {
+    pub const MERGE: i32 = -1;
+
+    /// The one share of a subscription that is not divided.
+    pub fn whole(lanes: Vec<LaneSpec>) -> Self {
+        Self { number: 0, duty: Duty::Run, lanes }
     }
 }
 
-impl<F: Fold<Record: Event, Accumulator: Serialize + DeserializeOwned>, K: Key> Windowed for Folded<F, K> {
-    type Record = F::Record;
-    type Key = K;
-    type Accumulate = Folding<F>;
-
-    fn fold() -> Option<CapabilityInfo> {
-        Some(F::info())
-    }
-
-    fn accumulate(fold: Option<Value>) -> Option<Folding<F>> {
-        fold?.downcast().ok().map(Folding)
-    }
-
-    fn assemble(window: Window, key: K, count: u64, accumulator: F::Accumulator) -> Self {
-        Self::new(window, key, count, accumulator)
-    }
-}
-
-/// Fills the slot with a record's key.
-pub type KeyFn<T, K> = fn(&T, &mut Option<K>);
-
-type ScanFactory = Box<dyn Fn(&Registration, ScanSetup) -> Result<Box<dyn Scan>, ScanError> + Send + Sync>;
-
-/// One subscription of a flow, with its types erased.
-pub struct Registration {
-    pub trigger: Trigger,
-    pub fold: Option<CapabilityInfo>,
-    pub stages: Vec<StagePlan>,
-    pub(crate) decode: DecodeFn,
-    /// What the record types declare that changes results.
-    record_meaning: Vec<(&'static str, Option<&'static str>)>,
-    scan: ScanFactory,
-}
-
-impl Registration {
-    pub fn new<I: Windowed>(
-        trigger: Trigger,
-        intake: Intake<I::Record>,
-        key: KeyFn<I::Record, I::Key>,
-    ) -> Arc<Self> {
-        let mut record_meaning = intake.time_meaning;
-        record_meaning.extend([("event_end", I::Record::END_FIELD), ("event_id", I::Record::ID_FIELD)]);
-        let scan: ScanFactory = Box::new(move |registration, setup| {
-            Ok(Box::new(Scanner::<I>::restore(registration, key, setup)?))
+impl Trigger {
+    pub fn lanes(&self) -> Vec<LaneSpec> {
+        let partitions = self.inputs.iter().enumerate().flat_map(|(input, spec)| {
+            let (count, is_divided) = match spec.partitions {
+                Partitions::Whole => (1, false),
+                Partitions::Any(count) | Partitions::ByKey(count) => (count, true),
+            };
+            (0..count).map(move |partition| (input, is_divided.then_some(partition)))
         });
-        Arc::new(Self {
-            trigger,
-            fold: I::fold(),
-            stages: intake.stages,
-            decode: intake.decode,
-            record_meaning,
-            scan,
-        })
+        (0..)
+            .zip(partitions)
+            .map(|(number, (input, partition))| LaneSpec { number, input, partition })
+            .collect()
     }
 
-    /// Builds the scan as it stood at a checkpoint.
-    pub fn scan(&self, setup: ScanSetup) -> Result<Box<dyn Scan>, ScanError> {
-        (self.scan)(self, setup)
-    }
-
-    pub(crate) fn shape(&self) -> Result<Shape, ScanError> {
-        Shape::parse(self.trigger.shape).map_err(|error| ScanError::Inconsistent(error.to_string()))
-    }
-
-    /// The fold and the stages.
-    pub fn capabilities(&self) -> impl Iterator<Item = &CapabilityInfo> {
-        self.stages.iter().map(|stage| &stage.capability).chain(&self.fold)
-    }
-
-    /// Everything declared here that changes results, by field, each in its canonical spelling.
-    pub fn meaning(&self) -> BTreeMap<String, String> {
-        let trigger = &self.trigger;
-        let watermark = match trigger.watermark {
-            WatermarkRule::Lateness(lateness) => ("lateness", format_duration(lateness)),
-            rule => ("watermark", format!("{rule:?}")),
+    pub(crate) fn shares(&self, is_fold: bool) -> Vec<Share> {
+        let lanes = self.lanes();
+        let each = |count: u16, duty| {
+            let of =
+                |partition| lanes.iter().filter(|lane| lane.partition == Some(partition)).copied().collect();
+            (0..count)
+                .map(|partition| Share { number: partition.into(), duty, lanes: of(partition) })
+                .collect()
         };
-        let optional = [
-            ("key", (!trigger.key.is_empty()).then(|| trigger.key.join(", "))),
-            // `Stop` and `Divert` place records alike, so that a stopped subscription can go on with `Divert`.
-            ("on_late", (trigger.on_late != OnLate::JoinOpen).then(|| "Divert".to_owned())),
-            ("idle", trigger.idle.map(format_duration)),
-            ("time", trigger.time_from_entry_id.then(|| "EntryId".to_owned())),
-            ("until", trigger.until.map(format_time)),
-            ("fold", self.fold.as_ref().map(|fold| fold.id.to_owned())),
-        ];
-        let always = [
-            watermark,
-            ("source", trigger.source.to_owned()),
-            ("max_ahead", trigger.max_ahead.map_or("off".into(), format_duration)),
-            ("max_record", trigger.max_record.to_string()),
-        ];
-        let of_record = self.record_meaning.iter().map(|(field, value)| (*field, value.map(str::to_owned)));
-        let present =
-            optional.into_iter().chain(of_record).filter_map(|(field, value)| Some((field, value?)));
-        let shape = self.shape().map(|shape| shape.canonical()).unwrap_or_default();
-        present.chain(always).chain(shape).map(|(field, value)| (field.to_owned(), value)).collect()
+        match self.inputs[0].partitions {
+            Partitions::ByKey(count) => each(count, Duty::Run),
+            Partitions::Any(count @ 2..) if is_fold => {
+                let merge = Share { number: Share::MERGE, duty: Duty::Merge, lanes: Vec::new() };
+                [vec![merge], each(count, Duty::Contribute)].concat()
+            }
+            _ => vec![Share::whole(lanes)],
+        }
+    }
+
+    /// How much later than its own watermark says an input passes a window: a join's right side must see `after` too.
+    pub fn delay(&self, input: usize) -> i64 {
+        self.join.filter(|_| input == 1).map_or(0, |join| join.after)
+    }
+
+    /// How far an input's windows close behind its newest record.
+    pub fn lag(&self, input: usize) -> i64 {
+        match self.inputs[input].watermark {
+            WatermarkRule::Lateness(lateness) => lateness + self.delay(input),
+            WatermarkRule::Source | WatermarkRule::Off => self.delay(input),
+        }
+    }
+}
+
+impl LaneSpec {
+    /// Its stream's key, given that of its input.
+    pub fn stream(&self, key: &str) -> String {
+        self.partition.map_or_else(|| key.to_owned(), |partition| format!("{key}.{partition}"))
     }
 }

@@ -6,8 +6,9 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
+use super::record::numbered;
 use crate::fold::Fold;
-use crate::{EntryId, Event, EventTime, Record};
+use crate::{Event, EventTime, Record};
 
 /// The bounds of a window.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
@@ -50,7 +51,7 @@ impl fmt::Display for Window {
     }
 }
 
-/// A closed window with its records, in arrival order. `K` is the type of the trigger's `key`.
+/// A closed window with its records, by partition and then in arrival order. `K` is the type of the trigger's `key`.
 #[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub struct WindowBatch<T, K = ()> {
     pub(crate) window: Window,
@@ -64,11 +65,7 @@ impl<T, K> WindowBatch<T, K> {
     where
         T: Event,
     {
-        let record = |(number, event): (u64, T)| {
-            let time = event.event_time();
-            Record::new(event, time, EntryId::new(number, 0).into())
-        };
-        Self { window, key, records: (1..).zip(events).map(record).collect() }
+        Self { window, key, records: numbered(events) }
     }
 
     /// The window's bounds.
@@ -96,7 +93,7 @@ impl<T, K> WindowBatch<T, K> {
         self.records.len()
     }
 
-    /// Whether there are none. A window that a trigger closed has at least one.
+    /// Whether there are none. Only a trigger with `empty` runs such a window.
     pub fn is_empty(&self) -> bool {
         self.records.is_empty()
     }

@@ -14,6 +14,11 @@ pub trait Accumulate<T> {
     fn init(&self) -> Self::State;
     fn add(&self, state: &mut Self::State, record: Record<T>);
     fn merge(&self, state: &mut Self::State, later: Self::State);
+
+    /// The highest time below `bound` among a window's records, if it holds them.
+    fn last_before(_state: &Self::State, _bound: i64) -> Option<i64> {
+        None
+    }
 }
 
 pub struct Holding;
@@ -36,6 +41,10 @@ impl<T> Accumulate<T> for Holding {
         records.extend(later);
         // Two sorted runs, which this sort merges in linear time.
         records.sort_by_key(Record::position);
+    }
+
+    fn last_before(records: &Self::State, bound: i64) -> Option<i64> {
+        records.iter().map(|record| record.time().as_micros()).filter(|time| *time < bound).max()
     }
 }
 

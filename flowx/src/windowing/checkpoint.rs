@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::NO_WATERMARK;
+use super::{END_OF_TIME, Frontier, JoinCounts, NO_WATERMARK, Passed, Released};
 use crate::{Cursor, EntryId, EventTime};
 
 /// A place between two entries, and the watermark in force there.
@@ -14,28 +14,76 @@ pub struct Point {
     pub watermark: i64,
 }
 
+/// A share's checkpoint. A stored format.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Checkpoint {
+    pub lanes: Vec<LaneCheckpoint>,
+    /// Every window released by then is finished; or, for a contributor, stored.
+    pub released: Released,
+    pub joined: JoinCounts,
+}
+
 /// The checkpoint to write once everything produced before this moment is finished.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Mark {
+    pub lanes: Vec<LaneMark>,
+    pub released: Released,
+    pub joined: JoinCounts,
+}
+
+impl Checkpoint {
+    /// Whether `mark` is a step forward, and no lane's is a step back.
+    pub fn is_behind(&self, mark: &Mark) -> bool {
+        let pairs = || self.lanes.iter().map(|lane| &lane.mark).zip(&mark.lanes);
+        pairs().all(|(stored, new)| new.has_reached(stored))
+            && (self.released != mark.released || pairs().any(|(stored, new)| stored != new))
+    }
+
+    pub fn move_to(&mut self, mark: Mark) {
+        self.lanes.iter_mut().zip(mark.lanes).for_each(|(lane, mark)| lane.move_to(mark));
+        (self.released, self.joined) = (mark.released, mark.joined);
+    }
+
+    /// What the merge needs to know of a contributor's checkpoint.
+    pub fn frontier(&self) -> Frontier {
+        let of = |lane: &LaneCheckpoint| lane.frontier_at(self.released.watermark, lane.mark.live);
+        let passed = Passed { all: self.released.watermark, live: NO_WATERMARK };
+        self.lanes
+            .iter()
+            .map(of)
+            .fold(Frontier { passed, partial_until: None, ended_at: None }, Frontier::and)
+    }
+}
+
+/// One lane's part of a [`Mark`].
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct LaneMark {
     /// Before the first entry of any window that `settled.watermark` does not close; at most `settled`.
     pub resume: Point,
     /// Every window closed and every record diverted before this point is finished.
     pub settled: Point,
     /// How many records each stage has removed before `settled`.
     pub removed: BTreeMap<String, u64>,
+    /// How many records were diverted before `settled`, by reason.
+    pub diverted: BTreeMap<String, u64>,
+    /// The settled watermark; or, once the input has ended, the last before that.
+    pub live: i64,
+    /// For a cadence, the last observation before every open window.
+    pub observed: Option<i64>,
 }
 
-impl Mark {
+impl LaneMark {
     /// Whether this is no step back from `other`. A rebuilt scan is behind until it reaches `settled` again.
-    pub fn has_reached(&self, other: &Self) -> bool {
+    fn has_reached(&self, other: &Self) -> bool {
         self.settled.cursor.id >= other.settled.cursor.id && self.settled.watermark >= other.settled.watermark
     }
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Checkpoint {
+pub struct LaneCheckpoint {
+    pub number: u16,
     #[serde(flatten)]
-    pub mark: Mark,
+    pub mark: LaneMark,
     /// The watermarks set without a record since `resume`, each with the entry that it follows.
     pub advances: Vec<(EntryId, i64)>,
     /// Windows that start at or before this could have held entries that were never read.
@@ -44,12 +92,19 @@ pub struct Checkpoint {
     pub gap_through: Option<EntryId>,
 }
 
-impl Checkpoint {
-    /// The checkpoint of a subscription that begins at `cursor`.
-    pub fn at(cursor: Cursor) -> Self {
+impl LaneCheckpoint {
+    /// The checkpoint of a lane that begins at `cursor`.
+    pub fn at(number: u16, cursor: Cursor) -> Self {
         let point = Point { cursor, watermark: NO_WATERMARK };
-        let mark = Mark { resume: point, settled: point, removed: BTreeMap::new() };
-        Self { mark, advances: Vec::new(), partial_until: None, gap_through: None }
+        let mark = LaneMark {
+            resume: point,
+            settled: point,
+            removed: BTreeMap::new(),
+            diverted: BTreeMap::new(),
+            live: NO_WATERMARK,
+            observed: None,
+        };
+        Self { number, mark, advances: Vec::new(), partial_until: None, gap_through: None }
     }
 
     /// Notes that the entries before the start were skipped, the last of which arrived at `last_arrival`.
@@ -84,14 +139,23 @@ impl Checkpoint {
         self.gap_through = self.gap_through.map(|through| through.min(tail.id));
     }
 
+    pub(super) fn frontier_at(&self, watermark: i64, live: i64) -> Frontier {
+        Frontier {
+            passed: Passed { all: watermark, live },
+            partial_until: self.gap_through.map(|_| i64::MAX).or(self.partial_until),
+            ended_at: (watermark == END_OF_TIME).then_some(live),
+        }
+    }
+
     /// Records an advance after the entry `after`.
     pub fn add_advance(&mut self, after: EntryId, watermark: i64) {
-        self.advances.pop_if(|(earlier, _)| *earlier == after);
+        // The end leaves the advance before it, which decides which empty windows run.
+        self.advances.pop_if(|(earlier, _)| *earlier == after && watermark != END_OF_TIME);
         self.advances.push((after, watermark));
     }
 
     /// Moves to `mark`, and forgets the advances that no restart will replay.
-    pub fn move_to(&mut self, mark: Mark) {
+    fn move_to(&mut self, mark: LaneMark) {
         self.advances.retain(|(_, watermark)| *watermark > mark.resume.watermark);
         self.mark = mark;
     }

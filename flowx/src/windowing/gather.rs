@@ -134,7 +134,8 @@ impl<K: Ord + Clone, S> Gather<K, S> {
         numbers.map(|number| (grid.start(number), grid.end(number))).find(|(start, end)| start < end)
     }
 
-    fn first_waiting(&self) -> Option<i64> {
+    /// The end of the first window of which a part is here.
+    pub fn first_waiting(&self) -> Option<i64> {
         self.waiting.iter().filter_map(|(parts, _)| Some(parts.front()?.end)).min()
     }
 

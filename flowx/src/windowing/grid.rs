@@ -4,7 +4,9 @@ use std::ops::{Range, RangeInclusive};
 
 use flowx_spec::{Calendar, MAX_TIME, MIN_TIME, Shape};
 
-pub(super) struct Grid {
+use super::END_OF_TIME;
+
+pub(crate) struct Grid {
     /// In units: microseconds, or the calendar's days or months.
     size: i64,
     hop: i64,
@@ -39,6 +41,11 @@ impl Grid {
             }
             _ => (i64::MAX, i64::MAX),
         }
+    }
+
+    /// The end of the first window that a watermark has not closed; `None` once it has closed all.
+    pub fn boundary_after(&self, watermark: i64) -> Option<i64> {
+        (watermark < END_OF_TIME).then(|| self.first_open(watermark).1)
     }
 
     pub fn start(&self, window: i64) -> i64 {

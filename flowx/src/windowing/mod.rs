@@ -1,28 +1,40 @@
 //! The windowing state machine. It has no clock and does no I/O.
 //!
-//! The [`Windower`] places records and closes windows. A [`Scan`] feeds it pages, and knows at
-//! each moment which [`Checkpoint`] would rebuild what is not yet finished.
+//! A [`Windower`] places one lane's records and closes its windows. A [`Gather`] brings the lanes'
+//! parts of a window together. A [`Scan`] drives both, and knows at each moment which
+//! [`Checkpoint`] would rebuild what is not yet finished.
 
 mod accumulate;
+mod assemble;
+mod assembly;
 mod checkpoint;
 mod gather;
 mod grid;
+mod join;
+mod lane;
 mod open;
 mod pairing;
 mod panes;
+mod partial;
+mod resident;
 mod scan;
-mod scanner;
 mod sessions;
 mod snapshot;
 mod windower;
 
 pub use accumulate::{Accumulate, Folding, Holding};
-pub use checkpoint::{Checkpoint, Mark, Point};
+pub(crate) use assemble::Assemble;
+pub(crate) use assembly::Assembly;
+pub use checkpoint::{Checkpoint, LaneCheckpoint, LaneMark, Mark, Point};
 pub use gather::{Gather, Gathered, Passed, Released};
+pub(crate) use grid::Grid;
+pub use join::{JoinCounts, JoinKey, Matcher, MatchesWith, NeverNull, On};
+pub(crate) use lane::{Lane, LaneSetup, TypedLane};
 pub use open::{Closed, Load};
 pub use pairing::Pairing;
-pub use scan::{ClosedWindow, Produced, Scan, ScanError, ScanSetup};
-pub(crate) use scanner::Scanner;
+pub use partial::{Frontier, Partial, PartialId};
+pub use resident::Resident;
+pub use scan::{ClosedWindow, LaneState, Outlook, Produced, Scan, ScanError, ScanSetup};
 pub use snapshot::{Segment, Snapshot};
 pub use windower::{Offer, Windower};
 

@@ -18,6 +18,24 @@ pub struct Load {
     pub bytes: usize,
 }
 
+impl Load {
+    #[inline]
+    pub fn exceeds(self, limits: Self) -> bool {
+        self.records > limits.records || self.bytes > limits.bytes
+    }
+
+    pub(super) fn less(self, other: Self) -> Self {
+        Self {
+            records: self.records.saturating_sub(other.records),
+            bytes: self.bytes.saturating_sub(other.bytes),
+        }
+    }
+
+    pub(super) fn least(self, other: Self) -> Self {
+        Self { records: self.records.min(other.records), bytes: self.bytes.min(other.bytes) }
+    }
+}
+
 impl AddAssign for Load {
     fn add_assign(&mut self, other: Self) {
         self.records += other.records;

@@ -25,6 +25,8 @@ pub(super) struct Panes<K, S> {
     /// The first window that the watermark has not closed, and its end.
     first_open: (i64, i64),
     divert_whole: bool,
+    /// For a join, how far back and forward from its time a record reaches, whatever its end.
+    pub reach: Option<(i64, i64)>,
 }
 
 struct Pane<K, S> {
@@ -65,6 +67,7 @@ impl<K: Key, S> Panes<K, S> {
             hasher: RandomState::default(),
             first_open: (i64::MIN, i64::MIN),
             divert_whole,
+            reach: None,
         }
     }
 
@@ -78,8 +81,11 @@ impl<K: Key, S> Panes<K, S> {
         origin: impl Fn() -> Option<Point>,
     ) -> Option<Reason> {
         let time = record.time().as_micros();
-        let (first, last) =
-            self.grid.covering(time, offer.end.map_or(time, |end| time.max(end - 1))).into_inner();
+        let (from, to) = match self.reach {
+            Some((back, forward)) => (time - back, time + forward),
+            None => (time, offer.end.map_or(time, |end| time.max(end - 1))),
+        };
+        let (first, last) = self.grid.covering(from, to).into_inner();
         let first_open = self.first_open(watermark);
         if first > last {
             return Some(Reason::Unassigned);
@@ -155,6 +161,11 @@ impl<K: Key, S> Panes<K, S> {
 
     pub fn outgrows_cache(&self) -> bool {
         self.panes.values().rev().take(2).any(|pane| pane.windows.len() > CACHED_WINDOWS)
+    }
+
+    /// The start of the window after the one that ends at `end`.
+    pub fn start_after(&self, end: i64) -> i64 {
+        self.grid.start(self.grid.first_ending_after(end))
     }
 
     /// The lowest watermark that closes a window.

@@ -1,19 +1,34 @@
-//! The windower's side of a subscription, as the host sees it.
+//! The windower's side of a share, as the host sees it. Here a lane is named by its index in the share.
 
-use super::{Checkpoint, Load, Mark, Segment, Snapshot};
+use std::any::TypeId;
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use super::{Checkpoint, Frontier, Load, Mark, Partial, Resident, Segment, Snapshot};
 use crate::data::Value;
 use crate::intake::Decoded;
-use crate::{EntryId, Position, Rejected, Window};
+use crate::stream::registration::Registration;
+use crate::stream::trigger::Share;
+use crate::{Cursor, Position, Rejected, Window};
 
 pub struct ScanSetup {
     /// `flow/name`.
-    pub subscription: String,
+    pub subscription: Arc<str>,
+    pub share: Share,
     pub checkpoint: Checkpoint,
     /// In order of serial.
     pub stored: Vec<Segment>,
-    pub fold: Option<Value>,
-    pub stages: Vec<Value>,
-    pub limits: Load,
+    /// The fold and the stages, by type.
+    pub provided: HashMap<TypeId, Value>,
+    pub resident: Arc<Resident>,
+    /// A lane takes no records while its closed windows hold this much, and wait for another lane or for a snapshot.
+    pub ahead: Load,
+}
+
+impl ScanSetup {
+    pub(crate) fn fold(&self, registration: &Registration) -> Option<&Value> {
+        self.provided.get(&registration.fold.as_ref()?.rust_type.id)
+    }
 }
 
 /// A closed window, ready to be a flow's input.
@@ -38,36 +53,73 @@ pub struct Produced {
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum ScanError {
     Overflow { held: Load, limits: Load },
+    JoinSide { input: &'static str, held: Load, limits: Load },
+    JoinMatches { window: Window, matches: u64, limit: u64 },
     Late(Position),
     FoldFailed(String),
     FoldChanged(String),
     Inconsistent(String),
 }
 
+pub(super) fn mistyped() -> ScanError {
+    ScanError::Inconsistent("a trigger's stages, fold and inputs do not fit together".into())
+}
+
+#[derive(Debug, Clone, Copy)]
+pub struct LaneState {
+    /// It closes windows by this. For a join's right side, that is `after` less than its records alone would give.
+    pub watermark: i64,
+    /// It has used up its page and its advances.
+    pub is_drained: bool,
+    /// It takes nothing until its closed windows have gone on.
+    pub is_ahead: bool,
+    /// What its open windows hold.
+    pub open: Load,
+}
+
+/// What decides whether a lane is to be advanced. All are in terms of its own watermark.
+#[derive(Debug, Clone, Copy)]
+pub struct Outlook {
+    /// No advance below this has an effect; `None` when none would.
+    pub due: Option<i64>,
+    /// What every required lane has passed.
+    pub required: i64,
+    /// Where it would be with a record as new as any lane's newest.
+    pub lead: i64,
+}
+
 pub trait Scan: Send {
-    /// Takes the next page. The one before must be [drained](Self::next).
-    fn load(&mut self, page: Decoded) -> Result<(), ScanError>;
+    /// Gives a drained lane its next page.
+    fn load(&mut self, lane: usize, page: Decoded) -> Result<(), ScanError>;
 
-    /// Raises the watermark after the last entry taken. The host has stored this advance.
-    fn advance(&mut self, watermark: i64);
+    /// Raises a lane's watermark after the last entry taken. The host has stored this advance.
+    fn advance(&mut self, lane: usize, watermark: i64);
 
-    /// Takes entries until there is work to do; `None` once the page and all advances are used up.
+    /// Gives the merge its next partials. With them it has all those of the windows that `frontier` has passed.
+    fn collect(&mut self, partials: &[Partial], frontier: Frontier) -> Result<(), ScanError>;
+
+    /// Takes entries until there is work to do; `None` once every lane is drained or ahead.
     fn next(&mut self) -> Result<Option<Produced>, ScanError>;
 
     /// The present moment.
     fn mark(&self) -> Mark;
 
-    /// For a fold, the accumulators that have changed since the last call.
+    /// For a fold, the accumulators that have changed or closed since the last call.
     fn snapshot(&mut self) -> Result<Snapshot, ScanError>;
 
-    /// Copies what the scan has learnt of a gap into a checkpoint.
-    fn measure_gap(&self, checkpoint: &mut Checkpoint);
+    /// Whether a contributing lane has passed a window since its last snapshot, so that the merge may be waiting.
+    fn has_news(&self) -> bool;
 
-    /// The last entry taken, and the watermark.
-    fn position(&self) -> (EntryId, i64);
+    /// Copies what the lanes have learnt of gaps into a checkpoint.
+    fn measure_gaps(&self, checkpoint: &mut Checkpoint);
 
-    /// No watermark below this closes a window; `None` when none is open.
-    fn next_due(&self) -> Option<i64>;
+    fn lane(&self, lane: usize) -> LaneState;
 
-    fn resident(&self) -> Load;
+    /// The place after the last entry that a lane has taken.
+    fn cursor(&self, lane: usize) -> Cursor;
+
+    fn outlook(&self, lane: usize) -> Outlook;
+
+    /// The end of the first window that some lanes have closed and others have not.
+    fn first_waiting(&self) -> Option<i64>;
 }

@@ -6,19 +6,20 @@
 
 use std::collections::BTreeMap;
 
+use flowx_spec::check_version;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::open::{Open, Row};
 use super::windower::Windows;
-use super::{Accumulate, Load, Windower};
+use super::{Accumulate, Load, Partial, ScanError, Windower};
 use crate::Key;
 use crate::data::{decode_next, encode_into};
 
 /// A segment takes no further accumulator once it has this many bytes.
-const SEGMENT_BYTES: usize = 256 << 10;
+pub(super) const SEGMENT_BYTES: usize = 256 << 10;
 /// The most bytes in one stored accumulator, with its key and event ids.
-const MAX_STORED_BYTES: usize = 256 << 20;
+pub(super) const MAX_STORED_BYTES: usize = 256 << 20;
 
 /// Where a window is among the open ones.
 #[derive(Debug, Clone, Copy)]
@@ -43,11 +44,30 @@ pub struct Segment {
     pub body: Vec<u8>,
 }
 
-/// How the stored segments have changed since the last snapshot.
+/// How the stored accumulators have changed since the last snapshot.
 #[derive(Debug, Clone, Default)]
 pub struct Snapshot {
     pub added: Vec<Segment>,
     pub dropped: Vec<u64>,
+    /// The windows that a contributing lane has closed.
+    pub partials: Vec<Partial>,
+}
+
+/// Runs `read` over stored accumulators, if the deployed fold has the major version that wrote them.
+pub(super) fn check_fold_version(
+    stored: &str,
+    deployed: &str,
+    read: impl FnOnce() -> Result<(), String>,
+) -> Result<(), ScanError> {
+    let major = |version| check_version(version).map(|[major, ..]| major).ok();
+    let outcome = if major(stored) == major(deployed) {
+        read()
+    } else {
+        Err(format!("the deployed fold is version {deployed}"))
+    };
+    outcome.map_err(|why| {
+        ScanError::FoldChanged(format!("an accumulator was stored by version {stored}, and {why}"))
+    })
 }
 
 /// How much of each stored segment is still needed.
@@ -117,7 +137,7 @@ impl<T, K: Key, A: Accumulate<T, State: Serialize + DeserializeOwned>> Windower<
         segments
             .sizes
             .extend(added.iter().map(|segment| (segment.serial, (segment.body.len(), segment.body.len()))));
-        Ok(Snapshot { added, dropped })
+        Ok(Snapshot { added, dropped, partials: Vec::new() })
     }
 
     /// Takes a segment's copies that are not stale. Give it the checkpoint's watermark first, and then the newest segment first.

@@ -4,6 +4,7 @@ use std::time::{Duration, SystemTime};
 
 use flowx::prelude::*;
 use flowx_hosting::{Config, Database, Producer};
+use realtime_stream::fleet::PARTITIONS;
 use realtime_stream::storage::RejectedReadings;
 use realtime_stream::telemetry::{Reading, STREAM};
 use tokio::time::{sleep, timeout};
@@ -15,7 +16,7 @@ const DEVICES: u32 = 12;
 const LATE_AFTER_BATCHES: u32 = 40;
 
 /// Writes `batches` batches, `pause` apart, from where the last call stopped; the first begins 90 days ago.
-pub async fn produce(config: &Config, batches: u32, pause: Duration) -> Outcome {
+pub async fn produce(config: &Config, flow: Which, batches: u32, pause: Duration) -> Outcome {
     let (database, now) = (config.database()?, EventTime::from(SystemTime::now()));
     let long_ago = EventTime::from_secs((now.as_millis() / 86_400_000 - 90) * 86_400);
     let start =
@@ -27,13 +28,19 @@ pub async fn produce(config: &Config, batches: u32, pause: Duration) -> Outcome 
     database.execute("insert into telemetry_series values ($1)", (end,)).await?;
 
     let mut producer = Producer::new(config, STREAM)?;
+    if let Which::Fleet = flow {
+        producer = producer.partitions(PARTITIONS);
+    }
+    let send = async |producer: &mut Producer, reading: Reading| {
+        producer.send_keyed(&reading.device_id, &reading).await
+    };
     for batch in 0..batches {
         let begins = start + BATCH * batch;
         for device in (0..DEVICES).filter(|_| fastrand::u8(..10) > 0) {
-            producer.send(&reading(device, begins + BATCH.mul_f64(fastrand::f64()))).await?;
+            send(&mut producer, reading(device, begins + BATCH.mul_f64(fastrand::f64()))).await?;
         }
         if batch + 1 == LATE_AFTER_BATCHES {
-            producer.send(&reading(0, begins + BATCH - Duration::from_secs(300))).await?;
+            send(&mut producer, reading(0, begins + BATCH - Duration::from_secs(300))).await?;
         }
         if !pause.is_zero() {
             producer.flush().await?;
@@ -67,7 +74,7 @@ pub async fn show(config: &Config) -> Outcome {
         }
     };
     tokio::select! {
-        produced = produce(config, 60, Duration::from_millis(80)) => produced?,
+        produced = produce(config, Which::Aggregate, 60, Duration::from_millis(80)) => produced?,
         stopped = job.run_until_signal() => return Ok(stopped?),
         failed = watch => return failed,
     }

@@ -2,10 +2,14 @@
 
 #![allow(missing_docs)]
 
+pub mod fleet;
 pub mod per_device;
 pub mod storage;
 pub mod telemetry;
 
 pub fn manifest() -> flowx::Manifest {
-    flowx::Manifest::new().flow(telemetry::aggregate_telemetry).flow(per_device::aggregate_per_device)
+    flowx::Manifest::new()
+        .flow(telemetry::aggregate_telemetry)
+        .flow(per_device::aggregate_per_device)
+        .flow(fleet::aggregate_fleet)
 }

@@ -8,6 +8,7 @@ use std::process::ExitCode;
 use clap::{Parser, Subcommand, ValueEnum};
 use flowx::SideOutput;
 use flowx_hosting::{Config, Host};
+use realtime_stream::fleet::aggregate_fleet;
 use realtime_stream::per_device::aggregate_per_device;
 use realtime_stream::storage::{RejectedReadings, TABLES};
 use realtime_stream::telemetry::{DetectAnomalies, aggregate_telemetry};
@@ -32,6 +33,9 @@ enum Command {
         /// Each batch is ten seconds of readings
         #[arg(long, default_value_t = 60)]
         batches: u32,
+        /// The flow whose streams to write
+        #[arg(long, value_enum, default_value_t = Which::Aggregate)]
+        flow: Which,
     },
     /// Aggregates the stream until it is signalled
     Consume {
@@ -49,6 +53,8 @@ enum Command {
 enum Which {
     Aggregate,
     PerDevice,
+    /// One fold over four partitions, which nodes share
+    Fleet,
 }
 
 type Outcome<T = ()> = Result<T, Box<dyn Error>>;
@@ -59,6 +65,7 @@ fn host(config: &Config, flow: Which, side_output: impl SideOutput) -> Host {
         Which::Aggregate => {
             host.subscribe(aggregate_telemetry, side_output).provide(DetectAnomalies::above(30.0))
         }
+        Which::Fleet => host.subscribe(aggregate_fleet, side_output),
         Which::PerDevice => host.subscribe(aggregate_per_device, side_output),
     }
 }
@@ -73,8 +80,8 @@ async fn connect(node: Option<String>) -> Outcome<Config> {
 async fn run(Arguments { command, node }: Arguments) -> Outcome {
     match command {
         None => demo::show(&connect(node).await?).await?,
-        Some(Command::Produce { batches }) => {
-            demo::produce(&connect(node).await?, batches, std::time::Duration::ZERO).await?
+        Some(Command::Produce { batches, flow }) => {
+            demo::produce(&connect(node).await?, flow, batches, std::time::Duration::ZERO).await?
         }
         Some(Command::Consume { flow, until_caught_up }) => {
             let config = connect(node).await?;

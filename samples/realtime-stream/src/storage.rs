@@ -1,8 +1,11 @@
 //! The sample's own tables, and its side output.
 
+use flowx::FlowDefinition;
 use flowx::prelude::*;
 use flowx_hosting::Database;
 use futures_util::future::try_join_all;
+
+use crate::fleet::aggregate_fleet;
 
 pub const TABLES: &str = "
     create table if not exists telemetry_aggregate (
@@ -13,16 +16,32 @@ pub const TABLES: &str = "
         device_id text, window_start timestamptz, readings bigint not null, mean_c double precision, primary key (window_start, device_id)
     );
     create table if not exists telemetry_rejected (position text primary key, reason text not null, raw bytea not null);
+    create table if not exists fleet_aggregate (
+        window_start timestamptz primary key, readings bigint not null,
+        mean_c double precision, min_c double precision, max_c double precision, writes bigint not null
+    );
+    create table if not exists fleet_rejected (lane bigint, position text, reason text not null, raw bytea not null, primary key (lane, position));
     create table if not exists telemetry_series (produced_until timestamptz not null)";
 
-/// Keeps each reading that no window could take. One may come twice, so its position is the key.
+/// Keeps each reading that no window could take. One may come twice, so its place in the stream is the key.
 pub struct RejectedReadings(pub Database);
 
 impl SideOutput for RejectedReadings {
     async fn write(&self, rejected: &[Rejected]) -> Result<(), StepError> {
-        let insert = |reading: &Rejected| {
-            let row = (reading.position().to_string(), reading.reason().as_str(), reading.raw());
-            self.0.execute("insert into telemetry_rejected values ($1, $2, $3) on conflict do nothing", row)
+        let insert = async |reading: &Rejected| {
+            let (position, reason, raw) =
+                (reading.position().to_string(), reading.reason().as_str(), reading.raw());
+            if reading.subscription().starts_with(aggregate_fleet::ID) {
+                let row = (reading.position().lane(), position, reason, raw);
+                self.0
+                    .execute("insert into fleet_rejected values ($1, $2, $3, $4) on conflict do nothing", row)
+                    .await
+            } else {
+                let row = (position, reason, raw);
+                self.0
+                    .execute("insert into telemetry_rejected values ($1, $2, $3) on conflict do nothing", row)
+                    .await
+            }
         };
         try_join_all(rejected.iter().map(insert)).await?;
         Ok(())

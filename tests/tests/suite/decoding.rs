@@ -1,6 +1,6 @@
 //! Entry layouts, times, stages, and what reaches the side output.
 
-use flowx::__private::{Checkpoint, END_OF_TIME, Load, ScanSetup, Value, encode};
+use flowx::__private::{Checkpoint, END_OF_TIME, LaneCheckpoint, encode};
 use flowx::prelude::*;
 use flowx::{Cursor, DecodeError, Decoder, Entry, EntryId, FlowDefinition, Page, Reason};
 use schemars::JsonSchema;
@@ -40,21 +40,10 @@ fn scan<T: Clone + 'static, F: FlowDefinition<Input = WindowBatch<T>>>(
             fields.iter().map(|(name, value)| (name.as_bytes(), *value)),
         );
     }
-    let stages: Vec<Value> =
-        registration.stages.iter().map(|stage| stage.capability.automatic.unwrap()()).collect();
-    let (checkpoint, limits) =
-        (Checkpoint::at(Cursor::default()), Load { records: usize::MAX, bytes: usize::MAX });
-    let mut scan = registration
-        .scan(ScanSetup {
-            subscription: "test".into(),
-            checkpoint,
-            stored: Vec::new(),
-            fold: None,
-            stages,
-            limits,
-        })
-        .unwrap();
-    scan.load(registration.decode(page)).unwrap();
+    let lanes = vec![LaneCheckpoint::at(0, Cursor::default())];
+    let mut scan =
+        flowx_tests::unlimited_scan(&registration, Checkpoint { lanes, ..Checkpoint::default() }, Vec::new());
+    scan.load(0, registration.decode(0, page)).unwrap();
 
     let mut scanned = Scanned { records: Vec::new(), rejected: Vec::new(), removed: Vec::new() };
     for _ in 0..2 {
@@ -68,9 +57,9 @@ fn scan<T: Clone + 'static, F: FlowDefinition<Input = WindowBatch<T>>>(
             );
             scanned.rejected.extend(produced.rejected);
         }
-        scan.advance(END_OF_TIME);
+        scan.advance(0, END_OF_TIME);
     }
-    Scanned { removed: scan.mark().removed.into_iter().collect(), ..scanned }
+    Scanned { removed: scan.mark().lanes.remove(0).removed.into_iter().collect(), ..scanned }
 }
 
 fn json(tick: &Tick) -> Vec<u8> {
@@ -99,7 +88,7 @@ fn every_layout_gives_the_same_record() {
 #[test]
 fn a_trigger_can_take_the_time_from_the_entry_id() {
     let scanned = scan(
-        vary(ticks, |trigger| trigger.time_from_entry_id = true),
+        vary(ticks, |trigger| trigger.inputs[0].time_from_entry_id = true),
         &[&[("payload", br#"{"n":1}"#)], &[("n", b"2")]],
     );
     assert_eq!(scanned.records, [("0".into(), tick(1, 100)), ("1".into(), tick(2, 100))]);
@@ -168,7 +157,7 @@ fn a_fast_clock_counts_for_no_later_than_its_arrival() {
         [&[("payload", &json(&tick(1, 105)))], &[("payload", &json(&tick(2, 99)))]];
     assert_eq!(scan(ticks, &entries).reasons(), []);
     assert_eq!(
-        scan(vary(ticks, |trigger| trigger.max_ahead = None), &entries).reasons(),
+        scan(vary(ticks, |trigger| trigger.inputs[0].max_ahead = None), &entries).reasons(),
         [("1".into(), Reason::Late)]
     );
 }

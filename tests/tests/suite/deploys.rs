@@ -25,7 +25,7 @@ async fn a_changed_meaning_is_refused_by_field_and_changed_tuning_is_not() {
         .unwrap();
 
     let changed = vary(ticks, |trigger| {
-        (trigger.shape.window, trigger.watermark) = ("tumbling:1m", WatermarkRule::Lateness(0))
+        (trigger.shape.window, trigger.inputs[0].watermark) = ("tumbling:1m", WatermarkRule::Lateness(0))
     });
     let host =
         Host::builder(world.config.clone().source(NeverOpened)).subscribe(changed, world.rejected.clone());

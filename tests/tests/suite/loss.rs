@@ -208,7 +208,8 @@ async fn a_failover_that_loses_only_the_tail_is_reported_at_a_restart_and_can_be
 
 #[tokio::test]
 async fn without_arrival_times_a_hole_far_ahead_still_marks_its_window() {
-    let (stream, untimed) = (Stream::of(0..5).await, || vary(ticks, |trigger| trigger.max_ahead = None));
+    let (stream, untimed) =
+        (Stream::of(0..5).await, || vary(ticks, |trigger| trigger.inputs[0].max_ahead = None));
     stream.world.catch_up(untimed()).await.unwrap();
     stream.add(5..55);
     stream.command(&["XDEL", &id(33)]);

@@ -61,7 +61,7 @@ async fn every_mistake_is_reported_at_once() {
     let mut world = World::sqlite().await;
     world.config = world.config.source(NeverOpened).channel_capacity(4).parallelism(0);
     let host = world
-        .host(vary(ticks, |trigger| trigger.watermark = WatermarkRule::Source))
+        .host(vary(ticks, |trigger| trigger.inputs[0].watermark = WatermarkRule::Source))
         .subscribe(muddled, world.rejected.clone());
     assert_says(
         &host.static_input("rates", "1").start().await.unwrap_err(),

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use flowx::__private::{Checkpoint, Segment, Snapshot};
+use flowx::__private::{Checkpoint, LaneCheckpoint, Partial, PartialId, Segment, Share, Snapshot};
 use flowx::{Cursor, Uuid};
 use flowx_hosting::__private::*;
 use flowx_hosting::Database;
@@ -24,18 +24,25 @@ async fn register(store: &dyn Store, name: &str, renamed_from: Option<&str>) -> 
             flow: "flow",
             name,
             renamed_from,
-            stream: "stream",
+            streams: &["stream".into()],
             declaration: &declaration,
         })
         .await
         .unwrap()
 }
 
-async fn take(store: &dyn Store, name: &str, number: u128) -> Fence {
-    match store.acquire(register(store, name, None).await.id, &holder(number), LONG).await.unwrap() {
-        Lease::Granted(fence) => fence,
-        Lease::HeldBy(node) => panic!("{node} holds it"),
-    }
+async fn take_share(store: &dyn Store, name: &str, number: i32, by: u128) -> Fence {
+    let subscription = register(store, name, None).await.id;
+    store.add_shares(subscription, &[number]).await.unwrap();
+    store.acquire(ShareId { subscription, number }, &holder(by), LONG).await.unwrap().expect("it is free")
+}
+
+async fn take(store: &dyn Store, name: &str, by: u128) -> Fence {
+    take_share(store, name, 0, by).await
+}
+
+fn member(number: u128, subscriptions: &[i64]) -> Member {
+    Member { holder: holder(number), subscriptions: subscriptions.to_vec() }
 }
 
 async fn write(store: &dyn Store, fence: Fence, writes: Writes<'_>) -> StoreResult<()> {
@@ -60,6 +67,7 @@ async fn conforms(store: &dyn Store) {
     names(store).await;
     leases(store).await;
     checkpoints(store).await;
+    partials(store).await;
     instances(store).await;
     outbox_and_pruning(store).await;
 }
@@ -73,25 +81,67 @@ async fn names(store: &dyn Store) {
 }
 
 async fn leases(store: &dyn Store) {
-    let first = take(store, "leases", 1).await;
-    assert_eq!(
-        store.acquire(first.subscription, &holder(2), LONG).await.unwrap(),
-        Lease::HeldBy("node '1'".into())
-    );
+    let (first, beside) = (take(store, "leases", 1).await, take_share(store, "leases", 1, 1).await);
+    assert_eq!(store.acquire(first.share, &holder(2), LONG).await.unwrap(), None);
     let again = take(store, "leases", 1).await;
     assert!(again.token > first.token, "a holder that rebuilds fences its own past");
-    store.renew(again, LONG).await.unwrap();
-    store.renew(again, Duration::ZERO).await.unwrap();
+
+    let holders = async || -> Vec<_> {
+        store.roster().await.unwrap().leases.iter().map(|lease| lease.holder.map(|id| id.as_u128())).collect()
+    };
+    let one = member(1, &[first.share.subscription]);
+    store.release(first).await.unwrap();
+    store.renew(&member(2, &[]), &[first.share], Duration::ZERO).await.unwrap();
+    store.renew(&one, &[first.share, beside.share], LONG).await.unwrap();
+    assert_eq!(holders().await, [Some(1), Some(1)], "a stale fence and another node change nothing");
+    assert_eq!(store.roster().await.unwrap().members, std::slice::from_ref(&one));
+
+    store.release(again).await.unwrap();
+    store.renew(&one, &[first.share], LONG).await.unwrap();
+    assert_eq!(holders().await, [None, Some(1)], "a late renewal does not undo a release");
     take(store, "leases", 2).await;
-    assert!(matches!(store.renew(again, LONG).await, Err(StoreError::Fenced)));
     assert!(matches!(write(store, again, Writes::Relayed(0)).await, Err(StoreError::Fenced)));
+    write(store, beside, Writes::Relayed(0)).await.unwrap();
+    store.withdraw(one.holder.id).await.unwrap();
+    assert_eq!(store.roster().await.unwrap().members, []);
+}
+
+async fn partials(store: &dyn Store) {
+    let partial = |first_end, lane, last_end| Partial {
+        id: PartialId { first_end, lane, serial: 0 },
+        last_end,
+        version: "1.0.0".into(),
+        body: vec![0, lane as u8],
+    };
+    let commit = async |number, watermark, partials| {
+        let (fence, mut checkpoint) = (take_share(store, "partials", number, 1).await, Checkpoint::default());
+        checkpoint.released.watermark = watermark;
+        let snapshot = Snapshot { partials, ..Snapshot::default() };
+        write(store, fence, Writes::Checkpoint { checkpoint: &checkpoint, snapshot: &snapshot })
+            .await
+            .unwrap();
+        fence.share.subscription
+    };
+    commit(1, 45, vec![partial(10, 1, 30), partial(40, 1, 40)]).await;
+    let id = commit(0, 25, vec![partial(10, 0, 10), partial(20, 0, 20)]).await;
+    let next = async |after, limit| store.partials(id, after, 25, limit).await.unwrap();
+    assert_eq!(next(None, 2).await, [partial(10, 0, 10), partial(10, 1, 30)]);
+    assert_eq!(next(Some(partial(10, 1, 30).id), 9).await, [partial(20, 0, 20)]);
+    commit(Share::MERGE, 25, Vec::new()).await;
+    assert_eq!(next(None, 9).await, [partial(10, 1, 30)], "one of its windows is not merged yet");
+    let frontiers = store.frontiers(id).await.unwrap();
+    assert_eq!(
+        frontiers.iter().map(|(lane, frontier)| (*lane, frontier.passed.all)).collect::<Vec<_>>(),
+        [(0, 25), (1, 45)]
+    );
 }
 
 async fn checkpoints(store: &dyn Store) {
     let fence = take(store, "checkpoints", 1).await;
-    assert_eq!(store.restore(fence.subscription).await.unwrap().checkpoint, None);
-    let mut checkpoint = Checkpoint::at(Cursor::default());
-    (checkpoint.mark.resume.cursor.hash, checkpoint.mark.settled.watermark) = (Some(u64::MAX), i64::MAX);
+    assert_eq!(store.restore(fence.share).await.unwrap().checkpoint, None);
+    let mut lane = LaneCheckpoint::at(0, Cursor::default());
+    (lane.mark.resume.cursor.hash, lane.mark.settled.watermark) = (Some(u64::MAX), i64::MAX);
+    let checkpoint = Checkpoint { lanes: vec![lane], ..Checkpoint::default() };
     let segment = |serial| Segment { serial, version: "1.0.0".into(), body: vec![serial as u8, 0] };
     for (added, dropped) in [((1..=100).map(segment).collect(), vec![]), (vec![segment(101)], vec![1, 2])] {
         write(
@@ -99,14 +149,13 @@ async fn checkpoints(store: &dyn Store) {
             fence,
             Writes::Checkpoint {
                 checkpoint: &checkpoint,
-                snapshot: &Snapshot { added, dropped },
-                rebased: false,
+                snapshot: &Snapshot { added, dropped, partials: Vec::new() },
             },
         )
         .await
         .unwrap();
     }
-    let restored = store.restore(fence.subscription).await.unwrap();
+    let restored = store.restore(fence.share).await.unwrap();
     assert_eq!(
         (restored.checkpoint, restored.segments),
         (Some(checkpoint), (3..=101).map(segment).collect())
@@ -124,7 +173,7 @@ async fn instances(store: &dyn Store) {
         .await
         .expect_err("a chunk is written once");
     assert_eq!(
-        store.restore(fence.subscription).await.unwrap().newest_end,
+        store.restore(fence.share).await.unwrap().newest_end,
         Some(10),
         "a refused commit leaves nothing"
     );
@@ -137,18 +186,15 @@ async fn instances(store: &dyn Store) {
 
     let id = Uuid::from_u128(3);
     for input in [b"first", b"later"] {
-        store.submit(fence.subscription, id, &NewInstance::default(), input).await.unwrap();
+        store.submit(fence.share.subscription, id, &NewInstance::default(), input).await.unwrap();
     }
-    assert_eq!(store.queued(fence.subscription, 9).await.unwrap(), [id]);
+    assert_eq!(store.queued(fence.share, 9).await.unwrap(), [id]);
     assert_eq!(store.instance(id).await.unwrap().unwrap().input.unwrap(), b"first");
     let finish =
         InstanceWrite { create: None, ..created(3, 0, Some(Outcome::Finished { output: Some(vec![7]) })) };
     write(store, fence, Writes::Instances(&[&finish])).await.unwrap();
     assert_eq!(
-        (
-            store.queued(fence.subscription, 9).await.unwrap(),
-            store.instance(id).await.unwrap().unwrap().output
-        ),
+        (store.queued(fence.share, 9).await.unwrap(), store.instance(id).await.unwrap().unwrap().output),
         (vec![], Some(vec![7]))
     );
 }
@@ -163,7 +209,7 @@ async fn outbox_and_pruning(store: &dyn Store) {
         created(11, 10, None),
     ];
     write(store, fence, Writes::Instances(&writes.each_ref())).await.unwrap();
-    let unsent = async || store.unrelayed(fence.subscription, 9).await.unwrap();
+    let unsent = async || store.unrelayed(fence.share, 9).await.unwrap();
     assert_eq!(
         unsent().await.iter().map(|(_, event)| &event.payload[..]).collect::<Vec<_>>(),
         ["14", "13", "12", "11"]
@@ -172,7 +218,7 @@ async fn outbox_and_pruning(store: &dyn Store) {
 
     tokio::time::sleep(Duration::from_millis(5)).await;
     for (retention, wanted) in [(LONG, [true; 4]), (Duration::ZERO, [false, true, true, true])] {
-        while store.prune(fence.subscription, 20, retention, 1).await.unwrap() {}
+        while store.prune(fence.share, 20, retention, 1).await.unwrap() {}
         for (write, is_kept) in writes.iter().zip(wanted) {
             assert_eq!(
                 store.instance(write.id).await.unwrap().is_some(),
@@ -229,7 +275,7 @@ async fn an_open_transaction_blocks_neither_renewal_nor_takeover_and_cannot_comm
     store.migrate().await.unwrap();
     let fence = take(&store, "frozen", 1).await;
     let frozen = store.begin(fence).await.unwrap();
-    store.renew(fence, Duration::ZERO).await.unwrap();
+    store.renew(&member(1, &[]), &[fence.share], Duration::ZERO).await.unwrap();
     take(&store, "frozen", 2).await;
     frozen.commit(Writes::Instances(&[&created(1, 10, None)])).await.unwrap_err();
     assert_eq!(server.sql("select count(*) from flowx.instance"), [["0"]]);

@@ -144,7 +144,7 @@ async fn silence_closes_the_last_window_and_a_restart_replays_that() {
     let world = World::sqlite().await;
     let idle = || {
         vary(ticks, |trigger| {
-            (trigger.idle, trigger.shape.window, trigger.watermark) =
+            (trigger.inputs[0].idle, trigger.shape.window, trigger.inputs[0].watermark) =
                 (Some(40_000), "tumbling:100ms", WatermarkRule::Lateness(0))
         })
     };
@@ -165,7 +165,7 @@ async fn a_sources_watermarks_are_obeyed_only_when_declared() {
         let world = World::sqlite().await;
         world.push([1, 50, 2]);
         world.streams.push_watermark("ticks", at(10));
-        world.catch_up(vary(ticks, move |trigger| trigger.watermark = rule)).await.unwrap();
+        world.catch_up(vary(ticks, move |trigger| trigger.inputs[0].watermark = rule)).await.unwrap();
         assert_eq!(world.summaries().await, closed);
     }
 }
@@ -174,7 +174,7 @@ async fn a_sources_watermarks_are_obeyed_only_when_declared() {
 async fn a_finite_file_ends_with_a_final_checkpoint_and_a_live_one_does_not_end() {
     let mut world = World::sqlite().await;
     let (files, off) = (Files::new(world.directory.path()), || {
-        vary(ticks, |trigger| trigger.watermark = WatermarkRule::Off)
+        vary(ticks, |trigger| trigger.inputs[0].watermark = WatermarkRule::Off)
     });
     let lines = [50, 1].map(|second| serde_json::to_string(&tick(second as u32, second)).unwrap());
     std::fs::write(files.path("ticks"), format!("\u{feff}{}\r\n\n{}", lines[0], lines[1])).unwrap();

@@ -78,7 +78,7 @@ macro_rules! key_fields {
         fn keyed(flow: Start<WindowBatch<Reading, $type>>) -> Flow<()> {
             flow.done()
         }
-        keyed::registrations()[0].trigger.key
+        keyed::registrations()[0].trigger.inputs[0].key
     }};
 }
 
@@ -100,7 +100,7 @@ fn stages_chain_into_a_fold() {
         flow.done()
     }
     let triggers = &described(staged)["triggers"];
-    assert_eq!(triggers[0]["stages"], json!(["filter", "expand", "filters", "maps", "expands", "map"]));
+    assert_eq!(triggers[0]["inputs"][0]["stages"], json!(["filter", "expand", "filters", "maps", "expands", "map"]));
     assert_eq!(triggers[1]["fold"], "tally");
 }
 

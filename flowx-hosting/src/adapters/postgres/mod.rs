@@ -11,7 +11,7 @@ use sqlx::PgConnection;
 use sqlx::postgres::PgConnectOptions;
 
 use super::sql::{Connection, Dialect, SCHEMA, SCHEMA_VERSION};
-use crate::journal::Fence;
+use crate::journal::{Fence, ShareId};
 use crate::{Code, Database, Error, SqlError};
 
 const NOW: &str = "(extract(epoch from statement_timestamp()) * 1000000)::bigint";
@@ -39,7 +39,9 @@ struct Postgres(PgConnectOptions);
 
 /// The two halves of the advisory lock that every transaction under a token shares.
 fn lock_of(fence: Fence) -> (i64, i64) {
-    ((0x666c_0000 + fence.subscription) & 0x7fff_ffff, fence.token & 0x7fff_ffff)
+    let share =
+        fence.share.subscription * 2 * i64::from(flowx_spec::MAX_PARTITIONS) + i64::from(fence.share.number);
+    ((0x666c_0000 + share) & 0x7fff_ffff, fence.token & 0x7fff_ffff)
 }
 
 #[async_trait]
@@ -88,8 +90,8 @@ impl Dialect for Postgres {
                 if not exists (select 1 from flowx.migration where version >= {SCHEMA_VERSION}) then
                     {tables}
                     -- A function keeps its plan, which a statement in the same round trip as BEGIN could not.
-                    create function flowx.fence(bigint, bigint, integer, integer) returns setof boolean language plpgsql as $fence$ begin
-                        perform pg_advisory_xact_lock_shared($3, $4) from flowx.lease where subscription = $1 and lane = 0 and token = $2 for key share;
+                    create function flowx.fence(bigint, bigint, bigint, integer, integer) returns setof boolean language plpgsql as $fence$ begin
+                        perform pg_advisory_xact_lock_shared($4, $5) from flowx.lease where subscription = $1 and share = $2 and token = $3 for key share;
                         if found then return next true; end if;
                     end $fence$;
                     -- Compressing a segment takes longer than writing it.
@@ -100,9 +102,10 @@ impl Dialect for Postgres {
     }
 
     fn begin(&self, fence: Fence) -> String {
-        let ((class, object), Fence { subscription, token }) = (lock_of(fence), fence);
+        let ((class, object), Fence { share: ShareId { subscription, number }, token }) =
+            (lock_of(fence), fence);
         format!(
-            "begin isolation level read committed; select flowx.fence({subscription}, {token}, {class}, {object})"
+            "begin isolation level read committed; select flowx.fence({subscription}, {number}, {token}, {class}, {object})"
         )
     }
 

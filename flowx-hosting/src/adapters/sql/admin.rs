@@ -88,59 +88,74 @@ impl Admin {
     ///
     /// `subscription` is `flow/name`. It returns the stop that was accepted.
     pub async fn accept_loss(&self, subscription: &str) -> Result<String, Error> {
-        const ACCEPT: &str = "update flowx.subscription set accepted_loss = stop_code
-            where id in (select coalesce(continues, id) from flowx.subscription where flow = $1 and name = $2) and stop_code in ($3, $4) returning stop_message";
+        const FIND: &str = "select c.subscription, c.stop_code, c.stop_message from flowx.subscription s join flowx.checkpoint c on c.subscription = coalesce(s.continues, s.id)
+            where s.flow = $1 and s.name = $2 and c.stop_code in ($3, $4) order by c.share limit 1";
+        // One failover can cost many partitions their tails, and the first to notice stops them all.
+        const ACCEPT: &str = "update flowx.checkpoint set accepted_loss = case when stop_code in ($3, $4) then stop_code else $2 end,
+            stop_lane = case when stop_code in ($3, $4) then stop_lane end where subscription = $1";
+        let (trimmed, rewound) = (Code::Trimmed.as_str(), Code::Rewound.as_str());
         let (flow, name) = subscription.split_once('/').unwrap_or_default();
         let mut sql = self.begin().await?;
-        let Some(row) =
-            sql.rows(ACCEPT, (flow, name, Code::Trimmed.as_str(), Code::Rewound.as_str())).await?.pop()
-        else {
+        let Some(row) = sql.rows(FIND, (flow, name, trimmed, rewound)).await?.pop() else {
             return Err(refused(format_args!(
                 "{subscription:?} is not a subscription that has stopped for a loss; write `flow/name` as its error does"
             )));
         };
-        let stop: String = row.get(0)?;
+        sql.run(ACCEPT, (row.get::<i64>(0)?, row.get::<String>(1)?, trimmed, rewound)).await?;
+        let stop: String = row.get(2)?;
         commit(sql, "accept-loss", subscription, &stop).await.map(|()| stop)
     }
 
     /// How many records each stage of the subscription `flow/name` has removed, by the stage's id, as of the checkpoint.
     pub async fn removed(&self, subscription: &str) -> Result<BTreeMap<String, u64>, Error> {
-        const FIND: &str = "select c.body from flowx.subscription s join flowx.checkpoint c on c.subscription = coalesce(s.continues, s.id) where s.flow = $1 and s.name = $2";
+        const FIND: &str = "select c.body from flowx.subscription s join flowx.checkpoint c on c.subscription = coalesce(s.continues, s.id) where s.flow = $1 and s.name = $2 and c.body is not null";
         let (flow, name) = subscription.split_once('/').unwrap_or_default();
-        let row = self.open().await?.rows(FIND, (flow, name)).await?.pop();
-        let row = row.ok_or_else(|| {
-            refused(format_args!("no subscription {subscription:?} has a checkpoint; write `flow/name`"))
-        })?;
-        Ok(from_json::<Checkpoint>(&row.get::<String>(0)?)?.mark.removed)
+        let (rows, mut removed) = (self.open().await?.rows(FIND, (flow, name)).await?, BTreeMap::new());
+        if rows.is_empty() {
+            return Err(refused(format_args!(
+                "no subscription {subscription:?} has a checkpoint; write `flow/name`"
+            )));
+        }
+        for row in rows {
+            let lanes = from_json::<Checkpoint>(&row.get::<String>(0)?)?.lanes;
+            for (stage, count) in lanes.into_iter().flat_map(|lane| lane.mark.removed) {
+                *removed.entry(stage).or_default() += count;
+            }
+        }
+        Ok(removed)
     }
 
     /// How far the stream with this key can be trimmed, across all its subscriptions in this journal.
     pub async fn trim_point(&self, stream: &str) -> Result<TrimPoint, Error> {
-        let query = format!(
-            "select {LABEL}, c.body from flowx.subscription s left join flowx.checkpoint c on c.subscription = s.id
-             where s.stream = $1 and s.continues is null order by s.id"
+        let subscriptions = format!(
+            "select s.id, {LABEL}, s.streams from flowx.subscription s where s.continues is null order by s.id"
         );
-        let mut points = Vec::new();
-        for row in self.open().await?.rows(&query, (stream,)).await? {
-            let mark = row
-                .get::<Option<String>>(1)?
-                .as_deref()
-                .map(from_json::<Checkpoint>)
-                .transpose()?
-                .map(|checkpoint| checkpoint.mark);
-            let has_ended = mark.as_ref().is_some_and(|mark| mark.resume.watermark == END_OF_TIME);
-            points.push((
-                has_ended,
-                TrimPoint {
-                    id: mark.map(|mark| mark.resume.cursor.id).unwrap_or_default(),
-                    held_by: row.get(0)?,
-                },
-            ));
+        let (mut sql, mut points) = (self.open().await?, Vec::new());
+        for row in sql.rows(&subscriptions, ()).await? {
+            let keys: Vec<String> = from_json(&row.get::<String>(2)?)?;
+            let numbers: Vec<u16> =
+                (0..).zip(keys).filter(|(_, key)| key == stream).map(|(number, _)| number).collect();
+            if numbers.is_empty() {
+                continue;
+            }
+            let mut lanes = Vec::new();
+            let bodies = "select body from flowx.checkpoint where subscription = $1 and body is not null";
+            for body in sql.rows(bodies, (row.get::<i64>(0)?,)).await? {
+                lanes.extend(from_json::<Checkpoint>(&body.get::<String>(0)?)?.lanes);
+            }
+            for number in numbers {
+                let resume = lanes.iter().find(|lane| lane.number == number).map(|lane| lane.mark.resume);
+                let id = resume.map(|resume| resume.cursor.id).unwrap_or_default();
+                points.push((
+                    resume.is_some_and(|resume| resume.watermark == END_OF_TIME),
+                    TrimPoint { id, held_by: row.get(1)? },
+                ));
+            }
         }
         // A finished backfill holds the stream only when nothing else reads it.
         let behind = points.into_iter().min_by_key(|(has_ended, point)| (*has_ended, point.id));
         behind.map(|(_, point)| point).ok_or_else(|| {
-            refused(format_args!("no subscription in this journal reads {stream:?}; check the stream's key"))
+            refused(format_args!("no subscription in this journal reads {stream:?}; check the stream's key, which for a partition ends in its number"))
         })
     }
 

@@ -3,6 +3,7 @@
 mod admin;
 mod connection;
 mod database;
+mod leases;
 mod store;
 mod transaction;
 mod value;

@@ -10,47 +10,75 @@ create table if not exists flowx.subscription (
     name text not null,
     -- The row that a renamed subscription began as, which holds all its state.
     continues bigint,
-    stream text not null,
+    -- A JSON list with the key of each lane's stream.
+    streams text not null,
     declaration text not null,
-    stop_code text,
-    stop_message text,
-    accepted_loss text,
     unique (flow, name)
 );
 
+-- The live nodes, each with a JSON list of the subscriptions of which it asks for its part.
+create table if not exists flowx.node (
+    holder {uuid} primary key,
+    node text not null,
+    subscriptions text not null,
+    expires_at bigint not null
+);
+
+-- A share is a partition's number, 0 for an undivided subscription, or -1 for the merge of a fold.
 create table if not exists flowx.lease (
     subscription bigint not null,
-    lane bigint not null,
+    share bigint not null,
     token bigint not null,
-    holder {uuid} not null,
-    node text not null,
+    holder {uuid},
+    node text,
     expires_at bigint not null,
-    primary key (subscription, lane),
+    primary key (subscription, share),
     -- Makes the token part of a key, so that a takeover conflicts with FOR KEY SHARE and a renewal does not.
-    unique (subscription, lane, token)
+    unique (subscription, share, token)
 );
 
 create table if not exists flowx.checkpoint (
     subscription bigint not null,
-    lane bigint not null,
-    body text not null,
-    written_at bigint not null,
-    primary key (subscription, lane)
+    share bigint not null,
+    body text,
+    written_at bigint,
+    -- What the merge of a fold needs of the body.
+    watermark bigint,
+    live bigint,
+    partial_until bigint,
+    stop_code text,
+    stop_message text,
+    stop_lane bigint,
+    accepted_loss text,
+    primary key (subscription, share)
 );
 
 -- A fold's accumulators, many to a row.
 create table if not exists flowx.segment (
     subscription bigint not null,
-    lane bigint not null,
+    share bigint not null,
     serial bigint not null,
     version text not null,
     body {bytes} not null,
-    primary key (subscription, lane, serial)
+    primary key (subscription, share, serial)
+);
+
+-- The accumulators of closed windows, many to a row, that a fold's lanes leave for its merge.
+create table if not exists flowx.partial (
+    subscription bigint not null,
+    first_end bigint not null,
+    lane bigint not null,
+    serial bigint not null,
+    last_end bigint not null,
+    version text not null,
+    body {bytes} not null,
+    primary key (subscription, first_end, lane, serial)
 );
 
 create table if not exists flowx.instance (
     id {uuid} primary key,
     subscription bigint not null,
+    share bigint not null,
     flow_version text not null,
     key text not null,
     window_start bigint,
@@ -65,10 +93,10 @@ create table if not exists flowx.instance (
     started_at bigint not null,
     ended_at bigint
 );
-create index if not exists instance_by_window on flowx.instance (subscription, window_end);
-create index if not exists instance_finished on flowx.instance (subscription, ended_at) where state = 'finished';
-create index if not exists instance_running on flowx.instance (subscription, window_end) where state = 'running';
-create index if not exists instance_queued on flowx.instance (subscription, started_at) where state = 'queued';
+create index if not exists instance_by_window on flowx.instance (subscription, share, window_end);
+create index if not exists instance_finished on flowx.instance (subscription, share, ended_at) where state = 'finished';
+create index if not exists instance_running on flowx.instance (subscription, share, window_end) where state = 'running';
+create index if not exists instance_queued on flowx.instance (subscription, share, started_at) where state = 'queued';
 create index if not exists instance_parked on flowx.instance (started_at) where state = 'parked';
 
 create table if not exists flowx.log (
@@ -81,12 +109,13 @@ create table if not exists flowx.log (
 create table if not exists flowx.outbox (
     seq {serial},
     subscription bigint not null,
+    share bigint not null,
     name text not null,
     payload text not null,
     relayed_at bigint
 );
-create index if not exists outbox_unsent on flowx.outbox (subscription, seq) where relayed_at is null;
-create index if not exists outbox_sent on flowx.outbox (subscription, relayed_at) where relayed_at is not null;
+create index if not exists outbox_unsent on flowx.outbox (subscription, share, seq) where relayed_at is null;
+create index if not exists outbox_sent on flowx.outbox (subscription, share, relayed_at) where relayed_at is not null;
 
 create table if not exists flowx.operation (
     at bigint not null,

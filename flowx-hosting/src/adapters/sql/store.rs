@@ -5,16 +5,16 @@ use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use flowx::__private::Segment;
+use flowx::__private::{END_OF_TIME, Frontier, Partial, PartialId, Passed, Segment};
 use flowx_spec::micros;
 use serde::de::DeserializeOwned;
 use uuid::Uuid;
 
 use super::transaction::{Fenced, json};
-use super::{Database, Row, SCHEMA_VERSION, Sql, SqlError};
+use super::{Database, Row, SCHEMA_VERSION, Sql, SqlError, leases};
 use crate::journal::{
-    Fence, Holder, Lease, NewInstance, OutboxEvent, Registering, Restored, State, Store, StoreError,
-    StoreResult, StoredInstance, Subscription, Transaction,
+    Fence, Holder, Member, NewInstance, OutboxEvent, Registering, Restored, Roster, ShareId, State, Store,
+    StoreError, StoreResult, StoredInstance, Subscription, Transaction,
 };
 use crate::{Code, Error};
 
@@ -74,10 +74,10 @@ impl Store for Database {
     }
 
     async fn register(&self, wanted: &Registering<'_>) -> StoreResult<Subscription> {
-        const FIND: &str = "select first.id, first.name, first.stream, first.declaration
+        const FIND: &str = "select first.id, first.name, first.streams, first.declaration
             from flowx.subscription named join flowx.subscription first on first.id = coalesce(named.continues, named.id)
             where named.flow = $1 and named.name = $2";
-        const ADD: &str = "insert into flowx.subscription (flow, name, stream, declaration, continues)
+        const ADD: &str = "insert into flowx.subscription (flow, name, streams, declaration, continues)
             values ($1, $2, $3, $4, (select coalesce(continues, id) from flowx.subscription where flow = $1 and name = $5))
             on conflict (flow, name) do nothing";
         let mut sql = self.connection().await?;
@@ -85,7 +85,13 @@ impl Store for Database {
         if found.is_empty() {
             sql.run(
                 ADD,
-                (wanted.flow, wanted.name, wanted.stream, json(wanted.declaration)?, wanted.renamed_from),
+                (
+                    wanted.flow,
+                    wanted.name,
+                    json(&wanted.streams)?,
+                    json(wanted.declaration)?,
+                    wanted.renamed_from,
+                ),
             )
             .await?;
             found = sql.rows(FIND, (wanted.flow, wanted.name)).await?;
@@ -94,72 +100,102 @@ impl Store for Database {
         Ok(Subscription {
             id: row.get(0)?,
             first_name: row.get(1)?,
-            stream: row.get(2)?,
+            streams: from_json(&row.get::<String>(2)?)?,
             declaration: from_json(&row.get::<String>(3)?)?,
         })
     }
 
-    async fn acquire(&self, subscription: i64, holder: &Holder, ttl: Duration) -> StoreResult<Lease> {
-        const FREE: &str = "(holder = $2 or expires_at <= {now})";
-        let (dialect, mut sql) = (&self.0.dialect, self.connection().await?);
-        let look =
-            format!("select token, node, {FREE} from flowx.lease where subscription = $1 and lane = 0");
-        let take = format!(
-            "update flowx.lease set token = token + 1, holder = $2, node = $3, expires_at = {{now}} + $4
-             where (subscription, lane) in (select subscription, lane from flowx.lease where subscription = $1 and lane = 0 and token = $5 and {FREE} {})",
-            dialect.skip_locked()
-        );
-        // Ending a backend takes a moment, and a live holder may open another transaction meanwhile.
-        for pause in [0, 2, 10, 25, 50, 100] {
-            tokio::time::sleep(Duration::from_millis(pause)).await;
-            let Some(lease) = sql.rows(&look, (subscription, holder.id)).await?.pop() else {
-                let add = "insert into flowx.lease (subscription, lane, token, holder, node, expires_at) values ($1, 0, 0, $2, $3, 0) on conflict do nothing";
-                sql.run(add, (subscription, holder.id, &holder.node)).await?;
-                continue;
+    async fn add_shares(&self, subscription: i64, numbers: &[i32]) -> StoreResult<()> {
+        Ok(leases::add(&mut self.connection().await?, subscription, numbers).await?)
+    }
+
+    async fn acquire(&self, share: ShareId, holder: &Holder, ttl: Duration) -> StoreResult<Option<Fence>> {
+        leases::acquire(&mut self.connection().await?, &*self.0.dialect, share, holder, ttl).await
+    }
+
+    async fn renew(&self, member: &Member, held: &[ShareId], ttl: Duration) -> StoreResult<()> {
+        Ok(leases::renew(&mut self.connection().await?, member, held, ttl).await?)
+    }
+
+    async fn release(&self, fence: Fence) -> StoreResult<()> {
+        Ok(leases::release(&mut self.connection().await?, fence).await?)
+    }
+
+    async fn withdraw(&self, holder: Uuid) -> StoreResult<()> {
+        Ok(leases::withdraw(&mut self.connection().await?, holder).await?)
+    }
+
+    async fn roster(&self) -> StoreResult<Roster> {
+        Ok(leases::roster(&mut self.connection().await?).await?)
+    }
+
+    async fn frontiers(&self, subscription: i64) -> StoreResult<Vec<(i32, Frontier)>> {
+        const LANES: &str = "select share, watermark, live, partial_until from flowx.checkpoint where subscription = $1 and share >= 0 and body is not null order by share";
+        let frontier = |row: &Row| {
+            let passed = Passed { all: row.get(1)?, live: row.get(2)? };
+            let ended_at = (passed.all == END_OF_TIME).then_some(passed.live);
+            Ok::<_, SqlError>((
+                row.get::<i64>(0)? as i32,
+                Frontier { passed, partial_until: row.get(3)?, ended_at },
+            ))
+        };
+        Ok(self
+            .connection()
+            .await?
+            .rows(LANES, (subscription,))
+            .await?
+            .iter()
+            .map(frontier)
+            .collect::<Result<_, _>>()?)
+    }
+
+    async fn partials(
+        &self,
+        subscription: i64,
+        after: Option<PartialId>,
+        through: i64,
+        limit: usize,
+    ) -> StoreResult<Vec<Partial>> {
+        const NEXT: &str = "select first_end, lane, serial, last_end, version, body from flowx.partial
+            where subscription = $1 and (first_end, lane, serial) > ($2, $3, $4) and first_end <= $5 order by first_end, lane, serial limit $6";
+        let partial = |row: &Row| {
+            let id = PartialId {
+                first_end: row.get(0)?,
+                lane: row.get::<i64>(1)? as u16,
+                serial: row.get::<i64>(2)? as u32,
             };
-            if !lease.get::<bool>(2)? {
-                return Ok(Lease::HeldBy(lease.get(1)?));
-            }
-            let token = lease.get(0)?;
-            if sql.run(&take, (subscription, holder.id, &holder.node, micros(ttl), token)).await? == 1 {
-                return Ok(Lease::Granted(Fence { subscription, token: token + 1 }));
-            }
-            if let Some(evict) = dialect.evict(Fence { subscription, token }) {
-                let refused = |error| {
-                    StoreError::Unavailable(format!(
-                        "cannot end the transactions of the lease's last holder: {error}"
-                    ))
-                };
-                sql.script(&evict).await.map_err(refused)?;
-            }
-        }
-        Err(StoreError::Unavailable("the lease's last holder still has a transaction open".into()))
+            Ok::<_, SqlError>(Partial { id, last_end: row.get(3)?, version: row.get(4)?, body: row.get(5)? })
+        };
+        let PartialId { first_end, lane, serial } =
+            after.unwrap_or(PartialId { first_end: i64::MIN, lane: 0, serial: 0 });
+        let rows = self
+            .connection()
+            .await?
+            .rows(NEXT, (subscription, first_end, lane, serial, through, limit))
+            .await?;
+        Ok(rows.iter().map(partial).collect::<Result<_, _>>()?)
     }
 
-    async fn renew(&self, fence: Fence, ttl: Duration) -> StoreResult<()> {
-        const RENEW: &str = "update flowx.lease set expires_at = {now} + $3 where subscription = $1 and lane = 0 and token = $2";
-        // A released lease must read as expired even if the clock steps back.
-        let ttl = if ttl.is_zero() { -micros(flowx_spec::MAX_DURATION) } else { micros(ttl) };
-        let renewed = self.connection().await?.run(RENEW, (fence.subscription, fence.token, ttl)).await?;
-        if renewed == 1 { Ok(()) } else { Err(StoreError::Fenced) }
-    }
-
-    async fn restore(&self, subscription: i64) -> StoreResult<Restored> {
-        const STATE: &str = "select (select body from flowx.checkpoint where subscription = $1 and lane = 0),
-            (select max(window_end) from flowx.instance where subscription = $1), accepted_loss from flowx.subscription where id = $1";
-        const SEGMENTS: &str = "select serial, version, body from flowx.segment where subscription = $1 and lane = 0 and serial > $2 order by serial limit $3";
-        let row = one(self.connection().await?.rows(STATE, (subscription,)).await?)?;
+    async fn restore(&self, ShareId { subscription, number }: ShareId) -> StoreResult<Restored> {
+        const STATE: &str = "select body, (select max(window_end) from flowx.instance where subscription = $1 and share = $2), accepted_loss, stop_lane
+            from flowx.subscription left join flowx.checkpoint on subscription = id and share = $2 where id = $1";
+        const SEGMENTS: &str = "select serial, version, body from flowx.segment where subscription = $1 and share = $2 and serial > $3 order by serial limit $4";
+        let row = one(self.connection().await?.rows(STATE, (subscription, number)).await?)?;
         let checkpoint = row.get::<Option<String>>(0)?.as_deref().map(from_json).transpose()?;
         let mut restored = Restored {
             checkpoint,
             segments: Vec::new(),
             newest_end: row.get(1)?,
             accepted_loss: row.get(2)?,
+            stopped_lane: row.get::<Option<i64>>(3)?.map(|lane| lane as u16),
         };
         loop {
             let after = restored.segments.last().map_or(0, |segment| segment.serial);
-            let rows =
-                self.connection().await?.rows(SEGMENTS, (subscription, after, SEGMENTS_AT_ONCE)).await?;
+            let rows = self
+                .connection()
+                .await?
+                .rows(SEGMENTS, (subscription, number, after, SEGMENTS_AT_ONCE))
+                .await?;
             for row in &rows {
                 restored.segments.push(Segment {
                     serial: row.get::<i64>(0)? as u64,
@@ -177,7 +213,7 @@ impl Store for Database {
         let mut sql = self.connection().await?;
         sql.in_transaction = true;
         let holds = sql.script(&self.0.dialect.begin(fence)).await? == 1;
-        let transaction = Box::new(Fenced { sql, subscription: fence.subscription });
+        let transaction = Box::new(Fenced { sql, share: fence.share });
         if holds { Ok(transaction) } else { transaction.rollback().await.and(Err(StoreError::Fenced)) }
     }
 
@@ -218,8 +254,8 @@ impl Store for Database {
         instance: &NewInstance,
         input: &[u8],
     ) -> StoreResult<()> {
-        const QUEUE: &str = "insert into flowx.instance (id, subscription, flow_version, key, records, digest, state, input, started_at)
-            values ($1, $2, $3, $4, 0, 0, 'queued', $5, {now}) on conflict (id) do nothing";
+        const QUEUE: &str = "insert into flowx.instance (id, subscription, share, flow_version, key, records, digest, state, input, started_at)
+            values ($1, $2, 0, $3, $4, 0, 0, 'queued', $5, {now}) on conflict (id) do nothing";
         self.connection()
             .await?
             .run(QUEUE, (id, subscription, instance.flow_version, &instance.key, input))
@@ -227,15 +263,15 @@ impl Store for Database {
         Ok(())
     }
 
-    async fn queued(&self, subscription: i64, limit: usize) -> StoreResult<Vec<Uuid>> {
-        const QUEUED: &str = "select id from flowx.instance where subscription = $1 and state = 'queued' order by started_at, window_end limit $2";
-        let rows = self.connection().await?.rows(QUEUED, (subscription, limit)).await?;
+    async fn queued(&self, share: ShareId, limit: usize) -> StoreResult<Vec<Uuid>> {
+        const QUEUED: &str = "select id from flowx.instance where subscription = $1 and share = $3 and state = 'queued' order by started_at, window_end limit $2";
+        let rows = self.connection().await?.rows(QUEUED, (share.subscription, limit, share.number)).await?;
         Ok(rows.iter().map(|row| row.get(0)).collect::<Result<_, _>>()?)
     }
 
-    async fn unrelayed(&self, subscription: i64, limit: usize) -> StoreResult<Vec<(i64, OutboxEvent)>> {
-        const UNSENT: &str = "select seq, name, payload from flowx.outbox where subscription = $1 and relayed_at is null order by seq limit $2";
-        let rows = self.connection().await?.rows(UNSENT, (subscription, limit)).await?;
+    async fn unrelayed(&self, share: ShareId, limit: usize) -> StoreResult<Vec<(i64, OutboxEvent)>> {
+        const UNSENT: &str = "select seq, name, payload from flowx.outbox where subscription = $1 and share = $3 and relayed_at is null order by seq limit $2";
+        let rows = self.connection().await?.rows(UNSENT, (share.subscription, limit, share.number)).await?;
         let event = |row: &Row| {
             Ok::<_, SqlError>((row.get(0)?, OutboxEvent { name: row.get(1)?, payload: row.get(2)? }))
         };
@@ -244,19 +280,19 @@ impl Store for Database {
 
     async fn prune(
         &self,
-        subscription: i64,
+        ShareId { subscription, number }: ShareId,
         watermark: i64,
         retention: Duration,
         limit: usize,
     ) -> StoreResult<bool> {
         const ORPHANS: &str = "update flowx.instance set state = 'parked', ended_at = {now},
             error = 'its window was not rebuilt, as its records were lost or no longer reach it; it has no input to redrive'
-            where subscription = $1 and state = 'running' and window_end < $2";
+            where subscription = $1 and share = $3 and state = 'running' and window_end < $2";
         const OLD: &str = "select id from flowx.instance
-            where subscription = $1 and state = 'finished' and ended_at < $2 and (window_end is null or window_end < $4) order by ended_at, id limit $3";
-        const EVENTS: &str = "delete from flowx.outbox where seq in (select seq from flowx.outbox where subscription = $1 and relayed_at < $2 order by relayed_at limit $3)";
+            where subscription = $1 and share = $5 and state = 'finished' and ended_at < $2 and (window_end is null or window_end < $4) order by ended_at, id limit $3";
+        const EVENTS: &str = "delete from flowx.outbox where seq in (select seq from flowx.outbox where subscription = $1 and share = $4 and relayed_at < $2 order by relayed_at limit $3)";
         let mut sql = self.connection().await?;
-        let orphans = sql.run(ORPHANS, (subscription, watermark)).await?;
+        let orphans = sql.run(ORPHANS, (subscription, watermark, number)).await?;
         if orphans > 0 {
             tracing::error!(
                 "{orphans} unfinished instances were parked, as their windows can no longer be rebuilt; `flowx parked` lists them"
@@ -264,10 +300,10 @@ impl Store for Database {
         }
         let before = one(sql.rows("select {now}", ()).await?)?.get::<i64>(0)? - micros(retention);
         // A finished instance is never read back from its log, so a crash between these two is harmless.
-        let old = (subscription, before, limit, watermark);
+        let old = (subscription, before, limit, watermark, number);
         sql.run(&format!("delete from flowx.log where instance in ({OLD})"), old).await?;
         let instances = sql.run(&format!("delete from flowx.instance where id in ({OLD}) and not exists (select 1 from flowx.log where instance = id)"), old).await?;
-        let events = sql.run(EVENTS, (subscription, before, limit)).await?;
+        let events = sql.run(EVENTS, (subscription, before, limit, number)).await?;
         Ok(instances.max(events) >= limit as u64)
     }
 }

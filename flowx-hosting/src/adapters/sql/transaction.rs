@@ -3,11 +3,11 @@
 use std::any::{Any, TypeId};
 
 use async_trait::async_trait;
-use flowx::__private::{Checkpoint, Segment, Snapshot};
+use flowx::__private::{Checkpoint, Frontier, Segment, Share, Snapshot};
 use serde::Serialize;
 
 use super::{Fault, Sql, SqlError};
-use crate::journal::{InstanceWrite, Outcome, StoreError, StoreResult, Transaction, Writes};
+use crate::journal::{InstanceWrite, Outcome, ShareId, StoreError, StoreResult, Transaction, Writes};
 
 /// One statement writes at most this many rows, or about this many bytes.
 const AT_ONCE: (usize, usize) = (10_000, 16 << 20);
@@ -16,9 +16,9 @@ const AT_ONCE: (usize, usize) = (10_000, 16 << 20);
 #[derive(Clone, Copy)]
 pub(in crate::adapters) enum Batch<'a> {
     /// Creates the new instances, and appends every log chunk and event.
-    Instances(i64, &'a [&'a InstanceWrite]),
-    Segments(i64, &'a [Segment]),
-    DroppedSegments(i64, &'a [u64]),
+    Instances(ShareId, &'a [&'a InstanceWrite]),
+    Segments(ShareId, &'a [Segment]),
+    DroppedSegments(ShareId, &'a [u64]),
 }
 
 impl InstanceWrite {
@@ -34,7 +34,7 @@ pub(super) fn json(value: &impl Serialize) -> Result<String, SqlError> {
 
 pub(super) struct Fenced {
     pub sql: Sql,
-    pub subscription: i64,
+    pub share: ShareId,
 }
 
 #[async_trait]
@@ -63,18 +63,22 @@ impl Transaction for Fenced {
 
 impl Fenced {
     async fn write(&mut self, writes: Writes<'_>) -> Result<(), SqlError> {
-        let (sql, id) = (&mut self.sql, self.subscription);
+        const DECLARE: &str = "update flowx.subscription set streams = $2, declaration = $3 where id = $1";
+        const RELAYED: &str = "update flowx.outbox set relayed_at = {now} where subscription = $1 and share = $2 and relayed_at is null and seq <= $3";
+        const STOPPED: &str = "insert into flowx.checkpoint (subscription, share, stop_code, stop_message, stop_lane) values ($1, $2, $3, $4, $5)
+            on conflict (subscription, share) do update set stop_code = $3, stop_message = $4, stop_lane = $5";
+        let (sql, ShareId { subscription, number }) = (&mut self.sql, self.share);
         match writes {
             Writes::Instances(instances) => return self.instances(instances).await,
-            Writes::Checkpoint { checkpoint, snapshot, rebased } => return self.checkpoint(checkpoint, snapshot, rebased).await,
-            Writes::Declaration { stream, declaration } => {
-                sql.run("update flowx.subscription set stream = $2, declaration = $3 where id = $1", (id, stream, json(declaration)?)).await?
+            Writes::Checkpoint { checkpoint, snapshot } => {
+                return self.checkpoint(checkpoint, snapshot).await;
             }
-            Writes::Relayed(last) => {
-                sql.run("update flowx.outbox set relayed_at = {now} where subscription = $1 and relayed_at is null and seq <= $2", (id, last)).await?
+            Writes::Declaration { streams, declaration } => {
+                sql.run(DECLARE, (subscription, json(&streams)?, json(declaration)?)).await?
             }
-            Writes::Stopped { code, message } => {
-                sql.run("update flowx.subscription set stop_code = $2, stop_message = $3 where id = $1", (id, code, message)).await?
+            Writes::Relayed(last) => sql.run(RELAYED, (subscription, number, last)).await?,
+            Writes::Stopped { code, message, lane } => {
+                sql.run(STOPPED, (subscription, number, code, message, lane)).await?
             }
         };
         Ok(())
@@ -88,7 +92,7 @@ impl Fenced {
         const FINISH: &str = "update flowx.instance set state = 'finished', output = $2, input = null, error = null, ended_at = {now} where id = $1";
         const PARK: &str = "update flowx.instance set state = 'parked', input = coalesce($2, input), error = $3, ended_at = {now} where id = $1";
         for part in in_parts(writes, |write| write.chunk.1.len()) {
-            self.append(Batch::Instances(self.subscription, part)).await?;
+            self.append(Batch::Instances(self.share, part)).await?;
         }
         for write in writes.iter().filter(|write| !write.is_born_finished()) {
             match &write.outcome {
@@ -102,24 +106,45 @@ impl Fenced {
         Ok(())
     }
 
-    async fn checkpoint(
-        &mut self,
-        checkpoint: &Checkpoint,
-        snapshot: &Snapshot,
-        rebased: bool,
-    ) -> Result<(), SqlError> {
-        const STORE: &str = "insert into flowx.checkpoint (subscription, lane, body, written_at) values ($1, 0, $2, {now})
-            on conflict (subscription, lane) do update set body = excluded.body, written_at = excluded.written_at";
-        const GOING: &str = "update flowx.subscription set stop_code = null, stop_message = null, accepted_loss = case when $2 then null else accepted_loss end
-            where id = $1 and (stop_code is not null or accepted_loss is not null)";
+    async fn checkpoint(&mut self, checkpoint: &Checkpoint, snapshot: &Snapshot) -> Result<(), SqlError> {
+        const STORE: &str = "insert into flowx.checkpoint (subscription, share, body, watermark, live, partial_until, written_at) values ($1, $2, $3, $4, $5, $6, {now})
+            on conflict (subscription, share) do update set body = $3, watermark = $4, live = $5, partial_until = $6, written_at = excluded.written_at,
+                stop_code = null, stop_message = null, stop_lane = null, accepted_loss = null";
+        const CONTRIBUTE: &str = "insert into flowx.partial (subscription, first_end, lane, serial, last_end, version, body) values ($1, $2, $3, $4, $5, $6, $7)";
+        const MERGED: &str =
+            "delete from flowx.partial where subscription = $1 and first_end <= $2 and last_end <= $2";
+        let (ShareId { subscription, number }, Frontier { passed, partial_until, .. }) =
+            (self.share, checkpoint.frontier());
+        for partial in &snapshot.partials {
+            let id = partial.id;
+            self.sql
+                .run(
+                    CONTRIBUTE,
+                    (
+                        subscription,
+                        id.first_end,
+                        id.lane,
+                        id.serial,
+                        partial.last_end,
+                        &partial.version,
+                        &partial.body,
+                    ),
+                )
+                .await?;
+        }
+        if number == Share::MERGE {
+            self.sql.run(MERGED, (subscription, passed.all)).await?;
+        }
         for part in snapshot.dropped.chunks(AT_ONCE.0) {
-            self.append(Batch::DroppedSegments(self.subscription, part)).await?;
+            self.append(Batch::DroppedSegments(self.share, part)).await?;
         }
         for part in in_parts(&snapshot.added, |segment| segment.body.len()) {
-            self.append(Batch::Segments(self.subscription, part)).await?;
+            self.append(Batch::Segments(self.share, part)).await?;
         }
-        self.sql.run(STORE, (self.subscription, json(checkpoint)?)).await?;
-        self.sql.run(GOING, (self.subscription, rebased)).await.map(drop)
+        self.sql
+            .run(STORE, (subscription, number, json(checkpoint)?, passed.all, passed.live, partial_until))
+            .await
+            .map(drop)
     }
 }
 

@@ -12,6 +12,7 @@ use sqlx::{
 };
 
 use crate::adapters::sql::{Batch, Cell, Connection, Fault};
+use crate::journal::ShareId;
 use crate::{Params, Row, SqlError};
 
 pub(super) async fn connect(options: &SqliteConnectOptions) -> Result<SqliteConnection, SqlError> {
@@ -104,11 +105,11 @@ impl Connection for SqliteConnection {
     }
 
     async fn append(&mut self, batch: Batch<'_>) -> Result<(), SqlError> {
-        const CREATE: &str = "insert into flowx.instance (id, subscription, flow_version, key, window_start, window_end, records, digest, state, started_at, ended_at)
-            values ($1, $2, $3, $4, $5, $6, $7, $8, iif($9, 'finished', 'running'), {now}, iif($9, {now}, null))";
-        const STORE: &str = "insert into flowx.segment (subscription, lane, serial, version, body) values ($1, 0, $2, $3, $4)";
+        const CREATE: &str = "insert into flowx.instance (id, subscription, flow_version, key, window_start, window_end, records, digest, state, started_at, ended_at, share)
+            values ($1, $2, $3, $4, $5, $6, $7, $8, iif($9, 'finished', 'running'), {now}, iif($9, {now}, null), $10)";
+        const STORE: &str = "insert into flowx.segment (subscription, share, serial, version, body) values ($1, $5, $2, $3, $4)";
         match batch {
-            Batch::Instances(subscription, writes) => {
+            Batch::Instances(ShareId { subscription, number }, writes) => {
                 for write in writes {
                     if let Some(new) = &write.create {
                         let (start, end) = new.bounds.unzip();
@@ -122,6 +123,7 @@ impl Connection for SqliteConnection {
                             new.count,
                             new.digest as i64,
                             write.is_born_finished(),
+                            number,
                         );
                         run(self, CREATE, row).await?;
                     }
@@ -134,21 +136,22 @@ impl Connection for SqliteConnection {
                     for event in &write.events {
                         run(
                             self,
-                            "insert into flowx.outbox (subscription, name, payload) values ($1, $2, $3)",
-                            (subscription, &event.name, &event.payload),
+                            "insert into flowx.outbox (subscription, name, payload, share) values ($1, $2, $3, $4)",
+                            (subscription, &event.name, &event.payload, number),
                         )
                         .await?;
                     }
                 }
             }
-            Batch::Segments(subscription, segments) => {
+            Batch::Segments(ShareId { subscription, number }, segments) => {
                 for segment in segments {
-                    run(self, STORE, (subscription, segment.serial, &segment.version, &segment.body)).await?;
+                    run(self, STORE, (subscription, segment.serial, &segment.version, &segment.body, number))
+                        .await?;
                 }
             }
-            Batch::DroppedSegments(subscription, serials) => {
-                let drop = "delete from flowx.segment where subscription = $1 and lane = 0 and serial in (select value from json_each($2))";
-                run(self, drop, (subscription, format!("{serials:?}"))).await?;
+            Batch::DroppedSegments(ShareId { subscription, number }, serials) => {
+                let drop = "delete from flowx.segment where subscription = $1 and share = $3 and serial in (select value from json_each($2))";
+                run(self, drop, (subscription, format!("{serials:?}"), number)).await?;
             }
         }
         Ok(())

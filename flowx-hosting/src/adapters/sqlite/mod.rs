@@ -11,7 +11,7 @@ use sqlx::sqlite::{SqliteConnectOptions, SqliteJournalMode, SqliteSynchronous};
 use sqlx::{ConnectOptions, SqliteConnection};
 
 use super::sql::{Connection, Dialect, SCHEMA};
-use crate::journal::Fence;
+use crate::journal::{Fence, ShareId};
 use crate::{Code, Database, Error, SqlError};
 
 impl Database {
@@ -86,9 +86,9 @@ impl Dialect for Sqlite {
     }
 
     /// The write lock is the fence: no takeover can commit while it is held.
-    fn begin(&self, Fence { subscription, token }: Fence) -> String {
+    fn begin(&self, Fence { share: ShareId { subscription, number }, token }: Fence) -> String {
         format!(
-            "begin immediate; select 1 from flowx.lease where subscription = {subscription} and lane = 0 and token = {token}"
+            "begin immediate; select 1 from flowx.lease where subscription = {subscription} and share = {number} and token = {token}"
         )
     }
 

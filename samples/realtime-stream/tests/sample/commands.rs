@@ -71,7 +71,7 @@ fn of_two_copies_one_waits_and_takes_over_after_a_clean_stop() {
     second.signal("INT");
     assert!(second.exits_cleanly());
     assert_eq!(
-        postgres.sql("select expires_at < 0 from flowx.lease"),
+        postgres.sql("select holder is null from flowx.lease"),
         [["t"]],
         "the lease was released, not left to expire"
     );

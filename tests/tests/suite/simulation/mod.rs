@@ -13,10 +13,10 @@ use std::collections::BTreeSet;
 use std::ops::Range;
 
 use run::simulate;
-use scenario::{SHAPES, Scenario};
+use scenario::{Layout, SHAPES, Scenario};
 use world::Defect;
 
-const USUAL_SEEDS: Range<u64> = 0..400;
+const USUAL_SEEDS: Range<u64> = 0..384;
 
 fn seeds() -> Range<u64> {
     let Ok(setting) = std::env::var("FLOWX_SIMULATION_SEEDS") else { return USUAL_SEEDS };
@@ -55,8 +55,17 @@ fn the_usual_seeds_cover_every_shape_keyed_or_not_with_records_and_folds() {
 }
 
 #[test]
+fn the_usual_seeds_cover_every_layout_with_and_without_idleness() {
+    let declared = USUAL_SEEDS.map(|seed| Scenario::of(seed).declared);
+    let covered: BTreeSet<_> =
+        declared.map(|declared| (declared.layout, declared.folded, declared.idles)).collect();
+    assert_eq!(covered.iter().filter(|(layout, ..)| *layout < Layout::Aligned).count(), 12);
+    assert_eq!(covered.len(), 16);
+}
+
+#[test]
 fn a_seed_replays_call_for_call() {
-    for seed in 0..12 {
+    for seed in (0..192).step_by(16) {
         assert_eq!(simulate(seed, None), simulate(seed, None), "seed {seed}");
     }
 }

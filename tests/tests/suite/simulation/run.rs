@@ -5,14 +5,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use flowx::__private::Checkpoint;
-use flowx::{Cursor, EntryId};
 use flowx_hosting::__private::State;
 use flowx_hosting::testkit::Memory;
 use flowx_hosting::{Host, Job};
 use tokio::time::{Instant, sleep, timeout};
 
 use super::scenario::{Input, Scenario, tuning};
-use super::store::SimulatedStore;
+use super::store::{Advances, SimulatedStore};
 use super::surroundings::Streams;
 use super::workload::{EVENTS, subscribe};
 use super::world::{Defect, Node};
@@ -24,7 +23,7 @@ const STORM: Duration = Duration::from_secs(60);
 struct Outcome {
     /// Everything that must not depend on faults, one fact to a line, sorted.
     facts: Vec<String>,
-    advances: Vec<(EntryId, i64)>,
+    advances: Advances,
     trace: u64,
 }
 
@@ -39,8 +38,7 @@ pub fn simulate(seed: u64, defect: Option<Defect>) -> Result<u64, String> {
     let calm = runtime().block_on(async {
         let node = Node::in_new_world(seed, 0, None);
         // Silence is timing, so the calm run is given the advances that the stormy one recorded.
-        let preset = Checkpoint { advances: stormy.advances, ..Checkpoint::at(Cursor::default()) };
-        node.world().tables.preset = scenario.declared.idles.then_some(preset);
+        node.world().tables.preset = stormy.advances;
         run(&scenario, node, false).await
     })?;
     assert!(calm.facts.len() > 3, "seed {seed} does next to nothing");
@@ -54,15 +52,15 @@ pub fn simulate(seed: u64, defect: Option<Defect>) -> Result<u64, String> {
 }
 
 async fn produce(scenario: &Scenario, streams: &Memory, pauses: bool) {
-    for input in &scenario.inputs {
+    for (stream, input) in &scenario.inputs {
         match input {
-            Input::Entry(field, value) => streams.push("ticks", field, value),
-            Input::Watermark(watermark) => streams.push_watermark("ticks", *watermark),
+            Input::Entry(field, value) => streams.push(stream, field, value),
+            Input::Watermark(watermark) => streams.push_watermark(stream, *watermark),
             Input::Pause(pause) if pauses => sleep(*pause).await,
             Input::Pause(_) => {}
+            Input::End => streams.end(stream),
         }
     }
-    streams.end("ticks");
 }
 
 async fn run(scenario: &Scenario, observer: Node, is_stormy: bool) -> Result<Outcome, String> {
@@ -74,16 +72,17 @@ async fn run(scenario: &Scenario, observer: Node, is_stormy: bool) -> Result<Out
         (subscribe(Host::builder(config), scenario.declared, &node).start().await.unwrap(), node)
     };
     let operate = async {
-        let mut nodes: [(Job, Node); 2] = [start().await, start().await];
+        let mut nodes: [(Job, Node); 3] = [start().await, start().await, start().await];
         loop {
             let (pause, victim, fate) = {
                 let rng = &mut observer.world().rng;
-                (Duration::from_millis(rng.u64(..1_200)), rng.usize(..2), rng.u8(..4))
+                (Duration::from_millis(rng.u64(..1_200)), rng.usize(..3), rng.u8(..4))
             };
             tokio::select! {
                 biased;
                 ended = nodes[0].0.wait() => return ended,
                 ended = nodes[1].0.wait() => return ended,
+                ended = nodes[2].0.wait() => return ended,
                 () = sleep(pause) => {}
             }
             let (job, node) = &nodes[victim];
@@ -111,10 +110,16 @@ fn outcome(observer: &Node, streams: &Memory) -> Result<Outcome, String> {
     let (trace, world) = (observer.trace(), observer.world());
     let (tables, mut seen) = (&world.tables, BTreeSet::new());
     let relayed = streams.values(EVENTS).into_iter().map(|payload| String::from_utf8(payload).unwrap());
-    if !relayed.filter(|payload| seen.insert(payload.clone())).eq(tables.events.iter().cloned()) {
-        return Err("the events were not all relayed, or not in commit order".into());
+    let relayed: Vec<String> = relayed.filter(|payload| seen.insert(payload.clone())).collect();
+    for share in tables.shares.keys() {
+        let own: Vec<&String> =
+            tables.events.iter().filter(|(of, _)| *of == share.number).map(|(_, event)| event).collect();
+        if !relayed.iter().filter(|payload| own.contains(payload)).eq(own.iter().copied()) {
+            return Err("a share's events were not all relayed, or not in commit order".into());
+        }
     }
-    let mut facts: Vec<String> = tables.rows.iter().chain(&tables.events).cloned().collect();
+    let mut facts: Vec<String> = tables.rows.iter().cloned().chain(relayed).collect();
+    facts.push(format!("{} partials are left", tables.partials.len()));
     facts.extend(world.rejected.iter().map(|rejected| format!("rejected {rejected:?}")));
     // An attempt that saw another time or drew another id would make a second line for its key.
     facts.extend(
@@ -127,12 +132,14 @@ fn outcome(observer: &Node, streams: &Memory) -> Result<Outcome, String> {
     facts.extend(unfinished.map(|(id, row)| {
         format!("{:?} {id} {:?} {:?}", row.stored.state, row.stored.error, row.stored.input)
     }));
-    facts.extend(
-        tables.subscriptions[0]
-            .checkpoint
-            .iter()
-            .map(|checkpoint| format!("checkpoint {:?}", checkpoint.mark)),
-    );
+    for Checkpoint { lanes, released, joined } in
+        tables.shares.values().filter_map(|row| row.checkpoint.as_ref())
+    {
+        facts.push(format!(
+            "checkpoint {:?} {released:?} {joined:?}",
+            lanes.iter().map(|lane| &lane.mark).collect::<Vec<_>>()
+        ));
+    }
     facts.sort();
-    Ok(Outcome { facts, advances: tables.advances.iter().copied().collect(), trace })
+    Ok(Outcome { facts, advances: tables.advances.clone(), trace })
 }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use fastrand::Rng;
-use flowx::__private::{OnLate, ShapeOptions, Trigger, WatermarkRule};
+use flowx::__private::{Correction, Join, OnLate, Partitions, ShapeOptions, Trigger, WatermarkRule};
 use flowx::EventTime;
 use flowx_hosting::Config;
 
@@ -25,32 +25,70 @@ pub const SHAPES: [(ShapeOptions<'static>, i64); 8] = [
     (shape("tumbling:1mo"), 3 * 86_400),
 ];
 
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Layout {
+    OneLane,
+    Partitioned,
+    ByKey,
+    /// Two inputs, the first of them partitioned.
+    Aligned,
+    Joined,
+}
+
 #[derive(Debug, Clone, Copy)]
 pub struct Declared {
+    pub layout: Layout,
     pub shape: usize,
     pub keyed: bool,
     pub folded: bool,
     pub watermark: WatermarkRule,
     pub on_late: OnLate,
     pub idles: bool,
+    /// Whether the second input is.
+    pub optional: bool,
+    pub empty: u32,
 }
 
 pub enum Input {
     Entry(&'static [u8], Vec<u8>),
     Watermark(EventTime),
     Pause(Duration),
+    End,
 }
 
 pub struct Scenario {
     pub declared: Declared,
-    pub inputs: Vec<Input>,
+    /// Each with its stream.
+    pub inputs: Vec<(&'static str, Input)>,
 }
 
 impl Declared {
     pub fn apply(self, trigger: &mut Trigger) {
-        (trigger.shape, trigger.watermark, trigger.on_late) =
-            (SHAPES[self.shape].0, self.watermark, self.on_late);
-        trigger.idle = self.idles.then_some(400_000);
+        let (shape, step) = (SHAPES[self.shape].0, SHAPES[self.shape].1 * 1_000_000);
+        (trigger.shape, trigger.on_late, trigger.empty) = (shape, self.on_late, self.empty);
+        trigger.join = trigger.join.map(|join| Join { before: 2 * step, after: 13 * step, ..join });
+        for input in &mut trigger.inputs {
+            (input.watermark, input.idle) = (self.watermark, self.idles.then_some(400_000));
+        }
+        trigger.inputs[0].partitions = match self.layout {
+            Layout::OneLane | Layout::Joined => Partitions::Whole,
+            Layout::Partitioned => Partitions::Any(3),
+            Layout::ByKey => Partitions::ByKey(3),
+            Layout::Aligned => Partitions::Any(2),
+        };
+        if let Some(second) = trigger.inputs.get_mut(1) {
+            (second.optional, second.cadence) = (self.optional, Some(4 * step));
+            second.clock = Correction { offset: -step, rate_ppm: 900.0, epoch: at(0).as_micros() };
+        }
+    }
+
+    fn streams(self) -> &'static [&'static str] {
+        match self.layout {
+            Layout::OneLane => &["ticks"],
+            Layout::Partitioned | Layout::ByKey => &["ticks.0", "ticks.1", "ticks.2"],
+            Layout::Aligned => &["ticks.0", "ticks.1", "tocks"],
+            Layout::Joined => &["ticks", "tocks"],
+        }
     }
 }
 
@@ -64,10 +102,23 @@ impl Scenario {
             1 => WatermarkRule::Off,
             _ => WatermarkRule::Lateness([0, 3, 15][rng.usize(..3)] * step * 1_000_000),
         };
+        let window = SHAPES[shape].0.window;
+        let layout = match variant / 4 % 6 {
+            0 | 1 => Layout::OneLane,
+            2 => Layout::ByKey,
+            _ if window.starts_with("session") => Layout::ByKey,
+            3 => Layout::Partitioned,
+            5 if window.starts_with("tumbling") => Layout::Joined,
+            _ => Layout::Aligned,
+        };
+        let keyed = layout == Layout::ByKey || (variant % 2 == 1 && layout != Layout::Joined);
         let declared = Declared {
+            layout,
             shape,
-            keyed: variant % 2 == 1,
-            folded: variant / 2 % 2 == 1,
+            keyed,
+            folded: variant / 2 % 2 == 1 && layout < Layout::Aligned,
+            optional: rng.u8(..3) == 0,
+            empty: if keyed || window.starts_with("session") { 0 } else { rng.u32(..3) },
             watermark,
             on_late: if rng.u8(..4) == 0 { OnLate::Divert } else { OnLate::JoinOpen },
             idles: watermark != WatermarkRule::Off && rng.bool(),
@@ -76,7 +127,7 @@ impl Scenario {
         // Calendar streams run through the March clock changes.
         let time = |steps: i64| at(steps * step + if step == 3 * 3_600 { 80 * 86_400 } else { 0 });
         let (mut inputs, mut sent, mut now) = (Vec::new(), Vec::<Tick>::new(), 0);
-        for _ in 0..60 {
+        for round in 0..60 {
             let mut record = || {
                 now += rng.i64(0..5);
                 let start = now - [0, 0, 0, 3, 8, 30][rng.usize(..6)];
@@ -99,17 +150,30 @@ impl Scenario {
                 if rng.u8(..25) == 0 { "{\"n\":".to_owned() } else { serde_json::to_string(&tick).unwrap() }
             };
             let records = [record(), record(), record()];
+            // The last stream falls silent for a while.
+            let streams = declared.streams();
+            let any = rng.usize(..(streams.len() - usize::from((20..35).contains(&round))).max(1));
+            let own = flowx_hosting::partition(&sent[sent.len() - 3].key, 3).unwrap().into();
+            let stream = streams[if layout == Layout::ByKey && rng.u8(..8) > 0 { own } else { any }];
             inputs.push(match rng.u8(..8) {
-                0 => Input::Entry(b"payload-jsonl", records.join("\n").into()),
-                _ => Input::Entry(b"payload", records[0].clone().into()),
+                0 => (stream, Input::Entry(b"payload-jsonl", records.join("\n").into())),
+                _ => (stream, Input::Entry(b"payload", records[0].clone().into())),
             });
-            now -= 3;
+            now += if rng.u8(..30) == 0 { 40 } else { -3 };
             match rng.u8(..16) {
-                0 => inputs.push(Input::Pause(Duration::from_millis(rng.u64(..5_000)))),
-                1..6 => inputs.push(Input::Pause(Duration::from_millis(rng.u64(..100)))),
-                6..9 if watermark == WatermarkRule::Source => inputs.push(Input::Watermark(time(now - 5))),
+                0 => inputs.push((stream, Input::Pause(Duration::from_millis(rng.u64(..5_000))))),
+                1..6 => inputs.push((stream, Input::Pause(Duration::from_millis(rng.u64(..100))))),
+                6..9 if watermark == WatermarkRule::Source => {
+                    inputs.push((stream, Input::Watermark(time(now - 5))))
+                }
                 _ => {}
             }
+        }
+        for stream in declared.streams() {
+            inputs.extend([
+                (*stream, Input::Pause(Duration::from_millis(rng.u64(..800)))),
+                (*stream, Input::End),
+            ]);
         }
         Self { declared, inputs }
     }
@@ -118,6 +182,7 @@ impl Scenario {
 /// Each node draws its own, since no tuning may change a result.
 pub fn tuning(rng: &mut Rng) -> Config {
     Config::new()
+        .node(rng.u64(..).to_string())
         .channel_capacity([1, 8, 24, 1_000][rng.usize(..4)])
         .parallelism([1, 2, 8][rng.usize(..3)])
         .transactions([1, 4][rng.usize(..2)])

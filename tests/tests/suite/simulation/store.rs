@@ -4,8 +4,8 @@ use std::any::{Any, TypeId};
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use flowx::__private::{Checkpoint, Segment};
-use flowx::{EntryId, Uuid};
+use flowx::__private::{Checkpoint, Frontier, LaneCheckpoint, Partial, PartialId, Segment, Share};
+use flowx::{Cursor, EntryId, Uuid};
 use flowx_hosting::__private::*;
 use flowx_hosting::source::async_trait;
 use tokio::time::Instant;
@@ -19,34 +19,47 @@ pub struct Rows(pub Vec<String>);
 #[derive(Default)]
 pub struct Tables {
     names: BTreeMap<(String, String), i64>,
-    pub subscriptions: Vec<SubscriptionRow>,
+    subscriptions: Vec<Subscription>,
+    nodes: BTreeMap<Uuid, (Member, Instant)>,
+    pub shares: BTreeMap<ShareId, ShareRow>,
+    pub partials: BTreeMap<(i64, PartialId), Partial>,
     pub instances: BTreeMap<Uuid, InstanceRow>,
-    outbox: BTreeMap<i64, (i64, OutboxEvent, Option<Instant>)>,
+    outbox: BTreeMap<i64, (ShareId, OutboxEvent, Option<Instant>)>,
     pub rows: Vec<String>,
-    /// Every event in commit order, and every advance, that was ever stored.
-    pub events: Vec<String>,
-    pub advances: BTreeSet<(EntryId, i64)>,
-    /// The checkpoint with which a new subscription starts.
-    pub preset: Option<Checkpoint>,
+    /// Every event that was ever stored, in commit order, with the number of its share.
+    pub events: Vec<(i32, String)>,
+    /// Every advance that was ever stored.
+    pub advances: Advances,
+    /// The advances with which a new subscription starts.
+    pub preset: Advances,
 }
 
-pub struct SubscriptionRow {
-    subscription: Subscription,
+/// By share and lane.
+pub type Advances = BTreeMap<i32, BTreeMap<u16, BTreeSet<(EntryId, i64)>>>;
+
+#[derive(Default)]
+pub struct ShareRow {
     token: i64,
-    holder: Option<(Uuid, String, Instant)>,
+    holder: Option<(Uuid, Instant)>,
     pub checkpoint: Option<Checkpoint>,
     segments: BTreeMap<u64, Segment>,
 }
 
+impl ShareRow {
+    fn live_holder(&self) -> Option<Uuid> {
+        self.holder.filter(|(_, expires)| *expires > Instant::now()).map(|(id, _)| id)
+    }
+}
+
 pub struct InstanceRow {
-    subscription: i64,
+    share: ShareId,
     end: Option<i64>,
     ended: Option<Instant>,
     pub stored: StoredInstance,
 }
 
 impl InstanceRow {
-    fn new(subscription: i64, new: &NewInstance, state: State, input: Option<Vec<u8>>) -> Self {
+    fn new(share: ShareId, new: &NewInstance, state: State, input: Option<Vec<u8>>) -> Self {
         let stored = StoredInstance {
             state,
             generation: 0,
@@ -57,47 +70,60 @@ impl InstanceRow {
             error: None,
             log: Vec::new(),
         };
-        Self { subscription, end: new.bounds.map(|(_, end)| end), ended: None, stored }
+        Self { share, end: new.bounds.map(|(_, end)| end), ended: None, stored }
     }
 }
 
 impl World {
-    fn row(&mut self, subscription: i64) -> &mut SubscriptionRow {
-        &mut self.tables.subscriptions[subscription as usize]
+    fn row(&mut self, share: ShareId) -> &mut ShareRow {
+        self.tables.shares.get_mut(&share).unwrap()
     }
 
     fn check(&mut self, fence: Fence) -> StoreResult<()> {
-        if self.defect == Some(Defect::NoFence) || self.row(fence.subscription).token == fence.token {
+        if self.defect == Some(Defect::NoFence) || self.row(fence.share).token == fence.token {
             Ok(())
         } else {
             Err(StoreError::Fenced)
         }
     }
 
-    fn write(&mut self, id: i64, writes: Writes<'_>) -> StoreResult<()> {
+    fn write(&mut self, id: ShareId, writes: Writes<'_>) -> StoreResult<()> {
         match writes {
             Writes::Instances(writes) => return self.write_instances(id, writes),
             Writes::Checkpoint { checkpoint, snapshot, .. } => {
                 let mut checkpoint = checkpoint.clone();
-                if self.defect == Some(Defect::IgnoresOpenWindows) {
-                    checkpoint.mark.resume = checkpoint.mark.settled;
+                for lane in &mut checkpoint.lanes {
+                    if self.defect == Some(Defect::IgnoresOpenWindows) {
+                        lane.mark.resume = lane.mark.settled;
+                    }
+                    self.tables
+                        .advances
+                        .entry(id.number)
+                        .or_default()
+                        .entry(lane.number)
+                        .or_default()
+                        .extend(&lane.advances);
                 }
-                self.tables.advances.extend(&checkpoint.advances);
+                let partials = &mut self.tables.partials;
+                partials.extend(
+                    snapshot.partials.iter().map(|partial| ((id.subscription, partial.id), partial.clone())),
+                );
+                if id.number == Share::MERGE {
+                    partials.retain(|(of, _), partial| {
+                        *of != id.subscription || partial.last_end > checkpoint.released.watermark
+                    });
+                }
                 let row = self.row(id);
                 row.checkpoint = Some(checkpoint);
                 row.segments.retain(|serial, _| !snapshot.dropped.contains(serial));
                 row.segments.extend(snapshot.added.iter().map(|segment| (segment.serial, segment.clone())));
             }
-            Writes::Declaration { stream, declaration } => {
-                let subscription = &mut self.row(id).subscription;
-                (subscription.stream, subscription.declaration) = (stream.into(), declaration.clone());
+            Writes::Declaration { streams, declaration } => {
+                let subscription = &mut self.tables.subscriptions[id.subscription as usize];
+                (subscription.streams, subscription.declaration) = (streams.into(), declaration.clone());
             }
             Writes::Relayed(last) => {
-                let own = self
-                    .tables
-                    .outbox
-                    .range_mut(..=last)
-                    .filter(|(_, (subscription, ..))| *subscription == id);
+                let own = self.tables.outbox.range_mut(..=last).filter(|(_, (share, ..))| *share == id);
                 own.for_each(|(_, (_, _, relayed))| *relayed = relayed.or(Some(Instant::now())));
             }
             Writes::Stopped { .. } => {}
@@ -105,7 +131,7 @@ impl World {
         Ok(())
     }
 
-    fn write_instances(&mut self, subscription: i64, writes: &[&InstanceWrite]) -> StoreResult<()> {
+    fn write_instances(&mut self, share: ShareId, writes: &[&InstanceWrite]) -> StoreResult<()> {
         let tables = &mut self.tables;
         let clashes = |write: &&InstanceWrite| match tables.instances.get(&write.id) {
             Some(row) => {
@@ -121,7 +147,7 @@ impl World {
                 write
                     .create
                     .as_ref()
-                    .map(|new| (write.id, InstanceRow::new(subscription, new, State::Running, None))),
+                    .map(|new| (write.id, InstanceRow::new(share, new, State::Running, None))),
             );
             let InstanceRow { stored, ended, .. } = tables.instances.get_mut(&write.id).unwrap();
             stored.log.push(write.chunk.clone());
@@ -136,8 +162,8 @@ impl World {
                 None => {}
             }
             for event in &write.events {
-                tables.events.push(event.payload.clone());
-                tables.outbox.insert(tables.events.len() as i64, (subscription, event.clone(), None));
+                tables.events.push((share.number, event.payload.clone()));
+                tables.outbox.insert(tables.events.len() as i64, (share, event.clone(), None));
             }
         }
         Ok(())
@@ -175,69 +201,141 @@ impl Store for SimulatedStore {
                 .unwrap_or(tables.subscriptions.len() as i64);
             tables.names.insert((wanted.flow.into(), wanted.name.into()), id);
             if id == tables.subscriptions.len() as i64 {
-                let subscription = Subscription {
+                tables.subscriptions.push(Subscription {
                     id,
                     first_name: wanted.name.into(),
-                    stream: wanted.stream.into(),
+                    streams: wanted.streams.into(),
                     declaration: wanted.declaration.clone(),
-                };
-                tables.subscriptions.push(SubscriptionRow {
-                    subscription,
-                    token: 0,
-                    holder: None,
-                    checkpoint: tables.preset.clone(),
-                    segments: BTreeMap::new(),
                 });
             }
-            Ok(world.row(id).subscription.clone())
+            Ok(tables.subscriptions[id as usize].clone())
         })
         .await
     }
 
-    async fn acquire(&self, subscription: i64, holder: &Holder, ttl: Duration) -> StoreResult<Lease> {
-        call(&self.0, "acquire", |world| {
-            let row = world.row(subscription);
-            if let Some((_, node, _)) =
-                row.holder.as_ref().filter(|(id, _, expires)| *id != holder.id && *expires > Instant::now())
-            {
-                return Ok(Lease::HeldBy(node.clone()));
+    async fn add_shares(&self, subscription: i64, numbers: &[i32]) -> StoreResult<()> {
+        call(&self.0, "add shares", |world| {
+            for number in numbers {
+                let checkpoint = world.tables.preset.get(number).map(|lanes| {
+                    let lanes = lanes.iter().map(|(lane, advances)| LaneCheckpoint {
+                        advances: advances.iter().copied().collect(),
+                        ..LaneCheckpoint::at(*lane, Cursor::default())
+                    });
+                    Checkpoint { lanes: lanes.collect(), ..Checkpoint::default() }
+                });
+                let share = ShareId { subscription, number: *number };
+                world.tables.shares.entry(share).or_insert(ShareRow { checkpoint, ..ShareRow::default() });
             }
-            (row.token, row.holder) =
-                (row.token + 1, Some((holder.id, holder.node.clone(), Instant::now() + ttl)));
-            Ok(Lease::Granted(Fence { subscription, token: row.token }))
-        })
-        .await
-    }
-
-    async fn renew(&self, fence: Fence, ttl: Duration) -> StoreResult<()> {
-        call(&self.0, "renew", |world| {
-            world.check(fence)?;
-            world
-                .row(fence.subscription)
-                .holder
-                .iter_mut()
-                .for_each(|(_, _, expires)| *expires = Instant::now() + ttl);
             Ok(())
         })
         .await
     }
 
-    async fn restore(&self, subscription: i64) -> StoreResult<Restored> {
+    async fn acquire(&self, share: ShareId, holder: &Holder, ttl: Duration) -> StoreResult<Option<Fence>> {
+        call(&self.0, "acquire", |world| {
+            let row = world.row(share);
+            Ok(row.live_holder().is_none_or(|id| id == holder.id).then(|| {
+                (row.token, row.holder) = (row.token + 1, Some((holder.id, Instant::now() + ttl)));
+                Fence { share, token: row.token }
+            }))
+        })
+        .await
+    }
+
+    async fn renew(&self, member: &Member, held: &[ShareId], ttl: Duration) -> StoreResult<()> {
+        call(&self.0, "renew", |world| {
+            let renewed = (member.holder.id, Instant::now() + ttl);
+            world.tables.nodes.insert(renewed.0, (member.clone(), renewed.1));
+            for share in held {
+                world
+                    .row(*share)
+                    .holder
+                    .iter_mut()
+                    .filter(|(id, _)| *id == renewed.0)
+                    .for_each(|lease| *lease = renewed);
+            }
+            Ok(())
+        })
+        .await
+    }
+
+    async fn release(&self, fence: Fence) -> StoreResult<()> {
+        call(&self.0, "release", |world| {
+            let row = world.row(fence.share);
+            row.holder.take_if(|_| row.token == fence.token);
+            Ok(())
+        })
+        .await
+    }
+
+    async fn withdraw(&self, holder: Uuid) -> StoreResult<()> {
+        call(&self.0, "withdraw", |world| {
+            world.tables.nodes.remove(&holder);
+            Ok(())
+        })
+        .await
+    }
+
+    async fn roster(&self) -> StoreResult<Roster> {
+        call(&self.0, "roster", |World { tables, .. }| {
+            let live = tables.nodes.values().filter(|(_, expires)| *expires > Instant::now());
+            let leases = tables.shares.iter().map(|(share, row)| LeaseState {
+                share: *share,
+                token: row.token,
+                holder: row.live_holder(),
+                has_queued: tables
+                    .instances
+                    .values()
+                    .any(|row| row.share == *share && row.stored.state == State::Queued),
+            });
+            Ok(Roster { members: live.map(|(member, _)| member.clone()).collect(), leases: leases.collect() })
+        })
+        .await
+    }
+
+    async fn restore(&self, share: ShareId) -> StoreResult<Restored> {
         call(&self.0, "restore", |world| {
             let newest_end = world
                 .tables
                 .instances
                 .values()
-                .filter(|row| row.subscription == subscription)
+                .filter(|row| row.share == share)
                 .filter_map(|row| row.end)
                 .max();
-            let row = world.row(subscription);
-            Ok(Restored {
-                checkpoint: row.checkpoint.clone(),
-                segments: row.segments.values().cloned().collect(),
-                newest_end,
-                accepted_loss: None,
-            })
+            let row = world.row(share);
+            let (checkpoint, segments) = (row.checkpoint.clone(), row.segments.values().cloned().collect());
+            Ok(Restored { checkpoint, segments, newest_end, ..Restored::default() })
+        })
+        .await
+    }
+
+    async fn frontiers(&self, subscription: i64) -> StoreResult<Vec<(i32, Frontier)>> {
+        call(&self.0, "frontiers", |world| {
+            let lanes = world
+                .tables
+                .shares
+                .iter()
+                .filter(|(share, _)| share.subscription == subscription && share.number >= 0);
+            Ok(lanes
+                .filter_map(|(share, row)| Some((share.number, row.checkpoint.as_ref()?.frontier())))
+                .collect())
+        })
+        .await
+    }
+
+    async fn partials(
+        &self,
+        subscription: i64,
+        after: Option<PartialId>,
+        through: i64,
+        limit: usize,
+    ) -> StoreResult<Vec<Partial>> {
+        call(&self.0, "partials", |world| {
+            let next =
+                world.tables.partials.iter().filter(|((of, id), _)| {
+                    *of == subscription && Some(*id) > after && id.first_end <= through
+                });
+            Ok(next.map(|(_, partial)| partial.clone()).take(limit).collect())
         })
         .await
     }
@@ -254,35 +352,30 @@ impl Store for SimulatedStore {
 
     async fn submit(&self, subscription: i64, id: Uuid, new: &NewInstance, input: &[u8]) -> StoreResult<()> {
         call(&self.0, "submit", |world| {
-            world
-                .tables
-                .instances
-                .entry(id)
-                .or_insert_with(|| InstanceRow::new(subscription, new, State::Queued, Some(input.into())));
+            world.tables.instances.entry(id).or_insert_with(|| {
+                InstanceRow::new(ShareId { subscription, number: 0 }, new, State::Queued, Some(input.into()))
+            });
             Ok(())
         })
         .await
     }
 
-    async fn queued(&self, subscription: i64, limit: usize) -> StoreResult<Vec<Uuid>> {
+    async fn queued(&self, share: ShareId, limit: usize) -> StoreResult<Vec<Uuid>> {
         call(&self.0, "queued", |world| {
             let queued = world
                 .tables
                 .instances
                 .iter()
-                .filter(|(_, row)| row.subscription == subscription && row.stored.state == State::Queued);
+                .filter(|(_, row)| row.share == share && row.stored.state == State::Queued);
             Ok(queued.map(|(id, _)| *id).take(limit).collect())
         })
         .await
     }
 
-    async fn unrelayed(&self, subscription: i64, limit: usize) -> StoreResult<Vec<(i64, OutboxEvent)>> {
+    async fn unrelayed(&self, share: ShareId, limit: usize) -> StoreResult<Vec<(i64, OutboxEvent)>> {
         call(&self.0, "unrelayed", |world| {
-            let unsent = world
-                .tables
-                .outbox
-                .iter()
-                .filter(|(_, (of, _, relayed))| *of == subscription && relayed.is_none());
+            let unsent =
+                world.tables.outbox.iter().filter(|(_, (of, _, relayed))| *of == share && relayed.is_none());
             Ok(unsent.map(|(seq, (_, event, _))| (*seq, event.clone())).take(limit).collect())
         })
         .await
@@ -290,7 +383,7 @@ impl Store for SimulatedStore {
 
     async fn prune(
         &self,
-        subscription: i64,
+        share: ShareId,
         watermark: i64,
         retention: Duration,
         limit: usize,
@@ -300,17 +393,17 @@ impl Store for SimulatedStore {
                 .tables
                 .instances
                 .values_mut()
-                .filter(|row| row.subscription == subscription && row.end < Some(watermark));
+                .filter(|row| row.share == share && row.end < Some(watermark));
             behind
                 .filter(|row| row.stored.state == State::Running)
                 .for_each(|row| row.stored.state = State::Parked);
-            let is_old = |of: i64, since: Option<Instant>| {
-                of == subscription && since.is_some_and(|since| since.elapsed() > retention)
+            let is_old = |of: ShareId, since: Option<Instant>| {
+                of == share && since.is_some_and(|since| since.elapsed() > retention)
             };
             let instances = world
                 .tables
                 .instances
-                .extract_if(.., |_, row| is_old(row.subscription, row.ended) && row.end < Some(watermark))
+                .extract_if(.., |_, row| is_old(row.share, row.ended) && row.end < Some(watermark))
                 .take(limit)
                 .count();
             let events = world
@@ -341,7 +434,7 @@ impl Transaction for Open {
     async fn commit(self: Box<Self>, writes: Writes<'_>) -> StoreResult<()> {
         call(&self.node, "commit", |world| {
             world.check(self.fence)?;
-            world.write(self.fence.subscription, writes)?;
+            world.write(self.fence.share, writes)?;
             world.tables.rows.extend_from_slice(&self.rows.0);
             Ok(())
         })

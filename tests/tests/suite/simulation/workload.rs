@@ -7,7 +7,7 @@ use flowx_hosting::Host;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::scenario::Declared;
+use super::scenario::{Declared, Layout};
 use super::store::Rows;
 use super::surroundings::Diverted;
 use super::world::Node;
@@ -23,6 +23,7 @@ pub struct Closed {
     window: Window,
     key: String,
     members: Vec<u32>,
+    remarks: String,
 }
 
 #[derive(Default)]
@@ -70,7 +71,7 @@ struct IsSaga;
 #[capability("simulated.is-saga", version = "1.0.0", effects = none)]
 impl IsSaga {
     fn run(&self, closed: &Closed) -> bool {
-        closed.members[0].is_multiple_of(2)
+        closed.members.first().is_some_and(|first| first.is_multiple_of(2))
     }
 }
 
@@ -138,13 +139,14 @@ impl Persist {
 }
 
 macro_rules! simulated_flow {
-    ($name:ident($input:ty) $(key = $key:ident)?, $members:expr) => {
+    ($name:ident($input:ty) [$($keys:tt)*], $members:expr) => {
         #[flow("simulated", version = "1.0.0", profile = Streaming, deadline = "1s")]
-        #[stream_trigger("ticks", window = "tumbling:10s", stages = [Sift] $(, key = $key)?)]
+        #[stream_trigger("ticks", window = "tumbling:10s", stages = [Sift], $($keys)*)]
         fn $name(flow: Start<$input>) -> Flow<()> {
             flow.step_with::<Describe>(|ctx| {
-                let (input, members): (&$input, fn(&$input) -> Vec<u32>) = (ctx.get(), $members);
-                Closed { window: input.window(), key: format!("{:?}", input.key()), members: members(input) }
+                let (input, members): (&$input, fn(&$input) -> (Vec<u32>, String)) = (ctx.get(), $members);
+                let (members, remarks) = members(input);
+                Closed { window: input.window(), key: format!("{:?}", input.key()), members, remarks }
             })
             .when::<IsSaga>(|saga| {
                 saga.step::<Reserve>().compensate::<Release>().for_each(
@@ -161,14 +163,45 @@ macro_rules! simulated_flow {
     };
 }
 
-simulated_flow!(records(WindowBatch<Tick>), |batch| batch.iter().map(|tick| tick.n).collect());
-simulated_flow!(keyed_records(WindowBatch<Tick, String>) key = key, |batch| batch.iter().map(|tick| tick.n).collect());
-simulated_flow!(folded(Folded<Members>), |fold| fold.value().clone());
-simulated_flow!(keyed_folded(Folded<Members, String>) key = key, |fold| fold.value().clone());
+fn of_batch<K>(batch: &WindowBatch<Tick, K>) -> (Vec<u32>, String) {
+    (batch.iter().map(|tick| tick.n).collect(), String::new())
+}
+
+fn of_aligned<K>(window: &Aligned<(Tick, Tick), K>) -> (Vec<u32>, String) {
+    let (first, second) = window.inputs();
+    let members = first.iter().chain(second.iter()).map(|tick| tick.n).collect();
+    (members, format!("{:?} {:?}", window.missing(), second.gaps()))
+}
+
+fn of_joined(window: &Joined<Tick, Tick>) -> (Vec<u32>, String) {
+    let pairs: Vec<_> = window.pairs().map(|(left, right)| (left.n, right.n)).collect();
+    (window.iter().map(|(left, _)| left.n).collect(), format!("{pairs:?}"))
+}
+
+simulated_flow!(records(WindowBatch<Tick>) [], of_batch);
+simulated_flow!(keyed_records(WindowBatch<Tick, String>) [key = key], of_batch);
+simulated_flow!(folded(Folded<Members>) [], |fold| (fold.value().clone(), String::new()));
+simulated_flow!(keyed_folded(Folded<Members, String>) [key = key], |fold| (fold.value().clone(), String::new()));
+simulated_flow!(aligned(Aligned<(Tick, Tick)>) [inputs = [first("ticks"), second("tocks")]], of_aligned);
+simulated_flow!(keyed_aligned(Aligned<(Tick, Tick), String>) [key = key, inputs = [first("ticks"), second("tocks")]], of_aligned);
+simulated_flow!(
+    joined(Joined<Tick, Tick>) [
+        on = key, before = "0s", after = "1s", max_matches = 9_999, max_held = 999, max_held_bytes = "1MiB",
+        inputs = [left("ticks"), right("tocks")]
+    ],
+    of_joined
+);
 
 pub fn subscribe(host: Host, declared: Declared, node: &Node) -> Host {
     let (change, side_output) = (move |trigger: &mut _| declared.apply(trigger), Diverted(node.clone()));
     let host = match (declared.keyed, declared.folded) {
+        _ if declared.layout == Layout::Joined => host.subscribe(vary(joined, change), side_output),
+        (false, _) if declared.layout == Layout::Aligned => {
+            host.subscribe(vary(aligned, change), side_output)
+        }
+        (true, _) if declared.layout == Layout::Aligned => {
+            host.subscribe(vary(keyed_aligned, change), side_output)
+        }
         (false, false) => host.subscribe(vary(records, change), side_output),
         (true, false) => host.subscribe(vary(keyed_records, change), side_output),
         (false, true) => host.subscribe(vary(folded, change), side_output),

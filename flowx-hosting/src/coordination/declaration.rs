@@ -55,6 +55,11 @@ pub(super) fn check(stored: &Declaration, deployed: &Declaration, statics: &Stat
     }
     if !meaning.is_empty() {
         let way_on = "restore the declaration, or give the trigger a new `name` (with `start`, to skip history) so that it begins afresh";
+        let way_on = if meaning.iter().any(|change| change.contains("partitions`")) {
+            "restore the count, and add a second trigger on a new stream with the new count; move the producers to that, then remove the old trigger"
+        } else {
+            way_on
+        };
         return Err(Error::new(Code::DeclarationChanged, format!("{}; {way_on}", meaning.join("; "))));
     }
     if inputs.is_empty() { Ok(()) } else { Err(Error::new(Code::StaticInputChanged, inputs.join("; "))) }

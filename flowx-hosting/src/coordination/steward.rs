@@ -1,0 +1,163 @@
+//! A job's one voice in the journal: it renews all the job's leases at once, and reads the roster.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use tokio::sync::Notify;
+use tokio::time::{Instant, timeout, timeout_at};
+
+use super::FAREWELL;
+use super::levelling::level;
+use crate::Error;
+use crate::journal::{Holder, Member, Roster, ShareId, Store, StoreError, StoreResult};
+use crate::patience::Patience;
+
+/// What the roster means for one share.
+#[derive(Debug, Clone)]
+pub(super) struct Standing {
+    pub number: i32,
+    pub token: i64,
+    /// Nobody holds it, or this node does.
+    pub is_available: bool,
+    /// The name of the node that holds it.
+    pub holder: Option<String>,
+    /// The levelling gives it to another node.
+    pub is_anothers: bool,
+    pub has_queued: bool,
+}
+
+pub(super) enum News {
+    Roster(Vec<Standing>),
+    /// No renewal has got through for a whole lease time.
+    Lapsed,
+    Failed(Error),
+}
+
+/// What passes between the steward and one subscription's supervisor.
+#[derive(Default)]
+pub(super) struct Desk {
+    /// Whether this node asks for its part of the shares.
+    pub offers: bool,
+    pub held: BTreeSet<i32>,
+    pub news: Option<News>,
+    pub has_news: Arc<Notify>,
+}
+
+pub(crate) struct Steward {
+    store: Arc<dyn Store>,
+    pub(super) holder: Holder,
+    ttl: Duration,
+    desks: Mutex<BTreeMap<i64, Desk>>,
+    changed: Notify,
+}
+
+impl Steward {
+    pub fn new(store: Arc<dyn Store>, holder: Holder, ttl: Duration) -> Self {
+        Self { store, holder, ttl, desks: Mutex::default(), changed: Notify::new() }
+    }
+
+    pub(super) fn desks(&self) -> MutexGuard<'_, BTreeMap<i64, Desk>> {
+        self.desks.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Has the next round begin at once.
+    pub(super) fn hurry(&self) {
+        self.changed.notify_one();
+    }
+
+    /// Serves until `work` ends, and then leaves the roster.
+    pub async fn serve(&self, work: impl Future<Output = ()>) {
+        let mut announced = None;
+        tokio::select! {
+            biased;
+            () = work => {}
+            () = self.rounds(&mut announced) => {}
+        }
+        if announced.is_some() {
+            drop(timeout(FAREWELL, self.store.withdraw(self.holder.id)).await);
+        }
+    }
+
+    async fn rounds(&self, announced: &mut Option<Vec<i64>>) {
+        let mut patience = Patience::new("the journal's roster".into());
+        self.changed.notified().await;
+        let mut renewed = Instant::now();
+        loop {
+            let began = Instant::now();
+            match self.round(announced, &mut renewed).await {
+                Ok(holds_all) => {
+                    patience.succeeded();
+                    // A node that holds everything is waiting for no other's lease to expire.
+                    let pause = if holds_all {
+                        Duration::from_secs(1)
+                    } else {
+                        (self.ttl / 8).min(Duration::from_millis(500))
+                    };
+                    drop(
+                        timeout_at((began + pause).min(renewed + self.ttl / 3), self.changed.notified())
+                            .await,
+                    );
+                }
+                Err(error) => {
+                    if let StoreError::Fatal(error) = &error {
+                        self.tell(|_| News::Failed(error.clone()));
+                    } else if renewed.elapsed() > self.ttl {
+                        self.tell(|_| News::Lapsed);
+                    }
+                    patience.failed(error).await;
+                }
+            }
+        }
+    }
+
+    /// Returns whether this node holds every share of its subscriptions.
+    async fn round(&self, announced: &mut Option<Vec<i64>>, renewed: &mut Instant) -> StoreResult<bool> {
+        let (mut subscriptions, mut held) = (Vec::new(), Vec::new());
+        for (subscription, desk) in &*self.desks() {
+            subscriptions.extend(desk.offers.then_some(*subscription));
+            held.extend(
+                desk.held.iter().map(|number| ShareId { subscription: *subscription, number: *number }),
+            );
+        }
+        if announced.as_ref() != Some(&subscriptions) || renewed.elapsed() >= self.ttl / 3 {
+            let (member, began) = (Member { holder: self.holder.clone(), subscriptions }, Instant::now());
+            announced.get_or_insert_default();
+            self.store.renew(&member, &held, self.ttl).await?;
+            (*announced, *renewed) = (Some(member.subscriptions), began);
+        }
+        Ok(self.publish(&self.store.roster().await?))
+    }
+
+    fn publish(&self, roster: &Roster) -> bool {
+        let (me, mut holds_all) = (self.holder.id, true);
+        let mut standings = BTreeMap::<i64, Vec<_>>::new();
+        for (lease, owner) in roster.leases.iter().zip(level(roster)) {
+            standings.entry(lease.share.subscription).or_default().push(Standing {
+                number: lease.share.number,
+                token: lease.token,
+                is_available: lease.holder.is_none_or(|holder| holder == me),
+                holder: roster
+                    .members
+                    .iter()
+                    .find(|member| Some(member.holder.id) == lease.holder)
+                    .map(|member| member.holder.node.clone()),
+                is_anothers: owner.is_some_and(|owner| owner != me),
+                has_queued: lease.has_queued,
+            });
+        }
+        self.tell(|subscription| {
+            let standings = standings.remove(&subscription).unwrap_or_default();
+            holds_all &= standings.iter().all(|share| share.is_available && !share.is_anothers);
+            News::Roster(standings)
+        });
+        holds_all
+    }
+
+    fn tell(&self, mut news: impl FnMut(i64) -> News) {
+        for (subscription, desk) in &mut *self.desks() {
+            desk.news = Some(news(*subscription));
+            desk.has_news.notify_one();
+        }
+    }
+}

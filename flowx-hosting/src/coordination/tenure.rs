@@ -1,0 +1,134 @@
+//! This node's hold on one share: one session after another, until the share ends or moves.
+
+use std::sync::atomic::{AtomicI64, Ordering};
+use std::sync::{Arc, OnceLock};
+
+use flowx::__private::{Duty, Share};
+use tokio::time::timeout;
+
+use super::FAREWELL;
+use crate::executor::Fault;
+use crate::journal::{Fence, ShareId, Subscription, Writes};
+use crate::patience::Patience;
+use crate::subscription::{self, Seat, Signal, Signals, Worker};
+use crate::{Code, Error};
+
+pub(crate) struct Tenure {
+    pub worker: Arc<Worker>,
+    seat: usize,
+    subscription: Arc<Subscription>,
+    /// The job's signals reach a session through these, as does a handover.
+    pub signals: Signals,
+    /// The token of its latest session; 0 before the first.
+    pub(super) token: AtomicI64,
+    /// The lane whose source stopped it.
+    pub failed_lane: OnceLock<u16>,
+}
+
+pub(super) enum Parting {
+    Done,
+    Left,
+    Stopped(Error),
+}
+
+impl Tenure {
+    pub(super) fn new(worker: Arc<Worker>, seat: usize, subscription: Arc<Subscription>) -> Self {
+        Self {
+            worker,
+            seat,
+            subscription,
+            signals: Signals::default(),
+            token: AtomicI64::new(0),
+            failed_lane: OnceLock::new(),
+        }
+    }
+
+    pub fn seat(&self) -> &Seat {
+        &self.worker.seats[self.seat]
+    }
+
+    pub fn share(&self) -> &Share {
+        &self.seat().share
+    }
+
+    /// What the log calls it.
+    pub fn label(&self) -> String {
+        let label = &self.worker.flow.label;
+        match self.share() {
+            _ if self.worker.seats.len() == 1 => label.clone(),
+            Share { duty: Duty::Merge, .. } => format!("{label} (merge)"),
+            Share { number, .. } => format!("{label} (partition {number})"),
+        }
+    }
+
+    fn fence(&self) -> Fence {
+        let share = ShareId { subscription: self.subscription.id, number: self.share().number };
+        Fence { share, token: self.token.load(Ordering::Relaxed) }
+    }
+
+    pub(super) async fn run(self: Arc<Self>) -> Parting {
+        let outcome = self.sessions().await.map_err(|error| error.within(&self.worker.flow.label));
+        if self.fence().token > 0 {
+            drop(timeout(FAREWELL, self.let_go(outcome.as_ref().err())).await);
+        }
+        match outcome {
+            Ok(true) if !self.signals.has_reached(Signal::Shutdown) => Parting::Done,
+            Ok(_) => Parting::Left,
+            Err(error) => Parting::Stopped(error),
+        }
+    }
+
+    /// Returns whether a session came to its end.
+    async fn sessions(self: &Arc<Self>) -> Result<bool, Error> {
+        let mut patience = Patience::new(format!("{}: the journal", self.label()));
+        loop {
+            let acquired = tokio::select! {
+                biased;
+                () = self.signals.reached(Signal::Shutdown) => return Ok(false),
+                acquired = self.acquire() => acquired,
+            };
+            let outcome = match acquired {
+                Ok(Some(subscription)) => {
+                    subscription::run(self, &subscription, self.fence(), &mut patience).await
+                }
+                Ok(None) => return Ok(false),
+                Err(fault) => Err(fault),
+            };
+            match outcome {
+                Ok(()) => return Ok(true),
+                Err(Fault::Stop(error)) => return Err(error),
+                Err(Fault::Rebuild(cause)) => tokio::select! {
+                    biased;
+                    () = self.signals.reached(Signal::Shutdown) => return Ok(false),
+                    () = patience.failed(cause) => {}
+                },
+            }
+        }
+    }
+
+    /// Takes the lease under a new token, unless another node has it.
+    async fn acquire(&self) -> Result<Option<Arc<Subscription>>, Fault> {
+        let (worker, ttl) = (&self.worker, self.worker.flow.config.tuning.lease_ttl);
+        let granted = worker.journal().await.acquire(self.fence().share, &worker.steward.holder, ttl).await?;
+        let Some(Fence { token, .. }) = granted else { return Ok(None) };
+        if self.token.swap(token, Ordering::Relaxed) == 0 {
+            let verb = if token == 1 { "holds the lease" } else { "takes over" };
+            tracing::info!("{}: {} {verb}", self.label(), worker.steward.holder.node);
+        }
+        // An earlier holder may have migrated the journal, or accepted a change.
+        Ok(Some(if token == 1 { self.subscription.clone() } else { Arc::new(worker.register().await?) }))
+    }
+
+    async fn let_go(&self, error: Option<&Error>) -> Result<(), Fault> {
+        let journal = self.worker.journal().await;
+        if let Some(error) = error.filter(|error| error.code() != Code::SchemaNewer) {
+            let (code, lane) = (error.code().as_str(), self.failed_lane.get().copied());
+            journal
+                .begin(self.fence())
+                .await?
+                .commit(Writes::Stopped { code, message: &error.to_string(), lane })
+                .await?;
+        }
+        Ok(journal.release(self.fence()).await?)
+    }
+}

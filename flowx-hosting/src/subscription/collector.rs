@@ -1,0 +1,89 @@
+//! Reads for the merge of a fold: the partials of the windows that every lane has committed.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::time::Duration;
+
+use flowx::__private::{END_OF_TIME, Frontier, NO_WATERMARK};
+use tokio::time::{Instant, sleep, timeout};
+
+use super::Worker;
+use super::feed::STALL;
+use super::inbox::{Message, Outlet};
+use super::session::Session;
+use crate::executor::Fault;
+
+/// A partial has about 256 KiB at most.
+const AT_ONCE: usize = 128;
+/// The pause between looks doubles from the first of these to the second while nothing changes.
+const PAUSE: (Duration, Duration) = (Duration::from_millis(10), Duration::from_millis(320));
+
+pub(super) async fn collect(session: Arc<Session>, outlet: Outlet) -> Result<(), Fault> {
+    let (worker, subscription) = (&session.worker, session.fence.share.subscription);
+    let (mut after, mut sent, mut pause) = (None, NO_WATERMARK, PAUSE.0);
+    let mut waiting_since = Some(Instant::now());
+    while let Some(room) = outlet.room().await {
+        let lanes_are_done = worker.shares_done.load(Ordering::SeqCst) == worker.lane_count();
+        let lanes = worker.journal().await.frontiers(subscription).await?;
+        let together = lanes.iter().map(|(_, frontier)| *frontier).reduce(Frontier::and);
+        let news =
+            together.filter(|frontier| lanes.len() == worker.lane_count() && frontier.passed.all > sent);
+        if let Some(mut frontier) = news {
+            let partials =
+                worker.journal().await.partials(subscription, after, frontier.passed.all, AT_ONCE).await?;
+            let is_full = partials.len() == AT_ONCE;
+            after = partials.last().map(|last| last.id).or(after);
+            if let Some(last) = after.filter(|_| is_full) {
+                frontier.passed.all = last.first_end - 1;
+            }
+            (sent, pause, waiting_since) = (frontier.passed.all, PAUSE.0, Some(Instant::now()));
+            outlet.send(Message::Partials(partials, frontier, is_full), room);
+        } else if sent == END_OF_TIME || (worker.until_caught_up && lanes_are_done) {
+            outlet.send(Message::End, room);
+            break;
+        } else {
+            if waiting_since.is_some_and(|since| since.elapsed() >= STALL)
+                && name_the_stalled(&session, &lanes).await?
+            {
+                waiting_since = None;
+            }
+            sleep(PAUSE.0).await;
+            drop(timeout(pause - PAUSE.0, worker.contributed.notified()).await);
+            pause = (pause * 2).min(PAUSE.1);
+        }
+    }
+    Ok(())
+}
+
+/// Returns whether a lane holds back a window that another has closed.
+async fn name_the_stalled(session: &Session, lanes: &[(i32, Frontier)]) -> Result<bool, Fault> {
+    let worker = &session.worker;
+    let Some((slowest, frontier)) = lanes.iter().min_by_key(|(_, frontier)| frontier.passed.all) else {
+        return Ok(false);
+    };
+    let newest = lanes.iter().map(|(_, frontier)| frontier.passed.all).max().unwrap_or(NO_WATERMARK);
+    let is_stalled = worker.stream.as_ref().is_some_and(|stream| {
+        stream.registration.boundary_after(frontier.passed.all).is_some_and(|boundary| boundary <= newest)
+    });
+    if is_stalled {
+        tracing::warn!(
+            "{}: windows have waited {STALL:?} for partition {slowest}, which is silent or behind; with `idle`, silence would not hold them",
+            worker.flow.label
+        );
+    }
+    Ok(is_stalled)
+}
+
+impl Worker {
+    /// The highest watermark that any lane has stored. Silent lanes share one look at the journal.
+    pub(super) async fn stored_lead(&self, subscription: i64) -> Result<i64, Fault> {
+        let mut cached = self.lead.lock().await;
+        if let Some((lead, _)) = cached.filter(|(_, at)| at.elapsed() < PAUSE.1) {
+            return Ok(lead);
+        }
+        let lanes = self.journal().await.frontiers(subscription).await?;
+        let lead = lanes.iter().map(|(_, frontier)| frontier.passed.live).max().unwrap_or(NO_WATERMARK);
+        *cached = Some((lead, Instant::now()));
+        Ok(lead)
+    }
+}

@@ -1,0 +1,316 @@
+//! A share's scan: moves the lane that is furthest behind, and assembles the windows that all have passed.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use super::assemble::{Assemble, Part, Whole};
+use super::grid::Grid;
+use super::lane::{Lane, LaneOutput, LaneSetup};
+use super::scan::mistyped;
+use super::{
+    Checkpoint, ClosedWindow, Frontier, Gather, Gathered, JoinCounts, LaneMark, LaneState, Load, Mark,
+    NO_WATERMARK, Outlook, Partial, Passed, Produced, Released, Resident, Scan, ScanError, ScanSetup,
+    Snapshot, partial,
+};
+use crate::capability::erased::guarded;
+use crate::data::Value;
+use crate::intake::Decoded;
+use crate::stream::registration::{LaneFactory, Registration};
+use crate::stream::trigger::{Duty, LaneSpec, Trigger};
+use crate::{Cursor, EventTime, Key, Window};
+
+pub(crate) struct Assembly<K> {
+    trigger: Trigger,
+    duty: Duty,
+    /// The lanes whose parts are gathered. The merge reads none of them.
+    specs: Vec<LaneSpec>,
+    lanes: Vec<Tracked<K>>,
+    gather: Gather<K, Part>,
+    /// What the merge was last told.
+    collected: Option<Frontier>,
+    grid: Option<Grid>,
+    assembler: Arc<dyn Assemble<K>>,
+    fold: Option<Value>,
+    fold_version: &'static str,
+    joined: JoinCounts,
+    resident: Arc<Resident>,
+    ahead: Load,
+}
+
+struct Tracked<K> {
+    lane: Box<dyn Lane<K>>,
+    /// As last reported to `resident`.
+    open: Load,
+    is_drained: bool,
+    /// The moment before each run of parts that is still waiting, and the end of its last window.
+    holds: VecDeque<(LaneMark, i64)>,
+}
+
+impl<K: Key> Assembly<K> {
+    pub fn restore(
+        registration: &Registration,
+        factories: &[LaneFactory<K>],
+        assembler: Arc<dyn Assemble<K>>,
+        setup: ScanSetup,
+    ) -> Result<Self, ScanError> {
+        let (trigger, shape, duty) = (registration.trigger.clone(), registration.shape()?, setup.share.duty);
+        if setup.share.lanes.len() != setup.checkpoint.lanes.len() {
+            return Err(ScanError::Inconsistent("the checkpoint has other lanes than the trigger".into()));
+        }
+        let mut lanes = Vec::new();
+        for (spec, checkpoint) in setup.share.lanes.iter().zip(&setup.checkpoint.lanes) {
+            let lane =
+                factories[spec.input](LaneSetup { registration, scan: &setup, spec: *spec, checkpoint })?;
+            // Stored advances may be due before any entry.
+            lanes.push(Tracked { lane, open: Load::default(), is_drained: false, holds: VecDeque::new() });
+        }
+        let specs = if duty == Duty::Merge { trigger.lanes() } else { setup.share.lanes.clone() };
+        let mut gather = Gather::new(shape.clone(), specs.len(), setup.checkpoint.released);
+        if trigger.empty > 0 && duty != Duty::Contribute {
+            gather = gather.with_empty(trigger.empty, serde_json::from_str("null").map_err(|_| mistyped())?);
+        }
+        Ok(Self {
+            trigger,
+            duty,
+            specs,
+            lanes,
+            gather,
+            collected: None,
+            grid: Grid::of(shape).ok(),
+            assembler,
+            fold: setup.fold(registration).cloned(),
+            fold_version: registration.fold.as_ref().map_or("", |fold| fold.version),
+            joined: setup.checkpoint.joined,
+            resident: setup.resident,
+            ahead: setup.ahead,
+        })
+    }
+
+    /// The slowest lane has nothing waiting, so some lane can always go on.
+    fn is_ahead(&self, lane: usize) -> bool {
+        let waiting = self.gather.load(lane);
+        waiting.records >= self.ahead.records || waiting.bytes >= self.ahead.bytes
+    }
+
+    fn furthest_behind(&self) -> Option<usize> {
+        let ready =
+            (0..self.lanes.len()).filter(|lane| !self.lanes[*lane].is_drained && !self.is_ahead(*lane));
+        ready.min_by_key(|lane| self.lanes[*lane].lane.watermark())
+    }
+
+    fn frontier(&self) -> Option<Frontier> {
+        self.lanes.iter().map(|tracked| tracked.lane.frontier()).reduce(Frontier::and).or(self.collected)
+    }
+
+    /// Moves one lane on, within what the other lanes leave of the limits.
+    fn step(&mut self, index: usize) -> Result<Option<LaneOutput<K>>, ScanError> {
+        let (own, input) = (self.lanes[index].open, &self.trigger.inputs[self.specs[index].input]);
+        let others = self.resident.held().less(own);
+        let mut side = Load::default();
+        let mut room = self.resident.limits.less(others);
+        if let Some(limits) = input.limits {
+            let siblings =
+                self.specs.iter().zip(&self.lanes).filter(|(spec, _)| spec.input == self.specs[index].input);
+            siblings.for_each(|(_, tracked)| side += tracked.open);
+            side -= own;
+            room = room.least(limits.less(side));
+        }
+
+        let tracked = &mut self.lanes[index];
+        let output = tracked.lane.next(room);
+        tracked.open = tracked.lane.open();
+        self.resident.replace(own, tracked.open);
+        let output = output?;
+        tracked.is_drained = output.is_none();
+        if !tracked.open.exceeds(room) {
+            return Ok(output);
+        }
+        let [mut held, mut side] = [others, side];
+        held += tracked.open;
+        side += tracked.open;
+        Err(match input.limits.filter(|limits| side.exceeds(*limits)) {
+            Some(limits) => ScanError::JoinSide { input: input.name, held: side, limits },
+            None => ScanError::Overflow { held, limits: self.resident.limits },
+        })
+    }
+
+    fn produce(&mut self) -> Result<Option<Produced>, ScanError> {
+        loop {
+            let (behind, mut rejected) = (self.furthest_behind(), Vec::new());
+            if let Some(index) = behind
+                && let Some(output) = self.step(index)?
+            {
+                let (holds, last_end) =
+                    (&mut self.lanes[index].holds, output.parts.last().map(|part| part.end));
+                // A contributor's parts are stored with its checkpoint, and so hold nothing back.
+                let last_end = last_end.filter(|_| self.duty != Duty::Contribute);
+                if holds.is_empty() || last_end.is_some() {
+                    holds.push_back((output.mark, last_end.unwrap_or(NO_WATERMARK)));
+                }
+                output.parts.into_iter().for_each(|part| self.gather.push(index, part));
+                rejected = output.rejected;
+            }
+
+            let frontier = self.frontier().filter(|_| self.duty != Duty::Contribute);
+            let is_due = frontier.is_some_and(|frontier| self.gather.is_due(frontier.passed));
+            let mark = (is_due || !rejected.is_empty()).then(|| self.mark());
+            let windows = frontier.map(|frontier| self.release(frontier)).transpose()?.unwrap_or_default();
+            let released = self.gather.released().watermark;
+            for Tracked { holds, .. } in &mut self.lanes {
+                while holds.pop_front_if(|(_, last_end)| *last_end <= released).is_some() {}
+            }
+            if mark.is_some() || behind.is_none() {
+                return Ok(mark.map(|mark| Produced { mark, windows, rejected }));
+            }
+        }
+    }
+
+    fn release(&mut self, frontier: Frontier) -> Result<Vec<ClosedWindow>, ScanError> {
+        let mut gathered = Vec::new();
+        self.gather.release(frontier.passed, |window| gathered.push(window));
+        // A session's end is inclusive.
+        let cut_after =
+            self.trigger.until.and(frontier.ended_at).map(|at| at.saturating_sub(self.grid.is_none().into()));
+        let mut windows = Vec::with_capacity(gathered.len());
+        for Gathered { start, end, key, count, digest, parts } in gathered {
+            let window = Window::new(EventTime::from_micros(start), EventTime::from_micros(end))
+                .with_partial(
+                    Some(start) <= frontier.partial_until || cut_after.is_some_and(|cut| end > cut),
+                );
+            let json = match self.trigger.inputs[0].key {
+                [] => String::new(),
+                _ => serde_json::to_string(&key).map_err(|_| {
+                    ScanError::Inconsistent("a window's key does not serialise as JSON".into())
+                })?,
+            };
+            let (lanes, trigger, fold, joined) =
+                (&self.specs[..], &self.trigger, self.fold.as_ref(), &mut self.joined);
+            let input =
+                self.assembler.assemble(Whole { window, key, count, parts, lanes, trigger, fold, joined })?;
+            windows.extend(input.map(|input| ClosedWindow { window, key: json, count, digest, input }));
+        }
+        Ok(windows)
+    }
+
+    fn take_snapshot(&mut self) -> Result<Snapshot, String> {
+        let ([tracked], Some(_)) = (&mut self.lanes[..], &self.fold) else { return Ok(Snapshot::default()) };
+        let mut snapshot = tracked.lane.snapshot(self.fold_version)?;
+        if self.duty == Duty::Contribute {
+            let (origin, mut packed) = ((self.specs[0].number, self.fold_version), Ok(()));
+            self.gather.release(tracked.lane.frontier().passed, |window| {
+                if packed.is_ok() {
+                    packed = partial::pack(&mut snapshot.partials, window, origin, &*self.assembler);
+                }
+            });
+            packed?;
+        }
+        Ok(snapshot)
+    }
+}
+
+impl<K> Drop for Assembly<K> {
+    fn drop(&mut self) {
+        self.lanes.iter().for_each(|tracked| self.resident.replace(tracked.open, Load::default()));
+    }
+}
+
+impl<K: Key> Scan for Assembly<K> {
+    fn load(&mut self, lane: usize, page: Decoded) -> Result<(), ScanError> {
+        self.lanes[lane].is_drained = false;
+        self.lanes[lane].lane.load(page)
+    }
+
+    fn advance(&mut self, lane: usize, watermark: i64) {
+        self.lanes[lane].is_drained = false;
+        self.lanes[lane].lane.advance(watermark);
+    }
+
+    fn collect(&mut self, partials: &[Partial], frontier: Frontier) -> Result<(), ScanError> {
+        for stored in partials {
+            let lane = Some(usize::from(stored.id.lane))
+                .filter(|lane| *lane < self.specs.len())
+                .ok_or_else(mistyped)?;
+            partial::unpack(stored, self.fold_version, &*self.assembler, |part| {
+                self.gather.push(lane, part)
+            })?;
+        }
+        self.collected = Some(frontier);
+        Ok(())
+    }
+
+    fn next(&mut self) -> Result<Option<Produced>, ScanError> {
+        guarded(|| self.produce()).map_err(|panic| ScanError::FoldFailed(panic.to_string()))?
+    }
+
+    fn mark(&self) -> Mark {
+        let of = |tracked: &Tracked<K>| {
+            tracked.holds.front().map_or_else(|| tracked.lane.mark(), |(mark, _)| mark.clone())
+        };
+        let lanes: Vec<LaneMark> = self.lanes.iter().map(of).collect();
+        let released = match (self.duty, &lanes[..]) {
+            (Duty::Contribute, [lane]) => Released { watermark: lane.settled.watermark, last_full: None },
+            _ => self.gather.released(),
+        };
+        Mark { lanes, released, joined: self.joined }
+    }
+
+    fn snapshot(&mut self) -> Result<Snapshot, ScanError> {
+        let snapshot = guarded(|| self.take_snapshot()).map_err(|panic| panic.to_string()).flatten();
+        snapshot
+            .map_err(|why| ScanError::FoldFailed(format!("has an accumulator that cannot be stored: {why}")))
+    }
+
+    fn has_news(&self) -> bool {
+        let next = || self.grid.as_ref()?.boundary_after(self.gather.released().watermark);
+        self.duty == Duty::Contribute && next().is_some_and(|next| self.lanes[0].lane.watermark() >= next)
+    }
+
+    fn measure_gaps(&self, checkpoint: &mut Checkpoint) {
+        self.lanes
+            .iter()
+            .zip(&mut checkpoint.lanes)
+            .for_each(|(tracked, stored)| tracked.lane.measure_gap(stored));
+    }
+
+    fn lane(&self, index: usize) -> LaneState {
+        let Tracked { lane, open, is_drained, .. } = &self.lanes[index];
+        LaneState {
+            watermark: lane.watermark(),
+            is_drained: *is_drained,
+            is_ahead: self.is_ahead(index),
+            open: *open,
+        }
+    }
+
+    fn cursor(&self, lane: usize) -> Cursor {
+        self.lanes[lane].lane.cursor()
+    }
+
+    fn outlook(&self, index: usize) -> Outlook {
+        let (watermark, lag) =
+            (self.lanes[index].lane.watermark(), |spec: &LaneSpec| self.trigger.lag(spec.input));
+        let lanes = || self.specs.iter().zip(self.lanes.iter().map(|tracked| &tracked.lane));
+        let due = match self.duty {
+            // Another node's lane may have records for any window.
+            Duty::Contribute => self.grid.as_ref().and_then(|grid| grid.boundary_after(watermark)),
+            _ => {
+                let ends = lanes().filter_map(|(_, lane)| lane.next_due()).chain(self.gather.next_due());
+                ends.filter(|due| *due > watermark).min()
+            }
+        };
+        let required = lanes().filter(|(spec, _)| !self.trigger.inputs[spec.input].optional);
+        let newest = lanes().map(|(spec, lane)| {
+            let Passed { live, .. } = lane.frontier().passed;
+            live.saturating_add(lag(spec))
+        });
+        Outlook {
+            due,
+            required: required.map(|(_, lane)| lane.watermark()).min().unwrap_or(NO_WATERMARK),
+            lead: newest.max().unwrap_or(NO_WATERMARK).saturating_sub(lag(&self.specs[index])),
+        }
+    }
+
+    fn first_waiting(&self) -> Option<i64> {
+        self.gather.first_waiting().filter(|_| self.duty != Duty::Contribute)
+    }
+}

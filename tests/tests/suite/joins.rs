@@ -1,0 +1,129 @@
+//! The interval join.
+
+use flowx::__private::{Checkpoint, Join, Load, Trigger};
+use flowx::prelude::*;
+use flowx_hosting::Code;
+use flowx_hosting::testkit::Harness;
+
+use crate::support::*;
+
+#[derive(Default)]
+struct CountPairs;
+
+#[capability("test.count-pairs", version = "1.0.0", effects = none)]
+impl CountPairs {
+    fn run(&self, window: &Joined<Tick, Tick>) -> usize {
+        window.pairs().count()
+    }
+}
+
+#[flow("test.join", version = "1.0.0", profile = Streaming)]
+#[stream_trigger(
+    "join",
+    window = "tumbling:10s",
+    lateness = "20s",
+    inputs = [left("ticks", on = id), right("tocks", on = id)],
+    before = "3s",
+    after = "14s",
+    max_held = 1_000,
+    max_held_bytes = "1MiB",
+    max_matches = 10_000
+)]
+fn by_id(flow: Start<Joined<Tick, Tick>>) -> Flow<usize> {
+    flow.step::<CountPairs>().returns()
+}
+
+#[flow("test.join-all", version = "1.0.0", profile = Streaming)]
+#[stream_trigger(
+    "join",
+    window = "tumbling:10s",
+    inputs = [left("ticks"), right("tocks")],
+    before = "1s",
+    after = "1s",
+    max_held = 9,
+    max_held_bytes = "1MiB",
+    max_matches = 9
+)]
+fn keyless(flow: Start<Joined<Tick, Tick>>) -> Flow<usize> {
+    flow.step::<CountPairs>().returns()
+}
+
+#[tokio::test]
+async fn every_pair_in_the_interval_appears_once_in_order_across_restarts() {
+    let rng = &mut fastrand::Rng::with_seed(8);
+    let [lefts, rights] = [(); 2].map(|()| -> Vec<Tick> {
+        (0..200)
+            .map(|n| Tick {
+                id: Some(rng.u32(..12)).filter(|id| *id > 0),
+                ..tick(n, i64::from(n) + rng.i64(..).rem_euclid(20))
+            })
+            .collect()
+    });
+    let mut kit = Harness::new(by_id).await;
+    for round in 0..4 {
+        for (stream, records) in [("ticks", &lefts), ("tocks", &rights)] {
+            kit.select_source(stream);
+            records[50 * round..][..50].iter().for_each(|record| kit.push(record));
+            if round == 3 {
+                kit.end_input();
+            }
+            kit.run().await.unwrap();
+        }
+    }
+
+    let mut wanted = Vec::new();
+    for left in &lefts {
+        let is_near = |right: &&Tick| (-3..=14).contains(&(second_of(right.at) - second_of(left.at)));
+        let mut matches: Vec<&Tick> =
+            rights.iter().filter(|right| left.id.is_some() && left.id == right.id).filter(is_near).collect();
+        matches.sort_by_key(|right| right.at);
+        wanted.push((left.n, matches.iter().map(|right| right.n).collect::<Vec<_>>()));
+    }
+    wanted.sort_by_key(|(n, _)| second_of(lefts[*n as usize].at) / 10);
+    let windows = kit.inputs();
+    let found = windows.iter().flat_map(|window| window.iter());
+    let found: Vec<_> = found
+        .map(|(left, matches)| (left.n, matches.iter().map(|right| right.n).collect::<Vec<_>>()))
+        .collect();
+    assert_eq!(found, wanted);
+    assert!(kit.rejected().is_empty());
+
+    let body: String =
+        kit.database().query("select body from flowx_checkpoint", ()).await.unwrap()[0].get(0).unwrap();
+    let counts = serde_json::from_str::<Checkpoint>(&body).unwrap().joined;
+    let [matched, unmatched, null_keys] = [
+        wanted.iter().map(|(_, matches)| matches.len()).sum(),
+        wanted.iter().filter(|(_, matches)| matches.is_empty()).count(),
+        lefts.iter().chain(&rights).filter(|record| record.id.is_none()).count(),
+    ]
+    .map(|count| count as u64);
+    assert_eq!(
+        (counts.matched, counts.unmatched, counts.null_keys, counts.evicted),
+        (matched, unmatched, null_keys, 400)
+    );
+}
+
+#[tokio::test]
+async fn with_no_key_time_alone_matches_and_each_limit_stops_with_its_own_code() {
+    let run = async |change: fn(&mut Trigger)| {
+        let mut kit = Harness::new(vary(keyless, change)).await;
+        for stream in ["ticks", "tocks"] {
+            kit.select_source(stream);
+            (1..=3).for_each(|second| kit.push(&tick(0, second)));
+            kit.end_input();
+        }
+        kit.run().await.map(|()| *kit.outputs::<CountPairs>()[0])
+    };
+    assert_eq!(run(|_| {}).await, Ok(7));
+    let stops = [
+        run(|trigger| trigger.inputs[1].limits = Some(Load { records: 2, bytes: 1 << 20 })).await,
+        run(|trigger| trigger.inputs[0].limits = Some(Load { records: 9, bytes: 200 })).await,
+        run(|trigger| trigger.join = trigger.join.map(|join| Join { max_matches: 6, ..join })).await,
+    ]
+    .map(Result::unwrap_err);
+    assert_eq!(
+        stops.each_ref().map(|stop| stop.code()),
+        [Code::JoinRecords, Code::JoinBytes, Code::JoinMatches]
+    );
+    assert_says(&stops[0], &["`right` holds 3 records", "`max_held` is 2"]);
+}
