@@ -33,6 +33,7 @@
 //! ```
 
 mod capability;
+pub mod clock;
 mod data;
 mod event;
 mod flow;
