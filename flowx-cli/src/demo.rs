@@ -15,7 +15,8 @@ const SECOND: i64 = 1_000_000;
 const START: i64 = 1_767_268_800 * SECOND;
 const CONFIG: &str = r#"# Each key is a flag of `flowx replay`, and a flag on the command line wins.
 time = "event_time"
-key = "device_id"
+input_field = "device_id"
+optional = ["roof"]
 value = "temperature_c"
 window = "tumbling:1m"
 lateness = "10s"
@@ -28,8 +29,8 @@ pub struct Args {
     directory: PathBuf,
 }
 
-/// Twelve minutes of four sensors. One loses its link and sends its backlog, one is switched off
-/// for a while, and one garbles a few readings.
+/// Twelve minutes of four sensors. One loses its link and sends its backlog, which is late since it
+/// is optional; one is switched off for a while, and one garbles a few readings.
 fn readings() -> String {
     let (mut random, mut rows) = (fastrand::Rng::with_seed(7), Vec::new());
     for (device, usual, every) in
@@ -85,8 +86,9 @@ pub fn run(Args { directory }: &Args, out: &mut Out) -> Result<Outcome, Error> {
         out,
     )?;
     note("Try next:");
-    for (command, flags) in [("advise", ""), ("replay", " --window session:20s")] {
-        note(format_args!("  flowx {command} {} --config {}{flags}", input.display(), config.display()));
-    }
+    let (input, config) = (input.display(), config.display());
+    note(format_args!("  flowx advise {input} --key device_id"));
+    note(format_args!("  flowx replay {input} --key device_id --window session:20s"));
+    note(format_args!("  flowx replay {input} --config {config} --set cellar.clock-offset=-30s"));
     Ok(outcome)
 }

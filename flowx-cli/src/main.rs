@@ -31,10 +31,14 @@ input; 3 a limit was passed; 4 a server or the disk failed or refused.";
 #[derive(Parser)]
 #[command(name = "flowx", version, after_help = EXIT_CODES)]
 enum Command {
-    /// Runs a file through the windower in order of arrival, and shows the windows and what they missed
+    /// Runs files through the windower in order of arrival, and shows the windows and what they missed
     Replay(replay::ReplayArgs),
-    /// Windows a file whatever the order of its records
+    /// Windows files whatever the order of their records
     Align(replay::AlignArgs),
+    /// Pairs the records of two files that have the same key and are close in time
+    Join(replay::join::Args),
+    /// Estimates a clock's offset and drift from pairs of observed and reference times
+    Drift(replay::drift::Args),
     /// Checks options and records, and lists the problems by line
     Validate(replay::validate::Args),
     /// Measures a file's disorder, and suggests a lateness and a trigger
@@ -69,6 +73,8 @@ impl Command {
         match self {
             Self::Replay(args) => return replay::replay(&args, out),
             Self::Align(args) => return replay::align(&args, out),
+            Self::Join(args) => replay::join::run(&args, out)?,
+            Self::Drift(args) => replay::drift::run(&args, out)?,
             Self::Validate(args) => return replay::validate::run(&args, out),
             Self::Advise(args) => replay::advise::run(&args, out)?,
             Self::Publish(args) => return publish::run(&args, out),

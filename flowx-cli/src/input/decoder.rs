@@ -24,7 +24,7 @@ pub struct Fault {
 }
 
 impl Fault {
-    fn new(reason: Reason, detail: impl Into<String>) -> Self {
+    pub fn new(reason: Reason, detail: impl Into<String>) -> Self {
         Self { reason, detail: detail.into(), is_ambiguous: false }
     }
 }
@@ -58,6 +58,7 @@ pub struct Decoder {
     duration_unit: Option<TimeUnit>,
     id: Option<Slot>,
     pub arrival: Option<Slot>,
+    input: Option<Slot>,
 }
 
 impl Decoder {
@@ -79,28 +80,31 @@ impl Decoder {
                 "no record is usable: {why}; check --format and --path"
             )));
         }
-        let zone = notation.time_zone.clone().or(notation.zone.clone());
-        let times = Times::new(notation.time_unit, zone, notation.time_format.clone(), notation.date_order);
+        let Notation { spelling, flags: [time_flag, arrival_flag], .. } = notation;
+        let zone = spelling.time_zone.clone().or(spelling.zone.clone());
+        let times = Times::new(spelling.time_unit, zone, spelling.time_format.clone(), spelling.date_order);
         let find =
             |flag, name: &Option<String>| name.as_ref().map(|name| catalog.find(flag, name)).transpose();
         let keys = roles.key.iter().map(|name| catalog.find("--key", name)).collect::<Result<Vec<_>, _>>()?;
         let (value, id) = (find("--value", &roles.value)?, find("--id", &roles.id)?);
         let (end, duration) = (find("--end", &roles.end)?, find("--duration", &roles.duration)?);
-        let arrival = find("--arrival", &notation.arrival)?;
+        let (arrival, input) = (find(arrival_flag, &notation.arrival)?, find("--input-field", &roles.input)?);
 
         let time_is_arrival =
             notation.time.as_deref() == Some(ENTRY_ID) && sample.iter().any(|raw| raw.entry.is_some());
         let time = match &notation.time {
             Some(_) if time_is_arrival => Vec::new(),
-            Some(name) => match (catalog.find("--time", name), name.split_once('+')) {
+            Some(name) => match (catalog.find(time_flag, name), name.split_once('+')) {
                 (Err(_), Some((date, clock))) => {
-                    vec![catalog.find("--time", date)?, catalog.find("--time", clock)?]
+                    vec![catalog.find(time_flag, date)?, catalog.find(time_flag, clock)?]
                 }
                 (found, _) => vec![found?],
             },
             None => {
-                let others =
-                    [value, id, end, duration, arrival].into_iter().flatten().chain(keys.iter().copied());
+                let others = [value, id, end, duration, arrival, input]
+                    .into_iter()
+                    .flatten()
+                    .chain(keys.iter().copied());
                 let obvious = catalog
                     .obvious_time(&times, &others.map(|field| field.address.clone()).collect::<Vec<_>>());
                 let is_optional = !needs_time || sample.iter().any(|raw| raw.stamp.is_some());
@@ -111,10 +115,10 @@ impl Decoder {
         let mut picker = Picker::default();
         let mut slot = |field: &Field| Slot { at: picker.add(&field.address), name: field.name.clone() };
         let [time, keys] = [time, keys].map(|fields| fields.into_iter().map(&mut slot).collect());
-        let [value, id, end, duration, arrival] =
-            [value, id, end, duration, arrival].map(|field| field.map(&mut slot));
+        let [value, id, end, duration, arrival, input] =
+            [value, id, end, duration, arrival, input].map(|field| field.map(&mut slot));
         let numbers = Numbers {
-            mark: notation.decimal,
+            mark: spelling.decimal,
             doubts_point: columns.is_some_and(|columns| columns.delimiter == b';'),
         };
         let (is_json, duration_unit) = (columns.is_none(), roles.duration_unit);
@@ -132,6 +136,7 @@ impl Decoder {
             duration_unit,
             id,
             arrival,
+            input,
         };
         decoder.learn(sample);
         decoder.refuse_ambiguity(sample).map(|()| decoder)
@@ -192,7 +197,12 @@ impl Decoder {
     #[inline]
     pub fn decode(&self, raw: &Raw, event: &mut Event) -> Result<(), Fault> {
         let mut cells = Cells::default();
+        event.input.clear();
         self.cells(raw, &mut cells)?;
+        // First, so that a record with a fault still has its input.
+        if let Some(slot) = &self.input {
+            event.input.push_str(&cells[slot.at].text);
+        }
         let time_in = |slot: &Slot| {
             let text = &cells[slot.at].text;
             (!is_missing(text))

@@ -23,7 +23,7 @@ pub use decoder::{Decoder, Fault};
 pub use formats::{Columns, Raw, text};
 use formats::{Records, Stream};
 use options::MAX_KEY_FIELDS;
-pub use options::{Layout, Notation, Origin, Roles};
+pub use options::{Layout, Notation, Origin, Reading, Roles, Spelling};
 pub use spelling::{Numbers, is_missing};
 
 /// Fields and spellings are learnt from this many records, or, where those leave a doubt, from the second number.
@@ -43,6 +43,9 @@ pub struct Event {
     pub id: String,
     pub value: Option<f64>,
     pub bytes: usize,
+    /// What the field of `--input-field` holds.
+    #[serde(skip)]
+    pub input: String,
 }
 
 /// Where a record is in its input.
@@ -99,7 +102,38 @@ pub struct Request<'a> {
 }
 
 impl Input {
+    /// Opens a command's only input.
     pub fn open(origin: &Origin, request: &Request<'_>) -> Result<Self, Error> {
+        let input = Self::open_quietly(origin, request)?;
+        if request.notation.time.is_none() && (request.needs_time || !input.decoder.time.is_empty()) {
+            note(format_args!("Event time is `{}`; --time names another field.", input.decoder.time_name()));
+        }
+        // Only now, so that notes do not land in the middle of the bar.
+        input.show_progress();
+        Ok(input)
+    }
+
+    /// Opens one input of several, so what is said of it has its name.
+    pub fn open_as(name: &str, origin: &Origin, request: &Request<'_>) -> Result<Self, Error> {
+        let input = Self::open_quietly(origin, request).map_err(|error| match error {
+            Error::Invalid(why) if why.contains("--") => Error::Invalid(format!(
+                "input {name}: {why}; --set {name}.OPTION=VALUE gives this input an option of its own"
+            )),
+            Error::Invalid(why) => Error::Invalid(format!("input {name}: {why}")),
+            other => other,
+        })?;
+        if request.notation.time.is_none() {
+            let field = input.decoder.time_name();
+            note(format_args!("Event time of {name} is `{field}`; --set {name}.time=FIELD names another."));
+        }
+        Ok(input)
+    }
+
+    pub fn show_progress(&self) {
+        self.progress.set_draw_target(indicatif::ProgressDrawTarget::stderr());
+    }
+
+    pub fn open_quietly(origin: &Origin, request: &Request<'_>) -> Result<Self, Error> {
         let Request { layout, notation, roles, needs_time } = *request;
         if roles.key.len() > MAX_KEY_FIELDS {
             return Err(Error::invalid(format_args!(
@@ -121,7 +155,7 @@ impl Input {
                 };
                 let (progress, named) = (
                     progress(length, template),
-                    [&notation.time, &roles.value].into_iter().flatten().chain(&roles.key),
+                    [&notation.time, &roles.value, &roles.input].into_iter().flatten().chain(&roles.key),
                 );
                 let wanted: Vec<_> = named.map(String::as_str).collect();
                 let records = formats::open(&name, Box::new(progress.wrap_read(source)), layout, &wanted)?;
@@ -140,11 +174,6 @@ impl Input {
             Ok(Decoder::new(notation, roles, records.columns(), &sample, needs_time))
         };
         let decoder = learn(SAMPLES[0])?.or_else(|_| learn(SAMPLES[1])?)?;
-        if notation.time.is_none() && (needs_time || !decoder.time.is_empty()) {
-            note(format_args!("Event time is `{}`; --time names another field.", decoder.time_name()));
-        }
-        // Only now, so that notes do not land in the middle of the bar.
-        progress.set_draw_target(indicatif::ProgressDrawTarget::stderr());
         Ok(Self { name, decoder, raw, count: 0, progress, records, sample: sample.into() })
     }
 

@@ -2,14 +2,16 @@
 
 use std::path::PathBuf;
 
+use clap::ValueEnum;
 use flowx_spec::{TimeUnit, Zone, parse_size};
 
+use super::Request;
 use super::spelling::{DateOrder, Mark, Unit};
 
 /// The most fields in a key, as in a trigger.
 pub const MAX_KEY_FIELDS: usize = 6;
 
-#[derive(clap::Args)]
+#[derive(Clone, clap::Args)]
 pub struct Origin {
     /// CSV, TSV, JSON Lines, JSON or CloudEvents, plain or in gzip; `-` is standard input
     pub file: Option<PathBuf>,
@@ -27,7 +29,7 @@ pub enum Format {
 }
 
 /// How a file is split into records.
-#[derive(clap::Args)]
+#[derive(Clone, clap::Args)]
 #[command(next_help_heading = "File")]
 pub struct Layout {
     /// The format, where the content does not show it
@@ -45,12 +47,26 @@ pub struct Layout {
 }
 
 /// Where a record's time is, and how the file spells times and numbers.
-#[derive(clap::Args)]
+#[derive(Clone, clap::Args)]
 #[command(next_help_heading = "Times and numbers")]
 pub struct Notation {
     /// The event time's field; `date+time` joins two, and `entry-id` is a Redis entry's id
     #[arg(long, value_name = "FIELD")]
     pub time: Option<String>,
+    /// The field that says when a record arrived. A Redis entry's id says so by itself
+    #[arg(long, value_name = "FIELD")]
+    pub arrival: Option<String>,
+    #[command(flatten)]
+    pub spelling: Spelling,
+    /// What messages call the two fields above.
+    #[arg(skip = ["--time", "--arrival"])]
+    pub flags: [&'static str; 2],
+}
+
+/// How a file spells times and numbers.
+#[derive(Clone, clap::Args)]
+#[command(next_help_heading = "Times and numbers")]
+pub struct Spelling {
     /// The unit of times that are numbers: s, ms, us, ns or excel [default: by magnitude]
     #[arg(long, value_name = "UNIT", value_parser = Unit::parse)]
     pub time_unit: Option<Unit>,
@@ -69,13 +85,10 @@ pub struct Notation {
     /// The decimal mark, where the file does not show it
     #[arg(long, value_name = "MARK")]
     pub decimal: Option<Mark>,
-    /// The field that says when a record arrived. A Redis entry's id says so by itself
-    #[arg(long, value_name = "FIELD")]
-    pub arrival: Option<String>,
 }
 
 /// The fields that matter to a window, beside the time. A nested one has a dotted path.
-#[derive(Default, clap::Args)]
+#[derive(Clone, Default, clap::Args)]
 #[command(next_help_heading = "Fields")]
 pub struct Roles {
     /// Give each value of this field windows of its own; it may repeat
@@ -96,6 +109,64 @@ pub struct Roles {
     /// Divert a record that repeats this field and the time of one in an open window
     #[arg(long, value_name = "FIELD")]
     pub id: Option<String>,
+    /// The field that names a record's input.
+    #[arg(skip)]
+    pub input: Option<String>,
+}
+
+/// All that says how one file is read.
+#[derive(Clone)]
+pub struct Reading {
+    pub layout: Layout,
+    pub notation: Notation,
+    pub roles: Roles,
+}
+
+impl Reading {
+    /// The flags that [`set`](Self::set) knows.
+    pub const OPTIONS: &str = "time, arrival, key, value, end, duration, duration-unit, id, time-unit, \
+        time-format, time-zone, date-order, decimal, format, delimiter, path";
+
+    /// Gives a flag another value, and says whether it is one of these. An empty name means no field.
+    pub fn set(&mut self, option: &str, value: &str) -> Result<bool, String> {
+        fn parsed<T>(result: Result<T, impl ToString>) -> Result<Option<T>, String> {
+            result.map(Some).map_err(|why| why.to_string())
+        }
+        fn choice<T: ValueEnum>(value: &str) -> Result<Option<T>, String> {
+            parsed(T::from_str(value, true).map_err(|_| {
+                let values = T::value_variants().iter().filter_map(T::to_possible_value);
+                let names: Vec<_> = values.map(|value| value.get_name().to_owned()).collect();
+                format!("write one of {}", names.join(", "))
+            }))
+        }
+
+        let Self { layout, notation: Notation { time, arrival, spelling, .. }, roles } = self;
+        let text = (!value.is_empty()).then(|| value.to_owned());
+        match option {
+            "time" => *time = text,
+            "arrival" => *arrival = text,
+            "key" => roles.key.extend(text),
+            "value" => roles.value = text,
+            "end" => (roles.end, roles.duration) = (text, None),
+            "duration" => (roles.end, roles.duration) = (None, text),
+            "duration-unit" => roles.duration_unit = parsed(TimeUnit::parse(value))?,
+            "id" => roles.id = text,
+            "time-unit" => spelling.time_unit = parsed(Unit::parse(value))?,
+            "time-format" => spelling.time_format = text,
+            "time-zone" => spelling.time_zone = parsed(Zone::parse(value))?,
+            "date-order" => spelling.date_order = choice(value)?,
+            "decimal" => spelling.decimal = choice(value)?,
+            "format" => layout.format = choice(value)?,
+            "delimiter" => layout.delimiter = parsed(delimiter(value))?,
+            "path" => layout.path = text,
+            _ => return Ok(false),
+        }
+        Ok(true)
+    }
+
+    pub fn request(&self) -> Request<'_> {
+        Request { layout: &self.layout, notation: &self.notation, roles: &self.roles, needs_time: true }
+    }
 }
 
 fn delimiter(text: &str) -> Result<u8, &'static str> {

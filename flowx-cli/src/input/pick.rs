@@ -10,7 +10,7 @@ use serde_json::value::RawValue;
 use super::formats::{MAX_DEPTH, Raw};
 
 /// Two for the time, six for the key, and one for each other role.
-pub const SLOTS: usize = 12;
+pub const SLOTS: usize = 13;
 
 /// A field's value as text. It is empty when the field is absent or null.
 #[derive(Debug, Clone, Default)]

@@ -12,7 +12,7 @@ use serde_json::json;
 use tempfile::SpooledTempFile;
 
 use super::Common;
-use super::engine::{Engine, Keep};
+use super::engine::Engine;
 use super::rules::{OrderOptions, Rules};
 use super::scan::Scan;
 use crate::error::Error;
@@ -141,17 +141,18 @@ pub fn run(Args { common, order }: &Args, out: &mut Out) -> Result<(), Error> {
     let base = common.rules(order, Some(&survey.window()))?;
     let latenesses = SHARES.map(|(_, share)| survey.disorder.quantile(share).min(micros(MAX_DURATION)));
     let mut engines = latenesses.map(|lateness| {
-        Engine::new(
-            Rules { lateness: Some(lateness), on_late: base.on_late.without_stopping(), ..base.clone() },
-            Keep::default(),
-        )
+        Engine::counting(Rules {
+            lateness: Some(lateness),
+            on_late: base.on_late.without_stopping(),
+            ..base.clone()
+        })
     });
     let mut spool = spool.into_inner().map_err(spool_failed)?;
     spool.rewind().map_err(spool_failed)?;
     let mut events = rmp_serde::Deserializer::new(BufReader::new(spool));
     for _ in 0..survey.disorder.count() {
         let event: Event = serde::Deserialize::deserialize(&mut events).map_err(spool_failed)?;
-        engines.iter_mut().try_for_each(|engine| engine.take(None, &event, &mut ()))?;
+        engines.iter_mut().try_for_each(|engine| engine.take(0, None, &event, &mut ()))?;
     }
 
     let trial = |((Engine { summary, peak_bytes, .. }, lateness_us), (keeps, _))| Trial {

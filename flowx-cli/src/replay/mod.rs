@@ -1,26 +1,34 @@
 //! The commands that run a file through the production windower.
 
 pub mod advise;
+pub mod drift;
 mod engine;
+mod feed;
+mod inputs;
+pub mod join;
+mod plan;
 mod print;
 mod results;
 mod rules;
 mod scan;
+mod tally;
 pub mod validate;
 
 use std::path::PathBuf;
 
+use flowx_spec::MAX_EMPTY_WINDOWS;
+
 use crate::config::ConfigFile;
 use crate::error::{Error, Outcome};
 use crate::input::{Input, Layout, Notation, Origin, Request, Roles};
-use crate::report::{Heading, Report};
+use crate::report::{Cadence, Report};
 use crate::terminal::{Out, note};
-use engine::{Engine, Keep};
+use engine::{Engine, Interleaving};
+use plan::{InputOptions, Plan};
 use print::Printer;
 pub use print::meaning;
-pub use results::{Diverted, Observer, Seen, Summary, Time, Window, key_json, label};
+pub use results::{Diverted, InputSummary, Observer, Seen, Summary, Time, Window, key_json, label};
 use rules::{OrderOptions, Rules, WindowOptions};
-use scan::Scan;
 
 /// The options of every command here.
 #[derive(clap::Args)]
@@ -52,7 +60,7 @@ impl Common {
     fn rules(&self, order: &OrderOptions, fallback: Option<&str>) -> Result<Rules, Error> {
         let mut window = self.window.clone();
         window.window = window.window.or(fallback.map(Into::into));
-        Rules::new(&window, order, self.notation.zone.as_ref())
+        Rules::new(&window, order, self.notation.spelling.zone.as_ref())
     }
 }
 
@@ -60,13 +68,19 @@ impl Common {
 pub struct AlignArgs {
     #[command(flatten)]
     common: Common,
+    #[command(flatten)]
+    inputs: InputOptions,
+    /// Also show up to this many empty windows in a row
+    #[arg(long, value_name = "COUNT", default_value_t = 0, help_heading = "Window")]
+    #[arg(value_parser = clap::value_parser!(u32).range(..=i64::from(MAX_EMPTY_WINDOWS)))]
+    empty: u32,
     /// List each window's records
     #[arg(long, help_heading = "Output")]
     records: bool,
     /// Write report.html, report.json and results.jsonl to this directory
     #[arg(long, value_name = "DIR", help_heading = "Output")]
     output: Option<PathBuf>,
-    /// Report a key's silence as a gap when it exceeds this multiple of its usual interval
+    /// Report the silence of an input or a key as a gap when it exceeds this multiple of its usual interval
     #[arg(long, value_name = "MULTIPLE", default_value_t = 5.0, value_parser = multiple, help_heading = "Output")]
     gap_factor: f64,
 }
@@ -89,6 +103,7 @@ struct Outputs<'a> {
     /// `None` for JSON.
     printer: Option<Printer>,
     report: Option<Report>,
+    cadence: Option<Cadence>,
 }
 
 impl Observer for Outputs<'_> {
@@ -97,9 +112,12 @@ impl Observer for Outputs<'_> {
         if let Some(report) = &mut self.report {
             report.record(seen);
         }
+        if let Some(cadence) = &mut self.cadence {
+            cadence.record(seen);
+        }
     }
 
-    fn window(&mut self, window: &Window) -> Result<(), Error> {
+    fn window(&mut self, window: &Window<'_>) -> Result<(), Error> {
         match &mut self.printer {
             Some(printer) => printer.window(self.out, window)?,
             None => self.out.json(window)?,
@@ -126,42 +144,46 @@ pub fn align(args: &AlignArgs, out: &mut Out) -> Result<Outcome, Error> {
 
 /// Without `order`, the order of arrival is ignored.
 fn run(args: &AlignArgs, order: Option<&OrderOptions>, out: &mut Out) -> Result<Outcome, Error> {
-    let (common, roles) = (&args.common, &args.common.roles);
-    let rules = common.rules(order.unwrap_or(&OrderOptions::default()), None)?;
-    let mut input = common.open()?;
+    let plan = Plan::new(args, order)?;
+    let mut files = plan.open()?;
+    let interleaving = plan.interleaving(&files)?;
     let report = args.output.as_ref().map(|directory| {
         out.outlive_reader();
-        let declared = if order.is_some() { rules.declaration() } else { rules.shape.canonical() };
-        let fields = [
-            ("time", Some(input.decoder.time_name())),
-            ("key", Some(label(&roles.key))),
-            ("value", roles.value.clone()),
-        ];
-        let fields =
-            fields.into_iter().filter_map(|(role, name)| Some((role, name.filter(|name| !name.is_empty())?)));
-        let options =
-            declared.into_iter().map(|(key, value)| (key, value.replace('"', ""))).chain(fields).collect();
-        let name = input.name.rsplit(std::path::is_separator).next().map(str::to_owned);
-        Report::create(directory, Heading { input: order.and(name), options, gap_factor: args.gap_factor })
+        Report::create(directory, plan.heading(&files, interleaving))
     });
-    out.share_screen_with(input.progress.clone());
-    let printer = (!common.json).then(|| Printer::new(!roles.key.is_empty(), roles.value.is_some()));
-    let mut outputs = Outputs { out, printer, report: report.transpose()? };
-    let mut engine =
-        Engine::new(rules.clone(), Keep { values: roles.value.is_some(), records: args.records });
-    let scan = Scan::new(&mut input, &rules)?;
-    match order {
-        Some(_) => scan.in_arrival_order(&mut engine, &mut outputs),
-        None => scan.in_time_order(&mut engine, &mut outputs),
+    // Files are read abreast, so the longest stands for all.
+    if let Some(longest) = files.iter().max_by_key(|file| file.progress.length()) {
+        longest.show_progress();
+        out.share_screen_with(longest.progress.clone());
+    }
+    let lanes = plan.lanes();
+    let printer = (!args.common.json).then(|| Printer::new(plan.has_key(), &lanes));
+    let shows_gaps = plan.shows_gaps();
+    let cadence = (shows_gaps || report.is_some()).then(|| plan.cadence());
+    let mut outputs = Outputs { out, printer, report: report.transpose()?, cadence };
+    let mut engine = Engine::new(plan.rules.clone(), lanes, interleaving);
+    let scans = plan.scans(&mut files)?;
+    match interleaving {
+        Interleaving::ByTime => feed::in_time_order(scans, &mut engine, &mut outputs),
+        Interleaving::ByArrival if scans.len() > 1 => feed::by_arrival(scans, &mut engine, &mut outputs),
+        _ => feed::in_turn(scans, &mut engine, &mut outputs),
     }?;
 
-    let Outputs { out, printer, report } = outputs;
+    let Outputs { out, printer, mut report, cadence } = outputs;
+    let gaps = cadence.map(|cadence| cadence.gaps(args.gap_factor)).unwrap_or_default();
+    let shown = shows_gaps.then_some(&gaps);
+    for gap in shown.iter().flat_map(|gaps| &gaps.gaps) {
+        report.iter_mut().try_for_each(|report| report.result(gap))?;
+        if printer.is_none() {
+            out.json(gap)?;
+        }
+    }
     match printer {
-        Some(printer) => printer.finish(out, &engine.summary)?,
+        Some(printer) => printer.finish(out, &engine.summary, shown)?,
         None => out.json(&engine.summary)?,
     }
     if let Some(report) = report {
-        let page = report.finish(&engine.summary)?;
+        let page = report.finish(&engine.summary, gaps)?;
         out.finish()?;
         note(format_args!("The report is {}", page.display()));
     }

@@ -52,11 +52,31 @@ pub struct Member {
 
 #[derive(Serialize)]
 #[serde(tag = "type", rename = "window")]
-pub struct Window {
+pub struct Window<'a> {
     #[serde(serialize_with = "key_json")]
     pub key: Key,
     pub start: Time,
     pub end: Time,
+    #[serde(flatten)]
+    pub totals: Totals,
+    /// `None` unless inputs have names.
+    #[serde(flatten)]
+    pub shares: Option<Shares<'a>>,
+}
+
+/// What each input gave a window.
+#[derive(Serialize)]
+pub struct Shares<'a> {
+    /// Whether every required input gave a record.
+    pub complete: bool,
+    /// Every input that gave none, required or not.
+    pub missing: Vec<&'a str>,
+    /// All inputs. Lanes are in order of name too.
+    pub inputs: BTreeMap<&'a str, Totals>,
+}
+
+#[derive(Serialize)]
+pub struct Totals {
     pub count: u64,
     /// `None` without `--value`.
     pub sum: Option<f64>,
@@ -71,6 +91,8 @@ pub struct Window {
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(tag = "type", rename = "rejected")]
 pub struct Diverted {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub input: Option<String>,
     #[serde(flatten)]
     pub place: Option<Place>,
     #[serde(serialize_with = "reason_json")]
@@ -90,7 +112,22 @@ pub struct Diverted {
 
 impl Diverted {
     pub fn unreadable(place: Option<Place>, Fault { reason, detail, .. }: Fault) -> Self {
-        Self { place, reason, time: None, key: Key::new(), watermark: None, detail: Some(detail), text: None }
+        Self {
+            input: None,
+            place,
+            reason,
+            time: None,
+            key: Key::new(),
+            watermark: None,
+            detail: Some(detail),
+            text: None,
+        }
+    }
+
+    /// Its input and place, as far as it has them.
+    pub fn whereabouts(&self) -> String {
+        let place = self.place.map(|place| place.to_string());
+        self.input.iter().cloned().chain(place).collect::<Vec<_>>().join(", ")
     }
 
     /// What is known of it beside its place and reason.
@@ -122,6 +159,21 @@ pub struct Summary {
     pub peak_windows: u64,
     /// Whether `--on-late stop` ended the replay, with windows still open.
     pub stopped: bool,
+    /// Windows to which a required input gave nothing. `None` unless inputs have names.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub incomplete: Option<u64>,
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub inputs: BTreeMap<String, InputSummary>,
+}
+
+#[derive(Debug, Clone, Copy, Default, Serialize)]
+pub struct InputSummary {
+    pub optional: bool,
+    pub records: u64,
+    pub placed: u64,
+    pub diverted: u64,
+    /// How many windows it gave nothing.
+    pub missing: u64,
 }
 
 impl Summary {
@@ -132,8 +184,10 @@ impl Summary {
 
 /// A record that decoded, once the windower has taken or refused it.
 pub struct Seen<'a> {
+    pub lane: usize,
     pub event: &'a Event,
     pub reason: Option<Reason>,
+    /// That of the input which is furthest behind.
     pub watermark: Option<i64>,
 }
 
@@ -141,7 +195,7 @@ pub struct Seen<'a> {
 pub trait Observer {
     fn record(&mut self, _seen: &Seen<'_>) {}
 
-    fn window(&mut self, _window: &Window) -> Result<(), Error> {
+    fn window(&mut self, _window: &Window<'_>) -> Result<(), Error> {
         Ok(())
     }
 

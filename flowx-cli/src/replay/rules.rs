@@ -78,12 +78,31 @@ pub struct OrderOptions {
     until: Option<i64>,
 }
 
-fn duration(text: &str) -> Result<i64, ParseError> {
+pub fn duration(text: &str) -> Result<i64, ParseError> {
     parse_duration(text).map(micros)
 }
 
 fn time(text: &str) -> Result<i64, ParseError> {
     TimeFormat::default().parse(text)
+}
+
+pub fn shape(
+    window: &str,
+    offset: Option<&str>,
+    cut: Option<&str>,
+    zone: Option<&Zone>,
+) -> Result<Shape, Error> {
+    let options = ShapeOptions { window, offset, zone: zone.map(Zone::name), cut };
+    // `--zone` is also that of the times, so a window that has no use for it is no mistake.
+    Shape::parse(options)
+        .or_else(|error| {
+            if error.key == "zone" {
+                Shape::parse(ShapeOptions { zone: None, ..options })
+            } else {
+                Err(error)
+            }
+        })
+        .map_err(|error| Error::invalid(format_args!("--{}: {error}", error.key)))
 }
 
 /// Times and lengths are microseconds.
@@ -98,6 +117,8 @@ pub struct Rules {
     pub start: Option<i64>,
     pub until: Option<i64>,
     pub max_windows: u64,
+    /// How many empty windows in a row are shown.
+    pub empty: u32,
 }
 
 const DEFAULT_MAX_AHEAD: i64 = 300_000_000;
@@ -108,22 +129,7 @@ impl Rules {
         let Some(spec) = &window.window else {
             return refuse("give a window, such as --window tumbling:1m; `flowx advise FILE` suggests one");
         };
-        let options = ShapeOptions {
-            window: spec,
-            offset: window.offset.as_deref(),
-            zone: zone.map(Zone::name),
-            cut: window.cut.as_deref(),
-        };
-        // `--zone` is also that of the times, so a window that has no use for it is no mistake.
-        let shape = Shape::parse(options)
-            .or_else(|error| {
-                if error.key == "zone" {
-                    Shape::parse(ShapeOptions { zone: None, ..options })
-                } else {
-                    Err(error)
-                }
-            })
-            .map_err(|error| Error::invalid(format_args!("--{}: {error}", error.key)))?;
+        let shape = shape(spec, window.offset.as_deref(), window.cut.as_deref(), zone)?;
         let max_ahead = match order.max_ahead.as_deref() {
             None => Some(DEFAULT_MAX_AHEAD),
             Some("off") => None,
@@ -142,7 +148,17 @@ impl Rules {
             return refuse("--until is not after --start, so there is nothing to read");
         }
         let lateness = (watermark == Watermark::Lateness).then_some(lateness.unwrap_or(0));
-        Ok(Self { shape, lateness, on_late, idle, max_ahead, start, until, max_windows: window.max_windows })
+        Ok(Self {
+            shape,
+            lateness,
+            on_late,
+            idle,
+            max_ahead,
+            start,
+            until,
+            max_windows: window.max_windows,
+            empty: 0,
+        })
     }
 
     pub fn needs_arrivals(&self) -> bool {
@@ -169,6 +185,7 @@ impl Rules {
         ];
         let words = [
             ("watermark", self.lateness.is_none().then(|| "Off".to_owned())),
+            ("empty", (self.empty > 0).then(|| self.empty.to_string())),
             ("on_late", (self.on_late == OnLate::Divert).then(|| "Divert".to_owned())),
             ("on_late", (self.on_late == OnLate::Stop).then(|| "Stop".to_owned())),
             ("start", self.start.map(|start| format!("At({:?})", format_time(start)))),

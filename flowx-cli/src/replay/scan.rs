@@ -1,24 +1,29 @@
-//! Reads an input from start to end, in order of arrival or of event time.
+//! Reads the records of one file or stream, finds their inputs, and corrects their clocks.
 
-use std::rc::Rc;
+use flowx::Reason;
+use flowx_spec::Correction;
 
-use foldhash::HashSet;
-use indicatif::HumanCount;
-
-use super::engine::Engine;
-use super::results::{Diverted, Observer};
+use super::inputs::correct;
 use super::rules::Rules;
 use crate::error::Error;
-use crate::input::{Event, Fault, Input, Key, Place};
+use crate::input::{Event, Fault, Input, Place};
 
-/// Sorting holds everything, so it has a limit in bytes: about 30 million plain records.
-const MAX_SORTED_BYTES: usize = 2 << 30;
+/// Whose records a file has.
+pub enum Route {
+    /// All are one lane's.
+    To(usize, Option<Correction>),
+    /// Each names its input. These are all the lanes, in order of name.
+    ByField(Vec<(String, Option<Correction>)>),
+}
 
 /// The records of an input that fall within `--start` and `--until`.
 pub struct Scan<'a> {
     input: &'a mut Input,
     rules: &'a Rules,
+    route: Route,
     pub event: Event,
+    /// That of the record last read, unless it names none.
+    pub lane: Option<usize>,
     pub skipped: u64,
     has_started: bool,
     has_usable: bool,
@@ -36,7 +41,9 @@ impl<'a> Scan<'a> {
         Ok(Self {
             input,
             rules,
+            route: Route::To(0, None),
             event: Event::default(),
+            lane: None,
             skipped: 0,
             has_started,
             has_usable: false,
@@ -44,12 +51,17 @@ impl<'a> Scan<'a> {
         })
     }
 
+    pub fn routed(self, route: Route) -> Self {
+        Self { route, ..self }
+    }
+
     /// Reads the next record into [`event`](Self::event), unless it has a fault. It is an error that all had one.
     #[inline]
     pub fn next(&mut self) -> Result<Option<(Place, Option<Fault>)>, Error> {
         while let Some(place) = self.input.advance()? {
             self.event.arrival = self.input.raw.arrival;
-            let fault = self.input.decoder.decode(&self.input.raw, &mut self.event).err();
+            let decoded = self.input.decoder.decode(&self.input.raw, &mut self.event);
+            let fault = self.route(decoded).err();
             match &fault {
                 None => self.has_usable = true,
                 Some(fault) if self.first_fault.is_none() => {
@@ -74,76 +86,30 @@ impl<'a> Scan<'a> {
         }
     }
 
-    pub fn in_arrival_order(
-        mut self,
-        engine: &mut Engine,
-        observer: &mut impl Observer,
-    ) -> Result<(), Error> {
-        while !engine.summary.stopped
-            && let Some((place, fault)) = self.next()?
-        {
-            match fault {
-                None => engine.take(Some(place), &self.event, observer)?,
-                Some(fault) => engine.divert(&Diverted::unreadable(Some(place), fault), observer)?,
-            }
-        }
-        engine.summary.skipped = self.skipped;
-        engine.summary.records += self.skipped;
-        engine.finish(observer)
+    /// Finds the lane of the record just read, and corrects its times.
+    #[inline]
+    fn route(&mut self, decoded: Result<(), Fault>) -> Result<(), Fault> {
+        let (lane, correction) = match &self.route {
+            Route::To(lane, correction) => (*lane, correction),
+            Route::ByField(lanes) => match lanes.binary_search_by(|(name, _)| name.cmp(&self.event.input)) {
+                Ok(lane) => (lane, &lanes[lane].1),
+                Err(_) => {
+                    self.lane = None;
+                    let detail = match &self.event.input[..self.event.input.floor_char_boundary(60)] {
+                        "" => "it names no input".to_owned(),
+                        name => format!("\"{name}\" is not one of the inputs"),
+                    };
+                    return decoded.and(Err(Fault::new(Reason::Malformed, detail)));
+                }
+            },
+        };
+        self.lane = Some(lane);
+        decoded?;
+        correction.as_ref().map_or(Ok(()), |correction| correct(&mut self.event, correction))
     }
 
-    /// Sorts by everything that a result depends on, down to the order in which floats are added.
-    pub fn in_time_order(mut self, engine: &mut Engine, observer: &mut impl Observer) -> Result<(), Error> {
-        #[derive(PartialEq, Eq, PartialOrd, Ord)]
-        struct Held {
-            time: i64,
-            end: Option<i64>,
-            key: Rc<Key>,
-            id: Box<str>,
-            value: Option<u64>,
-        }
-
-        let (mut held, mut unreadable, mut keys, mut bytes) =
-            (Vec::new(), Vec::new(), HashSet::<Rc<Key>>::default(), 0);
-        while let Some((place, fault)) = self.next()? {
-            let Event { time, end, key, id, value, .. } = &self.event;
-            if let Some(fault) = fault {
-                let text = self.input.raw.excerpt();
-                bytes += size_of::<Diverted>() + fault.detail.len() + text.len();
-                unreadable.push(Diverted { text: Some(text), ..Diverted::unreadable(None, fault) });
-            } else {
-                let key = keys.get(key).cloned().unwrap_or_else(|| {
-                    bytes += 64 + key.iter().map(|part| size_of::<String>() + part.len()).sum::<usize>();
-                    let key = Rc::new(key.clone());
-                    keys.insert(key.clone());
-                    key
-                });
-                bytes += size_of::<Held>() + id.len();
-                held.push(Held {
-                    time: *time,
-                    end: *end,
-                    key,
-                    id: id.as_str().into(),
-                    value: value.map(f64::to_bits),
-                });
-            }
-            if bytes > MAX_SORTED_BYTES {
-                return Err(Error::Limit(format!(
-                    "sorting holds every record, and {} fill its limit of 2 GiB; use `flowx replay --watermark off`, which holds only windows",
-                    HumanCount(place.index)
-                )));
-            }
-        }
-        held.sort_unstable();
-        unreadable.sort_unstable();
-        unreadable.iter().try_for_each(|diverted| engine.divert(diverted, observer))?;
-        let mut event = Event::default();
-        for Held { time, end, key, id, value } in held {
-            (event.time, event.end, event.id, event.value) =
-                (time, end, id.into(), value.map(f64::from_bits));
-            event.key.clone_from(&key);
-            engine.take(None, &event, observer)?;
-        }
-        engine.finish(observer)
+    /// How the record just read begins.
+    pub fn excerpt(&self) -> String {
+        self.input.raw.excerpt()
     }
 }

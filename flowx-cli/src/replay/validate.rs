@@ -3,11 +3,11 @@
 use flowx::Reason;
 use indicatif::HumanCount;
 
-use super::Common;
-use super::engine::{Engine, Keep};
+use super::engine::Engine;
 use super::results::{Diverted, Observer};
 use super::rules::OrderOptions;
 use super::scan::Scan;
+use super::{Common, feed};
 use crate::error::{Error, Outcome};
 use crate::terminal::{Out, counted};
 
@@ -48,9 +48,9 @@ pub fn run(Args { common, order }: &Args, out: &mut Out) -> Result<Outcome, Erro
     rules.on_late = rules.on_late.without_stopping();
     let mut input = common.open()?;
     out.share_screen_with(input.progress.clone());
-    let mut engine = Engine::new(rules.clone(), Keep::default());
+    let mut engine = Engine::counting(rules.clone());
     let mut problems = Problems { out, json: common.json, count: 0 };
-    Scan::new(&mut input, &rules)?.in_arrival_order(&mut engine, &mut problems)?;
+    feed::in_turn(vec![Scan::new(&mut input, &rules)?], &mut engine, &mut problems)?;
 
     let (summary, count) = (engine.summary, problems.count);
     let unplaced = common.window.window.as_ref().map(|_| summary.diverted() - count);

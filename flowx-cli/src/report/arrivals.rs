@@ -56,7 +56,7 @@ pub struct Arrivals {
 }
 
 impl Arrivals {
-    pub fn add(&mut self, Seen { event, reason, watermark }: &Seen<'_>) {
+    pub fn add(&mut self, Seen { event, reason, watermark, .. }: &Seen<'_>) {
         let (at, newest) = match self.last {
             None => {
                 self.by_clock = event.arrival.is_some();

@@ -1,16 +1,20 @@
-//! Cadence gaps: a key that is silent for longer than a multiple of its median interval, in event time.
+//! Cadence gaps: a source that is silent for longer than a multiple of its usual interval, in event time.
 //!
-//! The median is known only at the end, so each key keeps its longest silences as candidates.
+//! A source is a named input, or else a key. Unless declared, its usual interval is the median, which
+//! is known only at the end, so each source keeps its longest silences as candidates.
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
+use flowx::Reason;
+use flowx_spec::format_duration;
 use foldhash::HashMap;
 use serde::Serialize;
 
 use crate::histogram::Histogram;
 use crate::input::Key;
-use crate::replay::{Time, key_json};
+use crate::replay::{Seen, Time, key_json, label};
+use crate::terminal::printable;
 
 const MAX_KEYS: usize = 10_000;
 /// The longest silences kept for each key, and the gaps listed in all.
@@ -21,17 +25,37 @@ const REORDER: usize = 32;
 const MIN_INTERVALS: u64 = 4;
 
 #[derive(Serialize)]
+#[serde(tag = "type", rename = "gap")]
 pub struct Gap {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub input: Option<String>,
     #[serde(serialize_with = "key_json")]
     pub key: Key,
     pub from: Time,
     pub to: Time,
     pub usual_us: i64,
-    /// Whether the key was still silent when the input ended.
+    /// Whether it was still silent when the replay ended.
     pub open: bool,
 }
 
-#[derive(Serialize)]
+impl Gap {
+    /// For a person: whose it is, its bounds, its length and the usual interval.
+    pub fn cells(&self) -> [String; 5] {
+        let to = if self.open { "the end".into() } else { self.to.to_string() };
+        let [length, usual] = [self.to.0 - self.from.0, self.usual_us].map(format_duration);
+        [source_name(self.input.as_deref(), &self.key), self.from.to_string(), to, length, usual]
+    }
+}
+
+pub fn source_name(input: Option<&str>, key: &Key) -> String {
+    match input {
+        Some(name) => printable(name).into(),
+        None if key.is_empty() => "all records".into(),
+        None => printable(&label(key)).into(),
+    }
+}
+
+#[derive(Default, Serialize)]
 pub struct Gaps {
     /// The longest first.
     pub gaps: Vec<Gap>,
@@ -51,6 +75,15 @@ struct Source {
 }
 
 impl Source {
+    fn add(&mut self, time: i64) {
+        self.waiting.push(Reverse(time));
+        if self.waiting.len() > REORDER
+            && let Some(Reverse(earliest)) = self.waiting.pop()
+        {
+            self.observe(earliest);
+        }
+    }
+
     fn observe(&mut self, time: i64) {
         let (first, last) = self.span.unwrap_or((time, time));
         self.span = Some((first.min(time), last.max(time)));
@@ -82,46 +115,71 @@ impl Source {
 
 #[derive(Default)]
 pub struct Cadence {
-    sources: HashMap<Key, Source>,
+    /// By lane: a name, and the usual interval if it is declared. Without any, keys are followed.
+    inputs: Vec<(String, Option<i64>, Source)>,
+    keys: HashMap<Key, Source>,
+    /// The declared interval of every key.
+    declared: Option<i64>,
     has_missed_keys: bool,
-    newest: Option<i64>,
+    /// The oldest and the newest time of any source.
+    span: Option<(i64, i64)>,
 }
 
 impl Cadence {
-    pub fn add(&mut self, key: &Key, time: i64) {
-        self.newest = self.newest.max(Some(time));
-        if let Some(source) = self.sources.get_mut(key) {
-            source.waiting.push(Reverse(time));
-            if source.waiting.len() > REORDER
-                && let Some(Reverse(earliest)) = source.waiting.pop()
-            {
-                source.observe(earliest);
-            }
-        } else if self.sources.len() < MAX_KEYS {
-            self.sources.entry(key.clone()).or_default().waiting.push(Reverse(time));
+    pub fn of_keys(declared: Option<i64>) -> Self {
+        Self { declared, ..Self::default() }
+    }
+
+    pub fn of_inputs(inputs: impl Iterator<Item = (String, Option<i64>)>) -> Self {
+        let inputs = inputs.map(|(name, declared)| (name, declared, Source::default())).collect();
+        Self { inputs, ..Self::default() }
+    }
+
+    pub fn record(&mut self, seen: &Seen<'_>) {
+        // A late record still shows that its source was alive. One from the future shows nothing.
+        if seen.reason != Some(Reason::Future) {
+            self.add(seen.lane, &seen.event.key, seen.event.time);
+        }
+    }
+
+    fn add(&mut self, lane: usize, key: &Key, time: i64) {
+        let (oldest, newest) = self.span.unwrap_or((time, time));
+        self.span = Some((oldest.min(time), newest.max(time)));
+        if let Some(source) =
+            self.inputs.get_mut(lane).map(|input| &mut input.2).or_else(|| self.keys.get_mut(key))
+        {
+            source.add(time);
+        } else if self.keys.len() < MAX_KEYS {
+            self.keys.entry(key.clone()).or_default().add(time);
         } else {
             self.has_missed_keys = true;
         }
     }
 
     pub fn gaps(self, factor: f64) -> Gaps {
+        let Some((oldest, newest)) = self.span else { return Gaps::default() };
         let (mut gaps, mut incomplete) = (Vec::new(), self.has_missed_keys);
-        for (key, mut source) in self.sources {
+        let inputs = self
+            .inputs
+            .into_iter()
+            .map(|(name, declared, source)| (Some(name), Key::new(), declared, source));
+        let keys = self.keys.into_iter().map(|(key, source)| (None, key, self.declared, source));
+        for (input, key, declared, mut source) in inputs.chain(keys) {
             while let Some(Reverse(time)) = source.waiting.pop() {
                 source.observe(time);
             }
-            if source.intervals.count() < MIN_INTERVALS {
-                continue;
-            }
-            let usual_us = source.intervals.quantile(500);
+            let median = (source.intervals.count() >= MIN_INTERVALS).then(|| source.intervals.quantile(500));
+            let Some(usual_us) = declared.or(median) else { continue };
             let is_gap = |length: i64| length as f64 > usual_us as f64 * factor;
             incomplete |= is_gap(source.floor);
-            let trailing = source.span.zip(self.newest).map(|((_, last), newest)| (last, newest, true));
-            for (from, to, open) in
-                source.silences.into_iter().map(|(from, to)| (from, to, false)).chain(trailing)
-            {
+            let (first, last) = source.span.unwrap_or((oldest, oldest));
+            // Keys come and go, but an input is expected from the start.
+            let leading = input.as_ref().map(|_| (oldest, first));
+            let closed = source.silences.into_iter().chain(leading).map(|(from, to)| (from, to, false));
+            for (from, to, open) in closed.chain([(last, newest, true)]) {
                 if is_gap(to - from) {
-                    gaps.push(Gap { key: key.clone(), from: Time(from), to: Time(to), usual_us, open });
+                    let (input, key) = (input.clone(), key.clone());
+                    gaps.push(Gap { input, key, from: Time(from), to: Time(to), usual_us, open });
                 }
             }
             if gaps.len() > MAX_GAPS {
@@ -136,7 +194,9 @@ impl Cadence {
 }
 
 fn longest_first(gaps: &mut [Gap]) {
-    gaps.sort_by(|a, b| (a.from.0 - a.to.0, a.from, &a.key).cmp(&(b.from.0 - b.to.0, b.from, &b.key)));
+    gaps.sort_by(|a, b| {
+        (a.from.0 - a.to.0, a.from, &a.input, &a.key).cmp(&(b.from.0 - b.to.0, b.from, &b.input, &b.key))
+    });
 }
 
 #[cfg(test)]
@@ -144,8 +204,8 @@ mod tests {
     use super::*;
 
     fn gaps(times: impl IntoIterator<Item = i64>) -> Vec<(i64, i64)> {
-        let mut cadence = Cadence::default();
-        times.into_iter().for_each(|time| cadence.add(&Key::new(), time));
+        let mut cadence = Cadence::of_keys(None);
+        times.into_iter().for_each(|time| cadence.add(0, &Key::new(), time));
         cadence.gaps(5.0).gaps.iter().map(|gap| (gap.from.0, gap.to.0)).collect()
     }
 

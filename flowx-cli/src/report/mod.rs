@@ -17,7 +17,7 @@ use crate::error::Error;
 use crate::files::Draft;
 use crate::replay::{Diverted, Observer, Seen, Summary, Window};
 use arrivals::Arrivals;
-use cadence::{Cadence, Gaps};
+pub use cadence::{Cadence, Gaps};
 use timeline::Timeline;
 
 /// How many diverted records of each reason the digest shows.
@@ -31,6 +31,12 @@ pub struct Heading {
     #[serde(serialize_with = "as_object")]
     pub options: Vec<(&'static str, String)>,
     pub gap_factor: f64,
+    /// What each named input has of its own, in order of name.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub input_options: BTreeMap<String, Vec<String>>,
+    /// Whether records are read in one order of arrival, which can be drawn.
+    #[serde(skip)]
+    pub has_order: bool,
 }
 
 fn as_object<S: serde::Serializer>(pairs: &[(&str, String)], serializer: S) -> Result<S::Ok, S::Error> {
@@ -43,7 +49,6 @@ pub struct Report {
     heading: Heading,
     timeline: Timeline,
     arrivals: Arrivals,
-    cadence: Cadence,
     examples: BTreeMap<&'static str, Vec<Diverted>>,
 }
 
@@ -55,6 +60,8 @@ struct Digest<'a> {
     heading: &'a Heading,
     summary: &'a Summary,
     timeline: Vec<timeline::Row>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    inputs: Vec<timeline::Row>,
     arrivals: Option<arrivals::Plot>,
     first_rejected: &'a BTreeMap<&'static str, Vec<Diverted>>,
     cadence: Gaps,
@@ -63,26 +70,29 @@ struct Digest<'a> {
 impl Report {
     pub fn create(directory: &Path, heading: Heading) -> Result<Self, Error> {
         let results = Draft::create(directory, "results.jsonl")?;
-        let (timeline, arrivals, cadence, examples) = Default::default();
-        Ok(Self { directory: directory.to_owned(), results, heading, timeline, arrivals, cadence, examples })
+        let (timeline, arrivals, examples) = Default::default();
+        Ok(Self { directory: directory.to_owned(), results, heading, timeline, arrivals, examples })
     }
 
-    fn result(&mut self, result: &impl Serialize) -> std::io::Result<()> {
+    /// Adds a line to `results.jsonl`.
+    pub fn result(&mut self, result: &impl Serialize) -> std::io::Result<()> {
         serde_json::to_writer(&mut self.results.writer, result)?;
         self.results.writer.write_all(b"\n")
     }
 
     /// Writes the files, and returns the page's path.
-    pub fn finish(mut self, summary: &Summary) -> Result<PathBuf, Error> {
+    pub fn finish(mut self, summary: &Summary, cadence: Gaps) -> Result<PathBuf, Error> {
         self.result(summary)?;
+        let (timeline, inputs) = self.timeline.rows();
         let digest = Digest {
             report_version: 1,
             heading: &self.heading,
             summary,
-            timeline: self.timeline.rows(),
-            arrivals: self.heading.input.as_ref().and_then(|_| self.arrivals.plot()),
+            timeline,
+            inputs,
+            arrivals: self.arrivals.plot().filter(|_| self.heading.has_order),
             first_rejected: &self.examples,
-            cadence: self.cadence.gaps(self.heading.gap_factor),
+            cadence,
         };
         let mut json = Draft::create(&self.directory, "report.json")?;
         serde_json::to_writer_pretty(&mut json.writer, &digest).map_err(std::io::Error::from)?;
@@ -98,13 +108,9 @@ impl Report {
 impl Observer for Report {
     fn record(&mut self, seen: &Seen<'_>) {
         self.arrivals.add(seen);
-        // A late record still shows that its source was alive. One from the future shows nothing.
-        if seen.reason != Some(flowx::Reason::Future) {
-            self.cadence.add(&seen.event.key, seen.event.time);
-        }
     }
 
-    fn window(&mut self, window: &Window) -> Result<(), Error> {
+    fn window(&mut self, window: &Window<'_>) -> Result<(), Error> {
         self.timeline.add(window);
         Ok(self.result(window)?)
     }

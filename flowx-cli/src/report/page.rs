@@ -1,15 +1,14 @@
 //! Lays the digest out for `templates/report.html`, which escapes every text and has no script.
 
 use askama::Template;
-use flowx_spec::format_duration;
 use indicatif::HumanCount;
 
 use super::Digest;
 use super::arrivals::{Extent, Plot, Slice};
 use super::axis::{Axis, Tick, Unit};
-use super::cadence::Gap;
+use super::cadence::source_name;
 use super::timeline::Row;
-use crate::replay::{Diverted, label, meaning};
+use crate::replay::{Diverted, InputSummary, meaning};
 use crate::terminal::{counted, printable};
 
 const ROW_HEIGHT: f64 = 30.0;
@@ -23,6 +22,10 @@ pub struct Page<'a> {
     title: String,
     figures: Vec<(String, &'static str)>,
     timeline: Option<Timeline>,
+    /// Each input's name, counts and options.
+    inputs: Vec<(String, [String; 4], String)>,
+    /// What has a cadence.
+    source: &'static str,
     charts: Vec<Chart>,
     reasons: Vec<Reason>,
     gaps: Vec<[String; 5]>,
@@ -41,6 +44,7 @@ struct Timeline {
     span: String,
     height: f64,
     is_merged: bool,
+    has_empty: bool,
     ticks: Vec<Tick>,
     /// Each row's baseline, short name and full name.
     labels: Vec<(f64, String, String)>,
@@ -79,13 +83,12 @@ impl<'a> Page<'a> {
             (gaps.len() as u64, if digest.cadence.incomplete { "or more gaps" } else { "cadence gaps" }),
             (summary.peak_records, "resident at peak"),
         ];
+        let mut figures = figures.to_vec();
+        figures.splice(2..2, summary.incomplete.map(|count| (count, "incomplete")));
         let reason = |(name, examples): (&&'static str, &Vec<Diverted>)| {
             let count = summary.rejected.get(name).copied().unwrap_or(0);
             let example = |one: &Diverted| {
-                (
-                    one.place.map(|place| place.to_string()).unwrap_or_default(),
-                    printable(&one.facts()).into_owned(),
-                )
+                (printable(&one.whereabouts()).into_owned(), printable(&one.facts()).into_owned())
             };
             Reason {
                 name,
@@ -96,15 +99,11 @@ impl<'a> Page<'a> {
                 examples: examples.iter().map(example).collect(),
             }
         };
-        let gap = |gap: &Gap| {
-            let to = if gap.open { "the end".into() } else { gap.to.to_string() };
-            [
-                name(&gap.key),
-                gap.from.to_string(),
-                to,
-                format_duration(gap.to.0 - gap.from.0),
-                format_duration(gap.usual_us),
-            ]
+        let inputs = summary.inputs.iter().zip(digest.heading.input_options.values());
+        let input = |((name, input), options): ((&String, &InputSummary), &Vec<String>)| {
+            let counts = [input.records, input.placed, input.diverted, input.missing];
+            let counts = counts.map(|count| HumanCount(count).to_string());
+            (printable(name).into(), counts, printable(&options.join(", ")).into())
         };
         Self {
             digest,
@@ -113,30 +112,34 @@ impl<'a> Page<'a> {
                 .input
                 .as_ref()
                 .map_or("Windows in event-time order".into(), |name| printable(name).into()),
-            figures: figures.map(|(count, name)| (HumanCount(count).to_string(), name)).into(),
-            timeline: timeline(&digest.timeline, gaps),
+            figures: figures.into_iter().map(|(count, name)| (HumanCount(count).to_string(), name)).collect(),
+            timeline: timeline(digest),
+            inputs: inputs.map(input).collect(),
+            source: if summary.inputs.is_empty() { "key" } else { "input" },
             charts: digest.arrivals.iter().flat_map(charts).collect(),
             reasons: digest.first_rejected.iter().map(reason).collect(),
-            gaps: gaps.iter().map(gap).collect(),
+            gaps: gaps.iter().map(|gap| gap.cells()).collect(),
         }
     }
 }
 
-fn name(key: &crate::input::Key) -> String {
-    if key.is_empty() { "all records".into() } else { printable(&label(key)).into() }
-}
-
-fn timeline(rows: &[Row], gaps: &[Gap]) -> Option<Timeline> {
+fn timeline(digest: &Digest<'_>) -> Option<Timeline> {
+    let rows: Vec<_> = digest.timeline.iter().chain(&digest.inputs).collect();
     let bars = || rows.iter().flat_map(|row| &row.bars);
     let (first, last) = (bars().map(|bar| bar.start).min()?, bars().map(|bar| bar.end).max()?);
     let axis = Axis::over([first.0, last.0].into_iter(), 130.0, 1090.0);
-    let fullest = bars().map(|bar| bar.records as f64 / bar.windows as f64).fold(1.0, f64::max);
+    let fullest = |rows: &[Row]| {
+        let bars = rows.iter().flat_map(|row| &row.bars);
+        bars.map(|bar| bar.records as f64 / bar.windows as f64).fold(1.0, f64::max)
+    };
+    let fullest_key = fullest(&digest.timeline);
     let (mut labels, mut rects) = (Vec::new(), Vec::new());
-    for (number, row) in (1_u32..).zip(rows) {
-        let (base, full) = (
-            f64::from(number) * ROW_HEIGHT,
-            if row.other_keys { "other keys".into() } else { name(&row.key) },
-        );
+    for (number, row) in (1_u32..).zip(&rows) {
+        let base = f64::from(number) * ROW_HEIGHT;
+        let full =
+            if row.other_keys { "other keys".into() } else { source_name(row.input.as_deref(), &row.key) };
+        // Inputs differ in rate by orders of magnitude, so each has a scale of its own.
+        let fullest = if row.input.is_some() { fullest(std::slice::from_ref(row)) } else { fullest_key };
         let mut rect = |from: i64, to: i64, height: f64, class, tip| {
             let (x, height) = (axis.at(from), height.round());
             let width = axis.at(to) - x;
@@ -151,16 +154,27 @@ fn timeline(rows: &[Row], gaps: &[Gap]) -> Option<Timeline> {
         };
         for bar in &row.bars {
             let height = (BAR_HEIGHT * bar.records as f64 / bar.windows as f64 / fullest).max(2.0);
-            let tip = format!(
+            let mut tip = format!(
                 "{} to {}: {} in {}",
                 bar.start,
                 bar.end,
                 counted(bar.records, "record"),
                 counted(bar.windows, "window")
             );
-            rect(bar.start.0, bar.end.0, height, "window", tip);
+            if bar.lacking > 0 {
+                let fault = if row.input.is_some() { "without this input" } else { "incomplete" };
+                tip += &format!(", {} {fault}", HumanCount(bar.lacking));
+            }
+            let (height, class) = match (bar.records, bar.lacking, &row.input) {
+                (0, 0, _) => (BAR_HEIGHT, "empty"),
+                (_, 0, _) => (height, "window"),
+                (0, _, Some(_)) => (BAR_HEIGHT, "missing"),
+                _ => (height.max(6.0), "window incomplete"),
+            };
+            rect(bar.start.0, bar.end.0, height, class, tip);
         }
-        for gap in gaps.iter().filter(|gap| !row.other_keys && gap.key == row.key) {
+        let gaps = digest.cadence.gaps.iter();
+        for gap in gaps.filter(|gap| !row.other_keys && (&gap.input, &gap.key) == (&row.input, &row.key)) {
             rect(gap.from.0, gap.to.0, BAR_HEIGHT, "gap", format!("silent from {} to {}", gap.from, gap.to));
         }
         let short = match full.char_indices().nth(LABEL_LETTERS) {
@@ -173,6 +187,7 @@ fn timeline(rows: &[Row], gaps: &[Gap]) -> Option<Timeline> {
         span: format!("{first} to {last}"),
         height: rows.len() as f64 * ROW_HEIGHT + 4.0,
         is_merged: bars().any(|bar| bar.windows > 1),
+        has_empty: rects.iter().any(|rect| rect.class == "empty"),
         ticks: axis.ticks(Unit::Time, 9),
         labels,
         rects,
