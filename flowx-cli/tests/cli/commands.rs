@@ -70,7 +70,7 @@ fn options_come_from_toml_or_json_and_a_flag_wins() {
 #[test]
 fn the_demo_can_be_replayed_as_it_says_and_overwrites_no_edit() {
     let desk = Desk::new();
-    let demo = desk.run("demo").exits(0).says("late").says("malformed");
+    let demo = desk.run("demo").exits(0).says("late").says("malformed").says("greenhouse: silent for");
     assert_eq!(desk.run("replay flowx-demo/readings.csv --config flowx-demo/flowx.toml").out, demo.out);
     let report = desk.read("flowx-demo/report/report.json");
     desk.run("demo").exits(0);

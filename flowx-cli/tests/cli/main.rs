@@ -3,7 +3,10 @@
 #![allow(clippy::unwrap_used, reason = "a test's helpers have no caller to report to")]
 
 mod commands;
+mod drift;
 mod files;
+mod inputs;
+mod join;
 mod manifest;
 mod operate;
 mod replay;

@@ -102,3 +102,24 @@ fn the_gap_factor_sets_what_counts_as_a_gap_and_a_key_that_ends_early_has_one() 
         assert_eq!(gaps.map(|gap| format!("{} {}", gap["key"], gap["open"])).collect::<Vec<_>>(), expected);
     }
 }
+
+#[test]
+fn each_input_has_a_row_with_what_it_missed_and_its_name_stays_text() {
+    let records =
+        (0..180).map(|second| (second, "a")).chain((0..60).chain(120..180).map(|second| (second, MARKUP)));
+    let records: Vec<_> =
+        records.map(|(second, who)| json!({ "time": 1_767_225_600 + second, "who": who })).collect();
+    let desk = Desk::with("in.json", Value::from(records).to_string());
+    let ran = desk.run("replay in.json --window tumbling:1m --input-field who --output out --json").exits(0);
+    assert_eq!(desk.read("out/results.jsonl"), ran.out);
+    let page = measured(&desk, false);
+    // Three windows in all, three of one input and two of the other.
+    assert_eq!([&page["windows"], &page["gaps"], &page["foreign"]], [8, 1, 0]);
+    assert_eq!(page["cells"][0], MARKUP);
+    let html = desk.read("out/report.html");
+    assert_eq!(
+        ["\"window incomplete", "\"missing"]
+            .map(|class| html.matches(&format!("<rect class={class}")).count()),
+        [1, 1]
+    );
+}
