@@ -14,6 +14,7 @@ macro_rules! pages {
 
 pages! {
     readme: "README.md",
+    clocks: "docs/clocks.md",
     deploys: "docs/deploys.md",
     flows: "docs/flows.md",
     hosting: "docs/hosting.md",

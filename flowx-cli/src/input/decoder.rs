@@ -142,6 +142,29 @@ impl Decoder {
         decoder.refuse_ambiguity(sample).map(|()| decoder)
     }
 
+    /// For a file without records, which shows no fields.
+    pub fn unused() -> Self {
+        let (picker, is_json, numbers, time, time_is_arrival, keys) = Default::default();
+        let (value, end, duration, duration_unit, id, arrival, input) = Default::default();
+        let times = Times::new(None, None, None, None);
+        Self {
+            picker,
+            is_json,
+            times,
+            numbers,
+            time,
+            time_is_arrival,
+            keys,
+            value,
+            end,
+            duration,
+            duration_unit,
+            id,
+            arrival,
+            input,
+        }
+    }
+
     fn learn(&mut self, sample: &[Raw]) {
         let (mut times, mut numbers) = (Vec::new(), Vec::new());
         for raw in sample {

@@ -113,16 +113,18 @@ impl Input {
         Ok(input)
     }
 
-    /// Opens one input of several, so what is said of it has its name.
+    /// Opens one input of several, so what is said of it has its name. It may have been silent throughout.
     pub fn open_as(name: &str, origin: &Origin, request: &Request<'_>) -> Result<Self, Error> {
-        let input = Self::open_quietly(origin, request).map_err(|error| match error {
+        let input = Self::open_even_if_empty(origin, request).map_err(|error| match error {
             Error::Invalid(why) if why.contains("--") => Error::Invalid(format!(
                 "input {name}: {why}; --set {name}.OPTION=VALUE gives this input an option of its own"
             )),
             Error::Invalid(why) => Error::Invalid(format!("input {name}: {why}")),
             other => other,
         })?;
-        if request.notation.time.is_none() {
+        if input.sample.is_empty() {
+            note(format_args!("{} has no records, so {name} gives nothing.", input.name));
+        } else if request.notation.time.is_none() {
             let field = input.decoder.time_name();
             note(format_args!("Event time of {name} is `{field}`; --set {name}.time=FIELD names another."));
         }
@@ -134,6 +136,14 @@ impl Input {
     }
 
     pub fn open_quietly(origin: &Origin, request: &Request<'_>) -> Result<Self, Error> {
+        let input = Self::open_even_if_empty(origin, request)?;
+        if input.sample.is_empty() {
+            return Err(Error::invalid(format_args!("{} has no records", input.name)));
+        }
+        Ok(input)
+    }
+
+    fn open_even_if_empty(origin: &Origin, request: &Request<'_>) -> Result<Self, Error> {
         let Request { layout, notation, roles, needs_time } = *request;
         if roles.key.len() > MAX_KEY_FIELDS {
             return Err(Error::invalid(format_args!(
@@ -169,7 +179,7 @@ impl Input {
                 sample.push(raw.clone());
             }
             if sample.is_empty() {
-                return Err(Error::invalid(format_args!("{name} has no records")));
+                return Ok(Ok(Decoder::unused()));
             }
             Ok(Decoder::new(notation, roles, records.columns(), &sample, needs_time))
         };
@@ -197,7 +207,9 @@ impl Input {
 
     /// Whether records say when they arrived. Ask before reading.
     pub fn has_arrivals(&self) -> bool {
-        self.decoder.arrival.is_some() || self.sample.iter().any(|raw| raw.arrival.is_some())
+        self.decoder.arrival.is_some()
+            || self.sample.is_empty()
+            || self.sample.iter().any(|raw| raw.arrival.is_some())
     }
 
     pub fn columns(&self) -> Option<&Columns> {

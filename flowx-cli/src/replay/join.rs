@@ -205,7 +205,14 @@ impl Args {
         let shared =
             Settings::new(Reading { layout: self.layout.clone(), notation: self.notation.clone(), roles });
         let mut sides = ["left", "right"].map(|name| Settings { name: name.into(), ..shared.clone() });
-        apply(&mut sides, &self.set, Settable { timing: &[], reading: true }).map(|()| sides)
+        apply(&mut sides, &self.set, Settable { timing: &[], reading: true })?;
+        let mut options = sides.iter().flat_map(|side| &side.own).map(|(option, _)| option.as_str());
+        match options.find(|option| ["value", "end", "duration", "duration-unit", "id"].contains(option)) {
+            Some(option) => Err(Error::invalid(format_args!(
+                "a join goes by time and key alone; remove the --set of `{option}`"
+            ))),
+            None => Ok(sides),
+        }
     }
 }
 

@@ -15,6 +15,7 @@ use super::tally::Keep;
 use crate::error::Error;
 use crate::input::{Event, Input, Origin, Reading};
 use crate::report::{Cadence, Heading};
+use crate::terminal::note;
 
 /// More than a trigger takes, so that a file's devices can be tried as inputs.
 const MAX_INPUTS: usize = 32;
@@ -133,7 +134,11 @@ fn names_in(origin: &Origin, reading: &Reading) -> Result<Vec<String>, Error> {
         let why = first_fault.unwrap_or_else(|| "check --input-field".into());
         return refuse(format_args!("no usable record of {} names an input; {why}", input.name));
     }
-    Ok(names.into_iter().collect())
+    input.progress.finish_and_clear();
+    let names: Vec<_> = names.into_iter().collect();
+    // A misspelt name is an input like any other, and this is where a person sees it.
+    note(format_args!("The inputs are {}; --inputs names others.", names.join(", ")));
+    Ok(names)
 }
 
 fn check_names(names: &[String]) -> Result<(), Error> {

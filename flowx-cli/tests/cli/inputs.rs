@@ -64,6 +64,15 @@ fn a_field_that_names_the_input_gives_what_separate_files_give() {
 }
 
 #[test]
+fn a_file_without_records_is_an_input_that_is_always_missing() {
+    let desk = files(&[("a", &[1]), ("b", &[])]);
+    desk.write("c.jsonl", "");
+    assert_eq!(windows(&desk.json(&format!("replay a.csv b.csv c.jsonl {REPLAY}")), "missing"), "00Z [b,c]");
+    let lines = desk.json("join a.csv b.csv --time t --time-unit s");
+    assert_eq!(pick(&lines, "unmatched", "left"), "0");
+}
+
+#[test]
 fn a_dense_file_is_not_read_ahead_of_a_sparse_one() {
     let (dense, sparse): (Vec<_>, Vec<_>) = ((0..20_000).collect(), (0..20_000).step_by(10).collect());
     let lines = files(&[("a", &dense), ("b", &sparse)]).json(&format!("replay a.csv b.csv {REPLAY}"));
