@@ -146,6 +146,12 @@ impl Limit {
     pub const fn new(entries: usize, bytes: usize) -> Self {
         Self { entries, bytes, has_room_for_next: false }
     }
+
+    /// The same limit, under which a reader may ask for the next page early.
+    #[doc(hidden)]
+    pub const fn with_room_for_next(self) -> Self {
+        Self { has_room_for_next: true, ..self }
+    }
 }
 
 /// What a read found.

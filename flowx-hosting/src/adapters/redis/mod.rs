@@ -1,40 +1,58 @@
-//! Redis streams. Pages come through a connection and parser of their own; the `redis` crate does the rest.
+//! Redis streams, on one server, a cluster or a primary that sentinels elect.
+//!
+//! The connections and the parser of pages are FlowX's own. The `redis` crate encodes commands, and decodes other replies.
 
+mod address;
+mod connection_string;
+mod dialer;
+mod discovery;
 mod link;
+mod node;
 mod proof;
 mod reader;
 #[doc(hidden)]
 pub mod resp;
+mod slots;
+mod thread;
+mod tls;
+mod topology;
+mod waker;
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use async_trait::async_trait;
 use flowx::EntryId;
-use redis::aio::MultiplexedConnection;
-use redis::{AsyncConnectionConfig, Client, IntoConnectionInfo, Pipeline};
-use tokio::sync::Mutex;
+use redis::Pipeline;
+use tokio::runtime::Handle;
 
 use crate::source::{Publisher, Reader, Source, SourceError, Traits};
 use crate::{Code, Error};
-use link::{Link, LinkError};
+use dialer::Dialer;
+use link::{LinkError, Replies};
+use thread::ReaderThread;
+use topology::{Route, Topology};
 
-/// A Redis 7 or Valkey server, as a source of streams and a target for events.
+/// Redis 7 or Valkey, as a source of streams and a target for events: one server, a cluster, or a primary under Sentinel.
+///
+/// Clones share one thread, and at most ten connections to each server however many streams they read.
 #[derive(Clone)]
 pub struct Redis(Arc<Inner>);
 
 struct Inner {
-    client: Client,
-    /// What messages call the connection string.
-    origin: String,
-    has_connected: AtomicBool,
-    /// Taken out while it is in use, so that a call that fails or is cut off leaves none behind.
-    writer: Mutex<Option<MultiplexedConnection>>,
+    topology: Arc<Topology>,
+    thread: ReaderThread,
 }
 
 impl Redis {
-    /// A server, by a `redis://` or `unix://` URL, or by `host:port`.
+    /// Connects by one of these forms. `rediss` in place of `redis` adds TLS, and `?ca=FILE` a private authority.
+    ///
+    /// | Form | Reaches |
+    /// |---|---|
+    /// | `host:port`, `redis://user:password@host:port/0` | one server, or the cluster that it belongs to |
+    /// | `redis://host:port,host:port` | a cluster, through any of these nodes |
+    /// | `redis+sentinel://user:password@host:port,host:port/name/0` | the primary that these sentinels call `name` |
+    /// | `unix:///path?db=0` | one server, by its socket |
     ///
     /// A connection string that does not parse or authenticate is an error; a server that is down is not.
     pub async fn connect(connection: &str) -> Result<Self, Error> {
@@ -44,72 +62,46 @@ impl Redis {
     /// The same, with errors that name the connection string `origin`.
     #[doc(hidden)]
     pub async fn connect_as(origin: &str, connection: &str) -> Result<Self, Error> {
-        let invalid = |why: &str| Error::new(Code::Config, format_args!("{origin}: {why}"));
-        let client = parse(connection.trim()).map_err(invalid)?;
-        let redis = Self(Arc::new(Inner {
-            client,
-            origin: origin.to_owned(),
-            has_connected: AtomicBool::new(false),
-            writer: Mutex::new(None),
-        }));
-        match tokio::time::timeout(Duration::from_secs(3), redis.link()).await {
+        let invalid = |why: String| Error::new(Code::Config, format_args!("{origin}: {why}"));
+        let settings = connection_string::parse(connection).map_err(invalid)?;
+        let thread = ReaderThread::start().await.map_err(|error| {
+            Error::new(Code::Start, format_args!("cannot start a thread to read Redis: {error}"))
+        })?;
+        let dialer = Dialer::new(settings, thread.runtime.clone(), origin).map_err(invalid)?;
+        let redis = Self(Arc::new(Inner { topology: Topology::start(dialer), thread }));
+        match tokio::time::timeout(Duration::from_secs(3), redis.reach(0)).await {
             Ok(Err(error)) if error.code().is_some() => Err(Error::new(Code::Config, error)),
             _ => Ok(redis),
         }
     }
 
-    async fn link(&self) -> Result<Link, SourceError> {
-        let Inner { client, origin, has_connected, .. } = &*self.0;
-        match Link::connect(client.get_connection_info()).await {
-            Ok(link) => {
-                has_connected.store(true, Ordering::Relaxed);
-                Ok(link)
+    /// Sees that there is a connection to the slot's server.
+    async fn reach(&self, slot: u16) -> Result<(), SourceError> {
+        self.0.topology.route(slot).await?.node.lease_for_page().await.map(node::Lease::release)
+    }
+
+    /// Runs the commands that `add` gives on the key's server, and follows redirections. They must
+    /// be one command or one transaction on a cluster, so that a redirection leaves none of them done.
+    async fn call(
+        &self,
+        key: &str,
+        add: impl Fn(&mut Pipeline, &Route),
+    ) -> Result<Result<Replies, LinkError>, SourceError> {
+        let (topology, slot) = (&self.0.topology, slots::slot_of(key));
+        let mut route = topology.route(slot).await?;
+        loop {
+            let mut commands = route.pipeline();
+            add(&mut commands, &route);
+            match route.node.call(&commands).await?.and_then(Replies::check) {
+                Err(LinkError::Redirected(to)) => route = topology.follow(slot, &route, &to).await?,
+                Err(LinkError::Busy(reply)) => {
+                    route.node.distrust();
+                    return Ok(Err(LinkError::Busy(reply)));
+                }
+                outcome => return Ok(outcome),
             }
-            // Credentials that worked once are being rotated.
-            Err(LinkError::Refused(why)) if !has_connected.load(Ordering::Relaxed) => {
-                Err(SourceError::unusable(format_args!(
-                    "{origin}: Redis refused the connection ({why}); check its user, password and database"
-                )))
-            }
-            Err(error) => Err(SourceError::unavailable(format_args!("{origin}: {error}"))),
         }
     }
-
-    async fn write<T: redis::FromRedisValue>(&self, commands: &Pipeline) -> Result<T, SourceError> {
-        let idle = self.0.writer.lock().await.take();
-        let mut connection = match idle {
-            Some(connection) => connection,
-            None => {
-                // The caller sets the time limit; the crate's own is half a second.
-                let patient =
-                    AsyncConnectionConfig::new().set_connection_timeout(None).set_response_timeout(None);
-                self.0
-                    .client
-                    .get_multiplexed_async_connection_with_config(&patient)
-                    .await
-                    .map_err(SourceError::unavailable)?
-            }
-        };
-        let replies = commands.query_async(&mut connection).await.map_err(SourceError::unavailable)?;
-        *self.0.writer.lock().await = Some(connection);
-        Ok(replies)
-    }
-}
-
-/// No error here quotes the string, which may hold a password.
-fn parse(text: &str) -> Result<Client, &'static str> {
-    const FORMS: &str = "it does not parse; write `host:port` or `redis://user:password@host:port/0`, with any of `/?#%` in the password percent-encoded";
-    if text.starts_with("rediss://") || text.starts_with("valkeys://") {
-        return Err("TLS is not supported; connect through a local TLS proxy");
-    }
-    let has_port =
-        text.rsplit_once(':').is_some_and(|(host, port)| !host.is_empty() && port.parse::<u16>().is_ok());
-    let url = match (text.contains("://"), has_port) {
-        (true, _) => text.to_owned(),
-        (false, true) => format!("redis://{text}"),
-        (false, false) => return Err(FORMS),
-    };
-    url.into_connection_info().and_then(Client::open).map_err(|_| FORMS)
 }
 
 #[async_trait]
@@ -119,13 +111,19 @@ impl Source for Redis {
     }
 
     async fn open(&self, stream: &str) -> Result<Box<dyn Reader>, SourceError> {
-        Ok(Box::new(reader::PageReader::new(self.clone(), self.link().await?, stream)))
+        self.reach(slots::slot_of(stream)).await?;
+        Ok(Box::new(reader::PageReader::new(self.clone(), stream)))
     }
 
     async fn trim(&self, stream: &str, id: EntryId) -> Result<u64, SourceError> {
-        let (removed,) =
-            self.write(redis::pipe().cmd("XTRIM").arg(stream).arg("MINID").arg(id.to_string())).await?;
-        Ok(removed)
+        let trim = |commands: &mut Pipeline, _: &Route| {
+            commands.cmd("XTRIM").arg(stream).arg("MINID").arg(id.to_string());
+        };
+        Ok(self.call(stream, trim).await??.last()?)
+    }
+
+    fn runtime(&self) -> Option<Handle> {
+        Some(self.0.thread.runtime.clone())
     }
 }
 
@@ -138,19 +136,27 @@ impl Publisher for Redis {
         values: &[&[u8]],
         max_len: Option<u64>,
     ) -> Result<(), SourceError> {
-        let mut commands = Pipeline::with_capacity(values.len() + 1);
-        for value in values {
-            commands.cmd("XADD").arg(stream).arg("*").arg(field).arg(*value).ignore();
-        }
-        if let Some(max_len) = max_len {
-            commands.cmd("XTRIM").arg(stream).arg("MAXLEN").arg("~").arg(max_len).ignore();
-        }
-        self.write(&commands).await
+        let append = |commands: &mut Pipeline, route: &Route| {
+            if route.node.is_shard {
+                commands.cmd("MULTI");
+            }
+            for value in values {
+                commands.cmd("XADD").arg(stream).arg("*").arg(field).arg(*value);
+            }
+            if let Some(max_len) = max_len {
+                commands.cmd("XTRIM").arg(stream).arg("MAXLEN").arg("~").arg(max_len);
+            }
+            if route.node.is_shard {
+                commands.cmd("EXEC");
+            }
+        };
+        self.call(stream, append).await??;
+        Ok(())
     }
 }
 
 impl std::fmt::Debug for Redis {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_tuple("Redis").field(self.0.client.get_connection_info().addr()).finish()
+        f.debug_tuple("Redis").field(&self.0.topology.dialer.settings.seeds).finish()
     }
 }

@@ -94,21 +94,45 @@ impl<'a> Frames<'a> {
             .ok_or(Stop::Garbled)
     }
 
-    /// Passes over one whole reply.
+    /// Passes over one whole reply, or stops at an error in it.
     pub fn skip(&mut self) -> Result<(), Stop> {
+        self.pass(false)
+    }
+
+    /// Where one whole reply ends, even if it is or holds an error.
+    pub fn end_of_reply(mut self) -> Result<usize, Stop> {
+        self.pass(true).map(|()| self.at)
+    }
+
+    fn pass(&mut self, passes_errors: bool) -> Result<(), Stop> {
         let mut left = 1_usize;
         while left > 0 {
             left -= 1;
             let size =
                 |digits| decimal(digits).and_then(|size| usize::try_from(size).ok()).ok_or(Stop::Garbled);
-            match self.line()? {
-                (b'$' | b'*', b"-1") => {}
-                (b'$', digits) => self.body(size(digits)?).map(|_| ())?,
-                (b'*', digits) => left = left.saturating_add(size(digits)?),
-                _ => {}
+            match self.line() {
+                Ok((b'$' | b'*', b"-1")) => {}
+                Ok((b'$', digits)) => self.body(size(digits)?).map(|_| ())?,
+                Ok((b'*', digits)) => left = left.saturating_add(size(digits)?),
+                Ok(_) => {}
+                Err(Stop::Error(_)) if passes_errors => {}
+                Err(stop) => return Err(stop),
             }
         }
         Ok(())
+    }
+
+    /// The keys for which a reply to `XREAD` has entries.
+    pub fn streams_read(mut self) -> Result<Vec<&'a [u8]>, Stop> {
+        let mut keys = Vec::new();
+        if !self.bytes.starts_with(b"*-1") {
+            for _ in 0..self.number(b'*')? {
+                self.number(b'*')?;
+                keys.push(&self.bytes[self.bulk()?]);
+                self.skip()?;
+            }
+        }
+        Ok(keys)
     }
 }
 
