@@ -1,6 +1,8 @@
 //! A PostgreSQL connection: parameters, rows and errors.
 
 use std::any::Any;
+use std::fmt::Display;
+use std::io::ErrorKind;
 
 use async_trait::async_trait;
 use flowx::EventTime;
@@ -19,15 +21,39 @@ use crate::{Row, SqlError};
 /// PostgreSQL counts microseconds from the year 2000.
 const YEAR_2000: i64 = 946_684_800_000_000;
 
-pub(super) async fn connect(options: &PgConnectOptions) -> Result<PgConnection, SqlError> {
-    let mut connection = PgConnection::connect_with(options).await.map_err(classify)?;
-    // Without this, the backend of a step that was cut off would wait on for its lock. Older servers lack it.
-    drop(connection.script(SqlStr::from_static("set client_connection_check_interval = '2s'")).await);
+/// Without this, the backend of a step that was cut off would wait on for its lock. Each transaction
+/// sets it, since behind a pooler a session's settings go to other clients.
+pub(super) const CHECK_CLIENT: &str = "set local client_connection_check_interval = '2s';";
+
+/// Also says whether the server takes [`CHECK_CLIENT`], which older ones and some systems do not.
+pub(super) async fn connect(options: &PgConnectOptions) -> Result<(PgConnection, bool), SqlError> {
+    let mut connection = PgConnection::connect_with(options).await.map_err(refusal)?;
     // The journal opens its transactions by hand. Leaving sqlx in the belief that one is open makes
     // a step's `connection.begin()` a savepoint; otherwise its `commit()` would commit the journal's.
     std::mem::forget(connection.begin().await.map_err(classify)?);
+    let checks_client = connection.script(SqlStr::from_static(CHECK_CLIENT)).await.is_ok();
     connection.script(SqlStr::from_static("rollback")).await?;
-    Ok(connection)
+    Ok((connection, checks_client))
+}
+
+/// Why a connection did not open.
+fn refusal(error: sqlx::Error) -> SqlError {
+    // PgBouncer gives all its errors one code, that of a protocol violation.
+    const POOLER: [&str; 5] =
+        ["authentication failed", "no such database", "no such user", "SSL required", "startup parameter"];
+    let tls = |cause: &dyn Display| {
+        let way_on = "check `sslmode`, that `sslrootcert` names the server's authority, and that its certificate has this host's name";
+        SqlError::new(Fault::Credentials, format_args!("TLS failed: {cause}; {way_on}"))
+    };
+    match &error {
+        sqlx::Error::Tls(cause) => tls(cause),
+        // This is how rustls reports a certificate that either side rejects.
+        sqlx::Error::Io(cause) if cause.kind() == ErrorKind::InvalidData => tls(cause),
+        sqlx::Error::Database(refusal) if POOLER.iter().any(|words| refusal.message().contains(words)) => {
+            SqlError::new(Fault::Credentials, refusal.message())
+        }
+        _ => classify(error),
+    }
 }
 
 pub(super) fn classify(error: sqlx::Error) -> SqlError {
@@ -50,6 +76,11 @@ pub(super) fn classify(error: sqlx::Error) -> SqlError {
         _ => Fault::Statement,
     };
     match error.as_database_error() {
+        // A prepared statement is missing, or there already.
+        Some(refusal) if matches!(refusal.code().as_deref(), Some("26000" | "42P05")) => {
+            let way_on = "behind PgBouncer, use 1.21 or later and set `max_prepared_statements` to 200";
+            SqlError::new(fault, format_args!("{}; {way_on}", refusal.message()))
+        }
         Some(refusal) => SqlError::new(fault, refusal.message()),
         None => SqlError::new(fault, error),
     }

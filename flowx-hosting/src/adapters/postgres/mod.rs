@@ -5,6 +5,7 @@ mod connection;
 mod connection_string;
 
 use std::any::TypeId;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use async_trait::async_trait;
 use sqlx::PgConnection;
@@ -31,11 +32,14 @@ impl Database {
     pub async fn postgres_as(origin: &str, connection: &str) -> Result<Self, Error> {
         let options = connection_string::parse(connection)
             .map_err(|why| Error::new(Code::Config, format_args!("{origin}: {why}")))?;
-        Self::open(Postgres(options), origin).await
+        Self::open(Postgres { options, checks_client: AtomicBool::new(false) }, origin).await
     }
 }
 
-struct Postgres(PgConnectOptions);
+struct Postgres {
+    options: PgConnectOptions,
+    checks_client: AtomicBool,
+}
 
 /// The two halves of the advisory lock that every transaction under a token shares.
 fn lock_of(fence: Fence) -> (i64, i64) {
@@ -59,7 +63,9 @@ impl Dialect for Postgres {
     }
 
     async fn connect(&self) -> Result<Box<dyn Connection>, SqlError> {
-        Ok(Box::new(connection::connect(&self.0).await?))
+        let (connection, checks_client) = connection::connect(&self.options).await?;
+        self.checks_client.store(checks_client, Ordering::Relaxed);
+        Ok(Box::new(connection))
     }
 
     fn spell(&self, statement: &str) -> String {
@@ -104,8 +110,9 @@ impl Dialect for Postgres {
     fn begin(&self, fence: Fence) -> String {
         let ((class, object), Fence { share: ShareId { subscription, number }, token }) =
             (lock_of(fence), fence);
+        let check = if self.checks_client.load(Ordering::Relaxed) { connection::CHECK_CLIENT } else { "" };
         format!(
-            "begin isolation level read committed; select flowx.fence({subscription}, {number}, {token}, {class}, {object})"
+            "begin isolation level read committed; {check} select flowx.fence({subscription}, {number}, {token}, {class}, {object})"
         )
     }
 
