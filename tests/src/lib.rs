@@ -2,6 +2,7 @@
 //!
 //! A server comes from `FLOWX_TEST_REDIS_URL` or `FLOWX_TEST_POSTGRES_URL`; else it is started from
 //! installed binaries; else it is a container. `FLOWX_TEST_SERVERS=containers` passes over the binaries.
+//! Clusters, sentinels, standbys and servers with options of their own always come from installed binaries.
 
 #![allow(clippy::unwrap_used, reason = "a test's set-up has no caller to report to")]
 
@@ -12,7 +13,9 @@ mod servers;
 
 use flowx::__private::{Checkpoint, Load, Registration, Resident, Scan, ScanSetup, Segment};
 pub use proxy::{Line, Proxy};
-pub use servers::{TestPostgres, TestRedis};
+pub use servers::{
+    RedisProcess, TestAuthority, TestBouncer, TestCluster, TestPostgres, TestRedis, TestSentinels,
+};
 
 use std::time::{Duration, Instant};
 

@@ -23,6 +23,7 @@ pub enum Line {
 
 struct State {
     line: Line,
+    server: String,
     /// Both sockets of each connection, and whether it has gone deaf.
     connections: Vec<([TcpStream; 2], Arc<AtomicBool>)>,
     is_dropped: bool,
@@ -38,8 +39,12 @@ impl Proxy {
     /// A proxy to the server at this URL.
     pub fn to(url: &str) -> Self {
         let (listener, server) = (TcpListener::bind("127.0.0.1:0").unwrap(), address_in(url).to_owned());
-        let state =
-            Arc::new(Mutex::new(State { line: Line::Up, connections: Vec::new(), is_dropped: false }));
+        let state = Arc::new(Mutex::new(State {
+            line: Line::Up,
+            server: server.clone(),
+            connections: Vec::new(),
+            is_dropped: false,
+        }));
         let proxy = Self {
             url: url.replacen(&server, &listener.local_addr().unwrap().to_string(), 1),
             state: state.clone(),
@@ -50,7 +55,8 @@ impl Proxy {
                 if locked.is_dropped {
                     return;
                 }
-                let Some(server) = TcpStream::connect(&server).ok().filter(|_| locked.line != Line::Down)
+                let Some(server) =
+                    TcpStream::connect(&locked.server).ok().filter(|_| locked.line != Line::Down)
                 else {
                     continue;
                 };
@@ -72,6 +78,11 @@ impl Proxy {
     /// The server's URL, through the proxy.
     pub fn url(&self) -> String {
         self.url.clone()
+    }
+
+    /// Sends new connections to the server at this URL, as when an address fails over.
+    pub fn lead_to(&self, url: &str) {
+        self.state.lock().unwrap().server = address_in(url).to_owned();
     }
 
     /// The state of the line.

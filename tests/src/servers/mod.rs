@@ -1,17 +1,29 @@
 //! Finds or starts a server, and stops it when the last test is done with it.
 
+mod authority;
+mod bouncer;
+mod cluster;
 mod postgres;
 mod redis;
+mod redis_process;
+mod sentinels;
 
 use std::net::TcpListener;
-use std::path::PathBuf;
-use std::process::Child;
+use std::os::unix::fs::{MetadataExt, chown};
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, Stdio};
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::{Arc, Mutex, PoisonError, Weak};
 use std::time::SystemTime;
 
+pub use authority::TestAuthority;
+pub use bouncer::TestBouncer;
+pub use cluster::TestCluster;
 pub use postgres::TestPostgres;
 pub use redis::TestRedis;
+pub use redis_process::RedisProcess;
+pub use sentinels::TestSentinels;
 use tempfile::TempDir;
 use testcontainers::runners::SyncRunner;
 use testcontainers::{Container, GenericImage, ImageExt};
@@ -24,7 +36,7 @@ struct Server {
 enum Owner {
     Somebody,
     /// With the signal that stops it, and its children, at once.
-    Process(Child, &'static str, #[expect(dead_code, reason = "removed on drop")] TempDir),
+    Process(Child, &'static str, TempDir),
     Container(Option<Box<Container<GenericImage>>>),
 }
 
@@ -69,12 +81,24 @@ fn installed(program: &str, also_in: Vec<PathBuf>) -> Option<PathBuf> {
     let on_path = std::env::var_os("PATH")
         .map(|path| std::env::split_paths(&path).collect::<Vec<_>>())
         .unwrap_or_default();
-    let mut found = on_path
-        .into_iter()
-        .chain(also_in)
-        .map(|directory| directory.join(program))
-        .filter(|path| path.is_file());
-    found.next().filter(|_| setting("FLOWX_TEST_SERVERS").as_deref() != Some("containers"))
+    on_path.into_iter().chain(also_in).map(|directory| directory.join(program)).find(|path| path.is_file())
+}
+
+fn prefers_containers() -> bool {
+    setting("FLOWX_TEST_SERVERS").as_deref() == Some("containers")
+}
+
+/// A command that runs in `directory`, as its owner. PostgreSQL and PgBouncer refuse to run as root.
+fn unprivileged(program: &Path, directory: &Path) -> Command {
+    const NOBODY: u32 = 65_534;
+    let mut command = Command::new(program);
+    command.current_dir(directory).stdout(Stdio::null());
+    if [0, NOBODY].contains(&directory.metadata().unwrap().uid()) {
+        let files = std::fs::read_dir(directory).unwrap().map(|file| file.unwrap().path());
+        files.chain([directory.to_owned()]).for_each(|path| chown(path, Some(NOBODY), Some(NOBODY)).unwrap());
+        command.uid(NOBODY).gid(NOBODY);
+    }
+    command
 }
 
 /// Starts a container, and returns the address of its port.

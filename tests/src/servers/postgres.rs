@@ -1,20 +1,20 @@
 //! PostgreSQL for a test.
 
-use std::os::unix::fs::{MetadataExt, chown};
-use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::sync::{Arc, Mutex, Weak};
 
 use sqlx::{AssertSqlSafe, Connection, Executor, PgConnection, Row};
+use tempfile::TempDir;
 use testcontainers::core::ExecCommand;
 
-use super::{Owner, Server, Shared, container, free_port, installed, off_runtime, shared, unique};
+use super::{
+    Owner, Server, Shared, TestAuthority, container, free_port, installed, off_runtime, prefers_containers,
+    shared, unique, unprivileged,
+};
 use crate::eventually;
 
-const PASSWORD: &str = "test-password";
-/// PostgreSQL refuses to run as root.
-const NOBODY: u32 = 65_534;
+pub(super) const PASSWORD: &str = "test-password";
 
 /// A test's own database.
 pub struct TestPostgres {
@@ -22,47 +22,50 @@ pub struct TestPostgres {
     database: String,
 }
 
-fn start() -> Server {
+/// One of PostgreSQL's programs, from beside `initdb`.
+fn program(name: &str) -> Option<PathBuf> {
     let debian = std::fs::read_dir("/usr/lib/postgresql").into_iter().flatten().flatten();
     let mut versions: Vec<PathBuf> = debian.map(|version| version.path().join("bin")).collect();
     versions.sort_by(|a, b| b.cmp(a));
-    let (address, owner) = match installed("initdb", versions) {
-        Some(initdb) => process(&initdb.canonicalize().unwrap()),
-        None => {
-            container("FLOWX_TEST_POSTGRES_IMAGE", "postgres:17", 5432, &[("POSTGRES_PASSWORD", PASSWORD)])
-        }
-    };
+    Some(installed("initdb", versions)?.canonicalize().unwrap().with_file_name(name))
+}
+
+fn command(name: &str, directory: &TempDir) -> Command {
+    let program = program(name).expect("no PostgreSQL: run scripts/test, which installs it");
+    let mut command = unprivileged(&program, directory.path());
+    command.args(["-D", "data"]);
+    command
+}
+
+fn start() -> Server {
+    if program("initdb").is_some() && !prefers_containers() {
+        return process(initialised("password"), &[]);
+    }
+    let password = [("POSTGRES_PASSWORD", PASSWORD)];
+    let (address, owner) = container("FLOWX_TEST_POSTGRES_IMAGE", "postgres:17", 5432, &password);
+    answering(&address, owner)
+}
+
+fn initialised(authentication: &str) -> TempDir {
+    let directory = tempfile::tempdir().unwrap();
+    std::fs::write(directory.path().join("password"), PASSWORD).unwrap();
+    let options = ["--pwfile=password", "--username=postgres", "--encoding=UTF8", "--locale=C", "--no-sync"];
+    let status = command("initdb", &directory).args(["--auth", authentication]).args(options).status();
+    assert!(status.unwrap().success(), "initdb failed");
+    directory
+}
+
+fn process(directory: TempDir, options: &[&str]) -> Server {
+    let port = free_port().to_string();
+    let listen = ["-h", "127.0.0.1", "-p", &port, "-k", ""];
+    let child = command("postgres", &directory).args(listen).args(options).stderr(Stdio::null()).spawn();
+    answering(&format!("127.0.0.1:{port}"), Owner::Process(child.unwrap(), "QUIT", directory))
+}
+
+fn answering(address: &str, owner: Owner) -> Server {
     let url = format!("postgres://postgres:{PASSWORD}@{address}/postgres");
     eventually("PostgreSQL answers", || query(&url, "select 1").ok());
     Server { url, owner }
-}
-
-fn process(initdb: &Path) -> (String, Owner) {
-    let (port, directory) = (free_port(), tempfile::tempdir().unwrap());
-    let is_root = directory.path().metadata().unwrap().uid() == 0;
-    std::fs::write(directory.path().join("password"), PASSWORD).unwrap();
-    let command = |program: &Path| {
-        let mut command = Command::new(program);
-        command.args(["-D", "data"]).current_dir(&directory).stdout(Stdio::null());
-        if is_root {
-            chown(&directory, Some(NOBODY), Some(NOBODY)).unwrap();
-            command.uid(NOBODY).gid(NOBODY);
-        }
-        command
-    };
-    let options = [
-        "--auth=password",
-        "--pwfile=password",
-        "--username=postgres",
-        "--encoding=UTF8",
-        "--locale=C",
-        "--no-sync",
-    ];
-    assert!(command(initdb).args(options).status().unwrap().success(), "initdb failed");
-    let listen = ["-h", "127.0.0.1", "-p", &port.to_string(), "-k", ""];
-    let child =
-        command(&initdb.with_file_name("postgres")).args(listen).stderr(Stdio::null()).spawn().unwrap();
-    (format!("127.0.0.1:{port}"), Owner::Process(child, "QUIT", directory))
 }
 
 fn query(url: &str, statements: &str) -> Result<Vec<Vec<String>>, sqlx::Error> {
@@ -91,6 +94,45 @@ impl TestPostgres {
     /// A new database on a server of its own, which the test may [crash](Self::crash).
     pub fn private() -> Self {
         Self::on(Arc::new(start()))
+    }
+
+    /// A new database on a server of its own that asks for SCRAM, and also listens on `::1` and in its
+    /// [directory](Self::directory). It offers TLS, and checks any client certificate.
+    pub fn secured(authority: &TestAuthority) -> Self {
+        let directory = initialised("scram-sha-256");
+        for name in ["ca.pem", "server.pem", "server.key"] {
+            std::fs::copy(authority.file(name), directory.path().join(name)).unwrap();
+        }
+        let rules = directory.path().join("data/pg_hba.conf");
+        let by_certificate = "hostssl all client all cert\n".to_owned();
+        std::fs::write(&rules, by_certificate + &std::fs::read_to_string(&rules).unwrap()).unwrap();
+        let sockets = directory.path().to_str().unwrap().to_owned();
+        let files =
+            ["--ssl_ca_file=../ca.pem", "--ssl_cert_file=../server.pem", "--ssl_key_file=../server.key"];
+        let options = [&["-h", "127.0.0.1,::1", "-k", &sockets, "--ssl=on"][..], &files].concat();
+        Self::on(Arc::new(process(directory, &options)))
+    }
+
+    /// A new database on a server of its own, which may have a [standby](Self::standby).
+    pub fn primary() -> Self {
+        Self::on(Arc::new(process(initialised("password"), &[])))
+    }
+
+    /// This database on a new standby, which follows its server until `select pg_promote()`.
+    pub fn standby(&self) -> Self {
+        let directory = tempfile::tempdir().unwrap();
+        let options =
+            ["--write-recovery-conf", "--checkpoint=fast", "--no-sync", "--dbname", &self.server.url];
+        assert!(command("pg_basebackup", &directory).args(options).status().unwrap().success());
+        Self { server: Arc::new(process(directory, &[])), database: self.database.clone() }
+    }
+
+    /// The directory of a server that runs from installed binaries.
+    pub fn directory(&self) -> &Path {
+        match &self.server.owner {
+            Owner::Process(_, _, directory) => directory.path(),
+            _ => panic!("the server is not a process of this test"),
+        }
     }
 
     /// Another new database on the same server.

@@ -1,11 +1,10 @@
 //! Redis for a test.
 
-use std::process::{Command, Stdio};
 use std::sync::{Arc, Mutex, Weak};
 
 use redis::{Client, Connection, FromRedisValue};
 
-use super::{Owner, Server, Shared, container, free_port, installed, shared, unique};
+use super::{Owner, RedisProcess, Server, Shared, container, prefers_containers, shared, unique};
 use crate::eventually;
 
 /// A test's share of a Redis server: the keys that [`key`](Self::key) names.
@@ -15,25 +14,11 @@ pub struct TestRedis {
 }
 
 fn start() -> Server {
-    let server =
-        match installed("redis-server", Vec::new()).or_else(|| installed("valkey-server", Vec::new())) {
-            Some(program) => {
-                let (port, directory) = (free_port(), tempfile::tempdir().unwrap());
-                let mut command = Command::new(program);
-                command
-                    .args(["--bind", "127.0.0.1", "--port", &port.to_string(), "--save", ""])
-                    .current_dir(&directory);
-                let child = command.stdout(Stdio::null()).spawn().unwrap();
-                Server {
-                    url: format!("redis://127.0.0.1:{port}"),
-                    owner: Owner::Process(child, "KILL", directory),
-                }
-            }
-            None => {
-                let (address, owner) = container("FLOWX_TEST_REDIS_IMAGE", "redis:7", 6379, &[]);
-                Server { url: format!("redis://{address}"), owner }
-            }
-        };
+    if RedisProcess::program().is_some() && !prefers_containers() {
+        return RedisProcess::start(&[]).into_server();
+    }
+    let (address, owner) = container("FLOWX_TEST_REDIS_IMAGE", "redis:7", 6379, &[]);
+    let server = Server { url: format!("redis://{address}"), owner };
     let client = Client::open(&*server.url).unwrap();
     eventually("Redis answers", || redis::cmd("PING").exec(&mut client.get_connection().ok()?).ok());
     server

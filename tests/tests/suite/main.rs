@@ -4,6 +4,8 @@
 #![allow(clippy::type_complexity, reason = "a closure in a fixture reads best in place")]
 
 mod bounded_memory;
+mod cluster;
+mod connections;
 mod decoding;
 mod deploys;
 mod folds;
@@ -15,6 +17,9 @@ mod loss;
 mod page_parser;
 mod partitions;
 mod plain_json;
+mod postgres_topologies;
+mod readers;
+mod sentinel;
 mod simulation;
 mod sources;
 mod startup;

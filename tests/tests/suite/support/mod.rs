@@ -1,5 +1,6 @@
 //! Records, flows and surroundings that many tests share.
 
+mod tail;
 mod varied;
 
 use std::sync::{Arc, Mutex};
@@ -11,6 +12,7 @@ use flowx_hosting::testkit::Memory;
 use flowx_hosting::{Config, Database, Error, Host, Sql};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+pub use tail::{Tail, publish};
 use tempfile::TempDir;
 pub use varied::vary;
 
