@@ -47,7 +47,7 @@ async fn reading_publishing_and_trimming_follow_a_slot_at_each_stage_of_its_migr
     cluster.primaries().for_each(|node| node.call(&["ACL", "SETUSER", "ann", "-cluster"]));
     let refused = Redis::connect(&cluster.url().replace("//", "//ann:x@")).await.unwrap_err();
     assert_says(&refused, &["config.invalid", "CLUSTER SLOTS"]);
-    assert_says(&Redis::connect(&(cluster.url() + "/1")).await.unwrap_err(), &["SELECT is not allowed"]);
+    assert_says(&Redis::connect(&(cluster.url() + "/1")).await.unwrap_err(), &["config.invalid", "database"]);
 }
 
 #[tokio::test]
