@@ -1,7 +1,7 @@
 //! The process that is measured: a host with default options, and plain serde structs.
 
 use std::process::{Child, Command, Stdio};
-use std::sync::{Arc, Mutex};
+use std::sync::Mutex;
 use std::time::Instant;
 
 use clap::ValueEnum;

@@ -36,6 +36,11 @@ impl Error {
         Self::Invalid(message.to_string())
     }
 
+    /// The journal's state rules the request out, as its own refusals say.
+    pub fn refused(message: impl Display) -> Self {
+        Self::System(format!("{}: {message}", Code::Refused))
+    }
+
     pub fn unreadable(path: &Path, cause: impl Display) -> Self {
         Self::Invalid(format!("cannot read {}: {cause}", path.display()))
     }

@@ -2,12 +2,14 @@
 
 mod config;
 mod demo;
+mod doctor;
 mod error;
 mod explain;
 mod files;
 mod histogram;
 mod input;
 mod manifest;
+mod new;
 mod operate;
 mod publish;
 mod replay;
@@ -53,14 +55,12 @@ enum Command {
     Graph(manifest::GraphArgs),
     /// Explains a compile-time or run-time code
     Explain(explain::Args),
-    /// Lists instances that failed for good and wait for a redrive
-    Parked(operate::ParkedArgs),
-    /// Runs a parked instance again
-    Redrive(operate::RedriveArgs),
-    /// Lets a subscription go on without the entries that its stream lost
-    AcceptLoss(operate::AcceptLossArgs),
-    /// Removes the entries of a Redis stream that no subscription needs
-    Trim(operate::TrimArgs),
+    /// Writes a new application that runs with no server
+    New(new::Args),
+    #[command(flatten)]
+    Operate(operate::Command),
+    /// Checks the servers' connections, versions, permissions, settings and clocks
+    Doctor(doctor::Args),
     /// Prints a completion script for a shell
     Completions {
         /// The shell that will read the script
@@ -82,10 +82,9 @@ impl Command {
             Self::Diff(args) => return manifest::diff(&args, out),
             Self::Graph(args) => manifest::graph(&args, out)?,
             Self::Explain(args) => explain::run(&args, out)?,
-            Self::Parked(args) => operate::parked(&args, out)?,
-            Self::Redrive(args) => operate::redrive(&args, out)?,
-            Self::AcceptLoss(args) => operate::accept_loss(&args, out)?,
-            Self::Trim(args) => operate::trim(&args, out)?,
+            Self::New(args) => new::run(&args, out)?,
+            Self::Operate(command) => command.run(out)?,
+            Self::Doctor(args) => return doctor::run(&args, out),
             Self::Completions { shell } => {
                 // The generator panics when its writer fails, so it gets one that cannot.
                 let mut script = Vec::new();

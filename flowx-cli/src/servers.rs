@@ -7,12 +7,12 @@ use flowx_hosting::{Database, Redis};
 
 use crate::error::Error;
 
-const REDIS: &str = "FLOWX_REDIS_CONNECTION";
-const POSTGRES: &str = "FLOWX_POSTGRES_CONNECTION";
+pub const REDIS: &str = "FLOWX_REDIS_CONNECTION";
+pub const POSTGRES: &str = "FLOWX_POSTGRES_CONNECTION";
 /// A host waits out an outage; a person at a terminal wants to hear of it.
 const PATIENCE: Duration = Duration::from_secs(90);
 
-fn variable(name: &str) -> Result<Option<String>, Error> {
+pub fn variable(name: &str) -> Result<Option<String>, Error> {
     match std::env::var(name) {
         Ok(value) => Ok(Some(value.trim().to_owned()).filter(|value| !value.is_empty())),
         Err(std::env::VarError::NotPresent) => Ok(None),
@@ -41,6 +41,14 @@ impl Servers {
         }
     }
 
+    /// Runs a call of any length, each of whose statements has a time limit of its own.
+    pub fn call_at_length<T>(
+        &self,
+        call: impl Future<Output = Result<T, flowx_hosting::Error>>,
+    ) -> Result<T, Error> {
+        Ok(self.0.block_on(call)?)
+    }
+
     pub fn redis(&self) -> Result<Redis, Error> {
         let connection = variable(REDIS)?.ok_or_else(|| {
             Error::invalid(format_args!("{REDIS} is not set; set it to `host:port` or a `redis://` URL"))
@@ -50,12 +58,21 @@ impl Servers {
 
     /// The PostgreSQL journal, or else the embedded one, which is never created here.
     pub fn journal(&self) -> Result<Database, Error> {
+        self.open_journal(false)
+    }
+
+    /// The same, but a missing embedded journal is created.
+    pub fn journal_or_new(&self) -> Result<Database, Error> {
+        self.open_journal(true)
+    }
+
+    fn open_journal(&self, may_create: bool) -> Result<Database, Error> {
         if let Some(connection) = variable(POSTGRES)? {
             return self.call(Database::postgres_as(POSTGRES, &connection));
         }
         let directory = PathBuf::from(variable("FLOWX_DATA_DIR")?.unwrap_or_else(|| ".flowx".into()));
         let file = directory.join("journal.sqlite");
-        if !file.is_file() {
+        if !may_create && !file.is_file() {
             return Err(Error::invalid(format_args!(
                 "there is no journal at {}; set {POSTGRES}, or FLOWX_DATA_DIR to the host's directory",
                 file.display()

@@ -36,6 +36,8 @@ codes! {
     Unavailable = "host.unavailable",
     /// A newer FlowX has migrated the journal.
     SchemaNewer = "journal.schema_newer",
+    /// The journal's tables are missing or out of date, and this role may not create them.
+    SchemaMissing = "journal.schema_missing",
     /// The journal refuses FlowX's statements, or holds something that does not read back.
     JournalUnusable = "journal.unusable",
     /// Entries were trimmed or deleted before they were finished with.

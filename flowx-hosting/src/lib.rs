@@ -20,27 +20,37 @@ mod host;
 mod journal;
 mod patience;
 mod producer;
+mod rejected;
 pub mod source;
 mod subscription;
 #[cfg(feature = "testkit")]
 pub mod testkit;
 
 #[cfg(feature = "file")]
-pub use adapters::file::{FileContent, FileSink, Files};
+pub use adapters::file::{FileContent, FileSink, Files, RejectedFile};
 #[cfg(feature = "redis")]
 pub use adapters::redis::Redis;
 #[cfg(any(feature = "postgres", feature = "sqlite"))]
-pub use adapters::sql::{
-    Admin, Database, FromCell, Param, Params, ParkedInstance, Row, Sql, SqlError, TrimPoint,
-};
+pub use adapters::sql::{Database, FromCell, Param, Params, RejectedTable, Row, Sql, SqlError, admin::Admin};
 pub use config::Config;
 pub use error::{Code, Error};
 pub use host::{Host, Instance, Job};
 pub use producer::{Packing, Producer, partition};
+pub use rejected::{RejectedRecord, RejectedStream};
 #[cfg(feature = "postgres")]
 pub use sqlx::PgConnection;
 #[cfg(feature = "sqlite")]
 pub use sqlx::SqliteConnection;
+
+/// What the calls of [`Admin`] take and return.
+#[cfg(any(feature = "postgres", feature = "sqlite"))]
+pub mod admin {
+    pub use crate::adapters::sql::admin::{
+        Health, InstanceDetail, InstanceFilter, InstanceState, InstanceSummary, Migration, Operation,
+        PrunePlan, PruneScope, Pruned, RejectedFilter, RejectedRow, TrimPoint,
+    };
+    pub use crate::executor::{AttemptOutcome, StepAttempt};
+}
 
 /// What the project's own tests and benchmarks need. It changes without notice.
 #[doc(hidden)]

@@ -18,6 +18,7 @@ pages! {
     deploys: "docs/deploys.md",
     flows: "docs/flows.md",
     hosting: "docs/hosting.md",
+    operations: "docs/operations.md",
     sources: "docs/sources.md",
     testing: "docs/testing.md",
     windows: "docs/windows.md",

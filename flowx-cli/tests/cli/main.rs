@@ -11,6 +11,8 @@ mod manifest;
 mod operate;
 mod replay;
 mod report;
+mod setup;
+mod site;
 mod streams;
 
 use std::path::PathBuf;
@@ -22,6 +24,7 @@ use serde_json::Value;
 struct Desk {
     directory: tempfile::TempDir,
     redis: Option<String>,
+    postgres: Option<String>,
 }
 
 #[derive(Debug)]
@@ -33,7 +36,7 @@ struct Ran {
 
 impl Desk {
     fn new() -> Self {
-        Self { directory: tempfile::tempdir().unwrap(), redis: None }
+        Self { directory: tempfile::tempdir().unwrap(), redis: None, postgres: None }
     }
 
     fn with(name: &str, content: impl AsRef<[u8]>) -> Self {
@@ -61,6 +64,7 @@ impl Desk {
             command.env_remove(name);
         }
         command.envs(self.redis.iter().map(|url| ("FLOWX_REDIS_CONNECTION", url)));
+        command.envs(self.postgres.iter().map(|url| ("FLOWX_POSTGRES_CONNECTION", url)));
         command
     }
 

@@ -2,10 +2,32 @@
 
 use flowx::Manifest;
 use flowx::prelude::*;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use crate::operate::{Count, Tick, per_minute};
 use crate::{Desk, pick};
+
+#[derive(Event, Serialize, Deserialize, JsonSchema)]
+struct Tick {
+    #[event_time]
+    at: EventTime,
+}
+
+struct Count;
+
+#[capability("ticks.count", version = "1.0.0", effects = none)]
+impl Count {
+    fn run(&self, ticks: &WindowBatch<Tick>) -> usize {
+        ticks.len()
+    }
+}
+
+#[flow("ticks.per-minute", version = "1.0.0", profile = Streaming)]
+#[stream_trigger("ticks", window = "tumbling:1m")]
+fn per_minute(flow: Start<WindowBatch<Tick>>) -> Flow<usize> {
+    flow.step::<Count>().returns()
+}
 
 const FLOW: &str = "/flows/ticks.per-minute";
 

@@ -10,15 +10,30 @@ use uuid::Uuid;
 
 use crate::journal::{InstanceWrite, NewInstance, OutboxEvent, Outcome};
 
+/// Between two writes, at most this many failed attempts are kept: the first half and the latest.
+const MAX_UNFLUSHED_ERRORS: usize = 16;
+
 /// One fact about one step. Stored, so its field and variant names are a format.
 #[derive(Clone, Serialize, Deserialize)]
 pub(super) struct Entry {
-    seq: u32,
-    generation: u32,
+    pub seq: u32,
+    pub generation: u32,
     /// Microseconds.
-    at: i64,
-    path: String,
-    fact: Fact,
+    pub at: i64,
+    pub path: String,
+    pub fact: Fact,
+    /// The [`Stamp`] of the attempt that it belongs to. Only operators read it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub attempt: Option<(u32, i64)>,
+}
+
+/// An attempt's number, from 1, and when it began.
+pub(super) type Stamp = (u32, EventTime);
+
+impl Entry {
+    pub fn of_attempt(self, (number, began): Stamp) -> Self {
+        Self { attempt: Some((number, began.as_micros())), ..self }
+    }
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -32,6 +47,10 @@ pub(super) enum Fact {
         by_fallback: bool,
     },
     Undone,
+    /// An attempt failed. It changes nothing, and only operators read it.
+    Errored {
+        message: String,
+    },
     /// The instance has failed for good, and compensates from here on.
     Failed {
         message: String,
@@ -120,7 +139,7 @@ impl Log {
 
     fn apply(&mut self, entry: Entry) {
         match entry.fact {
-            Fact::Begun => {}
+            Fact::Begun | Fact::Errored { .. } => {}
             Fact::Done { output, pure, by_fallback } => {
                 self.attempts.remove(&entry.path);
                 self.done.insert(
@@ -148,6 +167,7 @@ impl Log {
             at: at.as_micros(),
             path: path.to_owned(),
             fact,
+            attempt: None,
         }
     }
 
@@ -155,6 +175,16 @@ impl Log {
     pub fn defer(&mut self, entry: Entry) {
         self.unflushed.push(entry.clone());
         self.apply(entry);
+    }
+
+    /// Leaves a failed attempt to the next write, so that failing costs no commit.
+    pub fn defer_error(&mut self, entry: Entry) {
+        let is_error = |index: &usize| matches!(self.unflushed[*index].fact, Fact::Errored { .. });
+        let errors: Vec<usize> = (0..self.unflushed.len()).filter(is_error).collect();
+        if errors.len() >= MAX_UNFLUSHED_ERRORS {
+            self.unflushed.remove(errors[MAX_UNFLUSHED_ERRORS / 2]);
+        }
+        self.unflushed.push(entry);
     }
 
     pub fn remember_output(&mut self, path: &str, output: Value) {

@@ -4,6 +4,8 @@
 //! attempts, [`log`] remembers them, and the [`committer`] makes that durable.
 
 mod committer;
+#[cfg(any(feature = "postgres", feature = "sqlite"))]
+mod history;
 mod instance;
 mod interpreter;
 mod log;
@@ -18,6 +20,10 @@ use std::sync::atomic::AtomicBool;
 pub(crate) use committer::{Committer, Connections};
 use flowx::__private::{Action, BoxFuture, Call, Plan, Value};
 use flowx::StepError;
+#[cfg(any(feature = "postgres", feature = "sqlite"))]
+pub(crate) use history::History;
+#[cfg(any(feature = "postgres", feature = "sqlite"))]
+pub use history::{AttemptOutcome, StepAttempt};
 pub(crate) use instance::{Ending, Instance, StoredInput};
 pub(crate) use policies::Policies;
 use uuid::Uuid;

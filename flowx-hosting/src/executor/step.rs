@@ -14,7 +14,7 @@ use tokio::time::{Instant, sleep, timeout_at};
 
 use super::committer::{QUICK, Verdict};
 use super::interpreter::{Conclusion, Failure, Halt, Pass, Undo};
-use super::log::{Fact, Record};
+use super::log::{Fact, Record, Stamp};
 use super::{Committer, Provided};
 use crate::Code;
 
@@ -168,26 +168,39 @@ impl Pass<'_> {
     }
 
     async fn attempt(&self, task: &Task<'_>) -> Result<Value, Halt> {
+        let (instance, began) = (self.instance, self.instance.flow.config.now());
+        let (now, earlier) = instance.log().attempt(task.key, began);
+        let attempt = Attempt { now, earlier, ..Attempt::default() };
+        let stamp = (earlier.saturating_add(1), began);
+        let outcome = self.call_and_log(task, &attempt, stamp).await;
+        if let Err(Halt::Failed(failure)) = &outcome {
+            // The entry names the step itself.
+            let cause = failure.message.strip_prefix(&format!("step `{}`: ", task.key));
+            let fact = Fact::Errored { message: cause.unwrap_or(&failure.message).to_owned() };
+            let entry = instance.log().entry(task.key, instance.flow.config.now(), fact);
+            instance.log().defer_error(entry.of_attempt(stamp));
+        }
+        outcome
+    }
+
+    async fn call_and_log(&self, task: &Task<'_>, attempt: &Attempt, stamp: Stamp) -> Result<Value, Halt> {
         let (instance, capability) = (self.instance, &task.action.capability);
         let provided = instance
             .flow
             .capabilities
             .get(&capability.rust_type.id)
             .ok_or_else(|| Halt::terminal(task.key, "it is not provided"))?;
-        let (now, earlier) = instance.log().attempt(task.key, instance.flow.config.now());
-        let attempt = Attempt { now, earlier, ..Attempt::default() };
-
         if let (Effects::Transactional, Some(committer)) = (capability.effects, instance.committer) {
-            return self.attempt_in_transaction(task, provided, &attempt, committer).await;
+            return self.attempt_in_transaction(task, provided, attempt, stamp, committer).await;
         }
         if capability.effects.is_outside() {
             // This proves the lease, and makes the steps before it and its clock reading durable.
-            let begun = instance.log().entry(task.key, now, Fact::Begun);
+            let begun = instance.log().entry(task.key, attempt.now, Fact::Begun).of_attempt(stamp);
             instance.commit(begun.into()).await?;
         }
-        let output = self.call(task, provided, &attempt, None).await.unwrap_or_else(Err);
+        let output = self.call(task, provided, attempt, None).await.unwrap_or_else(Err);
         let (fact, output) = self.fact_of(task, output).map_err(|error| task.failed(error))?;
-        let entry = instance.log().entry(task.path, instance.flow.config.now(), fact);
+        let entry = instance.log().entry(task.path, instance.flow.config.now(), fact).of_attempt(stamp);
         if capability.effects == Effects::None && task.purpose != Purpose::Undo {
             instance.log().defer(entry);
         } else {
@@ -203,6 +216,7 @@ impl Pass<'_> {
         task: &Task<'_>,
         provided: &Provided,
         attempt: &Attempt,
+        stamp: Stamp,
         committer: &Committer,
     ) -> Result<Value, Halt> {
         let instance = self.instance;
@@ -220,7 +234,8 @@ impl Pass<'_> {
 
             let (verdict, error) = match self.fact_of(task, output) {
                 Ok((fact, output)) => {
-                    let entry = instance.log().entry(task.path, instance.flow.config.now(), fact);
+                    let entry =
+                        instance.log().entry(task.path, instance.flow.config.now(), fact).of_attempt(stamp);
                     let (record, concludes) = with_conclusion(task, entry.into(), &output);
                     let (write, prepared) = instance.log().prepare(instance.id, record);
                     let verdict = turn.commit(write).await?;

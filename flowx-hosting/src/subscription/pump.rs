@@ -65,7 +65,9 @@ pub(super) fn spawn(
 ) {
     let trigger = &stream.registration.trigger;
     let input = trigger.inputs[connection.lane.input];
-    let wait = input.idle.map_or(LONGEST_WAIT, |idle| Duration::from_micros(idle.unsigned_abs() / 4));
+    // A new entry wakes the reader. Only a stream that was replaced waits for the next look, so many lanes look less often.
+    let longest = LONGEST_WAIT * (worker.lane_count() as u32 / 16).clamp(1, 20);
+    let wait = input.idle.map_or(longest, |idle| Duration::from_micros(idle.unsigned_abs() / 4));
     let mut pump = Pump {
         connection,
         registration: stream.registration.clone(),
@@ -76,7 +78,7 @@ pub(super) fn spawn(
         early,
         obeys_watermarks: input.watermark == WatermarkRule::Source || worker.flow.interceptor.is_some(),
         silence: None,
-        wait: wait.clamp(Duration::from_millis(10), LONGEST_WAIT),
+        wait: wait.clamp(Duration::from_millis(10), longest),
         // A finished backfill needs nothing of the stream, which may have been trimmed past it.
         past_until: trigger.until.is_some() && mark.resume.watermark == END_OF_TIME,
         decoders: (worker.lane_count() == 1).then(Handle::current),

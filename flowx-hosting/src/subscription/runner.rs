@@ -155,7 +155,7 @@ impl Runner {
             return Ok(());
         }
         let message = format!(
-            "{limit} windows in a row were parked; mend the cause that `flowx parked` shows, restart, and redrive them"
+            "{limit} windows in a row were parked; mend the cause that `flowx instances --state parked` shows, restart, and redrive them"
         );
         Err(Error::new(Code::TooManyParked, message))
     }

@@ -14,7 +14,8 @@ use tempfile::TempDir;
 
 use super::Memory;
 use super::recorder::{Halt, Recorder, Recording};
-use crate::{Admin, Code, Config, Database, Error, Host, Job, ParkedInstance};
+use crate::admin::InstanceSummary;
+use crate::{Admin, Code, Config, Database, Error, Host, Job};
 
 /// A flow under test. Each [`run`](Self::run) or [`call`](Self::call) is a fresh job on the same journal, and so a restart.
 ///
@@ -125,7 +126,7 @@ impl<F: FlowDefinition + Copy> Harness<F> {
     }
 
     /// The instances that are parked.
-    pub async fn parked(&self) -> Vec<ParkedInstance> {
+    pub async fn parked(&self) -> Vec<InstanceSummary> {
         Admin::new(self.database.clone()).parked(u32::MAX).await.unwrap_or_else(|error| panic!("{error}"))
     }
 

@@ -30,6 +30,19 @@ pub enum Reason {
 }
 
 impl Reason {
+    /// Every reason.
+    pub const ALL: &[Self] = &[
+        Self::Late,
+        Self::PartlyLate,
+        Self::Unassigned,
+        Self::Malformed,
+        Self::Future,
+        Self::Duplicate,
+        Self::Oversized,
+        Self::StageFailed,
+        Self::WrongPartition,
+    ];
+
     /// The reason's stable name, such as `partly_late`.
     pub fn as_str(self) -> &'static str {
         match self {

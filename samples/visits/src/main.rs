@@ -4,23 +4,17 @@ mod visits;
 
 use std::time::{Duration, SystemTime};
 
-use flowx::prelude::*;
-use flowx_hosting::{Config, Error, Host, Producer};
+use flowx_hosting::{Config, Error, Host, Producer, RejectedTable};
 use visits::{PageView, summarise_visits};
-
-struct Printed;
-
-impl SideOutput for Printed {
-    async fn write(&self, rejected: &[Rejected]) -> Result<(), StepError> {
-        rejected.iter().for_each(|view| println!("{} was diverted: {}", view.position(), view.reason()));
-        Ok(())
-    }
-}
 
 #[tokio::main]
 async fn main() -> Result<(), Error> {
     let config = Config::from_env().await?;
-    let job = Host::builder(config.clone()).subscribe(summarise_visits, Printed).start().await?;
+    // `flowx rejected` lists the views that no visit could take.
+    let job = Host::builder(config.clone())
+        .subscribe(summarise_visits, RejectedTable::new(&config)?)
+        .start()
+        .await?;
 
     let mut producer = Producer::new(&config, "site.page-views")?;
     for (pause, visitor, page) in [

@@ -273,8 +273,5 @@ fn stages_map_filter_and_expand_and_a_failure_diverts_only_its_record() {
     ];
     assert_eq!(scanned.reasons(), wanted.map(|(position, reason)| (position.to_owned(), reason)));
     assert_eq!(scanned.rejected[0].detail(), Some("test.label: no fours"));
-    assert_eq!(
-        scanned.removed,
-        [("test.drop-twos".into(), 1), ("test.label".into(), 0), ("test.spread".into(), 1)]
-    );
+    assert_eq!(scanned.removed, [("test.drop-twos".into(), 1), ("test.spread".into(), 1)]);
 }

@@ -142,7 +142,7 @@ async fn deploy_over_unfinished(flow: impl flowx::StreamFlow) -> (Vec<Summary>, 
             .await
             .unwrap()
             .into_iter()
-            .map(|parked| parked.error)
+            .map(|parked| parked.error.unwrap())
             .collect(),
     )
 }

@@ -52,12 +52,13 @@ fn keyless(flow: Start<Joined<Tick, Tick>>) -> Flow<usize> {
 async fn every_pair_in_the_interval_appears_once_in_order_across_restarts() {
     let rng = &mut fastrand::Rng::with_seed(8);
     let [lefts, rights] = [(); 2].map(|()| -> Vec<Tick> {
-        (0..200)
-            .map(|n| Tick {
-                id: Some(rng.u32(..12)).filter(|id| *id > 0),
-                ..tick(n, i64::from(n) + rng.i64(..).rem_euclid(20))
-            })
-            .collect()
+        let mut seen = std::collections::HashSet::new();
+        let any = |n| Tick {
+            id: Some(rng.u32(..12)).filter(|id| *id > 0),
+            ..tick(n, i64::from(n) + rng.i64(0..20))
+        };
+        // A record with the id and time of another would be diverted as a duplicate.
+        (0..).map(any).filter(|tick| seen.insert((tick.id, tick.at))).take(200).collect()
     });
     let mut kit = Harness::new(by_id).await;
     for round in 0..4 {
@@ -79,7 +80,7 @@ async fn every_pair_in_the_interval_appears_once_in_order_across_restarts() {
         matches.sort_by_key(|right| right.at);
         wanted.push((left.n, matches.iter().map(|right| right.n).collect::<Vec<_>>()));
     }
-    wanted.sort_by_key(|(n, _)| second_of(lefts[*n as usize].at) / 10);
+    wanted.sort_by_key(|(n, _)| lefts.iter().find(|left| left.n == *n).map(|left| second_of(left.at) / 10));
     let windows = kit.inputs();
     let found = windows.iter().flat_map(|window| window.iter());
     let found: Vec<_> = found

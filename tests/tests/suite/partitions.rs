@@ -181,8 +181,8 @@ async fn one_acceptance_covers_every_partition_that_lost_entries() {
     };
     add(1);
     catch_up(host.clone()).await.unwrap();
-    [2, 3, 15, 25].map(add);
-    [0, 2].map(|lane| redis.call::<()>(&["XTRIM", &key(lane), "MINID", "3"]));
+    [2, 3, 15, 25].into_iter().for_each(add);
+    [0, 2].into_iter().for_each(|lane| redis.call::<()>(&["XTRIM", &key(lane), "MINID", "3"]));
     assert_eq!(catch_up(host.clone()).await.unwrap_err().code(), Code::Trimmed);
     let admin = Admin::new(world.database.clone());
     admin.accept_loss("test.ticks/ticks").await.unwrap();

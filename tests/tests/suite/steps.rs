@@ -85,7 +85,7 @@ async fn a_terminal_error_or_panic_compensates_in_reverse_and_parks_and_a_redriv
         catch_up(saga_host(&world, &notes, refuse)).await.unwrap();
         assert_eq!(notes.all(), ["0/book", "0/notify", "0/book#2", "0/book#2/undo", "0/book/undo"]);
         let [parked] = &admin.parked(10).await.unwrap()[..] else { panic!("one is parked") };
-        assert_says(&parked.error, &["test.scripted", "no  room"]);
+        assert_says(parked.error.as_ref().unwrap(), &["test.scripted", "no  room"]);
 
         // The checkpoint has passed the window, so the redrive has only the stored input.
         admin.redrive(parked.id).await.unwrap();

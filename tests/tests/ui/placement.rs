@@ -182,7 +182,8 @@ fn cfg_chooses_a_field_and_a_method() {
 #[test]
 fn cfg_chooses_triggers_on_either_side_of_the_flow() {
     let registrations = by_import::trigger_first::registrations();
-    let sources: Vec<_> = registrations.iter().map(|registration| registration.trigger.inputs[0].source).collect();
+    let sources: Vec<_> =
+        registrations.iter().map(|registration| registration.trigger.inputs[0].source).collect();
     assert_eq!(sources, ["first", "second"]);
 }
 

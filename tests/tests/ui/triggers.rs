@@ -100,7 +100,10 @@ fn stages_chain_into_a_fold() {
         flow.done()
     }
     let triggers = &described(staged)["triggers"];
-    assert_eq!(triggers[0]["inputs"][0]["stages"], json!(["filter", "expand", "filters", "maps", "expands", "map"]));
+    assert_eq!(
+        triggers[0]["inputs"][0]["stages"],
+        json!(["filter", "expand", "filters", "maps", "expands", "map"])
+    );
     assert_eq!(triggers[1]["fold"], "tally");
 }
 

@@ -1,6 +1,7 @@
-//! Streams as JSON Lines files, and a sink that writes a file for each window.
+//! Streams as JSON Lines files, a sink that writes a file for each window, and a side output.
 
 mod reader;
+mod rejected;
 mod sink;
 
 use std::fs::{self, File, OpenOptions};
@@ -9,6 +10,7 @@ use std::path::{Path, PathBuf};
 
 use async_trait::async_trait;
 use flowx::__private::PACKED_MESSAGEPACK;
+pub use rejected::RejectedFile;
 pub use sink::{FileContent, FileSink};
 
 use crate::source::{Publisher, Reader, Source, SourceError, Traits};

@@ -23,7 +23,7 @@ const SEGMENTS: &str = "
 
 const DROPPED: &str = "delete from flowx.segment where subscription = $1 and share = $3 and serial = any($2)";
 
-fn column<'a, R, T>(rows: &'a [R], of: impl Fn(&'a R) -> T) -> Vec<T> {
+pub(super) fn column<'a, R, T>(rows: &'a [R], of: impl Fn(&'a R) -> T) -> Vec<T> {
     rows.iter().map(of).collect()
 }
 

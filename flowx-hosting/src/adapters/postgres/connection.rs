@@ -16,7 +16,7 @@ use sqlx::{
 };
 
 use crate::adapters::sql::{Batch, Cell, Connection, Fault};
-use crate::{Row, SqlError};
+use crate::{RejectedRecord, Row, SqlError};
 
 /// PostgreSQL counts microseconds from the year 2000.
 const YEAR_2000: i64 = 946_684_800_000_000;
@@ -162,6 +162,10 @@ impl Connection for PgConnection {
 
     async fn append(&mut self, batch: Batch<'_>) -> Result<(), SqlError> {
         super::append::statement(batch).execute(self).await.map(drop).map_err(classify)
+    }
+
+    async fn keep_rejected(&mut self, records: &[RejectedRecord]) -> Result<(), SqlError> {
+        super::rejected::statement(records).execute(self).await.map(drop).map_err(classify)
     }
 
     fn native(&mut self) -> &mut (dyn Any + Send) {

@@ -3,6 +3,8 @@
 mod append;
 mod connection;
 mod connection_string;
+mod privileges;
+mod rejected;
 
 use std::any::TypeId;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -39,6 +41,14 @@ impl Database {
 struct Postgres {
     options: PgConnectOptions,
     checks_client: AtomicBool,
+}
+
+/// The dialect alone, to spell statements with.
+pub(super) fn unconnected() -> Box<dyn Dialect> {
+    Box::new(Postgres {
+        options: PgConnectOptions::new_without_pgpass(),
+        checks_client: AtomicBool::new(false),
+    })
 }
 
 /// The two halves of the advisory lock that every transaction under a token shares.
@@ -126,5 +136,21 @@ impl Dialect for Postgres {
 
     fn skip_locked(&self) -> &'static str {
         "for update skip locked"
+    }
+
+    fn settings(&self) -> &'static str {
+        "select name, setting from pg_catalog.pg_settings where name in ('fsync', 'synchronous_commit', 'transaction_read_only')
+         union all select 'version', current_setting('server_version')
+         union all select 'may_create', coalesce(
+            (select has_schema_privilege(oid, 'create') from pg_catalog.pg_namespace where nspname = 'flowx'),
+            has_database_privilege(current_database(), 'create'))::text"
+    }
+
+    fn grants(&self, role: &str) -> Result<String, &'static str> {
+        privileges::grants(role)
+    }
+
+    fn lacking_privileges(&self) -> Option<String> {
+        Some(privileges::lacking())
     }
 }

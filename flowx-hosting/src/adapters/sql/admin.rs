@@ -1,13 +1,27 @@
 //! What an operator does to a journal. Each change is safe beside a running host, and is recorded.
 
+mod health;
+mod instances;
+mod migrate;
+mod operations;
+mod prune;
+mod rejected;
+
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use flowx::__private::{Checkpoint, END_OF_TIME};
-use flowx::{EntryId, EventTime, Window};
+use flowx::{EntryId, EventTime};
+pub use health::Health;
+pub use instances::{InstanceDetail, InstanceFilter, InstanceState, InstanceSummary};
+pub use migrate::Migration;
+pub use operations::Operation;
+pub use prune::{PrunePlan, PruneScope, Pruned};
+pub use rejected::{RejectedFilter, RejectedRow};
 use uuid::Uuid;
 
 use super::store::from_json;
-use super::{Database, Row, Sql, SqlError};
+use super::{Database, Params, Row, Sql, SqlError};
 use crate::config::DEFAULT_IO_TIMEOUT;
 use crate::source::{Source, within};
 use crate::{Code, Error};
@@ -15,20 +29,6 @@ use crate::{Code, Error};
 /// Operates on a journal, whether or not a host is running. The `flowx` command uses this.
 #[derive(Debug, Clone)]
 pub struct Admin(Database);
-
-/// An instance that failed for good, and waits for a redrive.
-#[derive(Debug, Clone, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct ParkedInstance {
-    /// What [`Admin::redrive`] takes.
-    pub id: Uuid,
-    /// `flow/subscription`, or the id of a `Durable` flow.
-    pub subscription: String,
-    /// Its window's bounds, in a stream flow.
-    pub window: Option<Window>,
-    /// Why it was parked.
-    pub error: String,
-}
 
 /// How far a stream can be trimmed.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -40,6 +40,10 @@ pub struct TrimPoint {
     pub held_by: String,
 }
 
+/// No listing is longer than this.
+const MAX_ROWS: u32 = 1_000_000;
+/// Rows that hold payloads or outputs are read about this many bytes at a time.
+const PAGE_BYTES: i64 = 16 << 20;
 const LABEL: &str = "s.flow || case when s.name = '' then '' else '/' || s.name end";
 
 fn refused(message: impl std::fmt::Display) -> Error {
@@ -52,33 +56,13 @@ impl Admin {
         Self(database)
     }
 
-    /// Up to `limit` parked instances, the oldest first.
-    pub async fn parked(&self, limit: u32) -> Result<Vec<ParkedInstance>, Error> {
-        let query = format!(
-            "select i.id, {LABEL}, i.window_start, i.window_end, i.error from flowx.instance i join flowx.subscription s on s.id = i.subscription
-             where i.state = 'parked' order by i.started_at, i.window_end limit $1"
-        );
-        let parked = |row: &Row| {
-            let [start, end] =
-                [row.get::<Option<i64>>(2)?, row.get(3)?].map(|bound| bound.map(EventTime::from_micros));
-            let window = start.zip(end).map(|(start, end)| Window::new(start, end));
-            Ok::<_, SqlError>(ParkedInstance {
-                id: row.get(0)?,
-                subscription: row.get(1)?,
-                window,
-                error: row.get(4)?,
-            })
-        };
-        Ok(self.open().await?.rows(&query, (limit,)).await?.iter().map(parked).collect::<Result<_, _>>()?)
-    }
-
     /// Queues a parked instance in a new generation. The holder of its lease runs it from its stored input.
     pub async fn redrive(&self, instance: Uuid) -> Result<(), Error> {
         const QUEUE: &str = "update flowx.instance set state = 'queued', generation = generation + 1, ended_at = null where id = $1 and state = 'parked'";
         let mut sql = self.begin().await?;
         if sql.run(QUEUE, (instance,)).await? == 0 {
             return Err(refused(format_args!(
-                "no parked instance has the id {instance}; `flowx parked` lists them"
+                "no parked instance has the id {instance}; `flowx instances --state parked` lists them"
             )));
         }
         commit(sql, "redrive", &instance.to_string(), "").await
@@ -172,7 +156,7 @@ impl Admin {
         let mut sql = self.0.connection().await?;
         match self.0.schema_version(&mut sql).await? {
             0 => Err(refused(
-                "this database has no FlowX journal; check the connection, or start a host on it first",
+                "this database has no FlowX journal; check the connection, or run `flowx migrate` or a host on it first",
             )),
             _ => Ok(sql),
         }
@@ -186,6 +170,32 @@ impl Admin {
     }
 }
 
+async fn number(sql: &mut Sql, query: &str, params: impl Params) -> Result<i64, SqlError> {
+    sql.rows(query, params).await?.pop().ok_or_else(|| SqlError::misuse("a query gave no row"))?.get(0)
+}
+
+/// The time this long ago, by the database's clock.
+async fn ago(sql: &mut Sql, age: Duration) -> Result<i64, SqlError> {
+    Ok(number(sql, "select {now}", ()).await?.saturating_sub(flowx_spec::micros(age)))
+}
+
+fn time(row: &Row, index: usize) -> Result<Option<EventTime>, SqlError> {
+    Ok(row.get::<Option<i64>>(index)?.map(EventTime::from_micros))
+}
+
+/// Of rows that give a number and a size, the number of the last that belongs on one page.
+fn within_bytes(sizes: &[Row]) -> Result<Option<i64>, SqlError> {
+    let (mut last, mut bytes) = (None, 0);
+    for row in sizes {
+        (last, bytes) = (Some(row.get(0)?), bytes + row.get::<i64>(1)?);
+        if bytes >= PAGE_BYTES {
+            break;
+        }
+    }
+    Ok(last)
+}
+
+/// Records an operation, and commits it with whatever its transaction has changed.
 async fn commit(mut sql: Sql, action: &str, subject: &str, detail: &str) -> Result<(), Error> {
     sql.run(
         "insert into flowx.operation (at, action, subject, detail) values ({now}, $1, $2, $3)",

@@ -11,7 +11,7 @@ use super::database::Inner;
 use super::{Batch, Cell, Params, Row};
 use crate::error::one_line;
 use crate::journal::StoreError;
-use crate::{Code, Error};
+use crate::{Code, Error, RejectedRecord};
 
 /// Why a statement failed. It quotes the database's message, without its detail.
 #[derive(Debug, Clone, thiserror::Error)]
@@ -28,6 +28,7 @@ pub(in crate::adapters) enum Fault {
     /// The server refuses this user or database.
     Credentials,
     /// An earlier statement of the transaction failed, and nobody said so.
+    #[cfg_attr(not(feature = "postgres"), allow(dead_code))]
     Spoiled,
     /// The statement clashed with another transaction's.
     Conflict,
@@ -85,6 +86,9 @@ pub(in crate::adapters) trait Connection: Send {
     async fn script(&mut self, statements: sqlx::SqlStr) -> Result<usize, SqlError>;
 
     async fn append(&mut self, batch: Batch<'_>) -> Result<(), SqlError>;
+
+    /// Commits the records that the table `rejected` does not have yet, all at once.
+    async fn keep_rejected(&mut self, records: &[RejectedRecord]) -> Result<(), SqlError>;
 
     /// The sqlx connection.
     fn native(&mut self) -> &mut (dyn Any + Send);

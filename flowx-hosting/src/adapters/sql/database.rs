@@ -51,6 +51,15 @@ pub(in crate::adapters) trait Dialect: Send + Sync {
 
     /// What makes the lease's `select` pass over a row that a transaction still holds.
     fn skip_locked(&self) -> &'static str;
+
+    /// A query that gives the name and value of each setting that `flowx doctor` judges.
+    fn settings(&self) -> &'static str;
+
+    /// Statements that give a role what a host needs.
+    fn grants(&self, role: &str) -> Result<String, &'static str>;
+
+    /// A query that names each of those privileges which this connection lacks.
+    fn lacking_privileges(&self) -> Option<String>;
 }
 
 impl dyn Dialect {

@@ -1,18 +1,19 @@
 //! The journal in SQL. PostgreSQL and SQLite share it, and each adds its own dialect.
 
-mod admin;
+pub mod admin;
 mod connection;
 mod database;
 mod leases;
+mod rejected;
 mod store;
 mod transaction;
 mod value;
 
-pub use admin::{Admin, ParkedInstance, TrimPoint};
 pub(super) use connection::{Connection, Fault};
 pub use connection::{Sql, SqlError};
 pub use database::Database;
 pub(super) use database::Dialect;
+pub use rejected::RejectedTable;
 pub(super) use transaction::Batch;
 pub(super) use value::Cell;
 pub use value::{FromCell, Param, Params, Row};

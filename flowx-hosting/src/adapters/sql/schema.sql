@@ -125,3 +125,21 @@ create table if not exists flowx.operation (
 );
 
 insert into flowx.migration (version) values (1) on conflict do nothing;
+
+-- What the table side output keeps. The digest is of `raw`.
+create table if not exists flowx.rejected (
+    seq {serial},
+    stored_at bigint not null,
+    key text not null,
+    digest bigint not null,
+    subscription text not null,
+    lane bigint not null,
+    position text not null,
+    reason text not null,
+    detail text,
+    event_time bigint,
+    watermark bigint,
+    field text,
+    raw {bytes} not null,
+    unique (key, digest)
+);

@@ -63,14 +63,7 @@ impl Store for Database {
     }
 
     async fn migrate(&self) -> StoreResult<()> {
-        let mut sql = self.connection().await?;
-        if self.schema_version(&mut sql).await? < SCHEMA_VERSION {
-            sql.in_transaction = true;
-            sql.script(&self.0.dialect.serialised(&self.0.dialect.schema())).await?;
-            sql.in_transaction = false;
-            self.schema_version(&mut sql).await?;
-        }
-        Ok(())
+        self.upgrade().await.map(drop)
     }
 
     async fn register(&self, wanted: &Registering<'_>) -> StoreResult<Subscription> {
@@ -295,7 +288,7 @@ impl Store for Database {
         let orphans = sql.run(ORPHANS, (subscription, watermark, number)).await?;
         if orphans > 0 {
             tracing::error!(
-                "{orphans} unfinished instances were parked, as their windows can no longer be rebuilt; `flowx parked` lists them"
+                "{orphans} unfinished instances were parked, as their windows can no longer be rebuilt; `flowx instances --state parked` lists them"
             );
         }
         let before = one(sql.rows("select {now}", ()).await?)?.get::<i64>(0)? - micros(retention);

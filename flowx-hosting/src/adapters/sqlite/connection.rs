@@ -13,7 +13,7 @@ use sqlx::{
 
 use crate::adapters::sql::{Batch, Cell, Connection, Fault};
 use crate::journal::ShareId;
-use crate::{Params, Row, SqlError};
+use crate::{Params, RejectedRecord, Row, SqlError};
 
 pub(super) async fn connect(options: &SqliteConnectOptions) -> Result<SqliteConnection, SqlError> {
     let mut connection = SqliteConnection::connect_with(options).await.map_err(classify)?;
@@ -155,6 +155,32 @@ impl Connection for SqliteConnection {
             }
         }
         Ok(())
+    }
+
+    async fn keep_rejected(&mut self, records: &[RejectedRecord]) -> Result<(), SqlError> {
+        const KEEP: &str = "insert into flowx.rejected (stored_at, key, digest, subscription, lane, position, reason, detail, event_time, watermark, field, raw)
+            values ({now}, $1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11) on conflict do nothing";
+        self.script(SqlStr::from_static("begin immediate")).await?;
+        for record in records {
+            let RejectedRecord { key, subscription, lane, position, reason, detail, field, raw, .. } = record;
+            let [time, watermark] =
+                [record.event_time, record.watermark].map(|time| time.map(EventTime::as_micros));
+            let row = (
+                key,
+                record.digest(),
+                subscription,
+                lane,
+                position,
+                reason,
+                detail,
+                time,
+                watermark,
+                field,
+                raw,
+            );
+            run(self, KEEP, row).await?;
+        }
+        self.script(SqlStr::from_static("commit")).await.map(drop)
     }
 
     fn native(&mut self) -> &mut (dyn Any + Send) {

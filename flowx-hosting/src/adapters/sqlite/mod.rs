@@ -42,6 +42,11 @@ impl Database {
 
 struct Sqlite(SqliteConnectOptions);
 
+/// The dialect alone, to spell statements with.
+pub(super) fn unconnected() -> Box<dyn Dialect> {
+    Box::new(Sqlite(SqliteConnectOptions::new()))
+}
+
 fn spell(statement: &str) -> String {
     statement.replace("flowx.", "flowx_").replace("{now}", "cast(unixepoch('subsec') * 1000000 as integer)")
 }
@@ -98,5 +103,17 @@ impl Dialect for Sqlite {
 
     fn skip_locked(&self) -> &'static str {
         ""
+    }
+
+    fn settings(&self) -> &'static str {
+        "select 'version', sqlite_version()"
+    }
+
+    fn grants(&self, _: &str) -> Result<String, &'static str> {
+        Err("SQLite has no roles; let the host's user write the journal's directory instead")
+    }
+
+    fn lacking_privileges(&self) -> Option<String> {
+        None
     }
 }

@@ -1,0 +1,42 @@
+//! Reads each subscribed stream through a host's own adapter, so that what works here works there.
+
+use std::time::Duration;
+
+use flowx_hosting::source::{Limit, Source, SourceError};
+
+use super::{Findings, Level};
+use crate::servers::Servers;
+use crate::terminal::counted;
+
+async fn read(source: &impl Source, key: &str) -> Result<(), SourceError> {
+    let mut reader = source.open(key).await?;
+    let cursor = reader.earliest().await?.cursor;
+    match reader.read(cursor, Limit::new(1, 1024)).await {
+        // A producer may trim between the two calls, and the read was allowed all the same.
+        Err(error) if error.code() != Some(flowx_hosting::Code::Trimmed) => Err(error),
+        _ => reader.wait(cursor, Duration::from_millis(1)).await,
+    }
+}
+
+/// Returns whether Redis could be reached.
+pub(super) fn examine(servers: &Servers, keys: &[String], findings: &mut Findings) -> bool {
+    // Connecting passes over an outage, and opening a stream does not.
+    let any = keys.first().map_or("flowx.doctor", String::as_str);
+    let redis =
+        match servers.redis().and_then(|redis| servers.call(redis.open(any)).map(drop).map(|()| redis)) {
+            Ok(redis) => redis,
+            Err(error) => {
+                findings.add("redis.connection", (Level::Problem, error));
+                return false;
+            }
+        };
+    findings.add("redis.connection", (Level::Ok, "it accepts the credentials"));
+    let failure = keys.iter().find_map(|key| Some((key, servers.call(read(&redis, key)).err()?)));
+    let finding = match failure {
+        Some((key, error)) => (Level::Problem, format!("{key} cannot be read: {error}")),
+        None if keys.is_empty() => (Level::Ok, "the journal names no stream to try".into()),
+        None => (Level::Ok, format!("{} can be read", counted(keys.len() as u64, "subscribed stream"))),
+    };
+    findings.add("redis.permissions", finding);
+    true
+}

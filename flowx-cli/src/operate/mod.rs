@@ -1,0 +1,60 @@
+//! The operator's commands. [`Admin`] does the work; these choose, ask and print.
+
+mod change;
+mod instances;
+mod listing;
+mod mend;
+mod migrate;
+mod operations;
+mod reclaim;
+mod rejected;
+
+use flowx_hosting::Admin;
+
+use crate::error::Error;
+use crate::servers::Servers;
+use crate::terminal::Out;
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// Lists instances, such as those that are parked
+    Instances(instances::ListArgs),
+    /// Shows an instance, with each attempt at each step
+    Show(instances::ShowArgs),
+    /// Lists or exports the records that the table side output holds
+    Rejected(rejected::Args),
+    /// Runs a parked instance again
+    Redrive(mend::RedriveArgs),
+    /// Lets a subscription go on without the entries that its stream lost
+    AcceptLoss(mend::AcceptLossArgs),
+    /// Deletes old finished instances and relayed events from the journal
+    Prune(reclaim::PruneArgs),
+    /// Removes the entries of a Redis stream that no subscription needs
+    Trim(reclaim::TrimArgs),
+    /// Creates the journal's tables for a host that may not, or prints the SQL
+    Migrate(migrate::Args),
+    /// Lists the changes that these commands have made
+    Operations(operations::Args),
+}
+
+impl Command {
+    pub fn run(&self, out: &mut Out) -> Result<(), Error> {
+        match self {
+            Self::Instances(args) => instances::list(args, out),
+            Self::Show(args) => instances::show(args, out),
+            Self::Rejected(args) => rejected::run(args, out),
+            Self::Redrive(args) => mend::redrive(args, out),
+            Self::AcceptLoss(args) => mend::accept_loss(args, out),
+            Self::Prune(args) => reclaim::prune(args, out),
+            Self::Trim(args) => reclaim::trim(args, out),
+            Self::Migrate(args) => migrate::run(args, out),
+            Self::Operations(args) => operations::run(args, out),
+        }
+    }
+}
+
+fn connect() -> Result<(Servers, Admin), Error> {
+    let servers = Servers::new()?;
+    let admin = Admin::new(servers.journal()?);
+    Ok((servers, admin))
+}

@@ -1,0 +1,131 @@
+//! Deletes what no restart needs, ahead of the host's own retention.
+
+use std::time::Duration;
+
+use flowx::EventTime;
+use serde::Serialize;
+
+use super::instances::subscriptions;
+use super::rejected::OF_SUBSCRIPTION;
+use super::{Admin, ago, commit, number};
+use crate::Error;
+
+/// One statement deletes at most this many rows, so that a running host never waits long.
+const AT_ONCE: u32 = 1_000;
+/// No restart rebuilds a window that ends before its share's watermark, so its finished instance need not be remembered.
+const INSTANCES: &str = "from flowx.instance i where subscription = $1 and state = 'finished' and ended_at < $2
+    and (window_end is null or window_end < (select watermark from flowx.checkpoint c where c.subscription = $1 and c.share = i.share))";
+const EVENTS: &str = "from flowx.outbox where subscription = $1 and relayed_at < $2";
+
+/// What to prune.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct PruneScope {
+    /// Only what was finished, relayed or rejected longer ago than this.
+    pub older_than: Duration,
+    /// Only what belongs to this `flow/name`, or to this flow.
+    pub subscription: Option<String>,
+    /// Whether the records of the table side output go too.
+    pub rejected: bool,
+}
+
+impl PruneScope {
+    /// The finished instances and relayed events of every subscription that are older than this.
+    pub fn older_than(age: Duration) -> Self {
+        Self { older_than: age, subscription: None, rejected: false }
+    }
+}
+
+/// How many rows a pruning takes.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct Pruned {
+    /// Finished instances, each with its log.
+    pub instances: u64,
+    /// Relayed events.
+    pub events: u64,
+    /// Rejected records.
+    pub rejected: u64,
+}
+
+/// What [`Admin::prune`] will delete. It takes nothing newer, however late it is carried out.
+#[derive(Debug, Clone, Serialize)]
+pub struct PrunePlan {
+    /// Only what is older than this goes.
+    pub before: EventTime,
+    /// How much that is.
+    #[serde(flatten)]
+    pub rows: Pruned,
+    #[serde(skip)]
+    scope: PruneScope,
+    #[serde(skip)]
+    ids: Vec<i64>,
+}
+
+fn rejected() -> String {
+    format!("from flowx.rejected where {OF_SUBSCRIPTION} and stored_at < $2")
+}
+
+impl Admin {
+    /// Counts what can be pruned, and changes nothing.
+    ///
+    /// An instance that is unfinished, parked or not yet behind the checkpoint stays, as does an unsent event.
+    pub async fn plan_prune(&self, scope: &PruneScope) -> Result<PrunePlan, Error> {
+        let (mut sql, named) = (self.open().await?, scope.subscription.as_deref());
+        let (before, mut rows, mut ids) =
+            (ago(&mut sql, scope.older_than).await?, Pruned::default(), Vec::new());
+        for (id, _) in subscriptions(&mut sql, named).await? {
+            rows.instances +=
+                number(&mut sql, &format!("select count(*) {INSTANCES}"), (id, before)).await? as u64;
+            rows.events += number(&mut sql, &format!("select count(*) {EVENTS}"), (id, before)).await? as u64;
+            ids.push(id);
+        }
+        if scope.rejected {
+            rows.rejected =
+                number(&mut sql, &format!("select count(*) {}", rejected()), (named, before)).await? as u64;
+        }
+        Ok(PrunePlan { before: EventTime::from_micros(before), rows, scope: scope.clone(), ids })
+    }
+
+    /// Carries out a plan that was made on this journal, and returns what went. A running host may have taken some first.
+    pub async fn prune(&self, plan: &PrunePlan) -> Result<Pruned, Error> {
+        let (before, named) = (plan.before.as_micros(), plan.scope.subscription.as_deref());
+        let Pruned { instances, events, rejected: records } = plan.rows;
+        let detail = format!(
+            "older than {}: instances {instances}, events {events}, rejected records {records}",
+            plan.before
+        );
+        // Recorded first, since the deletes are many commits and may be interrupted.
+        commit(self.begin().await?, "prune", named.unwrap_or("*"), &detail).await?;
+
+        let oldest = format!("select id {INSTANCES} order by ended_at, id limit {AT_ONCE}");
+        let logs = format!("delete from flowx.log where instance in ({oldest})");
+        let instances = format!(
+            "delete from flowx.instance where id in ({oldest}) and not exists (select 1 from flowx.log where instance = id)"
+        );
+        let events = format!("delete from flowx.outbox where seq in (select seq {EVENTS} limit {AT_ONCE})");
+        let mut pruned = Pruned::default();
+        for &id in &plan.ids {
+            loop {
+                let mut sql = self.0.connection().await?;
+                let logs = sql.run(&logs, (id, before)).await?;
+                let instances = sql.run(&instances, (id, before)).await?;
+                let events = sql.run(&events, (id, before)).await?;
+                (pruned.instances, pruned.events) = (pruned.instances + instances, pruned.events + events);
+                if logs + instances + events == 0 {
+                    break;
+                }
+            }
+        }
+        if plan.scope.rejected {
+            let records = format!(
+                "delete from flowx.rejected where seq in (select seq {} order by seq limit {AT_ONCE})",
+                rejected()
+            );
+            while let gone @ 1.. = self.0.connection().await?.run(&records, (named, before)).await? {
+                pruned.rejected += gone;
+            }
+        }
+        Ok(pruned)
+    }
+}
