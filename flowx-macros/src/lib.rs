@@ -57,6 +57,13 @@ pub fn flow(args: TokenStream, item: TokenStream) -> TokenStream {
 /// | `name`, `renamed_from` | the subscription's name, and the one before it | the source |
 /// | `start` | `Earliest`, `Latest` or `At("time")` | `Earliest` |
 /// | `until` | the time of arrival at which the input ends | never |
+/// | `empty` | how many windows in a row run although they have no records | none |
+/// | `partitions` | `4` reads `source.0` to `source.3`; `ByKey(4)` says that the key decides which | one stream |
+/// | `clock_offset`, `clock_drift` | a correction of event times: `"-250ms"`, or `"-250ms -300ppm from 2026-01-01T00:00:00Z"` | none |
+/// | `inputs` | `[name("source", key = value, …), …]`, for an `Aligned` or `Joined`; the first string then only names the subscription | one source |
+/// | `optional`, `cadence` | of an input: `true` if windows do not wait for it; its longest pause that is not a gap | required; none |
+/// | `before`, `after`, `max_matches` | of a join: how far a right record may be from a left one; the most pairs in a window | required |
+/// | `on`, `max_held`, `max_held_bytes` | of a join's input: the field to match; the most records and bytes that it holds | no key; required |
 /// | `checkpoint` | how often to checkpoint | `"5s"` |
 /// | `parallelism` | how many windows run at once | `1` |
 #[proc_macro_attribute]

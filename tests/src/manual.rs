@@ -18,6 +18,7 @@ pages! {
     deploys: "docs/deploys.md",
     flows: "docs/flows.md",
     hosting: "docs/hosting.md",
+    inputs: "docs/inputs.md",
     operations: "docs/operations.md",
     sources: "docs/sources.md",
     testing: "docs/testing.md",

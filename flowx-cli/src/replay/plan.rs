@@ -48,7 +48,7 @@ pub struct InputOptions {
     #[arg(long, value_name = "DRIFT", allow_hyphen_values = true, value_parser = Correction::parse_drift)]
     #[arg(conflicts_with = "clock_offset")]
     clock_drift: Option<Correction>,
-    /// The usual interval between records, by which gaps are judged [default: the median]
+    /// The longest pause between records that is not a gap [default: --gap-factor times the median]
     #[arg(long, value_name = "DURATION", value_parser = interval)]
     cadence: Option<i64>,
 }

@@ -115,10 +115,10 @@ impl Source {
 
 #[derive(Default)]
 pub struct Cadence {
-    /// By lane: a name, and the usual interval if it is declared. Without any, keys are followed.
+    /// By lane: a name, and the longest normal pause if it is declared. Without any, keys are followed.
     inputs: Vec<(String, Option<i64>, Source)>,
     keys: HashMap<Key, Source>,
-    /// The declared interval of every key.
+    /// The longest normal pause of every key.
     declared: Option<i64>,
     has_missed_keys: bool,
     /// The oldest and the newest time of any source.
@@ -169,8 +169,10 @@ impl Cadence {
                 source.observe(time);
             }
             let median = (source.intervals.count() >= MIN_INTERVALS).then(|| source.intervals.quantile(500));
-            let Some(usual_us) = declared.or(median) else { continue };
-            let is_gap = |length: i64| length as f64 > usual_us as f64 * factor;
+            let Some(usual_us) = median.or(declared) else { continue };
+            let is_gap = |length: i64| {
+                declared.map_or(length as f64 > usual_us as f64 * factor, |longest| length > longest)
+            };
             incomplete |= is_gap(source.floor);
             let (first, last) = source.span.unwrap_or((oldest, oldest));
             // Keys come and go, but an input is expected from the start.

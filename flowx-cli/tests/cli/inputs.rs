@@ -144,7 +144,7 @@ fn gaps_are_per_input_and_a_late_record_fills_one() {
     let steady: Vec<_> = (0..100).collect();
     let backlog: Vec<_> = (0..20).chain(50..100).chain(20..40).collect();
     let desk = files(&[("a", &steady), ("b", &backlog), ("c", &[60, 99])]);
-    let lines = desk.json(&format!("replay a.csv b.csv c.csv {REPLAY} --set c.cadence=10s"));
+    let lines = desk.json(&format!("replay a.csv b.csv c.csv {REPLAY} --set c.cadence=50s"));
     assert_eq!(
         pick(&lines, "gap", "input from to").replace("1970-01-01T00:", ""),
         "c 00:00Z 01:00Z; b 00:39Z 00:50Z"

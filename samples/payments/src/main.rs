@@ -4,18 +4,9 @@ mod payments;
 
 use std::time::{Duration, SystemTime};
 
-use flowx::prelude::*;
-use flowx_hosting::{Config, Error, Host, Producer};
+use flowx::EventTime;
+use flowx_hosting::{Config, Error, Host, Producer, RejectedTable};
 use payments::{Authorisation, Capture, reconcile};
-
-struct Printed;
-
-impl SideOutput for Printed {
-    async fn write(&self, rejected: &[Rejected]) -> Result<(), StepError> {
-        rejected.iter().for_each(|record| println!("{} was diverted: {}", record.key(), record.reason()));
-        Ok(())
-    }
-}
 
 #[tokio::main]
 async fn main() -> Result<(), Error> {
@@ -35,5 +26,11 @@ async fn main() -> Result<(), Error> {
     }
     authorised.flush().await?;
     captured.flush().await?;
-    Host::builder(config).subscribe(reconcile, Printed).until_caught_up().start().await?.wait().await
+    Host::builder(config.clone())
+        .subscribe(reconcile, RejectedTable::new(&config)?)
+        .until_caught_up()
+        .start()
+        .await?
+        .wait()
+        .await
 }
