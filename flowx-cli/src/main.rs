@@ -114,3 +114,28 @@ fn main() -> ExitCode {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Scripts depend on these as programs do on the libraries' API.
+    #[test]
+    fn the_commands_and_flags_are_those_of_the_snapshot() {
+        let mut listing = String::new();
+        for command in Command::command().get_subcommands() {
+            let spelt = |argument: &clap::Arg| match argument.get_long() {
+                Some(flag) => format!("--{flag}"),
+                None => argument.get_id().as_str().to_uppercase(),
+            };
+            for argument in command.get_arguments().map(spelt) {
+                listing += &format!("flowx {} {argument}\n", command.get_name());
+            }
+        }
+        let path = concat!(env!("CARGO_MANIFEST_DIR"), "/../api/flowx_cli.txt");
+        if std::env::var_os("FLOWX_UPDATE_API").is_some() {
+            std::fs::write(path, &listing).unwrap();
+        }
+        assert_eq!(std::fs::read_to_string(path).unwrap(), listing, "rerun with FLOWX_UPDATE_API=1");
+    }
+}

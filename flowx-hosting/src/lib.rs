@@ -5,8 +5,8 @@
 //!
 //! | Feature | Gives | Default |
 //! |---|---|---|
-//! | `redis` | Redis streams | yes |
-//! | `postgres` | a PostgreSQL journal | yes |
+//! | `redis` | Redis streams | no |
+//! | `postgres` | a PostgreSQL journal | no |
 //! | `file`, `sqlite`; both as `embedded` | JSON Lines streams, and a SQLite journal | yes |
 //! | `testkit` | a harness that tests flows with no server | no |
 

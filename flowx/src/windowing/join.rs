@@ -64,6 +64,16 @@ impl<J: Ord + 'static> MatchesWith<J> for J {
     }
 }
 
+/// With one candidate the compiler would infer one side's type from the other's, and report a mismatch in its own words.
+pub enum Unmatchable {}
+
+#[diagnostic::do_not_recommend]
+impl<J: 'static> MatchesWith<Unmatchable> for J {
+    fn matcher<L: Event, R: Event, K: Key>(_: JoinKeyFn<L, J>, _: JoinKeyFn<R, Unmatchable>) -> Matcher<K> {
+        Matcher(Arc::new(Keys::<L, R, ()> { left: |_| None, right: |_| None }))
+    }
+}
+
 type JoinKeyFn<T, J> = fn(&T) -> Option<&J>;
 
 /// How a join reads its two sides' keys, with their type erased.

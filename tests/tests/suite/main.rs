@@ -9,6 +9,7 @@ mod connections;
 mod decoding;
 mod deploys;
 mod folds;
+mod format_v1;
 mod history;
 mod inputs;
 mod joins;

@@ -63,13 +63,13 @@ fn the_manifest_has_the_source_and_no_window_or_tuning_and_every_capability_is_i
     let manifest: serde_json::Value = serde_json::from_str(&text).unwrap();
     assert_eq!(
         manifest["flows"]["telemetry.aggregate"]["triggers"],
-        serde_json::json!([{ "name": STREAM, "source": STREAM }])
+        serde_json::json!([{ "name": STREAM, "inputs": [{ "source": STREAM }] }])
     );
     assert_eq!(manifest["policies"]["retry:bulk-write"]["attempts"], 5);
     assert!(["tumbling", "lateness", "checkpoint", "parallelism"].iter().all(|word| !text.contains(word)));
     let capabilities = manifest["capabilities"].as_object().unwrap();
     assert!(
-        capabilities.len() == 5
+        capabilities.len() == 7
             && capabilities.values().all(|capability| capability["authorization"] == "internal")
     );
 }
