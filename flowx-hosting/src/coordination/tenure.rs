@@ -2,9 +2,10 @@
 
 use std::sync::atomic::{AtomicI64, Ordering};
 use std::sync::{Arc, OnceLock};
+use std::time::Duration;
 
 use flowx::__private::{Duty, Share};
-use tokio::time::timeout;
+use tokio::time::{sleep, timeout};
 
 use super::FAREWELL;
 use crate::executor::Fault;
@@ -82,11 +83,7 @@ impl Tenure {
     async fn sessions(self: &Arc<Self>) -> Result<bool, Error> {
         let mut patience = Patience::new(format!("{}: the journal", self.label()));
         loop {
-            let acquired = tokio::select! {
-                biased;
-                () = self.signals.reached(Signal::Shutdown) => return Ok(false),
-                acquired = self.acquire() => acquired,
-            };
+            let acquired = self.acquire().await;
             let outcome = match acquired {
                 Ok(Some(subscription)) => {
                     subscription::run(self, &subscription, self.fence(), &mut patience).await
@@ -97,26 +94,49 @@ impl Tenure {
             match outcome {
                 Ok(()) => return Ok(true),
                 Err(Fault::Stop(error)) => return Err(error),
-                Err(Fault::Rebuild(cause)) => tokio::select! {
-                    biased;
-                    () = self.signals.reached(Signal::Shutdown) => return Ok(false),
-                    () = patience.failed(cause) => {}
-                },
+                Err(Fault::Rebuild(cause)) => {
+                    self.unless_leaving(Duration::ZERO, patience.failed(cause)).await;
+                }
             }
         }
     }
 
-    /// Takes the lease under a new token, unless another node has it.
+    /// `None` if the share is to be left first, and `grace` has passed since.
+    async fn unless_leaving<T>(&self, grace: Duration, work: impl Future<Output = T>) -> Option<T> {
+        let left = async {
+            self.signals.reached(Signal::Shutdown).await;
+            if !grace.is_zero() {
+                sleep(grace).await;
+            }
+        };
+        tokio::select! {
+            biased;
+            () = left => None,
+            done = work => Some(done),
+        }
+    }
+
+    /// Takes the lease under a new token, unless another node has it or this one is leaving.
     async fn acquire(&self) -> Result<Option<Arc<Subscription>>, Fault> {
         let (worker, ttl) = (&self.worker, self.worker.flow.config.tuning.lease_ttl);
-        let granted = worker.journal().await.acquire(self.fence().share, &worker.steward.holder, ttl).await?;
-        let Some(Fence { token, .. }) = granted else { return Ok(None) };
+        let Some(journal) = self.unless_leaving(Duration::ZERO, worker.journal()).await else {
+            return Ok(None);
+        };
+        // A lease that is granted unheard could not be released, and would have to expire.
+        let granted = self
+            .unless_leaving(FAREWELL, journal.acquire(self.fence().share, &worker.steward.holder, ttl))
+            .await;
+        drop(journal);
+        let Some(Fence { token, .. }) = granted.transpose()?.flatten() else { return Ok(None) };
         if self.token.swap(token, Ordering::Relaxed) == 0 {
             let verb = if token == 1 { "holds the lease" } else { "takes over" };
             tracing::info!("{}: {} {verb}", self.label(), worker.steward.holder.node);
         }
         // An earlier holder may have migrated the journal, or accepted a change.
-        Ok(Some(if token == 1 { self.subscription.clone() } else { Arc::new(worker.register().await?) }))
+        let current = async {
+            if token == 1 { Ok(self.subscription.clone()) } else { worker.register().await.map(Arc::new) }
+        };
+        self.unless_leaving(Duration::ZERO, current).await.transpose()
     }
 
     async fn let_go(&self, error: Option<&Error>) -> Result<(), Fault> {

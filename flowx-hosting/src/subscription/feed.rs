@@ -15,7 +15,7 @@ use super::inbox::{Decoding, Inboxes, Message, Room};
 use super::ledger::{Ledger, UnitId};
 use super::rebuild::{Rebuilt, rebuild, scan_failure};
 use super::runner::Runner;
-use super::session::{Session, Tasks, crashed};
+use super::session::{Session, Tasks, crashed, first_fault};
 use super::{Signal, Stream};
 use crate::Error;
 use crate::executor::Fault;
@@ -38,6 +38,8 @@ pub(super) struct Feed<'a> {
     is_catching_up: bool,
     runner: &'a mut Runner,
     diverter: Diverter,
+    /// The readers and the diverter's writer.
+    tasks: &'a mut Tasks,
     ledger: Ledger,
     checkpointer: Checkpointer,
     /// Why a reader stopped, to report once what was read before is finished.
@@ -55,6 +57,8 @@ struct Reading {
     before_silence: Option<i64>,
     /// Once it has been silent for `idle`: how far the lanes of other shares have come.
     idle_lead: Option<i64>,
+    /// Once it is idle: the event time to which the clock has brought it, whether or not that was worth an advance.
+    paced: Option<i64>,
     asked: Option<Asked>,
     is_named_stalled: bool,
 }
@@ -73,7 +77,7 @@ impl<'a> Feed<'a> {
         stream: &'a Stream,
         subscription: &Subscription,
         runner: &'a mut Runner,
-        tasks: &mut Tasks,
+        tasks: &'a mut Tasks,
     ) -> Result<Self, Fault> {
         let Rebuilt { scan, checkpoint, inboxes, newest_end } =
             rebuild(session, stream, subscription, tasks).await?;
@@ -90,6 +94,7 @@ impl<'a> Feed<'a> {
             is_catching_up: false,
             runner,
             diverter: Diverter::spawn(&session.worker, stream, tasks),
+            tasks,
             ledger: Ledger::default(),
             checkpointer: Checkpointer::new(session.clone(), checkpoint, &stream.registration),
             source_failure: None,
@@ -137,6 +142,7 @@ impl<'a> Feed<'a> {
             tokio::select! {
                 biased;
                 () = &mut shutdown => return Ok(Served::UntilShutdown),
+                fault = first_fault(self.tasks) => return Err(fault),
                 unit = self.runner.next() => self.finished(unit?),
                 Some(unit) = self.diverter.next() => self.finished(Some(unit)),
                 () = self.inboxes.receive() => {}
@@ -311,7 +317,9 @@ impl<'a> Feed<'a> {
         let reading = &mut self.readers[lane];
         (reading.at_end, reading.idle_lead) = (session.worker.until_caught_up, is_idle.then_some(lead));
         let before = reading.before_silence.filter(|_| !silence.is_zero()).unwrap_or(watermark);
+        let lag = self.stream.registration.trigger.lag(self.lanes[lane].input);
         reading.before_silence = Some(before);
+        reading.paced = is_idle.then(|| before.saturating_add(micros(silence) + lag));
         let answered = reading.asked.take_if(|asked| asked.look <= looks);
         let (as_optional, as_idle) =
             answered.map_or((NO_WATERMARK, NO_WATERMARK), |asked| (asked.as_optional, asked.as_idle));
@@ -341,6 +349,7 @@ impl<'a> Feed<'a> {
 
     /// Asks each optional or idle lane that holds a window back to make sure that it is at its tail.
     fn ask_the_quiet(&mut self) {
+        let paced = self.readers.iter().filter_map(|reading| reading.paced).max().unwrap_or(NO_WATERMARK);
         for lane in 0..self.lanes.len() {
             let (is_optional, reading) = (self.input(lane).optional, &mut self.readers[lane]);
             if reading.asked.is_some() || !(is_optional || reading.idle_lead.is_some()) {
@@ -348,7 +357,8 @@ impl<'a> Feed<'a> {
             }
             let outlook = self.scan.outlook(lane);
             let as_optional = if is_optional { outlook.required } else { NO_WATERMARK };
-            let as_idle = reading.idle_lead.map_or(NO_WATERMARK, |lead| lead.max(outlook.lead));
+            let paced = paced.saturating_sub(self.stream.registration.trigger.lag(self.lanes[lane].input));
+            let as_idle = reading.idle_lead.map_or(NO_WATERMARK, |lead| lead.max(outlook.lead).max(paced));
             if outlook.due.is_some_and(|due| due <= as_optional.max(as_idle)) {
                 reading.asked =
                     Some(Asked { look: self.inboxes.each[lane].looks.ask(), as_optional, as_idle });

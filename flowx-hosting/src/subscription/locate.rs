@@ -1,6 +1,6 @@
 //! Finds where to read from, for a new subscription or after an accepted loss.
 
-use flowx::__private::{LaneCheckpoint, StartAt, Trigger};
+use flowx::__private::{LaneCheckpoint, LaneMark, StartAt, Trigger};
 use flowx::{Cursor, Entry, EventTime, Page};
 
 use super::connection::Connection;
@@ -32,20 +32,26 @@ pub(super) async fn beginning(
     let located = locate(connection, &skips).await?;
     let mut checkpoint = LaneCheckpoint::at(connection.lane.number, located.cursor);
     if located.skipped.is_some() || located.earliest.is_incomplete {
-        checkpoint.note_skipped(located.skipped.flatten(), trigger.inputs[connection.lane.input].max_ahead);
+        let input = connection.lane.input;
+        let reach = trigger.inputs[input].max_ahead.map(|ahead| ahead + trigger.reach(input));
+        checkpoint.note_skipped(located.skipped.flatten(), reach);
     }
     Ok((checkpoint, located.page))
 }
 
-/// The loss that a read after `cursor` reports, if any.
-pub(super) async fn loss_after(connection: &mut Connection, cursor: Cursor) -> Result<Option<Code>, Error> {
-    loop {
-        match connection.read(cursor).await {
-            Ok(_) => return Ok(None),
-            Err(error) if error.is_loss() => return Ok(error.code()),
-            Err(error) => connection.recover(error).await?,
+/// The loss that a read reports at either point of a lane's checkpoint, if any.
+pub(super) async fn loss(connection: &mut Connection, mark: &LaneMark) -> Result<Option<Code>, Error> {
+    for cursor in
+        [mark.resume.cursor].into_iter().chain(mark.settled.cursor.hash.map(|_| mark.settled.cursor))
+    {
+        while let Err(error) = connection.read(cursor).await {
+            if error.is_loss() {
+                return Ok(error.code());
+            }
+            connection.recover(error).await?;
         }
     }
+    Ok(None)
 }
 
 /// Moves a checkpoint onto the stream as it is now.

@@ -91,7 +91,7 @@ async fn place(
     // An operator accepts a loss for the whole subscription, and some lanes may have lost nothing.
     let loss = match &restored.accepted_loss {
         Some(code) if restored.stopped_lane == Some(connection.lane.number) => Some(code.as_str()),
-        Some(_) => locate::loss_after(connection, lane.mark.resume.cursor).await?.map(Code::as_str),
+        Some(_) => locate::loss(connection, &lane.mark).await?.map(Code::as_str),
         None => None,
     };
     let page = match loss {

@@ -140,7 +140,7 @@ async fn has_begun(tenure: &Tenure, stream: &Stream) -> bool {
     true
 }
 
-async fn first_fault(tasks: &mut Tasks) -> Fault {
+pub(super) async fn first_fault(tasks: &mut Tasks) -> Fault {
     while let Some(ended) = tasks.join_next().await {
         if let Err(fault) = ended.unwrap_or_else(|error| Err(crashed(error).into())) {
             return fault;

@@ -185,6 +185,11 @@ fn misfit(trigger: &Trigger, shape: &Shape) -> Option<(&'static str, &'static st
             "a session is built from one lane; use one input, and `partitions = ByKey(…)` if it has partitions",
         ),
         (
+            join.is_some() && *empty > 0,
+            "empty",
+            "a join runs the windows that have a left record; remove `empty`",
+        ),
+        (
             is_session && *empty > 0,
             "empty",
             "a session begins with a record, so none is empty; remove `empty`",

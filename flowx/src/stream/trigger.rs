@@ -162,6 +162,11 @@ impl Trigger {
         self.join.filter(|_| input == 1).map_or(0, |join| join.after)
     }
 
+    /// How far beyond its own time a record reaches into later windows.
+    pub fn reach(&self, input: usize) -> i64 {
+        self.join.filter(|_| input == 1).map_or(0, |join| join.before)
+    }
+
     /// How far an input's windows close behind its newest record.
     pub fn lag(&self, input: usize) -> i64 {
         match self.inputs[input].watermark {

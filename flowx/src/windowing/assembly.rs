@@ -168,9 +168,7 @@ impl<K: Key> Assembly<K> {
     fn release(&mut self, frontier: Frontier) -> Result<Vec<ClosedWindow>, ScanError> {
         let mut gathered = Vec::new();
         self.gather.release(frontier.passed, |window| gathered.push(window));
-        // A session's end is inclusive.
-        let cut_after =
-            self.trigger.until.and(frontier.ended_at).map(|at| at.saturating_sub(self.grid.is_none().into()));
+        let cut_after = self.cut_after(frontier);
         let mut windows = Vec::with_capacity(gathered.len());
         for Gathered { start, end, key, count, digest, parts } in gathered {
             let window = Window::new(EventTime::from_micros(start), EventTime::from_micros(end))
@@ -190,6 +188,16 @@ impl<K: Key> Assembly<K> {
             windows.extend(input.map(|input| ClosedWindow { window, key: json, count, digest, input }));
         }
         Ok(windows)
+    }
+
+    /// Windows that end after this were closed by `until`, and could have had later entries.
+    fn cut_after(&self, frontier: Frontier) -> Option<i64> {
+        let (until, ended_at) = self.trigger.until.zip(frontier.ended_at)?;
+        // A lane that was quiet has missed no more than the busy ones.
+        let lag = (0..self.trigger.inputs.len()).map(|input| self.trigger.lag(input)).max()?;
+        let cut = ended_at.max(frontier.passed.live.min(until - lag));
+        // A session's end is inclusive.
+        Some(cut.saturating_sub(self.grid.is_none().into()))
     }
 
     fn take_snapshot(&mut self) -> Result<Snapshot, String> {
@@ -235,7 +243,9 @@ impl<K: Key> Scan for Assembly<K> {
             })?;
         }
         self.collected = Some(frontier);
-        Ok(())
+        let (mut held, limits) = (Load::default(), self.resident.limits);
+        (0..self.specs.len()).for_each(|lane| held += self.gather.load(lane));
+        if held.exceeds(limits) { Err(ScanError::Overflow { held, limits }) } else { Ok(()) }
     }
 
     fn next(&mut self) -> Result<Option<Produced>, ScanError> {

@@ -131,7 +131,7 @@ impl<L: Event, R: Event, J: Ord, K: Key> Assemble<K> for Keys<L, R, J> {
         counts.unmatched += ranges.iter().filter(|range| range.is_empty()).count() as u64;
         counts.null_keys += null_keys as u64;
         counts.evicted += (left.len() + right.iter().filter(is_last).count()) as u64;
-        if left.is_empty() && trigger.empty == 0 {
+        if left.is_empty() {
             return Ok(None);
         }
 

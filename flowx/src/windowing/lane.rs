@@ -74,8 +74,9 @@ pub(crate) struct TypedLane<T, K, A: Accumulate<T>> {
     spec: LaneSpec,
     input: InputSpec,
     on_late: OnLate,
-    /// The trigger's `delay` and `lag` for this input.
+    /// The trigger's `delay`, `reach` and `lag` for this input.
     delay: i64,
+    reach: i64,
     lag: i64,
     windower: Windower<T, K, A>,
     stages: Vec<BoundStage>,
@@ -109,8 +110,8 @@ impl<T: Event, K: Key, A: Accumulate<T, State: Serialize + DeserializeOwned + Se
         let trigger = &registration.trigger;
         let mut windower =
             Windower::new(registration.shape()?, trigger.on_late != OnLate::JoinOpen, accumulate);
-        if let (Some(join), Windows::Panes(panes)) = (trigger.join, &mut windower.windows) {
-            panes.reach = Some(if spec.input == 0 { (0, 0) } else { (join.after, join.before) });
+        if let (Some(_), Windows::Panes(panes)) = (trigger.join, &mut windower.windows) {
+            panes.reach = Some((trigger.delay(spec.input), trigger.reach(spec.input)));
         }
         let LaneMark { resume, settled, .. } = checkpoint.mark;
         windower.raise(resume.watermark);
@@ -134,6 +135,7 @@ impl<T: Event, K: Key, A: Accumulate<T, State: Serialize + DeserializeOwned + Se
             input: trigger.inputs[spec.input],
             on_late: trigger.on_late,
             delay: trigger.delay(spec.input),
+            reach: trigger.reach(spec.input),
             lag: trigger.lag(spec.input),
             windower,
             stages: stages.collect::<Result<_, _>>()?,
@@ -269,7 +271,7 @@ impl<T: Event, K: Key, A: Accumulate<T, State: Serialize + DeserializeOwned + Se
         if let Some(through) = self.restored.gap_through {
             let arrival = self.page.entry(self.entry).arrival().zip(self.input.max_ahead);
             let reach = arrival.map_or(clock + self.lag, |(arrival, ahead)| arrival.as_micros() + ahead);
-            self.restored.partial_until = self.restored.partial_until.max(Some(reach));
+            self.restored.partial_until = self.restored.partial_until.max(Some(reach + self.reach));
             self.restored.gap_through = Some(through).filter(|through| entry <= *through);
         }
         if let WatermarkRule::Lateness(_) = self.input.watermark {

@@ -128,3 +128,16 @@ async fn with_no_key_time_alone_matches_and_each_limit_stops_with_its_own_code()
     );
     assert_says(&stops[0], &["`right` holds 3 records", "`max_held` is 2"]);
 }
+
+#[tokio::test]
+async fn silence_closes_a_window_although_the_right_side_never_had_a_record() {
+    let world = World::sqlite().await;
+    world.push([9]);
+    let idle = vary(keyless, |trigger| trigger.inputs.iter_mut().for_each(|input| input.idle = Some(50_000)));
+    let job = world.host(idle).start().await.unwrap();
+    let ran = async || {
+        world.database.query("select 1 from flowx_instance", ()).await.is_ok_and(|rows| rows.len() == 1)
+    };
+    until("the window runs", ran).await;
+    job.shutdown().await.unwrap();
+}

@@ -190,3 +190,58 @@ async fn one_acceptance_covers_every_partition_that_lost_entries() {
     assert_eq!(world.summaries().await, [Summary(0, vec![1, 3, 1, 2, 3, 1, 3], true), whole(10, &[15; 3])]);
     assert_eq!(admin.trim_point(&key(1)).await.unwrap().id.to_string(), "25-1");
 }
+
+#[tokio::test]
+async fn the_merge_overflows_rather_than_outgrow_the_resident_limits() {
+    let world = World::sqlite().await;
+    (1..3).for_each(|lane| push(&world, lane, (0..9).map(|window| 10 * window + 5)));
+    world.catch_up(folded).await.unwrap();
+    push(&world, 0, [95]);
+    let host =
+        Host::builder(world.config.clone().resident_records(5)).subscribe(folded, world.rejected.clone());
+    assert_eq!(catch_up(host).await.unwrap_err().code(), Code::WindowOverflow);
+    world.catch_up(folded).await.unwrap();
+    assert_eq!(world.summaries().await.len(), 8);
+}
+
+#[tokio::test]
+async fn the_merge_goes_on_after_its_own_read_of_the_journal_has_failed() {
+    let server = TestPostgres::start();
+    let world = World::postgres(&server.url()).await;
+    let config = world.config.clone().io_timeout(Duration::from_millis(500));
+    let job = Host::builder(config).subscribe(folded, world.rejected.clone()).start().await.unwrap();
+    let token =
+        || server.try_sql("select token from flowx.lease where share = -1").unwrap_or_default().concat();
+    until("the merge begins", async || token() == ["1"]).await;
+
+    // This lock is in the way of the merge's reads alone, as no lane has closed a window.
+    let mut lock = <sqlx::PgConnection as sqlx::Connection>::connect(&server.url()).await.unwrap();
+    sqlx::raw_sql("begin; lock table flowx.partial").execute(&mut lock).await.unwrap();
+    (0..3).for_each(|lane| push(&world, lane, [5]));
+    until("the merge is rebuilt", async || token() != ["1"]).await;
+    drop(lock);
+    (0..3).for_each(|lane| push(&world, lane, [12]));
+    until("the window closes", async || world.summaries().await == [whole(0, &[5; 3])]).await;
+    job.shutdown().await.unwrap();
+}
+
+#[tokio::test]
+async fn an_empty_partition_does_not_make_a_whole_backfill_partial() {
+    let (world, redis) = (World::sqlite().await, TestRedis::start());
+    for second in [1, 11, 21] {
+        let (id, payload) = (
+            at(second).as_millis().to_string(),
+            serde_json::to_string(&tick(second as u32, second)).unwrap(),
+        );
+        redis.call::<()>(&["XADD", &redis.key("ticks.1"), &id, "payload", &payload]);
+    }
+    let source = Redis::connect(&redis.url()).await.unwrap();
+    let config =
+        Config::new().streams(source).journal(world.database.clone()).map_stream("ticks", redis.key("ticks"));
+    let backfill = vary(folded, |trigger| trigger.until = Some(at(25).as_micros()));
+    catch_up(Host::builder(config).subscribe(backfill, world.rejected.clone())).await.unwrap();
+    assert_eq!(
+        world.summaries().await,
+        [whole(0, &[1]), Summary(10, vec![11], true), Summary(20, vec![21], true)]
+    );
+}

@@ -118,7 +118,11 @@ impl Scenario {
             keyed,
             folded: variant / 2 % 2 == 1 && layout < Layout::Aligned,
             optional: rng.u8(..3) == 0,
-            empty: if keyed || window.starts_with("session") { 0 } else { rng.u32(..3) },
+            empty: if keyed || layout == Layout::Joined || window.starts_with("session") {
+                0
+            } else {
+                rng.u32(..3)
+            },
             watermark,
             on_late: if rng.u8(..4) == 0 { OnLate::Divert } else { OnLate::JoinOpen },
             idles: watermark != WatermarkRule::Off && rng.bool(),
