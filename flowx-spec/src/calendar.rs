@@ -97,7 +97,7 @@ impl Calendar {
 }
 
 /// Days from 1970-01-01 to a valid date. Years run from March, which puts the leap day last.
-#[inline]
+#[inline(always)]
 pub(crate) fn epoch_day(year: i64, month: i64, day: i64) -> i64 {
     // Starting 400 years earlier keeps the year positive, and unsigned division is quicker.
     let (year, month) = if month > 2 { (year + 400, month - 3) } else { (year + 399, month + 9) };
@@ -107,7 +107,7 @@ pub(crate) fn epoch_day(year: i64, month: i64, day: i64) -> i64 {
         - 146_097
 }
 
-#[inline]
+#[inline(always)]
 pub(crate) fn is_date(year: i64, month: i64, day: i64) -> bool {
     ((1..=12).contains(&month) && (1..=28).contains(&day))
         || Date::new(year as i16, month as i8, day as i8).is_ok()

@@ -15,7 +15,7 @@ pub use clock::{Correction, MAX_RATE_PPM};
 pub use duration::{MAX_DURATION, format_duration, micros, parse_duration, parse_size};
 pub use id::{MAX_NAME_BYTES, check_id, check_name, check_version};
 pub use shape::{MAX_WINDOWS_PER_RECORD, Shape, ShapeError, ShapeOptions};
-pub use time::{MAX_TIME, MIN_TIME, TimeFormat, TimeUnit, format_time};
+pub use time::{MAX_TIME, MIN_TIME, TimeFormat, TimeUnit, format_time, usual_time};
 
 /// The most instances of one subscription that may run at once.
 pub const MAX_PARALLELISM: u32 = 4096;

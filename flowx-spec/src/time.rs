@@ -108,6 +108,31 @@ fn in_range(micros: i128) -> Result<i64, ParseError> {
         .ok_or_else(|| ParseError::new("the time is outside the years 1000 to 8999"))
 }
 
+/// Reads the spelling that most producers use, `2026-01-31T12:00:00.123Z` or that without its fraction, which needs no [`TimeFormat`].
+#[inline(always)]
+pub fn usual_time(text: &str) -> Option<i64> {
+    let [y0, y1, y2, y3, b'-', m0, m1, b'-', d0, d1, b'T', h0, h1, b':', n0, n1, b':', s0, s1, rest @ ..] =
+        text.as_bytes()
+    else {
+        return None;
+    };
+    let millis = match rest {
+        [b'.', f0, f1, f2, b'Z'] => two(f0, f1)? * 10 + two(&b'0', f2)?,
+        [b'Z'] => 0,
+        _ => return None,
+    };
+    let (year, month, day) = (two(y0, y1)? * 100 + two(y2, y3)?, two(m0, m1)?, two(d0, d1)?);
+    let (hour, minute, second) = (two(h0, h1)?, two(n0, n1)?, two(s0, s1)?);
+    let is_plain = (1_001..8_999).contains(&year)
+        && hour < 24
+        && minute < 60
+        && second < 60
+        && is_date(year, month, day);
+    is_plain.then(|| {
+        epoch_day(year, month, day) * DAY + hour * HOUR + minute * MINUTE + second * SECOND + millis * 1_000
+    })
+}
+
 /// The clock reading and its offset from UTC. Hand-written because it runs once a record; the
 /// `decode` benchmark sets it against jiff's parser.
 #[inline]
@@ -153,7 +178,7 @@ fn offset(text: &[u8]) -> Option<i64> {
     (hours < 24 && minutes < 60).then_some(hours * HOUR + minutes * MINUTE)
 }
 
-#[inline]
+#[inline(always)]
 fn two(tens: &u8, ones: &u8) -> Option<i64> {
     let (tens, ones) = (tens.wrapping_sub(b'0'), ones.wrapping_sub(b'0'));
     (tens < 10 && ones < 10).then(|| i64::from(tens * 10 + ones))
@@ -170,6 +195,22 @@ mod tests {
     use super::*;
 
     const NOON: i64 = 1_767_268_800 * SECOND;
+
+    #[test]
+    fn the_usual_spelling_reads_as_it_does_the_long_way() {
+        let usual = *b"2028-02-29T23:59:59.123Z";
+        for (at, byte) in (0..usual.len()).flat_map(|at| b"0123456789/:. Z".map(|byte| (at, byte))) {
+            let mut text = usual;
+            text[at] = byte;
+            let text = str::from_utf8(&text).unwrap();
+            assert!(
+                usual_time(text).is_none_or(|time| TimeFormat::default().parse(text) == Ok(time)),
+                "{text}"
+            );
+        }
+        assert_eq!(usual_time("2026-01-01T12:00:00Z"), Some(NOON));
+        assert_eq!(usual_time("2026-01-01T12:00:00.005Z"), Some(NOON + 5_000));
+    }
 
     #[test]
     fn everyday_spellings_name_the_same_instant() {

@@ -7,7 +7,7 @@ use std::ops::{Add, Sub};
 use std::str::FromStr;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-use flowx_spec::{ParseError, TimeFormat, format_time, micros};
+use flowx_spec::{ParseError, TimeFormat, format_time, micros, usual_time};
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
@@ -136,7 +136,7 @@ impl<'de> Deserialize<'de> for EventTime {
 
 struct AnySpelling;
 
-#[inline]
+#[inline(never)]
 fn read<E: de::Error>(parse: impl FnOnce(&TimeFormat) -> Result<i64, ParseError>) -> Result<EventTime, E> {
     FORMAT.with_borrow(parse).map(EventTime).map_err(E::custom)
 }
@@ -150,7 +150,7 @@ impl de::Visitor<'_> for AnySpelling {
 
     #[inline]
     fn visit_str<E: de::Error>(self, text: &str) -> Result<EventTime, E> {
-        read(|format| format.parse(text))
+        usual_time(text).map_or_else(|| read(|format| format.parse(text)), |micros| Ok(EventTime(micros)))
     }
 
     fn visit_i64<E: de::Error>(self, number: i64) -> Result<EventTime, E> {

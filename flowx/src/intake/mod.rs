@@ -53,21 +53,24 @@ impl Origin {
     }
 }
 
+/// Each variant is whole words. A byte that overlaid a record would have every move of it done in pieces.
 pub(crate) enum Fate<T> {
     Record(T),
-    Rejected(Reason, Box<Refusal>),
+    Rejected(Box<Refusal>),
     /// By the stage with this index.
     Removed(usize),
 }
 
 pub(crate) struct Refusal {
+    pub reason: Reason,
     pub detail: String,
     pub time: Option<i64>,
 }
 
 impl<T> Fate<T> {
+    #[cold]
     fn rejected(reason: Reason, detail: impl ToString) -> Self {
-        Self::Rejected(reason, Box::new(Refusal { detail: detail.to_string(), time: None }))
+        Self::Rejected(Box::new(Refusal { reason, detail: detail.to_string(), time: None }))
     }
 }
 
@@ -85,9 +88,11 @@ impl<T: Event> Fate<T> {
             );
         }
         match arrival.zip(input.max_ahead) {
-            Some((arrival, max_ahead)) if time - arrival > max_ahead => {
-                Self::Rejected(Reason::Future, Box::new(Refusal { detail: String::new(), time: Some(time) }))
-            }
+            Some((arrival, max_ahead)) if time - arrival > max_ahead => Self::Rejected(Box::new(Refusal {
+                reason: Reason::Future,
+                detail: String::new(),
+                time: Some(time),
+            })),
             _ => Self::Record(record),
         }
     }

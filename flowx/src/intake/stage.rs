@@ -73,7 +73,7 @@ fn run<S: Stage>(run: StageRun<'_>, items: Items) -> Option<Items> {
                 records.push(record);
                 None
             }
-            Fate::Rejected(reason, refusal) => Some(Fate::Rejected(reason, refusal)),
+            Fate::Rejected(refusal) => Some(Fate::Rejected(refusal)),
             Fate::Removed(stage) => Some(Fate::Removed(stage)),
         };
         shells.push((origin, clock, settled));

@@ -27,21 +27,27 @@ pub(super) fn decode_page<T: Event, D: Decoder<T>>(page: &Page, input: &InputSpe
         unit: T::TIME_UNIT.and_then(|unit| TimeUnit::parse(unit).ok()),
         zone: T::TIME_ZONE.and_then(|zone| Zone::parse(zone).ok()),
     };
-    let mut decoding = Decoding { input, items: Vec::<Item<T>>::with_capacity(page.len()) };
-    with_format(format, || {
-        for (index, entry) in (0..).zip(page.entries()) {
-            decoding.entry::<D>(index, entry);
-        }
-    });
-    Box::new(decoding.items)
+    // A guard around each record costs a tenth of decoding it, so only a page that has panicked gets those.
+    Box::new(with_format(format, || {
+        guarded(|| Decoding::<T, false>::page::<D>(page, input))
+            .unwrap_or_else(|_| Decoding::<T, true>::page::<D>(page, input))
+    }))
 }
 
-struct Decoding<'a, T> {
+struct Decoding<'a, T, const GUARDED: bool> {
     input: &'a InputSpec,
     items: Vec<Item<T>>,
 }
 
-impl<T: Event> Decoding<'_, T> {
+impl<'a, T: Event, const GUARDED: bool> Decoding<'a, T, GUARDED> {
+    fn page<D: Decoder<T>>(page: &Page, input: &'a InputSpec) -> Vec<Item<T>> {
+        let mut decoding = Self { input, items: Vec::with_capacity(page.len()) };
+        for (index, entry) in (0..).zip(page.entries()) {
+            decoding.entry::<D>(index, entry);
+        }
+        decoding.items
+    }
+
     #[inline]
     fn entry<D: Decoder<T>>(&mut self, index: u32, entry: Entry<'_>) {
         let whole = Origin::new(index, 0, 0..u32::try_from(entry.size()).unwrap_or(u32::MAX));
@@ -89,7 +95,7 @@ impl<T: Event> Decoding<'_, T> {
         part > 0
     }
 
-    #[inline]
+    #[inline(always)]
     fn record(&mut self, origin: Origin, entry: Entry<'_>, decode: impl FnOnce() -> Result<T, DecodeError>) {
         if origin.bytes.len() > self.input.max_record {
             let detail =
@@ -97,10 +103,14 @@ impl<T: Event> Decoding<'_, T> {
             return self.refuse(origin, Reason::Oversized, &detail);
         }
         let arrival = entry.arrival().filter(|_| self.input.max_ahead.is_some()).map(|time| time.as_micros());
-        let fate = match guarded(decode) {
-            Ok(Ok(record)) => Fate::of(record, arrival, self.input),
-            Ok(Err(error)) => Fate::rejected(Reason::Malformed, error),
-            Err(panic) => Fate::rejected(Reason::Malformed, panic),
+        let decoded = if GUARDED {
+            guarded(decode).unwrap_or_else(|panic| Err(DecodeError::new(panic)))
+        } else {
+            decode()
+        };
+        let fate = match decoded {
+            Ok(record) => Fate::of(record, arrival, self.input),
+            Err(error) => Fate::rejected(Reason::Malformed, error),
         };
         let clock = match &fate {
             Fate::Record(record) => {

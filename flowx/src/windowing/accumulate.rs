@@ -15,6 +15,9 @@ pub trait Accumulate<T> {
     fn add(&self, state: &mut Self::State, record: Record<T>);
     fn merge(&self, state: &mut Self::State, later: Self::State);
 
+    /// Makes room for this many records, if it holds them.
+    fn reserve(_state: &mut Self::State, _records: usize) {}
+
     /// The highest time below `bound` among a window's records, if it holds them.
     fn last_before(_state: &Self::State, _bound: i64) -> Option<i64> {
         None
@@ -41,6 +44,10 @@ impl<T> Accumulate<T> for Holding {
         records.extend(later);
         // Two sorted runs, which this sort merges in linear time.
         records.sort_by_key(Record::position);
+    }
+
+    fn reserve(records: &mut Self::State, more: usize) {
+        records.reserve_exact(more);
     }
 
     fn last_before(records: &Self::State, bound: i64) -> Option<i64> {

@@ -255,14 +255,13 @@ impl<T: Event, K: Key, A: Accumulate<T, State: Serialize + DeserializeOwned + Se
                         self.reject(
                             &origin,
                             position,
-                            reason,
-                            Refusal { detail: String::new(), time: Some(time) },
+                            Refusal { reason, detail: String::new(), time: Some(time) },
                         );
                         self.observe(Some(time).filter(|_| reason == Reason::Late));
                     }
                 }
             }
-            Fate::Rejected(reason, refusal) => self.reject(&origin, position, reason, *refusal),
+            Fate::Rejected(refusal) => self.reject(&origin, position, *refusal),
             Fate::Removed(stage) => self.uncounted.extend((!settled).then_some(Counted::Removed(stage))),
         }
         if clock == NO_CLOCK {
@@ -333,7 +332,8 @@ impl<T: Event, K: Key, A: Accumulate<T, State: Serialize + DeserializeOwned + Se
     }
 
     #[inline(never)]
-    fn reject(&mut self, origin: &Origin, position: Position, reason: Reason, refusal: Refusal) {
+    fn reject(&mut self, origin: &Origin, position: Position, refusal: Refusal) {
+        let reason = refusal.reason;
         if position.entry > self.restored.mark.settled.cursor.id {
             self.uncounted.push(Counted::Diverted(reason));
         }

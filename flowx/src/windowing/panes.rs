@@ -25,6 +25,8 @@ pub(super) struct Panes<K, S> {
     /// The first window that the watermark has not closed, and its end.
     first_open: (i64, i64),
     divert_whole: bool,
+    /// How many records the last pane had if it was one window, until the next window has been sized by it.
+    last_count: usize,
     /// For a join, how far back and forward from its time a record reaches, whatever its end.
     pub reach: Option<(i64, i64)>,
 }
@@ -67,6 +69,7 @@ impl<K: Key, S> Panes<K, S> {
             hasher: RandomState::default(),
             first_open: (i64::MIN, i64::MIN),
             divert_whole,
+            last_count: 0,
             reach: None,
         }
     }
@@ -134,8 +137,12 @@ impl<K: Key, S> Panes<K, S> {
     ) -> &mut Open<S> {
         let pane =
             self.panes.entry(number).or_insert_with(|| new_pane(&self.grid, number, keeper.hold(origin())));
-        let at =
-            pane.find(hash, key).unwrap_or_else(|| pane.insert(hash, key.clone(), keeper.open::<T, K>()));
+        let at = pane.find(hash, key).unwrap_or_else(|| {
+            let mut window = keeper.open::<T, K>();
+            // Growing a long list by doubling copies it, and has the allocator sweep its free lists each time.
+            A::reserve(&mut window.state, std::mem::take(&mut self.last_count));
+            pane.insert(hash, key.clone(), window)
+        });
         &mut pane.windows[at].1
     }
 
@@ -183,6 +190,8 @@ impl<K: Key, S> Panes<K, S> {
         while let Some(first) = self.panes.first_entry().filter(|first| first.get().bounds.1 <= watermark) {
             let mut pane = first.remove();
             keeper.release(pane.hold);
+            self.last_count =
+                if let [(_, only)] = &pane.windows[..] { (only.count + only.count / 16) as usize } else { 0 };
             pane.windows.sort_unstable_by(|a, b| a.0.cmp(&b.0));
             for (key, window) in pane.windows {
                 out(keeper.close(pane.bounds, key, window));
