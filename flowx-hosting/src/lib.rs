@@ -22,6 +22,7 @@ mod patience;
 mod producer;
 mod rejected;
 pub mod source;
+pub mod status;
 mod subscription;
 #[cfg(feature = "testkit")]
 pub mod testkit;

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use tokio::sync::watch;
 
 use super::calls::Callable;
+use crate::status::{Monitor, Status};
 use crate::subscription::{Signal, Signals};
 use crate::{Code, Error};
 
@@ -21,9 +22,20 @@ pub struct Job {
     pub(super) signals: Signals,
     pub(super) progress: watch::Receiver<Progress>,
     pub(super) callables: HashMap<TypeId, Arc<Callable>>,
+    pub(super) monitor: Monitor,
 }
 
 impl Job {
+    /// How the job's subscriptions stand, and what each is waiting for. See [`Monitor::status`].
+    pub async fn status(&self) -> Status {
+        self.monitor.status().await
+    }
+
+    /// A handle that gives the status to other tasks.
+    pub fn monitor(&self) -> Monitor {
+        self.monitor.clone()
+    }
+
     /// Waits until every subscription has ended, and returns the error of the first that stopped.
     ///
     /// One that stops does not stop the others; [`stopped`](Self::stopped) tells of it sooner.

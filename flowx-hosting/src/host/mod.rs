@@ -42,14 +42,14 @@ pub struct Host {
 
 /// What becomes one worker: a subscription, or a flow that callers start.
 #[derive(Clone)]
-struct Unit {
-    plan: Arc<Plan>,
+pub(crate) struct Unit {
+    pub plan: Arc<Plan>,
     flow_type: TypeId,
     stream: Option<(Arc<Registration>, Arc<dyn ErasedSideOutput>)>,
 }
 
 impl Unit {
-    fn registration(&self) -> Option<&Registration> {
+    pub fn registration(&self) -> Option<&Registration> {
         self.stream.as_ref().map(|(registration, _)| &**registration)
     }
 

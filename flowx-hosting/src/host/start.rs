@@ -17,6 +17,7 @@ use super::lifecycle::{self, Initialised};
 use crate::coordination::{Steward, declare};
 use crate::executor::{Connections, Executable, Policies};
 use crate::journal::Holder;
+use crate::status::{Monitor, Watched};
 use crate::subscription::{Shared, Signal, Signals, Stream, Worker};
 use crate::{Code, Error};
 
@@ -56,6 +57,12 @@ pub(super) async fn start(host: Host) -> Result<Job, Error> {
         watch::channel(Progress { running: host.units.len() + 1, stopped: Vec::new() });
 
     let (mut callables, mut workers) = (HashMap::new(), JoinSet::new());
+    let mut watched = Watched {
+        config: config.clone(),
+        units: host.units.clone(),
+        workers: Vec::new(),
+        signals: signals.clone(),
+    };
     for (unit, (capabilities, initialised)) in host.units.into_iter().zip(ready) {
         let signals = signals.clone();
         let flow = Arc::new(Executable {
@@ -76,6 +83,7 @@ pub(super) async fn start(host: Host) -> Result<Job, Error> {
             });
         let journaled = shared.clone().filter(|_| flow.plan.info.profile != Profile::Ephemeral);
         let worker = journaled.map(|shared| Arc::new(Worker::new(shared, flow.clone(), stream)));
+        watched.workers.extend(worker.clone());
         let (ended, open) = (watch::Sender::new(None), RwLock::new(true));
         let callable = Arc::new(Callable { flow, worker, signals, open, ended });
         if callable.flow.plan.info.profile != Profile::Streaming {
@@ -91,7 +99,7 @@ pub(super) async fn start(host: Host) -> Result<Job, Error> {
         }
         progress.send_modify(|progress| progress.running -= 1);
     });
-    Ok(Job { signals, progress: watching, callables })
+    Ok(Job { signals, progress: watching, callables, monitor: Monitor(Arc::new(watched)) })
 }
 
 async fn work(

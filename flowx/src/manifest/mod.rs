@@ -39,6 +39,14 @@ impl Manifest {
         self
     }
 
+    /// Adds a flow as a host holds it, with one of its triggers.
+    #[doc(hidden)]
+    pub fn with(mut self, plan: &Plan, registration: Option<&Registration>) -> Self {
+        let trigger = registration.map(|registration| self.trigger(registration));
+        self.plan(plan).triggers.extend(trigger);
+        self
+    }
+
     /// The manifest as indented JSON with sorted keys, and a final newline.
     pub fn to_json(&self) -> String {
         sorted(serde_json::to_value(&self.0).unwrap_or_default())
