@@ -35,7 +35,7 @@ pub use adapters::redis::Redis;
 pub use adapters::sql::{Database, FromCell, Param, Params, RejectedTable, Row, Sql, SqlError, admin::Admin};
 pub use config::Config;
 pub use error::{Code, Error};
-pub use host::{Host, Instance, Job};
+pub use host::{Cancellation, Completion, Host, Instance, Job, Outcome, Stop};
 pub use producer::{Packing, Producer, partition};
 pub use rejected::{RejectedRecord, RejectedStream};
 #[cfg(feature = "postgres")]
@@ -48,7 +48,7 @@ pub use sqlx::SqliteConnection;
 pub mod admin {
     pub use crate::adapters::sql::admin::{
         Health, InstanceDetail, InstanceFilter, InstanceState, InstanceSummary, Migration, Operation,
-        PrunePlan, PruneScope, Pruned, RejectedFilter, RejectedRow, TrimPoint,
+        PrunePlan, PruneScope, Pruned, RejectedFilter, RejectedRow, ResetPlan, TrimPoint,
     };
     pub use crate::executor::{AttemptOutcome, StepAttempt};
 }

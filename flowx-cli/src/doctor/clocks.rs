@@ -11,25 +11,28 @@ use super::{Findings, Level};
 const TOLERATED: i64 = 1_000_000;
 
 /// A server's clock against this machine's, in microseconds.
-#[derive(Clone, Copy)]
 pub(super) struct Clock {
-    name: &'static str,
+    name: String,
     ahead: i64,
     /// Half the round trip, within which the server read its clock.
     doubt: i64,
 }
 
 impl Clock {
-    pub fn read<E>(name: &'static str, ask: impl FnOnce() -> Result<EventTime, E>) -> Result<Self, E> {
+    pub fn read<E>(name: impl Into<String>, ask: impl FnOnce() -> Result<EventTime, E>) -> Result<Self, E> {
         let (here, began) = (EventTime::from(SystemTime::now()), Instant::now());
         let there = ask()?;
         let doubt = micros(began.elapsed()) / 2;
-        Ok(Self { name, ahead: there.as_micros().saturating_sub(here.as_micros() + doubt), doubt })
+        Ok(Self {
+            name: name.into(),
+            ahead: there.as_micros().saturating_sub(here.as_micros() + doubt),
+            doubt,
+        })
     }
 
-    fn against(self, other: Self) -> (Level, String) {
+    fn against(&self, other: &Self) -> (Level, String) {
         let (ahead, doubt) = (self.ahead.saturating_sub(other.ahead), self.doubt + other.doubt);
-        let (skew, (this, that)) = (ahead.saturating_abs(), (self.name, other.name));
+        let (skew, (this, that)) = (ahead.saturating_abs(), (&self.name, &other.name));
         if skew - doubt <= TOLERATED {
             let bound = format_duration((skew + doubt) / 1_000 * 1_000 + 1_000);
             return (Level::Ok, format!("{this} is within {bound} of {that}"));
@@ -44,10 +47,11 @@ impl Clock {
 }
 
 pub(super) fn judge(servers: &[Clock], findings: &mut Findings) {
-    let mut seen = vec![Clock { name: "this machine", ahead: 0, doubt: 0 }];
-    for clock in servers {
-        seen.iter().for_each(|other| findings.add("clocks", clock.against(*other)));
-        seen.push(*clock);
+    let here = Clock { name: "this machine".into(), ahead: 0, doubt: 0 };
+    // The first is the journal's. A cluster's primaries are compared with that, and not each with each.
+    for (index, clock) in servers.iter().enumerate() {
+        let others = [&here].into_iter().chain(&servers[..index.min(1)]);
+        others.for_each(|other| findings.add("clocks", clock.against(other)));
     }
 }
 
@@ -57,7 +61,7 @@ mod tests {
 
     #[test]
     fn skew_is_a_warning_only_beyond_the_doubt_of_its_reading() {
-        let clock = |name, ahead, doubt| Clock { name, ahead, doubt };
+        let clock = |name: &str, ahead, doubt| Clock { name: name.into(), ahead, doubt };
         let mut findings = Findings::default();
         judge(&[clock("a", 1_500_000, 600_000), clock("b", -90_000_000, 0)], &mut findings);
         let levels: Vec<_> = findings.0.iter().map(|finding| finding.level).collect();

@@ -63,10 +63,8 @@ pub fn run(args: &Args, out: &mut Out) -> Result<Outcome, Error> {
         findings.add("variables", (Level::Warning, advice));
     }
     let keys = journal::examine(&servers, &mut findings, &mut clocks);
-    if let Some(connection) = redis
-        && streams::examine(&servers, &keys, &mut findings)
-    {
-        redis::examine(&connection, &keys, &mut findings, &mut clocks);
+    if let Some(redis) = redis.and_then(|_| streams::examine(&servers, &keys, &mut findings)) {
+        redis::examine(&servers, &redis, &keys, &mut findings, &mut clocks);
     }
     clocks::judge(&clocks, &mut findings);
 

@@ -1,63 +1,78 @@
-//! Judges a Redis server's own settings: version, eviction and persistence. It also reads its clock.
+//! Judges each Redis primary's own settings: version, eviction and persistence. It also reads its clock.
 
-use std::time::Duration;
+use std::collections::HashMap;
 
 use flowx::EventTime;
-use redis::{Client, Connection, InfoDict, RedisResult};
+use flowx_hosting::Redis;
+use redis::{FromRedisValue, InfoDict};
 
 use super::clocks::Clock;
 use super::{Findings, Level};
+use crate::error::Error;
+use crate::servers::Servers;
 
-const PATIENCE: Duration = Duration::from_secs(5);
-
-/// No error here quotes the connection string, which may hold a password.
-fn connect(connection: &str) -> Result<Connection, String> {
-    const OTHER: &str = "only a single server without TLS is examined";
-    let url = match connection.split_once("://") {
-        None => format!("redis://{connection}"),
-        Some(("redis" | "valkey" | "unix" | "redis+unix" | "valkey+unix", _)) => connection.to_owned(),
-        Some(_) => return Err(OTHER.into()),
-    };
-    let client = Client::open(url).map_err(|_| OTHER)?;
-    let connected = client.get_connection_with_timeout(PATIENCE).and_then(|connection| {
-        connection.set_read_timeout(Some(PATIENCE))?;
-        connection.set_write_timeout(Some(PATIENCE)).map(|()| connection)
-    });
-    connected.map_err(|error| error.to_string())
+/// The server that has a key, reached as a host reaches it.
+struct Server<'a> {
+    servers: &'a Servers,
+    redis: &'a Redis,
+    key: &'a str,
 }
 
-pub(super) fn examine(connection: &str, keys: &[String], findings: &mut Findings, clocks: &mut Vec<Clock>) {
-    let unknown = |why: String| (Level::Warning, format!("not checked: {why}"));
-    let mut server = match connect(connection) {
-        Ok(server) => server,
-        Err(why) => return findings.add("redis.settings", unknown(why)),
+impl Server<'_> {
+    fn ask<T: FromRedisValue>(&self, words: &[&str]) -> Result<T, Error> {
+        self.servers.call(self.redis.ask(self.key, words))
+    }
+}
+
+fn unknown(why: impl std::fmt::Display) -> (Level, String) {
+    (Level::Warning, format!("not checked: {why}"))
+}
+
+pub(super) fn examine(
+    servers: &Servers,
+    redis: &Redis,
+    keys: &[String],
+    findings: &mut Findings,
+    clocks: &mut Vec<Clock>,
+) {
+    let primaries = match servers.call(redis.primaries()) {
+        Ok(primaries) => primaries,
+        Err(error) => return findings.add("redis.settings", unknown(error)),
     };
-    match redis::cmd("INFO").query::<InfoDict>(&mut server) {
-        Ok(info) => {
-            let field = |name: &str| info.get::<String>(name).unwrap_or_default();
-            findings.add("redis.version", version(&field));
-            findings.add("redis.eviction", eviction(&field, expiring(&mut server, keys)));
-            findings.add("redis.persistence", persistence(&field, &mut server));
-            if field("role") == "slave" {
-                let advice = "this is a replica, which takes no events; connect to the primary";
-                findings.add("redis.role", (Level::Warning, advice));
+    let has_ttl =
+        |key: &&String| Server { servers, redis, key }.ask::<i64>(&["PTTL", key]).is_ok_and(|left| left >= 0);
+    let mut expiring = keys.iter().find(has_ttl);
+    for (address, key) in &primaries {
+        let name = if primaries.len() > 1 { format!("Redis at {address}") } else { "Redis".into() };
+        let mut add = |check, (level, message): (Level, String)| {
+            findings.add(
+                check,
+                (level, if primaries.len() > 1 { format!("{address}: {message}") } else { message }),
+            );
+        };
+        let server = Server { servers, redis, key };
+        match server.ask::<InfoDict>(&["INFO"]) {
+            Ok(info) => {
+                let field = |name: &str| info.get::<String>(name).unwrap_or_default();
+                add("redis.version", version(&field));
+                add("redis.eviction", eviction(&field, expiring.take()));
+                add("redis.persistence", persistence(&field, &server));
+                if field("role") == "slave" {
+                    let advice = "this is a replica, which takes no events; connect to the primary";
+                    add("redis.role", (Level::Warning, advice.into()));
+                }
             }
+            Err(error) => add("redis.settings", unknown(error)),
         }
-        Err(error) => findings.add("redis.settings", unknown(error.to_string())),
+        let time = || {
+            let (seconds, micros): (i64, i64) = server.ask(&["TIME"])?;
+            Ok::<_, Error>(EventTime::from_micros(seconds.saturating_mul(1_000_000).saturating_add(micros)))
+        };
+        match Clock::read(name, time) {
+            Ok(clock) => clocks.push(clock),
+            Err(error) => add("clocks", unknown(format_args!("Redis: {error}"))),
+        }
     }
-    let time = || -> RedisResult<EventTime> {
-        let (seconds, micros): (i64, i64) = redis::cmd("TIME").query(&mut server)?;
-        Ok(EventTime::from_micros(seconds.saturating_mul(1_000_000).saturating_add(micros)))
-    };
-    match Clock::read("Redis", time) {
-        Ok(clock) => clocks.push(clock),
-        Err(error) => findings.add("clocks", unknown(format!("Redis: {error}"))),
-    }
-}
-
-/// The first of these keys that is known to have a time to live.
-fn expiring<'a>(server: &mut Connection, keys: &'a [String]) -> Option<&'a String> {
-    keys.iter().find(|key| redis::cmd("PTTL").arg(key).query::<i64>(server).is_ok_and(|left| left >= 0))
 }
 
 fn version(field: &impl Fn(&str) -> String) -> (Level, String) {
@@ -94,16 +109,10 @@ fn eviction(field: &impl Fn(&str) -> String, expiring: Option<&String>) -> (Leve
     }
 }
 
-fn persistence(field: &impl Fn(&str) -> String, server: &mut Connection) -> (Level, String) {
+fn persistence(field: &impl Fn(&str) -> String, server: &Server<'_>) -> (Level, String) {
     // Managed services often refuse CONFIG.
-    let mut config = |name: &str| {
-        redis::cmd("CONFIG")
-            .arg("GET")
-            .arg(name)
-            .query::<std::collections::HashMap<String, String>>(server)
-            .ok()?
-            .remove(name)
-    };
+    let config =
+        |name: &str| server.ask::<HashMap<String, String>>(&["CONFIG", "GET", name]).ok()?.remove(name);
     if ["aof_last_write_status", "rdb_last_bgsave_status"].iter().any(|name| field(name) == "err") {
         return (Level::Problem, "the last write to disk failed; check the server's disk and log".into());
     }

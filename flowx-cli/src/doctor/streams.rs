@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use flowx_hosting::Redis;
 use flowx_hosting::source::{Limit, Source, SourceError};
 
 use super::{Findings, Level};
@@ -18,8 +19,8 @@ async fn read(source: &impl Source, key: &str) -> Result<(), SourceError> {
     }
 }
 
-/// Returns whether Redis could be reached.
-pub(super) fn examine(servers: &Servers, keys: &[String], findings: &mut Findings) -> bool {
+/// Returns Redis, if it could be reached.
+pub(super) fn examine(servers: &Servers, keys: &[String], findings: &mut Findings) -> Option<Redis> {
     // Connecting passes over an outage, and opening a stream does not.
     let any = keys.first().map_or("flowx.doctor", String::as_str);
     let redis =
@@ -27,7 +28,7 @@ pub(super) fn examine(servers: &Servers, keys: &[String], findings: &mut Finding
             Ok(redis) => redis,
             Err(error) => {
                 findings.add("redis.connection", (Level::Problem, error));
-                return false;
+                return None;
             }
         };
     findings.add("redis.connection", (Level::Ok, "it accepts the credentials"));
@@ -38,5 +39,5 @@ pub(super) fn examine(servers: &Servers, keys: &[String], findings: &mut Finding
         None => (Level::Ok, format!("{} can be read", counted(keys.len() as u64, "subscribed stream"))),
     };
     findings.add("redis.permissions", finding);
-    true
+    Some(redis)
 }

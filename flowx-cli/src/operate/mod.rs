@@ -1,6 +1,7 @@
 //! The operator's commands. [`Admin`] does the work; these choose, ask and print.
 
 mod change;
+mod control;
 mod instances;
 mod listing;
 mod mend;
@@ -8,6 +9,7 @@ mod migrate;
 mod operations;
 mod reclaim;
 mod rejected;
+mod status;
 
 use flowx_hosting::Admin;
 
@@ -17,6 +19,8 @@ use crate::terminal::Out;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
+    /// Says how each subscription stands, and what it is waiting for
+    Status(status::Args),
     /// Lists instances, such as those that are parked
     Instances(instances::ListArgs),
     /// Shows an instance, with each attempt at each step
@@ -27,6 +31,12 @@ pub enum Command {
     Redrive(mend::RedriveArgs),
     /// Lets a subscription go on without the entries that its stream lost
     AcceptLoss(mend::AcceptLossArgs),
+    /// Has the hosts leave a subscription alone
+    Pause(control::Args),
+    /// Lets the hosts take a paused subscription again
+    Resume(control::Args),
+    /// Makes a subscription begin anew, as after a changed window
+    Reset(control::Args),
     /// Deletes old finished instances and relayed events from the journal
     Prune(reclaim::PruneArgs),
     /// Removes the entries of a Redis stream that no subscription needs
@@ -40,11 +50,15 @@ pub enum Command {
 impl Command {
     pub fn run(&self, out: &mut Out) -> Result<(), Error> {
         match self {
+            Self::Status(args) => status::run(args, out),
             Self::Instances(args) => instances::list(args, out),
             Self::Show(args) => instances::show(args, out),
             Self::Rejected(args) => rejected::run(args, out),
             Self::Redrive(args) => mend::redrive(args, out),
             Self::AcceptLoss(args) => mend::accept_loss(args, out),
+            Self::Pause(args) => control::pause(args, out),
+            Self::Resume(args) => control::resume(args, out),
+            Self::Reset(args) => control::reset(args, out),
             Self::Prune(args) => reclaim::prune(args, out),
             Self::Trim(args) => reclaim::trim(args, out),
             Self::Migrate(args) => migrate::run(args, out),

@@ -7,6 +7,7 @@ use flowx::__private::Registration;
 use sha2::{Digest, Sha256};
 
 use crate::journal::Declaration;
+use crate::status::argument;
 use crate::{Code, Error};
 
 const STATIC: &str = "static ";
@@ -33,7 +34,12 @@ pub(crate) fn declare(registration: &Registration, statics: &Statics) -> Declara
 }
 
 /// Refuses every difference but the changes of static inputs that are accepted.
-pub(super) fn check(stored: &Declaration, deployed: &Declaration, statics: &Statics) -> Result<(), Error> {
+pub(super) fn check(
+    name: &str,
+    stored: &Declaration,
+    deployed: &Declaration,
+    statics: &Statics,
+) -> Result<(), Error> {
     let fields: BTreeSet<&String> = stored.keys().chain(deployed.keys()).collect();
     let (mut meaning, mut inputs) = (Vec::new(), Vec::new());
     for field in fields.into_iter().filter(|field| stored.get(*field) != deployed.get(*field)) {
@@ -54,11 +60,14 @@ pub(super) fn check(stored: &Declaration, deployed: &Declaration, statics: &Stat
         }
     }
     if !meaning.is_empty() {
-        let way_on = "restore the declaration, or give the trigger a new `name` (with `start`, to skip history) so that it begins afresh";
+        let way_on = format!(
+            "restore the declaration; or, to begin afresh from the trigger's `start`, give it a new `name`, or run `flowx reset {}` and restart",
+            argument(name)
+        );
         let way_on = if meaning.iter().any(|change| change.contains("partitions`")) {
             "restore the count, and add a second trigger on a new stream with the new count; move the producers to that, then remove the old trigger"
         } else {
-            way_on
+            &way_on
         };
         return Err(Error::new(Code::DeclarationChanged, format!("{}; {way_on}", meaning.join("; "))));
     }

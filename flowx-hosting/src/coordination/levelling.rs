@@ -88,6 +88,7 @@ mod tests {
             token: 1,
             holder: holder.map(Uuid::from_u128),
             has_queued: false,
+            is_paused: false,
         });
         let roster = Roster { members: members.collect(), leases: leases.collect() };
         level(&roster).into_iter().map(|owner| owner.map(|id| id.as_u128())).collect()

@@ -1,4 +1,4 @@
-//! A job's one voice in the journal: it renews all the job's leases at once, and reads the roster.
+//! A job's one voice in the journal: it renews all the job's leases at once, stores its report, and reads the roster.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -11,7 +11,11 @@ use super::FAREWELL;
 use super::levelling::level;
 use crate::Error;
 use crate::journal::{Holder, Member, Roster, ShareId, Store, StoreError, StoreResult};
-use crate::patience::Patience;
+use crate::patience::{Outage, Patience};
+use crate::status::Gauge;
+
+/// However long leases last, a node reports this often.
+const LONGEST_HEARTBEAT: Duration = Duration::from_secs(2);
 
 /// What the roster means for one share.
 #[derive(Debug, Clone)]
@@ -25,6 +29,7 @@ pub(super) struct Standing {
     /// The levelling gives it to another node.
     pub is_anothers: bool,
     pub has_queued: bool,
+    pub is_paused: bool,
 }
 
 pub(super) enum News {
@@ -35,8 +40,8 @@ pub(super) enum News {
 }
 
 /// What passes between the steward and one subscription's supervisor.
-#[derive(Default)]
 pub(super) struct Desk {
+    pub gauge: Arc<Gauge>,
     /// Whether this node asks for its part of the shares.
     pub offers: bool,
     pub held: BTreeSet<i32>,
@@ -48,17 +53,35 @@ pub(crate) struct Steward {
     store: Arc<dyn Store>,
     pub(super) holder: Holder,
     ttl: Duration,
+    pub outage: Outage,
     desks: Mutex<BTreeMap<i64, Desk>>,
     changed: Notify,
 }
 
 impl Steward {
     pub fn new(store: Arc<dyn Store>, holder: Holder, ttl: Duration) -> Self {
-        Self { store, holder, ttl, desks: Mutex::default(), changed: Notify::new() }
+        Self {
+            store,
+            holder,
+            ttl,
+            outage: Outage::default(),
+            desks: Mutex::default(),
+            changed: Notify::new(),
+        }
     }
 
     pub(super) fn desks(&self) -> MutexGuard<'_, BTreeMap<i64, Desk>> {
         self.desks.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn heartbeat(&self) -> Duration {
+        (self.ttl / 3).min(LONGEST_HEARTBEAT)
+    }
+
+    fn report(&self) -> String {
+        let gauges: Vec<_> = self.desks().values().map(|desk| desk.gauge.clone()).collect();
+        serde_json::to_string(&gauges.iter().map(|gauge| gauge.report()).collect::<Vec<_>>())
+            .unwrap_or_default()
     }
 
     /// Has the next round begin at once.
@@ -80,7 +103,7 @@ impl Steward {
     }
 
     async fn rounds(&self, announced: &mut Option<Vec<i64>>) {
-        let mut patience = Patience::new("the journal's roster".into());
+        let mut patience = Patience::shown_in(&self.outage, "the journal's roster".into());
         self.changed.notified().await;
         let mut renewed = Instant::now();
         loop {
@@ -95,7 +118,7 @@ impl Steward {
                         (self.ttl / 8).min(Duration::from_millis(500))
                     };
                     drop(
-                        timeout_at((began + pause).min(renewed + self.ttl / 3), self.changed.notified())
+                        timeout_at((began + pause).min(renewed + self.heartbeat()), self.changed.notified())
                             .await,
                     );
                 }
@@ -120,10 +143,10 @@ impl Steward {
                 desk.held.iter().map(|number| ShareId { subscription: *subscription, number: *number }),
             );
         }
-        if announced.as_ref() != Some(&subscriptions) || renewed.elapsed() >= self.ttl / 3 {
+        if announced.as_ref() != Some(&subscriptions) || renewed.elapsed() >= self.heartbeat() {
             let (member, began) = (Member { holder: self.holder.clone(), subscriptions }, Instant::now());
             announced.get_or_insert_default();
-            self.store.renew(&member, &held, self.ttl).await?;
+            self.store.renew(&member, &held, self.ttl, &self.report()).await?;
             (*announced, *renewed) = (Some(member.subscriptions), began);
         }
         Ok(self.publish(&self.store.roster().await?))
@@ -144,6 +167,7 @@ impl Steward {
                     .map(|member| member.holder.node.clone()),
                 is_anothers: owner.is_some_and(|owner| owner != me),
                 has_queued: lease.has_queued,
+                is_paused: lease.is_paused,
             });
         }
         self.tell(|subscription| {

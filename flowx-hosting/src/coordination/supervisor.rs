@@ -13,8 +13,9 @@ use super::tenure::Parting;
 use super::{Tenure, declaration};
 use crate::Error;
 use crate::executor::Fault;
-use crate::journal::{Declaration, Registering, Subscription};
+use crate::journal::{Declaration, Deploy, Registering, Subscription};
 use crate::patience::Patience;
+use crate::status::report::Halt;
 use crate::subscription::{Signal, Worker, crashed};
 
 struct Supervisor {
@@ -46,17 +47,27 @@ impl Worker {
     }
 
     async fn enlist(&self) -> Result<Subscription, Error> {
-        let numbers: Vec<i32> = self.seats.iter().map(|seat| seat.share.number).collect();
+        let outline = &self.gauge.outline;
         let mut patience = Patience::new(format!("{}: the journal", self.flow.label));
         loop {
             let enlisted = async {
-                let subscription = self.register().await?;
-                self.journal().await.add_shares(subscription.id, &numbers).await?;
+                let (subscription, journal) = (self.find().await?, self.journal().await);
+                if let Err(error) = self.check(&subscription) {
+                    // No lease is taken, so a status would otherwise know nothing of it.
+                    let refusal = Halt { node: Some(self.steward.holder.node.clone()), ..Halt::of(&error) };
+                    let refusal = &serde_json::to_string(&refusal).unwrap_or_default();
+                    drop(journal.note_deploy(subscription.id, Deploy::Refused { refusal }).await);
+                    return Err(error.into());
+                }
+                journal.add_shares(subscription.id, &outline.shares).await?;
+                let outline = &serde_json::to_string(outline).unwrap_or_default();
+                journal.note_deploy(subscription.id, Deploy::Accepted { outline }).await?;
                 Ok(subscription)
             };
             match enlisted.await {
                 Ok(subscription) => {
                     patience.succeeded();
+                    self.gauge.id.get_or_init(|| subscription.id);
                     self.registered.send_replace(Some(subscription.id));
                     return Ok(subscription);
                 }
@@ -68,6 +79,23 @@ impl Worker {
 
     /// Finds the subscription in the journal, and refuses it if it is not the one deployed here.
     pub(super) async fn register(&self) -> Result<Subscription, Fault> {
+        let subscription = self.find().await?;
+        self.check(&subscription)?;
+        Ok(subscription)
+    }
+
+    fn check(&self, subscription: &Subscription) -> Result<(), Error> {
+        self.stream.as_ref().map_or(Ok(()), |stream| {
+            declaration::check(
+                &self.flow.label,
+                &subscription.declaration,
+                &stream.declaration,
+                &stream.statics,
+            )
+        })
+    }
+
+    async fn find(&self) -> Result<Subscription, Fault> {
         let journal = self.journal().await;
         journal.migrate().await?;
         let trigger = self.stream.as_ref().map(|stream| &stream.registration.trigger);
@@ -78,12 +106,9 @@ impl Worker {
             renamed_from: trigger.and_then(|trigger| trigger.renamed_from),
             streams: &self.streams(),
             declaration: self.stream.as_ref().map_or(&none, |stream| &stream.declaration),
+            shares: &self.gauge.outline.shares,
         };
-        let subscription = journal.register(&wanted).await?;
-        if let Some(stream) = &self.stream {
-            declaration::check(&subscription.declaration, &stream.declaration, &stream.statics)?;
-        }
-        Ok(subscription)
+        Ok(journal.register(&wanted).await?)
     }
 
     /// A deploy may migrate the journal or accept a change while this node stands by.
@@ -100,8 +125,9 @@ impl Worker {
 
 impl Supervisor {
     fn new(worker: Arc<Worker>, subscription: Subscription) -> Self {
-        let desk = Desk::default();
-        let has_news = desk.has_news.clone();
+        let (gauge, has_news) = (worker.gauge.clone(), Arc::<Notify>::default());
+        let desk =
+            Desk { gauge, offers: false, held: BTreeSet::new(), news: None, has_news: has_news.clone() };
         worker.steward.desks().insert(subscription.id, desk);
         Self {
             worker,
@@ -182,7 +208,8 @@ impl Supervisor {
     }
 
     fn follow(&mut self, standing: &Standing) {
-        let (number, should_leave) = (standing.number, standing.is_anothers && !self.takes_all());
+        let (number, should_leave) =
+            (standing.number, standing.is_paused || (standing.is_anothers && !self.takes_all()));
         match self.tenures.get(&number) {
             // A roster may be older than the tenure, which its token shows.
             Some(tenure) if !standing.is_available => {

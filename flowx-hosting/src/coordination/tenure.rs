@@ -69,9 +69,11 @@ impl Tenure {
 
     pub(super) async fn run(self: Arc<Self>) -> Parting {
         let outcome = self.sessions().await.map_err(|error| error.within(&self.worker.flow.label));
+        self.seat().checkpoints().take();
         if self.fence().token > 0 {
             drop(timeout(FAREWELL, self.let_go(outcome.as_ref().err())).await);
         }
+        self.seat().gauge.reset(false);
         match outcome {
             Ok(true) if !self.signals.has_reached(Signal::Shutdown) => Parting::Done,
             Ok(_) => Parting::Left,
@@ -81,7 +83,8 @@ impl Tenure {
 
     /// Returns whether a session came to its end.
     async fn sessions(self: &Arc<Self>) -> Result<bool, Error> {
-        let mut patience = Patience::new(format!("{}: the journal", self.label()));
+        let mut patience =
+            Patience::shown_in(&self.seat().gauge.journal, format!("{}: the journal", self.label()));
         loop {
             let acquired = self.acquire().await;
             let outcome = match acquired {
@@ -132,9 +135,11 @@ impl Tenure {
             let verb = if token == 1 { "holds the lease" } else { "takes over" };
             tracing::info!("{}: {} {verb}", self.label(), worker.steward.holder.node);
         }
-        // An earlier holder may have migrated the journal, or accepted a change.
+        self.seat().gauge.reset(true);
+        // An earlier holder may have migrated the journal or accepted a change, and a reset may have added this share.
+        let is_first = token == 1 && self.subscription.resets == 0;
         let current = async {
-            if token == 1 { Ok(self.subscription.clone()) } else { worker.register().await.map(Arc::new) }
+            if is_first { Ok(self.subscription.clone()) } else { worker.register().await.map(Arc::new) }
         };
         self.unless_leaving(Duration::ZERO, current).await.transpose()
     }

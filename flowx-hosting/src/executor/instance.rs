@@ -57,7 +57,7 @@ pub(crate) struct Instance<'a> {
     pub(super) flow: &'a Executable,
     /// `None` for an `Ephemeral` flow.
     pub(super) committer: Option<&'a Committer>,
-    pub(super) id: Uuid,
+    pub id: Uuid,
     pub(super) input: Value,
     pub(super) window: Option<Window>,
     pub(super) principal: Option<Arc<Principal>>,
@@ -128,10 +128,10 @@ impl<'a> Instance<'a> {
         }
     }
 
-    /// Runs it to its end. Before each further try it calls `pause`, which returns `false` to leave it pending.
+    /// Runs it to its end. Before each further try it calls `pause` with the failing step, which returns `false` to leave it pending.
     pub async fn run<P: Future<Output = bool>>(
         self,
-        mut pause: impl FnMut(Duration) -> P,
+        mut pause: impl FnMut(&str, Duration) -> P,
     ) -> Result<Ending, Fault> {
         if let Some(interceptor) = &self.flow.interceptor {
             interceptor.started(self.id, &self.input);
@@ -186,7 +186,8 @@ impl<'a> Instance<'a> {
                 interceptor.pending(&failure.message);
             }
             tries = (tries + 1).min(u32::MAX - 1);
-            if !pause(PENDING.pause(tries, self.id.as_u64_pair().0).unwrap_or_default()).await {
+            if !pause(&failure.path, PENDING.pause(tries, self.id.as_u64_pair().0).unwrap_or_default()).await
+            {
                 return Ok(Ending::Interrupted);
             }
         }

@@ -35,6 +35,7 @@ pub(super) enum Halt {
 
 pub(super) struct Failure {
     pub code: Code,
+    pub path: String,
     pub message: String,
     pub terminal: bool,
 }
@@ -42,7 +43,12 @@ pub(super) struct Failure {
 impl Halt {
     pub fn failed(path: &str, error: &StepError) -> Self {
         let message = format!("step `{path}`: {}", one_line(error));
-        Self::Failed(Failure { code: Code::FlowFailed, message, terminal: error.is_terminal() })
+        Self::Failed(Failure {
+            code: Code::FlowFailed,
+            path: path.to_owned(),
+            message,
+            terminal: error.is_terminal(),
+        })
     }
 
     pub fn terminal(path: &str, why: impl Display) -> Self {

@@ -134,7 +134,12 @@ impl Pass<'_> {
                 "step `{}`: the caller may not run `{}`, which asks for {}",
                 task.path, capability.id, capability.authorization
             );
-            return Err(Halt::Failed(Failure { code: Code::Forbidden, message, terminal: true }));
+            return Err(Halt::Failed(Failure {
+                code: Code::Forbidden,
+                path: task.path.to_owned(),
+                message,
+                terminal: true,
+            }));
         }
         let mut failures = 0;
         loop {

@@ -2,18 +2,21 @@
 
 use std::any::TypeId;
 use std::collections::HashMap;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
-use tokio::sync::watch;
+use tokio::sync::{oneshot, watch};
 
 use super::calls::Callable;
+use super::{Cancellation, Outcome, Stop};
 use crate::status::{Monitor, Status};
-use crate::subscription::{Signal, Signals};
+use crate::subscription::{Signal, Signals, Worker};
 use crate::{Code, Error};
 
+#[derive(Default)]
 pub(super) struct Progress {
-    pub running: usize,
-    pub stopped: Vec<Error>,
+    pub stopped: Vec<Stop>,
+    /// Set once no task or lease of the job is left.
+    pub outcome: Option<Outcome>,
 }
 
 /// A running host. Dropping it cancels it.
@@ -22,6 +25,7 @@ pub struct Job {
     pub(super) signals: Signals,
     pub(super) progress: watch::Receiver<Progress>,
     pub(super) callables: HashMap<TypeId, Arc<Callable>>,
+    pub(super) workers: Vec<Weak<Worker>>,
     pub(super) monitor: Monitor,
 }
 
@@ -41,20 +45,57 @@ impl Job {
     /// One that stops does not stop the others; [`stopped`](Self::stopped) tells of it sooner.
     /// Dropping this future cancels nothing.
     pub async fn wait(&self) -> Result<(), Error> {
+        self.outcome().await.into_result()
+    }
+
+    /// [Waits](Self::wait), and says how the job ended. No task or lease of it is then left.
+    pub async fn outcome(&self) -> Outcome {
         let mut progress = self.progress.clone();
-        let ended = progress.wait_for(|progress| progress.running == 0).await;
-        let ended = ended.map_err(|_| Error::new(Code::NotRunning, "the job's runtime has shut down"))?;
-        ended.stopped.first().cloned().map_or(Ok(()), Err)
+        let ended = progress.wait_for(|progress| progress.outcome.is_some()).await;
+        ended
+            .ok()
+            .and_then(|ended| ended.outcome.clone())
+            .unwrap_or(Outcome::Cancelled(Cancellation::RuntimeEnded))
+    }
+
+    /// Returns once the journal has a checkpoint past all that this node had windowed at the call.
+    ///
+    /// It first waits for the windows that had closed and the records that were diverted by then, and
+    /// so for as long as a step or the side output fails. Dropping this future cancels nothing. It
+    /// is an error if the job has ended, a subscription has stopped, or a lease is lost meanwhile.
+    pub async fn checkpoint(&self) -> Result<(), Error> {
+        let mut answers = Vec::new();
+        for worker in self.workers.iter().filter_map(Weak::upgrade) {
+            for feed in worker.seats.iter().filter_map(|seat| seat.checkpoints().clone()) {
+                let (caller, answer) = oneshot::channel();
+                drop(feed.send(caller));
+                answers.push((worker.gauge.clone(), answer));
+            }
+        }
+        for (gauge, answer) in answers {
+            answer.await.map_err(|_| {
+                let cause =
+                    "its session ended before the checkpoint was written; ask again, or see the status";
+                Error::new(Code::Unavailable, cause).within(&gauge.outline.name)
+            })?;
+        }
+        let progress = self.progress.borrow();
+        match progress.stopped.first() {
+            Some(stop) => Err(stop.error.clone()),
+            None if progress.outcome.is_some() => Err(Error::new(Code::NotRunning, "the job has ended")),
+            None => Ok(()),
+        }
     }
 
     /// The errors of the subscriptions that have stopped so far.
     pub fn stopped(&self) -> Vec<Error> {
-        self.progress.borrow().stopped.clone()
+        self.progress.borrow().stopped.iter().map(|stop| stop.error.clone()).collect()
     }
 
     /// Stops reading, lets running instances finish within `shutdown_timeout`, checkpoints and releases the leases.
     ///
     /// It never compensates: an unfinished instance is resumed by the next holder of its lease.
+    /// If the time runs out, the [outcome](Self::outcome) says so.
     pub async fn shutdown(&self) -> Result<(), Error> {
         self.signals.raise(Signal::Shutdown);
         self.wait().await
@@ -91,7 +132,7 @@ impl Drop for Job {
 
 impl std::fmt::Debug for Job {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_struct("Job").field("running", &self.progress.borrow().running).finish_non_exhaustive()
+        f.debug_struct("Job").field("outcome", &self.progress.borrow().outcome).finish_non_exhaustive()
     }
 }
 

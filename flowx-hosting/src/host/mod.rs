@@ -4,6 +4,7 @@ mod calls;
 mod checks;
 mod job;
 mod lifecycle;
+mod outcome;
 mod start;
 
 use std::any::TypeId;
@@ -14,6 +15,7 @@ pub use calls::Instance;
 use flowx::__private::{Plan, Registration, Value};
 use flowx::{CallableFlow, Capability, SideOutput, StreamFlow};
 pub use job::Job;
+pub use outcome::{Cancellation, Completion, Outcome, Stop};
 
 use crate::coordination::Statics;
 use crate::executor::Interceptor;

@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use flowx::__private::{Profile, panic_error};
 use futures_util::FutureExt;
@@ -10,10 +11,10 @@ use tokio::sync::{RwLock, watch};
 use tokio::task::JoinSet;
 use uuid::Uuid;
 
-use super::Host;
 use super::calls::Callable;
 use super::job::{Job, Progress};
 use super::lifecycle::{self, Initialised};
+use super::{Cancellation, Completion, Host, Outcome, Stop};
 use crate::coordination::{Steward, declare};
 use crate::executor::{Connections, Executable, Policies};
 use crate::journal::Holder;
@@ -42,25 +43,26 @@ pub(super) async fn start(host: Host) -> Result<Job, Error> {
     let policies = Arc::new(Policies::of(host.units.iter().map(|unit| &*unit.plan)));
     config.store.iter().for_each(|store| store.set_timeout(config.tuning.io_timeout));
     let signals = Signals::default();
-    let shared = config.store.clone().map(|store| {
-        let holder = Holder { id: Uuid::new_v4(), node: crate::error::one_line(&config.tuning.node) };
-        Shared {
-            steward: Arc::new(Steward::new(store.clone(), holder, config.tuning.lease_ttl)),
-            store,
-            connections: Connections::new(config.tuning.transactions),
-            until_caught_up: host.until_caught_up,
-            signals: signals.clone(),
-        }
+    let holder = Holder { id: Uuid::new_v4(), node: crate::error::one_line(&config.tuning.node) };
+    let has_overrun = Arc::<AtomicBool>::default();
+    let shared = config.store.clone().map(|store| Shared {
+        steward: Arc::new(Steward::new(store.clone(), holder.clone(), config.tuning.lease_ttl)),
+        store,
+        connections: Connections::new(config.tuning.transactions),
+        until_caught_up: host.until_caught_up,
+        signals: signals.clone(),
+        has_overrun: has_overrun.clone(),
     });
-    // The steward counts as running too, so that it has left the roster when the job ends.
-    let (progress, watching) =
-        watch::channel(Progress { running: host.units.len() + 1, stopped: Vec::new() });
+    let (progress, watching) = watch::channel(Progress::default());
 
-    let (mut callables, mut workers) = (HashMap::new(), JoinSet::new());
+    let (mut callables, mut workers, mut tasks) = (HashMap::new(), Vec::new(), JoinSet::new());
     let mut watched = Watched {
         config: config.clone(),
         units: host.units.clone(),
-        workers: Vec::new(),
+        gauges: Vec::new(),
+        holder,
+        journal: shared.as_ref().map(|shared| shared.steward.outage.clone()).unwrap_or_default(),
+        last: Default::default(),
         signals: signals.clone(),
     };
     for (unit, (capabilities, initialised)) in host.units.into_iter().zip(ready) {
@@ -83,23 +85,40 @@ pub(super) async fn start(host: Host) -> Result<Job, Error> {
             });
         let journaled = shared.clone().filter(|_| flow.plan.info.profile != Profile::Ephemeral);
         let worker = journaled.map(|shared| Arc::new(Worker::new(shared, flow.clone(), stream)));
-        watched.workers.extend(worker.clone());
+        watched.gauges.extend(worker.iter().map(|worker| worker.gauge.clone()));
+        workers.extend(worker.iter().map(Arc::downgrade));
         let (ended, open) = (watch::Sender::new(None), RwLock::new(true));
         let callable = Arc::new(Callable { flow, worker, signals, open, ended });
         if callable.flow.plan.info.profile != Profile::Streaming {
             callables.insert(unit.flow_type, callable.clone());
         }
-        workers.spawn(work(callable, initialised, host.until_caught_up, progress.clone()));
+        tasks.spawn(work(callable, initialised, host.until_caught_up, progress.clone()));
     }
+    let asked = signals.clone();
     tokio::spawn(async move {
-        let all = async { while workers.join_next().await.is_some() {} };
+        let all = async { while tasks.join_next().await.is_some() {} };
         match shared {
             Some(shared) => shared.steward.serve(all).await,
             None => all.await,
         }
-        progress.send_modify(|progress| progress.running -= 1);
+        let outcome = if asked.has_reached(Signal::Cancel) {
+            Outcome::Cancelled(Cancellation::Requested)
+        } else if has_overrun.load(Ordering::Relaxed) {
+            Outcome::Cancelled(Cancellation::TimeLimit)
+        } else if asked.has_reached(Signal::Shutdown) {
+            Outcome::Completed(Completion::Shutdown)
+        } else {
+            Outcome::Completed(if host.until_caught_up {
+                Completion::CaughtUp
+            } else {
+                Completion::InputEnded
+            })
+        };
+        progress.send_modify(|progress| {
+            progress.outcome = Some(progress.stopped.first().cloned().map_or(outcome, Outcome::of_stop));
+        });
     });
-    Ok(Job { signals, progress: watching, callables, monitor: Monitor(Arc::new(watched)) })
+    Ok(Job { signals, progress: watching, callables, workers, monitor: Monitor(Arc::new(watched)) })
 }
 
 async fn work(
@@ -124,8 +143,10 @@ async fn work(
     *callable.open.write().await = false;
     initialised.close().await;
     callable.ended.send_replace(Some(outcome.clone()));
-    progress.send_modify(|progress| {
-        progress.running -= 1;
-        progress.stopped.extend(outcome.err());
-    });
+    if let Err(error) = outcome {
+        callable.worker.iter().for_each(|worker| _ = worker.gauge.stop.set(error.clone()));
+        progress.send_modify(|progress| {
+            progress.stopped.push(Stop { subscription: callable.flow.label.clone(), error })
+        });
+    }
 }

@@ -43,22 +43,25 @@ pub trait Store: Send + Sync + 'static {
     /// Brings the schema up to date. Safe on many nodes at once; refuses a newer one.
     async fn migrate(&self) -> StoreResult<()>;
 
-    /// Finds the subscription, or creates it.
+    /// Finds the subscription, or creates it. One that has been reset takes this declaration, unless it is paused.
     async fn register(&self, wanted: &Registering<'_>) -> StoreResult<Subscription>;
+
+    /// Keeps this for a status. An accepted deploy clears the refusal of an earlier one.
+    async fn note_deploy(&self, subscription: i64, deploy: Deploy<'_>) -> StoreResult<()>;
 
     /// Gives each of these shares a lease that nobody holds, unless it has one.
     async fn add_shares(&self, subscription: i64, numbers: &[i32]) -> StoreResult<()>;
 
-    /// Takes the lease, unless another holder's has not expired. Every transaction under an older token has then ended.
+    /// Takes the lease, unless it is paused or another holder's has not expired. Every transaction under an older token has then ended.
     async fn acquire(&self, share: ShareId, holder: &Holder, ttl: Duration) -> StoreResult<Option<Fence>>;
 
-    /// Keeps a node on the roster, and extends those of these leases that are still its own.
-    async fn renew(&self, member: &Member, held: &[ShareId], ttl: Duration) -> StoreResult<()>;
+    /// Keeps a node on the roster with its report, and extends those of these leases that are still its own.
+    async fn renew(&self, member: &Member, held: &[ShareId], ttl: Duration, report: &str) -> StoreResult<()>;
 
     /// Frees the lease, unless the fence is stale.
     async fn release(&self, fence: Fence) -> StoreResult<()>;
 
-    /// Takes a node off the roster.
+    /// Takes a node off the roster, and frees any lease that it still has.
     async fn withdraw(&self, holder: Uuid) -> StoreResult<()>;
 
     async fn roster(&self) -> StoreResult<Roster>;

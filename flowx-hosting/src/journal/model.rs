@@ -16,6 +16,15 @@ pub struct Registering<'a> {
     /// The key of each lane's stream.
     pub streams: &'a [String],
     pub declaration: &'a Declaration,
+    /// The numbers of its shares, in order.
+    pub shares: &'a [i32],
+}
+
+/// What became of a node's start, as JSON for a status.
+#[derive(Clone, Copy)]
+pub enum Deploy<'a> {
+    Accepted { outline: &'a str },
+    Refused { refusal: &'a str },
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -23,6 +32,8 @@ pub struct Subscription {
     pub id: i64,
     /// The name that it began with, which stays in its instance ids.
     pub first_name: String,
+    /// How often it has been reset. From the first time on, this is in its instance ids too.
+    pub resets: i64,
     pub streams: Vec<String>,
     pub declaration: Declaration,
 }
@@ -61,6 +72,7 @@ pub struct LeaseState {
     /// `None` once it is released or has expired.
     pub holder: Option<Uuid>,
     pub has_queued: bool,
+    pub is_paused: bool,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Eq)]

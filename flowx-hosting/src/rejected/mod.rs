@@ -24,6 +24,8 @@ pub struct RejectedRecord {
     pub subscription: String,
     /// The lane that it was read from.
     pub lane: u16,
+    /// The input that it came from, where the trigger lists `inputs`.
+    pub input: Option<String>,
     /// Where in that lane it was.
     pub position: String,
     /// The name of its [`Reason`](flowx::Reason), such as `late`.
@@ -58,6 +60,7 @@ impl RejectedRecord {
             key: rejected.key(),
             subscription: rejected.subscription().to_owned(),
             lane: rejected.position().lane(),
+            input: rejected.input().map(str::to_owned),
             position: rejected.position().to_string(),
             reason: rejected.reason().as_str().to_owned(),
             detail: rejected.detail().map(str::to_owned),

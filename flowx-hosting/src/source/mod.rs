@@ -9,6 +9,7 @@ use std::time::Duration;
 pub use async_trait::async_trait;
 pub use flowx::{Cursor, EntryId, Page};
 use flowx::{Delivery, EventTime};
+use serde::{Deserialize, Serialize};
 
 use crate::error::one_line;
 use crate::{Code, Error};
@@ -44,6 +45,11 @@ pub trait Reader: Send {
 
     /// Reads what follows `after`, without waiting for more to arrive.
     async fn read(&mut self, after: Cursor, limit: Limit) -> Result<Read, SourceError>;
+
+    /// The stream's size as of the last `read` or `earliest`, from which a status tells the lag. It must not block.
+    fn extent(&self) -> Option<Extent> {
+        None
+    }
 
     /// Returns when there may be something after `after`, and within `timeout` in any case.
     async fn wait(&mut self, _after: Cursor, timeout: Duration) -> Result<(), SourceError> {
@@ -126,6 +132,23 @@ impl Earliest {
     /// The start of a complete stream.
     pub const fn at(cursor: Cursor) -> Self {
         Self { cursor, is_incomplete: false, latest_hole: None, newest: None }
+    }
+}
+
+/// The size of a stream.
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Extent {
+    /// How many entries it has ever had, which is the [ordinal](Cursor::ordinal) of its tail.
+    pub added: u64,
+    /// How many it has now.
+    pub length: u64,
+}
+
+impl Extent {
+    /// A stream that has `length` of the `added` entries left.
+    pub const fn new(added: u64, length: u64) -> Self {
+        Self { added, length }
     }
 }
 

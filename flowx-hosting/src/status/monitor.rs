@@ -1,13 +1,17 @@
 //! A handle that watches a job.
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, PoisonError};
 
 use flowx::Manifest;
 
-use super::{Status, SubscriptionStatus};
+use super::report::Halt;
+use super::survey::{NodeRow, ShareRow, SubscriptionRow, Survey};
+use super::{Gauge, Status, compose};
 use crate::Config;
 use crate::host::Unit;
-use crate::subscription::{Signal, Signals, Worker};
+use crate::journal::Holder;
+use crate::patience::Outage;
+use crate::subscription::{Signal, Signals};
 
 /// Watches a job from any task. It does not keep the job running, and still answers once that has ended.
 #[derive(Clone)]
@@ -16,26 +20,64 @@ pub struct Monitor(pub(crate) Arc<Watched>);
 pub(crate) struct Watched {
     pub config: Arc<Config>,
     pub units: Vec<Unit>,
-    pub workers: Vec<Arc<Worker>>,
+    pub gauges: Vec<Arc<Gauge>>,
+    pub holder: Holder,
+    /// The steward's.
+    pub journal: Outage,
     pub signals: Signals,
+    /// What the journal last said, so that its counts do not fall to nothing in an outage.
+    pub last: Mutex<Survey>,
 }
 
 impl Monitor {
     /// How the job's subscriptions stand, on all nodes. It waits at most 2 s for the journal, and answers without it.
+    ///
+    /// This node's part is at most 0.25 s old, and another node's at most 2 s.
     pub async fn status(&self) -> Status {
-        let named = |worker: &Arc<Worker>| SubscriptionStatus {
-            name: worker.flow.label.clone(),
-            ..Default::default()
+        let (fresh, job) = (self.survey().await, &self.0);
+        let mut survey = {
+            let mut last = job.last.lock().unwrap_or_else(PoisonError::into_inner);
+            *last = fresh.unwrap_or_else(|| Survey { is_stale: true, ..std::mem::take(&mut last) });
+            last.clone()
         };
-        let subscriptions = self.0.workers.iter().map(named).collect();
-        Status { at: self.0.config.now(), journal_answers: true, nodes: Vec::new(), subscriptions }
+        if survey.is_stale || survey.now == 0 {
+            survey.now = job.config.now().as_micros();
+        }
+        let mut rows = std::mem::take(&mut survey.subscriptions);
+        survey.subscriptions = job.gauges.iter().map(|gauge| own_row(gauge, &mut rows)).collect();
+        survey.nodes.retain(|node| node.holder != job.holder.id);
+        let live = || job.gauges.iter().filter(|gauge| gauge.stop.get().is_none());
+        let reports: Vec<_> = live().map(|gauge| gauge.report()).collect();
+        let is_ending = job.signals.has_reached(Signal::Shutdown);
+        if reports.iter().any(|report| !is_ending || !report.shares.is_empty()) {
+            let offers = reports.iter().filter(|_| !is_ending).map(|report| report.subscription).collect();
+            let (holder, name) = (job.holder.id, job.holder.node.clone());
+            survey
+                .nodes
+                .insert(0, NodeRow { holder, name, renewed_at: survey.now, offers, reports, is_local: true });
+        }
+        compose(&survey)
+    }
+
+    /// `None` if the journal does not answer.
+    async fn survey(&self) -> Option<Survey> {
+        #[cfg(any(feature = "postgres", feature = "sqlite"))]
+        if let Some(admin) = self.admin() {
+            let ids: Vec<i64> = self.0.gauges.iter().filter_map(|gauge| gauge.id.get().copied()).collect();
+            return tokio::time::timeout(std::time::Duration::from_secs(2), admin.survey_of(&ids))
+                .await
+                .ok()?
+                .ok();
+        }
+        self.0.journal.length().is_none().then(Survey::default)
     }
 
     /// Whether the journal has accepted every subscription and still answers, none has stopped, and
     /// the job is not ending. A node that stands by is ready. This asks no server.
     pub fn is_ready(&self) -> bool {
         !self.0.signals.has_reached(Signal::Shutdown)
-            && self.0.workers.iter().all(|worker| worker.registered.borrow().is_some())
+            && self.0.journal.length().is_none()
+            && self.0.gauges.iter().all(|gauge| gauge.id.get().is_some() && gauge.stop.get().is_none())
     }
 
     /// The manifest of the job's flows, built anew at each call.
@@ -51,6 +93,21 @@ impl Monitor {
     pub fn admin(&self) -> Option<crate::Admin> {
         self.0.config.database().ok().map(crate::Admin::new)
     }
+}
+
+/// A subscription's row, with what this node knows better; or, before the journal has one, with that alone.
+fn own_row(gauge: &Gauge, rows: &mut Vec<SubscriptionRow>) -> SubscriptionRow {
+    let id = gauge.id.get().copied().unwrap_or(-1);
+    let mut row = rows.extract_if(.., |row| row.id == id).next().unwrap_or_default();
+    if row.shares.is_empty() {
+        row.shares = gauge
+            .outline
+            .shares
+            .iter()
+            .map(|number| ShareRow { number: *number, ..ShareRow::default() })
+            .collect();
+    }
+    SubscriptionRow { id, outline: gauge.outline.clone(), local_stop: gauge.stop.get().map(Halt::of), ..row }
 }
 
 impl std::fmt::Debug for Monitor {

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use flowx::__private::{Checkpoint, Duty, Mark, Registration, Scan, Snapshot};
 use flowx::Cursor;
+use tokio::sync::{mpsc, oneshot};
 use tokio::time::Instant;
 
 use super::ledger::{Ledger, UnitId};
@@ -29,6 +30,11 @@ pub(super) struct Checkpointer {
     pause: Duration,
     /// When to look again; `None` while nothing has happened.
     pub due: Option<Instant>,
+    requests: mpsc::UnboundedReceiver<oneshot::Sender<()>>,
+    /// Callers who wait for a checkpoint past all that was produced before a unit, in order.
+    callers: Vec<(UnitId, oneshot::Sender<()>)>,
+    /// Callers whom the deferred snapshot will satisfy.
+    promised: Vec<oneshot::Sender<()>>,
 }
 
 impl Checkpointer {
@@ -36,7 +42,12 @@ impl Checkpointer {
         session.settled_watermark.store(stored.released.watermark, Ordering::Relaxed);
         let worker = &session.worker;
         let interval = worker.flow.config.tuning.checkpoint.unwrap_or(registration.trigger.checkpoint);
+        let (asking, requests) = mpsc::unbounded_channel();
+        *session.tenure.seat().checkpoints() = Some(asking);
         Self {
+            requests,
+            callers: Vec::new(),
+            promised: Vec::new(),
             is_fold: registration.fold.is_some() && session.tenure.share().duty != Duty::Merge,
             // Many shares start together, and each has less to lose.
             pause: (FIRST_PAUSE * worker.seats.len().min(50) as u32).min(interval),
@@ -59,9 +70,18 @@ impl Checkpointer {
         self.due.get_or_insert_with(|| Instant::now() + self.pause);
     }
 
+    /// Waits until a caller asks for a checkpoint. Cancel-safe.
+    pub async fn take_request(&mut self, ledger: &Ledger) {
+        let Some(caller) = self.requests.recv().await else { return std::future::pending().await };
+        // Callers may give up while an instance is pending.
+        self.callers.retain(|(_, caller)| !caller.is_closed());
+        self.callers.push((ledger.horizon(), caller));
+    }
+
     /// Writes a deferred snapshot if it is ready, and a new checkpoint if one is due.
     pub async fn tend(&mut self, scan: &mut dyn Scan, ledger: &Ledger) -> Result<(), Fault> {
-        if self.due.take_if(|due| *due <= Instant::now()).is_some() {
+        let is_asked = self.callers.first().is_some_and(|(horizon, _)| ledger.is_done_before(*horizon));
+        if self.due.take_if(|due| *due <= Instant::now()).is_some() || is_asked {
             let began = Instant::now();
             self.checkpoint(Some(scan), ledger).await?;
             // A large snapshot is not worth repeating early.
@@ -74,6 +94,14 @@ impl Checkpointer {
 
     /// Moves the checkpoint as far as it may go. There is no `scan` when its memory is in doubt.
     pub async fn checkpoint(&mut self, scan: Option<&mut dyn Scan>, ledger: &Ledger) -> Result<(), Fault> {
+        let is_sound = scan.is_some();
+        self.move_on(scan, ledger).await?;
+        let served = self.callers.extract_if(.., |(horizon, _)| is_sound && ledger.is_done_before(*horizon));
+        self.promised.extend(served.map(|(_, caller)| caller));
+        self.write_deferred(ledger).await
+    }
+
+    async fn move_on(&mut self, scan: Option<&mut dyn Scan>, ledger: &Ledger) -> Result<(), Fault> {
         self.write_deferred(ledger).await?;
         let held = ledger.oldest().filter(|_| !self.is_fold).cloned();
         let mark = held.or_else(|| scan.as_ref().map(|scan| scan.mark()));
@@ -122,10 +150,15 @@ impl Checkpointer {
     }
 
     async fn write_deferred(&mut self, ledger: &Ledger) -> Result<(), Fault> {
-        match self.deferred.take_if(|(horizon, ..)| ledger.is_done_before(*horizon)) {
-            Some((_, mark, snapshot)) => self.write(mark, &snapshot).await,
-            None => Ok(()),
+        if let Some((_, mark, snapshot)) =
+            self.deferred.take_if(|(horizon, ..)| ledger.is_done_before(*horizon))
+        {
+            self.write(mark, &snapshot).await?;
         }
+        if self.deferred.is_none() {
+            self.promised.drain(..).for_each(|caller| _ = caller.send(()));
+        }
+        Ok(())
     }
 
     async fn write(&mut self, mark: Mark, snapshot: &Snapshot) -> Result<(), Fault> {

@@ -11,7 +11,8 @@ use super::pump::page_limit;
 use super::{Stream, Worker};
 use crate::Error;
 use crate::patience::Patience;
-use crate::source::{Limit, Read, Reader, Source, SourceError, within};
+use crate::source::{Extent, Limit, Read, Reader, Source, SourceError, within};
+use crate::status::{LaneGauge, argument};
 
 /// A reader that is opened again after each outage.
 pub(super) struct Connection {
@@ -21,13 +22,13 @@ pub(super) struct Connection {
     key: String,
     reader: Option<Box<dyn Reader>>,
     patience: Patience,
-    failing_since: Option<Instant>,
+    pub gauge: Arc<LaneGauge>,
     pub timeout: Duration,
     pub limit: Limit,
 }
 
 impl Connection {
-    pub fn new(worker: &Arc<Worker>, stream: &Stream, lane: LaneSpec) -> Self {
+    pub fn new(worker: &Arc<Worker>, stream: &Stream, lane: LaneSpec, gauge: &Arc<LaneGauge>) -> Self {
         let key = worker.key(stream, lane);
         let subject =
             if worker.lane_count() == 1 { "the source".into() } else { format!("the source `{key}`") };
@@ -37,8 +38,8 @@ impl Connection {
             lane,
             key,
             reader: None,
-            patience: Patience::new(format!("{}: {subject}", worker.flow.label)),
-            failing_since: None,
+            patience: Patience::shown_in(&gauge.source, format!("{}: {subject}", worker.flow.label)),
+            gauge: gauge.clone(),
             timeout: worker.flow.config.tuning.io_timeout,
             limit: page_limit(worker, stream).0,
         }
@@ -64,15 +65,27 @@ impl Connection {
             read => read,
         };
         self.patience.succeeded();
-        self.failing_since = None;
         Ok(read)
+    }
+
+    pub fn extent(&self) -> Option<Extent> {
+        self.reader.as_ref()?.extent()
+    }
+
+    /// Asks for the stream's size and no entries, if the source can tell it. The next read meets any error again.
+    pub async fn measure(&mut self) -> Option<Extent> {
+        let reader = self.reader.as_mut().filter(|reader| reader.extent().is_some())?;
+        within(self.timeout, reader.earliest()).await.ok().and_then(|_| reader.extent())
     }
 
     /// Pauses after an outage. Any other error stops the subscription.
     pub async fn recover(&mut self, error: SourceError) -> Result<(), Error> {
         self.reader = None;
         if error.is_loss() {
-            let way_on = "restore the stream, or run `flowx accept-loss` and restart, which marks the windows affected as partial";
+            let way_on = format!(
+                "restore the stream, or run `flowx accept-loss {}` and restart, which marks the windows affected as partial",
+                argument(&self.worker.flow.label)
+            );
             return Err(Error::new(
                 error.code().unwrap_or(crate::Code::Trimmed),
                 format_args!("`{}`: {error}; {way_on}", self.key),
@@ -82,7 +95,7 @@ impl Connection {
         }
         // Another node may be able to reach what this one cannot.
         let ttl = self.worker.flow.config.tuning.lease_ttl;
-        if self.failing_since.get_or_insert_with(Instant::now).elapsed() >= ttl {
+        if self.gauge.source.length().is_some_and(|length| length >= ttl) {
             *self.worker.ailing_until() = Some(Instant::now() + 6 * ttl);
         }
         self.patience.failed(error).await;

@@ -12,7 +12,7 @@ use tokio::time::timeout;
 use super::ledger::UnitId;
 use super::session::Tasks;
 use super::{Stream, Worker};
-use crate::patience::Patience;
+use crate::patience::{Outage, Patience};
 
 /// The scan takes no records while this many, or this many of their bytes, wait for the side output.
 const BACKLOG: (usize, usize) = (1024, 8 << 20);
@@ -41,12 +41,14 @@ pub(super) struct Diverter {
 }
 
 impl Diverter {
-    pub fn spawn(worker: &Worker, stream: &Stream, tasks: &mut Tasks) -> Self {
+    pub fn spawn(worker: &Worker, stream: &Stream, outage: &Outage, tasks: &mut Tasks) -> Self {
         let (batches, mut queue) = mpsc::unbounded_channel::<(Receipt, Vec<Rejected>)>();
         let (written, receipts) = mpsc::unbounded_channel();
         let (side_output, tuning) = (Arc::clone(&stream.side_output), &worker.flow.config.tuning);
-        let (mut patience, limit) =
-            (Patience::new(format!("{}: the side output", worker.flow.label)), tuning.io_timeout);
+        let (mut patience, limit) = (
+            Patience::shown_in(outage, format!("{}: the side output", worker.flow.label)),
+            tuning.io_timeout,
+        );
         tasks.spawn(async move {
             let mut waiting = Vec::new();
             while queue.recv_many(&mut waiting, BACKLOG.0).await > 0 {

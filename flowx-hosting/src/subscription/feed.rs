@@ -23,6 +23,8 @@ use crate::journal::Subscription;
 
 /// A lane that holds windows back for this long is named in the log.
 pub(super) const STALL: Duration = Duration::from_secs(10);
+/// How far a status may be behind the scan.
+const GAUGE_DELAY: Duration = Duration::from_millis(250);
 
 pub(super) struct Feed<'a> {
     session: &'a Arc<Session>,
@@ -44,6 +46,8 @@ pub(super) struct Feed<'a> {
     checkpointer: Checkpointer,
     /// Why a reader stopped, to report once what was read before is finished.
     source_failure: Option<Error>,
+    /// When to note in the gauge how the scan stands; `None` while that has not changed.
+    gauge_due: Option<Instant>,
 }
 
 /// How one reader stands.
@@ -93,11 +97,17 @@ impl<'a> Feed<'a> {
             scan_is_sound: true,
             is_catching_up: false,
             runner,
-            diverter: Diverter::spawn(&session.worker, stream, tasks),
+            diverter: Diverter::spawn(
+                &session.worker,
+                stream,
+                &session.tenure.seat().gauge.side_output,
+                tasks,
+            ),
             tasks,
             ledger: Ledger::default(),
             checkpointer: Checkpointer::new(session.clone(), checkpoint, &stream.registration),
             source_failure: None,
+            gauge_due: Some(Instant::now()),
         })
     }
 
@@ -137,14 +147,17 @@ impl<'a> Feed<'a> {
                     }
                 }
             }
-            let (can_go_on, due) =
-                (ready.is_some() || (self.is_scanning && self.has_room()), self.checkpointer.due);
+            let (can_go_on, due) = (
+                ready.is_some() || (self.is_scanning && self.has_room()),
+                self.checkpointer.due.into_iter().chain(self.gauge_due).min(),
+            );
             tokio::select! {
                 biased;
                 () = &mut shutdown => return Ok(Served::UntilShutdown),
                 fault = first_fault(self.tasks) => return Err(fault),
                 unit = self.runner.next() => self.finished(unit?),
                 Some(unit) = self.diverter.next() => self.finished(Some(unit)),
+                () = self.checkpointer.take_request(&self.ledger) => {}
                 () = self.inboxes.receive() => {}
                 () = tokio::task::coop::consume_budget(), if can_go_on => {
                     if let Some(reader) = ready {
@@ -189,6 +202,9 @@ impl<'a> Feed<'a> {
     }
 
     async fn tend(&mut self) -> Result<(), Fault> {
+        if self.gauge_due.take_if(|due| *due <= Instant::now()).is_some() {
+            self.session.tenure.seat().gauge.serving(Some(&*self.scan));
+        }
         if self.runner.queue_is_due() {
             self.runner.poll_queue().await?;
         }
@@ -219,6 +235,9 @@ impl<'a> Feed<'a> {
                     for reader in 0..self.readers.len() {
                         if self.readers[reader].room.is_some() && self.state(reader).is_drained {
                             self.readers[reader].room = None;
+                            if let Some(gauge) = self.session.tenure.seat().gauge.lanes.get(reader) {
+                                gauge.scanned(self.scan.cursor(reader).id);
+                            }
                         }
                     }
                 }
@@ -230,6 +249,7 @@ impl<'a> Feed<'a> {
 
     fn note_progress(&mut self) {
         self.checkpointer.note_progress();
+        self.gauge_due.get_or_insert_with(|| Instant::now() + GAUGE_DELAY);
         if self.scan.has_news() && (!self.is_catching_up || self.state(0).is_ahead) {
             self.checkpointer.hurry();
         }
@@ -372,11 +392,14 @@ impl<'a> Feed<'a> {
         self.runner.stop_starting();
         while !(self.runner.is_idle() && self.diverter.is_idle()) {
             tokio::select! {
-                biased;
-                unit = self.runner.next() => self.finished(unit?),
-                Some(unit) = self.diverter.next() => self.finished(Some(unit)),
-                () = sleep_until(deadline) => break,
+                            biased;
+                            unit = self.runner.next() => self.finished(unit?),
+                            Some(unit) = self.diverter.next() => self.finished(Some(unit)),
+                            () = sleep_until(deadline) => {
+             self.session.worker.note_overrun();
+             break;
             }
+                        }
         }
         let scan = self.scan_is_sound.then_some(&mut *self.scan as &mut dyn Scan);
         self.checkpointer.checkpoint(scan, &self.ledger).await?;

@@ -8,10 +8,10 @@ use flowx::__private::{END_OF_TIME, LaneMark, Registration, WatermarkRule};
 use flowx::{Cursor, Page};
 use futures_util::FutureExt;
 use tokio::runtime::Handle;
-use tokio::time::Instant;
+use tokio::time::{Instant, timeout};
 
 use super::connection::Connection;
-use super::inbox::{Decoding, Message, Outlet};
+use super::inbox::{Decoding, Message, Outlet, Room};
 use super::session::Tasks;
 use super::{Stream, Worker};
 use crate::source::{Limit, Read, SourceError, within};
@@ -68,6 +68,7 @@ pub(super) fn spawn(
     // A new entry wakes the reader. Only a stream that was replaced waits for the next look, so many lanes look less often.
     let longest = LONGEST_WAIT * (worker.lane_count() as u32 / 16).clamp(1, 20);
     let wait = input.idle.map_or(longest, |idle| Duration::from_micros(idle.unsigned_abs() / 4));
+    connection.gauge.begin(mark.resume.cursor);
     let mut pump = Pump {
         connection,
         registration: stream.registration.clone(),
@@ -87,7 +88,7 @@ pub(super) fn spawn(
     // An optional lane is asked to look again whenever the others pass a window.
     let stops_at_tail = worker.until_caught_up && !input.optional;
     let pumping = async move {
-        while let Some(room) = pump.outlet.room().await {
+        while let Some(room) = pump.room(2 * longest).await {
             let message = AssertUnwindSafe(pump.next()).catch_unwind().await.unwrap_or_else(|_| {
                 Err(Error::new(
                     Code::SourceUnusable,
@@ -108,6 +109,18 @@ pub(super) fn spawn(
 }
 
 impl Pump {
+    /// Lag grows and trimming nears just while the channel is full, so the stream is measured meanwhile.
+    async fn room(&mut self, every: Duration) -> Option<Room> {
+        loop {
+            if let Ok(room) = timeout(every, self.outlet.room()).await {
+                return room;
+            }
+            if let Ok(Some(extent)) = AssertUnwindSafe(self.connection.measure()).catch_unwind().await {
+                self.connection.gauge.read(Some(extent), None, self.config.now());
+            }
+        }
+    }
+
     async fn next(&mut self) -> Result<Message, Error> {
         loop {
             match self.try_next().await {
@@ -153,6 +166,7 @@ impl Pump {
                     so_far + as_of.elapsed().min(2 * self.wait + Duration::from_millis(100))
                 });
                 self.silence = Some((silence, Instant::now()));
+                self.connection.gauge.read(self.connection.extent(), None, self.config.now());
                 Some(Message::Silence(silence, looks))
             }
             Read::Idle | Read::End => Some(Message::End),
@@ -190,6 +204,9 @@ impl Pump {
             self.past_until = true;
         }
         (self.cursor, self.silence) = (page.end(), None);
+        // What lies beyond `until` is no lag.
+        let extent = self.connection.extent().filter(|_| !self.past_until);
+        self.connection.gauge.read(extent, Some(&page), self.config.now());
         let Limit { entries, bytes, .. } = self.connection.limit;
         let is_full = page.len() >= entries || page.bytes() >= bytes / 2;
         let decoding = match &self.decoders {

@@ -37,8 +37,12 @@ pub(super) async fn rebuild(
     }
     let restored = worker.journal().await.restore(session.fence.share).await?;
 
-    let mut connections: Vec<_> =
-        share.lanes.iter().map(|lane| Connection::new(worker, stream, *lane)).collect();
+    let mut connections: Vec<_> = share
+        .lanes
+        .iter()
+        .zip(&session.tenure.seat().gauge.lanes)
+        .map(|(lane, gauge)| Connection::new(worker, stream, *lane, gauge))
+        .collect();
     let places = connections.iter_mut().enumerate();
     let places = places.map(|(index, connection)| place(connection, index, &registration.trigger, &restored));
     let (lanes, pages): (Vec<_>, Vec<_>) = tokio::select! {
@@ -56,6 +60,7 @@ pub(super) async fn rebuild(
     }
 
     let (provided, (limit, pages_held)) = (worker.flow.capabilities.iter(), pump::page_limit(worker, stream));
+    let room = Load { records: limit.entries * pages_held, bytes: limit.bytes * pages_held };
     let setup = ScanSetup {
         subscription: format!("{}/{}", worker.flow.plan.info.id, subscription.first_name).into(),
         share: share.clone(),
@@ -63,7 +68,7 @@ pub(super) async fn rebuild(
         stored: restored.segments,
         provided: provided.map(|(id, provided)| (*id, provided.value.clone())).collect(),
         resident: worker.resident.clone(),
-        ahead: Load { records: limit.entries * pages_held, bytes: limit.bytes * pages_held },
+        ahead: *worker.gauge.channel.get_or_init(|| room),
     };
     let scan = registration.scan(setup).map_err(scan_failure)?;
 

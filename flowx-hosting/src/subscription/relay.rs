@@ -40,7 +40,10 @@ impl Relay {
         loop {
             let events = worker.journal().await.unrelayed(session.fence.share, BATCH).await?;
             let Some((last, _)) = events.last() else { return Ok(()) };
-            let mut patience = Patience::new(format!("{}: relaying events", worker.flow.label));
+            let mut patience = Patience::shown_in(
+                &session.tenure.seat().gauge.relay,
+                format!("{}: relaying events", worker.flow.label),
+            );
             for run in events.chunk_by(|a, b| a.1.name == b.1.name) {
                 let (stream, max_len) =
                     (config.key(&run[0].1.name), Some(config.tuning.max_event_stream_len));

@@ -69,7 +69,7 @@ impl Runner {
 
     pub fn add(&mut self, unit: UnitId, windows: Vec<ClosedWindow>) {
         self.waiting.extend(windows.into_iter().map(|window| Work::Window(unit, window)));
-        self.fill_slots();
+        self.fill_slots(false);
     }
 
     /// Whether the scan may take records: no window waits for a slot, and none is pending.
@@ -110,7 +110,7 @@ impl Runner {
         }
         // A caller on another node should not wait for the roster.
         self.next_poll = session.worker.stream.is_none().then(|| Instant::now() + Duration::from_millis(200));
-        self.fill_slots();
+        self.fill_slots(false);
         Ok(())
     }
 
@@ -143,7 +143,7 @@ impl Runner {
             Ended::Interrupted => None,
         };
         self.check_parked_run()?;
-        self.fill_slots();
+        self.fill_slots(true);
         Ok(unit)
     }
 
@@ -160,7 +160,7 @@ impl Runner {
         Err(Error::new(Code::TooManyParked, message))
     }
 
-    fn fill_slots(&mut self) {
+    fn fill_slots(&mut self, has_one_ended: bool) {
         while self.running.len() < self.slots
             && let Some(work) = self.waiting.pop_front()
         {
@@ -172,6 +172,7 @@ impl Runner {
                 }
             });
         }
+        self.shared.session.tenure.seat().gauge.slots(self.waiting.len(), self.running.len(), has_one_ended);
     }
 }
 
@@ -186,13 +187,16 @@ impl Shared {
         let ClosedWindow { window, key, count, digest, input } = closed;
         let (start, end) = (window.start().as_micros(), window.end().as_micros());
         let info = &flow.plan.info;
-        let id = instance_id(&[
+        let resets = self.session.resets;
+        let parts: [&[u8]; 6] = [
             info.id.as_bytes(),
             self.session.first_name.as_bytes(),
             key.as_bytes(),
             &start.to_be_bytes(),
             &end.to_be_bytes(),
-        ]);
+            &resets.to_be_bytes(),
+        ];
+        let id = instance_id(&parts[..if resets == 0 { 5 } else { 6 }]);
 
         let stored = if Some(end) <= newest_end { self.look_up(id).await? } else { None };
         if let Some(stored) = stored.as_ref().filter(|stored| stored.state != State::Running) {
@@ -233,9 +237,10 @@ impl Shared {
 
     async fn run(&self, instance: Instance<'_>, holds_stream: bool) -> Result<Ending, Fault> {
         let signals = &self.session.tenure.signals;
-        let mut counted = false;
-        let pause = |pause| {
-            if holds_stream && !std::mem::replace(&mut counted, true) {
+        let (gauge, id, mut is_pending) = (&self.session.tenure.seat().gauge, instance.id, false);
+        let pause = |step: &str, pause| {
+            gauge.pending(id, step);
+            if !std::mem::replace(&mut is_pending, true) && holds_stream {
                 self.pending.fetch_add(1, Ordering::Relaxed);
             }
             async move {
@@ -247,7 +252,10 @@ impl Shared {
             }
         };
         let ending = instance.run(pause).await;
-        self.pending.fetch_sub(usize::from(counted), Ordering::Relaxed);
+        if is_pending {
+            gauge.no_longer_pending(id);
+            self.pending.fetch_sub(usize::from(holds_stream), Ordering::Relaxed);
+        }
         ending
     }
 }

@@ -31,6 +31,7 @@ pub(super) struct Session {
     pub tenure: Arc<Tenure>,
     pub fence: Fence,
     pub first_name: String,
+    pub resets: i64,
     pub committer: Committer,
     pub relay: Relay,
     /// The stored checkpoint's; nothing at or after it may be pruned.
@@ -84,6 +85,7 @@ pub(crate) async fn run(
         tenure: tenure.clone(),
         fence,
         first_name: subscription.first_name.clone(),
+        resets: subscription.resets,
         committer,
         relay,
         settled_watermark: AtomicI64::new(NO_WATERMARK),
@@ -106,6 +108,7 @@ pub(crate) async fn run(
     let overdue = async {
         signals.reached(Signal::Shutdown).await;
         sleep(worker.flow.config.tuning.shutdown_timeout + Duration::from_secs(2)).await;
+        worker.note_overrun();
     };
     let steady = async {
         sleep(STEADY).await;
@@ -151,6 +154,7 @@ pub(super) async fn first_fault(tasks: &mut Tasks) -> Fault {
 
 async fn serve_callers(session: &Session, runner: &mut Runner) -> Result<(), Fault> {
     let worker = &session.worker;
+    session.tenure.seat().gauge.serving(None);
     loop {
         if runner.queue_is_due() {
             runner.poll_queue().await?;
@@ -167,6 +171,9 @@ async fn serve_callers(session: &Session, runner: &mut Runner) -> Result<(), Fau
     let deadline = Instant::now() + worker.flow.config.tuning.shutdown_timeout;
     runner.stop_starting();
     while !runner.is_idle() && timeout_at(deadline, runner.next()).await.ok().transpose()?.is_some() {}
+    if !runner.is_idle() {
+        worker.note_overrun();
+    }
     session.relay_until(deadline).await
 }
 

@@ -1,18 +1,21 @@
 //! What the sessions of one subscription share on this node.
 
 use std::ops::Deref;
-use std::sync::atomic::{AtomicU32, AtomicUsize};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use flowx::__private::{LaneSpec, Load, Registration, Resident, Share};
-use tokio::sync::{Notify, Semaphore, SemaphorePermit, watch};
+use tokio::sync::{Notify, Semaphore, SemaphorePermit, mpsc, oneshot, watch};
 use tokio::time::Instant;
 
-use super::{ErasedSideOutput, Signals};
+use super::{ErasedSideOutput, Signal, Signals};
+use crate::Config;
 use crate::coordination::{Statics, Steward};
 use crate::executor::{Connections, Executable};
 use crate::journal::{Declaration, Store};
 use crate::source::Source;
+use crate::status::report::Outline;
+use crate::status::{Gauge, ShareGauge};
 
 /// What all the workers of a job have in common.
 #[derive(Clone)]
@@ -22,6 +25,8 @@ pub(crate) struct Shared {
     pub connections: Connections,
     pub until_caught_up: bool,
     pub signals: Signals,
+    /// The job's shutdown has reached its time limit with work unfinished.
+    pub has_overrun: Arc<AtomicBool>,
 }
 
 pub(crate) struct Worker {
@@ -31,6 +36,7 @@ pub(crate) struct Worker {
     /// In order of number.
     pub seats: Vec<Seat>,
     pub resident: Arc<Resident>,
+    pub gauge: Arc<Gauge>,
     pub parked_in_a_row: AtomicU32,
     /// The subscription's id in the journal, once it is known.
     pub registered: watch::Sender<Option<i64>>,
@@ -50,6 +56,15 @@ pub(crate) struct Seat {
     pub share: Share,
     /// An instance is queued for it.
     pub submitted: Notify,
+    pub gauge: Arc<ShareGauge>,
+    checkpoints: Mutex<Option<mpsc::UnboundedSender<oneshot::Sender<()>>>>,
+}
+
+impl Seat {
+    /// The way to ask its feed for a checkpoint; `None` unless this node holds it and has begun to read.
+    pub fn checkpoints(&self) -> MutexGuard<'_, Option<mpsc::UnboundedSender<oneshot::Sender<()>>>> {
+        self.checkpoints.lock().unwrap_or_else(PoisonError::into_inner)
+    }
 }
 
 pub(crate) struct Stream {
@@ -58,6 +73,16 @@ pub(crate) struct Stream {
     pub side_output: Arc<dyn ErasedSideOutput>,
     pub declaration: Declaration,
     pub statics: Arc<Statics>,
+}
+
+impl Stream {
+    fn key(&self, config: &Config, lane: LaneSpec) -> String {
+        lane.stream(config.key(self.registration.trigger.inputs[lane.input].source))
+    }
+
+    fn keys(&self, config: &Config) -> Vec<String> {
+        self.registration.trigger.lanes().into_iter().map(|lane| self.key(config, lane)).collect()
+    }
 }
 
 /// The journal, with one of the connections that its own statements may use.
@@ -71,15 +96,22 @@ impl Worker {
         let shares = stream
             .as_ref()
             .map_or_else(|| vec![Share::whole(Vec::new())], |stream| stream.registration.shares());
-        let tuning = &flow.config.tuning;
+        let (config, tuning) = (&flow.config, &flow.config.tuning);
+        let resident =
+            Arc::new(Resident::new(Load { records: tuning.resident_records, bytes: tuning.resident_bytes }));
+        let of_stream = stream
+            .as_ref()
+            .map(|stream| (&*stream.registration, stream.keys(config), stream.source.traits().delivery()));
+        let outline = Outline::new(&flow.label, &flow.plan, &shares, of_stream);
+        let gauge = Arc::new(Gauge::new(outline, &shares, resident.clone(), config.clone()));
+        let seat =
+            |(share, gauge)| Seat { share, submitted: Notify::new(), gauge, checkpoints: Mutex::default() };
         Self {
             job,
             stream,
-            seats: shares.into_iter().map(|share| Seat { share, submitted: Notify::new() }).collect(),
-            resident: Arc::new(Resident::new(Load {
-                records: tuning.resident_records,
-                bytes: tuning.resident_bytes,
-            })),
+            seats: shares.into_iter().zip(gauge.shares.iter().cloned()).map(seat).collect(),
+            resident,
+            gauge,
             parked_in_a_row: AtomicU32::new(0),
             registered: watch::Sender::new(None),
             settled: Notify::new(),
@@ -97,15 +129,17 @@ impl Worker {
 
     /// The key of a lane's stream.
     pub fn key(&self, stream: &Stream, lane: LaneSpec) -> String {
-        lane.stream(self.flow.config.key(stream.registration.trigger.inputs[lane.input].source))
+        stream.key(&self.flow.config, lane)
     }
 
     /// The key of each lane's stream, in order of lane.
     pub fn streams(&self) -> Vec<String> {
-        let of = |stream: &Stream| {
-            stream.registration.trigger.lanes().into_iter().map(|lane| self.key(stream, lane)).collect()
-        };
-        self.stream.as_ref().map_or_else(Vec::new, of)
+        self.stream.as_ref().map_or_else(Vec::new, |stream| stream.keys(&self.flow.config))
+    }
+
+    /// A session has given up on its work. In a handover that says nothing about the job.
+    pub(super) fn note_overrun(&self) {
+        self.has_overrun.fetch_or(self.signals.has_reached(Signal::Shutdown), Ordering::Relaxed);
     }
 
     pub fn lane_count(&self) -> usize {

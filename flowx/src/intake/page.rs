@@ -38,8 +38,9 @@ impl EntryId {
     }
 
     /// The major part as microseconds, if it is a plausible reading of a millisecond clock.
+    #[doc(hidden)]
     #[inline]
-    pub(crate) fn as_clock(self) -> Option<i64> {
+    pub fn as_clock(self) -> Option<i64> {
         const YEAR_2000: i64 = 946_684_800_000_000;
         let micros = i64::try_from(self.0).ok()?.checked_mul(1_000)?;
         (YEAR_2000..=flowx_spec::MAX_TIME).contains(&micros).then_some(micros)

@@ -296,6 +296,11 @@ impl<K: Key> Scan for Assembly<K> {
         self.lanes[lane].lane.cursor()
     }
 
+    fn open_windows(&self, index: usize) -> (usize, Option<i64>) {
+        let lane = &self.lanes[index].lane;
+        (lane.open_windows(), lane.next_due())
+    }
+
     fn outlook(&self, index: usize) -> Outlook {
         let (watermark, lag) =
             (self.lanes[index].lane.watermark(), |spec: &LaneSpec| self.trigger.lag(spec.input));

@@ -60,6 +60,7 @@ pub(crate) trait Lane<K>: Send {
     fn frontier(&self) -> Frontier;
     fn next_due(&self) -> Option<i64>;
     fn open(&self) -> Load;
+    fn open_windows(&self) -> usize;
 }
 
 /// What became of a record that joined no window.
@@ -435,5 +436,9 @@ where
 
     fn open(&self) -> Load {
         self.windower.load()
+    }
+
+    fn open_windows(&self) -> usize {
+        self.windower.open_windows()
     }
 }

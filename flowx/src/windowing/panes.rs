@@ -181,6 +181,10 @@ impl<K: Key, S> Panes<K, S> {
         self.panes.first_key_value().map(|(_, pane)| pane.bounds.1)
     }
 
+    pub fn open_windows(&self) -> usize {
+        self.panes.values().map(|pane| pane.windows.len()).sum()
+    }
+
     pub fn close_due<A>(
         &mut self,
         keeper: &mut Keeper<A>,

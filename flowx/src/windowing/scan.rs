@@ -118,6 +118,9 @@ pub trait Scan: Send {
     /// The place after the last entry that a lane has taken.
     fn cursor(&self, lane: usize) -> Cursor;
 
+    /// How many windows a lane has open, and the watermark below which none of them closes.
+    fn open_windows(&self, lane: usize) -> (usize, Option<i64>);
+
     fn outlook(&self, lane: usize) -> Outlook;
 
     /// The end of the first window that some lanes have closed and others have not.

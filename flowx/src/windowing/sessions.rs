@@ -111,6 +111,10 @@ impl<K: Key, S> Sessions<K, S> {
         self.reminders.first_key_value().map(|((end, _), _)| end + 1)
     }
 
+    pub fn open_windows(&self) -> usize {
+        self.reminders.len()
+    }
+
     /// Moves due reminders to their sessions' present ends, until the first is a session that closes.
     pub fn is_due(&mut self, watermark: i64) -> bool {
         while let Some(first) = self.reminders.first_entry().filter(|first| first.key().0 < watermark) {

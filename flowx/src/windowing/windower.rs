@@ -106,6 +106,13 @@ impl<T, K: Key, A: Accumulate<T>> Windower<T, K, A> {
         }
     }
 
+    pub fn open_windows(&self) -> usize {
+        match &self.windows {
+            Windows::Panes(panes) => panes.open_windows(),
+            Windows::Sessions(sessions) => sessions.open_windows(),
+        }
+    }
+
     /// The point before the first record of any open window.
     pub fn oldest_hold(&self) -> Option<Point> {
         self.keeper.holds.values().next().copied()

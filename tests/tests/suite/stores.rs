@@ -26,6 +26,7 @@ async fn register(store: &dyn Store, name: &str, renamed_from: Option<&str>) -> 
             renamed_from,
             streams: &["stream".into()],
             declaration: &declaration,
+            shares: &[0],
         })
         .await
         .unwrap()
@@ -91,13 +92,13 @@ async fn leases(store: &dyn Store) {
     };
     let one = member(1, &[first.share.subscription]);
     store.release(first).await.unwrap();
-    store.renew(&member(2, &[]), &[first.share], Duration::ZERO).await.unwrap();
-    store.renew(&one, &[first.share, beside.share], LONG).await.unwrap();
+    store.renew(&member(2, &[]), &[first.share], Duration::ZERO, "[]").await.unwrap();
+    store.renew(&one, &[first.share, beside.share], LONG, "[]").await.unwrap();
     assert_eq!(holders().await, [Some(1), Some(1)], "a stale fence and another node change nothing");
     assert_eq!(store.roster().await.unwrap().members, std::slice::from_ref(&one));
 
     store.release(again).await.unwrap();
-    store.renew(&one, &[first.share], LONG).await.unwrap();
+    store.renew(&one, &[first.share], LONG, "[]").await.unwrap();
     assert_eq!(holders().await, [None, Some(1)], "a late renewal does not undo a release");
     take(store, "leases", 2).await;
     assert!(matches!(write(store, again, Writes::Relayed(0)).await, Err(StoreError::Fenced)));
@@ -275,7 +276,7 @@ async fn an_open_transaction_blocks_neither_renewal_nor_takeover_and_cannot_comm
     store.migrate().await.unwrap();
     let fence = take(&store, "frozen", 1).await;
     let frozen = store.begin(fence).await.unwrap();
-    store.renew(&member(1, &[]), &[fence.share], Duration::ZERO).await.unwrap();
+    store.renew(&member(1, &[]), &[fence.share], Duration::ZERO, "[]").await.unwrap();
     take(&store, "frozen", 2).await;
     frozen.commit(Writes::Instances(&[&created(1, 10, None)])).await.unwrap_err();
     assert_eq!(server.sql("select count(*) from flowx.instance"), [["0"]]);

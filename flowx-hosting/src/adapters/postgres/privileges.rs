@@ -9,7 +9,7 @@ fn needed() -> impl Iterator<Item = (&'static str, &'static [&'static str])> {
         let privileges: &[&str] = match table {
             "migration" => &["select"],
             "operation" => &["select", "insert"],
-            "subscription" | "lease" => &["select", "insert", "update"],
+            "subscription" => &["select", "insert", "update"],
             "log" | "segment" | "partial" | "rejected" => &["select", "insert", "delete"],
             _ => &["select", "insert", "update", "delete"],
         };

@@ -9,9 +9,9 @@ use super::append::column;
 use crate::RejectedRecord;
 
 const KEEP: &str = "
-    insert into flowx.rejected (stored_at, key, digest, subscription, lane, position, reason, detail, event_time, watermark, field, raw)
+    insert into flowx.rejected (stored_at, key, digest, subscription, lane, position, reason, detail, event_time, watermark, field, raw, input)
     select (extract(epoch from statement_timestamp()) * 1000000)::bigint, *
-    from unnest($1::text[], $2::bigint[], $3::text[], $4::bigint[], $5::text[], $6::text[], $7::text[], $8::bigint[], $9::bigint[], $10::text[], $11::bytea[])
+    from unnest($1::text[], $2::bigint[], $3::text[], $4::bigint[], $5::text[], $6::text[], $7::text[], $8::bigint[], $9::bigint[], $10::text[], $11::bytea[], $12::text[])
     on conflict do nothing";
 
 pub(super) fn statement(records: &[RejectedRecord]) -> Query<'_, Postgres, PgArguments> {
@@ -27,4 +27,5 @@ pub(super) fn statement(records: &[RejectedRecord]) -> Query<'_, Postgres, PgArg
         .bind(column(records, |record| record.watermark.map(EventTime::as_micros)))
         .bind(column(records, |record| record.field.as_deref()))
         .bind(column(records, |record| &record.raw[..]))
+        .bind(column(records, |record| record.input.as_deref()))
 }

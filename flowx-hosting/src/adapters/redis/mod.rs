@@ -18,12 +18,13 @@ mod tls;
 mod topology;
 mod waker;
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
 use flowx::EntryId;
-use redis::Pipeline;
+use redis::{Cmd, FromRedisValue, Pipeline};
 use tokio::runtime::Handle;
 
 use crate::source::{Publisher, Reader, Source, SourceError, Traits};
@@ -78,6 +79,24 @@ impl Redis {
     /// Sees that there is a connection to the slot's server.
     async fn reach(&self, slot: u16) -> Result<(), SourceError> {
         self.0.topology.route(slot).await?.node.lease_for_page().await.map(node::Lease::release)
+    }
+
+    /// For `flowx doctor`: the address of each primary, with a key that leads to it.
+    #[doc(hidden)]
+    pub async fn primaries(&self) -> Result<BTreeMap<String, String>, SourceError> {
+        let mut primaries = BTreeMap::new();
+        for key in (0..slots::LAST_SLOT).map(|number| format!("flowx.doctor.{number}")) {
+            let route = self.0.topology.route(slots::slot_of(&key)).await?;
+            primaries.entry(route.node.address.to_string()).or_insert(key);
+        }
+        Ok(primaries)
+    }
+
+    /// For `flowx doctor`: the reply to one command, from the server that has the key.
+    #[doc(hidden)]
+    pub async fn ask<T: FromRedisValue>(&self, key: &str, words: &[&str]) -> Result<T, SourceError> {
+        let add = |commands: &mut Pipeline, _: &Route| _ = commands.add_command(Cmd::new()).arg(words);
+        Ok(self.call(key, add).await??.last()?)
     }
 
     /// Runs the commands that `add` gives on the key's server, and follows redirections. They must

@@ -6,7 +6,7 @@
 use flowx::Cursor;
 
 use super::resp::StreamInfo;
-use crate::source::{Earliest, SourceError};
+use crate::source::{Earliest, Extent, SourceError};
 
 fn added(info: &StreamInfo) -> Result<u64, SourceError> {
     info.added.ok_or_else(|| {
@@ -22,6 +22,10 @@ pub(super) fn earliest(info: Option<StreamInfo>) -> Result<Earliest, SourceError
     (cursor.ordinal, cursor.memo) = (added(&info)?.saturating_sub(info.length), info.max_deleted);
     let latest_hole = info.first.is_some_and(|first| first < info.max_deleted).then_some(info.max_deleted);
     Ok(Earliest { cursor, is_incomplete: cursor.ordinal > 0, latest_hole, newest: Some(info.last_generated) })
+}
+
+pub(super) fn extent(info: Option<StreamInfo>) -> Option<Extent> {
+    info.map_or(Some(Extent::new(0, 0)), |info| Some(Extent::new(info.added?, info.length)))
 }
 
 /// What a read found, beside the stream's state.

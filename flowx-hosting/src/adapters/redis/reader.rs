@@ -17,7 +17,7 @@ use super::resp::{PageParser, Stop, StreamInfo, guess_last_id};
 use super::slots::slot_of;
 use super::topology::Route;
 use super::waker::Watch;
-use crate::source::{Earliest, Limit, Read, Reader, SourceError};
+use crate::source::{Earliest, Extent, Limit, Read, Reader, SourceError};
 
 /// How many entries to ask for before their size is known.
 const FIRST_COUNT: usize = 128;
@@ -59,12 +59,23 @@ pub(super) struct PageReader {
     last_page: Option<(usize, usize)>,
     /// Redis has refused a read for want of memory, since the reader was last at the tail.
     is_full: bool,
+    extent: Option<Extent>,
 }
 
 impl PageReader {
     pub fn new(redis: Redis, key: &str) -> Self {
         let (key, slot) = (key.into(), slot_of(key));
-        Self { redis, key, slot, ahead: None, route: None, watch: None, last_page: None, is_full: false }
+        Self {
+            redis,
+            key,
+            slot,
+            ahead: None,
+            route: None,
+            watch: None,
+            last_page: None,
+            is_full: false,
+            extent: None,
+        }
     }
 
     /// Redis builds the whole reply in its own memory, so the count follows the entries' size.
@@ -213,13 +224,19 @@ impl Reader for PageReader {
         let ask = |commands: &mut Pipeline, _: &Route| {
             commands.cmd("XINFO").arg("STREAM").arg(&*self.key);
         };
-        proof::earliest(match self.redis.call(&self.key, ask).await? {
+        let info = match self.redis.call(&self.key, ask).await? {
             Err(LinkError::Refused(reply)) if reply.contains("no such key") => None,
             replies => {
                 let replies = replies.map_err(failure)?;
                 StreamInfo::parse(&mut replies.frames(replies.last_index())).map_err(LinkError::from)?
             }
-        })
+        };
+        self.extent = proof::extent(info);
+        proof::earliest(info)
+    }
+
+    fn extent(&self) -> Option<Extent> {
+        self.extent
     }
 
     async fn read(&mut self, after: Cursor, limit: Limit) -> Result<Read, SourceError> {
@@ -260,7 +277,7 @@ impl Reader for PageReader {
             Err(loss) if loss.is_loss() => return Err(topology.confirm(self.slot, &route, loss).await),
             checked => checked?,
         }
-        self.route = Some(route);
+        (self.route, self.extent) = (Some(route), proof::extent(parser.info));
         page.truncate(count);
         Ok(if page.is_empty() { Read::Idle } else { Read::Page(page) })
     }

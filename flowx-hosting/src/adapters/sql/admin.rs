@@ -1,15 +1,18 @@
 //! What an operator does to a journal. Each change is safe beside a running host, and is recorded.
 
+mod control;
 mod health;
 mod instances;
 mod migrate;
 mod operations;
 mod prune;
 mod rejected;
+mod status;
 
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+pub use control::ResetPlan;
 use flowx::__private::{Checkpoint, END_OF_TIME};
 use flowx::{EntryId, EventTime};
 pub use health::Health;

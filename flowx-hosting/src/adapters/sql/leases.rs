@@ -32,7 +32,8 @@ pub(super) async fn acquire(
     ttl: Duration,
 ) -> StoreResult<Option<Fence>> {
     const FREE: &str =
-        "subscription = $1 and share = $2 and (holder is null or holder = $3 or expires_at <= {now})";
+        "subscription = $1 and share = $2 and (holder is null or holder = $3 or expires_at <= {now})
+        and not exists (select 1 from flowx.subscription where id = $1 and paused_at is not null)";
     let take = format!(
         "update flowx.lease set token = token + 1, holder = $3, node = $4, expires_at = {{now}} + $5
          where (subscription, share) in (select subscription, share from flowx.lease where {FREE} {}) returning token",
@@ -67,13 +68,14 @@ pub(super) async fn renew(
     member: &Member,
     held: &[ShareId],
     ttl: Duration,
+    report: &str,
 ) -> Result<(), SqlError> {
     const ANNOUNCE: &str =
-        "insert into flowx.node (holder, node, subscriptions, expires_at) values ($1, $2, $3, {now} + $4)
-        on conflict (holder) do update set subscriptions = $3, expires_at = excluded.expires_at";
+        "insert into flowx.node (holder, node, subscriptions, expires_at, report, renewed_at) values ($1, $2, $3, {now} + $4, $5, {now})
+        on conflict (holder) do update set subscriptions = $3, expires_at = excluded.expires_at, report = $5, renewed_at = excluded.renewed_at";
     let Member { holder, subscriptions } = member;
     // The node comes first, so that it has left the roster by the time its leases expire.
-    sql.run(ANNOUNCE, (holder.id, &holder.node, json(subscriptions)?, micros(ttl))).await?;
+    sql.run(ANNOUNCE, (holder.id, &holder.node, json(subscriptions)?, micros(ttl), report)).await?;
     let of_one = |shares: &[ShareId]| {
         let numbers: Vec<String> = shares.iter().map(|share| share.number.to_string()).collect();
         format!("(subscription = {} and share in ({}))", shares[0].subscription, numbers.join(", "))
@@ -96,12 +98,15 @@ pub(super) async fn release(sql: &mut Sql, Fence { share, token }: Fence) -> Res
 }
 
 pub(super) async fn withdraw(sql: &mut Sql, holder: Uuid) -> Result<(), SqlError> {
+    // A job that ends while a lease is being granted never learns its token.
+    sql.run("update flowx.lease set holder = null, expires_at = 0 where holder = $1", (holder,)).await?;
     sql.run("delete from flowx.node where holder = $1", (holder,)).await.map(drop)
 }
 
 pub(super) async fn roster(sql: &mut Sql) -> Result<Roster, SqlError> {
     const LEASES: &str = "select subscription, share, token, case when expires_at > {now} then holder end,
-            exists (select 1 from flowx.instance i where i.subscription = l.subscription and i.share = l.share and i.state = 'queued')
+            exists (select 1 from flowx.instance i where i.subscription = l.subscription and i.share = l.share and i.state = 'queued'),
+            exists (select 1 from flowx.subscription s where s.id = l.subscription and s.paused_at is not null)
         from flowx.lease l order by subscription, share";
     let mut roster = Roster::default();
     for row in sql.rows(LEASES, ()).await? {
@@ -111,6 +116,7 @@ pub(super) async fn roster(sql: &mut Sql) -> Result<Roster, SqlError> {
             token: row.get(2)?,
             holder: row.get(3)?,
             has_queued: row.get(4)?,
+            is_paused: row.get(5)?,
         });
     }
     for row in

@@ -6,6 +6,7 @@ mod database;
 mod leases;
 mod rejected;
 mod store;
+mod subscriptions;
 mod transaction;
 mod value;
 

@@ -12,7 +12,13 @@ create table if not exists flowx.subscription (
     continues bigint,
     -- A JSON list with the key of each lane's stream.
     streams text not null,
-    declaration text not null,
+    -- Null from a reset until a host begins the subscription anew.
+    declaration text,
+    resets bigint not null default 0,
+    paused_at bigint,
+    -- JSON for a status: what the last accepted deploy declares, and why a later one was refused.
+    outline text,
+    refusal text,
     unique (flow, name)
 );
 
@@ -21,6 +27,9 @@ create table if not exists flowx.node (
     holder {uuid} primary key,
     node text not null,
     subscriptions text not null,
+    -- JSON for a status: how its shares stood when it last renewed.
+    report text not null,
+    renewed_at bigint not null,
     expires_at bigint not null
 );
 
@@ -134,6 +143,7 @@ create table if not exists flowx.rejected (
     digest bigint not null,
     subscription text not null,
     lane bigint not null,
+    input text,
     position text not null,
     reason text not null,
     detail text,

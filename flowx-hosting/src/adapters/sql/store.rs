@@ -10,11 +10,11 @@ use flowx_spec::micros;
 use serde::de::DeserializeOwned;
 use uuid::Uuid;
 
-use super::transaction::{Fenced, json};
-use super::{Database, Row, SCHEMA_VERSION, Sql, SqlError, leases};
+use super::transaction::Fenced;
+use super::{Database, Row, SCHEMA_VERSION, Sql, SqlError, leases, subscriptions};
 use crate::journal::{
-    Fence, Holder, Member, NewInstance, OutboxEvent, Registering, Restored, Roster, ShareId, State, Store,
-    StoreError, StoreResult, StoredInstance, Subscription, Transaction,
+    Deploy, Fence, Holder, Member, NewInstance, OutboxEvent, Registering, Restored, Roster, ShareId, State,
+    Store, StoreError, StoreResult, StoredInstance, Subscription, Transaction,
 };
 use crate::{Code, Error};
 
@@ -44,7 +44,7 @@ impl Database {
     }
 }
 
-fn one(rows: Vec<Row>) -> Result<Row, SqlError> {
+pub(super) fn one(rows: Vec<Row>) -> Result<Row, SqlError> {
     rows.into_iter().next().ok_or_else(|| SqlError::misuse("a row of the journal has vanished"))
 }
 
@@ -67,35 +67,11 @@ impl Store for Database {
     }
 
     async fn register(&self, wanted: &Registering<'_>) -> StoreResult<Subscription> {
-        const FIND: &str = "select first.id, first.name, first.streams, first.declaration
-            from flowx.subscription named join flowx.subscription first on first.id = coalesce(named.continues, named.id)
-            where named.flow = $1 and named.name = $2";
-        const ADD: &str = "insert into flowx.subscription (flow, name, streams, declaration, continues)
-            values ($1, $2, $3, $4, (select coalesce(continues, id) from flowx.subscription where flow = $1 and name = $5))
-            on conflict (flow, name) do nothing";
-        let mut sql = self.connection().await?;
-        let mut found = sql.rows(FIND, (wanted.flow, wanted.name)).await?;
-        if found.is_empty() {
-            sql.run(
-                ADD,
-                (
-                    wanted.flow,
-                    wanted.name,
-                    json(&wanted.streams)?,
-                    json(wanted.declaration)?,
-                    wanted.renamed_from,
-                ),
-            )
-            .await?;
-            found = sql.rows(FIND, (wanted.flow, wanted.name)).await?;
-        }
-        let row = one(found)?;
-        Ok(Subscription {
-            id: row.get(0)?,
-            first_name: row.get(1)?,
-            streams: from_json(&row.get::<String>(2)?)?,
-            declaration: from_json(&row.get::<String>(3)?)?,
-        })
+        Ok(subscriptions::register(&mut self.connection().await?, wanted).await?)
+    }
+
+    async fn note_deploy(&self, subscription: i64, deploy: Deploy<'_>) -> StoreResult<()> {
+        Ok(subscriptions::note_deploy(&mut self.connection().await?, subscription, deploy).await?)
     }
 
     async fn add_shares(&self, subscription: i64, numbers: &[i32]) -> StoreResult<()> {
@@ -106,8 +82,8 @@ impl Store for Database {
         leases::acquire(&mut self.connection().await?, &*self.0.dialect, share, holder, ttl).await
     }
 
-    async fn renew(&self, member: &Member, held: &[ShareId], ttl: Duration) -> StoreResult<()> {
-        Ok(leases::renew(&mut self.connection().await?, member, held, ttl).await?)
+    async fn renew(&self, member: &Member, held: &[ShareId], ttl: Duration, report: &str) -> StoreResult<()> {
+        Ok(leases::renew(&mut self.connection().await?, member, held, ttl, report).await?)
     }
 
     async fn release(&self, fence: Fence) -> StoreResult<()> {

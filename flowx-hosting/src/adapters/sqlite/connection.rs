@@ -158,8 +158,8 @@ impl Connection for SqliteConnection {
     }
 
     async fn keep_rejected(&mut self, records: &[RejectedRecord]) -> Result<(), SqlError> {
-        const KEEP: &str = "insert into flowx.rejected (stored_at, key, digest, subscription, lane, position, reason, detail, event_time, watermark, field, raw)
-            values ({now}, $1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11) on conflict do nothing";
+        const KEEP: &str = "insert into flowx.rejected (stored_at, key, digest, subscription, lane, position, reason, detail, event_time, watermark, field, raw, input)
+            values ({now}, $1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12) on conflict do nothing";
         self.script(SqlStr::from_static("begin immediate")).await?;
         for record in records {
             let RejectedRecord { key, subscription, lane, position, reason, detail, field, raw, .. } = record;
@@ -177,6 +177,7 @@ impl Connection for SqliteConnection {
                 watermark,
                 field,
                 raw,
+                &record.input,
             );
             run(self, KEEP, row).await?;
         }

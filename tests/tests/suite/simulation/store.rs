@@ -204,6 +204,7 @@ impl Store for SimulatedStore {
                 tables.subscriptions.push(Subscription {
                     id,
                     first_name: wanted.name.into(),
+                    resets: 0,
                     streams: wanted.streams.into(),
                     declaration: wanted.declaration.clone(),
                 });
@@ -211,6 +212,10 @@ impl Store for SimulatedStore {
             Ok(tables.subscriptions[id as usize].clone())
         })
         .await
+    }
+
+    async fn note_deploy(&self, _: i64, _: flowx_hosting::__private::Deploy<'_>) -> StoreResult<()> {
+        call(&self.0, "note deploy", |_| Ok(())).await
     }
 
     async fn add_shares(&self, subscription: i64, numbers: &[i32]) -> StoreResult<()> {
@@ -242,7 +247,7 @@ impl Store for SimulatedStore {
         .await
     }
 
-    async fn renew(&self, member: &Member, held: &[ShareId], ttl: Duration) -> StoreResult<()> {
+    async fn renew(&self, member: &Member, held: &[ShareId], ttl: Duration, _: &str) -> StoreResult<()> {
         call(&self.0, "renew", |world| {
             let renewed = (member.holder.id, Instant::now() + ttl);
             world.tables.nodes.insert(renewed.0, (member.clone(), renewed.1));
@@ -283,6 +288,7 @@ impl Store for SimulatedStore {
                 share: *share,
                 token: row.token,
                 holder: row.live_holder(),
+                is_paused: false,
                 has_queued: tables
                     .instances
                     .values()

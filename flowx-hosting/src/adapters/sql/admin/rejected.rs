@@ -48,6 +48,7 @@ fn read(row: &Row) -> Result<RejectedRow, SqlError> {
         key: row.get(2)?,
         subscription: row.get(3)?,
         lane: row.get::<i64>(4)? as u16,
+        input: row.get(12)?,
         position: row.get(5)?,
         reason: row.get(6)?,
         detail: row.get(7)?,
@@ -79,7 +80,7 @@ impl Admin {
         let sizes = sql.rows(&sizes, (named, reason, since, after, limit)).await?;
         let Some(last) = within_bytes(&sizes)? else { return Ok(Vec::new()) };
         let page = format!(
-            "select seq, stored_at, key, subscription, lane, position, reason, detail, event_time, watermark, field, raw
+            "select seq, stored_at, key, subscription, lane, position, reason, detail, event_time, watermark, field, raw, input
              {rows} and seq <= $5 order by seq limit $6"
         );
         let page = sql.rows(&page, (named, reason, since, after, last, limit)).await?;

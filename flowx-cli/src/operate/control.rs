@@ -1,0 +1,75 @@
+//! `flowx pause`, `flowx resume` and `flowx reset`.
+
+use serde_json::json;
+
+use super::change::{self, Account, Change};
+use super::connect;
+use crate::error::Error;
+use crate::terminal::{Out, counted};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The subscription, as `flowx status` names it
+    #[arg(value_name = "FLOW/NAME")]
+    subscription: String,
+    #[command(flatten)]
+    change: change::Options,
+}
+
+pub fn pause(args: &Args, out: &mut Out) -> Result<(), Error> {
+    let ((servers, admin), subject) = (connect()?, &*args.subscription);
+    let is_paused = servers.call(admin.is_paused(subject))?;
+    let message = format!(
+        "Hosts will finish what {subject} is running, checkpoint, and leave it alone until it is resumed. Its streams go on growing, and trimming can overtake its checkpoint."
+    );
+    let plan = Account { message, facts: json!({ "paused": is_paused }) };
+    Change { action: "pause", subject, is_irreversible: false, plan }.carry_out(&args.change, out, || {
+        let changed = servers.call(admin.pause(subject))?;
+        let message = if changed {
+            "Paused. `flowx status` shows when the hosts have let go."
+        } else {
+            "It was paused already."
+        };
+        Ok(Account { message: message.into(), facts: json!({ "changed": changed }) })
+    })
+}
+
+pub fn resume(args: &Args, out: &mut Out) -> Result<(), Error> {
+    let ((servers, admin), subject) = (connect()?, &*args.subscription);
+    let is_paused = servers.call(admin.is_paused(subject))?;
+    let message = format!("Hosts will take {subject} again, from its checkpoint if it has one.");
+    let plan = Account { message, facts: json!({ "paused": is_paused }) };
+    Change { action: "resume", subject, is_irreversible: false, plan }.carry_out(&args.change, out, || {
+        let changed = servers.call(admin.resume(subject))?;
+        let message = if changed {
+            "Resumed."
+        } else {
+            "It was not paused. One that has stopped needs its host restarted."
+        };
+        Ok(Account { message: message.into(), facts: json!({ "changed": changed }) })
+    })
+}
+
+pub fn reset(args: &Args, out: &mut Out) -> Result<(), Error> {
+    let ((servers, admin), subject) = (connect()?, &*args.subscription);
+    let found = servers.call(admin.plan_reset(subject))?;
+    let message = format!(
+        "{subject} will forget its checkpoint, its accumulators and its declaration, and read again from its trigger's `start`. \
+         Every window that the stream still holds runs again as a new instance, so its effects and events repeat. \
+         Finished instances stay as history. {} will be parked with no input and no compensation. \
+         It keeps {} to redrive, and {} to relay.",
+        counted(found.unfinished, "unfinished instance"),
+        counted(found.parked, "parked instance"),
+        counted(found.unsent_events, "unsent event"),
+    );
+    let plan = Account { message, facts: json!(found) };
+    Change { action: "reset", subject, is_irreversible: true, plan }.carry_out(&args.change, out, || {
+        let found = servers.call(admin.reset(subject))?;
+        let message = if servers.call(admin.is_paused(subject))? {
+            "Reset. Run `flowx resume` once every host has the declaration that it should begin with."
+        } else {
+            "Reset. The next host to start begins it anew."
+        };
+        Ok(Account { message: message.into(), facts: json!(found) })
+    })
+}

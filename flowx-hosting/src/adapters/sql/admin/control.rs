@@ -1,0 +1,149 @@
+//! Pauses, resumes and resets a subscription.
+
+use serde::Serialize;
+
+use super::status::count;
+use super::{Admin, commit, number, refused};
+use crate::Error;
+use crate::adapters::sql::Sql;
+use crate::journal::{Fence, ShareId};
+use crate::status::argument;
+
+/// What a [reset](Admin::reset) finds. Each count goes up to 100,000.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct ResetPlan {
+    /// Instances that have committed a step and not finished. They are parked, uncompensated, with no input to redrive.
+    pub unfinished: u64,
+    /// Parked instances. They stay, and can be redriven.
+    pub parked: u64,
+    /// Emitted events that are not yet relayed. They stay, and are relayed.
+    pub unsent_events: u64,
+}
+
+/// The id of the row that holds a subscription's state, and whether it is paused.
+async fn find(sql: &mut Sql, subscription: &str) -> Result<(i64, bool), Error> {
+    const FIND: &str = "select first.id, first.paused_at is not null
+        from flowx.subscription named join flowx.subscription first on first.id = coalesce(named.continues, named.id)
+        where named.flow = $1 and named.name = $2";
+    let (flow, name) = subscription.split_once('/').unwrap_or((subscription, ""));
+    let row = sql.rows(FIND, (flow, name)).await?.pop().ok_or_else(|| {
+        refused(format_args!(
+            "no subscription is called {subscription:?}; write `flow/name` as `flowx status` does"
+        ))
+    })?;
+    Ok((row.get(0)?, row.get(1)?))
+}
+
+fn still_served(subscription: &str, is_paused: bool) -> Error {
+    refused(if is_paused {
+        format!("a host still holds a lease of {subscription}; try again once `flowx status` shows no holder")
+    } else {
+        format!(
+            "a host serves {subscription}; stop it, or run `flowx pause {}` first",
+            argument(subscription)
+        )
+    })
+}
+
+impl Admin {
+    /// Whether the subscription `flow/name`, or the `Durable` flow with this id, is paused.
+    pub async fn is_paused(&self, subscription: &str) -> Result<bool, Error> {
+        Ok(find(&mut self.open().await?, subscription).await?.1)
+    }
+
+    /// Has every host let go of a subscription as in a shutdown, and none take it until it is [resumed](Self::resume).
+    ///
+    /// Hosts notice within about a second, and keep running. Returns `false` if it was paused already.
+    pub async fn pause(&self, subscription: &str) -> Result<bool, Error> {
+        self.switch(subscription, "pause", "paused_at = {now} where paused_at is null").await
+    }
+
+    /// Lets hosts take a paused subscription again. Returns `false` if it was not paused.
+    pub async fn resume(&self, subscription: &str) -> Result<bool, Error> {
+        self.switch(subscription, "resume", "paused_at = null where paused_at is not null").await
+    }
+
+    async fn switch(&self, subscription: &str, action: &str, change: &str) -> Result<bool, Error> {
+        let (id, _) = find(&mut self.open().await?, subscription).await?;
+        let mut sql = self.begin().await?;
+        if sql.run(&format!("update flowx.subscription set {change} and id = $1"), (id,)).await? == 0 {
+            return Ok(false);
+        }
+        commit(sql, action, subscription, "").await.map(|()| true)
+    }
+
+    /// What a [reset](Self::reset) would find, or why it would be refused.
+    pub async fn plan_reset(&self, subscription: &str) -> Result<ResetPlan, Error> {
+        Ok(self.prepare_reset(&mut self.open().await?, subscription).await?.2)
+    }
+
+    async fn prepare_reset(
+        &self,
+        sql: &mut Sql,
+        subscription: &str,
+    ) -> Result<(i64, bool, ResetPlan), Error> {
+        let (id, is_paused) = find(sql, subscription).await?;
+        if !subscription.contains('/') {
+            return Err(refused(format_args!(
+                "{subscription} is a `Durable` flow, which has no stream to read again"
+            )));
+        }
+        // A host that stands by would begin the subscription anew at once, with the declaration that it has.
+        let roster = crate::adapters::sql::leases::roster(sql).await?;
+        let is_held =
+            roster.leases.iter().any(|lease| lease.share.subscription == id && lease.holder.is_some());
+        if is_held || (!is_paused && roster.members.iter().any(|member| member.subscriptions.contains(&id))) {
+            return Err(still_served(subscription, is_paused));
+        }
+        let mut counted = async |table, condition| {
+            number(sql, &format!("select {}", count(table, condition)), (id,)).await.map(|count| count as u64)
+        };
+        let plan = ResetPlan {
+            unfinished: counted("instance", "state = 'running'").await?,
+            parked: counted("instance", "state = 'parked'").await?,
+            unsent_events: counted("outbox", "relayed_at is null").await?,
+        };
+        Ok((id, is_paused, plan))
+    }
+
+    /// Makes the subscription `flow/name` begin anew, from its trigger's `start` and with whatever declaration the next host has.
+    ///
+    /// Its checkpoints, accumulators and declaration are deleted. Every window then runs again under
+    /// a new instance id, and so with new idempotency keys and event ids. Finished instances stay as
+    /// history, and [`ResetPlan`] says what becomes of the rest. It is refused while a host serves
+    /// the subscription: [pause](Self::pause) that first.
+    pub async fn reset(&self, subscription: &str) -> Result<ResetPlan, Error> {
+        const EXPIRED: &str = "select share, token from flowx.lease where subscription = $1 and holder is not null and expires_at <= {now}";
+        const FENCE: &str = "update flowx.lease set token = token + 1, holder = null, expires_at = 0 where subscription = $1 and (holder is null or expires_at <= {now})";
+        const HELD: &str = "select count(*) from flowx.lease where subscription = $1 and holder is not null";
+        const FORGET: [&str; 5] = [
+            "update flowx.subscription set declaration = null, refusal = null, resets = resets + 1 where id = $1",
+            "update flowx.instance set state = 'parked', ended_at = {now}, error = 'its subscription was reset before it finished; it has no input to redrive' where subscription = $1 and state = 'running'",
+            "delete from flowx.checkpoint where subscription = $1",
+            "delete from flowx.segment where subscription = $1",
+            "delete from flowx.partial where subscription = $1",
+        ];
+        let mut sql = self.open().await?;
+        let (id, is_paused, plan) = self.prepare_reset(&mut sql, subscription).await?;
+        // A holder that froze inside a transaction would block the fence.
+        for row in sql.rows(EXPIRED, (id,)).await? {
+            let share = ShareId { subscription: id, number: row.get::<i64>(0)? as i32 };
+            if let Some(evict) = self.0.0.dialect.evict(Fence { share, token: row.get(1)? }) {
+                sql.script(&evict).await?;
+            }
+        }
+        drop(sql);
+
+        let mut sql = self.begin().await?;
+        sql.run(FENCE, (id,)).await?;
+        if number(&mut sql, HELD, (id,)).await? > 0 {
+            return Err(still_served(subscription, is_paused));
+        }
+        for statement in FORGET {
+            sql.run(statement, (id,)).await?;
+        }
+        let detail = format!("{} unfinished instances parked", plan.unfinished);
+        commit(sql, "reset", subscription, &detail).await.map(|()| plan)
+    }
+}

@@ -1,0 +1,246 @@
+//! What a subscription's sessions note as they go: once for a page or an instance, never for a record.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
+use std::time::Duration;
+
+use flowx::__private::{Load, NO_WATERMARK, Resident, Scan, Share};
+use flowx::{Cursor, EntryId, EventTime, Page, Uuid};
+use tokio::time::Instant;
+
+use super::report::{Failing, LaneReport, Outline, Report, ShareReport};
+use super::{Lag, Usage};
+use crate::patience::Outage;
+use crate::source::Extent;
+use crate::{Config, Error};
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// To the millisecond, which keeps a report short.
+fn seconds(length: Duration) -> f64 {
+    length.as_millis() as f64 / 1e3
+}
+
+/// One subscription on this node.
+pub(crate) struct Gauge {
+    pub outline: Outline,
+    /// Its id in the journal, once that has accepted it.
+    pub id: OnceLock<i64>,
+    pub stop: OnceLock<Error>,
+    /// Each lane's part of the channel, once a session has begun.
+    pub channel: OnceLock<Load>,
+    /// In order of number.
+    pub shares: Vec<Arc<ShareGauge>>,
+    resident: Arc<Resident>,
+    config: Arc<Config>,
+}
+
+#[derive(Default)]
+pub(crate) struct ShareGauge {
+    number: i32,
+    /// In the share's order.
+    pub lanes: Vec<Arc<LaneGauge>>,
+    pub journal: Outage,
+    pub side_output: Outage,
+    pub relay: Outage,
+    /// `None` while this node does not hold the share.
+    session: Mutex<Option<SessionState>>,
+}
+
+#[derive(Default)]
+struct SessionState {
+    is_serving: bool,
+    first_waiting: Option<i64>,
+    waiting: usize,
+    running: usize,
+    busy_since: Option<Instant>,
+    /// At most one for each slot, with its step and its tries.
+    pending: BTreeMap<Uuid, (Instant, String, u32)>,
+}
+
+#[derive(Default)]
+pub(crate) struct LaneGauge {
+    number: u16,
+    pub source: Outage,
+    state: Mutex<LaneState>,
+}
+
+#[derive(Default)]
+struct LaneState {
+    watermark: Option<i64>,
+    due: Option<i64>,
+    open: usize,
+    /// The place after the last page that was read.
+    read: Cursor,
+    /// When that was, or when reading began.
+    heard: Option<Instant>,
+    /// The pages in the channel: the last id of each, the arrival of its first entry, and its size.
+    pages: VecDeque<(EntryId, EventTime, Load)>,
+    extent: Option<Extent>,
+    /// About when the first unread entry arrived.
+    unread_since: Option<EventTime>,
+}
+
+impl Gauge {
+    pub fn new(outline: Outline, shares: &[Share], resident: Arc<Resident>, config: Arc<Config>) -> Self {
+        let of_share = |share: &Share| {
+            let lanes =
+                share.lanes.iter().map(|lane| LaneGauge { number: lane.number, ..Default::default() });
+            Arc::new(ShareGauge {
+                number: share.number,
+                lanes: lanes.map(Arc::new).collect(),
+                ..Default::default()
+            })
+        };
+        let shares = shares.iter().map(of_share).collect();
+        Self {
+            outline,
+            id: OnceLock::new(),
+            stop: OnceLock::new(),
+            channel: OnceLock::new(),
+            shares,
+            resident,
+            config,
+        }
+    }
+
+    pub fn report(&self) -> Report {
+        let (held, limits, now) = (self.resident.held(), self.resident.limits, self.config.now());
+        Report {
+            subscription: self.id.get().copied().unwrap_or(-1),
+            resident: Usage {
+                records: held.records as u64,
+                max_records: limits.records as u64,
+                bytes: held.bytes as u64,
+                max_bytes: limits.bytes as u64,
+            },
+            channel: self.channel.get().map_or((0, 0), |room| (room.records as u64, room.bytes as u64)),
+            shares: self.shares.iter().filter_map(|share| share.report(now)).collect(),
+        }
+    }
+}
+
+impl ShareGauge {
+    /// Forgets the last session, as one begins or the share is let go.
+    pub fn reset(&self, is_held: bool) {
+        *lock(&self.session) = is_held.then(SessionState::default);
+        self.lanes.iter().for_each(|lane| *lock(&lane.state) = LaneState::default());
+    }
+
+    fn note(&self, change: impl FnOnce(&mut SessionState)) {
+        lock(&self.session).as_mut().map(change);
+    }
+
+    /// Notes that the session serves, and how its windows stand if it has any.
+    pub fn serving(&self, scan: Option<&dyn Scan>) {
+        for (index, (lane, scan)) in self.lanes.iter().zip(std::iter::from_fn(|| scan)).enumerate() {
+            let (watermark, (open, due)) = (scan.lane(index).watermark, scan.open_windows(index));
+            let mut state = lock(&lane.state);
+            (state.watermark, state.open, state.due) =
+                (Some(watermark).filter(|at| *at != NO_WATERMARK), open, due);
+        }
+        self.note(|state| {
+            (state.is_serving, state.first_waiting) = (true, scan.and_then(Scan::first_waiting))
+        });
+    }
+
+    pub fn slots(&self, waiting: usize, running: usize, has_one_ended: bool) {
+        self.note(|state| {
+            if has_one_ended || state.running == 0 {
+                state.busy_since = (running > 0).then(Instant::now);
+            }
+            (state.waiting, state.running) = (waiting, running);
+        });
+    }
+
+    pub fn pending(&self, instance: Uuid, step: &str) {
+        self.note(|state| {
+            let noted = state.pending.entry(instance).or_insert_with(|| (Instant::now(), String::new(), 0));
+            (noted.1, noted.2) = (step.to_owned(), noted.2.saturating_add(1));
+        });
+    }
+
+    pub fn no_longer_pending(&self, instance: Uuid) {
+        self.note(|state| drop(state.pending.remove(&instance)));
+    }
+
+    fn report(&self, now: EventTime) -> Option<ShareReport> {
+        let session = lock(&self.session);
+        let state = session.as_ref()?;
+        let oldest = state.pending.iter().min_by_key(|(_, (since, ..))| *since);
+        Some(ShareReport {
+            number: self.number,
+            is_serving: state.is_serving,
+            first_waiting: state.first_waiting,
+            waiting: state.waiting as u64,
+            running: state.running as u64,
+            busy: state.busy_since.map_or(0.0, |since| seconds(since.elapsed())),
+            pending: state.pending.len() as u64,
+            failing: oldest.map(|(instance, (since, step, tries))| Failing {
+                instance: *instance,
+                step: step.clone(),
+                tries: *tries,
+                seconds: seconds(since.elapsed()),
+            }),
+            journal_down: self.journal.length().map(seconds),
+            side_output_down: self.side_output.length().map(seconds),
+            relay_down: self.relay.length().map(seconds),
+            lanes: self.lanes.iter().map(|lane| lane.report(now)).collect(),
+        })
+    }
+}
+
+impl LaneGauge {
+    pub fn begin(&self, cursor: Cursor) {
+        let mut state = lock(&self.state);
+        (state.read, state.heard) = (cursor, Some(Instant::now()));
+    }
+
+    /// Notes what the source last said of the stream, and the page that came with that.
+    pub fn read(&self, extent: Option<Extent>, page: Option<&Page>, now: EventTime) {
+        let mut state = lock(&self.state);
+        if let Some((page, first)) = page.and_then(|page| Some((page, page.entries().next()?))) {
+            let load = Load { records: page.len(), bytes: page.bytes() };
+            let last = page.entries().next_back().map_or(first.id(), |last| last.id());
+            state.pages.push_back((last, first.arrival().unwrap_or(now), load));
+            (state.read.id, state.read.ordinal) = (last, state.read.ordinal + page.len() as u64);
+            (state.heard, state.unread_since) =
+                (Some(Instant::now()), last.as_clock().map(EventTime::from_micros));
+        }
+        let has_unread = extent.is_some_and(|extent| extent.added > state.read.ordinal);
+        (state.extent, state.unread_since) = (extent, has_unread.then(|| state.unread_since.unwrap_or(now)));
+    }
+
+    /// The scan has taken the entries up to this one.
+    pub fn scanned(&self, through: EntryId) {
+        lock(&self.state).pages.retain(|(last, ..)| *last > through);
+    }
+
+    fn report(&self, now: EventTime) -> LaneReport {
+        let (state, mut held) = (lock(&self.state), Load::default());
+        state.pages.iter().for_each(|(.., load)| held += *load);
+        let oldest = state.pages.front().map(|(_, arrival, _)| *arrival).or(state.unread_since);
+        let unread = state.extent.map(|extent| extent.added.saturating_sub(state.read.ordinal));
+        // An id that is a clock's reading tells of the silence before this session, too.
+        let by_id = state.read.id.as_clock().map(|arrival| now.since(EventTime::from_micros(arrival)));
+        let down = self.source.length().map(seconds);
+        let silent = state.heard.filter(|_| oldest.is_none() && down.is_none());
+        LaneReport {
+            number: self.number,
+            watermark: state.watermark,
+            due: state.due,
+            open: state.open as u64,
+            entries: state.read.ordinal.saturating_sub(held.records as u64),
+            lag: Lag {
+                entries: unread.map(|unread| unread + held.records as u64),
+                seconds: unread.map(|_| oldest.map_or(0.0, |arrival| seconds(now.since(arrival)))),
+            },
+            extent: state.extent,
+            channel: (held.records as u64, held.bytes as u64),
+            silent: silent.map(|heard| seconds(heard.elapsed().max(by_id.unwrap_or_default()))),
+            down,
+        }
+    }
+}
