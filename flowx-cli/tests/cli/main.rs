@@ -3,6 +3,7 @@
 #![allow(clippy::unwrap_used, reason = "a test's helpers have no caller to report to")]
 
 mod commands;
+mod diagnosis;
 mod drift;
 mod files;
 mod inputs;
@@ -13,6 +14,7 @@ mod replay;
 mod report;
 mod setup;
 mod site;
+mod stage;
 mod streams;
 
 use std::path::PathBuf;

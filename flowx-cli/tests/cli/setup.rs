@@ -1,7 +1,7 @@
 //! The commands that set a deployment up: `new`, `migrate` and `doctor`.
 
 use flowx_hosting::{Code, Database};
-use flowx_tests::{TestPostgres, TestRedis};
+use flowx_tests::{RedisProcess, TestAuthority, TestCluster, TestPostgres, TestRedis, TestSentinels};
 
 use crate::Desk;
 use crate::site::Site;
@@ -146,4 +146,22 @@ fn a_new_application_depends_on_a_version_a_path_or_a_repository() {
     desk.run("new serde").exits(2).says("choose another");
     desk.run("new four --path one").exits(2).says("FlowX checkout");
     assert!(!desk.path("four").exists());
+}
+
+#[test]
+fn the_doctor_examines_each_primary_of_a_cluster_and_one_under_sentinel_or_behind_tls() {
+    let (cluster, sentinels, authority) =
+        (TestCluster::start(), TestSentinels::start(), TestAuthority::create());
+    let [ca, cert, key] = ["ca.pem", "server.pem", "server.key"].map(|name| authority.file(name));
+    let tls = format!(
+        "tls-port {{port}}\ntls-auth-clients no\ntls-ca-cert-file {ca}\ntls-cert-file {cert}\ntls-key-file {key}"
+    );
+    let secured = RedisProcess::start(&[&tls]);
+    let over_tls = format!("rediss://localhost:{}?ca={ca}", secured.second_port());
+    let examined = |url: String, check| level(&Desk { redis: Some(url), ..Desk::new() }, check);
+    for (url, versions) in [(cluster.url(), "ok ok ok"), (sentinels.url(), "ok"), (over_tls, "ok")] {
+        assert_eq!(examined(url, "redis.version"), versions);
+    }
+    cluster.primary(1).call::<()>(&["CONFIG", "SET", "maxmemory", "1gb", "maxmemory-policy", "allkeys-lru"]);
+    assert_eq!(examined(cluster.url(), "redis.eviction").matches("warning").count(), 1);
 }
