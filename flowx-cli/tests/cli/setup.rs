@@ -108,6 +108,8 @@ fn the_doctor_finds_what_can_lose_entries_or_stop_a_host() {
     site.desk.redis = Some(site.redis.url().replace("://", "://app:hunter2@"));
     site.desk.run("doctor").exits(0).says("not checked");
     site.redis.call::<()>(&["ACL", "SETUSER", "app", "-xread"]);
+    assert_eq!(level(&site.desk, "redis.permissions"), "warning");
+    site.redis.call::<()>(&["ACL", "SETUSER", "app", "-xrange"]);
     assert_eq!(level(&site.desk, "redis.permissions"), "problem");
     site.desk.redis = Some(site.redis.url().replace("://", "://app:hunter3@"));
     assert_eq!(level(&site.desk, "redis.connection"), "problem");

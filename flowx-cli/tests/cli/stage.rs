@@ -153,7 +153,6 @@ impl Stage {
     pub fn diagnose(&self, reason: Reason, says: &[&str]) -> SubscriptionStatus {
         let status = self.until(&format!("{reason:?}"), |status| status.waiting_for.reason == reason);
         let shown = says.iter().fold(self.desk.run("status").exits(0), |shown, part| shown.says(part));
-        println!("{}", shown.out);
         assert!(!shown.out.contains(SECRET), "{}", shown.out);
         status
     }

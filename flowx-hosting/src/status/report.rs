@@ -125,6 +125,7 @@ pub(crate) struct ShareReport {
     /// Its session has found its place.
     pub is_serving: bool,
     /// The end of the first window that some of its lanes have closed and others have not.
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub first_waiting: Option<i64>,
     pub waiting: u64,
     /// With those that are pending.
@@ -133,9 +134,13 @@ pub(crate) struct ShareReport {
     pub busy: f64,
     pub pending: u64,
     /// The instance that has been pending longest.
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub failing: Option<Failing>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub journal_down: Option<f64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub side_output_down: Option<f64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub relay_down: Option<f64>,
     pub lanes: Vec<LaneReport>,
 }
@@ -163,5 +168,6 @@ pub(crate) struct LaneReport {
     pub extent: Option<Extent>,
     pub channel: (u64, u64),
     pub silent: Option<f64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub down: Option<f64>,
 }

@@ -1,6 +1,6 @@
 //! The interval join.
 
-use flowx::__private::{Checkpoint, Join, Load, Trigger};
+use flowx::__private::{Join, Load, Trigger};
 use flowx::prelude::*;
 use flowx_hosting::Code;
 use flowx_hosting::testkit::Harness;
@@ -89,9 +89,8 @@ async fn every_pair_in_the_interval_appears_once_in_order_across_restarts() {
     assert_eq!(found, wanted);
     assert!(kit.rejected().is_empty());
 
-    let body: String =
-        kit.database().query("select body from flowx_checkpoint", ()).await.unwrap()[0].get(0).unwrap();
-    let counts = serde_json::from_str::<Checkpoint>(&body).unwrap().joined;
+    let status = flowx_hosting::Admin::new(kit.database().clone()).status(None).await.unwrap();
+    let counts = status.subscriptions[0].join.unwrap();
     let [matched, unmatched, null_keys] = [
         wanted.iter().map(|(_, matches)| matches.len()).sum(),
         wanted.iter().filter(|(_, matches)| matches.is_empty()).count(),

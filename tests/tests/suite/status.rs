@@ -148,3 +148,23 @@ async fn a_stop_whose_message_has_a_path_is_told_by_its_code_alone() {
         assert!(json.contains("`flowx explain stream.unusable`") && !json.contains("jsonl"), "{json}");
     }
 }
+
+#[flow("test.call", version = "1.0.0", profile = Durable)]
+fn call(flow: Start<Summary>) -> Flow<()> {
+    flow.step::<Store>().done()
+}
+
+#[tokio::test]
+async fn a_paused_durable_flow_queues_its_callers_until_it_is_resumed() {
+    let world = World::sqlite().await;
+    let job = Host::builder(world.config.clone()).register(call).start().await.unwrap();
+    let admin = job.monitor().admin().unwrap();
+    waits_for(&job, Reason::Input, "callers").await;
+    assert!(admin.pause("test.call").await.unwrap());
+    waits_for(&job, Reason::Paused, "ago; `flowx resume test.call`").await;
+    let instance = job.start(call, "a", whole(0, &[]), flowx::Principal::anonymous()).await.unwrap();
+    assert_eq!(waits_for(&job, Reason::Paused, "").await.windows.queued, 1);
+    assert_says(&admin.reset("test.call").await.unwrap_err(), &["no stream"]);
+    assert!(admin.resume("test.call").await.unwrap());
+    instance.result().await.unwrap();
+}
