@@ -213,7 +213,8 @@ impl Supervisor {
         match self.tenures.get(&number) {
             // A roster may be older than the tenure, which its token shows.
             Some(tenure) if !standing.is_available => {
-                if (1..standing.token).contains(&tenure.token.load(Ordering::Relaxed)) {
+                let is_superseded = (1..standing.token).contains(&tenure.token.load(Ordering::Relaxed));
+                if is_superseded {
                     tenure.signals.raise(Signal::Cancel);
                 }
             }
