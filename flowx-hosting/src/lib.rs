@@ -8,6 +8,7 @@
 //! | `redis` | Redis streams | no |
 //! | `postgres` | a PostgreSQL journal | no |
 //! | `file`, `sqlite`; both as `embedded` | JSON Lines streams, and a SQLite journal | yes |
+//! | `http` | health checks, metrics, status and a live page over HTTP | no |
 //! | `testkit` | a harness that tests flows with no server | no |
 
 mod adapters;
@@ -16,6 +17,8 @@ mod coordination;
 mod error;
 mod executor;
 mod host;
+#[cfg(feature = "http")]
+mod http;
 #[doc(hidden)]
 mod journal;
 mod patience;
@@ -24,6 +27,7 @@ mod rejected;
 pub mod source;
 pub mod status;
 mod subscription;
+mod telemetry;
 #[cfg(feature = "testkit")]
 pub mod testkit;
 
@@ -36,6 +40,8 @@ pub use adapters::sql::{Database, FromCell, Param, Params, RejectedTable, Row, S
 pub use config::Config;
 pub use error::{Code, Error};
 pub use host::{Cancellation, Completion, Host, Instance, Job, Outcome, Stop};
+#[cfg(feature = "http")]
+pub use http::Access;
 pub use producer::{Packing, Producer, partition};
 pub use rejected::{RejectedRecord, RejectedStream};
 #[cfg(feature = "postgres")]

@@ -78,6 +78,8 @@ impl Config {
         set(&mut tuning.retention, "FLOWX_RETENTION", parse_duration)?;
         set(&mut tuning.max_parked_run, "FLOWX_MAX_PARKED_RUN", count::<u32>)?;
         set(&mut tuning.max_event_stream_len, "FLOWX_MAX_EVENT_STREAM_LEN", count::<u64>)?;
+        set(&mut tuning.http, "FLOWX_HTTP", String::from_str)?;
+        set(&mut tuning.http_token, "FLOWX_HTTP_TOKEN", String::from_str)?;
         match &tuning.problems()[..] {
             [] => Ok(self),
             problems => Err(Error::new(Code::Config, problems.join("; "))),

@@ -47,6 +47,8 @@ pub(crate) struct Tuning {
     pub retention: Duration,
     pub max_parked_run: u32,
     pub max_event_stream_len: u64,
+    pub http: Option<String>,
+    pub http_token: Option<String>,
 }
 
 pub(crate) const DEFAULT_IO_TIMEOUT: Duration = Duration::from_secs(15);
@@ -68,6 +70,8 @@ impl Default for Tuning {
             retention: Duration::from_secs(7 * 86_400),
             max_parked_run: 100,
             max_event_stream_len: 1_000_000,
+            http: None,
+            http_token: None,
         }
     }
 }
@@ -205,6 +209,22 @@ impl Config {
         max_parked_run: u32;
         /// About how many entries a stream of emitted events keeps. The default is 1,000,000.
         max_event_stream_len: u64;
+    }
+
+    /// Serves the routes of [`Job::router`](crate::Job::router) at `host:port` while the job runs.
+    ///
+    /// An address beyond loopback needs an [`http_token`](Self::http_token). Port 0 takes a free port.
+    #[cfg(feature = "http")]
+    pub fn http(mut self, address: impl Into<String>) -> Self {
+        self.tuning.http = Some(address.into());
+        self
+    }
+
+    /// Makes the server at [`http`](Self::http) ask for this [token](crate::Access::token).
+    #[cfg(feature = "http")]
+    pub fn http_token(mut self, token: impl Into<String>) -> Self {
+        self.tuning.http_token = Some(token.into());
+        self
     }
 
     /// Journals in a simulated store, and reads the time from tokio's clock, starting at `epoch`.

@@ -7,12 +7,15 @@ use flowx::__private::{OnExhausted, Value, decode, encode, guarded};
 use flowx::{Principal, Retry, Window};
 use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
+use tokio::time::Instant;
+use tracing::{Instrument, field};
 use uuid::Uuid;
 
 use super::interpreter::{Halt, Pass};
 use super::log::{Fact, Log, Record};
 use super::{Committer, Executable, Fault};
 use crate::journal::{NewInstance, Outcome, State, StoredInstance};
+use crate::telemetry::InstanceOutcome;
 use crate::{Code, Error};
 
 /// The pauses between the tries of a pending instance.
@@ -131,6 +134,30 @@ impl<'a> Instance<'a> {
     /// Runs it to its end. Before each further try it calls `pause` with the failing step, which returns `false` to leave it pending.
     pub async fn run<P: Future<Output = bool>>(
         self,
+        pause: impl FnMut(&str, Duration) -> P,
+    ) -> Result<Ending, Fault> {
+        let span = tracing::info_span!(
+            "instance",
+            subscription = self.flow.label,
+            id = %self.id,
+            window = self.window.map(field::display),
+            outcome = field::Empty,
+        );
+        let began = Instant::now();
+        let ending = self.run_to_end(pause).instrument(span.clone()).await;
+        let outcome = match ending {
+            Ok(Ending::Finished(_)) => InstanceOutcome::Finished,
+            Ok(Ending::Failed(_)) if self.committer.is_some() => InstanceOutcome::Parked,
+            Ok(Ending::Failed(_)) => InstanceOutcome::Failed,
+            Ok(Ending::Interrupted) | Err(_) => InstanceOutcome::Interrupted,
+        };
+        span.record("outcome", outcome.as_str());
+        self.flow.meter.instance(outcome, began.elapsed());
+        ending
+    }
+
+    async fn run_to_end<P: Future<Output = bool>>(
+        &self,
         mut pause: impl FnMut(&str, Duration) -> P,
     ) -> Result<Ending, Fault> {
         if let Some(interceptor) = &self.flow.interceptor {
@@ -144,11 +171,11 @@ impl<'a> Instance<'a> {
         loop {
             let failed_for_good = self.log().failure.clone();
             let halt = match &failed_for_good {
-                None => match Pass::forward(&self).flow().await {
+                None => match Pass::forward(self).flow().await {
                     Ok(output) => return Ok(Ending::Finished(output)),
                     Err(halt) => halt,
                 },
-                Some(failure) => match Pass::forward(&self).compensate().await {
+                Some(failure) => match Pass::forward(self).compensate().await {
                     Ok(()) => return self.park(code, failure.clone()).await,
                     Err(halt) => halt,
                 },

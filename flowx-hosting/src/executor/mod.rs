@@ -29,6 +29,7 @@ pub(crate) use policies::Policies;
 use uuid::Uuid;
 
 use crate::journal::StoreError;
+use crate::telemetry::Meter;
 use crate::{Config, Error};
 
 /// Why a subscription's session ends early.
@@ -62,6 +63,7 @@ pub(crate) struct Executable {
     pub capabilities: HashMap<TypeId, Provided>,
     pub policies: Arc<Policies>,
     pub config: Arc<Config>,
+    pub meter: Meter,
     pub interceptor: Option<Arc<dyn Interceptor>>,
 }
 

@@ -11,12 +11,14 @@ use flowx::__private::{
 use flowx::{CircuitBreaker, Concurrency, Retry, StepContext, StepError, Timeout};
 use futures_util::FutureExt;
 use tokio::time::{Instant, sleep, timeout_at};
+use tracing::{Instrument, field};
 
 use super::committer::{QUICK, Verdict};
 use super::interpreter::{Conclusion, Failure, Halt, Pass, Undo};
 use super::log::{Fact, Record, Stamp};
 use super::{Committer, Provided};
 use crate::Code;
+use crate::telemetry::StepOutcome;
 
 const MAX_OUTPUT_BYTES: usize = 16 << 20;
 const COMPENSATION: Retry = Retry::named("compensation");
@@ -177,7 +179,23 @@ impl Pass<'_> {
         let (now, earlier) = instance.log().attempt(task.key, began);
         let attempt = Attempt { now, earlier, ..Attempt::default() };
         let stamp = (earlier.saturating_add(1), began);
-        let outcome = self.call_and_log(task, &attempt, stamp).await;
+        let capability = task.action.capability.id;
+        let span = tracing::info_span!(
+            "step",
+            path = task.key,
+            capability,
+            attempt = stamp.0,
+            outcome = field::Empty
+        );
+        let timer = Instant::now();
+        let outcome = self.call_and_log(task, &attempt, stamp).instrument(span.clone()).await;
+        let measured = match outcome {
+            Ok(_) => StepOutcome::Done,
+            Err(Halt::Failed(_)) => StepOutcome::Failed,
+            Err(_) => StepOutcome::Interrupted,
+        };
+        span.record("outcome", measured.as_str());
+        instance.flow.meter.step(capability, measured, timer.elapsed());
         if let Err(Halt::Failed(failure)) = &outcome {
             // The entry names the step itself.
             let cause = failure.message.strip_prefix(&format!("step `{}`: ", task.key));

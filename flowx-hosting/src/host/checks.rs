@@ -15,6 +15,12 @@ pub(super) fn check(host: &Host) -> Result<(), Error> {
     if host.units.is_empty() {
         checks.add("the host has no flows; add one with `.subscribe` or `.register`".into());
     }
+    if cfg!(not(feature = "http")) && host.config.tuning.http.is_some() {
+        checks.add(
+            "FLOWX_HTTP is set, and this build has no HTTP server; enable the `http` feature of flowx-hosting, or unset it"
+                .into(),
+        );
+    }
     checks.names();
     checks.static_inputs();
     for unit in &host.units {
@@ -205,5 +211,17 @@ impl Checks<'_> {
         {
             self.add(format!("`{label}`: its source ({}) {mismatch}", traits.name));
         }
+    }
+}
+
+/// `scripts/test` runs this by itself, since a build of the whole workspace has the feature.
+#[cfg(all(test, not(feature = "http")))]
+mod tests {
+    #[test]
+    fn an_http_address_without_the_feature_is_refused() {
+        let mut config = crate::Config::new();
+        config.tuning.http = Some("127.0.0.1:0".into());
+        let error = super::check(&crate::Host::builder(config)).unwrap_err();
+        assert!(error.to_string().contains("enable the `http` feature"), "{error}");
     }
 }

@@ -27,6 +27,10 @@ pub struct Job {
     pub(super) callables: HashMap<TypeId, Arc<Callable>>,
     pub(super) workers: Vec<Weak<Worker>>,
     pub(super) monitor: Monitor,
+    #[cfg(feature = "http")]
+    pub(crate) sampler: Arc<crate::telemetry::Sampler>,
+    #[cfg(feature = "http")]
+    pub(crate) http_address: Option<std::net::SocketAddr>,
 }
 
 impl Job {

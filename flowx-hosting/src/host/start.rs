@@ -20,9 +20,13 @@ use crate::executor::{Connections, Executable, Policies};
 use crate::journal::Holder;
 use crate::status::{Monitor, Watched};
 use crate::subscription::{Shared, Signal, Signals, Stream, Worker};
+use crate::telemetry::{Meter, Sampler, Telemetry};
 use crate::{Code, Error};
 
 pub(super) async fn start(host: Host) -> Result<Job, Error> {
+    let telemetry = Arc::new(Telemetry::default());
+    #[cfg(feature = "http")]
+    let server = crate::http::Server::bind(&host.config.tuning, &telemetry).await?;
     let bound = lifecycle::bind(&host)?;
     let mut ready: Vec<(_, Initialised)> = Vec::new();
     for unit in &host.units {
@@ -68,6 +72,7 @@ pub(super) async fn start(host: Host) -> Result<Job, Error> {
     for (unit, (capabilities, initialised)) in host.units.into_iter().zip(ready) {
         let signals = signals.clone();
         let flow = Arc::new(Executable {
+            meter: Meter::new(telemetry.clone(), &unit.label(), &unit.plan),
             label: unit.label(),
             plan: unit.plan,
             capabilities,
@@ -95,13 +100,26 @@ pub(super) async fn start(host: Host) -> Result<Job, Error> {
         tasks.spawn(work(callable, initialised, host.until_caught_up, progress.clone()));
     }
     let asked = signals.clone();
-    tokio::spawn(async move {
+    let monitor = Monitor(Arc::new(watched));
+    let sampler = Arc::new(Sampler::new(monitor.clone(), telemetry));
+    let job = Job {
+        signals,
+        progress: watching,
+        callables,
+        workers,
+        monitor,
+        #[cfg(feature = "http")]
+        sampler: sampler.clone(),
+        #[cfg(feature = "http")]
+        http_address: server.as_ref().map(|server| server.address),
+    };
+    let running = async move {
         let all = async { while tasks.join_next().await.is_some() {} };
         match shared {
             Some(shared) => shared.steward.serve(all).await,
             None => all.await,
         }
-        let outcome = if asked.has_reached(Signal::Cancel) {
+        if asked.has_reached(Signal::Cancel) {
             Outcome::Cancelled(Cancellation::Requested)
         } else if has_overrun.load(Ordering::Relaxed) {
             Outcome::Cancelled(Cancellation::TimeLimit)
@@ -113,12 +131,18 @@ pub(super) async fn start(host: Host) -> Result<Job, Error> {
             } else {
                 Completion::InputEnded
             })
-        };
+        }
+    };
+    tokio::spawn(async move {
+        let sampled = sampler.serve(running);
+        #[cfg(feature = "http")]
+        let sampled = crate::http::Server::beside(server, sampler.clone(), sampled);
+        let outcome = sampled.await;
         progress.send_modify(|progress| {
             progress.outcome = Some(progress.stopped.first().cloned().map_or(outcome, Outcome::of_stop));
         });
     });
-    Ok(Job { signals, progress: watching, callables, workers, monitor: Monitor(Arc::new(watched)) })
+    Ok(job)
 }
 
 async fn work(

@@ -16,7 +16,7 @@ use realtime_stream::telemetry::{DetectAnomalies, aggregate_telemetry};
 /// Aggregates device telemetry by the minute. With no command, it shows itself on made-up readings.
 ///
 /// It uses Redis and PostgreSQL when FLOWX_REDIS_CONNECTION and FLOWX_POSTGRES_CONNECTION are set,
-/// and otherwise files in FLOWX_DATA_DIR (default .flowx).
+/// and otherwise files in FLOWX_DATA_DIR (default .flowx). FLOWX_HTTP=127.0.0.1:9464 serves a live page.
 #[derive(Parser)]
 struct Arguments {
     #[command(subcommand)]

@@ -88,6 +88,7 @@ fn a_bad_setting_fails_at_once_naming_the_variable_and_no_password() {
         ("FLOWX_REDIS_CONNECTION", "redis://:hunter2@:x".into()),
         ("FLOWX_LEASE_TTL", "soon".into()),
         ("FLOWX_CHANNEL_CAPACITY", "0".into()),
+        ("FLOWX_HTTP", "http://me:hunter2@127.0.0.1:0".into()),
     ] {
         let output =
             on_servers(&redis.url(), &postgres.url()).arg("consume").env(variable, &value).output().unwrap();
