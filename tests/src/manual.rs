@@ -19,6 +19,7 @@ pages! {
     flows: "docs/flows.md",
     hosting: "docs/hosting.md",
     inputs: "docs/inputs.md",
+    monitoring: "docs/monitoring.md",
     operations: "docs/operations.md",
     sources: "docs/sources.md",
     testing: "docs/testing.md",
