@@ -6,11 +6,13 @@
 
 #![allow(clippy::unwrap_used, reason = "a test's set-up has no caller to report to")]
 
+mod browser;
 #[cfg(any(doctest, test))]
 mod manual;
 mod proxy;
 mod servers;
 
+pub use browser::chromium;
 use flowx::__private::{Checkpoint, Load, Registration, Resident, Scan, ScanSetup, Segment};
 pub use proxy::{Line, Proxy};
 pub use servers::{

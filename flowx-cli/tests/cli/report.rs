@@ -1,7 +1,5 @@
 //! The report, as files and in a real browser.
 
-use std::process::Command;
-
 use serde_json::{Value, json};
 
 use crate::{Desk, Ran};
@@ -24,27 +22,11 @@ onload = () => {
 };
 </script>"#;
 
-fn chromium() -> Command {
-    let named = std::env::var_os("FLOWX_TEST_CHROMIUM").into_iter();
-    let mut candidates = named.chain(["chromium", "chromium-browser", "google-chrome"].map(Into::into));
-    let found = candidates
-        .find(|name| Command::new(name).arg("--version").output().is_ok_and(|ran| ran.status.success()));
-    Command::new(found.expect("this test needs Chromium; install it, or set FLOWX_TEST_CHROMIUM to its path"))
-}
-
 fn measured(desk: &Desk, dark: bool) -> Value {
     desk.write("probe.html", PROBE);
-    let mut browser = chromium();
-    browser.args([
-        "--headless",
-        "--no-sandbox",
-        "--disable-gpu",
-        "--disable-background-networking",
-        "--disable-dev-shm-usage",
-    ]);
+    let mut browser = flowx_tests::chromium(&desk.path("profile"));
     browser.args(["--allow-file-access-from-files", "--dump-dom", "--timeout=60000"]);
     browser.arg(format!("--blink-settings=preferredColorScheme={}", u8::from(!dark)));
-    browser.arg(format!("--user-data-dir={}", desk.path("profile").display()));
     let dom = Ran::of(browser.arg(format!("file://{}", desk.path("probe.html").display()))).exits(0).out;
     let mut pieces = dom.split_once("<pre>").unwrap().1.split_once("</pre>").unwrap().0.split('%');
     let mut json = pieces.next().unwrap().as_bytes().to_vec();

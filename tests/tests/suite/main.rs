@@ -17,6 +17,7 @@ mod joins;
 mod language;
 mod lifecycle;
 mod loss;
+mod monitoring;
 mod page_parser;
 mod partitions;
 mod plain_json;
