@@ -20,12 +20,15 @@ use realtime_stream::storage::{RejectedReadings, TABLES};
 use realtime_stream::telemetry::{DetectAnomalies, Reading, aggregate_telemetry};
 
 use crate::stream::FIRST_MILLIS;
+use crate::watch;
 
 #[derive(Clone, Copy, ValueEnum)]
 pub enum Workload {
     /// The sample's two flows, to the tail.
     Sample,
     PerDevice,
+    /// The first of them with a recorder, HTTP and a client that polls it.
+    Watched,
     /// The first of them, until it is killed.
     Live,
     /// A day's fold, to the tail.
@@ -112,9 +115,13 @@ pub async fn serve(workload: Workload, records: u64) {
     if matches!(workload, Workload::GeneratedDay) {
         config = config.source(Generated(records, Mutex::default()));
     }
+    if matches!(workload, Workload::Watched) {
+        config = config.http("127.0.0.1:0");
+    }
+    let recorder = matches!(workload, Workload::Watched).then(watch::install_recorder);
     let (host, rejected) = (Host::builder(config), RejectedReadings(database));
     let host = match workload {
-        Workload::Sample | Workload::Live => {
+        Workload::Sample | Workload::Watched | Workload::Live => {
             host.subscribe(aggregate_telemetry, rejected).provide(DetectAnomalies::above(30.0))
         }
         Workload::PerDevice => host.subscribe(aggregate_per_device, rejected),
@@ -123,8 +130,10 @@ pub async fn serve(workload: Workload, records: u64) {
     };
     let job =
         if matches!(workload, Workload::Live) { host } else { host.until_caught_up() }.start().await.unwrap();
+    job.http_address().into_iter().for_each(watch::poll);
     job.wait().await.unwrap();
-    println!("{}", peak_mib(std::process::id()).unwrap());
+    assert!(recorder.is_none_or(|recorder| recorder.render().contains("flowx_step_duration_seconds_count")));
+    println!("{} {}", peak_mib(std::process::id()).unwrap(), cpu_seconds());
 }
 
 #[tokio::main(flavor = "current_thread")]
@@ -145,6 +154,13 @@ pub fn peak_mib(process: u32) -> Option<f64> {
     Some(status.split("VmHWM:").nth(1)?.split_whitespace().next()?.parse::<f64>().ok()? / 1024.0)
 }
 
+/// This process's user and system time, with that of threads that have ended. Linux gives it in hundredths.
+fn cpu_seconds() -> f64 {
+    let stat = std::fs::read_to_string("/proc/self/stat").unwrap();
+    let fields = stat.rsplit_once(") ").unwrap().1.split(' ');
+    fields.skip(11).take(2).map(|ticks| ticks.parse::<f64>().unwrap()).sum::<f64>() / 100.0
+}
+
 /// A child, which is killed when this is dropped.
 pub struct Running(pub Child);
 
@@ -159,6 +175,8 @@ impl Drop for Running {
 pub struct Cost {
     pub seconds: f64,
     pub mib: f64,
+    /// Only of FlowX itself.
+    pub cpu_seconds: Option<f64>,
 }
 
 impl Workload {
@@ -190,6 +208,11 @@ impl Workload {
         let (began, mut child) = (Instant::now(), self.spawn(redis, postgres, records));
         let printed = std::io::read_to_string(child.0.stdout.take().unwrap()).unwrap();
         assert!(child.0.wait().unwrap().success(), "the host failed");
-        Cost { seconds: began.elapsed().as_secs_f64(), mib: printed.trim().parse().unwrap() }
+        let (mib, cpu) = printed.trim().split_once(' ').unwrap();
+        Cost {
+            seconds: began.elapsed().as_secs_f64(),
+            mib: mib.parse().unwrap(),
+            cpu_seconds: cpu.parse().ok(),
+        }
     }
 }

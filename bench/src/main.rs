@@ -9,6 +9,7 @@ mod peers;
 mod report;
 mod rows;
 mod stream;
+mod watch;
 
 use std::path::PathBuf;
 
@@ -43,6 +44,7 @@ enum Row {
     Scaling,
     Day,
     Idle,
+    Telemetry,
 }
 
 fn main() {
@@ -63,6 +65,7 @@ fn main() {
             Row::Scaling => bench.scaling(),
             Row::Day => bench.day(),
             Row::Idle => bench.idle(),
+            Row::Telemetry => bench.telemetry(),
         }
     }
 }

@@ -52,6 +52,6 @@ impl Peer {
             serde_json::from_str(printed.lines().last().unwrap_or_else(|| panic!("{self:?} failed")))
                 .unwrap();
         assert_eq!(report["records"], records, "{self:?} lost records");
-        Cost { seconds: report["seconds"].as_f64().unwrap(), mib }
+        Cost { seconds: report["seconds"].as_f64().unwrap(), mib, cpu_seconds: None }
     }
 }

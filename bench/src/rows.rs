@@ -42,9 +42,13 @@ impl Bench {
 
     /// Runs one of the sample's flows on a fresh journal. Returns its cost and how many windows it stored.
     fn minutes(&self, keyed: bool, wanted: u64) -> (Cost, usize) {
-        let (workload, table, device) = match keyed {
-            true => (Workload::PerDevice, "device_aggregate", "substr(device_id, 5)::bigint"),
-            false => (Workload::Sample, "telemetry_aggregate", "0"),
+        self.minutes_of(if keyed { Workload::PerDevice } else { Workload::Sample }, wanted)
+    }
+
+    fn minutes_of(&self, workload: Workload, wanted: u64) -> (Cost, usize) {
+        let (table, device) = match workload {
+            Workload::PerDevice => ("device_aggregate", "substr(device_id, 5)::bigint"),
+            _ => ("telemetry_aggregate", "0"),
         };
         let postgres = self.postgres.sibling();
         let cost = workload.measure(&self.redis, &postgres, 0);
@@ -103,6 +107,31 @@ impl Bench {
         }
         bars.sort_by(|a, b| b.1.total_cmp(&a.1));
         chart_file.into_iter().for_each(|path| chart(path, &bars));
+    }
+
+    pub fn telemetry(&self) {
+        let stream = Stream::steady(self.records);
+        let wanted = stream.digest_of_minutes(false);
+        stream.load(&self.redis);
+        let measure = |workload| self.minutes_of(workload, wanted).0;
+        // Each goes first in turn, so that a drift in the machine's speed favours neither.
+        let pair = |run: usize| {
+            let earlier = run.is_multiple_of(2).then(|| measure(Workload::Sample));
+            (measure(Workload::Watched), earlier.unwrap_or_else(|| measure(Workload::Sample)))
+        };
+        let (on, off): (Vec<Cost>, Vec<Cost>) = (0..self.runs).map(pair).unzip();
+        let verified = format!("digest {:08x}", wanted >> 32);
+        row(
+            "With a recorder and HTTP",
+            figure(self.records, &on),
+            format!("without: {}", figure(self.records, &off)),
+            &rates(self.records, &on).over(&rates(self.records, &off)),
+            verified.clone(),
+        );
+        let [on, off] =
+            [on, off].map(|costs| costs.iter().map(|cost| cost.cpu_seconds.unwrap()).collect::<Runs>());
+        let (figure, baseline) = (format!("{:.2} s", on.median()), format!("without: {:.2} s", off.median()));
+        row("The same, in CPU time", figure, baseline, &on.over(&off), verified);
     }
 
     pub fn small_windows(&self) {
