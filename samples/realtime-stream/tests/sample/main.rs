@@ -4,5 +4,6 @@
 
 mod commands;
 mod faults;
+mod fleet;
 mod flow;
 mod process;

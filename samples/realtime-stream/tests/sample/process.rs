@@ -30,9 +30,11 @@ pub struct Node {
 
 impl Node {
     pub fn start(name: &str, redis: &str, postgres: &str) -> Self {
-        let mut command = on_servers(redis, postgres);
+        Self::run(name, on_servers(redis, postgres).arg("consume"))
+    }
+
+    pub fn run(name: &str, command: &mut Command) -> Self {
         let mut child = command
-            .arg("consume")
             .env("FLOWX_SAMPLE_NODE", name)
             .stdout(Stdio::null())
             .stderr(Stdio::piped())
@@ -52,9 +54,14 @@ impl Node {
     }
 
     #[track_caller]
+    pub fn assert_is_running(&mut self) {
+        assert!(self.child.try_wait().unwrap().is_none(), "the node has exited:\n{}", self.log());
+    }
+
+    #[track_caller]
     pub fn says(&mut self, words: &str) {
         eventually(&format!("a node says {words:?}"), || {
-            assert!(self.child.try_wait().unwrap().is_none(), "the node has exited:\n{}", self.log());
+            self.assert_is_running();
             self.log().contains(words).then_some(())
         });
     }
