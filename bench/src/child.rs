@@ -39,7 +39,7 @@ pub enum Workload {
 }
 
 #[derive(Default)]
-struct Total;
+pub struct Total;
 
 #[capability("bench.total", version = "1.0.0", effects = none)]
 impl Total {

@@ -4,6 +4,7 @@
 
 mod baseline;
 mod child;
+mod fleet;
 mod latency;
 mod peers;
 mod report;
@@ -33,6 +34,8 @@ struct Arguments {
     chart: Option<PathBuf>,
     #[arg(long, hide = true)]
     child: Option<child::Workload>,
+    #[command(flatten)]
+    node: fleet::node::Options,
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
@@ -42,6 +45,9 @@ enum Row {
     Latency,
     Keys,
     Scaling,
+    Takeover,
+    Lanes,
+    Writes,
     Day,
     Idle,
     Telemetry,
@@ -51,6 +57,9 @@ fn main() {
     let arguments = Arguments::parse();
     if let Some(workload) = arguments.child {
         return child::serve(workload, arguments.records);
+    }
+    if let Some(lanes) = arguments.node.node_lanes {
+        return fleet::node::serve(lanes, &arguments.node);
     }
     let bench = rows::Bench::start(arguments.runs, arguments.records);
     report::header();
@@ -63,6 +72,9 @@ fn main() {
             Row::Latency => latency::measure(&bench),
             Row::Keys => bench.million_keys(),
             Row::Scaling => bench.scaling(),
+            Row::Takeover => fleet::takeover::measure(&bench),
+            Row::Lanes => fleet::lanes::measure(&bench, arguments.records),
+            Row::Writes => fleet::writes::measure(&bench),
             Row::Day => bench.day(),
             Row::Idle => bench.idle(),
             Row::Telemetry => bench.telemetry(),
