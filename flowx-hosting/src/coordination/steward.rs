@@ -24,6 +24,7 @@ pub(super) struct Standing {
     pub token: i64,
     /// Nobody holds it, or this node does.
     pub is_available: bool,
+    pub is_mine: bool,
     /// The name of the node that holds it.
     pub holder: Option<String>,
     /// The levelling gives it to another node.
@@ -160,6 +161,7 @@ impl Steward {
                 number: lease.share.number,
                 token: lease.token,
                 is_available: lease.holder.is_none_or(|holder| holder == me),
+                is_mine: lease.holder == Some(me),
                 holder: roster
                     .members
                     .iter()

@@ -220,21 +220,32 @@ impl Supervisor {
             }
             Some(tenure) if should_leave => tenure.signals.raise(Signal::Shutdown),
             Some(tenure) if standing.has_queued => tenure.seat().submitted.notify_one(),
-            None if standing.is_available
-                && !should_leave
-                && !self.is_ending
-                && !self.done.contains(&number) =>
-            {
-                let Ok(seat) = self.worker.seats.binary_search_by_key(&number, |seat| seat.share.number)
-                else {
-                    return;
-                };
-                let tenure = Arc::new(Tenure::new(self.worker.clone(), seat, self.subscription.clone()));
-                self.tenures.insert(number, tenure.clone());
-                self.running.spawn(async move { (number, tenure.run().await) });
+            None if should_leave || self.done.contains(&number) => {
+                // Its release timed out, or its grant went unheard. Others should not have to wait for it to expire.
+                if let Some(tenure) =
+                    (standing.is_mine && !self.is_ending).then(|| self.tenure(number)).flatten()
+                {
+                    tenure.token.store(standing.token, Ordering::Relaxed);
+                    tenure.signals.raise(Signal::Shutdown);
+                    self.begin(tenure);
+                }
+            }
+            None if standing.is_available && !self.is_ending => {
+                self.tenure(number).into_iter().for_each(|tenure| self.begin(tenure))
             }
             _ => {}
         }
+    }
+
+    fn tenure(&self, number: i32) -> Option<Arc<Tenure>> {
+        let seat = self.worker.seats.binary_search_by_key(&number, |seat| seat.share.number).ok()?;
+        Some(Arc::new(Tenure::new(self.worker.clone(), seat, self.subscription.clone())))
+    }
+
+    fn begin(&mut self, tenure: Arc<Tenure>) {
+        let number = tenure.share().number;
+        self.tenures.insert(number, tenure.clone());
+        self.running.spawn(async move { (number, tenure.run().await) });
     }
 
     fn parted(&mut self, number: i32, parting: Parting) {
