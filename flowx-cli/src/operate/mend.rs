@@ -54,11 +54,12 @@ pub fn redrive(args: &RedriveArgs, out: &mut Out) -> Result<(), Error> {
 
 pub fn accept_loss(args: &AcceptLossArgs, out: &mut Out) -> Result<(), Error> {
     let ((servers, admin), subject) = (connect()?, &*args.subscription);
+    let stop = servers.call(admin.loss(subject))?;
     let plan = Account {
         message: format!(
-            "If {subject} has stopped for a loss, it will go on without the lost entries, and windows that could have held some will be marked partial."
+            "{subject} will go on without the lost entries, and windows that could have held some will be marked partial. It stopped with {stop}"
         ),
-        facts: json!({}),
+        facts: json!({ "stop": stop }),
     };
     Change { action: "accept-loss", subject, is_irreversible: true, plan }.carry_out(
         &args.change,

@@ -23,6 +23,9 @@ pub struct PruneArgs {
     /// Delete the table side output's records too; `flowx rejected` exports them
     #[arg(long)]
     rejected: bool,
+    /// Delete parked instances too, so that they can never be redriven
+    #[arg(long)]
+    parked: bool,
     #[command(flatten)]
     change: change::Options,
 }
@@ -39,10 +42,16 @@ pub fn prune(args: &PruneArgs, out: &mut Out) -> Result<(), Error> {
     let (servers, admin) = connect()?;
     let mut scope = PruneScope::older_than(args.older_than);
     (scope.subscription, scope.rejected) = (args.subscription.clone(), args.rejected);
+    scope.parked = args.parked;
     let pruning = servers.call(admin.plan_prune(&scope))?;
     let spelt = |rows: Pruned| {
-        let (instances, events) =
-            (counted(rows.instances, "finished instance"), counted(rows.events, "relayed event"));
+        let (instances, events) = (
+            counted(
+                rows.instances,
+                if args.parked { "finished or parked instance" } else { "finished instance" },
+            ),
+            counted(rows.events, "relayed event"),
+        );
         if args.rejected {
             format!("{instances}, {events} and {}", counted(rows.rejected, "rejected record"))
         } else {

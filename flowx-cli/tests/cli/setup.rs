@@ -137,10 +137,7 @@ fn a_new_application_depends_on_a_version_a_path_or_a_repository() {
         let manifest: serde_json::Value = toml::from_str(&desk.read(&format!("{name}/Cargo.toml"))).unwrap();
         let hosting = &manifest["dependencies"]["flowx-hosting"];
         assert!(hosting[key].as_str().unwrap().ends_with(value), "{hosting}");
-        assert_eq!(
-            (&manifest["package"]["name"], &hosting["default-features"]),
-            (&name.into(), &false.into())
-        );
+        assert_eq!((&manifest["package"]["name"], hosting.get("features")), (&name.into(), None));
         assert!(desk.read(&format!("{name}/src/main.rs")).contains("RejectedTable"));
     }
     desk.run("new one").exits(2).says("exists");

@@ -54,7 +54,9 @@ impl Worker {
                 let (subscription, journal) = (self.find().await?, self.journal().await);
                 if let Err(error) = self.check(&subscription) {
                     // No lease is taken, so a status would otherwise know nothing of it.
-                    let refusal = Halt { node: Some(self.steward.holder.node.clone()), ..Halt::of(&error) };
+                    let (node, at) =
+                        (Some(self.steward.holder.node.clone()), Some(self.flow.config.now().as_micros()));
+                    let refusal = Halt { node, at, ..Halt::of(&error) };
                     let refusal = &serde_json::to_string(&refusal).unwrap_or_default();
                     drop(journal.note_deploy(subscription.id, Deploy::Refused { refusal }).await);
                     return Err(error.into());

@@ -8,6 +8,7 @@ use flowx::__private::{Duty, Share};
 use tokio::time::{sleep, timeout};
 
 use super::FAREWELL;
+use crate::error::one_line;
 use crate::executor::Fault;
 use crate::journal::{Fence, ShareId, Subscription, Writes};
 use crate::patience::Patience;
@@ -97,6 +98,17 @@ impl Tenure {
             match outcome {
                 Ok(()) => return Ok(true),
                 Err(Fault::Stop(error)) => return Err(error),
+                Err(Fault::Rebuild(cause)) if self.worker.signals.has_reached(Signal::Shutdown) => {
+                    if cause != subscription::LEFT_BEFORE_START {
+                        tracing::warn!(
+                            "{}: it shuts down without a last checkpoint: {}",
+                            self.label(),
+                            one_line(cause)
+                        );
+                        self.worker.has_missed_checkpoint.store(true, Ordering::Relaxed);
+                    }
+                    return Ok(false);
+                }
                 Err(Fault::Rebuild(cause)) => {
                     self.unless_leaving(Duration::ZERO, patience.failed(cause)).await;
                 }

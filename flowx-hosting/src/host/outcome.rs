@@ -37,6 +37,8 @@ pub enum Cancellation {
     Requested,
     /// A shutdown reached [`shutdown_timeout`](crate::Config::shutdown_timeout).
     TimeLimit,
+    /// The journal failed during a shutdown, so the last checkpoint is missing.
+    JournalFailed,
     /// The tokio runtime on which it was started has shut down.
     RuntimeEnded,
 }

@@ -56,6 +56,7 @@ pub(super) async fn start(host: Host) -> Result<Job, Error> {
         until_caught_up: host.until_caught_up,
         signals: signals.clone(),
         has_overrun: has_overrun.clone(),
+        has_missed_checkpoint: Arc::default(),
     });
     let (progress, watching) = watch::channel(Progress::default());
 
@@ -115,7 +116,7 @@ pub(super) async fn start(host: Host) -> Result<Job, Error> {
     };
     let running = async move {
         let all = async { while tasks.join_next().await.is_some() {} };
-        match shared {
+        match &shared {
             Some(shared) => shared.steward.serve(all).await,
             None => all.await,
         }
@@ -123,6 +124,8 @@ pub(super) async fn start(host: Host) -> Result<Job, Error> {
             Outcome::Cancelled(Cancellation::Requested)
         } else if has_overrun.load(Ordering::Relaxed) {
             Outcome::Cancelled(Cancellation::TimeLimit)
+        } else if shared.is_some_and(|shared| shared.has_missed_checkpoint.load(Ordering::Relaxed)) {
+            Outcome::Cancelled(Cancellation::JournalFailed)
         } else if asked.has_reached(Signal::Shutdown) {
             Outcome::Completed(Completion::Shutdown)
         } else {

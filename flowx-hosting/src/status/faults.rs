@@ -90,13 +90,27 @@ pub(super) fn of_subscription(view: &View<'_>) -> Vec<Wait> {
     // The journal's record of a stop says more, such as its lane and whether a loss is accepted.
     let is_recorded =
         |halt: &&Halt| row.shares.iter().flat_map(|share| &share.stop).any(|stop| stop.code == halt.code);
-    let halt = row.refusal.as_ref().or(row.local_stop.as_ref().filter(|halt| !is_recorded(halt)));
+    let halt = row
+        .refusal
+        .as_ref()
+        .filter(|refusal| !is_abandoned(view, refusal))
+        .or(row.local_stop.as_ref().filter(|halt| !is_recorded(halt)));
     waits.extend(halt.filter(|_| !view.is_served()).map(|halt| stopped(view, halt)));
     if view.survey.is_stale {
         let sentence = "The journal does not answer, so nothing can be committed. The host tries until it does; `flowx doctor` says why.";
         waits.push(Wait::new(Reason::JournalDown, sentence));
     }
     waits
+}
+
+/// Whether an earlier deploy went on for ten minutes after this one was last refused.
+fn is_abandoned(view: &View<'_>, refusal: &Halt) -> bool {
+    let signs = view
+        .row
+        .shares
+        .iter()
+        .flat_map(|share| [share.written_at, share.lease.as_ref().map(|lease| lease.expires_at)]);
+    signs.flatten().max().zip(refusal.at).is_some_and(|(alive, refused)| alive - refused > 600_000_000)
 }
 
 fn stopped(view: &View<'_>, halt: &Halt) -> Wait {

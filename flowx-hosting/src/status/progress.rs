@@ -78,7 +78,9 @@ pub(super) fn of(view: &View<'_>) -> Vec<Wait> {
 
 /// `closed` has the ends of windows that some of these lanes have closed.
 fn next_window(lanes: &[&LaneView<'_>], closed: &[i64]) -> Wait {
-    let Some(slowest) = lanes.iter().min_by_key(|lane| lane.watermark()) else {
+    // An optional lane trails the others by design, and holds a window only while it has a backlog.
+    let holding = lanes.iter().filter(|lane| !lane.input.optional || lane.backlog().is_some());
+    let Some(slowest) = holding.min_by_key(|lane| lane.watermark()) else {
         return Wait::new(Reason::Input, "It waits for callers.");
     };
     if let Some(backlog) = slowest.backlog() {

@@ -30,6 +30,7 @@ pub(crate) struct InputOutline {
     /// How far its windows close behind its newest record.
     pub lag: i64,
     pub idle: Option<i64>,
+    pub optional: bool,
 }
 
 /// What moves a watermark.
@@ -83,6 +84,7 @@ impl Outline {
             },
             lag: trigger.lag(index),
             idle: input.idle,
+            optional: input.optional,
         });
         let (effective, is_join) = (Some(of_steps.min(of_source)), trigger.join.is_some());
         Self { effective, is_join, inputs: inputs.collect(), lanes, ..outline }
@@ -98,6 +100,8 @@ pub(crate) struct Halt {
     pub lane: Option<u16>,
     /// The node that was refused.
     pub node: Option<String>,
+    /// When it was refused, by its own clock.
+    pub at: Option<i64>,
 }
 
 impl Halt {

@@ -23,6 +23,7 @@ mod signals;
 mod worker;
 
 pub(crate) use diverter::ErasedSideOutput;
+pub(crate) use rebuild::LEFT_BEFORE_START;
 pub(crate) use session::{crashed, run};
 pub(crate) use signals::{Signal, Signals};
 pub(crate) use worker::{Seat, Shared, Stream, Worker};

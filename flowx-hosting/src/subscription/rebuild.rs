@@ -16,6 +16,9 @@ use crate::executor::Fault;
 use crate::journal::{Restored, Subscription, Writes};
 use crate::{Code, Error};
 
+/// The cause with which a session ends that is asked to leave before it has read anything.
+pub(crate) const LEFT_BEFORE_START: &str = "shutting down";
+
 pub(super) struct Rebuilt {
     pub scan: Box<dyn Scan>,
     pub checkpoint: Checkpoint,
@@ -47,7 +50,7 @@ pub(super) async fn rebuild(
     let places = places.map(|(index, connection)| place(connection, index, &registration.trigger, &restored));
     let (lanes, pages): (Vec<_>, Vec<_>) = tokio::select! {
         biased;
-        () = session.tenure.signals.reached(Signal::Shutdown) => return Err(Fault::Rebuild("shutting down".into())),
+        () = session.tenure.signals.reached(Signal::Shutdown) => return Err(Fault::Rebuild(LEFT_BEFORE_START.into())),
         places = try_join_all(places) => places?.into_iter().unzip(),
     };
     let is_new = restored.checkpoint.is_none() || restored.accepted_loss.is_some();

@@ -27,6 +27,8 @@ pub(crate) struct Shared {
     pub signals: Signals,
     /// The job's shutdown has reached its time limit with work unfinished.
     pub has_overrun: Arc<AtomicBool>,
+    /// The journal failed during a shutdown.
+    pub has_missed_checkpoint: Arc<AtomicBool>,
 }
 
 pub(crate) struct Worker {

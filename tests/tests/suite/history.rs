@@ -7,7 +7,7 @@ use flowx::prelude::*;
 use flowx_hosting::Admin;
 use flowx_hosting::admin::InstanceFilter;
 
-use crate::support::{Summarise, Summary, Tick, World, catch_up};
+use crate::support::{Summarise, Summary, Tick, World, assert_says, catch_up, ticks};
 
 const OFTEN: Retry =
     Retry::named("often").attempts(50).backoff(Duration::from_millis(1), Duration::from_millis(1));
@@ -98,4 +98,27 @@ async fn a_fallback_and_a_compensation_are_each_one_attempt() {
         ("test.book/undo", "done"),
     ];
     assert_eq!(attempts(&world).await, expected.map(|(step, outcome)| (step.to_owned(), 1, outcome)));
+}
+
+#[tokio::test]
+async fn parked_instances_are_pruned_only_on_request_and_one_without_input_is_not_redriven() {
+    let server = flowx_tests::TestPostgres::start();
+    for world in [World::sqlite().await, World::postgres(&server.url()).await] {
+        world.push([1, 15, 30]);
+        world.catch_up(ticks).await.unwrap();
+        let park = match world.config.summary().contains("SQLite") {
+            true => "update flowx_instance set state = 'parked', error = 'its window was not rebuilt'",
+            false => "update flowx.instance set state = 'parked', error = 'its window was not rebuilt'",
+        };
+        assert_eq!(world.database.execute(park, ()).await.unwrap(), 2);
+        let admin = flowx_hosting::Admin::new(world.database.clone());
+        let refusal = admin.redrive(admin.parked(1).await.unwrap()[0].id).await.unwrap_err();
+        assert_says(&refusal, &["stored input", "prune --parked"]);
+
+        let mut scope = flowx_hosting::admin::PruneScope::older_than(std::time::Duration::ZERO);
+        assert_eq!(admin.plan_prune(&scope).await.unwrap().rows.instances, 0);
+        scope.parked = true;
+        admin.prune(&admin.plan_prune(&scope).await.unwrap()).await.unwrap();
+        assert_eq!(admin.parked(9).await.unwrap(), []);
+    }
 }

@@ -142,3 +142,24 @@ async fn no_task_or_lease_outlives_the_job_however_it_ends() {
         assert_eq!(monitor.status().await.nodes, [], "{way_out}");
     }
 }
+
+#[tokio::test]
+async fn a_shutdown_whose_checkpoint_fails_does_not_claim_to_have_completed() {
+    let server = flowx_tests::TestPostgres::start();
+    let world = World::postgres(&server.url()).await;
+    let job = world.host(ticks).start().await.unwrap();
+    until("it has begun", async || {
+        server.try_sql("table flowx.checkpoint").is_ok_and(|rows| rows.len() == 1)
+    })
+    .await;
+    server.sql(
+        "create function stall() returns trigger language plpgsql as $$ begin perform pg_sleep(4); raise sqlstate '57P01'; end $$;
+         create trigger stall before update on flowx.checkpoint for each row execute function stall()",
+    );
+    world.push([1]);
+    let is_writing =
+        "select 1 from pg_stat_activity where datname = current_database() and wait_event = 'PgSleep'";
+    until("it writes a checkpoint", async || !server.sql(is_writing).is_empty()).await;
+    job.shutdown().await.unwrap();
+    assert_eq!(job.outcome().await, Outcome::Cancelled(Cancellation::JournalFailed));
+}

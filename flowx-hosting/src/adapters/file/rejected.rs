@@ -88,7 +88,8 @@ impl RejectedFile {
         fs::create_dir_all(directory)?;
         let mut file = OpenOptions::new().read(true).append(true).create(true).open(&self.path)?;
         if cfg!(unix) {
-            file.lock()?;
+            // The host tries again. Waiting here for a frozen process would outlast the job.
+            file.try_lock()?;
         }
         let len = end_last_line(&mut file)?;
         if len == 0 || recent.len == 0 {

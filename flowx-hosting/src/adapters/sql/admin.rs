@@ -9,7 +9,6 @@ mod prune;
 mod rejected;
 mod status;
 
-use std::collections::BTreeMap;
 use std::time::Duration;
 
 pub use control::ResetPlan;
@@ -53,6 +52,20 @@ fn refused(message: impl std::fmt::Display) -> Error {
     Error::new(Code::Refused, message)
 }
 
+/// The subscription's id, and the code and message of its stop.
+async fn find_loss(sql: &mut Sql, subscription: &str) -> Result<(i64, String, String), Error> {
+    const FIND: &str = "select c.subscription, c.stop_code, c.stop_message from flowx.subscription s join flowx.checkpoint c on c.subscription = coalesce(s.continues, s.id)
+        where s.flow = $1 and s.name = $2 and c.stop_code in ($3, $4) order by c.share limit 1";
+    let (flow, name) = subscription.split_once('/').unwrap_or_default();
+    let Some(row) = sql.rows(FIND, (flow, name, Code::Trimmed.as_str(), Code::Rewound.as_str())).await?.pop()
+    else {
+        return Err(refused(format_args!(
+            "{subscription:?} is not a subscription that has stopped for a loss; write `flow/name` as its error does"
+        )));
+    };
+    Ok((row.get(0)?, row.get(1)?, row.get(2)?))
+}
+
 impl Admin {
     /// Operates on the journal in this database.
     pub fn new(database: Database) -> Self {
@@ -61,55 +74,32 @@ impl Admin {
 
     /// Queues a parked instance in a new generation. The holder of its lease runs it from its stored input.
     pub async fn redrive(&self, instance: Uuid) -> Result<(), Error> {
-        const QUEUE: &str = "update flowx.instance set state = 'queued', generation = generation + 1, ended_at = null where id = $1 and state = 'parked'";
+        const QUEUE: &str = "update flowx.instance set state = 'queued', generation = generation + 1, ended_at = null where id = $1 and state = 'parked' and input is not null";
         let mut sql = self.begin().await?;
         if sql.run(QUEUE, (instance,)).await? == 0 {
             return Err(refused(format_args!(
-                "no parked instance has the id {instance}; `flowx instances --state parked` lists them"
+                "no parked instance with a stored input has the id {instance}; `flowx instances --state parked` lists the parked ones, and `flowx prune --parked` deletes them"
             )));
         }
         commit(sql, "redrive", &instance.to_string(), "").await
+    }
+
+    /// The stop that [`accept_loss`](Self::accept_loss) would accept. It changes nothing.
+    pub async fn loss(&self, subscription: &str) -> Result<String, Error> {
+        Ok(find_loss(&mut self.open().await?, subscription).await?.2)
     }
 
     /// Lets a subscription that stopped for lost entries go on at its next start, with the affected windows marked partial.
     ///
     /// `subscription` is `flow/name`. It returns the stop that was accepted.
     pub async fn accept_loss(&self, subscription: &str) -> Result<String, Error> {
-        const FIND: &str = "select c.subscription, c.stop_code, c.stop_message from flowx.subscription s join flowx.checkpoint c on c.subscription = coalesce(s.continues, s.id)
-            where s.flow = $1 and s.name = $2 and c.stop_code in ($3, $4) order by c.share limit 1";
         // One failover can cost many partitions their tails, and the first to notice stops them all.
         const ACCEPT: &str = "update flowx.checkpoint set accepted_loss = case when stop_code in ($3, $4) then stop_code else $2 end,
             stop_lane = case when stop_code in ($3, $4) then stop_lane end where subscription = $1";
-        let (trimmed, rewound) = (Code::Trimmed.as_str(), Code::Rewound.as_str());
-        let (flow, name) = subscription.split_once('/').unwrap_or_default();
         let mut sql = self.begin().await?;
-        let Some(row) = sql.rows(FIND, (flow, name, trimmed, rewound)).await?.pop() else {
-            return Err(refused(format_args!(
-                "{subscription:?} is not a subscription that has stopped for a loss; write `flow/name` as its error does"
-            )));
-        };
-        sql.run(ACCEPT, (row.get::<i64>(0)?, row.get::<String>(1)?, trimmed, rewound)).await?;
-        let stop: String = row.get(2)?;
+        let (id, code, stop) = find_loss(&mut sql, subscription).await?;
+        sql.run(ACCEPT, (id, code, Code::Trimmed.as_str(), Code::Rewound.as_str())).await?;
         commit(sql, "accept-loss", subscription, &stop).await.map(|()| stop)
-    }
-
-    /// How many records each stage of the subscription `flow/name` has removed, by the stage's id, as of the checkpoint.
-    pub async fn removed(&self, subscription: &str) -> Result<BTreeMap<String, u64>, Error> {
-        const FIND: &str = "select c.body from flowx.subscription s join flowx.checkpoint c on c.subscription = coalesce(s.continues, s.id) where s.flow = $1 and s.name = $2 and c.body is not null";
-        let (flow, name) = subscription.split_once('/').unwrap_or_default();
-        let (rows, mut removed) = (self.open().await?.rows(FIND, (flow, name)).await?, BTreeMap::new());
-        if rows.is_empty() {
-            return Err(refused(format_args!(
-                "no subscription {subscription:?} has a checkpoint; write `flow/name`"
-            )));
-        }
-        for row in rows {
-            let lanes = from_json::<Checkpoint>(&row.get::<String>(0)?)?.lanes;
-            for (stage, count) in lanes.into_iter().flat_map(|lane| lane.mark.removed) {
-                *removed.entry(stage).or_default() += count;
-            }
-        }
-        Ok(removed)
     }
 
     /// How far the stream with this key can be trimmed, across all its subscriptions in this journal.
@@ -149,10 +139,9 @@ impl Admin {
     /// Trims a stream to its [`trim_point`](Self::trim_point), and returns how many entries went.
     pub async fn trim(&self, source: &impl Source, stream: &str) -> Result<u64, Error> {
         let point = self.trim_point(stream).await?;
-        let removed = within(4 * DEFAULT_IO_TIMEOUT, source.trim(stream, point.id)).await?;
-        commit(self.begin().await?, "trim", stream, &format!("{removed} entries below {}", point.id))
-            .await
-            .map(|()| removed)
+        // Recorded first, since the source may trim and then fail to say so.
+        commit(self.begin().await?, "trim", stream, &format!("entries below {}", point.id)).await?;
+        Ok(within(4 * DEFAULT_IO_TIMEOUT, source.trim(stream, point.id)).await?)
     }
 
     async fn open(&self) -> Result<Sql, Error> {

@@ -6,15 +6,17 @@ use flowx::EventTime;
 use serde::Serialize;
 
 use super::instances::subscriptions;
-use super::rejected::OF_SUBSCRIPTION;
+use super::rejected::{OF_SUBSCRIPTION, as_first_named};
 use super::{Admin, ago, commit, number};
 use crate::Error;
 
 /// One statement deletes at most this many rows, so that a running host never waits long.
 const AT_ONCE: u32 = 1_000;
-/// No restart rebuilds a window that ends before its share's watermark, so its finished instance need not be remembered.
-const INSTANCES: &str = "from flowx.instance i where subscription = $1 and state = 'finished' and ended_at < $2
-    and (window_end is null or window_end < (select watermark from flowx.checkpoint c where c.subscription = $1 and c.share = i.share))";
+/// No restart rebuilds a window that ends before its share's watermark, or whose share a reset has removed.
+/// So its instance need not be remembered. `$3` says whether parked ones go too.
+const INSTANCES: &str = "from flowx.instance i where subscription = $1 and (state = 'finished' or (state = 'parked' and $3)) and ended_at < $2
+    and (window_end is null or window_end < (select watermark from flowx.checkpoint c where c.subscription = $1 and c.share = i.share)
+        or not exists (select 1 from flowx.lease l where l.subscription = $1 and l.share = i.share))";
 const EVENTS: &str = "from flowx.outbox where subscription = $1 and relayed_at < $2";
 
 /// What to prune.
@@ -27,12 +29,14 @@ pub struct PruneScope {
     pub subscription: Option<String>,
     /// Whether the records of the table side output go too.
     pub rejected: bool,
+    /// Whether parked instances go too, with their inputs. They can then never be redriven.
+    pub parked: bool,
 }
 
 impl PruneScope {
     /// The finished instances and relayed events of every subscription that are older than this.
     pub fn older_than(age: Duration) -> Self {
-        Self { older_than: age, subscription: None, rejected: false }
+        Self { older_than: age, subscription: None, rejected: false, parked: false }
     }
 }
 
@@ -40,7 +44,7 @@ impl PruneScope {
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct Pruned {
-    /// Finished instances, each with its log.
+    /// Instances, each with its log.
     pub instances: u64,
     /// Relayed events.
     pub events: u64,
@@ -69,22 +73,25 @@ fn rejected() -> String {
 impl Admin {
     /// Counts what can be pruned, and changes nothing.
     ///
-    /// An instance that is unfinished, parked or not yet behind the checkpoint stays, as does an unsent event.
+    /// An instance that is unfinished or not yet behind the checkpoint stays, as does an unsent event.
     pub async fn plan_prune(&self, scope: &PruneScope) -> Result<PrunePlan, Error> {
         let (mut sql, named) = (self.open().await?, scope.subscription.as_deref());
         let (before, mut rows, mut ids) =
             (ago(&mut sql, scope.older_than).await?, Pruned::default(), Vec::new());
         for (id, _) in subscriptions(&mut sql, named).await? {
             rows.instances +=
-                number(&mut sql, &format!("select count(*) {INSTANCES}"), (id, before)).await? as u64;
+                number(&mut sql, &format!("select count(*) {INSTANCES}"), (id, before, scope.parked)).await?
+                    as u64;
             rows.events += number(&mut sql, &format!("select count(*) {EVENTS}"), (id, before)).await? as u64;
             ids.push(id);
         }
+        let scope = PruneScope { subscription: as_first_named(&mut sql, named).await?, ..scope.clone() };
         if scope.rejected {
             rows.rejected =
-                number(&mut sql, &format!("select count(*) {}", rejected()), (named, before)).await? as u64;
+                number(&mut sql, &format!("select count(*) {}", rejected()), (&scope.subscription, before))
+                    .await? as u64;
         }
-        Ok(PrunePlan { before: EventTime::from_micros(before), rows, scope: scope.clone(), ids })
+        Ok(PrunePlan { before: EventTime::from_micros(before), rows, scope, ids })
     }
 
     /// Carries out a plan that was made on this journal, and returns what went. A running host may have taken some first.
@@ -92,8 +99,9 @@ impl Admin {
         let (before, named) = (plan.before.as_micros(), plan.scope.subscription.as_deref());
         let Pruned { instances, events, rejected: records } = plan.rows;
         let detail = format!(
-            "older than {}: instances {instances}, events {events}, rejected records {records}",
-            plan.before
+            "older than {}: instances {instances}, events {events}, rejected records {records}{}",
+            plan.before,
+            if plan.scope.parked { "; parked instances included" } else { "" }
         );
         // Recorded first, since the deletes are many commits and may be interrupted.
         commit(self.begin().await?, "prune", named.unwrap_or("*"), &detail).await?;
@@ -108,8 +116,8 @@ impl Admin {
         for &id in &plan.ids {
             loop {
                 let mut sql = self.0.connection().await?;
-                let logs = sql.run(&logs, (id, before)).await?;
-                let instances = sql.run(&instances, (id, before)).await?;
+                let logs = sql.run(&logs, (id, before, plan.scope.parked)).await?;
+                let instances = sql.run(&instances, (id, before, plan.scope.parked)).await?;
                 let events = sql.run(&events, (id, before)).await?;
                 (pruned.instances, pruned.events) = (pruned.instances + instances, pruned.events + events);
                 if logs + instances + events == 0 {

@@ -7,7 +7,7 @@ use serde::Serialize;
 
 use super::instances::subscriptions;
 use super::{Admin, ago, time, within_bytes};
-use crate::adapters::sql::{Row, SqlError};
+use crate::adapters::sql::{Row, Sql, SqlError};
 use crate::{Error, RejectedRecord};
 
 const MAX_PAGE: u32 = 10_000;
@@ -43,6 +43,12 @@ pub struct RejectedRow {
     pub record: RejectedRecord,
 }
 
+/// Rows carry the name that a subscription began with, so a later name is turned into that.
+pub(super) async fn as_first_named(sql: &mut Sql, named: Option<&str>) -> Result<Option<String>, Error> {
+    let first = subscriptions(sql, named).await?.pop().map(|(_, label)| label);
+    Ok(named.and_then(|named| if named.contains('/') { first } else { Some(named.to_owned()) }))
+}
+
 fn read(row: &Row) -> Result<RejectedRow, SqlError> {
     let record = RejectedRecord {
         key: row.get(2)?,
@@ -69,8 +75,9 @@ impl Admin {
     ///
     /// Only an empty page is the last. For the next, set [`after`](RejectedFilter::after) to this one's last number.
     pub async fn rejected(&self, filter: &RejectedFilter, limit: u32) -> Result<Vec<RejectedRow>, Error> {
-        let (mut sql, named) = (self.open().await?, filter.subscription.as_deref());
-        subscriptions(&mut sql, named).await?;
+        let mut sql = self.open().await?;
+        let named = as_first_named(&mut sql, filter.subscription.as_deref()).await?;
+        let named = named.as_deref();
         let since = ago(&mut sql, filter.since.unwrap_or(flowx_spec::MAX_DURATION)).await?;
         let rows = format!(
             "from flowx.rejected where {OF_SUBSCRIPTION} and ($2 is null or reason = $2) and stored_at >= $3 and seq > $4"

@@ -101,7 +101,7 @@ fn share(row: &Row) -> Result<ShareRow, SqlError> {
         lease: row.get::<Option<_>>(1)?.map(|holder| LeaseRow { holder, node, expires_at }),
         checkpoint: leniently(row, 4)?,
         written_at: row.get(5)?,
-        stop: row.get::<Option<String>>(6)?.map(|code| Halt { code, message, lane, node: None }),
+        stop: row.get::<Option<String>>(6)?.map(|code| Halt { at: None, code, message, lane, node: None }),
         is_loss_accepted: row.get(9)?,
     })
 }
