@@ -1,9 +1,4 @@
-# The sample's fleet flow on three nodes. No port is published.
-#
-#   docker compose up --build --detach
-#   docker compose kill node-1
-#   docker compose exec postgres psql -U postgres -c 'table flowx.lease' -c 'table fleet_aggregate'
-#   docker compose down --volumes
+# The sample's fleet flow on three nodes; docs/scaling.md has the commands. No port is published.
 
 x-connections: &connections
   FLOWX_REDIS_CONNECTION: redis://redis:6379
