@@ -137,7 +137,7 @@ fn a_node_waits_out_servers_that_are_down_at_start_cut_off_or_hung() {
         [1, 1]
     );
 
-    for (line, subject) in lines.iter().zip(["the source", "the journal"]) {
+    for (line, subject) in lines.iter().zip(["the source", "the journal's roster"]) {
         for fault in [Line::Down, Line::Hung] {
             let count = |state: &str| node.log().matches(&format!("{subject} {state}")).count();
             eventually("the last outage is over", || {
@@ -176,10 +176,10 @@ fn a_read_only_database_is_waited_for() {
     site.publish(40);
     site.wait_for_a_write_in_flight();
     site.postgres.set_read_only(true);
-    node.says("the journal is failing");
+    node.says("the journal's roster is failing");
     site.publish(5);
     std::thread::sleep(std::time::Duration::from_millis(500));
     site.postgres.set_read_only(false);
     site.reaches_exact_results();
-    node.says("the journal works again");
+    node.says("the journal's roster works again");
 }
