@@ -61,7 +61,7 @@ pub(super) fn check(
     }
     if !meaning.is_empty() {
         let way_on = format!(
-            "restore the declaration, or begin afresh from the trigger's `start`: give it a new `name`, or run `flowx reset {}` and restart",
+            "restore the declaration, or begin afresh from the trigger's `start`: give it a new `name`, or run `flowx reset {}` and restart; either runs again the windows that the stream still holds, so their effects repeat",
             argument(name)
         );
         let way_on = if meaning.iter().any(|change| change.contains("partitions`")) {
