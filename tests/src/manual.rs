@@ -23,6 +23,7 @@ pages! {
     operations: "docs/operations.md",
     sources: "docs/sources.md",
     testing: "docs/testing.md",
+    tutorial: "docs/tutorial.md",
     windows: "docs/windows.md",
 }
 

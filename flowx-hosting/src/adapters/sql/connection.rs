@@ -97,7 +97,8 @@ pub(in crate::adapters) trait Connection: Send {
 /// The journal's transaction, for a transactional step that should run on PostgreSQL and SQLite alike.
 ///
 /// A step for one database may take that database's sqlx connection instead. Never commit or
-/// roll back through either. A statement must be a literal, so that data travels only in parameters.
+/// roll back through either. A statement must be a literal, so that data travels only in parameters:
+/// `$1`, `$2` and so on, given as a tuple of [`Param`](crate::Param)s.
 pub struct Sql {
     connection: Option<Box<dyn Connection>>,
     database: Arc<Inner>,
