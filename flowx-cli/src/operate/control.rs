@@ -1,4 +1,4 @@
-//! `flowx pause`, `flowx resume` and `flowx reset`.
+//! `flowx pause`, `flowx resume`, `flowx reset` and `flowx retire`.
 
 use serde_json::json;
 
@@ -71,5 +71,25 @@ pub fn reset(args: &Args, out: &mut Out) -> Result<(), Error> {
             "Reset. The next host to start begins it anew."
         };
         Ok(Account { message: message.into(), facts: json!(found) })
+    })
+}
+
+pub fn retire(args: &Args, out: &mut Out) -> Result<(), Error> {
+    let ((servers, admin), subject) = (connect()?, &*args.subscription);
+    let found = servers.call(admin.plan_reset(subject))?;
+    let message = format!(
+        "{subject} will forget its checkpoint and its open windows, leave the status, and hold back no trim. \
+         No host will serve its {}, {} and {}.",
+        counted(found.unfinished, "unfinished instance"),
+        counted(found.parked, "parked instance"),
+        counted(found.unsent_events, "unsent event"),
+    );
+    let plan = Account { message, facts: json!(found) };
+    Change { action: "retire", subject, is_irreversible: true, plan }.carry_out(&args.change, out, || {
+        let found = servers.call(admin.retire(subject))?;
+        Ok(Account {
+            message: "Retired. If it is deployed again, it begins anew.".into(),
+            facts: json!(found),
+        })
     })
 }

@@ -37,6 +37,8 @@ pub enum Command {
     Resume(control::Args),
     /// Makes a subscription begin anew, as after a changed window
     Reset(control::Args),
+    /// Forgets a subscription that is no longer deployed
+    Retire(control::Args),
     /// Deletes old finished instances and relayed events from the journal
     Prune(reclaim::PruneArgs),
     /// Removes the entries of a Redis stream that no subscription needs
@@ -59,6 +61,7 @@ impl Command {
             Self::Pause(args) => control::pause(args, out),
             Self::Resume(args) => control::resume(args, out),
             Self::Reset(args) => control::reset(args, out),
+            Self::Retire(args) => control::retire(args, out),
             Self::Prune(args) => reclaim::prune(args, out),
             Self::Trim(args) => reclaim::trim(args, out),
             Self::Migrate(args) => migrate::run(args, out),

@@ -148,6 +148,21 @@ fn a_changed_window_is_refused_on_record_and_a_reset_lets_it_begin_anew() {
 }
 
 #[test]
+fn a_retired_subscription_leaves_the_status_until_it_is_deployed_again() {
+    let stage = Stage::new();
+    stage.beat([1, 70], 9);
+    let node = stage.start("a", by_minute, identity);
+    stage.is_mended("0+60:1");
+    stage.desk.run(&format!("retire {NAME} --yes")).exits(4).says("a host serves");
+    node.shut_down();
+    stage.desk.run(&format!("retire {NAME} --yes")).exits(0);
+    assert!(!stage.desk.run("status").out.contains(NAME));
+    stage.desk.run("trim beats --yes").exits(4).says("no subscription in this journal reads");
+    let _node = stage.start("b", by_minute, identity);
+    stage.is_mended("0+60:1 0+60:1");
+}
+
+#[test]
 fn a_pause_frees_the_lease_of_a_running_host_and_makes_a_reset_safe() {
     let stage = Stage::new();
     stage.beat([1, 70], 9);

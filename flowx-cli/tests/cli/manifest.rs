@@ -122,7 +122,7 @@ fn contracts_beside_schemas_are_classed_too() {
     assert_eq!(classes("/flows", |flows| *flows = json!({})), "breaking");
     assert_eq!(classes("/events", |events| *events = json!({})), "breaking");
     assert_eq!(classes(FLOW, |flow| flow["delivery"] = json!("at_least_once")), "breaking");
-    assert_eq!(classes(FLOW, |flow| flow["triggers"][0]["source"] = json!("tocks")), "breaking");
+    assert_eq!(classes(FLOW, |flow| flow["triggers"][0]["inputs"][0]["source"] = json!("tocks")), "breaking");
     assert_eq!(classes(FLOW, |flow| flow["owner"] = json!("clocks")), "neutral");
     assert_eq!(
         classes("/capabilities/ticks.count", |count| count["authorization"] = json!("authenticated")),

@@ -392,14 +392,14 @@ impl<'a> Feed<'a> {
         self.runner.stop_starting();
         while !(self.runner.is_idle() && self.diverter.is_idle()) {
             tokio::select! {
-                            biased;
-                            unit = self.runner.next() => self.finished(unit?),
-                            Some(unit) = self.diverter.next() => self.finished(Some(unit)),
-                            () = sleep_until(deadline) => {
-             self.session.worker.note_overrun();
-             break;
+                biased;
+                unit = self.runner.next() => self.finished(unit?),
+                Some(unit) = self.diverter.next() => self.finished(Some(unit)),
+                () = sleep_until(deadline) => {
+                    self.session.worker.note_overrun();
+                    break;
+                }
             }
-                        }
         }
         let scan = self.scan_is_sound.then_some(&mut *self.scan as &mut dyn Scan);
         self.checkpointer.checkpoint(scan, &self.ledger).await?;

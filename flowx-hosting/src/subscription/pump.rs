@@ -20,7 +20,7 @@ use crate::{Code, Config, Error};
 /// The channel's capacity is this many pages, so that some are read while others are windowed.
 const PAGES: usize = 8;
 /// Lanes divide the channel, but smaller pages than this would cost more in round trips than in records.
-const LEAST_FOR_A_LANE: Limit = Limit::new(512, 256 << 10);
+const LEAST_FOR_A_LANE: Limit = Limit::new(1024, 256 << 10);
 const LONGEST_WAIT: Duration = Duration::from_secs(1);
 /// How far the source's clock may be behind this node's, when `start` or `until` passes.
 pub(super) const CLOCK_SKEW: Duration = Duration::from_secs(5);

@@ -106,7 +106,7 @@ async fn a_changed_static_input_is_refused_by_name_until_it_is_accepted() {
     catch_up(host(&world, &threshold, "8").accept_static_change("limit", SHA_256_OF_8)).await.unwrap();
     world.push([9, 20]);
     catch_up(host(&world, &threshold, "8")).await.unwrap();
-    let status = Admin::new(world.database.clone()).status(None).await.unwrap();
+    let status = Admin::new(world.database.clone()).status(Some("test.lifecycle/ticks")).await.unwrap();
     assert_eq!(status.subscriptions[0].removed, [("test.threshold".into(), 2)].into());
     assert_eq!(catch_up(host(&world, &threshold, "7")).await.unwrap_err().code(), Code::StaticInputChanged);
 }

@@ -1,4 +1,4 @@
-//! Pauses, resumes and resets a subscription.
+//! Pauses, resumes, resets and retires a subscription.
 
 use serde::Serialize;
 
@@ -114,6 +114,18 @@ impl Admin {
     /// history, and [`ResetPlan`] says what becomes of the rest. It is refused while a host serves
     /// the subscription: [pause](Self::pause) that first.
     pub async fn reset(&self, subscription: &str) -> Result<ResetPlan, Error> {
+        self.forget(subscription, "reset", None).await
+    }
+
+    /// [Resets](Self::reset) a subscription that is no longer deployed, so that it holds back no trim and leaves the status.
+    ///
+    /// Its parked instances and unsent events stay in the journal, unserved. If it is deployed again, it begins anew.
+    pub async fn retire(&self, subscription: &str) -> Result<ResetPlan, Error> {
+        let unlist = "update flowx.subscription set streams = '[]', outline = null where id = $1";
+        self.forget(subscription, "retire", Some(unlist)).await
+    }
+
+    async fn forget(&self, subscription: &str, action: &str, also: Option<&str>) -> Result<ResetPlan, Error> {
         const EXPIRED: &str = "select share, token from flowx.lease where subscription = $1 and holder is not null and expires_at <= {now}";
         const FENCE: &str = "update flowx.lease set token = token + 1, holder = null, expires_at = 0 where subscription = $1 and (holder is null or expires_at <= {now})";
         const HELD: &str = "select count(*) from flowx.lease where subscription = $1 and holder is not null";
@@ -140,10 +152,10 @@ impl Admin {
         if number(&mut sql, HELD, (id,)).await? > 0 {
             return Err(still_served(subscription, is_paused));
         }
-        for statement in FORGET {
+        for statement in FORGET.into_iter().chain(also) {
             sql.run(statement, (id,)).await?;
         }
         let detail = format!("{} unfinished instances parked", plan.unfinished);
-        commit(sql, "reset", subscription, &detail).await.map(|()| plan)
+        commit(sql, action, subscription, &detail).await.map(|()| plan)
     }
 }
