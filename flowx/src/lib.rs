@@ -76,8 +76,9 @@ pub mod prelude {
     pub use crate::{
         Aligned, CircuitBreaker, Concurrency, Event, EventTime, Flow, Folded, Joined, Record, Rejected,
         Retry, SideOutput, Start, StepContext, StepError, Terminal as _, Timeout, Window, WindowBatch,
-        capability, flow, stream_trigger,
     };
+    // By way of `crate`, rustdoc would list the private modules of the same names.
+    pub use flowx_macros::{capability, flow, stream_trigger};
 }
 
 /// What the macros, the host and the CLI need. It changes without notice.
