@@ -4,7 +4,8 @@ use std::time::Duration;
 
 use flowx::__private::WatermarkRule;
 use flowx::prelude::*;
-use flowx_hosting::{Admin, Code, Host};
+use flowx_hosting::admin::RejectedFilter;
+use flowx_hosting::{Admin, Code, Host, RejectedTable};
 use flowx_tests::TestPostgres;
 
 use crate::startup::NeverOpened;
@@ -77,6 +78,21 @@ async fn a_new_version_under_a_new_name_overlaps_the_old_and_reprocesses_nothing
         server.sql("select flow_version from flowx.instance order by window_end").concat(),
         ["1.0.0", "1.0.0", "1.0.0", "2.0.0"]
     );
+}
+
+#[tokio::test]
+async fn rejected_records_are_found_under_either_name() {
+    let world = World::sqlite().await;
+    let (host, table) = (Host::builder(world.config.clone()), RejectedTable::new(&world.config).unwrap());
+    world.push([30, 1]);
+    catch_up(host.clone().subscribe(ticks, table.clone())).await.unwrap();
+    world.push([2]);
+    catch_up(host.subscribe(ticks_renamed, table)).await.unwrap();
+    for name in ["test.ticks/ticks", "test.ticks/renamed"] {
+        let mut filter = RejectedFilter::default();
+        filter.subscription = Some(name.into());
+        assert_eq!(Admin::new(world.database.clone()).rejected(&filter, 9).await.unwrap().len(), 2, "{name}");
+    }
 }
 
 /// Never returns, so that its instance is left unfinished.

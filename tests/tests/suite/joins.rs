@@ -1,9 +1,10 @@
 //! The interval join.
 
-use flowx::__private::{Join, Load, Trigger};
+use flowx::__private::{Join, Load, StartAt, Trigger};
 use flowx::prelude::*;
-use flowx_hosting::Code;
 use flowx_hosting::testkit::Harness;
+use flowx_hosting::{Code, Redis};
+use flowx_tests::TestRedis;
 
 use crate::support::*;
 
@@ -46,6 +47,27 @@ fn by_id(flow: Start<Joined<Tick, Tick>>) -> Flow<usize> {
 )]
 fn keyless(flow: Start<Joined<Tick, Tick>>) -> Flow<usize> {
     flow.step::<CountPairs>().returns()
+}
+
+#[flow("test.join-stored", version = "1.0.0", profile = Streaming)]
+#[stream_trigger(
+    "join",
+    window = "tumbling:10s",
+    max_ahead = "500ms",
+    inputs = [left("ticks"), right("tocks")],
+    before = "2s",
+    after = "1s",
+    max_held = 9,
+    max_held_bytes = "1MiB",
+    max_matches = 9
+)]
+fn stored(flow: Start<Joined<Tick, Tick>>) -> Flow<()> {
+    flow.step_with::<Store>(|ctx| {
+        let joined: &Joined<Tick, Tick> = ctx.get();
+        let (window, rights) = (joined.window(), joined.pairs().map(|(_, right)| right.n));
+        Summary(second_of(window.start()), rights.collect(), window.is_partial())
+    })
+    .done()
 }
 
 #[tokio::test]
@@ -139,4 +161,26 @@ async fn silence_closes_a_window_although_the_right_side_never_had_a_record() {
     };
     until("the window runs", ran).await;
     job.shutdown().await.unwrap();
+}
+
+#[tokio::test]
+async fn a_window_is_partial_if_a_skipped_right_record_could_have_matched_in_it() {
+    let (mut world, redis) = (World::sqlite().await, TestRedis::start());
+    world.config = world.config.streams(Redis::connect(&redis.url()).await.unwrap());
+    for (stream, seconds) in [("ticks", &[10, 20, 40][..]), ("tocks", &[9, 11, 40])] {
+        world.config = world.config.map_stream(stream, redis.key(stream));
+        for second in seconds {
+            let payload = serde_json::to_string(&tick(*second as u32, *second)).unwrap();
+            redis.call::<()>(&[
+                "XADD",
+                &redis.key(stream),
+                &at(*second).as_millis().to_string(),
+                "payload",
+                &payload,
+            ]);
+        }
+    }
+    let from_ten = vary(stored, |trigger| trigger.start = StartAt::At(at(10).as_micros()));
+    world.catch_up(from_ten).await.unwrap();
+    assert_eq!(world.summaries().await, [Summary(10, vec![11], true), whole(20, &[])]);
 }

@@ -192,6 +192,32 @@ async fn one_acceptance_covers_every_partition_that_lost_entries() {
 }
 
 #[tokio::test]
+async fn one_acceptance_covers_every_lane_of_a_batch_that_lost_only_its_tail() {
+    let (world, redis) = (World::sqlite().await, TestRedis::start());
+    let source = Redis::connect(&redis.url()).await.unwrap();
+    let config =
+        Config::new().streams(source).journal(world.database.clone()).map_stream("ticks", redis.key("ticks"));
+    let batched = vary(ticks, |trigger| trigger.inputs[0].partitions = Partitions::Any(2));
+    let host = Host::builder(config).subscribe(batched, world.rejected.clone());
+    let refill = |seconds: &[i64]| {
+        for key in ["ticks.0", "ticks.1"].map(|name| redis.key(name)) {
+            redis.call::<()>(&["DEL", &key]);
+            for second in seconds {
+                let payload = serde_json::to_string(&tick(*second as u32, *second)).unwrap();
+                redis.call::<()>(&["XADD", &key, &at(*second).as_millis().to_string(), "payload", &payload]);
+            }
+        }
+    };
+    refill(&[1, 11, 13, 14]);
+    catch_up(host.clone()).await.unwrap();
+    refill(&[1, 11, 25]);
+    assert_eq!(catch_up(host.clone()).await.unwrap_err().code(), Code::Rewound);
+    Admin::new(world.database.clone()).accept_loss("test.ticks/ticks").await.unwrap();
+    catch_up(host).await.unwrap();
+    assert_eq!(world.summaries().await, [whole(0, &[1, 1]), Summary(10, vec![11, 11], true)]);
+}
+
+#[tokio::test]
 async fn the_merge_overflows_rather_than_outgrow_the_resident_limits() {
     let world = World::sqlite().await;
     (1..3).for_each(|lane| push(&world, lane, (0..9).map(|window| 10 * window + 5)));

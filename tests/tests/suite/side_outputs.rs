@@ -6,7 +6,7 @@ use flowx_hosting::{Admin, Code, Config, Redis, RejectedFile, RejectedStream, Re
 use flowx_tests::{TestPostgres, TestRedis};
 use serde_json::Value;
 
-use crate::support::{World, ticks};
+use crate::support::{World, ticks, until};
 
 const PAYLOADS: [&[u8]; 3] = [b"\0'); drop table x; --\n", b"\xff\0\xfe", b""];
 
@@ -58,6 +58,31 @@ async fn the_table_keeps_each_record_once_and_another_at_the_same_position_too()
         [["3"]],
         "a commit for each batch"
     );
+}
+
+#[tokio::test]
+async fn a_batch_does_not_overtake_one_with_lower_numbers() {
+    let postgres = TestPostgres::start();
+    let world = World::postgres(&postgres.url()).await;
+    let (rejected, table) = (diverted(&world, &PAYLOADS).await, RejectedTable::new(&world.config).unwrap());
+    // The first row takes its number, and then waits for the second writer to wait too.
+    postgres.sql(
+        "create function linger() returns trigger language plpgsql as $$ begin
+            while new.seq = 1 and not exists (select from flowx.rejected where seq > 1) and not exists (
+                select from pg_locks where not granted and pg_backend_pid() = any(pg_blocking_pids(pid))
+            ) loop perform pg_sleep(0.01); end loop;
+            if exists (select from flowx.rejected where seq > new.seq) then raise 'overtaken'; end if;
+            return new;
+        end $$;
+        create trigger linger before insert on flowx.rejected for each row execute function linger()",
+    );
+    let second = async {
+        let has_begun = "select count(*) from flowx.rejected_seq_seq where is_called";
+        until("the first has its number", async || world.count(has_begun).await == 1).await;
+        table.write(&rejected[1..]).await
+    };
+    tokio::try_join!(table.write(&rejected[..1]), second).unwrap();
+    assert_eq!(stored(&world).await.0, PAYLOADS);
 }
 
 #[tokio::test]

@@ -73,6 +73,27 @@ async fn the_input_that_holds_a_window_back_is_named() {
 }
 
 #[tokio::test]
+async fn an_optional_input_is_not_blamed_for_a_window() {
+    let world = World::sqlite().await;
+    world.push([1, 5]);
+    let job = world.host(vary(pair, |trigger| trigger.inputs[1].optional = true)).start().await.unwrap();
+    waits_for(&job, Reason::Input, "arrives on `ticks` (input `camera`)").await;
+}
+
+#[tokio::test]
+async fn a_refused_deploy_is_forgotten_once_an_earlier_one_has_long_outlived_it() {
+    let world = World::sqlite().await;
+    world.catch_up(ticks).await.unwrap();
+    world.catch_up(vary(ticks, |trigger| trigger.shape.window = "tumbling:1m")).await.unwrap_err();
+    let admin = Admin::new(world.database.clone());
+    let reason = async || admin.status(None).await.unwrap().subscriptions[0].waiting_for.reason;
+    assert_eq!(reason().await, Reason::Stopped);
+    let an_hour_later = "update flowx_checkpoint set written_at = written_at + 3600000000";
+    world.database.execute(an_hour_later, ()).await.unwrap();
+    assert_eq!(reason().await, Reason::NoHost);
+}
+
+#[tokio::test]
 async fn the_partition_that_holds_a_fold_back_is_named_whichever_node_reads_it() {
     let world = World::sqlite().await;
     [("ticks.0", 1), ("ticks.0", 25), ("ticks.2", 26)]
