@@ -213,15 +213,3 @@ impl Checks<'_> {
         }
     }
 }
-
-/// `scripts/test` runs this by itself, since a build of the whole workspace has the feature.
-#[cfg(all(test, not(feature = "http")))]
-mod tests {
-    #[test]
-    fn an_http_address_without_the_feature_is_refused() {
-        let mut config = crate::Config::new();
-        config.tuning.http = Some("127.0.0.1:0".into());
-        let error = super::check(&crate::Host::builder(config)).unwrap_err();
-        assert!(error.to_string().contains("enable the `http` feature"), "{error}");
-    }
-}

@@ -1,6 +1,6 @@
 //! What the compiler says about each mistake, and that it says nothing about correct declarations.
 //!
-//! After a change of wording, `TRYBUILD=overwrite cargo test -p flowx-tests --test ui` rewrites the expected output.
+//! After a change of wording, `TRYBUILD=overwrite cargo test -p flowx-tests-diagnostics` rewrites the expected output.
 #![deny(warnings)]
 
 #[path = "ui/catalogue.rs"]

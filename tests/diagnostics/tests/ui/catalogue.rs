@@ -17,7 +17,7 @@ const WITHOUT_A_CODE: [&str; 8] = [
 ];
 
 fn in_repository(path: &str) -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).join("..").join(path)
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("../..").join(path)
 }
 
 fn read(path: &Path) -> String {
@@ -48,7 +48,10 @@ fn in_sources() -> BTreeSet<u16> {
 /// Each case's name and expected output.
 fn cases() -> Vec<(String, String)> {
     let name = |path: &Path| path.file_stem().unwrap_or_default().to_string_lossy().into_owned();
-    files(&in_repository("tests/ui"), "stderr").iter().map(|path| (name(path), read(path))).collect()
+    files(&in_repository("tests/diagnostics/ui"), "stderr")
+        .iter()
+        .map(|path| (name(path), read(path)))
+        .collect()
 }
 
 #[test]
