@@ -22,6 +22,9 @@ const PAGES: usize = 8;
 /// Lanes divide the channel, but smaller pages than this would cost more in round trips than in records.
 const LEAST_FOR_A_LANE: Limit = Limit::new(1024, 256 << 10);
 const LONGEST_WAIT: Duration = Duration::from_secs(1);
+/// How long to wait after a page that reached the tail. A read at once would find nothing, and take
+/// the processor from the windows that the page closed.
+const TAIL_WAIT: Duration = Duration::from_millis(5);
 /// How far the source's clock may be behind this node's, when `start` or `until` passes.
 pub(super) const CLOCK_SKEW: Duration = Duration::from_secs(5);
 
@@ -49,6 +52,7 @@ struct Pump {
     /// How long the source has been silent, as of when; `None` when it has just spoken or failed.
     silence: Option<(Duration, Instant)>,
     wait: Duration,
+    has_just_reached_tail: bool,
     past_until: bool,
     /// The application's runtime, on which pages are decoded. Several lanes have each other to keep it busy.
     decoders: Option<Handle>,
@@ -80,6 +84,7 @@ pub(super) fn spawn(
         obeys_watermarks: input.watermark == WatermarkRule::Source || worker.flow.interceptor.is_some(),
         silence: None,
         wait: wait.clamp(Duration::from_millis(10), longest),
+        has_just_reached_tail: false,
         // A finished backfill needs nothing of the stream, which may have been trimmed past it.
         past_until: trigger.until.is_some() && mark.resume.watermark == END_OF_TIME,
         decoders: (worker.lane_count() == 1).then(Handle::current),
@@ -138,13 +143,14 @@ impl Pump {
         if self.past_until {
             return Ok(Some(Message::End));
         }
-        if self.silence.is_some() {
-            let limit = self.wait + self.connection.timeout;
+        let at_tail = std::mem::take(&mut self.has_just_reached_tail).then_some(TAIL_WAIT);
+        if let Some(wait) = self.silence.map(|_| self.wait).or(at_tail) {
+            let limit = wait + self.connection.timeout;
             let reader = self.connection.reader().await?;
             tokio::select! {
                 biased;
                 () = self.outlet.looks.asked.notified() => {}
-                woken = within(limit, reader.wait(self.cursor, self.wait)) => woken?,
+                woken = within(limit, reader.wait(self.cursor, wait)) => woken?,
             }
         }
         let (until, looks) = (self.registration.trigger.until, self.outlet.looks.count());
@@ -209,6 +215,8 @@ impl Pump {
         self.connection.gauge.read(extent, Some(&page), self.config.now());
         let Limit { entries, bytes, .. } = self.connection.limit;
         let is_full = page.len() >= entries || page.bytes() >= bytes / 2;
+        self.has_just_reached_tail =
+            !is_full && extent.is_some_and(|extent| extent.added == self.cursor.ordinal);
         let decoding = match &self.decoders {
             _ if page.is_empty() => return None,
             Some(decoders) if self.outlet.spare() < PAGES / 4 => {
