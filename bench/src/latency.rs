@@ -14,8 +14,9 @@ use crate::report::{Runs, row};
 use crate::rows::Bench;
 use crate::stream::FIRST_MILLIS;
 
-/// Ten records go out each millisecond, and a window has a hundred.
-const WINDOWS: i64 = 500;
+/// Ten records go out each millisecond, and a window has a hundred. With fewer windows, the few that
+/// open connections would be the whole p99.
+const WINDOWS: i64 = 2_000;
 
 fn now_micros() -> i64 {
     EventTime::from(SystemTime::now()).as_micros()
@@ -44,12 +45,12 @@ fn latencies(bench: &Bench) -> (f64, f64) {
         sent.extend((tick > 10 && tick % 10 == 1).then(now_micros));
         commands.exec(&mut connection).unwrap();
     }
-    let millis: Runs = delays(listener, &sent);
+    let millis = delays(listener, &sent);
     assert_eq!(
         postgres.sql("select count(*), min(readings), max(readings) from telemetry_aggregate"),
         [[&WINDOWS.to_string(), "100", "100"]]
     );
-    (millis.quantile(0.99), millis.median())
+    millis
 }
 
 /// Notes when each window's row is committed, by a notification, which is delivered only then.
@@ -84,9 +85,9 @@ fn tight_floor(bench: &Bench) -> f64 {
     began.elapsed().as_secs_f64() + 1e3 / commits_per_second(&bench.postgres.sibling(), 1)
 }
 
-/// The median of the same, at the windows' pace and seen by the same listener, so that servers wake from sleep too.
+/// The p99 and the median of the same, at the windows' pace and seen by the same listener, so that servers wake from sleep too.
 #[tokio::main(flavor = "current_thread")]
-async fn paced_floor(bench: &Bench) -> f64 {
+async fn paced_floor(bench: &Bench) -> (f64, f64) {
     let postgres = bench.postgres.sibling();
     postgres.sql("create table telemetry_aggregate (window_start timestamptz primary key)");
     let (database, listener) = (Database::postgres(&postgres.url()).await.unwrap(), watch(&postgres));
@@ -103,19 +104,21 @@ async fn paced_floor(bench: &Bench) -> f64 {
             .await
             .unwrap();
     }
-    delays(listener, &sent).median()
+    delays(listener, &sent)
 }
 
-fn delays(listener: JoinHandle<Vec<(usize, i64)>>, sent: &[i64]) -> Runs {
-    listener.join().unwrap().into_iter().map(|(window, seen)| (seen - sent[window]) as f64 / 1e3).collect()
+fn delays(listener: JoinHandle<Vec<(usize, i64)>>, sent: &[i64]) -> (f64, f64) {
+    let seen = listener.join().unwrap().into_iter();
+    let millis: Runs = seen.map(|(window, seen)| (seen - sent[window]) as f64 / 1e3).collect();
+    (millis.quantile(0.99), millis.median())
 }
 
 pub fn measure(bench: &Bench) {
-    let runs: Vec<[f64; 4]> = (0..bench.runs)
+    let runs: Vec<[f64; 5]> = (0..bench.runs)
         .map(|_| (tight_floor(bench), paced_floor(bench), latencies(bench)))
-        .map(|(tight, paced, (p99, p50))| [tight, paced, p99, p50])
+        .map(|(tight, (paced_p99, paced), (p99, p50))| [tight, paced_p99, paced, p99, p50])
         .collect();
-    let [tight, paced, p99, p50] =
+    let [tight, paced_p99, paced, p99, p50] =
         std::array::from_fn(|figure| runs.iter().map(|run| run[figure]).collect::<Runs>());
     let figure = format!("p99 {:.2} ms, p50 {:.2} ms", p99.median(), p50.median());
     let baseline = format!("a commit and a round trip, in a tight loop: {:.2} ms", tight.median());
@@ -123,7 +126,7 @@ pub fn measure(bench: &Bench) {
     row(
         "The same",
         "the same".into(),
-        format!("those at the same pace: {:.2} ms", paced.median()),
+        format!("those at the same pace: p50 {:.2} ms (p99 {:.2} ms)", paced.median(), paced_p99.median()),
         &p99.over(&paced),
         "every count".into(),
     );
