@@ -2,13 +2,14 @@
 //!
 //! Plain writes that arrive together commit together. Transactional steps take turns in one open
 //! transaction; if anything in it fails, all of it rolls back and each step runs again alone.
+//! That transaction opens early when a window is about to close, so that its step need not wait for it.
 
 use std::any::{Any, TypeId};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::time::Duration;
 
-use tokio::sync::{Mutex, Notify, OwnedSemaphorePermit, Semaphore, mpsc, oneshot};
+use tokio::sync::{Mutex, Notify, OwnedSemaphorePermit, Semaphore, SemaphorePermit, mpsc, oneshot};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, timeout, timeout_at};
 
@@ -22,6 +23,8 @@ const MAX_AGE: Duration = Duration::from_millis(20);
 const MAX_GROUP: usize = 128;
 /// So that one group gathers while another commits.
 const GROUPS: usize = 3;
+/// How long a transaction that opened early waits for its first step.
+const MAX_EARLY: Duration = Duration::from_millis(10);
 
 /// What became of a transactional step's writes.
 pub(super) enum Verdict {
@@ -66,6 +69,11 @@ struct Journal {
     emitted: Arc<Notify>,
     /// How many members a group waits for.
     quorum: AtomicUsize,
+    /// The last instance began with a turn in a group, so the next is likely to.
+    wants_notice: AtomicBool,
+    expected: Notify,
+    /// Held by a group that opened early, until it has ended.
+    early: Mutex<()>,
 }
 
 fn ended<E>(_: E) -> Fault {
@@ -88,6 +96,9 @@ impl Committer {
             outbox: Mutex::new(()),
             emitted,
             quorum: AtomicUsize::new(0),
+            wants_notice: AtomicBool::new(false),
+            expected: Notify::new(),
+            early: Mutex::new(()),
         });
         let ((writes, write_queue), (turns, turn_queue)) =
             (mpsc::unbounded_channel(), mpsc::unbounded_channel());
@@ -102,6 +113,21 @@ impl Committer {
     /// Makes each group wait, briefly, until it has this many members.
     pub fn gather(&self, quorum: usize) {
         self.journal.quorum.store(quorum, Ordering::Relaxed);
+    }
+
+    /// Whether [`expect`](Self::expect) is worth calling.
+    pub fn wants_notice(&self) -> bool {
+        self.journal.wants_notice.load(Ordering::Relaxed)
+    }
+
+    /// Opens a transaction for an instance that is about to start, if no group is gathering.
+    pub fn expect(&self) {
+        self.journal.expected.notify_waiters();
+    }
+
+    /// Lets an expected instance commit first, for work that would compete with it and can wait a moment.
+    pub async fn give_way(&self) {
+        drop(timeout(MAX_EARLY, self.journal.early.lock()).await);
     }
 
     pub(super) async fn write(&self, write: InstanceWrite) -> Result<(), Fault> {
@@ -141,7 +167,7 @@ impl Turn {
 
     pub async fn commit(self, write: InstanceWrite) -> Result<Verdict, Fault> {
         match self.owner {
-            Owner::Step(journal, _permit) => match journal.commit(self.transaction, &[&write]).await {
+            Owner::Step(journal, _permit) => match journal.commit(self.transaction, &[&write], false).await {
                 Ok(()) => Ok(Verdict::Committed),
                 Err(StoreError::Aborted(why)) => Ok(Verdict::RolledBack(Some(why))),
                 Err(other) => Err(other.into()),
@@ -162,7 +188,15 @@ impl Turn {
 }
 
 impl Journal {
-    async fn commit(&self, transaction: Box<dyn Transaction>, writes: &[&InstanceWrite]) -> StoreResult<()> {
+    async fn commit(
+        &self,
+        transaction: Box<dyn Transaction>,
+        writes: &[&InstanceWrite],
+        took_turns: bool,
+    ) -> StoreResult<()> {
+        if writes.iter().any(|write| write.create.is_some()) {
+            self.wants_notice.store(took_turns && !self.store.is_exclusive(), Ordering::Relaxed);
+        }
         let emits = writes.iter().any(|write| !write.events.is_empty());
         let _in_order = if emits { Some(self.outbox.lock().await) } else { None };
         transaction.commit(Writes::Instances(writes)).await?;
@@ -172,8 +206,14 @@ impl Journal {
         Ok(())
     }
 
-    async fn commit_group(&self, transaction: Box<dyn Transaction>, members: &[Member]) -> StoreResult<()> {
-        self.commit(transaction, &members.iter().map(|(write, _)| write).collect::<Vec<_>>()).await
+    async fn commit_group(
+        &self,
+        transaction: Box<dyn Transaction>,
+        members: &[Member],
+        took_turns: bool,
+    ) -> StoreResult<()> {
+        self.commit(transaction, &members.iter().map(|(write, _)| write).collect::<Vec<_>>(), took_turns)
+            .await
     }
 
     async fn next_member<T>(
@@ -205,10 +245,33 @@ impl Journal {
             let _permit = self.connections.bookkeeping.acquire().await.map_err(ended)?;
             let transaction = self.store.begin(self.fence).await?;
             members.extend(std::iter::from_fn(|| queue.try_recv().ok()).take(MAX_GROUP - members.len()));
-            self.commit_group(transaction, &members).await?;
+            self.commit_group(transaction, &members, false).await?;
             answer(members.drain(..), || Verdict::Committed);
         }
         Ok(())
+    }
+
+    /// Waits for a step that asks for a turn, or for notice of one, and takes a connection. `None` once the queue has closed.
+    async fn cause_to_open(
+        &self,
+        queue: &mut mpsc::UnboundedReceiver<Reply<Turn>>,
+    ) -> Result<Option<(Option<Reply<Turn>>, SemaphorePermit<'_>)>, Fault> {
+        let steps = &self.connections.steps;
+        loop {
+            tokio::select! {
+                biased;
+                asking = queue.recv() => {
+                    let Some(asking) = asking else { return Ok(None) };
+                    return Ok(Some((Some(asking), steps.acquire().await.map_err(ended)?)));
+                }
+                () = self.expected.notified() => {
+                    // A guess must leave a connection for the steps that are running.
+                    if let Some(permit) = steps.try_acquire_many(2).ok().and_then(|mut two| two.split(1)) {
+                        return Ok(Some((None, permit)));
+                    }
+                }
+            }
+        }
     }
 
     async fn group_turns(
@@ -218,11 +281,19 @@ impl Journal {
         loop {
             // Only the holder of the queue gathers, so groups are as large as they can be.
             let mut gathering = queue.lock().await;
-            let Some(first) = gathering.recv().await else { return Ok(()) };
-            let _permit = self.connections.steps.acquire().await.map_err(ended)?;
-            let mut transaction = Some(self.store.begin(self.fence).await?);
-            let (mut gathering, mut next, mut members, began) =
-                (Some(gathering), Some(first), Vec::new(), Instant::now());
+            let Some((mut next, _permit)) = self.cause_to_open(&mut gathering).await? else { return Ok(()) };
+            let _early = next.is_none().then(|| self.early.try_lock());
+            let transaction = self.store.begin(self.fence).await?;
+            if next.is_none() {
+                next = timeout(MAX_EARLY, gathering.recv()).await.ok().flatten();
+            }
+            if next.is_none() {
+                drop(gathering);
+                transaction.rollback().await?;
+                continue;
+            }
+            let (mut transaction, mut gathering, mut members, began) =
+                (Some(transaction), Some(gathering), Vec::new(), Instant::now());
 
             while let Some(asking) = next.take()
                 && let Some(open) = transaction.take()
@@ -246,7 +317,7 @@ impl Journal {
             drop(gathering);
 
             let committed = match transaction {
-                Some(transaction) => match self.commit_group(transaction, &members).await {
+                Some(transaction) => match self.commit_group(transaction, &members, true).await {
                     Err(StoreError::Aborted(_)) => false,
                     other => other.map(|()| true)?,
                 },

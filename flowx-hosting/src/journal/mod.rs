@@ -37,6 +37,9 @@ pub trait Store: Send + Sync + 'static {
     /// Whether [`Transaction::lend`] gives a value of this type.
     fn lends(&self, transaction: TypeId) -> bool;
 
+    /// Whether an open transaction makes every other call wait.
+    fn is_exclusive(&self) -> bool;
+
     /// How long a statement of the journal's own may take.
     fn set_timeout(&self, timeout: Duration);
 

@@ -11,6 +11,7 @@ use tokio::time::{Instant, sleep_until};
 
 use super::checkpointer::Checkpointer;
 use super::diverter::Diverter;
+use super::forecast::Forecast;
 use super::inbox::{Decoding, Inboxes, Message, Room};
 use super::ledger::{Ledger, UnitId};
 use super::rebuild::{Rebuilt, rebuild, scan_failure};
@@ -44,6 +45,7 @@ pub(super) struct Feed<'a> {
     tasks: &'a mut Tasks,
     ledger: Ledger,
     checkpointer: Checkpointer,
+    forecast: Forecast,
     /// Why a reader stopped, to report once what was read before is finished.
     source_failure: Option<Error>,
     /// When to note in the gauge how the scan stands; `None` while that has not changed.
@@ -106,6 +108,7 @@ impl<'a> Feed<'a> {
             tasks,
             ledger: Ledger::default(),
             checkpointer: Checkpointer::new(session.clone(), checkpoint, &stream.registration),
+            forecast: Forecast::default(),
             source_failure: None,
             gauge_due: Some(Instant::now()),
         })
@@ -141,6 +144,7 @@ impl<'a> Feed<'a> {
             if !self.is_scanning && self.has_room() {
                 ready = self.furthest_behind();
                 if ready.is_none() {
+                    self.look_ahead();
                     self.ask_the_quiet();
                     if self.has_read_everything() && self.runner.is_idle() && self.diverter.is_idle() {
                         return Ok(Served::Everything);
@@ -365,6 +369,20 @@ impl<'a> Feed<'a> {
             );
         }
         Ok(())
+    }
+
+    /// Gives the committer notice of a window that is about to close.
+    fn look_ahead(&mut self) {
+        if self.is_catching_up || !self.session.committer.wants_notice() {
+            return;
+        }
+        let required = (0..self.lanes.len()).filter(|lane| !self.input(*lane).optional);
+        if let Some((watermark, last)) = required.map(|lane| (self.state(lane).watermark, lane)).min()
+            && let Some(due) = self.scan.outlook(last).due
+            && self.forecast.foretells(watermark, due, Instant::now())
+        {
+            self.session.committer.expect();
+        }
     }
 
     /// Asks each optional or idle lane that holds a window back to make sure that it is at its tail.

@@ -11,6 +11,7 @@ mod collector;
 mod connection;
 mod diverter;
 mod feed;
+mod forecast;
 mod inbox;
 mod ledger;
 mod locate;

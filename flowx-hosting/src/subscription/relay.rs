@@ -28,6 +28,7 @@ impl Relay {
             session.relay.drain(&session).await?;
             tokio::time::sleep(LINGER).await;
             session.relay.emitted.notified().await;
+            session.committer.give_way().await;
         }
     }
 

@@ -58,6 +58,10 @@ impl Store for Database {
         transaction == TypeId::of::<Sql>() || transaction == self.0.dialect.native()
     }
 
+    fn is_exclusive(&self) -> bool {
+        self.0.dialect.is_exclusive()
+    }
+
     fn set_timeout(&self, timeout: Duration) {
         self.0.timeout_millis.store(timeout.as_millis() as u64, Ordering::Relaxed);
     }

@@ -186,6 +186,10 @@ impl Store for SimulatedStore {
         transaction == TypeId::of::<Rows>()
     }
 
+    fn is_exclusive(&self) -> bool {
+        false
+    }
+
     fn set_timeout(&self, _: Duration) {}
 
     async fn migrate(&self) -> StoreResult<()> {
