@@ -8,6 +8,7 @@ mod cluster;
 mod connections;
 mod decoding;
 mod deploys;
+mod early_transactions;
 mod folds;
 mod format_v1;
 mod history;
