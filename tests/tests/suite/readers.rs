@@ -1,6 +1,7 @@
 //! Many readers share one `Redis`: its connections, its waker and its thread.
 
-use flowx_hosting::Redis;
+use flowx_hosting::source::Limit;
+use flowx_hosting::{Code, Redis};
 use flowx_tests::{RedisProcess, TestCluster};
 use futures_util::future::join_all;
 
@@ -91,4 +92,58 @@ fn connections_outlive_the_runtime_that_first_used_them() {
         assert_eq!(runtime().block_on(tail.read()).unwrap(), [number]);
     }
     assert_eq!(count(&server, "total_connections_received"), before + 1);
+}
+
+/// A reader that has read the number 0, and for which the waker is blocked.
+async fn waiting_alone(server: &RedisProcess, redis: &Redis) -> Tail {
+    publish(redis, "s", 0..1).await;
+    let mut tail = Tail { limit: Limit::new(1024, 1 << 20), ..Tail::of(redis, "s").await };
+    tail.expect(0..1).await;
+    tail.doze();
+    until("the waker blocks", async || count(server, "blocked_clients") == 1).await;
+    tail
+}
+
+#[tokio::test]
+async fn the_wake_brings_a_lone_reader_its_page() {
+    let server = RedisProcess::start(&[]);
+    let redis = Redis::connect(&server.url()).await.unwrap();
+    let mut tail = waiting_alone(&server, &redis).await;
+    for numbers in [1..2, 2..3] {
+        publish(&redis, "s", numbers.clone()).await;
+        tail.woken().await;
+        let before = server.info("cmdstat_xrange");
+        tail.expect(numbers).await;
+        assert_eq!(server.info("cmdstat_xrange"), before);
+    }
+    publish(&redis, "s", 3..1_000).await;
+    tail.woken().await;
+    tail.expect(3..1_000).await;
+}
+
+#[tokio::test]
+async fn a_page_that_the_wake_brings_shows_a_loss_too() {
+    let server = RedisProcess::start(&[]);
+    let redis = Redis::connect(&server.url()).await.unwrap();
+    let mut tail = waiting_alone(&server, &redis).await;
+    let add_and_trim = "for n = 1, 5 do redis.call('XADD', 's', 'MAXLEN', 3, '*', 'payload', n) end";
+    server.call::<()>(&["EVAL", add_and_trim, "0"]);
+    tail.woken().await;
+    assert_eq!(tail.read().await.unwrap_err().code(), Some(Code::Trimmed));
+}
+
+#[tokio::test]
+async fn the_wake_brings_no_page_that_is_over_the_limit() {
+    let server = RedisProcess::start(&[]);
+    let redis = Redis::connect(&server.url()).await.unwrap();
+    let mut tail = waiting_alone(&server, &redis).await;
+    let add_large =
+        "for n = 1, 20 do redis.call('XADD', 's', '*', 'payload', n .. string.rep(' ', 200000)) end";
+    server.call::<()>(&["EVAL", add_large, "0"]);
+    tail.woken().await;
+    let before = server.info("cmdstat_xrange");
+    let first = tail.read().await.unwrap();
+    assert_ne!(server.info("cmdstat_xrange"), before);
+    assert!(first.starts_with(&[1]) && first.len() < 20, "{first:?}");
+    tail.expect(first.len() as u32 + 1..21).await;
 }

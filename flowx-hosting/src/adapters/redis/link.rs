@@ -81,14 +81,27 @@ impl Link {
 
     /// Sends commands and reads every reply, so that the link stays usable after one that is an error.
     pub async fn call(&mut self, commands: &Pipeline) -> Result<Replies, LinkError> {
+        self.call_within(commands, usize::MAX).await
+    }
+
+    /// The same, but it gives up once it has read more than `max_bytes`. The link is then unusable.
+    pub async fn call_within(&mut self, commands: &Pipeline, max_bytes: usize) -> Result<Replies, LinkError> {
         self.send(commands).await?;
-        self.replies(Vec::new(), commands.len()).await
+        self.replies(Vec::new(), commands.len(), max_bytes).await
     }
 
     /// Reads on until `buffer` has `count` whole replies.
-    pub async fn replies(&mut self, mut buffer: Vec<u8>, count: usize) -> Result<Replies, LinkError> {
+    pub async fn replies(
+        &mut self,
+        mut buffer: Vec<u8>,
+        count: usize,
+        max_bytes: usize,
+    ) -> Result<Replies, LinkError> {
         let mut starts = vec![0];
         let mut split = |bytes: &[u8]| {
+            if bytes.len() > max_bytes {
+                return Err(Stop::Error("its replies are larger than expected".into()));
+            }
             while let Some(start) = starts.last().filter(|_| starts.len() <= count) {
                 starts.push(Frames::new(bytes, *start).end_of_reply()?);
             }
@@ -133,6 +146,10 @@ pub(super) struct Replies {
 impl Replies {
     pub fn frames(&self, index: usize) -> Frames<'_> {
         Frames::new(self.bytes(index), 0)
+    }
+
+    pub fn into_bytes(self) -> Vec<u8> {
+        self.buffer
     }
 
     fn bytes(&self, index: usize) -> &[u8] {

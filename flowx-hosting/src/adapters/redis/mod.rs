@@ -10,6 +10,7 @@ mod link;
 mod node;
 mod proof;
 mod reader;
+mod request;
 #[doc(hidden)]
 pub mod resp;
 mod slots;

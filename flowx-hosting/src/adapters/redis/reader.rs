@@ -1,18 +1,18 @@
 //! Reads pages with `XRANGE`, each in one `MULTI` with the `XINFO STREAM` that proves it.
 
-use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
-use flowx::{Cursor, EntryId};
+use flowx::Cursor;
 use redis::Pipeline;
 use tokio::sync::oneshot;
 
 use super::Redis;
 use super::link::LinkError;
-use super::node::Lease;
+use super::node::{Lease, Node};
 use super::proof::{self, Found};
+use super::request::Request;
 use super::resp::{PageParser, Stop, StreamInfo, guess_last_id};
 use super::slots::slot_of;
 use super::topology::Route;
@@ -21,28 +21,25 @@ use crate::source::{Earliest, Extent, Limit, Read, Reader, SourceError};
 
 /// How many entries to ask for before their size is known.
 const FIRST_COUNT: usize = 128;
+/// How many entries the waker brings. A longer burst takes a read of its own.
+const TAIL_COUNT: usize = 128;
 /// Room for what precedes the entries in a reply.
 const HEAD_BYTES: usize = 2048;
 /// An older reply could show a tail that the stream has long since passed.
 const AHEAD_HOLDS: Duration = Duration::from_secs(1);
-
-/// Over `maxmemory`, Redis 7 refuses even reads inside `MULTI`, just when the stream most needs
-/// draining. This is as atomic and gives the same reply, more slowly.
-const PAGE_SCRIPT: &str = "return {redis.pcall('XINFO', 'STREAM', KEYS[1]), redis.call('XRANGE', KEYS[1], ARGV[1], '+', 'COUNT', ARGV[2])}";
-
-#[derive(Clone, Copy)]
-struct Request {
-    after: EntryId,
-    /// 1 if the entry `after` is asked for too.
-    overlap: usize,
-    count: usize,
-}
 
 /// A request that has gone out, and the connection on which its reply comes.
 struct Sent {
     request: Request,
     route: Route,
     lease: Lease,
+}
+
+/// What a node's waker has been asked to watch for, and to bring.
+struct Watching {
+    request: Request,
+    node: Arc<Node>,
+    rung: oneshot::Receiver<Vec<u8>>,
 }
 
 pub(super) struct PageReader {
@@ -53,8 +50,12 @@ pub(super) struct PageReader {
     ahead: Option<(Sent, Instant)>,
     /// The way that the last read took.
     route: Option<Route>,
-    /// What the waker watches for. It outlasts a `wait`, so that the next one costs no request.
-    watch: Option<(EntryId, oneshot::Receiver<Infallible>)>,
+    /// It outlasts a `wait`, so that the next one costs no request.
+    watch: Option<Watching>,
+    /// The replies that ended the last `wait`.
+    brought: Option<(Watching, Vec<u8>)>,
+    /// The last read's limit in bytes, if it gave a page and [`TAIL_COUNT`] such entries fit well within that.
+    room_at_tail: Option<usize>,
     /// How many entries the last page had, and their mean size.
     last_page: Option<(usize, usize)>,
     /// Redis has refused a read for want of memory, since the reader was last at the tail.
@@ -72,6 +73,8 @@ impl PageReader {
             ahead: None,
             route: None,
             watch: None,
+            brought: None,
+            room_at_tail: None,
             last_page: None,
             is_full: false,
             extent: None,
@@ -87,18 +90,31 @@ impl PageReader {
     }
 
     /// `ASKING` holds for a whole transaction, and `EXEC` checks again where the key is.
-    fn commands(&self, route: &Route, Request { after, overlap, count }: Request) -> Pipeline {
-        let (mut commands, key) = (route.pipeline(), &*self.key);
-        let from = if overlap == 1 { after.to_string() } else { format!("({after}") };
+    fn commands(&self, route: &Route, request: Request) -> Pipeline {
+        let mut commands = route.pipeline();
         if self.is_full {
-            commands.cmd("EVAL_RO").arg(PAGE_SCRIPT).arg(1).arg(key).arg(from).arg(count + overlap);
+            request.add_as_script_to(&mut commands, &self.key);
         } else {
-            commands.cmd("MULTI").cmd("XINFO").arg("STREAM").arg(key);
-            commands.cmd("XRANGE").arg(key).arg(from).arg("+").arg("COUNT").arg(count + overlap).cmd("EXEC");
+            request.add_to(&mut commands, &self.key);
         }
         // Its reply shows where the page ends without parsing it.
         commands.cmd("PING");
         commands
+    }
+
+    /// The page that the waker brought, if it has new entries. Only a read of its own may find that
+    /// there are none, or what is wrong.
+    fn take_brought(
+        &mut self,
+        route: &Route,
+        (wanted, after, limit): (Request, Cursor, Limit),
+    ) -> Option<(Request, PageParser, Vec<u8>)> {
+        let (Watching { request, node, .. }, buffer) = self.brought.take()?;
+        let mut parser = PageParser::new(after);
+        parser.preamble += 1;
+        parser.parse(&buffer, request.overlap + 1, limit.bytes).ok()?;
+        let fits = request.serves(&wanted, limit.entries) && Arc::ptr_eq(&node, &route.node);
+        (fits && parser.page.len() > request.overlap).then_some((request, parser, buffer))
     }
 
     /// One request to one server, unless it has gone out already. The outer error means that there is no connection.
@@ -133,7 +149,7 @@ impl PageReader {
             Err(error) => {
                 // These go on for as long as a migration or an outage does, so they must not cost a connection each.
                 if matches!(error, LinkError::Redirected(_) | LinkError::Busy(_)) {
-                    sent.lease.link.replies(buffer, parser.preamble + 2).await?;
+                    sent.lease.link.replies(buffer, parser.preamble + 2, usize::MAX).await?;
                     sent.lease.release();
                 }
                 return Ok(Err(error));
@@ -240,18 +256,17 @@ impl Reader for PageReader {
     }
 
     async fn read(&mut self, after: Cursor, limit: Limit) -> Result<Read, SourceError> {
-        // The cursor's own entry is read again, to compare its hash.
-        let wanted =
-            Request { after: after.id, overlap: usize::from(after.hash.is_some()), count: self.count(limit) };
-        let mut sent = self.ahead.take().and_then(|(sent @ Sent { request, .. }, at)| {
-            let fits = (request.after, request.overlap) == (wanted.after, wanted.overlap)
-                && request.count <= limit.entries;
-            (fits && at.elapsed() < AHEAD_HOLDS).then_some(sent)
+        let wanted = Request::after(after, self.count(limit));
+        let mut sent = self.ahead.take().and_then(|(sent, at)| {
+            (sent.request.serves(&wanted, limit.entries) && at.elapsed() < AHEAD_HOLDS).then_some(sent)
         });
         let topology = self.redis.0.topology.clone();
         let mut route = topology.route(self.slot).await?;
         sent = sent.filter(|sent| Arc::ptr_eq(&sent.route.node, &route.node));
         let (Request { overlap, count, .. }, parser, buffer) = loop {
+            if let Some(brought) = self.take_brought(&route, (wanted, after, limit)) {
+                break brought;
+            }
             let fetch = self.fetch(&route, sent.take(), (wanted, after, limit));
             let fetched = route.node.until_retired(fetch).await;
             match fetched.ok_or_else(|| topology.outage("the primary has changed"))?? {
@@ -279,6 +294,7 @@ impl Reader for PageReader {
         }
         (self.route, self.extent) = (Some(route), proof::extent(parser.info));
         page.truncate(count);
+        self.room_at_tail = (!page.is_empty() && self.count(limit) >= 2 * TAIL_COUNT).then_some(limit.bytes);
         Ok(if page.is_empty() { Read::Idle } else { Read::Page(page) })
     }
 
@@ -286,22 +302,23 @@ impl Reader for PageReader {
     async fn wait(&mut self, after: Cursor, timeout: Duration) -> Result<(), SourceError> {
         (self.is_full, self.ahead) = (false, None);
         let woken = async {
-            if self.watch.as_ref().is_none_or(|(watched, _)| *watched != after.id) {
+            if self.watch.as_ref().is_none_or(|watch| watch.request.after != after.id) {
                 let route = match self.route.take() {
                     Some(route) => route,
                     None => self.redis.0.topology.route(self.slot).await?,
                 };
                 let (alarm, rung) = oneshot::channel();
-                let watch =
-                    Watch { key: self.key.clone(), after: after.id, is_asking: route.is_asking, alarm };
+                let (request, is_asking) = (Request::after(after, TAIL_COUNT), route.is_asking);
+                let page = self.room_at_tail.map(|max_bytes| (request, max_bytes));
+                let watch = Watch { key: self.key.clone(), after: after.id, is_asking, page, alarm };
                 // A retired node drops the watch, which rings it.
                 drop(route.node.watches.send(watch));
-                self.watch = Some((after.id, rung));
+                self.watch = Some(Watching { request, node: route.node, rung });
             }
-            if let Some((_, rung)) = &mut self.watch {
-                drop(rung.await);
+            if let Some(watch) = &mut self.watch {
+                let replies = (&mut watch.rung).await;
+                self.brought = self.watch.take().zip(replies.ok());
             }
-            self.watch = None;
             Ok(())
         };
         tokio::time::timeout(timeout, woken).await.unwrap_or(Ok(()))

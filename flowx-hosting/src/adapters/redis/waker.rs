@@ -4,7 +4,6 @@
 //! waker wakes every reader, and reports nothing itself.
 
 use std::collections::BTreeMap;
-use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -15,6 +14,7 @@ use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use super::link::{Link, LinkError};
 use super::node::Node;
+use super::request::Request;
 use crate::source::SourceError;
 
 /// How long one `XREAD` blocks, and how long when the user may not interrupt it with `CLIENT UNBLOCK`.
@@ -36,7 +36,11 @@ pub(super) struct Watch {
     pub after: EntryId,
     /// The key has migrated to this node ahead of its slot.
     pub is_asking: bool,
-    pub alarm: oneshot::Sender<Infallible>,
+    /// A page to ask for behind the `XREAD`, and the most bytes to take. Redis serves it as the
+    /// `XREAD` ends, which saves the reader a round trip. Only a lone watch gets this.
+    pub page: Option<(Request, usize)>,
+    /// Carries the replies to the `XREAD` and to that request.
+    pub alarm: oneshot::Sender<Vec<u8>>,
 }
 
 struct Waker<'a> {
@@ -137,8 +141,16 @@ impl Waker<'_> {
         read.cmd("XREAD").arg("COUNT").arg(1).arg("BLOCK").arg(block.as_millis() as u64).arg("STREAMS");
         read.arg(streams.keys().collect::<Vec<_>>());
         read.arg(streams.values().map(EntryId::to_string).collect::<Vec<_>>());
+        let max_bytes = match &self.watches[..] {
+            [Watch { key, page: Some((request, max_bytes)), .. }] => {
+                request.add_to(&mut read, key);
+                Some(*max_bytes)
+            }
+            _ => None,
+        };
 
-        let (mut late, mut call) = (None, std::pin::pin!(link.call(&read)));
+        let call = link.call_within(&read, max_bytes.unwrap_or(usize::MAX));
+        let (mut late, mut call) = (None, std::pin::pin!(call));
         let arrival = async {
             late = self.arrivals.recv().await;
             sleep_until(next_round).await;
@@ -162,7 +174,11 @@ impl Waker<'_> {
         };
         let mut grown = replies.frames(0).streams_read()?;
         grown.sort_unstable();
+        let lone = (max_bytes.is_some() && !grown.is_empty()).then(|| self.watches.remove(0));
         self.watches.retain(|watch| grown.binary_search(&watch.key.as_bytes()).is_err());
+        if let Some(lone) = lone {
+            drop(lone.alarm.send(replies.into_bytes()));
+        }
         Ok(())
     }
 

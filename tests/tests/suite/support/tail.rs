@@ -33,19 +33,18 @@ pub async fn publish(redis: &Redis, key: &str, numbers: Range<u32>) {
 pub struct Tail {
     pub reader: Box<dyn Reader>,
     pub cursor: Cursor,
+    pub limit: Limit,
 }
 
 impl Tail {
     pub async fn of(redis: &Redis, key: &str) -> Self {
         let mut reader = patiently(async || redis.open(key).await).await.unwrap();
         let cursor = patiently(async || reader.earliest().await).await.unwrap().cursor;
-        Self { reader, cursor }
+        Self { reader, cursor, limit: Limit::new(16, 1 << 20).with_room_for_next() }
     }
 
-    /// One read of at most 16 entries.
     pub async fn read(&mut self) -> Result<Vec<u32>, SourceError> {
-        let limit = Limit::new(16, 1 << 20).with_room_for_next();
-        let Read::Page(page) = self.reader.read(self.cursor, limit).await? else {
+        let Read::Page(page) = self.reader.read(self.cursor, self.limit).await? else {
             return Ok(Vec::new());
         };
         self.cursor = page.end();
