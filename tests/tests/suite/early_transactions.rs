@@ -18,9 +18,10 @@ struct Live {
 }
 
 impl Live {
-    async fn on(postgres: &TestPostgres) -> Self {
+    async fn on(postgres: &TestPostgres, transactions: usize) -> Self {
         let (mut world, server) = (World::postgres(&postgres.url()).await, RedisProcess::start(&[]));
-        world.config = world.config.streams(Redis::connect(&server.url()).await.unwrap());
+        let redis = Redis::connect(&server.url()).await.unwrap();
+        world.config = world.config.streams(redis).transactions(transactions);
         postgres.sql("alter table summary add began timestamptz default now()");
         let live = Self { job: world.host(ticks).start().await.unwrap(), world, server, start: Cell::new(0) };
         live.push(3, 0);
@@ -45,6 +46,15 @@ impl Live {
         until("the window runs", async || rows().await == self.start.get() / 10).await;
     }
 
+    async fn closes_in_an_early_transaction(&self) -> bool {
+        self.approach();
+        tokio::time::sleep(Duration::from_millis(4)).await;
+        let pushed = EventTime::from(SystemTime::now());
+        self.close().await;
+        let rows = self.world.database.query("select max(began) from summary", ()).await.unwrap();
+        rows[0].get::<EventTime>(0).unwrap() < pushed
+    }
+
     async fn assert_each_window_ran_once(self) {
         self.job.shutdown().await.unwrap();
         let expected = (0..self.start.get()).step_by(10).map(|start| match start as u32 {
@@ -58,25 +68,30 @@ impl Live {
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 async fn a_step_runs_in_a_transaction_that_began_before_its_closing_record() {
     let postgres = TestPostgres::start();
-    let live = Live::on(&postgres).await;
+    let live = Live::on(&postgres, 2).await;
     // A busy machine misses some closes, and one that it catches is proof enough.
     let catches_a_close = async || {
-        live.approach();
-        tokio::time::sleep(Duration::from_millis(4)).await;
-        let pushed = EventTime::from(SystemTime::now());
-        live.close().await;
-        let rows = live.world.database.query("select max(began) from summary", ()).await.unwrap();
         assert!(live.start.get() < 5_000, "no transaction opens early");
-        rows[0].get::<EventTime>(0).unwrap() < pushed
+        live.closes_in_an_early_transaction().await
     };
     until("a transaction opens early", catches_a_close).await;
     live.assert_each_window_ran_once().await;
 }
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn the_last_free_connection_is_not_taken_early() {
+    let postgres = TestPostgres::start();
+    let live = Live::on(&postgres, 1).await;
+    for _ in 0..20 {
+        assert!(!live.closes_in_an_early_transaction().await);
+    }
+    live.assert_each_window_ran_once().await;
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 async fn a_transaction_whose_window_does_not_close_is_given_up() {
     let postgres = TestPostgres::start();
-    let live = Live::on(&postgres).await;
+    let live = Live::on(&postgres, 2).await;
     // A sequence counts transactions, and a table those that commit.
     postgres.sql(
         "create table begun (number serial);
