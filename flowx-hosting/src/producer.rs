@@ -6,7 +6,7 @@ use std::time::Duration;
 use flowx::__private::{PACKED_JSON, PACKED_MESSAGEPACK, PAYLOAD, encode, partition_of};
 use serde::Serialize;
 
-use crate::source::{Publisher, within};
+use crate::source::{Confirm, Publisher, within};
 use crate::{Code, Config, Error};
 
 /// A packed entry is closed at this many records, or at [`ENTRY_BYTES`].
@@ -61,6 +61,7 @@ pub struct Producer {
     stream: String,
     timeout: Duration,
     packing: Packing,
+    confirm: Confirm,
     /// One for each partition, or one alone.
     buffers: Vec<Buffer>,
 }
@@ -83,12 +84,27 @@ impl Producer {
         })?;
         let stream = config.key(stream).to_owned();
         let buffers = vec![Buffer { stream: stream.clone(), ..Buffer::default() }];
-        Ok(Self { publisher, stream, timeout: config.tuning.io_timeout, packing: Packing::Plain, buffers })
+        Ok(Self {
+            publisher,
+            stream,
+            timeout: config.tuning.io_timeout,
+            packing: Packing::Plain,
+            confirm: Confirm::Accepted,
+            buffers,
+        })
     }
 
     /// Sets how records are put into entries. Call it before sending.
     pub fn packing(mut self, packing: Packing) -> Self {
         self.packing = packing;
+        self
+    }
+
+    /// Makes each batch wait until this many of Redis's replicas have it, so that a promotion cannot lose it.
+    ///
+    /// If they do not confirm it within 5 s, the call fails and the records stay buffered.
+    pub fn wait_for_replicas(mut self, count: u16) -> Self {
+        self.confirm = if count == 0 { Confirm::Accepted } else { Confirm::Replicated(count) };
         self
     }
 
@@ -155,7 +171,8 @@ impl Producer {
             Packing::MessagePack => PACKED_MESSAGEPACK,
         };
         if !entries.is_empty() {
-            within(self.timeout, self.publisher.publish(&buffer.stream, field, &entries, None)).await?;
+            within(self.timeout, self.publisher.publish(&buffer.stream, field, &entries, self.confirm))
+                .await?;
         }
         buffer.bytes.clear();
         buffer.ends.clear();

@@ -55,7 +55,7 @@ pub fn flow(args: TokenStream, item: TokenStream) -> TokenStream {
 /// | `decoder` | a type that implements `Decoder` | JSON or flat fields |
 /// | `statics` | `["name", …]`, the static inputs that it depends on | none |
 /// | `name`, `renamed_from` | the subscription's name, and the one before it | the source |
-/// | `start` | `Earliest`, `Latest` or `At("time")` | `Earliest` |
+/// | `start` | `Earliest`, `Latest`, `At("time")`, or `After("name")` to cut over from that subscription of the flow | `Earliest` |
 /// | `until` | the time of arrival at which the input ends | never |
 /// | `empty` | how many windows in a row run although they have no records | none |
 /// | `partitions` | `4` reads `source.0` to `source.3`; `ByKey(4)` says that the key decides which | one stream |

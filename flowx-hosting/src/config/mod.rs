@@ -56,7 +56,7 @@ pub(crate) const DEFAULT_IO_TIMEOUT: Duration = Duration::from_secs(15);
 impl Default for Tuning {
     fn default() -> Self {
         Self {
-            node: format!("process {}", std::process::id()),
+            node: format!("{}:{}", gethostname::gethostname().to_string_lossy(), std::process::id()),
             channel_capacity: 32_768,
             channel_bytes: 16 << 20,
             resident_records: 5_000_000,
@@ -181,7 +181,7 @@ impl Config {
     }
 
     setters! {
-        /// What other nodes call this one. The default is its process id.
+        /// What other nodes call this one. The default is the machine's name and the process id, as in `web-1:4242`.
         node: impl Into<String>;
         /// How many entries may be read and not yet windowed, per subscription. The default is 32,768.
         channel_capacity: usize;

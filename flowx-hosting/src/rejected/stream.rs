@@ -6,7 +6,7 @@ use flowx::__private::PAYLOAD;
 use flowx::{Rejected, SideOutput, StepError};
 
 use super::json_of;
-use crate::source::Publisher;
+use crate::source::{Confirm, Publisher};
 use crate::{Code, Config, Error};
 
 /// A side output that appends each record to a stream, which it never trims.
@@ -44,7 +44,8 @@ impl SideOutput for RejectedStream {
     async fn write(&self, rejected: &[Rejected]) -> Result<(), StepError> {
         let entries = json_of(rejected)?;
         let entries: Vec<&[u8]> = entries.iter().map(Vec::as_slice).collect();
-        Ok(self.publisher.publish(&self.key, PAYLOAD, &entries, None).await?)
+        self.publisher.publish(&self.key, PAYLOAD, &entries, Confirm::Accepted).await?;
+        Ok(())
     }
 }
 

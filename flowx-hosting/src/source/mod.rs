@@ -2,6 +2,8 @@
 //!
 //! `testkit::check_source`, behind the `testkit` feature, runs the conformance suite against a source.
 
+mod publisher;
+
 use std::fmt;
 use std::time::Duration;
 
@@ -9,6 +11,7 @@ use std::time::Duration;
 pub use async_trait::async_trait;
 pub use flowx::{Cursor, EntryId, Page};
 use flowx::{Delivery, EventTime};
+pub use publisher::{Confirm, Publisher, Receipt};
 use serde::{Deserialize, Serialize};
 
 use crate::error::one_line;
@@ -56,20 +59,6 @@ pub trait Reader: Send {
         tokio::time::sleep(timeout.min(Duration::from_millis(50))).await;
         Ok(())
     }
-}
-
-/// A system that takes entries: emitted events, and what a [`Producer`](crate::Producer) sends.
-#[async_trait]
-pub trait Publisher: Send + Sync + 'static {
-    /// Appends one entry for each value, in order, under the field `field`. Where the system can,
-    /// it then trims the stream to about `max_len` entries.
-    async fn publish(
-        &self,
-        stream: &str,
-        field: &[u8],
-        values: &[&[u8]],
-        max_len: Option<u64>,
-    ) -> Result<(), SourceError>;
 }
 
 /// What a [`Source`] declares about itself.

@@ -25,7 +25,7 @@ pub(super) async fn beginning(
     trigger: &Trigger,
 ) -> Result<(LaneCheckpoint, Option<Page>), Error> {
     let skips = |entry: Entry<'_>, stream: &Earliest| match trigger.start {
-        StartAt::Earliest => false,
+        StartAt::Unstated | StartAt::Earliest | StartAt::After(_) => false,
         StartAt::Latest => stream.newest.is_none_or(|newest| entry.id() <= newest),
         StartAt::At(time) => entry.arrival().is_none_or(|arrival| arrival.as_micros() < time),
     };

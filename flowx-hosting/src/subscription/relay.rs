@@ -46,12 +46,13 @@ impl Relay {
                 format!("{}: relaying events", worker.flow.label),
             );
             for run in events.chunk_by(|a, b| a.1.name == b.1.name) {
-                let (stream, max_len) =
-                    (config.key(&run[0].1.name), Some(config.tuning.max_event_stream_len));
+                let stream = config.key(&run[0].1.name);
                 let payloads: Vec<&[u8]> = run.iter().map(|(_, event)| event.payload.as_bytes()).collect();
-                while let Err(error) =
-                    within(config.tuning.io_timeout, publisher.publish(stream, PAYLOAD, &payloads, max_len))
-                        .await
+                while let Err(error) = within(
+                    config.tuning.io_timeout,
+                    publisher.publish(stream, PAYLOAD, &payloads, crate::source::Confirm::Accepted),
+                )
+                .await
                 {
                     patience.failed(error).await;
                 }

@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use async_trait::async_trait;
 use flowx::{Cursor, EntryId, EventTime, Page};
 
-use crate::source::{Limit, Publisher, Read, Reader, Source, SourceError, Traits};
+use crate::source::{Confirm, Limit, Publisher, Read, Reader, Receipt, Source, SourceError, Traits};
 
 /// Streams in memory, for the test kit and the simulation. Clones share them.
 #[derive(Clone, Default)]
@@ -68,10 +68,10 @@ impl Publisher for Memory {
         stream: &str,
         field: &[u8],
         values: &[&[u8]],
-        _max_len: Option<u64>,
-    ) -> Result<(), SourceError> {
+        _: Confirm,
+    ) -> Result<Option<Receipt>, SourceError> {
         values.iter().for_each(|value| self.push(stream, field, value));
-        Ok(())
+        Ok(None)
     }
 }
 

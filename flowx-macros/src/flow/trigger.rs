@@ -216,6 +216,12 @@ fn statics(args: &mut Args<'_>) -> Vec<String> {
 fn bounds(args: &mut Args<'_>) -> (TokenStream, Option<i64>) {
     let time = |text: &str| TimeFormat::default().parse(text).map_err(|error| format!("{text:?}: {error}"));
     let until = args.parsed("until", Code::BadValue, time);
+    if let Some(name) = args.call("start", "After") {
+        if let Err(error) = check_name(&name) {
+            args.blame(Code::BadId, "start", error);
+        }
+        return (quote!(After(#name)), until);
+    }
     let start = match args.call("start", "At").as_deref().map(time) {
         Some(Ok(at)) => {
             if until.is_some_and(|until| until <= at) {
@@ -231,10 +237,11 @@ fn bounds(args: &mut Args<'_>) -> (TokenStream, Option<i64>) {
             args.blame(Code::BadValue, "start", message);
             quote!(Earliest)
         }
-        None if args.word("start", &["Earliest", "Latest", "At(\"time\")"]) == Some("Latest") => {
-            quote!(Latest)
-        }
-        None => quote!(Earliest),
+        None => match args.word("start", &["Earliest", "Latest", "At(\"time\")", "After(\"name\")"]) {
+            Some("Latest") => quote!(Latest),
+            Some(_) => quote!(Earliest),
+            None => quote!(Unstated),
+        },
     };
     (start, until)
 }

@@ -24,9 +24,13 @@ pub enum OnLate {
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum StartAt {
+    /// As `Earliest`, unless the flow has already run over that history under another name.
+    Unstated,
     Earliest,
     Latest,
     At(i64),
+    /// Where the windows of this flow's subscription with this name ended.
+    After(&'static str),
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

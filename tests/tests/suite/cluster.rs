@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use flowx_hosting::source::{Publisher, Source};
+use flowx_hosting::source::{Confirm, Publisher, Source};
 use flowx_hosting::{Code, Redis};
 use flowx_tests::{Line, TestCluster};
 
@@ -28,7 +28,7 @@ async fn reading_publishing_and_trimming_follow_a_slot_at_each_stage_of_its_migr
         stage(&cluster, "s");
         // No redirection shows as an outage.
         assert_eq!(tail.read().await.unwrap(), [0; 0]);
-        redis.publish("s", b"payload", &[first.to_string().as_bytes()], Some(1_000)).await.unwrap();
+        redis.publish("s", b"payload", &[first.to_string().as_bytes()], Confirm::WithReceipt).await.unwrap();
         tail.woken().await;
         cluster.drop_clients();
         publish(&redis, "s", first + 1..first + 40).await;
@@ -100,7 +100,10 @@ async fn a_job_reads_through_mapped_addresses_while_its_slot_moves_and_its_lines
     for (round, line) in (0..).zip([Line::Up, Line::Down, Line::Hung, Line::Up]) {
         proxies.iter().for_each(|proxy| proxy.set(line));
         if line == Line::Down {
-            assert!(redis.publish("other", b"payload", &[b"1"], None).await.is_err(), "a way round the map");
+            assert!(
+                redis.publish("other", b"payload", &[b"1"], Confirm::Accepted).await.is_err(),
+                "a way round the map"
+            );
         }
         for second in round * 30..round * 30 + 30 {
             let payload = serde_json::to_string(&tick(second as u32, second)).unwrap();

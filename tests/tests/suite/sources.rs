@@ -1,6 +1,6 @@
 //! One conformance suite, against every source; and the producer that feeds them.
 
-use flowx_hosting::source::{Publisher, Source};
+use flowx_hosting::source::{Confirm, Publisher, Source};
 use flowx_hosting::testkit::{Memory, SourceFixture, check_source};
 use flowx_hosting::{Files, Packing, Producer, Redis, partition};
 use flowx_tests::TestRedis;
@@ -17,7 +17,7 @@ impl<S: Source + Publisher> SourceFixture for Fixture<S> {
     }
 
     async fn append(&self, stream: &str, payload: &str) {
-        self.0.publish(stream, b"payload", &[payload.as_bytes()], None).await.unwrap();
+        self.0.publish(stream, b"payload", &[payload.as_bytes()], Confirm::Accepted).await.unwrap();
     }
 
     async fn delete(&self, stream: &str) -> bool {

@@ -13,7 +13,7 @@ use flowx::__private::PACKED_MESSAGEPACK;
 pub use rejected::RejectedFile;
 pub use sink::{FileContent, FileSink};
 
-use crate::source::{Publisher, Reader, Source, SourceError, Traits};
+use crate::source::{Confirm, Publisher, Reader, Receipt, Source, SourceError, Traits};
 
 /// A directory in which each stream is a file, `name.jsonl`, with one JSON record to a line.
 ///
@@ -70,14 +70,17 @@ impl Source for Files {
 
 #[async_trait]
 impl Publisher for Files {
-    /// A file is never trimmed: its entries' ids are offsets into it.
+    /// The file is synced before this returns, so it needs no receipt.
     async fn publish(
         &self,
         stream: &str,
         field: &[u8],
         values: &[&[u8]],
-        _max_len: Option<u64>,
-    ) -> Result<(), SourceError> {
+        confirm: Confirm,
+    ) -> Result<Option<Receipt>, SourceError> {
+        if matches!(confirm, Confirm::Replicated(_)) {
+            return Err(SourceError::unusable("a file has no replicas to wait for"));
+        }
         if field == PACKED_MESSAGEPACK {
             return Err(SourceError::unusable(
                 "a JSON Lines file cannot hold MessagePack; choose another packing",
@@ -85,7 +88,7 @@ impl Publisher for Files {
         }
         let lines: Vec<u8> = values.iter().flat_map(|value| [*value, b"\n"]).flatten().copied().collect();
         let (directory, path) = (self.directory.clone(), self.path(stream));
-        blocking(move || Ok(append(&directory, &path, &lines)?)).await
+        blocking(move || Ok(append(&directory, &path, &lines).map(|()| None)?)).await
     }
 }
 

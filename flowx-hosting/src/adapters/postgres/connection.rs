@@ -1,20 +1,19 @@
 //! A PostgreSQL connection: parameters, rows and errors.
 
 use std::any::Any;
-use std::fmt::Display;
-use std::io::ErrorKind;
 
 use async_trait::async_trait;
 use flowx::EventTime;
 use sqlx::encode::IsNull;
 use sqlx::error::BoxDynError;
 use sqlx::postgres::types::Oid;
-use sqlx::postgres::{PgArgumentBuffer, PgArguments, PgConnectOptions, PgRow, PgTypeInfo};
+use sqlx::postgres::{PgArgumentBuffer, PgArguments, PgRow, PgTypeInfo};
 use sqlx::query::Query;
 use sqlx::{
     Column, Connection as _, Encode, PgConnection, Postgres, Row as _, SqlStr, Type, TypeInfo, ValueRef,
 };
 
+use super::connect::Target;
 use crate::adapters::sql::{Batch, Cell, Connection, Fault};
 use crate::{RejectedRecord, Row, SqlError};
 
@@ -26,34 +25,14 @@ const YEAR_2000: i64 = 946_684_800_000_000;
 pub(super) const CHECK_CLIENT: &str = "set local client_connection_check_interval = '2s';";
 
 /// Also says whether the server takes [`CHECK_CLIENT`], which older ones and some systems do not.
-pub(super) async fn connect(options: &PgConnectOptions) -> Result<(PgConnection, bool), SqlError> {
-    let mut connection = PgConnection::connect_with(options).await.map_err(refusal)?;
+pub(super) async fn connect(target: &Target) -> Result<(PgConnection, bool), SqlError> {
+    let mut connection = target.open().await?;
     // The journal opens its transactions by hand. Leaving sqlx in the belief that one is open makes
     // a step's `connection.begin()` a savepoint; otherwise its `commit()` would commit the journal's.
     std::mem::forget(connection.begin().await.map_err(classify)?);
     let checks_client = connection.script(SqlStr::from_static(CHECK_CLIENT)).await.is_ok();
     connection.script(SqlStr::from_static("rollback")).await?;
     Ok((connection, checks_client))
-}
-
-/// Why a connection did not open.
-fn refusal(error: sqlx::Error) -> SqlError {
-    // PgBouncer gives all its errors one code, that of a protocol violation.
-    const POOLER: [&str; 5] =
-        ["authentication failed", "no such database", "no such user", "SSL required", "startup parameter"];
-    let tls = |cause: &dyn Display| {
-        let way_on = "check `sslmode`, that `sslrootcert` names the server's authority, and that its certificate has this host's name";
-        SqlError::new(Fault::Credentials, format_args!("TLS failed: {cause}; {way_on}"))
-    };
-    match &error {
-        sqlx::Error::Tls(cause) => tls(cause),
-        // This is how rustls reports a certificate that either side rejects.
-        sqlx::Error::Io(cause) if cause.kind() == ErrorKind::InvalidData => tls(cause),
-        sqlx::Error::Database(refusal) if POOLER.iter().any(|words| refusal.message().contains(words)) => {
-            SqlError::new(Fault::Credentials, refusal.message())
-        }
-        _ => classify(error),
-    }
 }
 
 pub(super) fn classify(error: sqlx::Error) -> SqlError {

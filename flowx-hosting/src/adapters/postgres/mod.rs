@@ -1,6 +1,7 @@
 //! The journal in PostgreSQL, in the schema `flowx`.
 
 mod append;
+mod connect;
 mod connection;
 mod connection_string;
 mod privileges;
@@ -11,8 +12,8 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use async_trait::async_trait;
 use sqlx::PgConnection;
-use sqlx::postgres::PgConnectOptions;
 
+use self::connect::Target;
 use super::sql::{Connection, Dialect, SCHEMA, SCHEMA_VERSION};
 use crate::journal::{Fence, ShareId};
 use crate::{Code, Database, Error, SqlError};
@@ -32,23 +33,20 @@ impl Database {
     /// The same, with errors that name the connection string `origin`.
     #[doc(hidden)]
     pub async fn postgres_as(origin: &str, connection: &str) -> Result<Self, Error> {
-        let options = connection_string::parse(connection)
+        let target = Target::parse(connection)
             .map_err(|why| Error::new(Code::Config, format_args!("{origin}: {why}")))?;
-        Self::open(Postgres { options, checks_client: AtomicBool::new(false) }, origin).await
+        Self::open(Postgres { target, checks_client: AtomicBool::new(false) }, origin).await
     }
 }
 
 struct Postgres {
-    options: PgConnectOptions,
+    target: Target,
     checks_client: AtomicBool,
 }
 
 /// The dialect alone, to spell statements with.
 pub(super) fn unconnected() -> Box<dyn Dialect> {
-    Box::new(Postgres {
-        options: PgConnectOptions::new_without_pgpass(),
-        checks_client: AtomicBool::new(false),
-    })
+    Box::new(Postgres { target: Target::nowhere(), checks_client: AtomicBool::new(false) })
 }
 
 /// The two halves of the advisory lock that every transaction under a token shares.
@@ -73,7 +71,7 @@ impl Dialect for Postgres {
     }
 
     async fn connect(&self) -> Result<Box<dyn Connection>, SqlError> {
-        let (connection, checks_client) = connection::connect(&self.options).await?;
+        let (connection, checks_client) = connection::connect(&self.target).await?;
         self.checks_client.store(checks_client, Ordering::Relaxed);
         Ok(Box::new(connection))
     }

@@ -161,7 +161,13 @@ impl Replies {
 
     /// Gives the first error, in any reply and at any depth.
     pub fn check(self) -> Result<Self, LinkError> {
-        (1..self.starts.len()).try_for_each(|next| self.frames(next - 1).skip())?;
+        let count = self.starts.len() - 1;
+        self.check_first(count)
+    }
+
+    /// The same, for only the first `count` replies.
+    pub fn check_first(self, count: usize) -> Result<Self, LinkError> {
+        (0..count).try_for_each(|index| self.frames(index).skip())?;
         Ok(self)
     }
 

@@ -9,6 +9,7 @@ mod discovery;
 mod link;
 mod node;
 mod proof;
+mod publisher;
 mod reader;
 mod request;
 #[doc(hidden)]
@@ -28,7 +29,7 @@ use flowx::EntryId;
 use redis::{Cmd, FromRedisValue, Pipeline};
 use tokio::runtime::Handle;
 
-use crate::source::{Publisher, Reader, Source, SourceError, Traits};
+use crate::source::{Reader, Source, SourceError, Traits};
 use crate::{Code, Error};
 use dialer::Dialer;
 use link::{LinkError, Replies};
@@ -107,12 +108,26 @@ impl Redis {
         key: &str,
         add: impl Fn(&mut Pipeline, &Route),
     ) -> Result<Result<Replies, LinkError>, SourceError> {
+        self.call_and_ask(key, add, &Pipeline::new()).await
+    }
+
+    /// The same, with `questions` behind the commands. Their replies may be errors, which fail nothing.
+    async fn call_and_ask(
+        &self,
+        key: &str,
+        add: impl Fn(&mut Pipeline, &Route),
+        questions: &Pipeline,
+    ) -> Result<Result<Replies, LinkError>, SourceError> {
         let (topology, slot) = (&self.0.topology, slots::slot_of(key));
         let mut route = topology.route(slot).await?;
         loop {
             let mut commands = route.pipeline();
             add(&mut commands, &route);
-            match route.node.call(&commands).await?.and_then(Replies::check) {
+            let required = commands.len();
+            for question in questions.cmd_iter() {
+                commands.add_command(question.clone());
+            }
+            match route.node.call(&commands).await?.and_then(|replies| replies.check_first(required)) {
                 Err(LinkError::Redirected(to)) => route = topology.follow(slot, &route, &to).await?,
                 Err(LinkError::Busy(reply)) => {
                     route.node.distrust();
@@ -144,34 +159,6 @@ impl Source for Redis {
 
     fn runtime(&self) -> Option<Handle> {
         Some(self.0.thread.runtime.clone())
-    }
-}
-
-#[async_trait]
-impl Publisher for Redis {
-    async fn publish(
-        &self,
-        stream: &str,
-        field: &[u8],
-        values: &[&[u8]],
-        max_len: Option<u64>,
-    ) -> Result<(), SourceError> {
-        let append = |commands: &mut Pipeline, route: &Route| {
-            if route.node.is_shard {
-                commands.cmd("MULTI");
-            }
-            for value in values {
-                commands.cmd("XADD").arg(stream).arg("*").arg(field).arg(*value);
-            }
-            if let Some(max_len) = max_len {
-                commands.cmd("XTRIM").arg(stream).arg("MAXLEN").arg("~").arg(max_len);
-            }
-            if route.node.is_shard {
-                commands.cmd("EXEC");
-            }
-        };
-        self.call(stream, append).await??;
-        Ok(())
     }
 }
 

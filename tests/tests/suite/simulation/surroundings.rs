@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use flowx::prelude::*;
 use flowx_hosting::source::{
-    Cursor, Limit, Publisher, Read, Reader, Source, SourceError, Traits, async_trait,
+    Confirm, Cursor, Limit, Publisher, Read, Reader, Receipt, Source, SourceError, Traits, async_trait,
 };
 use flowx_hosting::testkit::Memory;
 
@@ -61,12 +61,12 @@ impl Publisher for Streams {
         stream: &str,
         field: &[u8],
         values: &[&[u8]],
-        _: Option<u64>,
-    ) -> Result<(), SourceError> {
+        _: Confirm,
+    ) -> Result<Option<Receipt>, SourceError> {
         for value in values {
             self.0.call("publish", |_| self.1.push(stream, field, value)).await?;
         }
-        Ok(())
+        Ok(None)
     }
 }
 

@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::time::Duration;
 
 use flowx_hosting::Redis;
-use flowx_hosting::source::{Cursor, Limit, Publisher, Read, Reader, Source, SourceError};
+use flowx_hosting::source::{Confirm, Cursor, Limit, Publisher, Read, Reader, Source, SourceError};
 
 /// Only there to end a test that would hang.
 const LIMIT: Duration = Duration::from_secs(90);
@@ -27,7 +27,7 @@ async fn patiently<T>(mut call: impl AsyncFnMut() -> Result<T, SourceError>) -> 
 pub async fn publish(redis: &Redis, key: &str, numbers: Range<u32>) {
     let texts: Vec<String> = numbers.map(|number| number.to_string()).collect();
     let values: Vec<&[u8]> = texts.iter().map(String::as_bytes).collect();
-    patiently(async || redis.publish(key, b"payload", &values, None).await).await.unwrap();
+    patiently(async || redis.publish(key, b"payload", &values, Confirm::Accepted).await).await.unwrap();
 }
 
 pub struct Tail {
