@@ -2,6 +2,8 @@
 
 #[cfg(feature = "file")]
 pub mod file;
+#[cfg(any(feature = "postgres", feature = "redis"))]
+mod pem;
 #[cfg(feature = "postgres")]
 mod postgres;
 #[cfg(feature = "redis")]

@@ -49,6 +49,15 @@ pub trait Reader: Send {
     /// Reads what follows `after`, without waiting for more to arrive.
     async fn read(&mut self, after: Cursor, limit: Limit) -> Result<Read, SourceError>;
 
+    /// Whether the stream has the entry before `cursor`, as it was read. `flowx trim` removes nothing from a
+    /// stream that has no such entry. The default suits a source whose reads fail in any other stream.
+    async fn holds(&mut self, cursor: Cursor) -> Result<bool, SourceError> {
+        match self.read(cursor, Limit::new(1, 1)).await {
+            Err(error) if error.is_loss() => Ok(false),
+            read => read.map(|_| true),
+        }
+    }
+
     /// The stream's size as of the last `read` or `earliest`, from which a status tells the lag. It must not block.
     fn extent(&self) -> Option<Extent> {
         None
@@ -111,7 +120,7 @@ pub struct Earliest {
     pub cursor: Cursor,
     /// Whether entries have been removed.
     pub is_incomplete: bool,
-    /// The highest id of an entry that was removed from behind a remaining one.
+    /// The highest id of an entry that was, or may have been, removed from behind a remaining one.
     pub latest_hole: Option<EntryId>,
     /// The id of the newest entry. Without it, `start = Latest` skips until a read finds nothing.
     pub newest: Option<EntryId>,
@@ -151,12 +160,14 @@ pub struct Limit {
     pub bytes: usize,
     /// Whether the channel has room for the page after this one too.
     pub(crate) has_room_for_next: bool,
+    /// Whether a read that takes many requests may return `SourceError::paused` between them.
+    pub(crate) may_pause: bool,
 }
 
 impl Limit {
     /// A limit, for a test of a reader.
     pub const fn new(entries: usize, bytes: usize) -> Self {
-        Self { entries, bytes, has_room_for_next: false }
+        Self { entries, bytes, has_room_for_next: false, may_pause: false }
     }
 
     /// The same limit, under which a reader may ask for the next page early.
@@ -187,12 +198,23 @@ pub struct SourceError {
     /// `None` for an outage, which the host waits out.
     code: Option<Code>,
     message: String,
+    is_pause: bool,
 }
 
 impl SourceError {
+    fn new(code: Option<Code>, message: String) -> Self {
+        Self { code, message, is_pause: false }
+    }
+
+    /// The read has made progress, and goes on when it is called again with the same cursor.
+    #[cfg(feature = "redis")]
+    pub(crate) fn paused() -> Self {
+        Self { is_pause: true, ..Self::unavailable("the read has not finished") }
+    }
+
     /// An outage. The host tries again until it passes.
     pub fn unavailable(cause: impl fmt::Display) -> Self {
-        Self { code: None, message: one_line(cause) }
+        Self::new(None, one_line(cause))
     }
 
     /// Entries after the cursor are gone; `count` of them, if known. The subscription stops.
@@ -202,23 +224,19 @@ impl SourceError {
             Some(count) => format!("{count} entries were"),
             None => "entries were".to_owned(),
         };
-        Self {
-            code: Some(Code::Trimmed),
-            message: format!("{entries} trimmed or deleted before the subscription had finished with them"),
-        }
+        let message = format!("{entries} trimmed or deleted before the subscription had finished with them");
+        Self::new(Some(Code::Trimmed), message)
     }
 
     /// The stream is not the one that the cursor came from. The subscription stops.
     pub fn rewound(evidence: impl fmt::Display) -> Self {
-        Self {
-            code: Some(Code::Rewound),
-            message: format!("the stream was deleted, recreated or rolled back: {}", one_line(evidence)),
-        }
+        let message = format!("the stream was deleted, recreated or rolled back: {}", one_line(evidence));
+        Self::new(Some(Code::Rewound), message)
     }
 
     /// A fault that waiting will not mend. The subscription stops.
     pub fn unusable(cause: impl fmt::Display) -> Self {
-        Self { code: Some(Code::SourceUnusable), message: one_line(cause) }
+        Self::new(Some(Code::SourceUnusable), one_line(cause))
     }
 
     /// The code with which this stops a subscription; `None` for an outage.
@@ -251,4 +269,19 @@ pub(crate) async fn within<T>(
     tokio::time::timeout(limit, call)
         .await
         .unwrap_or_else(|_| Err(SourceError::unavailable(format_args!("no answer in {limit:?}"))))
+}
+
+/// Reads, and gives up if the source hangs. A read that keeps making progress may take any time.
+pub(crate) async fn read_within(
+    timeout: Duration,
+    reader: &mut dyn Reader,
+    after: Cursor,
+    limit: Limit,
+) -> Result<Read, SourceError> {
+    loop {
+        match within(timeout, reader.read(after, Limit { may_pause: true, ..limit })).await {
+            Err(error) if error.is_pause => {}
+            read => return read,
+        }
+    }
 }

@@ -11,7 +11,7 @@ use super::pump::page_limit;
 use super::{Stream, Worker};
 use crate::Error;
 use crate::patience::Patience;
-use crate::source::{Extent, Limit, Read, Reader, Source, SourceError, within};
+use crate::source::{Extent, Limit, Read, Reader, Source, SourceError, read_within, within};
 use crate::status::{LaneGauge, argument};
 
 /// A reader that is opened again after each outage.
@@ -54,8 +54,9 @@ impl Connection {
     }
 
     pub async fn read(&mut self, after: Cursor) -> Result<Read, SourceError> {
-        let (timeout, limit) = (self.timeout, self.limit);
-        let read = match within(timeout, self.reader().await?.read(after, limit)).await? {
+        let timeout = self.timeout;
+        let limit = self.limit;
+        let read = match read_within(timeout, self.reader().await?.as_mut(), after, limit).await? {
             Read::Page(page) if page.is_empty() => Read::Idle,
             Read::Page(page) if page.entries().next().is_some_and(|first| first.id() <= after.id) => {
                 return Err(SourceError::unusable(

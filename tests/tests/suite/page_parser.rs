@@ -32,6 +32,7 @@ fn reply(entries: &[Entry]) -> Vec<u8> {
         ("last-generated-id", bulk("9-9")),
         ("max-deleted-entry-id", bulk("3-1")),
         ("entries-added", b":1234\r\n".to_vec()),
+        ("groups", b":2\r\n".to_vec()),
         ("from-a-later-version", array(vec![b"+x\r\n".to_vec(), b"*-1\r\n".to_vec(), b":-5\r\n".to_vec()])),
         ("first-entry", edge(entries.first())),
         ("last-entry", edge(entries.last())),
@@ -67,7 +68,7 @@ proptest! {
         let each = replies[1].as_sequence().unwrap().iter();
         let wanted: Vec<(String, Vec<Vec<u8>>)> = each.map(|entry| FromRedisValue::from_redis_value_ref(entry).unwrap()).collect();
         let first = entries.first().map(|((major, minor), _)| EntryId::new(*major, *minor));
-        let info = StreamInfo { length: entries.len() as u64, last_generated: EntryId::new(9, 9), max_deleted: EntryId::new(3, 1), added: Some(1234), first };
+        let info = StreamInfo { length: entries.len() as u64, last_generated: EntryId::new(9, 9), max_deleted: EntryId::new(3, 1), added: Some(1234), first, groups: 2 };
 
         for split in 0..bytes.len() {
             let mut parser = PageParser::new(Cursor::default());

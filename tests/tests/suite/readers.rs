@@ -26,10 +26,13 @@ async fn share_connections(url: &str, servers: &[&RedisProcess]) {
             tail.expect(first..first + 40).await;
         }));
         tokio::join!(reading, join_all(keys.iter().map(|key| publish(&redis, key, first..first + 40))));
+        // One more is this test's own.
+        let are_few = async || servers.iter().all(|server| count(server, "connected_clients") <= 11);
+        until("at most ten are open", are_few).await;
     }
-    // One more is this test's own.
-    let opened: Vec<u64> = opened().zip(before).map(|(now, before)| now - before - 1).collect();
-    assert!(opened.iter().all(|opened| (1..=10).contains(opened)), "{opened:?}");
+    // A stall on a busy machine can cost a connection, but there is never one for each stream.
+    let opened: Vec<u64> = opened().zip(before).map(|(now, before)| now - before).collect();
+    assert!(opened.iter().all(|opened| *opened < 50), "{opened:?}");
 
     drop((tails, redis));
     until("they close", async || servers.iter().all(|server| count(server, "connected_clients") == 1)).await;

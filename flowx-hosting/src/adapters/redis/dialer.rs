@@ -27,20 +27,39 @@ pub(super) enum Role {
 }
 
 impl Role {
-    /// `HELLO`, unlike `ROLE` and `INFO`, needs no permission.
+    pub fn ask(commands: &mut Pipeline) -> &Pipeline {
+        Hello::ask(commands)
+    }
+
+    pub fn answer(replies: &Replies) -> Result<Self, LinkError> {
+        let hello = Hello::answer(replies)?;
+        Ok(match (hello.field("mode"), hello.field("role")) {
+            ("cluster", _) => Self::ClusterNode,
+            ("sentinel", _) => Self::Sentinel,
+            (_, "replica") => Self::Replica,
+            _ => Self::Primary,
+        })
+    }
+}
+
+/// The reply to `HELLO`, which, unlike `ROLE` and `INFO`, needs no permission.
+pub(super) struct Hello(HashMap<String, Value>);
+
+impl Hello {
     pub fn ask(commands: &mut Pipeline) -> &Pipeline {
         commands.cmd("HELLO").arg(2)
     }
 
     pub fn answer(replies: &Replies) -> Result<Self, LinkError> {
-        let hello: HashMap<String, Value> = replies.last()?;
-        let says = |field, word: &str| matches!(hello.get(field), Some(Value::BulkString(is)) if is == word.as_bytes());
-        Ok(match () {
-            () if says("mode", "cluster") => Self::ClusterNode,
-            () if says("mode", "sentinel") => Self::Sentinel,
-            () if says("role", "replica") => Self::Replica,
-            () => Self::Primary,
-        })
+        replies.last().map(Self)
+    }
+
+    /// A field's text, which is empty if there is none.
+    pub fn field(&self, name: &str) -> &str {
+        match self.0.get(name) {
+            Some(Value::BulkString(text)) => str::from_utf8(text).unwrap_or_default(),
+            _ => "",
+        }
     }
 }
 

@@ -4,13 +4,19 @@
 
 mod address;
 mod connection_string;
+mod count_ahead;
+mod count_behind;
 mod dialer;
 mod discovery;
+mod fetcher;
 mod link;
 mod node;
+mod pace;
+mod page_size;
 mod proof;
 mod publisher;
 mod reader;
+mod replica;
 mod request;
 #[doc(hidden)]
 pub mod resp;
@@ -33,6 +39,7 @@ use crate::source::{Reader, Source, SourceError, Traits};
 use crate::{Code, Error};
 use dialer::Dialer;
 use link::{LinkError, Replies};
+use page_size::Ceiling;
 use thread::ReaderThread;
 use topology::{Route, Topology};
 
@@ -45,6 +52,7 @@ pub struct Redis(Arc<Inner>);
 struct Inner {
     topology: Arc<Topology>,
     thread: ReaderThread,
+    ceiling: Arc<Ceiling>,
 }
 
 impl Redis {
@@ -71,7 +79,8 @@ impl Redis {
             Error::new(Code::Start, format_args!("cannot start a thread to read Redis: {error}"))
         })?;
         let dialer = Dialer::new(settings, thread.runtime.clone(), origin).map_err(invalid)?;
-        let redis = Self(Arc::new(Inner { topology: Topology::start(dialer), thread }));
+        let redis =
+            Self(Arc::new(Inner { topology: Topology::start(dialer), thread, ceiling: Arc::default() }));
         match tokio::time::timeout(Duration::from_secs(3), redis.reach(0)).await {
             Ok(Err(error)) if error.code().is_some() => Err(Error::new(Code::Config, error)),
             _ => Ok(redis),

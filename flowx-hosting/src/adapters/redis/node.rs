@@ -1,6 +1,7 @@
 //! One server that holds streams, and the pool of connections to it.
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
 
 use redis::Pipeline;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, watch};
@@ -28,6 +29,8 @@ pub(super) struct Node {
     read_aheads: Arc<Semaphore>,
     commands: Arc<Semaphore>,
     is_retired: watch::Sender<bool>,
+    /// When it was last seen to be a primary, or to follow one.
+    current_at: Mutex<Option<Instant>>,
 }
 
 impl Node {
@@ -43,6 +46,7 @@ impl Node {
             read_aheads: Arc::new(Semaphore::new(READ_AHEADS)),
             commands: Arc::new(Semaphore::new(COMMANDS)),
             is_retired: watch::Sender::new(false),
+            current_at: Mutex::default(),
         });
         let served = node.clone();
         dialer.runtime.spawn(async move { served.until_retired(waker::serve(&served, arrivals)).await });
@@ -62,7 +66,20 @@ impl Node {
     /// After a failure, the idle connections are most likely dead too, or lead to a former primary.
     pub fn distrust(&self) {
         self.idle().clear();
+        *self.current_at() = None;
         self.dialer.doubt.notify_one();
+    }
+
+    fn current_at(&self) -> MutexGuard<'_, Option<Instant>> {
+        self.current_at.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub fn note_current(&self) {
+        *self.current_at() = Some(Instant::now());
+    }
+
+    pub fn was_current_within(&self, time: Duration) -> bool {
+        self.current_at().is_some_and(|at| at.elapsed() < time)
     }
 
     pub fn is_retired(&self) -> bool {

@@ -1,43 +1,68 @@
 //! The commands that ask for a page.
 
-use flowx::{Cursor, EntryId};
+use flowx::EntryId;
 use redis::Pipeline;
 
 /// Over `maxmemory`, Redis 7 refuses even reads inside `MULTI`, just when the stream most needs
 /// draining. This is as atomic and gives the same reply, more slowly.
 const PAGE_SCRIPT: &str = "return {redis.pcall('XINFO', 'STREAM', KEYS[1]), redis.call('XRANGE', KEYS[1], ARGV[1], '+', 'COUNT', ARGV[2])}";
 
+/// What a request asks for beside the entries after its cursor.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Extras {
+    Nothing,
+    /// The stream's counters, as of the same instant as the entries.
+    Counters,
+    /// The counters, and the cursor's own entry, whose hash shows that this is still the same stream.
+    CountersAndAnchor,
+}
+
+/// How many entries to ask for, and what else.
+#[derive(Clone, Copy)]
+pub(super) struct Shape {
+    pub count: usize,
+    pub extras: Extras,
+}
+
 #[derive(Clone, Copy)]
 pub(super) struct Request {
     pub after: EntryId,
-    /// 1 if the entry `after` is asked for too.
-    pub overlap: usize,
-    pub count: usize,
+    pub shape: Shape,
 }
 
 impl Request {
-    /// The cursor's own entry is read again, to compare its hash.
-    pub fn after(cursor: Cursor, count: usize) -> Self {
-        Self { after: cursor.id, overlap: usize::from(cursor.hash.is_some()), count }
+    /// How many entries of the reply are not after the cursor.
+    pub fn overlap(&self) -> usize {
+        usize::from(self.shape.extras == Extras::CountersAndAnchor)
+    }
+
+    /// How many entries a full reply has.
+    pub fn total(&self) -> usize {
+        self.shape.count + self.overlap()
     }
 
     /// Whether its reply will do for `wanted`, in a page of at most this many entries.
     pub fn serves(&self, wanted: &Self, entries: usize) -> bool {
-        (self.after, self.overlap) == (wanted.after, wanted.overlap) && self.count <= entries
+        self.after == wanted.after && self.shape.extras == wanted.shape.extras && self.shape.count <= entries
     }
 
     pub fn add_to(&self, commands: &mut Pipeline, key: &str) {
-        commands.cmd("MULTI").cmd("XINFO").arg("STREAM").arg(key);
-        commands.cmd("XRANGE").arg(key).arg(self.start()).arg("+");
-        commands.arg("COUNT").arg(self.count + self.overlap).cmd("EXEC");
+        let has_counters = self.shape.extras != Extras::Nothing;
+        if has_counters {
+            commands.cmd("MULTI").cmd("XINFO").arg("STREAM").arg(key);
+        }
+        commands.cmd("XRANGE").arg(key).arg(self.start()).arg("+").arg("COUNT").arg(self.total());
+        if has_counters {
+            commands.cmd("EXEC");
+        }
     }
 
     pub fn add_as_script_to(&self, commands: &mut Pipeline, key: &str) {
         commands.cmd("EVAL_RO").arg(PAGE_SCRIPT).arg(1).arg(key);
-        commands.arg(self.start()).arg(self.count + self.overlap);
+        commands.arg(self.start()).arg(self.total());
     }
 
     fn start(&self) -> String {
-        if self.overlap == 1 { self.after.to_string() } else { format!("({}", self.after) }
+        if self.overlap() == 1 { self.after.to_string() } else { format!("({}", self.after) }
     }
 }

@@ -179,6 +179,8 @@ pub struct StreamInfo {
     pub added: Option<u64>,
     /// Absent when the stream is empty.
     pub first: Option<EntryId>,
+    /// How many consumer groups it has.
+    pub groups: u64,
 }
 
 impl StreamInfo {
@@ -193,6 +195,7 @@ impl StreamInfo {
             match &frames.bytes[frames.bulk()?] {
                 b"length" => info.length = frames.number(b':')? as u64,
                 b"entries-added" => info.added = Some(frames.number(b':')? as u64),
+                b"groups" => info.groups = frames.number(b':')? as u64,
                 b"last-generated-id" => info.last_generated = frames.id()?,
                 b"max-deleted-entry-id" => info.max_deleted = frames.id()?,
                 b"first-entry" if info.length > 0 => {
@@ -213,6 +216,8 @@ pub struct PageParser {
     pub page: Page,
     /// How many replies precede the one with the page: OK, QUEUED and QUEUED.
     pub preamble: usize,
+    /// Whether that reply is a pair of the stream's counters and the entries, and not the entries alone.
+    pub has_info: bool,
     /// How many entries the reply has; known once the part before them is parsed.
     pub total: Option<usize>,
     /// Where the entries begin, and where the next one does.
@@ -225,9 +230,15 @@ impl PageParser {
             info: None,
             page: Page::after(after).with_arrival_ids(),
             preamble: 3,
+            has_info: true,
             total: None,
             entries: 0..0,
         }
+    }
+
+    /// The bytes that precede the entries.
+    pub fn head_bytes(&self) -> usize {
+        self.entries.start
     }
 
     /// The bytes of the entries parsed so far.
@@ -260,8 +271,10 @@ impl PageParser {
 
     fn head(&mut self, frames: &mut Frames<'_>) -> Result<usize, Stop> {
         (0..self.preamble).try_for_each(|_| frames.skip())?;
-        frames.number(b'*')?;
-        self.info = StreamInfo::parse(frames)?;
+        if self.has_info {
+            frames.number(b'*')?;
+            self.info = StreamInfo::parse(frames)?;
+        }
         let total = frames.number(b'*')?;
         self.page.reserve(total.min(1 << 16));
         (self.total, self.entries) = (Some(total), frames.at..frames.at);
