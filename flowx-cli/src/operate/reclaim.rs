@@ -74,8 +74,10 @@ pub fn prune(args: &PruneArgs, out: &mut Out) -> Result<(), Error> {
 }
 
 pub fn trim(args: &TrimArgs, out: &mut Out) -> Result<(), Error> {
-    let ((servers, admin), subject) = (connect()?, &*args.stream);
-    let (point, redis) = (servers.call(admin.trim_point(subject))?, servers.redis()?);
+    let (servers, admin) = connect()?;
+    let subject = &*args.stream;
+    let redis = servers.redis()?;
+    let point = servers.call_at_length(admin.plan_trim(&redis, subject))?;
     let plan = Account {
         message: format!(
             "The entries of {subject} that no subscription in this journal needs, now those below {}, will be removed; {} is furthest behind.",
@@ -84,7 +86,7 @@ pub fn trim(args: &TrimArgs, out: &mut Out) -> Result<(), Error> {
         facts: json!({ "below": point.id.to_string(), "held_by": point.held_by }),
     };
     Change { action: "trim", subject, is_irreversible: true, plan }.carry_out(&args.change, out, || {
-        let removed = servers.call(admin.trim(&redis, subject))?;
+        let removed = servers.call_at_length(admin.trim(&redis, subject))?;
         Ok(Account { message: format!("Entries removed: {removed}."), facts: json!({ "removed": removed }) })
     })
 }

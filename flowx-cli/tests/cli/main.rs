@@ -16,6 +16,7 @@ mod setup;
 mod site;
 mod stage;
 mod streams;
+mod trim;
 
 use std::path::PathBuf;
 use std::process::{Command, Stdio};

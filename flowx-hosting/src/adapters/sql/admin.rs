@@ -8,39 +8,27 @@ mod operations;
 mod prune;
 mod rejected;
 mod status;
+mod trim;
 
 use std::time::Duration;
 
 pub use control::ResetPlan;
-use flowx::__private::{Checkpoint, END_OF_TIME};
-use flowx::{EntryId, EventTime};
+use flowx::EventTime;
 pub use health::Health;
 pub use instances::{InstanceDetail, InstanceFilter, InstanceState, InstanceSummary};
 pub use migrate::Migration;
 pub use operations::Operation;
 pub use prune::{PrunePlan, PruneScope, Pruned};
 pub use rejected::{RejectedFilter, RejectedRow};
+pub use trim::TrimPoint;
 use uuid::Uuid;
 
-use super::store::from_json;
 use super::{Database, Params, Row, Sql, SqlError};
-use crate::config::DEFAULT_IO_TIMEOUT;
-use crate::source::{Source, within};
 use crate::{Code, Error};
 
 /// Operates on a journal, whether or not a host is running. The `flowx` command uses this.
 #[derive(Debug, Clone)]
 pub struct Admin(Database);
-
-/// How far a stream can be trimmed.
-#[derive(Debug, Clone, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct TrimPoint {
-    /// No subscription needs an entry below this id. It suits `XTRIM key MINID id`.
-    pub id: EntryId,
-    /// The subscription that is furthest behind.
-    pub held_by: String,
-}
 
 /// No listing is longer than this.
 const MAX_ROWS: u32 = 1_000_000;
@@ -100,48 +88,6 @@ impl Admin {
         let (id, code, stop) = find_loss(&mut sql, subscription).await?;
         sql.run(ACCEPT, (id, code, Code::Trimmed.as_str(), Code::Rewound.as_str())).await?;
         commit(sql, "accept-loss", subscription, &stop).await.map(|()| stop)
-    }
-
-    /// How far the stream with this key can be trimmed, across all its subscriptions in this journal.
-    pub async fn trim_point(&self, stream: &str) -> Result<TrimPoint, Error> {
-        let subscriptions = format!(
-            "select s.id, {LABEL}, s.streams from flowx.subscription s where s.continues is null order by s.id"
-        );
-        let (mut sql, mut points) = (self.open().await?, Vec::new());
-        for row in sql.rows(&subscriptions, ()).await? {
-            let keys: Vec<String> = from_json(&row.get::<String>(2)?)?;
-            let numbers: Vec<u16> =
-                (0..).zip(keys).filter(|(_, key)| key == stream).map(|(number, _)| number).collect();
-            if numbers.is_empty() {
-                continue;
-            }
-            let mut lanes = Vec::new();
-            let bodies = "select body from flowx.checkpoint where subscription = $1 and body is not null";
-            for body in sql.rows(bodies, (row.get::<i64>(0)?,)).await? {
-                lanes.extend(from_json::<Checkpoint>(&body.get::<String>(0)?)?.lanes);
-            }
-            for number in numbers {
-                let resume = lanes.iter().find(|lane| lane.number == number).map(|lane| lane.mark.resume);
-                let id = resume.map(|resume| resume.cursor.id).unwrap_or_default();
-                points.push((
-                    resume.is_some_and(|resume| resume.watermark == END_OF_TIME),
-                    TrimPoint { id, held_by: row.get(1)? },
-                ));
-            }
-        }
-        // A finished backfill holds the stream only when nothing else reads it.
-        let behind = points.into_iter().min_by_key(|(has_ended, point)| (*has_ended, point.id));
-        behind.map(|(_, point)| point).ok_or_else(|| {
-            refused(format_args!("no subscription in this journal reads {stream:?}; check the stream's key, which for a partition ends in its number"))
-        })
-    }
-
-    /// Trims a stream to its [`trim_point`](Self::trim_point), and returns how many entries went.
-    pub async fn trim(&self, source: &impl Source, stream: &str) -> Result<u64, Error> {
-        let point = self.trim_point(stream).await?;
-        // Recorded first, since the source may trim and then fail to say so.
-        commit(self.begin().await?, "trim", stream, &format!("entries below {}", point.id)).await?;
-        Ok(within(4 * DEFAULT_IO_TIMEOUT, source.trim(stream, point.id)).await?)
     }
 
     async fn open(&self) -> Result<Sql, Error> {
