@@ -1,6 +1,7 @@
 //! Health checks, metrics, status and a live page. Every route only reads.
 
 mod access;
+mod connections;
 mod live;
 mod page;
 #[cfg(any(feature = "postgres", feature = "sqlite"))]

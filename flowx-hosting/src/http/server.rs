@@ -3,23 +3,23 @@
 use std::convert::Infallible;
 use std::net::SocketAddr;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use axum::Router;
 use hyper::server::conn::http1;
+use hyper::service::{Service, service_fn};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
 use tokio::net::{TcpListener, lookup_host};
-use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 
 use super::Access;
+use super::connections::Connections;
 use crate::config::Tuning;
 use crate::telemetry::{Sampler, Telemetry};
 use crate::{Code, Error};
 
-/// Further connections wait to be accepted, so that clients cannot take the job's file descriptors.
-const MAX_CONNECTIONS: usize = 128;
 const MAX_HEAD_BYTES: usize = 32 << 10;
 const HEAD_TIMEOUT: Duration = Duration::from_secs(10);
 /// A connection serves one request, so this also bounds a client that does not read its answer.
@@ -73,32 +73,35 @@ impl Server {
         let Some(server) = server else { return job.await };
         let router = super::router(sampler, server.access.clone());
         tracing::info!("serving status at http://{}/", server.address);
-        let mut connections = JoinSet::new();
+        let mut connections = Connections::default();
         let outcome = tokio::select! {
             outcome = job => outcome,
             never = server.accept(router, &mut connections) => match never {},
         };
-        connections.shutdown().await;
+        connections.close_all().await;
         outcome
     }
 
-    async fn accept(&self, router: Router, connections: &mut JoinSet<()>) -> Infallible {
+    async fn accept(&self, router: Router, connections: &mut Connections) -> Infallible {
         let mut http = http1::Builder::new();
         http.timer(TokioTimer::new()).header_read_timeout(HEAD_TIMEOUT);
         http.max_buf_size(MAX_HEAD_BYTES).keep_alive(false);
         loop {
-            tokio::select! {
-                Some(_) = connections.join_next() => {}
-                accepted = self.listener.accept(), if connections.len() < MAX_CONNECTIONS => match accepted {
-                    Ok((socket, _)) => {
-                        let service = TowerToHyperService::new(router.clone());
-                        let connection = http.serve_connection(TokioIo::new(socket), service);
-                        connections.spawn(async move { drop(timeout(CONNECTION_TIMEOUT, connection).await) });
-                    }
-                    // Out of descriptors, or the client has left. Neither is the job's concern.
-                    Err(_) => sleep(Duration::from_millis(100)).await,
-                },
-            }
+            let Ok((socket, _)) = self.listener.accept().await else {
+                // Out of descriptors, or the client has left. Neither is the job's concern.
+                sleep(Duration::from_millis(100)).await;
+                continue;
+            };
+            let routes = TowerToHyperService::new(router.clone());
+            let serve = |has_asked: Arc<AtomicBool>| {
+                let service = service_fn(move |request| {
+                    has_asked.store(true, Ordering::Relaxed);
+                    routes.call(request)
+                });
+                let connection = http.serve_connection(TokioIo::new(socket), service);
+                async move { drop(timeout(CONNECTION_TIMEOUT, connection).await) }
+            };
+            connections.add(serve).await;
         }
     }
 }

@@ -45,6 +45,27 @@ async fn it_serves_until_the_job_ends_and_leaves_no_connection_open() {
 }
 
 #[tokio::test]
+async fn sockets_that_say_nothing_make_room_for_a_request() {
+    let world = World::sqlite().await;
+    let job = start(&world, |config| config.http("127.0.0.1:0")).await.unwrap();
+    let address = job.http_address().unwrap();
+    let mut idle = Vec::new();
+    for _ in 0..200 {
+        idle.push(TcpStream::connect(address).await.unwrap());
+    }
+    assert_eq!(status_line(address, "host: localhost").await, "HTTP/1.1 200 OK");
+
+    // The oldest have made room. Had the request waited for their time to run out, all 128 would be closed.
+    for socket in &mut idle[..73] {
+        assert_eq!(socket.read(&mut [0]).await.unwrap(), 0);
+    }
+    let mut answer = String::new();
+    idle[100].write_all(b"GET /healthz HTTP/1.1\r\nhost: localhost\r\n\r\n").await.unwrap();
+    idle[100].read_to_string(&mut answer).await.unwrap();
+    assert!(answer.starts_with("HTTP/1.1 200 OK"), "{answer}");
+}
+
+#[tokio::test]
 async fn an_unusable_address_stops_the_start_and_says_the_way_on() {
     let world = World::sqlite().await;
     let held = TcpListener::bind("127.0.0.1:0").await.unwrap();
