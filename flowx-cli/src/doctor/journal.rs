@@ -1,7 +1,7 @@
 //! Judges the journal's database: its connection, schema, privileges and durability.
 
-use flowx_hosting::Admin;
 use flowx_hosting::admin::Health;
+use flowx_hosting::{Admin, Database};
 
 use super::clocks::Clock;
 use super::{Findings, Level};
@@ -11,12 +11,13 @@ use crate::servers::Servers;
 /// Returns the keys of the streams that its subscriptions read.
 pub(super) fn examine(servers: &Servers, findings: &mut Findings, clocks: &mut Vec<Clock>) -> Vec<String> {
     let read = || {
-        let admin = Admin::new(servers.journal()?);
+        let database = servers.journal()?;
+        let admin = Admin::new(database.clone());
         let health = servers.call(admin.health())?;
         let clock = Clock::read(health.database, || servers.call(admin.clock()))?;
-        Ok::<_, Error>((health, clock))
+        Ok::<_, Error>((database, health, clock))
     };
-    let (health, clock) = match read() {
+    let (database, health, clock) = match read() {
         Ok(read) => read,
         Err(error) => {
             findings.add("journal.connection", (Level::Problem, error));
@@ -32,6 +33,7 @@ pub(super) fn examine(servers: &Servers, findings: &mut Findings, clocks: &mut V
             findings.add("journal.permissions", permissions(&health));
         }
         findings.add("journal.durability", durability(&health));
+        findings.add("journal.encoding", encoding(servers, &database));
         clocks.push(clock);
     }
     health.streams
@@ -76,5 +78,24 @@ fn durability(health: &Health) -> (Level, String) {
             ),
         ),
         None => (Level::Ok, "commits wait for the disk".into()),
+    }
+}
+
+/// A host refuses to begin a journal in such a database, but opens one that is there.
+fn encoding(servers: &Servers, database: &Database) -> (Level, String) {
+    let ask = async {
+        let rows = database.query("select current_setting('server_encoding')", ()).await?;
+        rows.first().map_or(Ok(String::new()), |row| row.get::<String>(0))
+    };
+    match servers.call(ask) {
+        // SQL_ASCII converts nothing, and so keeps any text as it comes.
+        Ok(name) if name == "UTF8" || name == "SQL_ASCII" => (Level::Ok, format!("{name} holds any text")),
+        Ok(name) => (
+            Level::Problem,
+            format!(
+                "the database's encoding is {name}, so a key with another character stops its subscription; dump it, and restore it into one that was created with `encoding 'UTF8'`"
+            ),
+        ),
+        Err(error) => (Level::Problem, error.to_string()),
     }
 }

@@ -3,6 +3,7 @@
 #![allow(clippy::unwrap_used, reason = "a test's helpers have no caller to report to")]
 
 mod commands;
+mod connecting;
 mod diagnosis;
 mod drift;
 mod files;

@@ -46,6 +46,12 @@ fn start() -> Server {
     answering(&address, owner)
 }
 
+/// The server that all tests use.
+fn common() -> Arc<Server> {
+    static SERVER: Shared = Mutex::new(Weak::new());
+    shared(&SERVER, "FLOWX_TEST_POSTGRES_URL", start)
+}
+
 fn initialised(authentication: &str) -> TempDir {
     let directory = tempfile::tempdir().unwrap();
     std::fs::write(directory.path().join("password"), PASSWORD).unwrap();
@@ -87,8 +93,12 @@ fn query(url: &str, statements: &str) -> Result<Vec<Vec<String>>, sqlx::Error> {
 impl TestPostgres {
     /// A new database on the server that all tests use.
     pub fn start() -> Self {
-        static SERVER: Shared = Mutex::new(Weak::new());
-        Self::on(shared(&SERVER, "FLOWX_TEST_POSTGRES_URL", start))
+        Self::on(common())
+    }
+
+    /// The same, in this encoding.
+    pub fn encoded(encoding: &str) -> Self {
+        Self::created(common(), &format!("encoding '{encoding}' locale 'C' template template0"))
     }
 
     /// A new database on a server of its own, which the test may [crash](Self::crash).
@@ -141,8 +151,12 @@ impl TestPostgres {
     }
 
     fn on(server: Arc<Server>) -> Self {
+        Self::created(server, "")
+    }
+
+    fn created(server: Arc<Server>, options: &str) -> Self {
         let database = unique();
-        query(&server.url, &format!("create database {database}")).unwrap();
+        query(&server.url, &format!("create database {database} {options}")).unwrap();
         Self { server, database }
     }
 

@@ -6,6 +6,7 @@ use flowx_hosting::source::{Confirm, Publisher, Source};
 use flowx_hosting::{Code, Redis};
 use flowx_tests::{Line, TestCluster};
 
+use crate::connections::refusal_by_redis;
 use crate::support::{Tail, World, assert_says, publish, tick, ticks, until};
 
 /// The least that docs/connections.md grants on a cluster.
@@ -45,9 +46,9 @@ async fn reading_publishing_and_trimming_follow_a_slot_at_each_stage_of_its_migr
     assert_eq!(tail.next().await.unwrap_err().code(), Some(Code::Rewound));
 
     cluster.primaries().for_each(|node| node.call(&["ACL", "SETUSER", "ann", "-cluster"]));
-    let refused = Redis::connect(&cluster.url().replace("//", "//ann:x@")).await.unwrap_err();
+    let refused = refusal_by_redis(&cluster.url().replace("//", "//ann:x@")).await;
     assert_says(&refused, &["config.invalid", "CLUSTER SLOTS"]);
-    assert_says(&Redis::connect(&(cluster.url() + "/1")).await.unwrap_err(), &["config.invalid", "database"]);
+    assert_says(&refusal_by_redis(&(cluster.url() + "/1")).await, &["config.invalid", "database"]);
 }
 
 #[tokio::test]

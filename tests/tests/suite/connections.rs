@@ -1,10 +1,12 @@
 //! Ways to reach a server: TLS, users, databases, sockets, IPv6 and odd passwords.
 
+use std::cell::OnceCell;
+
 use flowx_hosting::source::Source;
 use flowx_hosting::{Database, Error, Redis};
 use flowx_tests::{RedisProcess, TestAuthority, TestCluster, TestPostgres};
 
-use crate::support::{Tail, World, assert_says, publish, ticks, whole};
+use crate::support::{Tail, World, assert_says, publish, ticks, until, whole};
 
 const ODD: &str = "p@ss:w/o?r#d%20 &=+,;'\"ü";
 
@@ -21,10 +23,21 @@ async fn works(url: &str, key: &str) {
     assert_eq!(redis.trim(key, tail.cursor.id).await.unwrap(), 2_999);
 }
 
-#[track_caller]
-fn assert_refused<T>(outcome: Result<T, Error>, says: &[&str]) {
-    let Err(error) = outcome else { panic!("it connects, and should say {says:?}") };
-    assert_says(&error, &[&["config.invalid"], says].concat());
+/// The text that a query gives. On a busy machine, a refusal may come only with the query.
+pub async fn reply_to(connection: &str, query: &'static str) -> Result<String, Error> {
+    Ok(Database::postgres(connection).await?.query(query, ()).await?[0].get(0)?)
+}
+
+/// Why the string is refused. Connecting takes a slow server for one that is down, so this tries until it answers.
+pub async fn refusal_by_redis(url: &str) -> Error {
+    let refusal = OnceCell::new();
+    let is_refused = async || Redis::connect(url).await.is_err_and(|error| refusal.set(error).is_ok());
+    until("the connection is refused", is_refused).await;
+    refusal.into_inner().unwrap()
+}
+
+async fn assert_refused(url: &str, says: &[&str]) {
+    assert_says(&refusal_by_redis(url).await, &[&["config.invalid"], says].concat());
 }
 
 fn tls_lines(authority: &TestAuthority) -> String {
@@ -44,11 +57,11 @@ async fn redis_is_reached_by_socket_ipv6_database_number_and_odd_password() {
     for database in ["db0", "db3", "db4"] {
         assert!(server.info(database).starts_with("keys=1,"), "{database}");
     }
-    assert_refused(Redis::connect(&(server.url() + "/99")).await, &["DB index is out of range"]);
+    assert_refused(&(server.url() + "/99"), &["DB index is out of range"]).await;
 
     server.call::<()>(&["CONFIG", "SET", "requirepass", ODD]);
     works(&format!("redis://:{password}@{}", server.address()), "b").await;
-    assert_refused(Redis::connect(&server.url()).await, &["NOAUTH", "password"]);
+    assert_refused(&server.url(), &["NOAUTH", "password"]).await;
 }
 
 #[tokio::test]
@@ -83,15 +96,15 @@ async fn redis_is_reached_over_tls_and_a_wrong_certificate_is_named() {
         (good.replace("ca.pem", "ca.key"), ["`ca`", "no certificate"]),
         (good.replace("client.key", "server.key"), ["`cert` and `key`", "pair"]),
     ] {
-        assert_refused(Redis::connect(&url).await, &says);
+        assert_refused(&url, &says).await;
     }
     // A server that turns a client away may reset the connection before its reason arrives.
     for (url, says) in [
         (url("localhost", &authority, &stranger), "`cert=`"),
         (format!("localhost:{}", server.second_port()), "`rediss`"),
     ] {
-        let opened = async { Ok::<_, Error>(Redis::connect(&url).await?.open("a").await.map(drop)?) };
-        assert_says(&opened.await.unwrap_err(), &[says]);
+        let open = async || Ok::<_, Error>(Redis::connect(&url).await?.open("a").await.map(drop)?);
+        until(says, async || open().await.unwrap_err().to_string().contains(says)).await;
     }
 }
 
@@ -130,6 +143,7 @@ async fn postgres_is_reached_by_tls_socket_ipv6_and_odd_password_and_a_wrong_cer
         (url("127.0.0.1", ""), "127.0.0.1 true"),
         (url(&encoded(&socket.to_string()), ""), "socket false"),
         (format!("Host={socket};{pairs}"), "socket false"),
+        (format!("Host={socket};{pairs};SSL Mode=Require"), "socket false"),
         (format!("Host=::1;{pairs};SSL Mode=Require"), "::1 true"),
         (format!("Host=127.0.0.1;{pairs};SSL Mode=VerifyFull;Root Certificate={ca}"), "127.0.0.1 true"),
         (
@@ -149,9 +163,19 @@ async fn postgres_is_reached_by_tls_socket_ipv6_and_odd_password_and_a_wrong_cer
         (url("127.0.0.1", &format!("sslmode=require&sslrootcert={wrong}")), "UnknownIssuer"),
         (url("[::1]", &format!("sslrootcert={ca}")), "not valid for name"),
         (url("127.0.0.1", &format!("sslrootcert={ca}.none")), "cannot be read"),
+        (url("127.0.0.1", &format!("sslrootcert={key}")), "no certificate"),
     ] {
-        assert_refused(Database::postgres(&connection).await, &[says, "`sslrootcert`"]);
+        let refusal = reply_to(&connection, "select ''").await.unwrap_err();
+        assert_says(&refusal, &["config.invalid", says, "`sslrootcert`"]);
     }
+
+    let refused = format!("host=127.0.0.1 port={port} user=ann password=wrong sslrootcert={ca}");
+    assert_says(&reply_to(&refused, "select ''").await.unwrap_err(), &["authentication failed"]);
+    let named = url("127.0.0.1", &format!("sslrootcert={ca}&options=-c%20work_mem%3D7MB"));
+    let settings = "select current_setting('application_name') || current_setting('work_mem')";
+    assert_eq!(reply_to(&named, settings).await.unwrap(), "flowx7MB");
+    let large = reply_to(&named, "select repeat('x', 5000000)").await.unwrap();
+    assert_eq!(large.len(), 5_000_000);
 
     let world = World::postgres(&format!("{}?sslrootcert={ca}", postgres.url())).await;
     world.push([1, 2, 15]);

@@ -24,6 +24,7 @@ mod monitoring;
 mod page_parser;
 mod partitions;
 mod plain_json;
+mod postgres_hosts;
 mod postgres_topologies;
 mod readers;
 mod replicas;

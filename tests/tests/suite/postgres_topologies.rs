@@ -5,6 +5,7 @@ use std::time::Duration;
 use flowx_hosting::Database;
 use flowx_tests::{Line, Proxy, TestBouncer, TestPostgres, eventually};
 
+use crate::connections::reply_to;
 use crate::support::{World, assert_says, ticks, until};
 
 /// Waits for this many windows, and asserts that each has run once.
@@ -90,7 +91,7 @@ async fn jobs_hand_over_behind_pgbouncer_in_transaction_mode() {
 async fn a_wrong_password_or_pgbouncer_setting_is_named() {
     let postgres = TestPostgres::primary();
     let bouncer = TestBouncer::before(&postgres, 0);
-    let refused = Database::postgres(&bouncer.url().replace("test-password", "wrong")).await.unwrap_err();
+    let refused = reply_to(&bouncer.url().replace("test-password", "wrong"), "select ''").await.unwrap_err();
     assert_says(&refused, &["config.invalid", "authentication failed"]);
 
     // Two clients give their first statements the same name, on the pool's one connection.

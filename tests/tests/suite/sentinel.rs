@@ -3,6 +3,7 @@
 use flowx_hosting::{Code, Redis};
 use flowx_tests::{RedisProcess, TestSentinels};
 
+use crate::connections::refusal_by_redis;
 use crate::support::{Tail, assert_says, publish, until};
 
 async fn reading() -> (TestSentinels, Redis, Tail) {
@@ -88,7 +89,7 @@ async fn a_mistake_in_the_url_is_named() {
         (format!("redis+sentinel://{}/main", servers.primary.address()), "not a sentinel"),
         (format!("{},{}", servers.primary.address(), servers.replica.address()), "not part of a cluster"),
     ] {
-        let error = Redis::connect(&url).await.unwrap_err();
+        let error = refusal_by_redis(&url).await;
         assert_says(&error, &["config.invalid", says]);
         assert!(!error.to_string().contains("hunter2"), "{error}");
     }

@@ -4,8 +4,14 @@ mod append;
 mod connect;
 mod connection;
 mod connection_string;
+mod invalid;
+mod keywords;
+mod password_file;
 mod privileges;
 mod rejected;
+mod settings;
+mod tls;
+mod tunnel;
 
 use std::any::TypeId;
 use std::sync::atomic::{AtomicBool, Ordering};
