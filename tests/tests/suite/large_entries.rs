@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use flowx_hosting::source::Limit;
+use flowx_hosting::source::{Limit, Source};
 use flowx_hosting::{Code, Redis};
 use flowx_tests::RedisProcess;
 
@@ -24,6 +24,11 @@ fn number(server: &RedisProcess, field: &str) -> u64 {
     server.info(field).parse().unwrap()
 }
 
+fn replies_cut_off(server: &RedisProcess) -> usize {
+    let log = std::fs::read_to_string(server.directory().join("log")).unwrap();
+    log.matches("overcoming of output buffer limits").count()
+}
+
 /// How often the counters have been asked for.
 fn checks(server: &RedisProcess) -> u64 {
     let stats = server.info("cmdstat_xinfo|stream");
@@ -37,7 +42,6 @@ async fn tail_of(redis: &Redis) -> Tail {
 
 #[tokio::test]
 async fn a_reopened_reader_asks_for_no_more_than_its_limit_in_bytes() {
-    const CUT_OFF: &str = "client_output_buffer_limit_disconnections";
     let server = RedisProcess::start(&["client-output-buffer-limit normal 8mb 0 0"]);
     let redis = Redis::connect(&server.url()).await.unwrap();
     add(&server, 0..40, 900_000);
@@ -45,10 +49,10 @@ async fn a_reopened_reader_asks_for_no_more_than_its_limit_in_bytes() {
     let mut read = Vec::new();
     while read.len() < 40 {
         read.extend(tail.read().await.unwrap());
-        tail.reader = flowx_hosting::source::Source::open(&redis, "s").await.unwrap();
+        tail.reader = redis.open("s").await.unwrap();
     }
     assert_eq!(read, (0..40).collect::<Vec<_>>());
-    assert!(matches!(&*server.info(CUT_OFF), "" | "0"));
+    assert_eq!(replies_cut_off(&server), 0);
 }
 
 #[tokio::test]
@@ -58,14 +62,12 @@ async fn pages_shrink_when_redis_cuts_a_reply_off_and_stay_small() {
     add(&server, 0..3_000, 0);
     add(&server, 3_000..4_000, 50_000);
     let mut tail = tail_of(&redis).await;
-    let before = number(&server, "total_connections_received");
     let mut read = Vec::new();
     while read.len() < 4_000 {
         read.extend(tail.read().await.unwrap());
     }
     assert_eq!(read, (0..4_000).collect::<Vec<_>>());
-    let reconnections = number(&server, "total_connections_received") - before;
-    assert!((2..20).contains(&reconnections), "{reconnections}");
+    assert!((1..20).contains(&replies_cut_off(&server)), "{}", replies_cut_off(&server));
 }
 
 #[tokio::test]

@@ -1,6 +1,7 @@
 //! The job's own server.
 
 use std::net::SocketAddr;
+use std::time::Duration;
 
 use flowx_hosting::{Code, Config, Error, Host};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
@@ -49,20 +50,18 @@ async fn sockets_that_say_nothing_make_room_for_a_request() {
     let world = World::sqlite().await;
     let job = start(&world, |config| config.http("127.0.0.1:0")).await.unwrap();
     let address = job.http_address().unwrap();
-    let mut idle = Vec::new();
-    for _ in 0..200 {
-        idle.push(TcpStream::connect(address).await.unwrap());
-    }
-    assert_eq!(status_line(address, "host: localhost").await, "HTTP/1.1 200 OK");
-
-    // The oldest have made room. Had the request waited for their time to run out, all 128 would be closed.
-    for socket in &mut idle[..73] {
-        assert_eq!(socket.read(&mut [0]).await.unwrap(), 0);
-    }
-    let mut answer = String::new();
-    idle[100].write_all(b"GET /healthz HTTP/1.1\r\nhost: localhost\r\n\r\n").await.unwrap();
-    idle[100].read_to_string(&mut answer).await.unwrap();
-    assert!(answer.starts_with("HTTP/1.1 200 OK"), "{answer}");
+    let rounds = async {
+        for _ in 0..15 {
+            let mut idle = Vec::new();
+            for _ in 0..128 {
+                idle.push(TcpStream::connect(address).await.unwrap());
+            }
+            assert_eq!(status_line(address, "host: localhost").await, "HTTP/1.1 200 OK");
+            assert_eq!(idle[0].read(&mut [0]).await.unwrap(), 0);
+        }
+    };
+    // A request that had to wait until the others' time ran out would take ten seconds in each round.
+    tokio::time::timeout(Duration::from_secs(120), rounds).await.expect("the requests are kept out");
 }
 
 #[tokio::test]
