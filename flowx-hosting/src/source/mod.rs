@@ -50,9 +50,10 @@ pub trait Reader: Send {
     async fn read(&mut self, after: Cursor, limit: Limit) -> Result<Read, SourceError>;
 
     /// Whether the stream has the entry before `cursor`, as it was read. `flowx trim` removes nothing from a
-    /// stream that has no such entry. The default suits a source whose reads fail in any other stream.
-    async fn holds(&mut self, cursor: Cursor) -> Result<bool, SourceError> {
-        match self.read(cursor, Limit::new(1, 1)).await {
+    /// stream that has no such entry. The default reads within `limit`, which suits a source whose reads
+    /// fail in any other stream.
+    async fn holds(&mut self, cursor: Cursor, limit: Limit) -> Result<bool, SourceError> {
+        match self.read(cursor, limit).await {
             Err(error) if error.is_loss() => Ok(false),
             read => read.map(|_| true),
         }
@@ -161,6 +162,7 @@ pub struct Limit {
     /// Whether the channel has room for the page after this one too.
     pub(crate) has_room_for_next: bool,
     /// Whether a read that takes many requests may return `SourceError::paused` between them.
+    #[cfg_attr(not(feature = "redis"), allow(dead_code))]
     pub(crate) may_pause: bool,
 }
 

@@ -156,6 +156,8 @@ async fn the_tail_follows_appends(fixture: &impl SourceFixture) {
 async fn a_recreated_stream_is_reported(fixture: &impl SourceFixture) {
     let (mut reader, start) = filled(fixture, "conformance.loss", 5).await;
     let cursor = drain(&mut *reader, start, limit(fixture, 5, 1 << 20)).await.1.pop().unwrap_or(start);
+    let holds = ok(reader.holds(cursor, limit(fixture, 5, 1 << 20)).await);
+    assert!(holds, "a stream holds the entry that was read from it last");
     if !fixture.delete("conformance.loss").await {
         return;
     }
@@ -170,5 +172,8 @@ async fn a_recreated_stream_is_reported(fixture: &impl SourceFixture) {
             Some(Code::Rewound),
             "reading on in a deleted or recreated stream is `SourceError::rewound`"
         );
+        let mut reader = ok(fixture.source().open("conformance.loss").await);
+        let holds = ok(reader.holds(cursor, limit(fixture, 5, 1 << 20)).await);
+        assert!(!holds, "a deleted or recreated stream holds no entry of the old one");
     }
 }

@@ -374,9 +374,8 @@ impl Reader for PageReader {
         }
     }
 
-    async fn holds(&mut self, cursor: Cursor) -> Result<bool, SourceError> {
+    async fn holds(&mut self, cursor: Cursor, limit: Limit) -> Result<bool, SourceError> {
         let shape = Shape { count: 0, extras: Extras::CountersAndAnchor };
-        let limit = Limit::new(1, usize::MAX);
         let order = Order { after: cursor, shape, next: None, limit, expected_bytes: 0 };
         match self.counts.fetch(order).await {
             Ok(fetched) => Ok(fetched.anchor.is_some() && fetched.anchor == cursor.hash),

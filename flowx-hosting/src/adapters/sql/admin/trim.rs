@@ -133,7 +133,7 @@ async fn find_doubt(
             }
         }
         for cursor in [mark.resume.cursor, mark.settled.cursor] {
-            is_recognised = is_recognised || has_entry_of(&mut *reader, cursor).await?;
+            is_recognised = is_recognised || has_entry_of(&mut *reader, cursor, limit).await?;
         }
     }
     if is_recognised || !has_entry_below(&mut *reader, point, limit).await? {
@@ -148,15 +148,15 @@ async fn check_as_a_host(reader: &mut dyn Reader, mark: &LaneMark, limit: Limit)
     let resume = mark.resume.cursor;
     let settled = mark.settled.cursor;
     read_within(DEFAULT_IO_TIMEOUT, reader, resume, limit).await?;
-    if settled.hash.is_some() && settled.id > resume.id && !has_entry_of(reader, settled).await? {
+    if settled.hash.is_some() && settled.id > resume.id && !has_entry_of(reader, settled, limit).await? {
         let evidence = format!("it no longer has the entry {} as that was read", settled.id);
         return Err(SourceError::rewound(evidence));
     }
     Ok(())
 }
 
-async fn has_entry_of(reader: &mut dyn Reader, cursor: Cursor) -> Result<bool, SourceError> {
-    Ok(cursor.hash.is_some() && within(DEFAULT_IO_TIMEOUT, reader.holds(cursor)).await?)
+async fn has_entry_of(reader: &mut dyn Reader, cursor: Cursor, limit: Limit) -> Result<bool, SourceError> {
+    Ok(cursor.hash.is_some() && within(DEFAULT_IO_TIMEOUT, reader.holds(cursor, limit)).await?)
 }
 
 async fn has_entry_below(reader: &mut dyn Reader, id: EntryId, limit: Limit) -> Result<bool, SourceError> {
