@@ -21,7 +21,7 @@ pub fn read_text(path: &Path, max_mib: u64) -> Result<String, Error> {
             path.display()
         )));
     }
-    Ok(crate::input::text(&bytes).trim_start_matches('\u{feff}').to_owned())
+    String::from_utf8(bytes).map_err(|_| Error::unreadable(path, "it is not UTF-8; save it as that"))
 }
 
 pub fn unwritable(path: &Path) -> impl Fn(io::Error) -> Error {

@@ -4,14 +4,13 @@ use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use flowx_hosting::{Config, Packing, Producer};
-use flowx_spec::format_time;
+use flowx_spec::{TimeUnit, format_time};
 use serde::Serialize;
-use serde_json::Value;
-use serde_json::value::RawValue;
+use serde_json::value::{RawValue, to_raw_value};
 
 use crate::config::ConfigFile;
 use crate::error::{Error, Outcome};
-use crate::input::{Event, Input, Layout, Notation, Numbers, Origin, Request, Roles, is_missing};
+use crate::input::{Event, Input, Layout, Notation, Numbers, Origin, Reading, Roles, is_missing};
 use crate::servers::Servers;
 use crate::terminal::{Out, counted};
 
@@ -64,17 +63,31 @@ fn boolean(cell: &str) -> Option<bool> {
         .find_map(|(word, value)| word.eq_ignore_ascii_case(cell).then_some(value))
 }
 
-/// `007` is a code, and so is an integer that no number type would keep whole.
-fn number(numbers: &Numbers, cell: &str) -> Option<Value> {
-    match (cell.as_bytes(), cell.parse::<i64>()) {
-        ([b'0', b'0'..=b'9', ..] | [b'+', ..], _) => None,
-        (_, Ok(integer)) => Some(integer.into()),
-        (digits, _) if digits.iter().all(u8::is_ascii_digit) => cell.parse::<u64>().ok().map(Value::from),
-        _ => numbers.read(cell).ok().flatten().map(Value::from),
+/// A cell as a JSON number, with every digit that it has. `007` is a code, and so is an integer that no
+/// number type would keep whole.
+fn number(numbers: &Numbers, cell: &str) -> Option<Box<RawValue>> {
+    let is_too_long = cell.bytes().all(|byte| byte.is_ascii_digit()) && cell.parse::<u64>().is_err();
+    if is_too_long || matches!(cell.as_bytes(), [b'0', b'0'..=b'9', ..] | [b'+', ..]) {
+        return None;
     }
+    let value = numbers.read(cell).ok()??;
+    let as_written = Some(cell.replace(',', ".")).filter(|digits| digits.parse() == Ok(value));
+    as_written.and_then(|digits| RawValue::from_string(digits).ok()).or_else(|| to_raw_value(&value).ok())
 }
 
-fn columns(input: &Input, as_text: &[String]) -> Result<Option<Vec<(String, Column)>>, Error> {
+/// A cell such as `1.10` in a column that also has `1.9`. Programs write numbers with equally many
+/// decimals or with no needless zero, so this may be a version.
+fn like_a_version<'a>(mut cells: impl Iterator<Item = &'a str> + Clone) -> Option<&'a str> {
+    let decimals = |cell: &'a str| cell.split_once('.').map(|(_, decimals)| decimals);
+    let fewest = cells.clone().filter_map(decimals).map(str::len).min()?;
+    let is_plain = |cell: &str| cell.bytes().all(|byte| matches!(byte, b'0'..=b'9' | b'.'));
+    cells.find(|cell| {
+        is_plain(cell) && decimals(cell).is_some_and(|end| end.len() > fewest && end.ends_with('0'))
+    })
+}
+
+fn columns(input: &Input, args: &Args) -> Result<Option<Vec<(String, Column)>>, Error> {
+    let as_text = &args.text;
     let Some(names) = input.columns().map(|columns| &columns.names) else { return Ok(None) };
     if let Some(unknown) = as_text.iter().find(|name| !names.contains(name)) {
         return Err(Error::invalid(format_args!(
@@ -96,15 +109,27 @@ fn columns(input: &Input, as_text: &[String]) -> Result<Option<Vec<(String, Colu
         numbers.learn(cells());
         let is_code =
             |cell: &str| cell.bytes().all(|byte| byte.is_ascii_digit()) && number(&numbers, cell).is_none();
-        let kind = if input.decoder.time.first().is_some_and(|slot| slot.name == *name) {
+        let is_version =
+            name.to_lowercase().contains("version") && !name.to_lowercase().contains("conversion");
+        let kind = if input.decoder.time.slots.first().is_some_and(|slot| slot.name == *name) {
             Column::Time
-        } else if as_text.contains(name) || cells().any(is_code) {
+        } else if as_text.contains(name)
+            || cells().any(is_code)
+            || (is_version && cells().any(|cell| cell.contains('.')))
+        {
             Column::Text
         } else if let Some(doubtful) = cells().find(|cell| numbers.is_ambiguous(cell)) {
             return Err(Error::invalid(format_args!(
                 "`{name}` is \"{doubtful}\", whose mark could be decimal or group thousands; say --decimal point, --decimal comma or --text"
             )));
         } else if mostly(&|cell| number(&numbers, cell).is_some()) {
+            if let Some(doubtful) =
+                like_a_version(cells()).filter(|_| args.notation.spelling.decimal.is_none())
+            {
+                return Err(Error::invalid(format_args!(
+                    "`{name}` is \"{doubtful}\", which could be a version or a number; say --text {name} or --decimal point"
+                )));
+            }
             Column::Number(numbers)
         } else if mostly(&|cell| boolean(cell).is_some()) {
             Column::Boolean
@@ -123,26 +148,33 @@ struct Row<'a> {
     time: Option<i64>,
 }
 
+impl Row<'_> {
+    /// A host reads whole epoch numbers by itself, in the unit that its event declares.
+    fn time_as_json(&self, cell: &str) -> Option<Box<RawValue>> {
+        let times = &self.input.decoder.time;
+        let may_be_epoch = times.slots.len() == 1
+            && times.format.pattern.is_none()
+            && times.format.unit.is_none_or(TimeUnit::is_epoch);
+        match cell.parse::<i64>() {
+            Ok(epoch) if may_be_epoch => to_raw_value(&epoch).ok(),
+            _ => to_raw_value(&format_time(self.time?)).ok(),
+        }
+    }
+}
+
 impl Serialize for Row<'_> {
     fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         serializer.collect_map(self.columns.iter().enumerate().map(|(at, (name, column))| {
             let cell = self.input.raw.cell(at);
             let typed = match column {
-                Column::Text => cell.is_empty().then_some(Value::Null),
-                _ if is_missing(cell) => Some(Value::Null),
+                Column::Text if !cell.is_empty() => None,
+                _ if is_missing(cell) => Some(RawValue::NULL.to_owned()),
                 Column::Number(numbers) => number(numbers, cell),
-                Column::Boolean => boolean(cell).map(Value::from),
-                // A host reads epoch numbers by itself, in the unit that its event declares.
-                Column::Time => match (cell.parse::<i64>(), self.time) {
-                    (Ok(epoch), time)
-                        if time.is_none() || self.input.decoder.times.format.parse(cell).ok() == time =>
-                    {
-                        Some(epoch.into())
-                    }
-                    (_, time) => time.map(|time| format_time(time).into()),
-                },
+                Column::Boolean => boolean(cell).and_then(|value| to_raw_value(&value).ok()),
+                Column::Time => self.time_as_json(cell),
+                Column::Text => None,
             };
-            (name, typed.unwrap_or_else(|| cell.into()))
+            (name, typed.or_else(|| to_raw_value(cell).ok()))
         }))
     }
 }
@@ -164,25 +196,21 @@ impl Pace {
 pub fn run(args: &Args, out: &mut Out) -> Result<Outcome, Error> {
     out.outlive_reader();
     let stream = args.to.as_ref().ok_or_else(|| Error::invalid("name the stream with --to KEY"))?;
-    let request = Request {
-        layout: &args.layout,
-        notation: &args.notation,
-        roles: &Roles::default(),
-        needs_time: args.speed.is_some(),
-    };
-    let mut input = Input::open(&Origin { file: args.file.clone(), stream: None }, &request)?;
+    let notation = Notation { time_is_optional: args.speed.is_none(), ..args.notation.clone() };
+    let reading = Reading { layout: args.layout.clone(), notation, roles: Roles::default() };
+    let mut input = Input::open(&Origin { file: args.file.clone(), stream: None }, &reading)?;
     out.share_screen_with(input.progress.clone());
-    let columns = columns(&input, &args.text)?;
+    let columns = columns(&input, args)?;
     let servers = Servers::new()?;
     let packing = if args.pack { Packing::JsonLines } else { Packing::Plain };
     let mut producer = Producer::new(&Config::new().streams(servers.redis()?), stream)?.packing(packing);
 
     let (mut pace, began) = (args.speed.map(|speed| Pace { speed, first: None }), Instant::now());
     let (mut event, mut sent) = (Event::default(), 0);
-    while let Some(place) = input.advance()? {
-        let timed =
-            (pace.is_some() || columns.is_some()) && input.decoder.decode(&input.raw, &mut event).is_ok();
-        if let Some(fault) = (!timed).then(|| input.decoder.check(&input.raw).err()).flatten() {
+    while let Some((place, fault)) = input.read(&mut event)? {
+        let timed = fault.is_none();
+        // A record with a bad field is still sent, for the host to judge.
+        if let Some(fault) = fault.and_then(|_| input.decoder.cells(&input.raw).err()) {
             if args.json {
                 out.json(&crate::replay::Diverted::unreadable(Some(place), fault))?;
             } else {

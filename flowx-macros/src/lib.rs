@@ -43,7 +43,7 @@ pub fn flow(args: TokenStream, item: TokenStream) -> TokenStream {
 /// | `window` | `"tumbling:1m"`, `"hopping:5m/1m"` or `"session:30s"` | required |
 /// | `lateness` | how far the watermark trails the highest event time | `"0s"` |
 /// | `key` | a field, or `(field, field)` | none |
-/// | `offset`, `zone` | shift the windows, or align them to a calendar | epoch, UTC |
+/// | `offset`, `zone` | shift the windows, or align them to the clock and calendar of a zone | epoch, UTC |
 /// | `cut` | sessions do not merge across multiples of this | none |
 /// | `on_late` | `JoinOpen`, `Divert` or `Stop` | `JoinOpen` |
 /// | `watermark` | `Lateness`, `Source` or `Off` | `Lateness` |
@@ -51,6 +51,7 @@ pub fn flow(args: TokenStream, item: TokenStream) -> TokenStream {
 /// | `max_ahead` | how far an event time may be past its arrival, or `"off"` | `"5m"` |
 /// | `max_record` | the size limit of one record | `"1MiB"` |
 /// | `time` | `Field` or `EntryId` | `Field` |
+/// | `payload` | the field of an entry that holds its JSON, such as `"data"` | `"payload"` |
 /// | `stages` | `[Stage, …]`, run on each record in order | none |
 /// | `decoder` | a type that implements `Decoder` | JSON or flat fields |
 /// | `statics` | `["name", …]`, the static inputs that it depends on | none |
@@ -97,7 +98,7 @@ pub fn capability(args: TokenStream, item: TokenStream) -> TokenStream {
 ///
 /// | Attribute | On | Meaning |
 /// |---|---|---|
-/// | `#[event_time]` | one `EventTime` field | when it happened; `unit = "ms"` and `zone = "Europe/Berlin"` say how to read the record's epoch numbers and local times |
+/// | `#[event_time]` | one `EventTime` field | when it happened; `unit = "ms"`, `zone = "Europe/Berlin"` and `format = "%d/%m/%Y %H:%M"` say how to read the record's numbers, local times and dates |
 /// | `#[event_end]` | an `EventTime` or `Option<EventTime>` field | when it ended; it joins every window that it overlaps |
 /// | `#[event_id]` | any field | a record that repeats this and the time is a `duplicate` |
 /// | `#[event("name", version = "1.0.0")]` | the struct | flows may emit it, to the stream `name`; it then needs no time |

@@ -1,52 +1,9 @@
-//! Time zones, and the calendar days, weeks and months in them.
+//! The calendar days, weeks and months of a zone.
 
-use std::sync::LazyLock;
-
-use jiff::Timestamp;
 use jiff::civil::Date;
-use jiff::tz::{TimeZone, TimeZoneDatabase};
 
-use crate::ParseError;
-use crate::duration::{DAY, SECOND};
-
-/// Compiled in, so that all nodes of one build agree whatever their systems have installed.
-static ZONES: LazyLock<TimeZoneDatabase> = LazyLock::new(TimeZoneDatabase::bundled);
-
-/// An IANA time zone.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Zone(TimeZone);
-
-impl Zone {
-    /// Coordinated Universal Time.
-    pub const UTC: Self = Self(TimeZone::UTC);
-
-    /// Looks up a name such as `Europe/Berlin`.
-    pub fn parse(name: &str) -> Result<Self, ParseError> {
-        ZONES.get(name).ok().filter(|zone| !zone.is_unknown()).map(Self).ok_or_else(|| {
-            ParseError::new(format!(
-                "{name:?} is not a time zone; write an IANA name, as in \"Europe/Berlin\""
-            ))
-        })
-    }
-
-    /// The zone's IANA name.
-    pub fn name(&self) -> &str {
-        self.0.iana_name().unwrap_or("UTC")
-    }
-
-    /// The instant at which this zone's clocks show `local`. A repeated reading is the earlier
-    /// instant, and a skipped one moves forward by the length of the gap.
-    pub(crate) fn instant(&self, local: i64) -> i64 {
-        Timestamp::from_microsecond(local)
-            .and_then(|reading| self.0.to_timestamp(TimeZone::UTC.to_datetime(reading)))
-            .map_or(local, Timestamp::as_microsecond)
-    }
-
-    fn local(&self, instant: i64) -> i64 {
-        let offset = Timestamp::from_microsecond(instant).map_or(0, |at| self.0.to_offset(at).seconds());
-        instant + i64::from(offset) * SECOND
-    }
-}
+use crate::Zone;
+use crate::duration::DAY;
 
 /// What a [`Calendar`] counts.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -60,7 +17,8 @@ pub enum CalendarUnit {
 /// Numbers the days or months of a zone.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Calendar {
-    pub(crate) unit: CalendarUnit,
+    /// What it counts.
+    pub unit: CalendarUnit,
     pub(crate) zone: Zone,
     /// How long after local midnight each unit begins.
     pub(crate) offset: i64,
@@ -75,7 +33,7 @@ impl Calendar {
             CalendarUnit::Day => index + FIRST_MONDAY,
             CalendarUnit::Month => epoch_day(1970 + index.div_euclid(12), index.rem_euclid(12) + 1, 1),
         };
-        self.zone.instant(day * DAY + self.offset)
+        self.zone.instants(day * DAY + self.offset).earlier
     }
 
     /// The number of the unit that holds `instant`.
@@ -115,6 +73,9 @@ pub(crate) fn is_date(year: i64, month: i64, day: i64) -> bool {
 
 #[cfg(test)]
 mod tests {
+    use jiff::Timestamp;
+    use jiff::tz::TimeZone;
+
     use super::*;
     use crate::duration::HOUR;
     use crate::{TimeFormat, format_time};

@@ -9,13 +9,18 @@ mod duration;
 mod id;
 mod shape;
 mod time;
+mod zone;
 
-pub use calendar::{Calendar, CalendarUnit, Zone};
+pub use calendar::{Calendar, CalendarUnit};
 pub use clock::{Correction, MAX_RATE_PPM};
 pub use duration::{MAX_DURATION, format_duration, micros, parse_duration, parse_size};
 pub use id::{MAX_NAME_BYTES, check_id, check_name, check_version};
 pub use shape::{MAX_WINDOWS_PER_RECORD, Shape, ShapeError, ShapeOptions};
-pub use time::{MAX_TIME, MIN_TIME, TimeFormat, TimeUnit, format_time, usual_time};
+pub use time::{
+    DateOrder, Instants, MAX_TIME, MAX_TIME_BYTES, MIN_TIME, TimeError, TimeFormat, TimePattern, TimeUnit,
+    format_time, is_time_of_day, narrowed, usual_time,
+};
+pub use zone::Zone;
 
 /// The most instances of one subscription that may run at once.
 pub const MAX_PARALLELISM: u32 = 4096;
@@ -35,5 +40,11 @@ pub struct ParseError(String);
 impl ParseError {
     fn new(message: impl Into<String>) -> Self {
         Self(message.into())
+    }
+}
+
+impl From<TimeError> for ParseError {
+    fn from(error: TimeError) -> Self {
+        Self::new(error.to_string())
     }
 }

@@ -104,18 +104,23 @@ impl Shape {
         if options.cut.is_some() {
             return refuse("cut", "only a session window takes `cut`; remove it");
         }
-        let offset = options.offset.map_or(Ok(0), signed).map_err(blame("offset"))?;
+        let mut offset = options.offset.map_or(Ok(0), signed).map_err(blame("offset"))?;
         let zone = options.zone.map(Zone::parse).transpose().map_err(blame("zone"))?;
         let (size, hop, calendar) = match (Length::parse(size)?, Length::parse(hop)?, zone) {
             (Length::Micros(size), Length::Micros(hop), None) => (size, hop, None),
             (Length::Micros(size), Length::Micros(hop), Some(zone)) if size % DAY == 0 && hop % DAY == 0 => {
                 (size / DAY, hop / DAY, Some(Calendar { unit: CalendarUnit::Day, zone, offset }))
             }
-            (Length::Micros(_), Length::Micros(_), Some(_)) => {
-                return refuse(
-                    "zone",
-                    "`zone` aligns whole days, weeks or months; shift a shorter window with `offset`",
-                );
+            (Length::Micros(size), Length::Micros(hop), Some(zone)) => {
+                let Some(ahead) = zone.steady_offset(hop) else {
+                    let message = format!(
+                        "the clocks of {} change by less than a whole number of these windows, so they cannot stay aligned to it; give a fixed offset such as \"+01:00\", or use whole days",
+                        zone.name()
+                    );
+                    return refuse("zone", message);
+                };
+                offset -= ahead;
+                (size, hop, None)
             }
             (Length::Months(size), Length::Months(hop), zone) => (
                 size,
@@ -189,6 +194,19 @@ mod tests {
     }
 
     #[test]
+    fn a_zone_shifts_windows_of_hours_to_its_own_clock() {
+        for (spec, zone, offset) in [
+            ("tumbling:6h", "Asia/Kolkata", "30m"),
+            ("tumbling:1h", "Australia/Adelaide", "30m"),
+            ("tumbling:1h", "Europe/Berlin", "0s"),
+            ("hopping:1d/12h", "-03:00", "3h"),
+        ] {
+            let zoned = Shape::parse(ShapeOptions { zone: Some(zone), ..window(spec) });
+            assert_eq!(zoned, Shape::parse(ShapeOptions { offset: Some(offset), ..window(spec) }), "{zone}");
+        }
+    }
+
+    #[test]
     fn the_guilty_option_is_named() {
         for (options, key) in [
             (window("sliding:1m"), "window"),
@@ -196,7 +214,8 @@ mod tests {
             (window("hopping:1d/1s"), "window"),
             (window("hopping:1mo/1d"), "window"),
             (ShapeOptions { cut: Some("1h"), ..window("tumbling:1m") }, "cut"),
-            (ShapeOptions { zone: Some("UTC"), ..window("tumbling:1h") }, "zone"),
+            (ShapeOptions { zone: Some("Europe/Berlin"), ..window("tumbling:6h") }, "zone"),
+            (ShapeOptions { zone: Some("Australia/Lord_Howe"), ..window("tumbling:1h") }, "zone"),
             (ShapeOptions { zone: Some("Mars/Olympus"), ..window("tumbling:1d") }, "zone"),
             (ShapeOptions { offset: Some("1s"), ..window("session:1m") }, "offset"),
         ] {

@@ -23,6 +23,8 @@ pub trait Event: Send + Sync + 'static {
     #[doc(hidden)]
     const TIME_ZONE: Option<&'static str> = None;
     #[doc(hidden)]
+    const TIME_FORMAT: Option<&'static str> = None;
+    #[doc(hidden)]
     const END_FIELD: Option<&'static str> = None;
     #[doc(hidden)]
     const ID_FIELD: Option<&'static str> = None;

@@ -95,7 +95,9 @@ pub mod __private {
     pub use crate::fold::{Initial, IsFold};
     pub use crate::gate::{Gate, Shut};
     pub use crate::intake::{
-        Decoded, Intake, Made, PACKED_JSON, PACKED_MESSAGEPACK, PAYLOAD, Standard, from_plain_json, one_each,
+        CloudEvent, Decoded, Intake, Made, PACKED_JSON, PACKED_MESSAGEPACK, PAYLOAD, Standard,
+        TOO_MANY_PARTS, cause_without_value, for_each_part, from_plain_json, one_each, standard_json,
+        time_apart,
     };
     pub use crate::manifest::{model as manifest, policies_of};
     pub use crate::stream::registration::*;

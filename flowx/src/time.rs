@@ -7,7 +7,7 @@ use std::ops::{Add, Sub};
 use std::str::FromStr;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-use flowx_spec::{ParseError, TimeFormat, format_time, micros, usual_time};
+use flowx_spec::{TimeError, TimeFormat, format_time, micros, usual_time};
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
@@ -15,8 +15,8 @@ use crate::DecodeError;
 
 /// An instant, in microseconds since 1970, UTC.
 ///
-/// It is written as RFC 3339. It reads RFC 3339 and its everyday relatives, and epoch numbers,
-/// between the years 1000 and 8999.
+/// It is written as RFC 3339. It reads epoch numbers and every spelling that has one reading, such as
+/// ISO 8601 and those of HTTP, Go, Java and JavaScript, between the years 1000 and 8999.
 ///
 /// ```
 /// # use flowx::EventTime;
@@ -98,13 +98,13 @@ impl FromStr for EventTime {
     type Err = DecodeError;
 
     fn from_str(text: &str) -> Result<Self, DecodeError> {
-        FORMAT.with_borrow(|format| format.parse(text)).map(Self).map_err(DecodeError::new)
+        FORMAT.with_borrow(|format| format.parse(text)).map(Self).map_err(DecodeError::of_time)
     }
 }
 
 thread_local! {
-    /// The user's serde derive cannot see `#[event_time(unit, zone)]`, so the decoder leaves them here.
-    static FORMAT: RefCell<TimeFormat> = const { RefCell::new(TimeFormat { unit: None, zone: None }) };
+    /// The user's serde derive cannot see `#[event_time(unit, zone, format)]`, so the decoder leaves them here.
+    static FORMAT: RefCell<TimeFormat> = const { RefCell::new(TimeFormat::NONE) };
 }
 
 /// Runs `read` with `format` in force for every [`EventTime`] that it deserialises.
@@ -137,11 +137,11 @@ impl<'de> Deserialize<'de> for EventTime {
 struct AnySpelling;
 
 #[inline(never)]
-fn read<E: de::Error>(parse: impl FnOnce(&TimeFormat) -> Result<i64, ParseError>) -> Result<EventTime, E> {
-    FORMAT.with_borrow(parse).map(EventTime).map_err(E::custom)
+fn read<E: de::Error>(parse: impl FnOnce(&TimeFormat) -> Result<i64, TimeError>) -> Result<EventTime, E> {
+    FORMAT.with_borrow(parse).map(EventTime).map_err(|error| E::custom(DecodeError::of_time(error)))
 }
 
-impl de::Visitor<'_> for AnySpelling {
+impl<'de> de::Visitor<'de> for AnySpelling {
     type Value = EventTime;
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -163,6 +163,13 @@ impl de::Visitor<'_> for AnySpelling {
 
     fn visit_f64<E: de::Error>(self, number: f64) -> Result<EventTime, E> {
         read(|format| format.from_float(number))
+    }
+
+    /// With its feature `arbitrary_precision`, serde_json gives a fractional number as a map.
+    fn visit_map<A: de::MapAccess<'de>>(self, map: A) -> Result<EventTime, A::Error> {
+        let number = serde_json::Number::deserialize(de::value::MapAccessDeserializer::new(map));
+        let number = number.map_err(|_| de::Error::invalid_type(de::Unexpected::Map, &self))?;
+        self.visit_str(&number.to_string())
     }
 }
 

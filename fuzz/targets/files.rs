@@ -39,7 +39,7 @@ use std::sync::LazyLock;
 
 use clap::Parser;
 use flowx_spec::{MAX_TIME, MIN_TIME};
-use input::{Event, Input, Layout, Notation, Origin, Request, Roles};
+use input::{Event, Input, Layout, Notation, Origin, Reading, Roles};
 use serde_json::value::RawValue;
 
 #[derive(Parser)]
@@ -69,13 +69,15 @@ fn read(bytes: &[u8], Flags { layout, notation, roles }: &Flags) -> Option<Vec<R
     let mut file = tempfile::NamedTempFile::with_suffix(".txt").unwrap();
     file.write_all(bytes).unwrap();
     let origin = Origin { file: Some(file.path().into()), stream: None };
-    let mut input =
-        Input::open_quietly(&origin, &Request { layout, notation, roles, needs_time: false }).ok()?;
-    let (mut records, mut event) = (Vec::<Record>::new(), Event::default());
-    while let Some(place) = input.advance().ok()? {
+    let notation = Notation { time_is_optional: true, ..notation.clone() };
+    let reading = Reading { layout: layout.clone(), notation, roles: roles.clone() };
+    let mut input = Input::open_quietly(&origin, &reading).ok()?;
+    let mut records = Vec::<Record>::new();
+    let mut event = Event::default();
+    while let Some((place, fault)) = input.read(&mut event).ok()? {
         assert!(records.last().map_or(1, |last| last.line) <= place.line);
         assert!(input.raw.excerpt().len() <= 160);
-        let decoded = input.decoder.decode(&input.raw, &mut event).map(|()| {
+        let decoded = fault.map_or(Ok(()), Err).map(|()| {
             assert!(MIN_TIME <= event.time && event.end.unwrap_or(event.time) <= MAX_TIME);
             assert!(event.value.is_none_or(f64::is_finite));
             format!("{event:?}")
@@ -110,8 +112,9 @@ fn disguised(text: &str) -> Vec<u8> {
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     read(bytes, &NAMED);
     let Some(records) = read(bytes, &BARE) else { return };
-    // A text with NUL in it may be taken for UTF-16 already.
-    let Some(text) = str::from_utf8(bytes).ok().filter(|text| !text.contains('\0')) else { return };
+    // A second byte-order mark is part of the text.
+    let is_plain = |text: &&str| !text.starts_with('\u{feff}');
+    let Some(text) = str::from_utf8(bytes).ok().filter(is_plain) else { return };
     if let Some(objects) = objects(text) {
         assert_eq!(records.iter().map(|record| record.text.as_str()).collect::<Vec<_>>(), objects);
     }

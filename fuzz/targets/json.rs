@@ -115,11 +115,19 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
         agrees::<Vec<f32>>(text);
         agrees::<IgnoredAny>(text);
     }
-    // A CloudEvent is a record that serde_json alone does not find.
-    if !bytes.trim_ascii().is_empty() && !bytes.windows(3).any(|three| three == b"1.0") {
+    // serde alone reads no CloudEvent, byte-order mark, timestamp or number that is not finite as a host does.
+    let has = |part: &[u8]| bytes.windows(part.len()).any(|window| window == part);
+    if has(b"specversion") {
+        return;
+    }
+    if !bytes.trim_ascii().is_empty()
+        && !["NaN", "Infinity", "\u{feff}"].iter().any(|part| has(part.as_bytes()))
+    {
         assert_eq!(unpacked(PACKED_JSON, bytes), lines(bytes));
     }
-    if !bytes.is_empty() {
+    if has(&[0x7f]) || has(&[0xff]) {
+        unpacked(PACKED_MESSAGEPACK, bytes);
+    } else if !bytes.is_empty() {
         assert_eq!(unpacked(PACKED_MESSAGEPACK, bytes), values(bytes));
     }
 });

@@ -2,7 +2,7 @@
 
 #![no_main]
 
-use flowx_spec::{MAX_TIME, MIN_TIME, TimeFormat, TimeUnit, Zone, format_time};
+use flowx_spec::{MAX_TIME, MAX_TIME_BYTES, MIN_TIME, TimeFormat, TimeUnit, Zone, format_time};
 use jiff::Timestamp;
 use jiff::civil::DateTime;
 use jiff::tz::TimeZone;
@@ -18,7 +18,9 @@ fn micros(time: Timestamp) -> i64 {
 fn reference(text: &str, zone: &TimeZone) -> Option<i64> {
     // jiff takes `YYYYMMDD` for a date, and FlowX for a number.
     text.as_bytes().get(4).filter(|byte| **byte == b'-')?;
-    let local = || zone.to_timestamp(text.parse::<DateTime>().ok()?).ok();
+    // A zone in brackets overrides the declared one.
+    let named = jiff::fmt::temporal::Pieces::parse(text).ok()?.to_time_zone().ok()?;
+    let local = || named.as_ref().unwrap_or(zone).to_timestamp(text.parse::<DateTime>().ok()?).ok();
     text.parse().ok().or_else(local).map(micros)
 }
 
@@ -34,7 +36,7 @@ fn is_rfc_3339(text: &str) -> bool {
 
 libfuzzer_sys::fuzz_target!(|text: &str| {
     for (zone, rules) in [(None, TimeZone::UTC), (Zone::parse(ZONE).ok(), TimeZone::get(ZONE).unwrap())] {
-        let format = TimeFormat { unit: None, zone };
+        let format = TimeFormat { zone, ..TimeFormat::NONE };
         let wanted = reference(text, &rules).filter(|time| (MIN_TIME..=MAX_TIME).contains(time));
         match format.parse(text) {
             Ok(time) => {
@@ -45,9 +47,9 @@ libfuzzer_sys::fuzz_target!(|text: &str| {
         }
     }
     for (unit, nanos) in [("s", 1_000_000_000), ("ms", 1_000_000), ("us", 1_000), ("ns", 1)] {
-        let parsed = TimeFormat { unit: TimeUnit::parse(unit).ok(), zone: None }.parse(text).ok();
+        let parsed = TimeFormat { unit: TimeUnit::parse(unit).ok(), ..TimeFormat::NONE }.parse(text).ok();
         assert!(parsed.is_none_or(|time| (MIN_TIME..=MAX_TIME).contains(&time)));
-        if let Ok(number) = text.parse::<i128>() {
+        if let Some(number) = text.parse::<i128>().ok().filter(|_| text.len() <= MAX_TIME_BYTES) {
             let wanted = number.checked_mul(nanos).and_then(|nanos| nanos.div_euclid(1_000).try_into().ok());
             assert_eq!(parsed, wanted.filter(|time| (MIN_TIME..=MAX_TIME).contains(time)));
         }

@@ -2,21 +2,33 @@
 
 use std::collections::BTreeMap;
 
+use flowx_spec::{TimeFormat, is_time_of_day};
 use serde_json::value::RawValue;
 
 use super::formats::{Columns, Raw};
-use super::pick::{Address, Cell, cloud_event_data};
-use super::spelling::{Times, is_clock, is_missing, simplified};
+use super::pick::Member;
+use super::spelling::{is_missing, simplified};
 use crate::error::Error;
 
 const MAX_FIELDS: usize = 16_384;
-/// How many members a dotted path may pass through.
-const MAX_PATH: usize = 16;
+/// The longest dotted name of a field of JSON.
+const MAX_PATH_BYTES: usize = 1_024;
+/// How many objects a dotted name may pass through.
+const MAX_PATH_DEPTH: usize = 16;
 const EXAMPLES: usize = 32;
 /// How many names a message lists.
 const LISTED: usize = 50;
 /// Names that mean the event's own time, once simplified.
 const TIME_NAMES: [&str; 8] = ["eventtime", "timestamp", "time", "datetime", "ts", "t", "date", "at"];
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Address {
+    Column(usize),
+    /// In a JSON record, which for a CloudEvent is its `data`.
+    Record,
+    /// In a CloudEvent's envelope.
+    Envelope,
+}
 
 pub struct Field {
     pub name: String,
@@ -39,32 +51,44 @@ impl Field {
         simplified(self.name.rsplit('.').next().unwrap_or_default())
     }
 
+    fn is_called_the_time(&self) -> bool {
+        TIME_NAMES.contains(&self.last_name().as_str())
+    }
+
+    fn mentions(&self, words: &[&str]) -> bool {
+        words.iter().any(|word| self.last_name().contains(word))
+    }
+
     /// Any large number reads as a time, so one needs a name that says so too.
-    fn holds_times(&self, times: &Times) -> bool {
-        let name = self.last_name();
-        let is_named = TIME_NAMES.contains(&name.as_str())
-            || ["time", "date", "epoch", "stamp"].iter().any(|word| name.contains(word))
+    fn holds_times(&self, format: &TimeFormat) -> bool {
+        let is_named = self.is_called_the_time()
+            || self.mentions(&["time", "date", "epoch", "stamp"])
             || ["_at", "At", "_ts"].iter().any(|suffix| self.name.ends_with(suffix));
-        self.mostly(|value| times.recognises(value) && (is_named || value.parse::<f64>().is_err()))
+        self.mostly(|value| format.recognises(value) && (is_named || value.parse::<f64>().is_err()))
+    }
+
+    /// Whether it may hold hours, `hhmm` or the like, which no value shows by itself.
+    fn may_hold_times_of_day(&self) -> bool {
+        let is_named = self.mentions(&["time", "hour", "hhmm", "zeit", "heure", "hora"])
+            || ["h", "hh", "hr"].contains(&self.last_name().as_str());
+        is_named && self.mostly(|value| value.starts_with(|c: char| c.is_ascii_digit()))
     }
 }
 
 #[derive(Default)]
 pub struct Catalog {
     fields: Vec<Field>,
-    by_path: BTreeMap<Vec<String>, usize>,
+    by_name: BTreeMap<String, usize>,
 }
 
 impl Catalog {
     pub fn of(columns: Option<&Columns>, sample: &[Raw]) -> Self {
         let mut catalog = Self::default();
         let Some(columns) = columns else {
-            for raw in sample {
-                catalog.members(&mut Vec::new(), &raw.text, true);
-                if let Some(data) = cloud_event_data(&raw.text) {
-                    // Without examples, so that a time in `data` does not count twice.
-                    catalog.members(&mut Vec::new(), data, false);
-                }
+            // Records come first, so that an envelope's `id` does not hide their own.
+            sample.iter().for_each(|raw| catalog.members(&[], raw.record(), Address::Record));
+            for raw in sample.iter().filter(|raw| raw.cloud_event.is_some()) {
+                catalog.members(&[], &raw.text, Address::Envelope);
             }
             return catalog;
         };
@@ -77,35 +101,36 @@ impl Catalog {
         catalog
     }
 
-    fn members(&mut self, path: &mut Vec<String>, json: &str, with_examples: bool) {
+    fn members(&mut self, around: &[&str], json: &str, address: Address) {
         for (name, value) in serde_json::from_str::<BTreeMap<String, &RawValue>>(json).unwrap_or_default() {
-            path.push(name);
-            if value.get().starts_with('{') && path.len() < MAX_PATH {
-                self.members(path, value.get(), with_examples);
-            } else if let Some(field) = self.at(path).filter(|_| with_examples) {
-                field.show(&Cell::of_json(value.get()).text);
+            let path = [around, &[&name]].concat();
+            if value.get().starts_with('{') && path.len() < MAX_PATH_DEPTH {
+                self.members(&path, value.get(), address);
+                continue;
             }
-            path.pop();
+            let name = path.join(".");
+            if !self.by_name.contains_key(&name)
+                && self.fields.len() < MAX_FIELDS
+                && name.len() <= MAX_PATH_BYTES
+            {
+                self.by_name.insert(name.clone(), self.fields.len());
+                self.fields.push(Field { name: name.clone(), address, examples: Vec::new() });
+            }
+            if let Some(at) = self.by_name.get(&name).filter(|_| address == Address::Record) {
+                self.fields[*at].show(&Member::of(value.get()).text);
+            }
         }
-    }
-
-    fn at(&mut self, path: &[String]) -> Option<&mut Field> {
-        if !self.by_path.contains_key(path)
-            && self.fields.len() < MAX_FIELDS
-            && path.iter().all(|name| name.len() <= 256)
-        {
-            self.by_path.insert(path.to_vec(), self.fields.len());
-            self.fields.push(Field {
-                name: path.join("."),
-                address: Address::Path(path.to_vec()),
-                examples: Vec::new(),
-            });
-        }
-        self.fields.get_mut(*self.by_path.get(path)?)
     }
 
     pub fn is_empty(&self) -> bool {
         self.fields.is_empty()
+    }
+
+    /// Whether it has lists, or members that are named by numbers, as a table that is written by columns has.
+    pub fn has_series(&self) -> bool {
+        self.fields.iter().filter(|field| field.address == Address::Record).any(|field| {
+            field.mostly(|value| value.starts_with('[')) || field.last_name().starts_with(char::is_numeric)
+        })
     }
 
     /// The field with this name, or else the one whose name differs only in case, spaces and punctuation.
@@ -119,7 +144,7 @@ impl Catalog {
             [only] => Ok(only),
             [] => Err(Error::invalid(format_args!(
                 "{flag}: there is no field `{name}`; the fields are {}",
-                listed(&self.fields)
+                self.all_listed()
             ))),
             _ => Err(Error::invalid(format_args!(
                 "{flag}: `{name}` could be any of {}; spell it exactly, or rename one",
@@ -130,43 +155,56 @@ impl Catalog {
 
     /// The one field that holds times, or the one of several that is named as the event's own. A
     /// date takes the file's only time of day with it. `taken` have other roles.
-    pub fn obvious_time(&self, times: &Times, taken: &[Address]) -> Result<Vec<&Field>, Error> {
-        let free = || self.fields.iter().filter(|field| !taken.contains(&field.address));
-        let candidates: Vec<_> = free().filter(|field| field.holds_times(times)).collect();
-        let is_named = |field: &&Field| TIME_NAMES.contains(&field.last_name().as_str());
-        let named: Vec<_> = candidates.iter().copied().filter(is_named).collect();
-        let is_cloud_event = self.fields.iter().any(|field| field.name == "specversion");
-        let envelope = candidates.iter().find(|field| is_cloud_event && field.name == "time");
-        let chosen = match (envelope, &candidates[..], &named[..]) {
-            (Some(only), ..) | (_, [only], _) | (_, _, [only]) => *only,
+    pub fn obvious_time(&self, format: &TimeFormat, taken: &[&Field]) -> Result<Vec<&Field>, Error> {
+        let is_free = |field: &&Field| !taken.iter().any(|other| other.name == field.name);
+        let free = self.fields.iter().filter(is_free).filter(|field| !field.examples.is_empty());
+        let (candidates, others): (Vec<_>, Vec<_>) = free.partition(|field| field.holds_times(format));
+        let (clocks, others): (Vec<_>, Vec<_>) =
+            others.into_iter().partition(|field| field.mostly(is_time_of_day));
+        let pool = if candidates.is_empty() { [&clocks[..], &others].concat() } else { candidates.clone() };
+        let named: Vec<_> = pool.into_iter().filter(|field| field.is_called_the_time()).collect();
+        let chosen = match (&candidates[..], &named[..]) {
             // Reading it says what is wrong with it.
-            (_, [], _) => {
-                return match free().filter(is_named).collect::<Vec<_>>() {
-                    only if only.len() == 1 => Ok(only),
-                    _ => Err(Error::invalid(format_args!(
-                        "no field plainly holds times; name one with --time: {}",
-                        listed(&self.fields)
-                    ))),
-                };
-            }
-            _ => {
+            ([], [only]) => return Ok(vec![only]),
+            ([only], _) | (_, [only]) => *only,
+            ([], _) => {
                 return Err(Error::invalid(format_args!(
-                    "several fields hold times; name one with --time: {}",
-                    listed(candidates)
+                    "no field plainly holds times; name one with --time, or join several, as in --time year+month+day: {}",
+                    self.all_listed()
                 )));
             }
+            _ => return Err(several_times(candidates)),
         };
-        let is_date = chosen
-            .mostly(|value| !value.contains(':') && (value.len() == 8 || value.parse::<f64>().is_err()));
-        let clocks: Vec<_> = free().filter(|field| is_date && field.mostly(is_clock)).collect();
-        if clocks.len() > 1 {
-            return Err(Error::invalid(format_args!(
-                "several fields hold times of day; join one to the date, as in --time {}+{}",
-                chosen.name, clocks[0].name
-            )));
+        // A birthday must not win because the field that is called `timestamp` needs a flag.
+        let is_rival = |field: &&Field| field.is_called_the_time() && field.last_name() != "t";
+        if let Some(rival) = others.iter().copied().find(is_rival).filter(|_| !chosen.is_called_the_time()) {
+            return Err(several_times(vec![rival, chosen]));
         }
-        Ok([chosen].into_iter().chain(clocks).collect())
+        if !chosen.mostly(|value| format.recognises_date(value)) {
+            return Ok(vec![chosen]);
+        }
+        let doubtful = others.into_iter().chain(candidates);
+        let mut doubtful =
+            doubtful.filter(|field| field.name != chosen.name && field.may_hold_times_of_day());
+        match (&clocks[..], doubtful.next()) {
+            ([], None) | ([_], _) => Ok([vec![chosen], clocks].concat()),
+            (&[clock, ..], _) | ([], Some(clock)) => Err(Error::invalid(format_args!(
+                "`{date}` holds dates, and `{clock}` may hold their times; say --time {date}+{clock}, or name one field",
+                date = chosen.name,
+                clock = clock.name
+            ))),
+        }
     }
+
+    fn all_listed(&self) -> String {
+        let is_unsplit = matches!(&self.fields[..], [Field { address: Address::Column(_), .. }]);
+        let advice = if is_unsplit { "; if that is several columns, give --delimiter" } else { "" };
+        listed(&self.fields) + advice
+    }
+}
+
+fn several_times(fields: Vec<&Field>) -> Error {
+    Error::invalid(format_args!("several fields may hold times; name one with --time: {}", listed(fields)))
 }
 
 fn listed<'a>(fields: impl IntoIterator<Item = &'a Field>) -> String {

@@ -5,7 +5,9 @@ mod decoder;
 mod formats;
 mod options;
 mod pick;
+mod repeated_hour;
 mod spelling;
+mod times;
 
 use std::collections::VecDeque;
 use std::fmt;
@@ -19,8 +21,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::error::Error;
 use crate::terminal::note;
-pub use decoder::{Decoder, Fault};
-pub use formats::{Columns, Raw, text};
+use catalog::Catalog;
+pub use decoder::{Decoder, Fault, TimeSource};
+pub use formats::{Columns, Raw};
 use formats::{Records, Stream};
 use options::MAX_KEY_FIELDS;
 pub use options::{Layout, Notation, Origin, Reading, Roles, Spelling};
@@ -91,31 +94,22 @@ pub struct Input {
     pub progress: ProgressBar,
     records: Box<dyn Records>,
     sample: VecDeque<Raw>,
-}
-
-/// What a command wants of its input.
-pub struct Request<'a> {
-    pub layout: &'a Layout,
-    pub notation: &'a Notation,
-    pub roles: &'a Roles,
-    pub needs_time: bool,
+    has_told_of_repeat: bool,
 }
 
 impl Input {
     /// Opens a command's only input.
-    pub fn open(origin: &Origin, request: &Request<'_>) -> Result<Self, Error> {
-        let input = Self::open_quietly(origin, request)?;
-        if request.notation.time.is_none() && (request.needs_time || !input.decoder.time.is_empty()) {
-            note(format_args!("Event time is `{}`; --time names another field.", input.decoder.time_name()));
-        }
+    pub fn open(origin: &Origin, reading: &Reading) -> Result<Self, Error> {
+        let input = Self::open_quietly(origin, reading)?;
+        input.tell_choices(&reading.notation, "Event time", "--");
         // Only now, so that notes do not land in the middle of the bar.
         input.show_progress();
         Ok(input)
     }
 
     /// Opens one input of several, so what is said of it has its name. It may have been silent throughout.
-    pub fn open_as(name: &str, origin: &Origin, request: &Request<'_>) -> Result<Self, Error> {
-        let input = Self::open_even_if_empty(origin, request).map_err(|error| match error {
+    pub fn open_as(name: &str, origin: &Origin, reading: &Reading) -> Result<Self, Error> {
+        let input = Self::open_even_if_empty(origin, reading).map_err(|error| match error {
             Error::Invalid(why) if why.contains("--") => Error::Invalid(format!(
                 "input {name}: {why}; --set {name}.OPTION=VALUE gives this input an option of its own"
             )),
@@ -124,49 +118,53 @@ impl Input {
         })?;
         if input.sample.is_empty() {
             note(format_args!("{} has no records, so {name} gives nothing.", input.name));
-        } else if request.notation.time.is_none() {
-            let field = input.decoder.time_name();
-            note(format_args!("Event time of {name} is `{field}`; --set {name}.time=FIELD names another."));
         }
+        input.tell_choices(&reading.notation, &format!("Event time of {name}"), &format!("--set {name}."));
         Ok(input)
+    }
+
+    /// Says what was chosen for the user. `flag` is how a flag for this input begins.
+    fn tell_choices(&self, given: &Notation, subject: &str, flag: &str) {
+        let Decoder { time, time_source, .. } = &self.decoder;
+        if *time_source == TimeSource::Usual && self.sample.iter().any(|raw| raw.stamp.is_some()) {
+            note(format_args!("{subject} is `event-time` or a CloudEvent's `time`, where there is one."));
+        } else if given.time.is_none() && !time.slots.is_empty() {
+            note(format_args!("{subject} is `{}`; {flag}time names another field.", time.name()));
+        }
+        if let (Some(pattern), None) = (&time.format.pattern, &given.spelling.time_format) {
+            note(format_args!(
+                "{subject} is read as {}; {flag}time-unit makes it an epoch.",
+                pattern.as_str()
+            ));
+        }
     }
 
     pub fn show_progress(&self) {
         self.progress.set_draw_target(indicatif::ProgressDrawTarget::stderr());
     }
 
-    pub fn open_quietly(origin: &Origin, request: &Request<'_>) -> Result<Self, Error> {
-        let input = Self::open_even_if_empty(origin, request)?;
+    pub fn open_quietly(origin: &Origin, reading: &Reading) -> Result<Self, Error> {
+        let input = Self::open_even_if_empty(origin, reading)?;
         if input.sample.is_empty() {
             return Err(Error::invalid(format_args!("{} has no records", input.name)));
         }
         Ok(input)
     }
 
-    fn open_even_if_empty(origin: &Origin, request: &Request<'_>) -> Result<Self, Error> {
-        let Request { layout, notation, roles, needs_time } = *request;
+    fn open_even_if_empty(origin: &Origin, reading: &Reading) -> Result<Self, Error> {
+        let Reading { layout, notation, roles } = reading;
         if roles.key.len() > MAX_KEY_FIELDS {
             return Err(Error::invalid(format_args!(
                 "a key has at most {MAX_KEY_FIELDS} fields; remove a --key"
             )));
         }
         let (name, progress, mut records): (_, _, Box<dyn Records>) = match &origin.stream {
-            Some(key) => (
-                key.clone(),
-                progress(None, "{spinner} {elapsed}"),
-                Box::new(Stream::open(key, layout.max_record)?),
-            ),
+            Some(key) => (key.clone(), progress(None), Box::new(Stream::open(key, layout)?)),
             None => {
                 let (name, length, source) = source(origin.file.as_deref())?;
-                let template = if length.is_some() {
-                    "{wide_bar} {bytes}/{total_bytes} {eta}"
-                } else {
-                    "{spinner} {bytes}"
-                };
-                let (progress, named) = (
-                    progress(length, template),
-                    [&notation.time, &roles.value, &roles.input].into_iter().flatten().chain(&roles.key),
-                );
+                let progress = progress(length);
+                let named =
+                    [&notation.time, &roles.value, &roles.input].into_iter().flatten().chain(&roles.key);
                 let wanted: Vec<_> = named.map(String::as_str).collect();
                 let records = formats::open(&name, Box::new(progress.wrap_read(source)), layout, &wanted)?;
                 (name, progress, records)
@@ -178,18 +176,25 @@ impl Input {
                 bytes += raw.size_in_memory();
                 sample.push(raw.clone());
             }
-            if sample.is_empty() {
-                return Ok(Ok(Decoder::unused()));
-            }
-            Ok(Decoder::new(notation, roles, records.columns(), &sample, needs_time))
+            Ok(decoder_for(reading, records.columns(), &sample))
         };
         let decoder = learn(SAMPLES[0])?.or_else(|_| learn(SAMPLES[1])?)?;
-        Ok(Self { name, decoder, raw, count: 0, progress, records, sample: sample.into() })
+        Ok(Self {
+            name,
+            decoder,
+            raw,
+            count: 0,
+            progress,
+            records,
+            sample: sample.into(),
+            has_told_of_repeat: false,
+        })
     }
 
-    /// Reads the next record into [`raw`](Self::raw), and says where it is.
+    /// Reads the next record into [`raw`](Self::raw) and `event`. It gives the record's place, and its fault if
+    /// it has one.
     #[inline]
-    pub fn advance(&mut self) -> Result<Option<Place>, Error> {
+    pub fn read(&mut self, event: &mut Event) -> Result<Option<(Place, Option<Fault>)>, Error> {
         match self.sample.pop_front() {
             Some(raw) => self.raw = raw,
             None if self.records.read(&mut self.raw)? => {}
@@ -202,12 +207,24 @@ impl Input {
         if self.raw.entry.is_some() && self.count.is_multiple_of(8_192) {
             self.progress.tick();
         }
-        Ok(Some(Place { index: self.count - 1, line: self.raw.line, entry: self.raw.entry }))
+        let place = Place { index: self.count - 1, line: self.raw.line, entry: self.raw.entry };
+        let fault = decode(&mut self.decoder, &self.raw, event)?;
+        if !self.has_told_of_repeat
+            && self.decoder.time.repeated_hour.as_ref().is_some_and(|hour| hour.was_met)
+        {
+            self.has_told_of_repeat = true;
+            self.progress.suspend(|| {
+                note(format_args!(
+                    "The clocks repeat the hour of {place}. Its second pass begins where the file steps back."
+                ));
+            });
+        }
+        Ok(Some((place, fault)))
     }
 
     /// Whether records say when they arrived. Ask before reading.
     pub fn has_arrivals(&self) -> bool {
-        self.decoder.arrival.is_some()
+        !self.decoder.arrival.slots.is_empty()
             || self.sample.is_empty()
             || self.sample.iter().any(|raw| raw.arrival.is_some())
     }
@@ -219,6 +236,41 @@ impl Input {
     /// The first records, until they are read.
     pub fn sample(&self) -> impl Iterator<Item = &Raw> + Clone {
         self.sample.iter()
+    }
+}
+
+/// A decoder that leaves no doubt about any record of `sample`.
+fn decoder_for(reading: &Reading, columns: Option<&Columns>, sample: &[Raw]) -> Result<Decoder, Error> {
+    if sample.is_empty() {
+        return Ok(Decoder::default());
+    }
+    let decoder = Decoder::new(reading, columns, sample);
+    let mut faults = 0;
+    if let Ok(decoder) = &decoder {
+        let mut trial = decoder.clone();
+        for raw in sample {
+            faults += usize::from(decode(&mut trial, raw, &mut Event::default())?.is_some());
+        }
+    }
+    let is_unusable = decoder.is_err() || (faults == sample.len() && !reading.notation.time_is_optional);
+    if is_unusable && sample.len() == 1 && Catalog::of(columns, sample).has_series() {
+        let cause = decoder.err().map(|error| format!("{error}; ")).unwrap_or_default();
+        return Err(Error::invalid(format_args!(
+            "{cause}the file is one JSON object that seems to hold a table by columns, which FlowX does not read; write an object for each record, as pandas does with orient=\"records\""
+        )));
+    }
+    decoder
+}
+
+/// Gives a record's fault. A file that a flag would settle is refused, while a stream's entry is diverted,
+/// as a host diverts it.
+#[inline]
+fn decode(decoder: &mut Decoder, raw: &Raw, event: &mut Event) -> Result<Option<Fault>, Error> {
+    match decoder.decode(raw, event) {
+        Err(fault) if fault.is_ambiguous && raw.entry.is_none() => {
+            Err(Error::invalid(format_args!("line {}: {}", raw.line, fault.detail)))
+        }
+        decoded => Ok(decoded.err()),
     }
 }
 
@@ -240,7 +292,8 @@ fn source(file: Option<&Path>) -> Result<Source, Error> {
 }
 
 /// A bar that is drawn only on a terminal, and leaves nothing behind.
-fn progress(length: Option<u64>, template: &str) -> ProgressBar {
+fn progress(length: Option<u64>) -> ProgressBar {
+    let template = length.map_or("{spinner} {elapsed}", |_| "{wide_bar} {bytes}/{total_bytes} {eta}");
     let style = ProgressStyle::with_template(template).unwrap_or_else(|_| ProgressStyle::default_bar());
     ProgressBar::with_draw_target(length, indicatif::ProgressDrawTarget::hidden())
         .with_style(style)

@@ -2,11 +2,10 @@
 
 use std::path::PathBuf;
 
-use clap::ValueEnum;
-use flowx_spec::{TimeUnit, Zone, parse_size};
+use encoding_rs::Encoding;
+use flowx_spec::{DateOrder, TimeFormat, TimePattern, TimeUnit, Zone, parse_size};
 
-use super::Request;
-use super::spelling::{DateOrder, Mark, Unit};
+use super::spelling::Mark;
 
 /// The most fields in a key, as in a trigger.
 pub const MAX_KEY_FIELDS: usize = 6;
@@ -35,12 +34,18 @@ pub struct Layout {
     /// The format, where the content does not show it
     #[arg(long)]
     pub format: Option<Format>,
-    /// The character between cells, or `tab`
+    /// The character between cells, or `tab` or `space`
     #[arg(long, value_name = "CHAR", value_parser = delimiter)]
-    pub delimiter: Option<u8>,
+    pub delimiter: Option<char>,
+    /// The encoding of a file that is not UTF-8 and has no byte-order mark, such as windows-1252
+    #[arg(long, value_name = "NAME", value_parser = encoding)]
+    pub encoding: Option<&'static Encoding>,
     /// The dotted path of the array of records in a JSON document
     #[arg(long)]
     pub path: Option<String>,
+    /// The field of a Redis entry that holds its JSON, where that is not `payload`
+    #[arg(long, value_name = "FIELD")]
+    pub payload: Option<String>,
     /// A larger record is diverted as oversized
     #[arg(long, value_name = "SIZE", default_value = "1MiB", value_parser = record_size)]
     pub max_record: usize,
@@ -50,7 +55,7 @@ pub struct Layout {
 #[derive(Clone, clap::Args)]
 #[command(next_help_heading = "Times and numbers")]
 pub struct Notation {
-    /// The event time's field; `date+time` joins two, and `entry-id` is a Redis entry's id
+    /// The event time's field; `date+time` or `year+month+day+hour` joins several, and `entry-id` is a Redis entry's id
     #[arg(long, value_name = "FIELD")]
     pub time: Option<String>,
     /// The field that says when a record arrived. A Redis entry's id says so by itself
@@ -58,6 +63,9 @@ pub struct Notation {
     pub arrival: Option<String>,
     #[command(flatten)]
     pub spelling: Spelling,
+    /// Whether a record may do without a time.
+    #[arg(skip)]
+    pub time_is_optional: bool,
     /// What messages call the two fields above.
     #[arg(skip = ["--time", "--arrival"])]
     pub flags: [&'static str; 2],
@@ -67,24 +75,42 @@ pub struct Notation {
 #[derive(Clone, clap::Args)]
 #[command(next_help_heading = "Times and numbers")]
 pub struct Spelling {
-    /// The unit of times that are numbers: s, ms, us, ns or excel [default: by magnitude]
-    #[arg(long, value_name = "UNIT", value_parser = Unit::parse)]
-    pub time_unit: Option<Unit>,
+    /// The unit of times that are numbers: s, ms, us, ns, excel or filetime [default: by magnitude]
+    #[arg(long, value_name = "UNIT", value_parser = TimeUnit::parse)]
+    pub time_unit: Option<TimeUnit>,
     /// A strptime pattern, such as "%Y%m%d %H%M", for times in no everyday spelling
-    #[arg(long, value_name = "PATTERN")]
-    pub time_format: Option<String>,
-    /// The zone of times without an offset, and of windows of whole days [default: UTC]
-    #[arg(long, value_parser = Zone::parse)]
+    #[arg(long, value_name = "PATTERN", value_parser = TimePattern::parse)]
+    pub time_format: Option<TimePattern>,
+    /// The zone of windows, and of times without an offset: Europe/Berlin or +02:00 [default: UTC]
+    #[arg(long, allow_hyphen_values = true, value_parser = Zone::parse)]
     pub zone: Option<Zone>,
     /// The zone of times without an offset, where it is not that of the windows
-    #[arg(long, value_name = "ZONE", value_parser = Zone::parse)]
+    #[arg(long, value_name = "ZONE", allow_hyphen_values = true, value_parser = Zone::parse)]
     pub time_zone: Option<Zone>,
-    /// How to read 01/02/2026, where the file does not show it
-    #[arg(long, value_name = "ORDER")]
+    /// How to read 01/02/03, where the file does not show it: dmy, mdy or ymd
+    #[arg(long, value_name = "ORDER", value_parser = DateOrder::parse)]
     pub date_order: Option<DateOrder>,
+    /// Which of its two instants a local time is when the clocks go back [default: by-order]
+    #[arg(long, value_name = "RULE")]
+    pub repeated_hour: Option<OnRepeatedHour>,
     /// The decimal mark, where the file does not show it
     #[arg(long, value_name = "MARK")]
     pub decimal: Option<Mark>,
+}
+
+impl Spelling {
+    pub fn time_format(&self) -> TimeFormat {
+        let zone = self.time_zone.clone().or(self.zone.clone());
+        TimeFormat { unit: self.time_unit, zone, pattern: self.time_format.clone(), order: self.date_order }
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+pub enum OnRepeatedHour {
+    /// The first that keeps the file in order
+    ByOrder,
+    /// Always the first, as in a host
+    Earlier,
 }
 
 /// The fields that matter to a window, beside the time. A nested one has a dotted path.
@@ -125,56 +151,57 @@ pub struct Reading {
 impl Reading {
     /// The flags that [`set`](Self::set) knows.
     pub const OPTIONS: &str = "time, arrival, key, value, end, duration, duration-unit, id, time-unit, \
-        time-format, time-zone, date-order, decimal, format, delimiter, path";
+        time-format, time-zone, date-order, repeated-hour, decimal, format, delimiter, encoding, path";
 
     /// Gives a flag another value, and says whether it is one of these. An empty name means no field.
     pub fn set(&mut self, option: &str, value: &str) -> Result<bool, String> {
-        fn parsed<T>(result: Result<T, impl ToString>) -> Result<Option<T>, String> {
-            result.map(Some).map_err(|why| why.to_string())
-        }
-        fn choice<T: ValueEnum>(value: &str) -> Result<Option<T>, String> {
-            parsed(T::from_str(value, true).map_err(|_| {
-                let values = T::value_variants().iter().filter_map(T::to_possible_value);
-                let names: Vec<_> = values.map(|value| value.get_name().to_owned()).collect();
-                format!("write one of {}", names.join(", "))
-            }))
-        }
-
-        let Self { layout, notation: Notation { time, arrival, spelling, .. }, roles } = self;
-        let text = (!value.is_empty()).then(|| value.to_owned());
+        let Self { layout, notation, roles } = self;
+        let field = (!value.is_empty()).then(|| value.to_owned());
         match option {
-            "time" => *time = text,
-            "arrival" => *arrival = text,
-            "key" => roles.key.extend(text),
-            "value" => roles.value = text,
-            "end" => (roles.end, roles.duration) = (text, None),
-            "duration" => (roles.end, roles.duration) = (None, text),
-            "duration-unit" => roles.duration_unit = parsed(TimeUnit::parse(value))?,
-            "id" => roles.id = text,
-            "time-unit" => spelling.time_unit = parsed(Unit::parse(value))?,
-            "time-format" => spelling.time_format = text,
-            "time-zone" => spelling.time_zone = parsed(Zone::parse(value))?,
-            "date-order" => spelling.date_order = choice(value)?,
-            "decimal" => spelling.decimal = choice(value)?,
-            "format" => layout.format = choice(value)?,
-            "delimiter" => layout.delimiter = parsed(delimiter(value))?,
-            "path" => layout.path = text,
+            "time" => notation.time = field,
+            "arrival" => notation.arrival = field,
+            "key" => roles.key.extend(field),
+            "value" => roles.value = field,
+            "end" => (roles.end, roles.duration) = (field, None),
+            "duration" => (roles.end, roles.duration) = (None, field),
+            "duration-unit" => {
+                roles.duration_unit = Some(TimeUnit::parse(value).map_err(|why| why.to_string())?)
+            }
+            "id" => roles.id = field,
+            "time-format" if value.is_empty() => notation.spelling.time_format = None,
+            "path" => layout.path = field,
+            "format" | "delimiter" | "encoding" => update(layout, option, value)?,
+            _ if Self::OPTIONS.split(", ").any(|known| known == option) => {
+                update(&mut notation.spelling, option, value)?
+            }
             _ => return Ok(false),
         }
         Ok(true)
     }
+}
 
-    pub fn request(&self) -> Request<'_> {
-        Request { layout: &self.layout, notation: &self.notation, roles: &self.roles, needs_time: true }
+/// Reads one flag as the command line does, and leaves the others as they are.
+fn update<T: clap::Args>(options: &mut T, option: &str, value: &str) -> Result<(), String> {
+    let command = T::augment_args_for_update(clap::Command::new("")).mut_args(|arg| arg.default_value(None));
+    let matches = command.try_get_matches_from(["", &format!("--{option}={value}")]);
+    matches.and_then(|matches| options.update_from_arg_matches(&matches)).map_err(|error| {
+        let said = error.to_string();
+        said.split("\n\n").next().unwrap_or_default().replace("error: ", "").replace("\n ", "")
+    })
+}
+
+fn delimiter(text: &str) -> Result<char, &'static str> {
+    match text.as_bytes() {
+        b"tab" | b"\\t" => Ok('\t'),
+        b"space" => Ok(' '),
+        [byte] if !matches!(byte, b'"' | b'\r' | b'\n') => Ok(char::from(*byte)),
+        _ => Err("write one ASCII character, `tab` or `space`"),
     }
 }
 
-fn delimiter(text: &str) -> Result<u8, &'static str> {
-    match text.as_bytes() {
-        b"tab" | b"\\t" => Ok(b'\t'),
-        [byte] if !matches!(byte, b'"' | b'\r' | b'\n') => Ok(*byte),
-        _ => Err("write one ASCII character, or `tab`"),
-    }
+fn encoding(name: &str) -> Result<&'static Encoding, &'static str> {
+    Encoding::for_label_no_replacement(name.as_bytes())
+        .ok_or("write a name such as windows-1252, shift_jis or utf-16le")
 }
 
 fn record_size(text: &str) -> Result<usize, String> {

@@ -4,147 +4,107 @@ use std::borrow::Cow;
 use std::fmt;
 
 use serde::Deserializer as _;
-use serde::de::{IgnoredAny, MapAccess, Visitor};
+use serde::de::{Error as _, IgnoredAny, MapAccess, Visitor};
 use serde_json::value::RawValue;
 
+use super::catalog::{Address, Field};
 use super::formats::{MAX_DEPTH, Raw};
 
-/// Two for the time, six for the key, and one for each other role.
-pub const SLOTS: usize = 13;
-
-/// A field's value as text. It is empty when the field is absent or null.
-#[derive(Debug, Clone, Default)]
-pub struct Cell<'a> {
-    pub text: Cow<'a, str>,
-    /// JSON's numbers have a decimal point in every country.
-    pub is_json_number: bool,
+/// A field in its role.
+#[derive(Clone)]
+pub struct Slot {
+    /// Its column, or its place among the fields that are picked from JSON.
+    at: usize,
+    pub name: String,
 }
 
-pub type Cells<'a> = [Cell<'a>; SLOTS];
+/// The fields of one record.
+pub enum Cells<'a> {
+    Row(&'a Raw),
+    Json(Vec<Option<Member<'a>>>),
+}
 
-impl<'a> Cell<'a> {
+#[derive(Clone)]
+pub struct Member<'a> {
+    /// It is empty for null.
+    pub text: Cow<'a, str>,
+    is_string: bool,
+}
+
+impl<'a> Member<'a> {
     #[inline]
-    pub fn plain(text: &'a str) -> Self {
-        Self { text: text.into(), is_json_number: false }
+    pub fn of(json: &'a str) -> Self {
+        let string = json.strip_prefix('"').and_then(|rest| rest.strip_suffix('"'));
+        let text = match string {
+            Some(text) if text.contains('\\') => serde_json::from_str(json).map_or(text.into(), Cow::Owned),
+            Some(text) => text.into(),
+            None if json == "null" => "".into(),
+            None => json.into(),
+        };
+        Self { text, is_string: string.is_some() }
     }
+}
 
+impl Cells<'_> {
+    /// A field's value. It is empty when the field is absent or null.
     #[inline]
-    pub fn of_json(json: &'a str) -> Self {
-        match json.strip_prefix('"').and_then(|rest| rest.strip_suffix('"')) {
-            Some(text) if !text.contains('\\') => Self::plain(text.trim()),
-            Some(text) => {
-                let unescaped = serde_json::from_str::<String>(json);
-                Self {
-                    text: unescaped.as_deref().unwrap_or(text).trim().to_owned().into(),
-                    is_json_number: false,
-                }
-            }
-            None if json == "null" => Self::default(),
-            None => Self {
-                text: json.into(),
-                is_json_number: json.starts_with(|c: char| c == '-' || c.is_ascii_digit()),
-            },
+    pub fn text(&self, slot: &Slot) -> &str {
+        match self {
+            Self::Row(raw) => raw.cell(slot.at),
+            Self::Json(members) => members[slot.at].as_ref().map_or("", |member| &member.text),
         }
     }
+
+    /// Whether a number here is spelt as its writer liked. JSON's own have a decimal point in every country.
+    #[inline]
+    pub fn is_free_text(&self, slot: &Slot) -> bool {
+        !matches!(self, Self::Json(members) if members[slot.at].as_ref().is_some_and(|member| !member.is_string))
+    }
 }
 
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub enum Address {
-    Column(usize),
-    /// The names of the members that lead to it.
-    Path(Vec<String>),
-}
+/// The dotted name of a field of JSON, and its place among those that are picked.
+type Wanted = (String, usize);
 
-#[derive(Default)]
-struct Node {
-    name: String,
-    slots: Vec<usize>,
-    children: Vec<Node>,
-}
-
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Picker {
-    columns: Vec<(usize, usize)>,
-    root: Node,
-    used: usize,
+    in_record: Vec<Wanted>,
+    in_envelope: Vec<Wanted>,
 }
 
 impl Picker {
-    /// Gives a field the next of the [`SLOTS`].
-    pub fn add(&mut self, address: &Address) -> usize {
-        match address {
-            Address::Column(column) => self.columns.push((self.used, *column)),
-            Address::Path(path) => {
-                let mut node = &mut self.root;
-                for name in path {
-                    let at =
-                        node.children.iter().position(|child| child.name == *name).unwrap_or_else(|| {
-                            node.children.push(Node { name: name.clone(), ..Node::default() });
-                            node.children.len() - 1
-                        });
-                    node = &mut node.children[at];
-                }
-                node.slots.push(self.used);
-            }
+    pub fn add(&mut self, field: &Field) -> Slot {
+        let name = field.name.clone();
+        let at = self.in_record.len() + self.in_envelope.len();
+        match field.address {
+            Address::Column(at) => return Slot { at, name },
+            Address::Record => self.in_record.push((name.clone(), at)),
+            Address::Envelope => self.in_envelope.push((name.clone(), at)),
         }
-        self.used += 1;
-        self.used - 1
+        Slot { at, name }
     }
 
     #[inline]
-    pub fn pick<'a>(&self, raw: &'a Raw, is_json: bool, cells: &mut Cells<'a>) -> Result<(), String> {
-        if !is_json {
-            self.columns.iter().for_each(|(slot, column)| cells[*slot] = Cell::plain(raw.cell(*column)));
-            return Ok(());
+    pub fn pick<'a>(&self, raw: &'a Raw) -> Result<Cells<'a>, String> {
+        if raw.is_row() {
+            return Ok(Cells::Row(raw));
         }
         if raw.text.len() > 2 * MAX_DEPTH && nests_too_deep(raw.text.as_bytes()) {
             return Err(format!("it nests deeper than {MAX_DEPTH}, the limit"));
         }
-        self.root.pick(&raw.text, cells).map_err(|error| {
+        let mut found = vec![None; self.in_record.len() + self.in_envelope.len()];
+        let mut outcome =
+            Members { wanted: &self.in_record, prefix: "", found: &mut found }.read(raw.record());
+        if outcome.is_ok() && !self.in_envelope.is_empty() {
+            outcome = Members { wanted: &self.in_envelope, prefix: "", found: &mut found }.read(&raw.text);
+        }
+        outcome.map(|()| Cells::Json(found)).map_err(|error| {
             let said = error.to_string();
             format!(
                 "not a JSON object: {}",
                 said.rsplit_once(" at line ").map_or(&said[..], |(cause, _)| cause)
             )
-        })?;
-        // A CloudEvent's fields may be named without `data.`, so that it mixes with plain records.
-        if cells[..self.used].iter().any(|cell| cell.text.is_empty())
-            && let Some(data) = cloud_event_data(&raw.text)
-        {
-            let mut inner = Cells::default();
-            if self.root.pick(data, &mut inner).is_ok() {
-                cells
-                    .iter_mut()
-                    .zip(inner)
-                    .filter(|(cell, _)| cell.text.is_empty())
-                    .for_each(|(cell, inner)| *cell = inner);
-            }
-        }
-        Ok(())
+        })
     }
-}
-
-#[derive(serde::Deserialize)]
-struct CloudEvent<'a> {
-    specversion: &'a str,
-    time: Option<&'a str>,
-    #[serde(borrow)]
-    data: Option<&'a RawValue>,
-}
-
-fn cloud_event(json: &str) -> Option<CloudEvent<'_>> {
-    let event =
-        json.contains("\"specversion\"").then(|| serde_json::from_str::<CloudEvent<'_>>(json).ok())?;
-    event.filter(|event| event.specversion == "1.0")
-}
-
-/// The `data` of a CloudEvent 1.0 in structured JSON.
-pub fn cloud_event_data(json: &str) -> Option<&str> {
-    cloud_event(json)?.data.map(RawValue::get)
-}
-
-pub fn cloud_event_time(json: &str) -> Option<&str> {
-    cloud_event(json)?.time
 }
 
 fn nests_too_deep(json: &[u8]) -> bool {
@@ -165,18 +125,21 @@ fn nests_too_deep(json: &[u8]) -> bool {
     })
 }
 
-impl Node {
-    #[inline]
-    fn pick<'a>(&self, json: &'a str, cells: &mut Cells<'a>) -> serde_json::Result<()> {
-        let mut reader = serde_json::Deserializer::from_str(json);
-        reader.deserialize_map(Members { node: self, cells })?;
-        reader.end()
-    }
+/// Looks for the wanted fields in one object. `host.name` is a member of that name, or `name` inside `host`.
+struct Members<'w, 'a> {
+    wanted: &'w [Wanted],
+    /// The names of the objects around this one, each with a dot after it.
+    prefix: &'w str,
+    found: &'w mut [Option<Member<'a>>],
 }
 
-struct Members<'n, 'a> {
-    node: &'n Node,
-    cells: &'n mut Cells<'a>,
+impl<'a> Members<'_, 'a> {
+    #[inline]
+    fn read(self, json: &'a str) -> serde_json::Result<()> {
+        let mut reader = serde_json::Deserializer::from_str(json);
+        reader.deserialize_map(self)?;
+        reader.end()
+    }
 }
 
 #[derive(serde::Deserialize)]
@@ -191,15 +154,31 @@ impl<'a> Visitor<'a> for Members<'_, 'a> {
 
     #[inline]
     fn visit_map<A: MapAccess<'a>>(self, mut members: A) -> Result<(), A::Error> {
+        let Self { wanted, prefix, found } = self;
         while let Some(Name(name)) = members.next_key()? {
-            let Some(child) = self.node.children.iter().find(|child| child.name == name) else {
-                members.next_value::<IgnoredAny>()?;
-                continue;
-            };
-            let json = members.next_value::<&RawValue>()?.get();
-            child.slots.iter().for_each(|slot| self.cells[*slot] = Cell::of_json(json));
-            if !child.children.is_empty() && json.starts_with('{') {
-                child.pick(json, self.cells).map_err(serde::de::Error::custom)?;
+            let mut json = None;
+            let mut inner_prefix = None;
+            for (path, at) in wanted {
+                let rest = path.strip_prefix(prefix).and_then(|rest| rest.strip_prefix(&*name));
+                let Some(rest) = rest.filter(|rest| rest.is_empty() || rest.starts_with('.')) else {
+                    continue;
+                };
+                let json = match json {
+                    Some(json) => json,
+                    None => *json.insert(members.next_value::<&RawValue>()?.get()),
+                };
+                if !rest.is_empty() {
+                    inner_prefix = Some(&path[..=path.len() - rest.len()]);
+                } else if found[*at].replace(Member::of(json)).is_some() {
+                    return Err(A::Error::custom(format_args!("it has `{path}` twice")));
+                }
+            }
+            match (json, inner_prefix) {
+                (None, _) => _ = members.next_value::<IgnoredAny>()?,
+                (Some(json), Some(prefix)) if json.starts_with('{') => {
+                    Members { wanted, prefix, found }.read(json).map_err(A::Error::custom)?;
+                }
+                (Some(_), _) => {}
             }
         }
         Ok(())

@@ -11,14 +11,14 @@ use serde::Serialize;
 use serde_json::json;
 use tempfile::SpooledTempFile;
 
-use super::Common;
 use super::engine::Engine;
-use super::rules::{OrderOptions, Rules};
+use super::rules::{DAY, OrderOptions, Rules};
 use super::scan::Scan;
+use super::{Common, UNSORTED};
 use crate::error::Error;
 use crate::histogram::Histogram;
-use crate::input::{Event, Input, Place};
-use crate::terminal::{Align, Out, Table, counted};
+use crate::input::{Event, Input, Place, TimeSource};
+use crate::terminal::{Align, Out, Table, counted, note};
 
 const SECOND: i64 = 1_000_000;
 /// Without `--window`, the shortest of these that holds ten records of a source on average.
@@ -54,6 +54,8 @@ pub struct Args {
 #[derive(Default)]
 struct Survey {
     disorder: Histogram,
+    /// The same without *stale* records: those from before the file began, by more than a day and its span so far.
+    fresh_disorder: Histogram,
     left_out: u64,
     keys: usize,
     /// The first clock reading, and the highest with its record.
@@ -75,14 +77,31 @@ struct Trial {
     peak_windows: u64,
 }
 
+impl Trial {
+    fn of(Engine { summary, peak_bytes, .. }: &Engine, keeps: &'static str, lateness: i64) -> Self {
+        Self {
+            keeps,
+            lateness: format_duration(lateness),
+            lateness_us: lateness,
+            late: ["late", "partly_late"].iter().filter_map(|reason| summary.rejected.get(reason)).sum(),
+            peak_records: summary.peak_records,
+            peak_bytes: *peak_bytes,
+            peak_windows: summary.peak_windows,
+        }
+    }
+}
+
 fn spool_failed(error: impl std::fmt::Display) -> Error {
     Error::System(format!("cannot use a temporary file: {error}; set TMPDIR to a directory with room"))
 }
 
 /// Also copies the events to `spool`, since standard input cannot be read twice.
 fn survey(input: &mut Input, rules: &Rules, spool: &mut impl Write) -> Result<Survey, Error> {
-    let (mut scan, mut survey, mut keys) =
-        (Scan::new(input, rules)?, Survey::default(), foldhash::HashSet::default());
+    let (mut scan, mut survey, mut keys) = (
+        Scan::new(input, rules, Some(rules.longest_window()))?,
+        Survey::default(),
+        foldhash::HashSet::default(),
+    );
     while let Some((place, fault)) = scan.next()? {
         let event = &scan.event;
         if fault.is_some() || rules.is_future(event.time, event.arrival) {
@@ -96,6 +115,13 @@ fn survey(input: &mut Input, rules: &Rules, spool: &mut impl Write) -> Result<Su
         });
         let disorder = (newest - event.time).max(0);
         survey.disorder.add(disorder);
+        if survey.first - event.time <= DAY.max(newest - survey.first) {
+            survey.fresh_disorder.add(disorder);
+        }
+        // The first record may be the stale one.
+        if survey.disorder.count() == 2 && clock - survey.first > DAY {
+            survey.first = clock;
+        }
         if disorder > survey.worst.map_or(0, |(worst, ..)| worst) {
             survey.worst = Some((disorder, place, newest_place));
         }
@@ -111,9 +137,29 @@ fn survey(input: &mut Input, rules: &Rules, spool: &mut impl Write) -> Result<Su
 }
 
 impl Survey {
+    /// How many stale records no lateness should wait for. Where they are many, the file is merely unsorted.
+    fn stale(&self) -> u64 {
+        let stale = self.disorder.count() - self.fresh_disorder.count();
+        if stale == 1 || stale * 20 <= self.disorder.count() { stale } else { 0 }
+    }
+
+    fn span(&self) -> i64 {
+        self.newest.map_or(0, |(newest, _)| newest - self.first)
+    }
+
+    /// The lateness that keeps so many thousandths of the records that are worth waiting for.
+    fn lateness(&self, thousandths: u64) -> i64 {
+        let disorder = if self.stale() > 0 { &self.fresh_disorder } else { &self.disorder };
+        disorder.quantile(thousandths).min(micros(MAX_DURATION))
+    }
+
+    /// Whether a quarter of the records are behind by a good part of all the time that the file covers.
+    fn seems_unsorted(&self) -> bool {
+        self.lateness(750) > self.span() / 4
+    }
+
     fn window(&self) -> String {
-        let span = self.newest.map_or(0, |(newest, _)| newest - self.first);
-        let interval = span as f64 * self.keys as f64 / self.disorder.count() as f64;
+        let interval = self.span() as f64 * self.keys as f64 / self.disorder.count() as f64;
         let length =
             WINDOWS.into_iter().find(|length| *length as f64 >= 10.0 * interval).unwrap_or(86_400 * SECOND);
         format!("tumbling:{}", format_duration(length))
@@ -139,32 +185,38 @@ pub fn run(Args { common, order }: &Args, out: &mut Out) -> Result<(), Error> {
         return Err(Error::invalid("no record is left to measure; check --start, --until and --max-ahead"));
     }
     let base = common.rules(order, Some(&survey.window()))?;
-    let latenesses = SHARES.map(|(_, share)| survey.disorder.quantile(share).min(micros(MAX_DURATION)));
+    let latenesses = SHARES.map(|(_, share)| survey.lateness(share));
     let mut engines = latenesses.map(|lateness| {
-        Engine::counting(Rules {
-            lateness: Some(lateness),
-            on_late: base.on_late.without_stopping(),
-            ..base.clone()
-        })
+        let on_late = base.on_late.without_stopping();
+        Ok(Engine::counting(Rules { lateness: Some(lateness), on_late, ..base.clone() }))
     });
     let mut spool = spool.into_inner().map_err(spool_failed)?;
     spool.rewind().map_err(spool_failed)?;
     let mut events = rmp_serde::Deserializer::new(BufReader::new(spool));
     for _ in 0..survey.disorder.count() {
         let event: Event = serde::Deserialize::deserialize(&mut events).map_err(spool_failed)?;
-        engines.iter_mut().try_for_each(|engine| engine.take(0, None, &event, &mut ()))?;
+        for trial in &mut engines {
+            if let Ok(engine) = trial
+                && let Err(limit) = engine.take(0, None, &event, &mut ())
+            {
+                *trial = Err(limit);
+            }
+        }
     }
 
-    let trial = |((Engine { summary, peak_bytes, .. }, lateness_us), (keeps, _))| Trial {
-        keeps,
-        lateness: format_duration(lateness_us),
-        lateness_us,
-        late: ["late", "partly_late"].iter().filter_map(|reason| summary.rejected.get(reason)).sum(),
-        peak_records: summary.peak_records,
-        peak_bytes,
-        peak_windows: summary.peak_windows,
-    };
-    let trials: Vec<_> = engines.into_iter().zip(latenesses).zip(SHARES).map(trial).collect();
+    // One lateness that holds too much says nothing against the others.
+    let mut trials = Vec::new();
+    for ((engine, lateness), (keeps, _)) in engines.into_iter().zip(latenesses).zip(SHARES) {
+        match engine {
+            Ok(engine) => trials.push(Trial::of(&engine, keeps, lateness)),
+            Err(limit) => {
+                note(format_args!("A lateness of {} cannot be tried: {limit}.", format_duration(lateness)))
+            }
+        }
+    }
+    if survey.seems_unsorted() {
+        note(UNSORTED);
+    }
     let trigger = trigger(common, &input, &Rules { lateness: Some(latenesses[1]), ..base });
     if !common.json {
         return Ok(print(out, &survey, &trials, common.window.window.is_none(), &trigger)?);
@@ -175,7 +227,7 @@ pub fn run(Args { common, order }: &Args, out: &mut Out) -> Result<(), Error> {
     trials.iter().try_for_each(|trial| out.json(trial))?;
     let records = survey.disorder.count();
     Ok(out.json(
-        &json!({ "type": "summary", "records": records, "left_out": survey.left_out, "trigger": trigger }),
+        &json!({ "type": "summary", "records": records, "left_out": survey.left_out, "stale": survey.stale(), "trigger": trigger }),
     )?)
 }
 
@@ -207,6 +259,10 @@ fn print(
     table.flush(out)?;
     if let Some((disorder, record, newest)) = survey.worst {
         writeln!(out, "\nThe worst is {record}, {} behind {newest}.", format_duration(disorder))?;
+    }
+    if survey.stale() > 0 {
+        let stale = counted(survey.stale(), "record");
+        writeln!(out, "Stale: {stale} from long before the file began. The shares below are of the others.")?;
     }
     if survey.left_out > 0 {
         writeln!(
@@ -247,7 +303,8 @@ fn trigger(common: &Common, input: &Input, rules: &Rules) -> String {
     let max_record = common.layout.max_record;
     let others = [
         ("key", key),
-        ("time", input.decoder.time_is_arrival.then(|| "EntryId".into())),
+        ("time", (input.decoder.time_source == TimeSource::EntryId).then(|| "EntryId".into())),
+        ("payload", common.layout.payload.as_ref().map(|field| format!("{field:?}"))),
         ("max_record", (max_record != 1 << 20).then(|| format!("\"{max_record}\""))),
     ];
     let arguments = rules

@@ -12,7 +12,7 @@ use serde::Serialize;
 use super::results::{Diverted, Time};
 use crate::config::ConfigFile;
 use crate::error::Error;
-use crate::input::{Event, Fault, Input, Layout, Notation, Origin, Place, Request, Roles, Spelling};
+use crate::input::{Event, Fault, Input, Layout, Notation, Origin, Place, Reading, Roles, Spelling};
 use crate::terminal::{Out, counted, note};
 
 /// How many of the largest residuals a person is shown.
@@ -76,19 +76,19 @@ fn read(args: &Args) -> Result<(Anchors, Vec<Diverted>), Error> {
         time: Some(args.observed.clone()),
         arrival: Some(args.reference.clone()),
         spelling: args.spelling.clone(),
+        time_is_optional: false,
         flags: ["--observed", "--reference"],
     };
-    let request =
-        Request { layout: &args.layout, notation: &notation, roles: &Roles::default(), needs_time: true };
-    let mut input = Input::open(&Origin { file: args.file.clone(), stream: None }, &request)?;
+    let reading = Reading { layout: args.layout.clone(), notation, roles: Roles::default() };
+    let mut input = Input::open(&Origin { file: args.file.clone(), stream: None }, &reading)?;
     let limit = if args.constant { MAX_OFFSET_ANCHORS } else { MAX_DRIFT_ANCHORS };
     let (mut anchors, mut unusable, mut event) = (Vec::new(), Vec::new(), Event::default());
     while anchors.len() <= limit
         && unusable.len() <= MAX_UNUSABLE
-        && let Some(place) = input.advance()?
+        && let Some((place, fault)) = input.read(&mut event)?
     {
         let absent = || Fault::new(Reason::Malformed, format!("`{}` is missing or empty", args.reference));
-        match input.decoder.decode(&input.raw, &mut event).and_then(|()| event.arrival.ok_or_else(absent)) {
+        match fault.map_or_else(|| event.arrival.ok_or_else(absent), Err) {
             Ok(reference) => {
                 let [observed, reference] = [event.time, reference].map(EventTime::from_micros);
                 anchors.push((place, Anchor { observed, reference }));

@@ -116,14 +116,15 @@ struct Loader {
 impl Loader {
     fn load(&mut self, side: &Settings, path: &Path) -> Result<(Vec<Held>, Counts), Error> {
         let origin = Origin { file: Some(path.to_owned()), stream: None };
-        let mut input = Input::open_as(&side.name, &origin, &side.reading.request())?;
+        let mut input = Input::open_as(&side.name, &origin, &side.reading)?;
         input.show_progress();
         let (mut held, mut counts, mut event) = (Vec::new(), Counts::default(), Event::default());
         let first_fault = self.unusable.len();
-        while let Some(place) = input.advance()? {
+        while let Some((place, fault)) = input.read(&mut event)? {
             counts.records += 1;
-            let decoded = input.decoder.decode(&input.raw, &mut event);
-            match decoded.and_then(|()| side.clock.iter().try_for_each(|clock| correct(&mut event, clock))) {
+            match fault
+                .map_or_else(|| side.clock.iter().try_for_each(|clock| correct(&mut event, clock)), Err)
+            {
                 Ok(()) => {
                     let key = self.number(&event.key);
                     counts.null_keys += u64::from(key.is_none());

@@ -6,6 +6,7 @@ mod engine;
 mod feed;
 mod inputs;
 pub mod join;
+mod lookahead;
 mod plan;
 mod print;
 mod results;
@@ -16,11 +17,12 @@ pub mod validate;
 
 use std::path::PathBuf;
 
+use flowx::Reason;
 use flowx_spec::MAX_EMPTY_WINDOWS;
 
 use crate::config::ConfigFile;
 use crate::error::{Error, Outcome};
-use crate::input::{Input, Layout, Notation, Origin, Request, Roles};
+use crate::input::{Input, Layout, Notation, Origin, Reading, Roles};
 use crate::report::{Cadence, Report};
 use crate::terminal::{Out, note};
 use engine::{Engine, Interleaving};
@@ -29,6 +31,8 @@ use print::Printer;
 pub use print::meaning;
 pub use results::{Diverted, InputSummary, Observer, Seen, Summary, Time, Window, key_json, label};
 use rules::{OrderOptions, Rules, WindowOptions};
+
+const UNSORTED: &str = "Many records are behind earlier ones. If the file is newest first or unsorted, `flowx align` takes it in any order.";
 
 /// The options of every command here.
 #[derive(clap::Args)]
@@ -51,9 +55,12 @@ struct Common {
 }
 
 impl Common {
+    fn reading(&self) -> Reading {
+        Reading { layout: self.layout.clone(), notation: self.notation.clone(), roles: self.roles.clone() }
+    }
+
     fn open(&self) -> Result<Input, Error> {
-        let Self { layout, notation, roles, .. } = self;
-        Input::open(&self.origin, &Request { layout, notation, roles, needs_time: true })
+        Input::open(&self.origin, &self.reading())
     }
 
     /// `fallback` is the window when none was given.
@@ -181,6 +188,12 @@ fn run(args: &AlignArgs, order: Option<&OrderOptions>, out: &mut Out) -> Result<
     match printer {
         Some(printer) => printer.finish(out, &engine.summary, shown)?,
         None => out.json(&engine.summary)?,
+    }
+    // A tenth is far more than a network leaves behind.
+    let late = engine.summary.rejected.get(Reason::Late.as_str()).copied().unwrap_or(0);
+    if late > 1 && late * 10 >= engine.summary.records {
+        out.finish()?;
+        note(UNSORTED);
     }
     if let Some(report) = report {
         let page = report.finish(&engine.summary, gaps)?;

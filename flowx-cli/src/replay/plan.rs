@@ -115,19 +115,19 @@ fn names_in(origin: &Origin, reading: &Reading) -> Result<Vec<String>, Error> {
             "only a plain file can be searched for its inputs; list them, as in --inputs camera,sensor",
         );
     }
-    let mut input = Input::open_quietly(origin, &reading.request())?;
+    let mut input = Input::open_quietly(origin, reading)?;
     input.show_progress();
     let (mut names, mut event, mut first_fault) = (BTreeSet::new(), Event::default(), None);
     while names.len() <= MAX_INPUTS
-        && let Some(place) = input.advance()?
+        && let Some((place, fault)) = input.read(&mut event)?
     {
         // A garbled row must not make an input for which every window then waits.
-        match input.decoder.decode(&input.raw, &mut event) {
-            Ok(()) if is_name(&event.input) && !names.contains(&event.input) => {
+        match fault {
+            None if is_name(&event.input) && !names.contains(&event.input) => {
                 _ = names.insert(event.input.clone())
             }
-            Ok(()) => {}
-            Err(fault) => _ = first_fault.get_or_insert_with(|| format!("{place}: {}", fault.detail)),
+            None => {}
+            Some(fault) => _ = first_fault.get_or_insert_with(|| format!("{place}: {}", fault.detail)),
         }
     }
     if names.is_empty() {
@@ -161,11 +161,7 @@ impl<'a> Plan<'a> {
         let AlignArgs { common, inputs: options, .. } = args;
         let rules =
             Rules { empty: args.empty, ..common.rules(order.unwrap_or(&OrderOptions::default()), None)? };
-        let mut reading = Reading {
-            layout: common.layout.clone(),
-            notation: common.notation.clone(),
-            roles: common.roles.clone(),
-        };
+        let mut reading = common.reading();
         reading.roles.input.clone_from(&options.input_field);
         let (mut names, paths): (Vec<_>, Vec<_>) = named_files(&common.origin, options)?.into_iter().unzip();
         let sources = if options.input_field.is_some() {
@@ -241,10 +237,10 @@ impl<'a> Plan<'a> {
 
     pub fn open(&self) -> Result<Vec<Input>, Error> {
         let Sources::Files(origins) = &self.sources else {
-            return Ok(vec![Input::open(&self.args.common.origin, &self.inputs[0].reading.request())?]);
+            return Ok(vec![Input::open(&self.args.common.origin, &self.inputs[0].reading)?]);
         };
         let files = self.inputs.iter().zip(origins);
-        files.map(|(input, origin)| Input::open_as(&input.name, origin, &input.reading.request())).collect()
+        files.map(|(input, origin)| Input::open_as(&input.name, origin, &input.reading)).collect()
     }
 
     /// Files are merged by arrival only where that changes a result, since one can then run far ahead.
@@ -270,11 +266,11 @@ impl<'a> Plan<'a> {
             }
             _ => Route::To(lane, self.inputs[lane].clock),
         };
-        files
-            .iter_mut()
-            .enumerate()
-            .map(|(lane, file)| Ok(Scan::new(file, &self.rules)?.routed(route(lane))))
-            .collect()
+        let lateness =
+            self.inputs.iter().filter_map(|input| input.lateness).max().filter(|_| self.is_ordered);
+        let reach = lateness.map(|lateness| lateness + self.rules.longest_window());
+        let scan = |(lane, file)| Ok(Scan::new(file, &self.rules, reach)?.routed(route(lane)));
+        files.iter_mut().enumerate().map(scan).collect()
     }
 
     pub fn lanes(&self) -> Vec<LaneRules> {

@@ -1,7 +1,8 @@
 //! A trigger's options as flags, and the checked [`Rules`] that they make.
 
 use flowx_spec::{
-    ParseError, Shape, ShapeOptions, TimeFormat, Zone, format_duration, format_time, micros, parse_duration,
+    CalendarUnit, ParseError, Shape, ShapeOptions, TimeFormat, Zone, format_duration, format_time, micros,
+    parse_duration,
 };
 
 use crate::error::Error;
@@ -83,7 +84,7 @@ pub fn duration(text: &str) -> Result<i64, ParseError> {
 }
 
 fn time(text: &str) -> Result<i64, ParseError> {
-    TimeFormat::default().parse(text)
+    Ok(TimeFormat::NONE.parse(text)?)
 }
 
 pub fn shape(
@@ -92,17 +93,13 @@ pub fn shape(
     cut: Option<&str>,
     zone: Option<&Zone>,
 ) -> Result<Shape, Error> {
-    let options = ShapeOptions { window, offset, zone: zone.map(Zone::name), cut };
-    // `--zone` is also that of the times, so a window that has no use for it is no mistake.
-    Shape::parse(options)
-        .or_else(|error| {
-            if error.key == "zone" {
-                Shape::parse(ShapeOptions { zone: None, ..options })
-            } else {
-                Err(error)
-            }
-        })
-        .map_err(|error| Error::invalid(format_args!("--{}: {error}", error.key)))
+    // `--zone` is also that of the times, so it is no mistake beside a session, whose bounds need no clock.
+    let has_no_grid = window.trim().starts_with("session") && cut.is_none();
+    let zone = zone.filter(|_| !has_no_grid).map(Zone::name);
+    Shape::parse(ShapeOptions { window, offset, zone, cut }).map_err(|error| {
+        let advice = if error.key == "zone" { "; --time-zone sets the zone of the times alone" } else { "" };
+        Error::invalid(format_args!("--{}: {error}{advice}", error.key))
+    })
 }
 
 /// Times and lengths are microseconds.
@@ -121,6 +118,7 @@ pub struct Rules {
     pub empty: u32,
 }
 
+pub const DAY: i64 = 86_400_000_000;
 const DEFAULT_MAX_AHEAD: i64 = 300_000_000;
 
 impl Rules {
@@ -159,6 +157,16 @@ impl Rules {
             max_windows: window.max_windows,
             empty: 0,
         })
+    }
+
+    /// The longest time for which a window stays open after one of its records, lateness aside.
+    pub fn longest_window(&self) -> i64 {
+        match &self.shape {
+            Shape::Fixed { size, .. } | Shape::Session { gap: size, .. } => *size,
+            Shape::Calendar { size, calendar, .. } => {
+                size * if calendar.unit == CalendarUnit::Month { 31 * DAY } else { DAY }
+            }
+        }
     }
 
     pub fn needs_arrivals(&self) -> bool {

@@ -4,6 +4,7 @@ use flowx::Reason;
 use flowx_spec::Correction;
 
 use super::inputs::correct;
+use super::lookahead::{Held, Lookahead};
 use super::rules::Rules;
 use crate::error::Error;
 use crate::input::{Event, Fault, Input, Place};
@@ -28,17 +29,24 @@ pub struct Scan<'a> {
     has_started: bool,
     has_usable: bool,
     first_fault: Option<String>,
+    /// Present where a record with a wrong time could make the rest late.
+    lookahead: Option<Lookahead>,
 }
 
 impl<'a> Scan<'a> {
-    pub fn new(input: &'a mut Input, rules: &'a Rules) -> Result<Self, Error> {
+    /// `reach` is how far a record can be behind the newest and still be placed, if there is a limit to that.
+    pub fn new(input: &'a mut Input, rules: &'a Rules, reach: Option<i64>) -> Result<Self, Error> {
         if rules.needs_arrivals() && !input.has_arrivals() {
             return Err(Error::invalid(
                 "--idle, --start and --until go by when records arrived; name that field with --arrival",
             ));
         }
         let has_started = rules.start.is_none();
+        // Where records say when they arrived, that shows which are from the future.
+        let lookahead = reach.zip(rules.max_ahead).filter(|_| !input.has_arrivals());
+        let lookahead = lookahead.map(|(reach, max_ahead)| Lookahead::new(reach.max(max_ahead)));
         Ok(Self {
+            lookahead,
             input,
             rules,
             route: Route::To(0, None),
@@ -58,10 +66,36 @@ impl<'a> Scan<'a> {
     /// Reads the next record into [`event`](Self::event), unless it has a fault. It is an error that all had one.
     #[inline]
     pub fn next(&mut self) -> Result<Option<(Place, Option<Fault>)>, Error> {
-        while let Some(place) = self.input.advance()? {
-            self.event.arrival = self.input.raw.arrival;
-            let decoded = self.input.decoder.decode(&self.input.raw, &mut self.event);
-            let fault = self.route(decoded).err();
+        loop {
+            if let Some(held) = self.lookahead.as_mut().and_then(Lookahead::release) {
+                self.event = held.event;
+                self.lane = held.lane;
+                return Ok(Some((held.place, held.fault)));
+            }
+            let record = self.read()?;
+            let Some(lookahead) = &mut self.lookahead else { return Ok(record) };
+            match record {
+                Some((_, ref fault)) if lookahead.lets_pass(self.lane, &self.event, fault) => {
+                    return Ok(record);
+                }
+                Some((place, fault)) => {
+                    lookahead.hold(Held {
+                        place,
+                        fault,
+                        lane: self.lane,
+                        event: std::mem::take(&mut self.event),
+                    });
+                }
+                None if lookahead.end() => {}
+                None => return Ok(None),
+            }
+        }
+    }
+
+    #[inline]
+    fn read(&mut self) -> Result<Option<(Place, Option<Fault>)>, Error> {
+        while let Some((place, fault)) = self.input.read(&mut self.event)? {
+            let fault = self.route(fault.map_or(Ok(()), Err)).err();
             match &fault {
                 None => self.has_usable = true,
                 Some(fault) if self.first_fault.is_none() => {

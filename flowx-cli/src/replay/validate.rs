@@ -50,7 +50,9 @@ pub fn run(Args { common, order }: &Args, out: &mut Out) -> Result<Outcome, Erro
     out.share_screen_with(input.progress.clone());
     let mut engine = Engine::counting(rules.clone());
     let mut problems = Problems { out, json: common.json, count: 0 };
-    feed::in_turn(vec![Scan::new(&mut input, &rules)?], &mut engine, &mut problems)?;
+    let window = common.window.window.as_ref().map_or(0, |_| rules.longest_window());
+    let reach = rules.lateness.map(|lateness| lateness + window);
+    feed::in_turn(vec![Scan::new(&mut input, &rules, reach)?], &mut engine, &mut problems)?;
 
     let (summary, count) = (engine.summary, problems.count);
     let unplaced = common.window.window.as_ref().map(|_| summary.diverted() - count);

@@ -162,6 +162,8 @@ fn options_that_cannot_be_met_are_refused_with_the_way_on() {
         ("--input a=- --input b=-", "only one of the inputs"),
         ("a.csv b.csv --set c.lateness=1s", "the inputs are a, b"),
         ("a.csv b.csv --set a.window=1s", "it may have clock-offset"),
+        ("a.csv b.csv --set a.decimal=dot", "[possible values: point, comma]"),
+        ("a.csv b.csv --set a.delimiter=;", "input a: --"),
         ("a.csv b.csv --set a=1s", "NAME.OPTION=VALUE"),
         ("a.csv b.csv --set a.idle=1s --set a.idle=2s", "set twice"),
         ("a.csv b.csv --set a.clock-offset=1s --set a.clock-drift=1s", "not both"),

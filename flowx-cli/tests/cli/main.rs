@@ -2,6 +2,7 @@
 
 #![allow(clippy::unwrap_used, reason = "a test's helpers have no caller to report to")]
 
+mod agreement;
 mod commands;
 mod connecting;
 mod diagnosis;
@@ -17,6 +18,7 @@ mod setup;
 mod site;
 mod stage;
 mod streams;
+mod times;
 mod trim;
 
 use std::path::PathBuf;

@@ -95,7 +95,7 @@ fn a_person_gets_a_table_then_every_record_not_placed_then_a_summary() {
   line 5: 2026-01-01T00:00:30Z, key a, the watermark was 2026-01-01T00:01:10Z
 
 1 malformed (cannot be read):
-  line 6: `time` is "soon": not a time that exists, in a known spelling; --time-format takes a pattern
+  line 6: `time` is "soon": it is not a time in a known spelling, such as 2026-01-31T12:00:00Z; --time-format takes a pattern
 
 5 records: 3 placed in 2 windows, 1 late, 1 malformed.
 "#;

@@ -54,6 +54,21 @@ fn rows_become_json_with_one_type_for_each_column_and_unreadable_ones_are_report
 }
 
 #[test]
+fn numbers_are_published_with_their_digits_and_versions_as_text() {
+    let (desk, redis, key) = desk_with_redis();
+    desk.write(
+        "in.csv",
+        "t,app_version,price,build\n20260113,2.10,98765432109876543.20,1.9\n20260114,2.11,0.50,1.20\n",
+    );
+    desk.run(&format!("publish in.csv --to {key}")).exits(2).says("--text build or --decimal point");
+    desk.run(&format!("publish in.csv --to {key} --text build")).exits(0);
+    let entries: Vec<(String, (String, String))> = redis.call(&["XRANGE", &key, "-", "+"]);
+    let first =
+        r#"{"t":"2026-01-13T00:00:00Z","app_version":"2.10","price":98765432109876543.20,"build":"1.9"}"#;
+    assert_eq!(entries[0].1.1, first);
+}
+
+#[test]
 fn json_is_published_as_it_is() {
     let (desk, redis, key) = desk_with_redis();
     let records = json!([{ "a": { "b": [1, "x\ny"] } }, { "specversion": "1.0", "data": {} }]);

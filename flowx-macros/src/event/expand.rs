@@ -1,5 +1,6 @@
 //! Implements `Event` and `Published`.
 
+use flowx_spec::TimePattern;
 use proc_macro2::TokenStream;
 use quote::{quote, quote_spanned};
 use syn::spanned::Spanned;
@@ -45,7 +46,9 @@ fn event_items(event: &Event<'_>) -> TokenStream {
     let time_field = event.time.as_ref().map_or("", |time| &time.serde_name);
     let [end_field, id_field] =
         [&event.end, &event.id].map(|marked| optional(marked.as_ref().map(|marked| &marked.serde_name)));
-    let (unit, zone) = (optional(event.unit), optional(event.zone.as_ref()));
+    let unit = optional(event.unit);
+    let zone = optional(event.zone.as_ref());
+    let format = optional(event.format.as_ref().map(TimePattern::as_str));
     let time = event.time.as_ref().map_or(quote!(::core::default::Default::default()), read);
     let end = event.end.as_ref().map_or(quote!(::core::option::Option::None), read);
     let write_id = event.id.as_ref().map(|Marked { field, ty, .. }| {
@@ -57,6 +60,7 @@ fn event_items(event: &Event<'_>) -> TokenStream {
         const TIME_FIELD: &'static str = #time_field;
         const TIME_UNIT: ::core::option::Option<&'static str> = #unit;
         const TIME_ZONE: ::core::option::Option<&'static str> = #zone;
+        const TIME_FORMAT: ::core::option::Option<&'static str> = #format;
         const END_FIELD: ::core::option::Option<&'static str> = #end_field;
         const ID_FIELD: ::core::option::Option<&'static str> = #id_field;
 

@@ -1,6 +1,6 @@
 //! Reads and checks an event's attributes.
 
-use flowx_spec::{TimeUnit, Zone};
+use flowx_spec::{TimePattern, TimeUnit, Zone};
 use proc_macro2::TokenStream;
 use syn::{Attribute, Data, DeriveInput, Field, Ident, Meta, Type};
 
@@ -19,7 +19,7 @@ const EVENT_TIME: Grammar = Grammar {
     attribute: "event_time",
     example: "#[event_time(unit = \"ms\")]",
     needs_arguments: false,
-    keys: &["unit", "zone"],
+    keys: &["unit", "zone", "format"],
     elsewhere: &[],
 };
 
@@ -32,6 +32,7 @@ pub struct Event<'a> {
     pub id: Option<Marked<'a>>,
     pub unit: Option<&'static str>,
     pub zone: Option<String>,
+    pub format: Option<TimePattern>,
 }
 
 pub struct Marked<'a> {
@@ -86,6 +87,7 @@ pub fn event<'a>(input: &'a DeriveInput, errors: &mut Errors) -> Event<'a> {
                 args.parsed("unit", Code::BadValue, |unit| TimeUnit::parse(unit).map(TimeUnit::name));
             event.zone = args
                 .parsed("zone", Code::BadValue, |zone| Zone::parse(zone).map(|zone| zone.name().to_owned()));
+            event.format = args.parsed("format", Code::BadValue, TimePattern::parse);
         }
         None if event.published.is_none() => {
             let message = format!(

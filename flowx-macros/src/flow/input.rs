@@ -1,6 +1,8 @@
 //! Reads and checks what a trigger says of one input: its stream, key, watermark and clock.
 
-use flowx_spec::{Correction, MAX_INPUTS, MAX_PARTITIONS, check_name, micros, parse_duration, parse_size};
+use flowx_spec::{
+    Correction, MAX_INPUTS, MAX_NAME_BYTES, MAX_PARTITIONS, check_name, micros, parse_duration, parse_size,
+};
 use proc_macro2::TokenStream;
 use quote::{ToTokens, quote};
 use syn::Expr;
@@ -24,6 +26,7 @@ const GRAMMAR: Grammar = Grammar {
         "max_ahead",
         "max_record",
         "time",
+        "payload",
         "stages",
         "decoder",
         "partitions",
@@ -71,6 +74,7 @@ pub struct Input {
     pub max_ahead: Option<i64>,
     pub max_record: usize,
     pub time_from_entry_id: bool,
+    pub payload: Option<String>,
     pub clock: Correction,
     pub cadence: Option<i64>,
     pub stages: Vec<Expr>,
@@ -153,6 +157,7 @@ fn parse(args: &mut Args<'_>, name: String, source: String, is_join: bool) -> In
         max_ahead: max_ahead.unwrap_or(Some(300_000_000)),
         max_record: max_record.unwrap_or(1 << 20),
         time_from_entry_id: args.word("time", &["Field", "EntryId"]) == Some("EntryId"),
+        payload: args.parsed("payload", Code::BadValue, payload_field),
         clock: clock(args),
         cadence: args.parsed("cadence", Code::BadValue, positive),
         stages: args.list("stages"),
@@ -171,7 +176,21 @@ fn parse(args: &mut Args<'_>, name: String, source: String, is_join: bool) -> In
             "your decoder sets the event time; remove `time`, and use `entry.arrival()` in it",
         );
     }
+    if input.payload.is_some() && input.decoder.is_some() {
+        args.blame(
+            Code::BadValue,
+            "payload",
+            "your decoder finds the record; remove `payload`, and use `entry.field(…)` in it",
+        );
+    }
     input
+}
+
+fn payload_field(name: &str) -> Result<String, String> {
+    match name.len() {
+        1..=MAX_NAME_BYTES => Ok(name.to_owned()),
+        _ => Err(format!("`payload` names the field that holds the JSON, in 1 to {MAX_NAME_BYTES} bytes")),
+    }
 }
 
 fn partitions(args: &mut Args<'_>) -> Partitions {

@@ -85,6 +85,7 @@ fn input_spec(input: &Input) -> TokenStream {
     let flowx = flowx();
     let Input { name, source, watermark, optional: is_optional, max_record, time_from_entry_id, .. } = input;
     let [idle, max_ahead, cadence] = [input.idle, input.max_ahead, input.cadence].map(optional);
+    let payload = optional(input.payload.as_ref());
     let spelt = |field: &Expr| field.to_token_stream().to_string().replace(' ', "");
     let (key, on) =
         (input.key.iter().flat_map(|(_, fields)| fields).map(spelt), optional(input.on.as_ref().map(spelt)));
@@ -111,6 +112,7 @@ fn input_spec(input: &Input) -> TokenStream {
             max_ahead: #max_ahead,
             max_record: #max_record,
             time_from_entry_id: #time_from_entry_id,
+            payload: #payload,
             clock: #flowx::__private::Correction { offset: #offset, rate_ppm: #rate_ppm, epoch: #epoch },
             cadence: #cadence,
             on: #on,

@@ -32,6 +32,7 @@ const GRAMMAR: Grammar = Grammar {
         "max_ahead",
         "max_record",
         "time",
+        "payload",
         "stages",
         "decoder",
         "statics",

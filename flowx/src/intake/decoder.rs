@@ -1,29 +1,21 @@
-//! Turning one entry into one record.
+//! Turning one part of an entry into one record.
 
+use std::borrow::Cow;
+use std::cell::LazyCell;
 use std::collections::BTreeMap;
-use std::fmt;
+use std::sync::LazyLock;
 
+use memchr::memmem::Finder;
+use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
 use serde_json::value::{RawValue, to_raw_value};
 
-use super::{Entry, flat, from_plain_json};
-use crate::data::MAX_DEPTH;
+use super::error::NOT_JSON;
+use super::json::{CloudEvent, SPECVERSION, standard_json};
+use super::layout::{Body, for_each_part, time_apart};
+use super::schema::Fields;
+use super::{DecodeError, Entry, flat, from_plain_json, messagepack};
 use crate::{Event, EventTime};
-
-/// The field in which an entry may give its event time apart from the record.
-pub(super) const EVENT_TIME: &[u8] = b"event-time";
-
-/// Why an entry or a time does not decode. It becomes the detail of a `malformed` record.
-#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
-#[error("{0}")]
-pub struct DecodeError(String);
-
-impl DecodeError {
-    /// An error that says `cause`.
-    pub fn new(cause: impl fmt::Display) -> Self {
-        Self(cause.to_string())
-    }
-}
 
 /// Your own format for entries. Name it on the trigger: `decoder = MyFormat`.
 ///
@@ -37,115 +29,127 @@ pub trait Decoder<T>: 'static {
     /// Decodes one entry. An error or a panic sends it to the side output as `malformed`.
     fn decode(entry: Entry<'_>) -> Result<T, DecodeError>;
 
-    /// Decodes an entry whose event time is that of its id.
+    /// Present for the decoder that knows the standard layouts, and so takes an entry part by part.
     #[doc(hidden)]
-    fn decode_at(entry: Entry<'_>, _time: EventTime) -> Result<T, DecodeError> {
-        Self::decode(entry)
+    const BY_PARTS: Option<ByParts<T>> = None;
+}
+
+pub struct ByParts<T> {
+    pub(super) fields: fn() -> Fields,
+    pub(super) decode: fn(Body<'_>, Times<'_>, &LazyCell<Fields>) -> Result<T, DecodeError>,
+}
+
+/// The times that a record gets from outside itself.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Times<'a> {
+    /// It replaces the record's own time.
+    pub apart: Option<&'a str>,
+    /// It is used only if the record has no time at all.
+    pub fallback: Option<EventTime>,
+}
+
+impl<'a> Times<'a> {
+    #[inline]
+    fn is_empty(self) -> bool {
+        self.apart.is_none() && self.fallback.is_none()
     }
 
-    /// How to decode the records of packed entries, if this decoder knows them.
-    #[doc(hidden)]
-    const UNPACK: Option<Unpack<T>> = None;
+    /// What the record's time field is to hold instead of what it has, if anything.
+    pub fn replacement(self, has_own_time: impl FnOnce() -> bool) -> Option<Cow<'a, str>> {
+        let fallback = || self.fallback.filter(|_| !has_own_time()).map(|time| time.to_string().into());
+        self.apart.map(Cow::Borrowed).or_else(fallback)
+    }
 }
 
-pub struct Unpack<T> {
-    pub(super) json: fn(&[u8], Option<&str>) -> Result<T, DecodeError>,
-    pub(super) messagepack: fn(&[u8], Option<&str>) -> Result<T, DecodeError>,
-}
-
-/// A JSON `payload`, with or without an `event-time` field; a CloudEvent; or flat fields.
+/// A JSON `payload`, with or without an `event-time` field; a CloudEvent; flat fields; or packed records.
 pub struct Standard;
 
 #[diagnostic::do_not_recommend]
-impl<T: Event + DeserializeOwned> Decoder<T> for Standard {
-    const UNPACK: Option<Unpack<T>> = Some(Unpack { json, messagepack });
+impl<T: Event + DeserializeOwned + JsonSchema> Decoder<T> for Standard {
+    const BY_PARTS: Option<ByParts<T>> = Some(ByParts { fields: Fields::of::<T>, decode });
 
-    #[inline]
+    /// Decodes the entry's first record.
     fn decode(entry: Entry<'_>) -> Result<T, DecodeError> {
-        match entry.lone_payload() {
-            Some(payload) => json(payload, None),
-            None => by_layout(entry, entry.field(EVENT_TIME).map(text).transpose()?),
-        }
+        let mut first = None;
+        for_each_part(entry, None, |part| first = first.or(part.body));
+        let apart = time_apart(entry);
+        let times = Times { apart: apart.as_deref(), fallback: None };
+        decode(first.unwrap_or(Body::Flat(entry)), times, &LazyCell::new(Fields::of::<T>))
     }
-
-    fn decode_at(entry: Entry<'_>, time: EventTime) -> Result<T, DecodeError> {
-        by_layout(entry, Some(&time.to_string()))
-    }
-}
-
-#[inline(never)]
-fn by_layout<T: Event + DeserializeOwned>(entry: Entry<'_>, time: Option<&str>) -> Result<T, DecodeError> {
-    match entry.payload() {
-        Some(payload) => json(payload, time),
-        None => flat::decode(entry, time),
-    }
-}
-
-#[inline]
-pub(super) fn text(bytes: &[u8]) -> Result<&str, DecodeError> {
-    str::from_utf8(bytes).map_err(|error| DecodeError::new(format_args!("not UTF-8: {error}")))
 }
 
 #[inline(always)]
-fn json<T: Event + DeserializeOwned>(payload: &[u8], time: Option<&str>) -> Result<T, DecodeError> {
-    let payload = text(payload)?;
-    match time.is_none().then(|| from_plain_json(payload)).flatten() {
-        Some(record) => Ok(record),
-        None => any_json(payload, time),
+fn decode<T: Event + DeserializeOwned>(
+    body: Body<'_>,
+    times: Times<'_>,
+    fields: &LazyCell<Fields>,
+) -> Result<T, DecodeError> {
+    if let Body::Json(json) = body
+        && times.is_empty()
+        && let Ok(json) = str::from_utf8(json)
+        && !CloudEvent::may_be(json)
+        && let Some(record) = from_plain_json(json)
+    {
+        return Ok(record);
     }
+    any_body(body, times, fields)
 }
 
 #[inline(never)]
-fn any_json<T: Event + DeserializeOwned>(payload: &str, time: Option<&str>) -> Result<T, DecodeError> {
-    let plain = match time {
-        None => serde_json::from_str(payload),
-        Some(time) => with_time(payload, time),
-    };
-    plain.or_else(|error| cloud_event(payload, time).unwrap_or(Err(error))).map_err(DecodeError::new)
-}
-
-/// Decodes a JSON object as if its time field held `time`.
-fn with_time<T: Event + DeserializeOwned>(object: &str, time: &str) -> serde_json::Result<T> {
-    let time = to_raw_value(time)?;
-    let mut members: BTreeMap<String, &RawValue> = serde_json::from_str(object)?;
-    members.insert(T::TIME_FIELD.to_owned(), &time);
-    serde_json::from_str(&serde_json::to_string(&members)?)
-}
-
-/// Decodes the `data` of a CloudEvent in structured JSON, at the event's `time`. `None` if it is no such thing.
-#[cold]
-fn cloud_event<T: Event + DeserializeOwned>(
-    payload: &str,
-    time: Option<&str>,
-) -> Option<serde_json::Result<T>> {
-    #[derive(serde::Deserialize)]
-    struct Envelope<'a> {
-        specversion: String,
-        time: Option<String>,
-        #[serde(borrow)]
-        data: &'a RawValue,
+fn any_body<T: Event + DeserializeOwned>(
+    body: Body<'_>,
+    times: Times<'_>,
+    fields: &LazyCell<Fields>,
+) -> Result<T, DecodeError> {
+    match body {
+        Body::MessagePack(record) if times.is_empty() && !mentions_specversion(record) => {
+            let record = messagepack::standard(record);
+            T::deserialize(&mut messagepack::reader(&record))
+                .map_err(|error| DecodeError::locate::<T>(error, &mut messagepack::reader(&record), fields))
+        }
+        Body::Flat(entry) if entry.field(SPECVERSION.as_bytes()).is_none() => {
+            flat::decode(entry, times, fields)
+        }
+        _ => {
+            let json = body.to_json()?;
+            let json = standard_json(&json);
+            match (CloudEvent::open(&json)?, body) {
+                (Some(event), _) => {
+                    let apart = times.apart.or(event.time.as_deref());
+                    from_json(&event.data, Times { apart, ..times }, fields)
+                }
+                (None, Body::Flat(entry)) => flat::decode(entry, times, fields),
+                (None, _) => from_json(&json, times, fields),
+            }
+        }
     }
+}
 
-    let envelope = serde_json::from_str::<Envelope<'_>>(payload)
-        .ok()
-        .filter(|envelope| envelope.specversion == "1.0")?;
-    Some(match time.or(envelope.time.as_deref()) {
-        Some(time) => with_time(envelope.data.get(), time),
-        None => serde_json::from_str(envelope.data.get()),
+fn mentions_specversion(record: &[u8]) -> bool {
+    static FINDER: LazyLock<Finder<'_>> = LazyLock::new(|| Finder::new(SPECVERSION));
+    FINDER.find(record).is_some()
+}
+
+fn from_json<T: Event + DeserializeOwned>(
+    json: &str,
+    times: Times<'_>,
+    fields: &LazyCell<Fields>,
+) -> Result<T, DecodeError> {
+    let json = with_times(json, T::TIME_FIELD, times).map_or(Cow::Borrowed(json), Cow::Owned);
+    serde_json::from_str(&json).map_err(|error| match serde_json::from_str::<&RawValue>(&json) {
+        Err(syntax) => DecodeError::new(format_args!("{NOT_JSON}: {syntax}")),
+        Ok(_) => DecodeError::locate::<T>(error, &mut serde_json::Deserializer::from_str(&json), fields),
     })
 }
 
-fn messagepack<T: Event + DeserializeOwned>(record: &[u8], time: Option<&str>) -> Result<T, DecodeError> {
-    fn read<V: DeserializeOwned>(record: &[u8]) -> Result<V, DecodeError> {
-        let mut deserializer = rmp_serde::Deserializer::from_read_ref(record).with_human_readable();
-        deserializer.set_max_depth(MAX_DEPTH);
-        V::deserialize(&mut deserializer).map_err(DecodeError::new)
+/// A JSON object with another time in `field`, if `times` has one for it.
+fn with_times(object: &str, field: &str, times: Times<'_>) -> Option<String> {
+    if times.is_empty() {
+        return None;
     }
-
-    match time {
-        None => read(record),
-        Some(time) => {
-            with_time(&read::<serde_json::Value>(record)?.to_string(), time).map_err(DecodeError::new)
-        }
-    }
+    let mut members: BTreeMap<String, &RawValue> = serde_json::from_str(object).ok()?;
+    let has_own_time = || members.get(field).is_some_and(|own| !matches!(own.get(), "null" | "\"\""));
+    let time = to_raw_value(&times.replacement(has_own_time)?).ok()?;
+    members.insert(field.to_owned(), &time);
+    serde_json::to_string(&members).ok()
 }

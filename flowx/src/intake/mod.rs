@@ -1,9 +1,14 @@
 //! From a page of entries to records: decoding, then the trigger's stages.
 
 mod decoder;
+mod error;
 mod flat;
+mod json;
+mod layout;
+mod messagepack;
 mod page;
 mod plain_json;
+mod schema;
 mod stage;
 mod unpack;
 
@@ -11,13 +16,15 @@ use std::any::Any;
 use std::marker::PhantomData;
 use std::ops::Range;
 
-pub use decoder::{DecodeError, Decoder, Standard};
+pub use decoder::{Decoder, Standard};
+pub use error::{DecodeError, cause_without_value};
+pub use json::{CloudEvent, standard_json};
+pub(crate) use layout::own_fields;
+pub use layout::{PACKED_JSON, PACKED_MESSAGEPACK, TOO_MANY_PARTS, for_each_part, time_apart};
 pub use page::{Cursor, Entry, EntryId, PAYLOAD, Page};
 pub use plain_json::from_plain_json;
 pub use stage::{Made, Stage, one_each};
 pub(crate) use stage::{StagePlan, StageRun};
-pub(crate) use unpack::own_fields;
-pub use unpack::{PACKED_JSON, PACKED_MESSAGEPACK};
 
 use crate::flow::Same;
 use crate::stream::registration::Registration;
@@ -48,7 +55,9 @@ pub(crate) struct Origin {
 
 impl Origin {
     #[inline]
-    fn new(entry: u32, part: u32, bytes: Range<u32>) -> Self {
+    fn new(entry: u32, part: u32, bytes: Range<usize>) -> Self {
+        let narrow = |offset: usize| u32::try_from(offset).unwrap_or(u32::MAX);
+        let bytes = narrow(bytes.start)..narrow(bytes.end);
         Self { entry, part, piece: 0, weight: bytes.end - bytes.start, bytes }
     }
 }
@@ -82,10 +91,7 @@ impl<T: Event> Fate<T> {
         let time = record.event_time().as_micros().saturating_add(shift);
         let end = record.event_end().map_or(time, |end| end.as_micros().saturating_add(shift));
         if time < flowx_spec::MIN_TIME || end > flowx_spec::MAX_TIME || end < time {
-            return Self::rejected(
-                Reason::Malformed,
-                "it ends before it starts, or lies outside the years 1000 to 8999",
-            );
+            return Self::rejected(Reason::Malformed, error::IMPOSSIBLE_TIMES);
         }
         match arrival.zip(input.max_ahead) {
             Some((arrival, max_ahead)) if time - arrival > max_ahead => Self::Rejected(Box::new(Refusal {
@@ -134,6 +140,7 @@ impl<T> Intake<T> {
             ("event_time", Some(T::TIME_FIELD)),
             ("event_time unit", T::TIME_UNIT),
             ("event_time zone", T::TIME_ZONE),
+            ("event_time format", T::TIME_FORMAT),
         ];
         Self { decode: unpack::decode_page::<T, D>, stages: Vec::new(), time_meaning, record: PhantomData }
     }

@@ -4,7 +4,9 @@
 //! It gains by being small enough to inline into a struct's own code, and by building no errors. The
 //! `decode` benchmark sets it against serde_json, and a property test compares their results.
 
+use std::cell::Cell;
 use std::fmt;
+use std::sync::LazyLock;
 
 use serde::de::value::BorrowedStrDeserializer;
 use serde::de::{self, Deserialize, DeserializeSeed, Deserializer, MapAccess, SeqAccess, Visitor};
@@ -14,22 +16,49 @@ const MAX_DEPTH: u8 = 16;
 const POWERS_OF_TEN: [f64; 16] =
     [1e0, 1e1, 1e2, 1e3, 1e4, 1e5, 1e6, 1e7, 1e8, 1e9, 1e10, 1e11, 1e12, 1e13, 1e14, 1e15];
 
+/// Whether some crate has switched on serde_json's `arbitrary_precision`, which alone reads this number.
+static KEEPS_DIGITS: LazyLock<bool> =
+    LazyLock::new(|| serde_json::from_str::<serde_json::Number>("1e999").is_ok());
+
+thread_local! {
+    /// Whether an error has been made since the record began. A `deserialize_with` may swallow one and go
+    /// on, from a place or for a reason that serde_json would not have had.
+    static HAS_GIVEN_UP: Cell<bool> = const { Cell::new(false) };
+}
+
+/// Only [`give_up`] makes one.
 #[derive(Debug, thiserror::Error)]
 #[error("not plain JSON")]
-struct GiveUp;
+struct GiveUp(());
+
+#[cold]
+fn give_up() -> GiveUp {
+    HAS_GIVEN_UP.set(true);
+    GiveUp(())
+}
 
 impl de::Error for GiveUp {
     fn custom<T: fmt::Display>(_: T) -> Self {
-        Self
+        give_up()
     }
 }
 
 /// What `serde_json::from_str` would return, or `None`.
 #[inline]
 pub fn from_plain_json<'a, T: Deserialize<'a>>(text: &'a str) -> Option<T> {
+    HAS_GIVEN_UP.set(false);
     let mut plain = Plain { text, at: 0, depth: 0 };
     let value = T::deserialize(&mut plain).ok()?;
-    (plain.peek() == 0 && plain.at == text.len()).then_some(value)
+    (plain.peek() == 0 && plain.at == text.len() && !HAS_GIVEN_UP.get()).then_some(value)
+}
+
+/// The type that a number is read for.
+#[derive(Clone, Copy, PartialEq)]
+enum Wanted {
+    Any,
+    F32,
+    /// An integer or an `f64`.
+    Other,
 }
 
 struct Plain<'a> {
@@ -65,7 +94,7 @@ impl<'a> Plain<'a> {
 
     #[inline(always)]
     fn expect(&mut self, byte: u8) -> Result<(), GiveUp> {
-        if self.eat(byte) { Ok(()) } else { Err(GiveUp) }
+        if self.eat(byte) { Ok(()) } else { Err(give_up()) }
     }
 
     #[inline(always)]
@@ -104,7 +133,7 @@ impl<'a> Plain<'a> {
                 break;
             }
         }
-        let string = self.text.get(start..self.at).filter(|_| self.byte() == b'"').ok_or(GiveUp);
+        let string = self.text.get(start..self.at).filter(|_| self.byte() == b'"').ok_or_else(give_up);
         self.at += 1;
         string
     }
@@ -116,17 +145,17 @@ impl<'a> Plain<'a> {
         while let digit @ b'0'..=b'9' = self.byte() {
             (*number, self.at) = (number.wrapping_mul(10).wrapping_add((digit - b'0').into()), self.at + 1);
         }
-        if self.at > start { Ok(self.at - start) } else { Err(GiveUp) }
+        if self.at > start { Ok(self.at - start) } else { Err(give_up()) }
     }
 
     #[inline(always)]
-    fn number<V: Visitor<'a>>(&mut self, visitor: V, single: bool) -> Result<V::Value, GiveUp> {
+    fn number<V: Visitor<'a>>(&mut self, visitor: V, wanted: Wanted) -> Result<V::Value, GiveUp> {
         let is_negative = self.eat(b'-');
         let (start, first, mut mantissa) = (self.at, self.byte(), 0);
         let whole = self.digits(&mut mantissa)?;
         let decimals = if self.byte() == b'.' && self.eat(b'.') { self.digits(&mut mantissa)? } else { 0 };
         if (first == b'0' && whole > 1) || matches!(self.byte(), b'e' | b'E') || whole > 19 {
-            return Err(GiveUp);
+            return Err(give_up());
         }
         let magnitude = match (decimals, is_negative) {
             (0, false) => return visitor.visit_u64(mantissa),
@@ -136,12 +165,16 @@ impl<'a> Plain<'a> {
                         .ok()
                         .filter(|number| *number > 0)
                         .map(|number| -number)
-                        .ok_or(GiveUp)?,
+                        .ok_or_else(give_up)?,
                 );
             }
-            _ if single => self.text[start..self.at].parse::<f32>().map_err(|_| GiveUp)?.into(),
+            // serde_json then gives the digits themselves, in a form of its own.
+            _ if wanted == Wanted::Any && *KEEPS_DIGITS => return Err(give_up()),
+            _ if wanted == Wanted::F32 => {
+                self.text[start..self.at].parse::<f32>().map_err(|_| give_up())?.into()
+            }
             _ if whole + decimals < POWERS_OF_TEN.len() => mantissa as i64 as f64 / POWERS_OF_TEN[decimals],
-            _ => self.text[start..self.at].parse().map_err(|_| GiveUp)?,
+            _ => self.text[start..self.at].parse().map_err(|_| give_up())?,
         };
         visitor.visit_f64(if is_negative { -magnitude } else { magnitude })
     }
@@ -153,7 +186,7 @@ impl<'a> Plain<'a> {
         visit: impl FnOnce(Members<'_, 'a>) -> Result<T, GiveUp>,
     ) -> Result<T, GiveUp> {
         self.expect(open)?;
-        self.depth = Some(self.depth + 1).filter(|depth| *depth < MAX_DEPTH).ok_or(GiveUp)?;
+        self.depth = Some(self.depth + 1).filter(|depth| *depth < MAX_DEPTH).ok_or_else(give_up)?;
         let value = visit(Members { plain: self, close, is_first: true })?;
         self.depth -= 1;
         self.expect(close).map(|()| value)
@@ -226,7 +259,7 @@ impl<'a> Deserializer<'a> for &mut Plain<'a> {
             b'[' => self.within(*b"[]", |items| visitor.visit_seq(items)),
             b't' | b'f' => self.deserialize_bool(visitor),
             b'n' => self.deserialize_unit(visitor),
-            _ => self.number(visitor, false),
+            _ => self.number(visitor, Wanted::Any),
         }
     }
 
@@ -237,17 +270,17 @@ impl<'a> Deserializer<'a> for &mut Plain<'a> {
         visitor: V,
     ) -> Result<V::Value, GiveUp> {
         // serde_json's own types, such as `RawValue`, signal by such names.
-        if name.starts_with('$') { Err(GiveUp) } else { visitor.visit_newtype_struct(self) }
+        if name.starts_with('$') { Err(give_up()) } else { visitor.visit_newtype_struct(self) }
     }
 
     methods! {
         |plain, visitor|
         deserialize_i8 | deserialize_i16 | deserialize_i32 | deserialize_i64 | deserialize_u8 | deserialize_u16 | deserialize_u32
-            | deserialize_u64 | deserialize_f64 => plain.number(visitor, false),
-        deserialize_f32 => plain.number(visitor, true),
+            | deserialize_u64 | deserialize_f64 => plain.number(visitor, Wanted::Other),
+        deserialize_f32 => plain.number(visitor, Wanted::F32),
         deserialize_str | deserialize_string | deserialize_char | deserialize_identifier => visitor.visit_borrowed_str(plain.string()?),
-        deserialize_bool => if plain.word("true") { visitor.visit_bool(true) } else if plain.word("false") { visitor.visit_bool(false) } else { Err(GiveUp) },
-        deserialize_unit | deserialize_unit_struct(&'static str) => if plain.word("null") { visitor.visit_unit() } else { Err(GiveUp) },
+        deserialize_bool => if plain.word("true") { visitor.visit_bool(true) } else if plain.word("false") { visitor.visit_bool(false) } else { Err(give_up()) },
+        deserialize_unit | deserialize_unit_struct(&'static str) => if plain.word("null") { visitor.visit_unit() } else { Err(give_up()) },
         deserialize_option => if plain.word("null") { visitor.visit_none() } else { visitor.visit_some(plain) },
         deserialize_seq | deserialize_tuple(usize) | deserialize_tuple_struct(&'static str, usize) => plain.within(*b"[]", |items| visitor.visit_seq(items)),
         deserialize_map | deserialize_struct(&'static str, &'static [&'static str]) => plain.within(*b"{}", |members| visitor.visit_map(members)),

@@ -82,6 +82,8 @@ pub struct InputSpec {
     pub max_ahead: Option<i64>,
     pub max_record: usize,
     pub time_from_entry_id: bool,
+    /// The field of an entry that holds its JSON, where that is not `payload`.
+    pub payload: Option<&'static str>,
     pub clock: Correction,
     pub cadence: Option<i64>,
     /// The field that a join matches on.

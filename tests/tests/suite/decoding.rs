@@ -1,6 +1,6 @@
 //! Entry layouts, times, stages, and what reaches the side output.
 
-use flowx::__private::{Checkpoint, END_OF_TIME, LaneCheckpoint, encode};
+use flowx::__private::{Checkpoint, END_OF_TIME, LaneCheckpoint, cause_without_value, encode};
 use flowx::prelude::*;
 use flowx::{Cursor, DecodeError, Decoder, Entry, EntryId, FlowDefinition, Page, Reason};
 use schemars::JsonSchema;
@@ -118,6 +118,200 @@ fn the_fields_unit_zone_and_serde_name_are_honoured() {
         [EventTime::from_millis(5), at(0)]
     );
     assert!("5".parse::<EventTime>().is_err(), "the unit must not outlive the page");
+}
+
+/// Takes any number or text, as the decimal types do, and keeps the digits that it was given.
+#[derive(Debug, Clone, Default, PartialEq, Serialize)]
+struct Decimal(String);
+
+impl<'de> Deserialize<'de> for Decimal {
+    fn deserialize<D: serde::Deserializer<'de>>(reader: D) -> Result<Self, D::Error> {
+        Ok(Self(serde_json::Value::deserialize(reader)?.to_string().replace('"', "")))
+    }
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Event, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+struct Invoice {
+    id: String,
+    #[event_time(format = "%d/%m/%Y %H:%M")]
+    time: EventTime,
+    #[schemars(with = "String")]
+    net: Decimal,
+    #[schemars(with = "f64")]
+    gross: Decimal,
+    weight: f64,
+    discount: Option<f32>,
+    buyer: Option<String>,
+}
+
+#[flow("test.invoices", version = "1.0.0", profile = Streaming)]
+#[stream_trigger("invoices", window = "tumbling:1m", max_ahead = "off", payload = "body")]
+fn invoices(flow: Start<WindowBatch<Invoice>>) -> Flow<()> {
+    flow.done()
+}
+
+fn invoice() -> Invoice {
+    Invoice { id: "inv-3".into(), time: at(86_400), ..Invoice::default() }
+}
+
+impl<T> Scanned<T> {
+    fn values(self) -> Vec<T> {
+        self.records.into_iter().map(|(_, record)| record).collect()
+    }
+}
+
+#[test]
+fn a_cloud_event_gives_its_data_although_its_envelope_would_fit() {
+    let envelope = |data: (&str, serde_json::Value)| serde_json::json!({ "id": "envelope", "time": "2026-01-02T00:00:00Z", data.0: data.1, "specversion": "1.0" });
+    let plain = envelope(("data", serde_json::json!({ "id": "inv-3" })));
+    let encoded = envelope(("data_base64", "eyJpZCI6Imludi0zIn0=".into()));
+    let scanned = scan(
+        invoices,
+        &[
+            &[("payload", plain.to_string().as_bytes())],
+            &[("payload", encoded.to_string().as_bytes())],
+            &[("payload-jsonl", plain.to_string().as_bytes())],
+            &[("payload-msgpack", &encode(&plain).unwrap())],
+            &[
+                ("specversion", b"1.0"),
+                ("id", b"e"),
+                ("time", b"2026-01-02T00:00:00Z"),
+                ("data", br#"{"id":"inv-3"}"#),
+            ],
+            &[("payload", envelope(("data_base64", "?".into())).to_string().as_bytes())],
+        ],
+    );
+    assert_eq!(scanned.reasons(), [("5".into(), Reason::Malformed)]);
+    assert_eq!(scanned.values(), vec![invoice(); 5]);
+}
+
+#[test]
+fn json_may_be_in_a_named_field_and_have_a_mark_or_a_bare_nan() {
+    let scanned = scan(
+        invoices,
+        &[
+            &[("kind", b"invoice"), ("body", br#"{"id":"inv-3","time":"02/01/2026 00:00"}"#)],
+            &[("payload", "\u{feff}{\"id\":\"inv-3\",\"time\":\"02/01/2026 00:00\"}".as_bytes())],
+            &[("body", br#"{"id":"inv-3","time":"02/01/2026 00:00","discount":NaN,"x":[-Infinity]}"#)],
+            &[("body", br#"{"id":"inv-3","time":"02/01/2026 00:00","buyer":"\" NaN","discount":NaN}"#)],
+            &[("body", br#"{"id":"inv-3","time":"02/01/2026 00:00","weight":NaN}"#)],
+        ],
+    );
+    assert_eq!(scanned.reasons(), [("4".into(), Reason::Malformed)]);
+    let quoted = Invoice { buyer: Some("\" NaN".into()), ..invoice() };
+    assert_eq!(scanned.values(), [invoice(), invoice(), invoice(), quoted]);
+}
+
+#[test]
+fn a_flat_field_keeps_its_digits_and_is_never_a_number_that_is_not_finite() {
+    let with = |name, value: &'static str| {
+        [("id", &b"inv-3"[..]), ("time", b"02/01/2026 00:00"), (name, value.as_bytes())]
+    };
+    let entries = [
+        with("net", "19.90"),
+        with("gross", "98765432109876543.21"),
+        with("discount", "nan"),
+        with("buyer", "Nan"),
+        with("weight", "-inf"),
+        with("discount", "1e39"),
+    ];
+    let scanned = scan(invoices, &entries.each_ref().map(|fields| &fields[..]));
+    assert_eq!(scanned.reasons(), [("4".into(), Reason::Malformed), ("5".into(), Reason::Malformed)]);
+    let wanted = [
+        Invoice { net: Decimal("19.90".into()), ..invoice() },
+        Invoice { gross: Decimal("98765432109876543.21".into()), ..invoice() },
+        invoice(),
+        Invoice { buyer: Some("Nan".into()), ..invoice() },
+    ];
+    assert_eq!(scanned.values(), wanted);
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+struct Parcel {
+    postcode: String,
+    grams: u32,
+    litres: Option<f64>,
+    is_fragile: bool,
+}
+
+#[derive(Debug, Clone, PartialEq, Event, Serialize, Deserialize, JsonSchema)]
+struct Shipment {
+    #[event_time]
+    at: EventTime,
+    #[serde(flatten)]
+    parcel: Parcel,
+    #[serde(flatten)]
+    labels: std::collections::BTreeMap<String, String>,
+}
+
+#[flow("test.shipments", version = "1.0.0", profile = Streaming)]
+#[stream_trigger("shipments", window = "tumbling:1m")]
+fn shipments(flow: Start<WindowBatch<Shipment>>) -> Flow<()> {
+    flow.done()
+}
+
+#[test]
+fn flattened_fields_get_the_types_that_they_declare() {
+    let fields: Fields<'_> = &[
+        ("at", b"1767225605"),
+        ("postcode", b"8001"),
+        ("grams", b"8001"),
+        ("litres", b"inf"),
+        ("is_fragile", b"1"),
+        ("floor", b"3"),
+    ];
+    let parcel = Parcel { postcode: "8001".into(), grams: 8001, litres: None, is_fragile: true };
+    let labels = [("floor".into(), "3".into())].into();
+    assert_eq!(scan(shipments, &[fields]).values(), [Shipment { at: at(5), parcel, labels }]);
+}
+
+#[test]
+fn messagepack_has_timestamps_of_three_sizes_and_no_number_that_is_not_finite() {
+    let record = |name: &str, value: &[u8]| {
+        [&[0x82][..], &encode("id").unwrap(), &encode("inv-3").unwrap(), &encode(name).unwrap(), value]
+            .concat()
+    };
+    let seconds = at(0).as_millis() as u64 / 1_000;
+    let packed = [
+        record("time", &[&[0xd6, 0xff][..], &(seconds as u32).to_be_bytes()].concat()),
+        record("time", &[&[0xd7, 0xff][..], &(250_000_000 << 34 | seconds).to_be_bytes()].concat()),
+        record("time", &[&[0xc7, 12, 0xff][..], &1_000_u32.to_be_bytes(), &seconds.to_be_bytes()].concat()),
+        encode(&Invoice { time: at(1), discount: Some(f32::NAN), ..invoice() }).unwrap(),
+        encode(&Invoice { time: at(2), weight: f64::INFINITY, ..invoice() }).unwrap(),
+    ];
+    let scanned = scan(invoices, &[&[("payload-msgpack", &packed.concat())]]);
+    assert_eq!(scanned.reasons(), [("0#5".into(), Reason::Malformed)]);
+    let after = |micros| Invoice { time: at(0) + std::time::Duration::from_micros(micros), ..invoice() };
+    assert_eq!(scanned.values(), [0, 250_000, 1, 1_000_000].map(after));
+}
+
+#[test]
+fn the_cause_of_a_malformed_record_names_its_field_and_never_its_value() {
+    let long = format!(r#"{{"weight":"a, expected {}"}}"#, "secret".repeat(200));
+    let cases: [(Fields<'_>, _); 7] = [
+        (&[("payload", br#"{"weight":"secret, expected secret"}"#)], "field `weight`: expected f64"),
+        (&[("payload", br#"{"id":123456}"#)], "field `id`: expected a string"),
+        (&[("weight", b"secret")], "field `weight`: expected a finite number that fits f64"),
+        (&[("time", b"secret")], "field `time`: expected a time, but it does not fit the declared format"),
+        (
+            &[("payload-msgpack", &encode(&serde_json::json!({ "buyer": 123_456 })).unwrap())],
+            "field `buyer`: expected a string",
+        ),
+        (&[("payload", b"{secret")], "the record is not JSON"),
+        (
+            &[("payload", long.as_bytes())],
+            "field `weight`: its type or its decoder refuses it, and the side output has their words",
+        ),
+    ];
+    for (fields, cause) in cases {
+        assert_eq!(cause_without_value(scan(invoices, &[fields]).rejected[0].detail().unwrap()), cause);
+    }
+    let by_own_decoder = scan(staged, &[&[("payload", b"secret,1")]]);
+    assert!(
+        cause_without_value(by_own_decoder.rejected[0].detail().unwrap())
+            .starts_with("its type or its decoder")
+    );
 }
 
 #[test]

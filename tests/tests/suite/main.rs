@@ -23,7 +23,6 @@ mod loss;
 mod monitoring;
 mod page_parser;
 mod partitions;
-mod plain_json;
 mod postgres_hosts;
 mod postgres_topologies;
 mod readers;

@@ -1,9 +1,9 @@
-//! A file's bytes, unzipped and with UTF-16 recoded, behind a buffer that can look ahead.
+//! A file's bytes, unzipped and recoded as UTF-8, behind a buffer that can look ahead.
 
-use std::borrow::Cow;
 use std::io::{self, Cursor, Read};
+use std::ops::Range;
 
-use encoding_rs::{UTF_16BE, UTF_16LE, WINDOWS_1252};
+use encoding_rs::{Encoding, UTF_8};
 use encoding_rs_io::DecodeReaderBytesBuilder;
 use flate2::read::MultiGzDecoder;
 
@@ -14,7 +14,8 @@ pub const MAX_LINE: usize = 64 << 20;
 /// How much of a file tells its format.
 const HEAD: usize = 1 << 20;
 const CHUNK: usize = 256 << 10;
-pub const BOM: &[u8] = "\u{feff}".as_bytes();
+const NOT_UTF_8: &str =
+    "it is not text in UTF-8; name its encoding, which is most often --encoding windows-1252";
 
 pub struct Buffer {
     name: String,
@@ -35,47 +36,46 @@ fn peeked(mut source: Box<dyn Read>) -> io::Result<(Vec<u8>, Box<dyn Read>)> {
     Ok((first.clone(), Box::new(Cursor::new(first).chain(source))))
 }
 
-fn decoded(source: Box<dyn Read>) -> io::Result<Box<dyn Read>> {
-    let (mut first, mut source) = peeked(source)?;
-    if first.starts_with(&[0x1f, 0x8b]) {
-        (first, source) = peeked(Box::new(MultiGzDecoder::new(source)))?;
-    }
+fn unzipped(source: Box<dyn Read>) -> io::Result<Box<dyn Read>> {
+    let (first, source) = peeked(source)?;
     let refuse = |what: &str| Err(io::Error::other(what));
-    let encoding = match first[..] {
+    match first[..] {
+        [0x1f, 0x8b, ..] => Ok(Box::new(MultiGzDecoder::new(source))),
         [b'P', b'K', 3, 4, ..] | [0xd0, 0xcf, 0x11, 0xe0, ..] => {
-            return refuse("it is a spreadsheet or a zip archive; save or unpack it as CSV");
+            refuse("it is a spreadsheet or a zip archive; save or unpack it as CSV")
         }
-        [b'P', b'A', b'R', b'1', ..] => return refuse("it is Parquet; export it as CSV or JSON Lines"),
-        [0xff, 0xfe, 0, 0, ..] | [0, 0, 0xfe, 0xff, ..] => return refuse("it is UTF-32; save it as UTF-8"),
-        [0xff, 0xfe, ..] | [1..=255, 0, 1..=255, 0, ..] => UTF_16LE,
-        [0xfe, 0xff, ..] | [0, 1..=255, 0, 1..=255, ..] => UTF_16BE,
-        _ => return Ok(source),
-    };
-    Ok(Box::new(DecodeReaderBytesBuilder::new().encoding(Some(encoding)).build(source)))
-}
-
-/// A record that is not UTF-8 is taken for Windows-1252, in which every byte is a character.
-pub fn text(bytes: &[u8]) -> Cow<'_, str> {
-    str::from_utf8(bytes).map_or_else(|_| WINDOWS_1252.decode_without_bom_handling(bytes).0, Cow::Borrowed)
+        [b'P', b'A', b'R', b'1', ..] => refuse("it is Parquet; export it as CSV or JSON Lines"),
+        [b'B', b'Z', b'h', b'1'..=b'9', ..] => refuse("it is in bzip2; unpack it, or pipe it in from bzcat"),
+        [0xfd, b'7', b'z', b'X', b'Z', ..] => refuse("it is in xz; unpack it, or pipe it in from xzcat"),
+        [0x28, 0xb5, 0x2f, 0xfd, ..] => refuse("it is in zstd; unpack it, or pipe it in from zstdcat"),
+        _ => Ok(source),
+    }
 }
 
 impl Buffer {
-    pub fn open(name: &str, source: Box<dyn Read>) -> Result<Self, Error> {
-        let source = decoded(source).map_err(|error| Error::unreadable(name.as_ref(), error))?;
-        let mut buffer = Self { name: name.to_owned(), source, is_drained: false, ..Self::of(&[]) };
+    /// A byte-order mark says what the encoding is, or else `encoding` does.
+    pub fn open(
+        name: &str,
+        source: Box<dyn Read>,
+        encoding: Option<&'static Encoding>,
+    ) -> Result<Self, Error> {
+        let source = unzipped(source).map_err(|error| Error::unreadable(name.as_ref(), error))?;
+        // UTF-8 passes through, so that a bad byte in it is refused and not replaced.
+        let encoding = encoding.filter(|encoding| *encoding != UTF_8);
+        let source = DecodeReaderBytesBuilder::new()
+            .encoding(encoding)
+            .utf8_passthru(encoding.is_none())
+            .bom_override(true)
+            .strip_bom(true)
+            .build(source);
+        let mut buffer =
+            Self { name: name.into(), source: Box::new(source), is_drained: false, ..Self::of(&[]) };
         while buffer.rest().len() < HEAD && buffer.fill()? {}
-        while buffer.rest().starts_with(BOM) {
-            buffer.start += BOM.len();
-        }
         let head = &buffer.rest()[..buffer.rest().len().min(4096)];
         let count = |byte| memchr::memchr_iter(byte, head).count();
-        if count(0) > head.len() / 8
-            || head.iter().filter(|byte| matches!(byte, 1..=8)).count() > 8 + head.len() / 64
-        {
-            return Err(Error::unreadable(
-                name.as_ref(),
-                "it is not text; give CSV, TSV or JSON, plain or in gzip",
-            ));
+        // NUL is valid UTF-8, but no table or JSON is full of it.
+        if count(0) > head.len() / 8 {
+            return Err(Error::unreadable(name.as_ref(), NOT_UTF_8));
         }
         if count(b'\r') > 2 * count(b'\n') {
             buffer.newline = b'\r';
@@ -105,6 +105,14 @@ impl Buffer {
     #[inline]
     pub fn rest(&self) -> &[u8] {
         &self.bytes[self.start..self.end]
+    }
+
+    /// A part of [`rest`](Self::rest), without the newline at its end.
+    #[inline]
+    pub fn text(&self, range: Range<usize>) -> Result<&str, Error> {
+        let text = str::from_utf8(&self.rest()[range]);
+        let refusal = |_| Error::invalid(format_args!("{}, line {}: {NOT_UTF_8}", self.name, self.line));
+        Ok(text.map_err(refusal)?.trim_end_matches(['\r', '\n']))
     }
 
     /// Adds to [`rest`](Self::rest), unless the input has ended.

@@ -1,11 +1,12 @@
 //! CSV and its relatives: finds the delimiter and the header, and keeps a bad row from spoiling the next.
 
 use std::cmp::Reverse;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
-use csv_core::{ReadRecordResult, Reader, ReaderBuilder, Terminator};
+use flowx_spec::TimeFormat;
 
-use super::buffer::{Buffer, text};
+use super::buffer::Buffer;
+use super::cells::{Quotes, Split, split};
 use super::{Columns, Raw, Records};
 use crate::error::Error;
 use crate::input::spelling::{is_data, simplified};
@@ -17,21 +18,20 @@ const MAX_ROW_LINES: u64 = 1_000;
 /// How many rows tell the delimiter and the header.
 const HEAD_ROWS: usize = 200;
 /// In order of preference: a file with semicolons often has commas in its numbers, and never the reverse.
-const DELIMITERS: [u8; 4] = [b'\t', b';', b'|', b','];
+const DELIMITERS: [char; 4] = ['\t', ';', '|', ','];
 
 pub struct Rows {
     buffer: Buffer,
-    parser: Reader,
     max_record: usize,
     columns: Columns,
-    cells: Vec<u8>,
-    ends: Vec<usize>,
+    /// The cells of the header, simplified; none if the file has no header.
+    header: Vec<String>,
 }
 
 impl Rows {
     pub fn new(
         buffer: Buffer,
-        delimiter: Option<u8>,
+        delimiter: Option<char>,
         max_record: usize,
         wanted: &[&str],
     ) -> Result<Self, Error> {
@@ -39,20 +39,17 @@ impl Rows {
         let tried = candidates.iter().map(|delimiter| (*delimiter, Self::head(&buffer, *delimiter)));
         let (delimiter, head) = tried.min_by_key(|(_, head)| Reverse(fit(head))).unwrap_or_default();
         let width = usual_width(&head).0;
+        let name = buffer.name().to_owned();
         if width > MAX_COLUMNS {
             return Err(Error::Limit(format!(
-                "{} has over {MAX_COLUMNS} columns, the limit; check --delimiter",
-                buffer.name()
+                "{name} has over {MAX_COLUMNS} columns, the limit; check --delimiter"
             )));
         }
-        let delimiter = if width < 2 && candidates.len() > 1 { b',' } else { delimiter };
+        let delimiter = if width < 2 && candidates.len() > 1 { ',' } else { delimiter };
         let mut rows = Self::bare(buffer, delimiter, max_record);
         let Some(at) = header(&head, width, wanted) else {
             if !head.is_empty() {
-                note(format_args!(
-                    "{} has no header, so its columns are called 1 to {width}.",
-                    rows.buffer.name()
-                ));
+                note(format_args!("{name} has no header, so its columns are called 1 to {width}."));
             }
             rows.columns.names = (1..=width).map(|number| number.to_string()).collect();
             return Ok(rows);
@@ -60,22 +57,26 @@ impl Rows {
         if at > 0 {
             note(format_args!("The header is on line {}; what is above it is passed over.", head[at].line));
         }
-        while rows.buffer.line <= head[at].line && rows.split(&mut Raw::default())? {}
-        let name = |(column, name): (usize, &str)| {
-            if name.is_empty() { (column + 1).to_string() } else { name.to_owned() }
-        };
-        rows.columns.names = head[at].cells().enumerate().map(name).collect();
+        while rows.buffer.line <= head[at].line && rows.row(&mut Raw::default())? {}
+        rows.header = head[at].cells().map(simplified).collect();
+        let mut names: Vec<_> = head[at].cells().collect();
+        if has_row_names(&head[at + 1..], names.len()) {
+            note("Each row has one cell more than the header, so its first is taken for the row's name.");
+            names.insert(0, "");
+        }
+        let name =
+            |(number, name): (usize, &str)| if name.is_empty() { number.to_string() } else { name.into() };
+        rows.columns.names = (1..).zip(names).map(name).collect();
         Ok(rows)
     }
 
-    fn bare(buffer: Buffer, delimiter: u8, max_record: usize) -> Self {
-        let parser = ReaderBuilder::new().delimiter(delimiter).terminator(Terminator::Any(b'\n')).build();
-        let columns = Columns { names: Vec::new(), delimiter };
-        Self { buffer, parser, max_record, columns, cells: Vec::new(), ends: vec![0; MAX_COLUMNS + 2] }
+    fn bare(buffer: Buffer, delimiter: char, max_record: usize) -> Self {
+        Self { buffer, max_record, columns: Columns { names: Vec::new(), delimiter }, header: Vec::new() }
     }
 
-    fn head(buffer: &Buffer, delimiter: u8) -> Vec<Raw> {
-        let (mut rows, mut raw) = (Self::bare(buffer.head(), delimiter, usize::MAX), Raw::default());
+    fn head(buffer: &Buffer, delimiter: char) -> Vec<Raw> {
+        let mut rows = Self::bare(buffer.head(), delimiter, usize::MAX);
+        let mut raw = Raw::default();
         let mut head = Vec::new();
         while head.len() < HEAD_ROWS && rows.read(&mut raw).unwrap_or(false) {
             head.push(raw.clone());
@@ -85,86 +86,73 @@ impl Rows {
 
     /// Reads one row, empty or not.
     #[inline]
-    fn split(&mut self, raw: &mut Raw) -> Result<bool, Error> {
+    fn row(&mut self, raw: &mut Raw) -> Result<bool, Error> {
         let Some(first_end) = self.buffer.line_end(0)? else { return Ok(false) };
-        let (mut from, mut end, mut lines, mut written, mut ended) = (0, first_end, 1, 0, 0);
-        let first_line = without_newline(&self.buffer.rest()[..end]);
-        if !raw.begin(self.buffer.line, first_line.len(), self.max_record) || first_line.is_empty() {
-            self.buffer.consume_lines(end, 1);
+        let delimiter = self.columns.delimiter;
+        let width = self.columns.names.len();
+        let first_line = self.buffer.text(0..first_end)?;
+        if !raw.begin(self.buffer.line, first_line.len(), self.max_record) {
+            self.buffer.consume_lines(first_end, 1);
             return Ok(true);
         }
-        let is_whole = loop {
-            self.cells.resize(self.cells.len().max(end + 2), 0);
-            let mut result = ReadRecordResult::InputEmpty;
-            for piece in [without_newline(&self.buffer.rest()[from..end]), b"\n"] {
-                // The parser takes an empty piece for the end of the file.
-                if !piece.is_empty() && result == ReadRecordResult::InputEmpty {
-                    let (outcome, _, bytes, cells) =
-                        self.parser.read_record(piece, &mut self.cells[written..], &mut self.ends[ended..]);
-                    (result, written, ended) = (outcome, written + bytes, ended + cells);
-                }
+        let mut outcome = split(first_line, delimiter, Quotes::Enclose, raw);
+        let mut end = first_end;
+        let mut lines = 1;
+        // Those who write TSV seldom quote, so a quote that spoils one of its rows is a character.
+        let mut quote_is_stray = delimiter == '\t';
+        while outcome == Split::Open
+            && lines < MAX_ROW_LINES
+            && let Some(next_end) = self.buffer.line_end(end)?.filter(|end| *end <= self.max_record)
+        {
+            let next = self.buffer.text(end..next_end)?;
+            if is_like_row(next, self.buffer.text(0..first_end)?, delimiter) {
+                quote_is_stray |= next.contains('"');
+                break;
+            } else if next.contains('"') {
+                outcome = split(self.buffer.text(0..next_end)?, delimiter, Quotes::Enclose, raw);
             }
-            if result != ReadRecordResult::InputEmpty {
-                break lines == 1 || self.columns.names.is_empty() || ended == self.columns.names.len();
-            }
-            match self.buffer.line_end(end)? {
-                Some(next)
-                    if lines < MAX_ROW_LINES
-                        && next <= self.max_record
-                        && continues_a_cell(&self.buffer.rest()[end..next], self.columns.delimiter) =>
-                {
-                    (from, end, lines) = (end, next, lines + 1)
-                }
-                _ => break false,
-            }
-        };
-        if !is_whole || ended > MAX_COLUMNS {
-            self.parser.reset();
+            end = next_end;
+            lines += 1;
         }
-        if is_whole {
-            self.keep(raw, written, ended);
+        let may_be_ragged = width == 0 || (lines == 1 && !quote_is_stray);
+        if outcome == Split::Whole && (may_be_ragged || raw.ends.len() == width) {
             raw.bytes = raw.bytes.max(end - 1);
             self.buffer.consume_lines(end, lines);
-        } else {
-            raw.text.push_str(text(&self.buffer.rest()[..first_end]).trim());
+            return Ok(true);
+        }
+        split(self.buffer.text(0..first_end)?, delimiter, Quotes::AreText, raw);
+        if !quote_is_stray {
             raw.refuse("a quote is not closed");
-            self.buffer.consume_lines(first_end, 1);
         }
+        self.buffer.consume_lines(first_end, 1);
         Ok(true)
-    }
-
-    #[inline]
-    fn keep(&self, raw: &mut Raw, written: usize, ended: usize) {
-        let ends = &self.ends[..ended];
-        match str::from_utf8(&self.cells[..written]) {
-            Ok(cells) if ends.iter().all(|end| cells.is_char_boundary(*end)) => {
-                raw.text.push_str(cells);
-                raw.ends.extend_from_slice(ends);
-            }
-            _ => {
-                for (start, end) in [0].iter().chain(ends).zip(ends) {
-                    raw.text.push_str(&text(&self.cells[*start..*end]));
-                    raw.ends.push(raw.text.len());
-                }
-            }
-        }
     }
 }
 
 impl Records for Rows {
     fn read(&mut self, raw: &mut Raw) -> Result<bool, Error> {
-        while self.split(raw)? {
-            let names = &self.columns.names;
+        while self.row(raw)? {
+            let width = self.columns.names.len();
             if raw.fault.is_some() {
                 return Ok(true);
             }
-            // Files that were joined repeat their header. An end-of-file mark is as old as DOS.
-            let is_header = names.len() > 1 && raw.cells().eq(names) && !is_data(&names[0]);
-            if is_header || raw.cells().all(|cell| matches!(cell, "" | "\x1a")) {
+            // An end-of-file mark is as old as DOS.
+            if raw.cells().all(|cell| matches!(cell, "" | "\x1a")) {
                 continue;
             }
-            if !names.is_empty() && (names.len()..raw.ends.len()).any(|column| !raw.cell(column).is_empty()) {
-                raw.refuse(format!("it has {} cells, and the header has {}", raw.ends.len(), names.len()));
+            // Files that were joined repeat their header.
+            if is_like_header(raw, &self.header) {
+                if raw.cells().map(simplified).eq(self.header.iter().cloned()) {
+                    continue;
+                }
+                return Err(Error::invalid(format_args!(
+                    "{}, line {}: this is a second header, and its columns differ from the first's; put each table in a file of its own",
+                    self.buffer.name(),
+                    raw.line
+                )));
+            }
+            if width > 0 && (width..raw.ends.len()).any(|column| !raw.cell(column).is_empty()) {
+                raw.refuse(format!("it has {} cells, and the header has {width}", raw.ends.len()));
             }
             return Ok(true);
         }
@@ -176,22 +164,30 @@ impl Records for Rows {
     }
 }
 
-fn without_newline(mut line: &[u8]) -> &[u8] {
-    while let [rest @ .., b'\r' | b'\n'] = line {
-        line = rest;
-    }
-    line
+/// Whether a line is a row of its own, which a stray quote in `first` would swallow: it is as wide, and has a time.
+fn is_like_row(line: &str, first: &str, delimiter: char) -> bool {
+    line.split(delimiter).count() == first.split(delimiter).count()
+        && line.split(delimiter).any(|cell| TimeFormat::NONE.recognises(cell.trim_matches('"')))
 }
 
-/// Whether a line can go on with a quoted cell. A stray quote would pair with one that opens a later cell.
-fn continues_a_cell(mut line: &[u8], delimiter: u8) -> bool {
-    while let Some(quote) = memchr::memchr(b'"', line) {
-        match &line[quote + 1..] {
-            [b'"', rest @ ..] => line = rest,
-            rest => return rest.first() == Some(&delimiter) || rest.trim_ascii().is_empty(),
-        }
-    }
-    true
+/// Whether a row has several of a header's names, at least half of them, and no number or time of its own.
+fn is_like_header(row: &Raw, header: &[String]) -> bool {
+    let is_name = |cell: &str| !cell.is_empty() && header.contains(&simplified(cell));
+    // Nearly every row fails this first test, which is quick.
+    let has_own_digits = |cell: &str| {
+        cell.starts_with(|c: char| c.is_ascii_digit()) && !header.iter().any(|name| name == cell)
+    };
+    !row.cells().any(has_own_digits)
+        && row.cells().filter(|cell| is_name(cell)).count() >= 2.max(header.len() / 2)
+}
+
+/// R leaves the column of row names out of the header. The names differ from each other, and are no times.
+fn has_row_names(rows: &[Raw], header_width: usize) -> bool {
+    let mut names = BTreeSet::new();
+    let is_named =
+        |row: &Raw| row.ends.len() == header_width + 1 && !TimeFormat::NONE.recognises(row.cell(0));
+    rows.iter().all(|row| is_named(row) && names.insert(row.cell(0)))
+        && rows.iter().any(|row| !row.cell(header_width).is_empty())
 }
 
 /// The commonest number of cells, and how many rows have it.
@@ -222,7 +218,10 @@ fn header(rows: &[Raw], width: usize, wanted: &[&str]) -> Option<usize> {
     let candidates = rows[..bulk].iter().enumerate().filter(|(_, row)| row.fault.is_none());
     let candidates =
         candidates.filter(|(_, row)| named(row) > 0 || (!has_data(row) && 2 * filled(row) >= width));
-    // Of equals, the first; but in a single column a title looks just like the header below it.
-    let rank = |at: usize| if width > 1 { rows.len() - at } else { at };
-    candidates.max_by_key(|(at, row)| (named(row), filled(row).min(width), rank(*at))).map(|(at, _)| at)
+    // Of equals, the first; but in a single column a title looks just like the header above the data.
+    let rank = |at: usize| if width > 1 || bulk == rows.len() { rows.len() - at } else { at };
+    let (at, best) = candidates.max_by_key(|(at, row)| (named(row), filled(row).min(width), rank(*at)))?;
+    // An earlier header with fewer columns is no title, and its rows must not be passed over.
+    let names: Vec<_> = best.cells().map(simplified).collect();
+    rows[..at].iter().position(|row| is_like_header(row, &names)).or(Some(at))
 }

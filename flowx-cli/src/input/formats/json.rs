@@ -1,8 +1,9 @@
 //! JSON Lines, and documents that hold records in an array. A document is never held whole.
 
+use flowx::__private::standard_json;
 use serde::de::IgnoredAny;
 
-use super::buffer::{BOM, Buffer, text};
+use super::buffer::Buffer;
 use super::{Raw, Records};
 use crate::error::Error;
 use crate::input::options::{Format, Layout};
@@ -12,6 +13,9 @@ use crate::terminal::note;
 pub const MAX_DEPTH: usize = 128;
 /// How many arrays a message offers for `--path`.
 const MAX_ARRAYS: usize = 20;
+
+/// How much of a member's name counts towards a path.
+const MAX_NAME_BYTES: usize = 1_024;
 
 /// What begins a comment or a Markdown fence, which people leave in JSON that they have edited.
 const REMARKS: &[u8] = b"/#`";
@@ -24,8 +28,10 @@ pub fn recognise(buffer: &Buffer) -> Option<Format> {
         .filter(|line| line.first().is_some_and(|first| !REMARKS.contains(first)))
         .take(20)
         .collect();
-    let is_object =
-        |line: &[u8]| line.starts_with(b"{") && serde_json::from_str::<IgnoredAny>(&text(line)).is_ok();
+    let is_object = |line: &[u8]| {
+        let line = String::from_utf8_lossy(line);
+        line.starts_with('{') && serde_json::from_str::<IgnoredAny>(&standard_json(&line)).is_ok()
+    };
     let objects = lines.iter().filter(|line| is_object(line)).count();
     let mut start = lines.iter().copied().flatten().filter(|byte| !byte.is_ascii_whitespace());
     let name = buffer.name().to_ascii_lowercase();
@@ -49,12 +55,11 @@ pub struct Lines {
 impl Records for Lines {
     fn read(&mut self, raw: &mut Raw) -> Result<bool, Error> {
         while let Some(end) = self.buffer.line_end(0)? {
-            let line = &self.buffer.rest()[..end];
             // Files that were joined keep their byte-order marks.
-            let line = line.strip_prefix(BOM).unwrap_or(line).trim_ascii();
-            let is_blank = matches!(line, b"" | b"\x1a");
+            let line = self.buffer.text(0..end)?.trim_start_matches('\u{feff}').trim_ascii();
+            let is_blank = matches!(line, "" | "\x1a");
             if raw.begin(self.buffer.line, line.len(), self.max_record) {
-                raw.text.push_str(&text(line));
+                raw.set_json(line);
             }
             self.buffer.consume_lines(end, 1);
             if !is_blank {
@@ -71,17 +76,23 @@ pub struct Document {
     max_record: usize,
     /// The dotted path of the array. Without one, the records are at the top, in an array or not.
     path: Option<String>,
-    /// The names of the objects that the reader is in. The outermost has none.
-    within: Vec<String>,
-    in_array: bool,
+    /// The objects and arrays that the reader is in, from the outermost.
+    within: Vec<Level>,
     has_found: bool,
     /// The paths of other arrays of objects.
     passed: Vec<String>,
 }
 
+/// An object or an array, with its dotted path. The items of an array have the path of the array.
+enum Level {
+    Object(String),
+    Array(String),
+}
+
 impl Document {
     pub fn new(buffer: Buffer, layout: &Layout) -> Result<Self, Error> {
-        let given = layout.path.as_deref().map(|path| path.trim_start_matches(['$', '.']).to_owned());
+        let given = layout.path.as_deref().map(|path| path.replace("[]", "").replace("[*]", ""));
+        let given = given.map(|path| path.trim_start_matches(['$', '.']).to_owned());
         let path = match given {
             None => Self::only_array(&buffer)?,
             given => given.filter(|path| !path.is_empty()),
@@ -90,15 +101,7 @@ impl Document {
     }
 
     fn at(buffer: Buffer, path: Option<String>, max_record: usize) -> Self {
-        Self {
-            buffer,
-            max_record,
-            path,
-            within: Vec::new(),
-            in_array: false,
-            has_found: false,
-            passed: Vec::new(),
-        }
+        Self { buffer, max_record, path, within: Vec::new(), has_found: false, passed: Vec::new() }
     }
 
     /// The path of the records, if the file is one object around one array of objects.
@@ -181,38 +184,43 @@ impl Document {
         ))
     }
 
-    /// Enters or passes one member of an object on the way to the array.
-    fn member(&mut self) -> Result<(), Error> {
+    /// Reads the name of a member of the object at `path`, and gives the member's own path.
+    fn member(&mut self, path: &str) -> Result<String, Error> {
         let length = self.value_length()?;
-        let key = text(&self.buffer.rest()[..length.min(1024)]);
-        let name = serde_json::from_str(&key).unwrap_or_else(|_| key.into_owned());
+        let key = self.buffer.text(0..length)?;
+        let name = serde_json::from_str(key).unwrap_or_else(|_| key.to_owned());
         self.buffer.consume(length);
-        match self.peek()? {
-            Some(b'{') if self.within.len() == MAX_DEPTH => return Err(self.too_deep()),
-            Some(b'{') => {
-                self.within.push(name);
-                self.buffer.consume(1);
+        let name = &name[..name.floor_char_boundary(MAX_NAME_BYTES)];
+        Ok(if path.is_empty() { name.to_owned() } else { format!("{path}.{name}") })
+    }
+
+    /// Enters the next value if the records may be inside it, and otherwise passes it.
+    fn enter_or_pass(&mut self, path: String) -> Result<(), Error> {
+        let wanted = format!("{}.", self.path.as_deref().unwrap_or_default()).to_ascii_lowercase();
+        let is_on_the_way = path.is_empty() || wanted.starts_with(&format!("{path}.").to_ascii_lowercase());
+        let level = match self.peek()? {
+            Some(b'{' | b'[') if self.within.len() == MAX_DEPTH => return Err(self.too_deep()),
+            Some(b'{') => Level::Object(path),
+            Some(b'[') if is_on_the_way => {
+                self.has_found |= self.holds_records(&path);
+                Level::Array(path)
             }
-            Some(b'[') => {
-                let path = [self.within.get(1..).unwrap_or_default(), &[name]].concat().join(".");
-                if self.path.as_ref().is_some_and(|wanted| wanted.eq_ignore_ascii_case(&path)) {
-                    self.enter_array();
-                    return Ok(());
-                }
-                let holds_objects = self.buffer.rest()[1..].trim_ascii_start().starts_with(b"{");
+            _ => {
+                let items = self.buffer.rest().strip_prefix(b"[").unwrap_or_default();
+                let holds_objects = items.trim_ascii_start().starts_with(b"{");
                 if holds_objects && self.passed.len() < MAX_ARRAYS && !self.passed.contains(&path) {
                     self.passed.push(path);
                 }
-                self.skip_value()?;
+                return self.skip_value();
             }
-            _ => self.skip_value()?,
-        }
+        };
+        self.within.push(level);
+        self.buffer.consume(1);
         Ok(())
     }
 
-    fn enter_array(&mut self) {
-        (self.in_array, self.has_found) = (true, true);
-        self.buffer.consume(1);
+    fn holds_records(&self, path: &str) -> bool {
+        self.path.as_deref().unwrap_or_default().eq_ignore_ascii_case(path)
     }
 
     fn end(&mut self, raw: &mut Raw) -> Result<bool, Error> {
@@ -225,38 +233,37 @@ impl Document {
         }
         raw.begin(self.buffer.line, 0, self.max_record);
         raw.refuse("the file ends inside its array, so it may have been cut short");
-        Ok(std::mem::take(&mut self.in_array))
+        Ok(self.within.drain(..).any(|level| matches!(level, Level::Array(_))))
     }
 }
 
 impl Records for Document {
     fn read(&mut self, raw: &mut Raw) -> Result<bool, Error> {
         while let Some(byte) = self.peek()? {
-            match (byte, self.in_array, self.path.is_some()) {
-                (b']', true, _) => {
-                    self.in_array = false;
-                    self.buffer.consume(1);
-                }
-                (b'[', false, false) => self.enter_array(),
-                (_, true, _) | (_, _, false) => {
-                    let length = self.value_length()?;
-                    if raw.begin(self.buffer.line, length, self.max_record) {
-                        raw.text.push_str(&text(&self.buffer.rest()[..length]));
-                    }
-                    self.buffer.consume(length);
-                    return Ok(true);
-                }
-                (b'{', ..) if self.within.is_empty() => {
-                    self.within.push(String::new());
-                    self.buffer.consume(1);
-                }
-                (b'}', ..) => {
+            let path = match (self.within.last(), byte) {
+                (Some(Level::Object(_)), b'}') | (Some(Level::Array(_)), b']') => {
                     self.within.pop();
                     self.buffer.consume(1);
+                    continue;
                 }
-                _ if self.within.is_empty() => self.skip_value()?,
-                _ => self.member()?,
+                (Some(Level::Object(path)), _) => {
+                    let path = self.member(&path.clone())?;
+                    self.enter_or_pass(path)?;
+                    continue;
+                }
+                (Some(Level::Array(path)), _) => path,
+                (None, _) => "",
+            };
+            if byte == b'[' || !self.holds_records(path) {
+                self.enter_or_pass(path.to_owned())?;
+                continue;
             }
+            let length = self.value_length()?;
+            if raw.begin(self.buffer.line, length, self.max_record) {
+                raw.set_json(self.buffer.text(0..length)?);
+            }
+            self.buffer.consume(length);
+            return Ok(true);
         }
         self.end(raw)
     }

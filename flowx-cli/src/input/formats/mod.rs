@@ -1,18 +1,19 @@
 //! Splits an input into records. What their fields mean is decided elsewhere.
 
 mod buffer;
+mod cells;
 mod delimited;
 mod json;
 mod stream;
 
 use std::io::Read;
 
+use flowx::__private::{CloudEvent, standard_json};
 use flowx::{EntryId, Reason};
 
 use super::options::{Format, Layout};
 use crate::error::Error;
 use buffer::Buffer;
-pub use buffer::text;
 pub use json::MAX_DEPTH;
 pub use stream::Stream;
 
@@ -24,12 +25,14 @@ pub struct Raw {
     pub entry: Option<EntryId>,
     /// In microseconds, when the source knows it.
     pub arrival: Option<i64>,
-    /// An event time that the entry gives apart from the record.
+    /// An event time that an entry or an envelope gives apart from the record.
     pub stamp: Option<String>,
     /// Its size as read.
     pub bytes: usize,
     /// JSON, or a row's cells one after another.
     pub text: String,
+    /// What is inside, if the text is a CloudEvent.
+    pub cloud_event: Option<CloudEvent>,
     /// Where each cell ends.
     ends: Vec<usize>,
     /// Why it cannot be a record.
@@ -40,7 +43,11 @@ impl Raw {
     /// Starts on the next record, and says whether it is small enough to be read.
     #[inline]
     fn begin(&mut self, line: u64, bytes: usize, max_record: usize) -> bool {
-        (self.line, self.bytes, self.fault) = (line, bytes, None);
+        self.line = line;
+        self.bytes = bytes;
+        self.fault = None;
+        self.stamp = None;
+        self.cloud_event = None;
         self.text.clear();
         self.ends.clear();
         if bytes > max_record {
@@ -54,17 +61,31 @@ impl Raw {
         self.fault = Some((Reason::Malformed, why.into()));
     }
 
-    /// A row's cell, without stray spaces. One past the row's end is empty.
+    /// Takes JSON as a host takes it.
+    #[inline]
+    fn set_json(&mut self, json: &str) {
+        self.text.push_str(&standard_json(json));
+        match CloudEvent::open(&self.text) {
+            Ok(event) => self.cloud_event = event,
+            Err(error) => self.refuse(error.to_string()),
+        }
+        self.stamp = self.cloud_event.as_ref().and_then(|event| event.time.clone());
+    }
+
+    /// The JSON of the record itself.
+    pub fn record(&self) -> &str {
+        self.cloud_event.as_ref().map_or(&self.text, |event| &event.data)
+    }
+
+    pub fn is_row(&self) -> bool {
+        !self.ends.is_empty()
+    }
+
+    /// A row's cell. One past the row's end is empty.
     #[inline]
     pub fn cell(&self, column: usize) -> &str {
         let start = column.checked_sub(1).and_then(|before| self.ends.get(before)).unwrap_or(&0);
-        let cell = self.ends.get(column).and_then(|end| self.text.get(*start..*end)).unwrap_or_default();
-        let cell = cell.trim_matches(|c: char| c.is_whitespace() || matches!(c, '\0' | '\u{feff}'));
-        // After a space, a quote is no longer CSV's own.
-        cell.strip_prefix('"')
-            .and_then(|rest| rest.strip_suffix('"'))
-            .filter(|inner| !inner.contains('"'))
-            .unwrap_or(cell)
+        self.ends.get(column).and_then(|end| self.text.get(*start..*end)).unwrap_or_default()
     }
 
     fn cells(&self) -> impl Iterator<Item = &str> {
@@ -77,11 +98,8 @@ impl Raw {
 
     /// Its beginning, for a person to recognise it by.
     pub fn excerpt(&self) -> String {
-        let text = if self.ends.is_empty() {
-            &self.text
-        } else {
-            &self.cells().take(100).collect::<Vec<_>>().join(", ")
-        };
+        let text =
+            if self.is_row() { &self.cells().take(100).collect::<Vec<_>>().join(", ") } else { &self.text };
         text[..text.floor_char_boundary(160)].to_owned()
     }
 }
@@ -99,7 +117,7 @@ pub trait Records {
 #[derive(Clone, Default)]
 pub struct Columns {
     pub names: Vec<String>,
-    pub delimiter: u8,
+    pub delimiter: char,
 }
 
 /// Reads a file in the format that `layout` names, or else in the one that its content shows.
@@ -111,7 +129,7 @@ pub fn open(
     layout: &Layout,
     wanted: &[&str],
 ) -> Result<Box<dyn Records>, Error> {
-    let buffer = Buffer::open(name, source)?;
+    let buffer = Buffer::open(name, source, layout.encoding)?;
     let format = match layout {
         Layout { format: Some(format), .. } => *format,
         Layout { path: Some(_), .. } => Format::Json,
@@ -120,7 +138,7 @@ pub fn open(
     };
     Ok(match format {
         Format::Csv => Box::new(delimited::Rows::new(buffer, layout.delimiter, layout.max_record, wanted)?),
-        Format::Tsv => Box::new(delimited::Rows::new(buffer, Some(b'\t'), layout.max_record, wanted)?),
+        Format::Tsv => Box::new(delimited::Rows::new(buffer, Some('\t'), layout.max_record, wanted)?),
         Format::Jsonl => Box::new(json::Lines { buffer, max_record: layout.max_record }),
         Format::Json => Box::new(json::Document::new(buffer, layout)?),
     })

@@ -1,36 +1,27 @@
-//! Times, numbers and names as people spell them. Nothing that has two readings is guessed.
+//! Numbers and names as people spell them. Nothing that has two readings is guessed.
 
 mod number;
-mod time;
 
-use std::borrow::Cow;
-
+use flowx_spec::TimeFormat;
 pub use number::{Mark, Numbers};
-pub use time::{DateOrder, Times, Unit, is_clock};
 
 /// Why a text gives no value.
 #[derive(Debug, PartialEq, thiserror::Error)]
 pub enum Misspelt {
     #[error("{0}")]
     Unreadable(String),
-    #[error("day and month could be either way round; say --date-order dmy or --date-order mdy")]
-    DayOrMonth,
+    #[error("day, month and year could be in more than one order; say --date-order dmy, mdy or ymd")]
+    DateOrder,
+    #[error(
+        "the clocks repeat an hour here, and the order of the records does not tell its two passes apart; sort them by time, or say --repeated-hour earlier"
+    )]
+    RepeatedHour,
     #[error("its mark could be decimal or group thousands; say --decimal point or --decimal comma")]
     DecimalOrGroup,
 }
 
-fn unreadable(why: impl ToString) -> Misspelt {
+pub fn unreadable(why: impl ToString) -> Misspelt {
     Misspelt::Unreadable(why.to_string())
-}
-
-/// Full-width digits and punctuation as ASCII, and no-break spaces as spaces.
-fn narrowed(text: &str) -> Cow<'_, str> {
-    let narrow = |c: char| match c {
-        '\u{ff01}'..='\u{ff5e}' => char::from_u32(u32::from(c) - 0xfee0).unwrap_or(c),
-        _ if c.is_whitespace() => ' ',
-        _ => c,
-    };
-    if text.is_ascii() { text.into() } else { text.chars().map(narrow).collect() }
 }
 
 /// A name without case, spaces or punctuation, so that `Event Time` finds `event_time`.
@@ -49,5 +40,5 @@ pub fn is_missing(text: &str) -> bool {
 pub fn is_data(cell: &str) -> bool {
     let is_number =
         !is_missing(cell) && !matches!(Numbers::default().read(cell), Err(Misspelt::Unreadable(_)));
-    is_number || Times::default().recognises(cell)
+    is_number || TimeFormat::NONE.recognises(cell)
 }

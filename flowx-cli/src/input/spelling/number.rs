@@ -1,6 +1,8 @@
 //! Numbers with either decimal mark, and with thousands grouped.
 
-use super::{Misspelt, is_missing, narrowed, unreadable};
+use flowx_spec::narrowed;
+
+use super::{Misspelt, is_missing, unreadable};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
 pub enum Mark {
@@ -52,7 +54,7 @@ impl Numbers {
         let trusts_point = self.mark.map_or(!self.doubts_point, |mark| mark == Mark::Point);
         match text.parse::<f64>() {
             Ok(number) if number.is_finite() && (trusts_point || !text.contains('.')) => Ok(Some(number)),
-            _ if is_missing(text) => Ok(None),
+            _ if is_missing(text.trim()) => Ok(None),
             _ => self.everyday(text).map(Some),
         }
     }
@@ -72,6 +74,9 @@ impl Numbers {
                 (Some(usual), Some(other)) if usual != other => Err(Misspelt::DecimalOrGroup),
                 // A value such as 21,5 has one reading, whatever its neighbours do.
                 (Some(number), _) | (None, Some(number)) => Ok(number),
+                (None, None) if text.contains(char::is_numeric) => {
+                    Err(unreadable("not a plain number; FlowX reads no unit or other text beside one"))
+                }
                 (None, None) => Err(unreadable("not a finite number")),
             },
         }

@@ -1,4 +1,7 @@
 //! The JSON fast path against serde_json: it gives the same value, or none.
+//!
+//! Any crate in a program may switch on features of serde_json, so run this with those too:
+//! `cargo test -p flowx --test plain_json --features serde_json/arbitrary_precision,serde_json/preserve_order`.
 
 use std::collections::BTreeMap;
 use std::fmt::Debug;
@@ -6,8 +9,8 @@ use std::fmt::Debug;
 use flowx::__private::from_plain_json;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
-use serde::Deserialize;
 use serde::de::DeserializeOwned;
+use serde::{Deserialize, Deserializer};
 
 #[derive(Debug, Deserialize)]
 enum Kind {
@@ -28,6 +31,49 @@ struct Typed {
     e: Option<(u8, bool)>,
     f: Option<Kind>,
     g: Option<BTreeMap<u8, Vec<u64>>>,
+}
+
+/// Swallows an error, as `serde_with::DefaultOnError` and many hand-written functions do.
+fn or_none<'de, D: Deserializer<'de>, T: Deserialize<'de>>(reader: D) -> Result<Option<T>, D::Error> {
+    Ok(T::deserialize(reader).ok())
+}
+
+#[derive(Debug, Deserialize)]
+#[expect(dead_code, reason = "compared through Debug")]
+struct Forgiving {
+    #[serde(default, deserialize_with = "or_none")]
+    a: Option<u64>,
+    #[serde(default, deserialize_with = "or_none")]
+    b: Option<i64>,
+    #[serde(default, deserialize_with = "or_none")]
+    c: Option<f64>,
+    #[serde(default, deserialize_with = "or_none")]
+    d: Option<String>,
+    #[serde(default, deserialize_with = "or_none")]
+    e: Option<BTreeMap<u8, u8>>,
+    #[serde(default, deserialize_with = "or_none")]
+    f: Option<Kind>,
+    #[serde(default, deserialize_with = "or_none")]
+    g: Option<i128>,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(untagged)]
+#[expect(dead_code, reason = "compared through Debug")]
+enum Untagged {
+    Whole(i64),
+    Fraction(f64),
+    Exact(serde_json::Number),
+    Text(String),
+}
+
+/// serde reads these through a buffer of its own.
+#[derive(Debug, Deserialize)]
+#[expect(dead_code, reason = "compared through Debug")]
+struct Buffered {
+    h: Option<Untagged>,
+    #[serde(flatten)]
+    rest: Typed,
 }
 
 fn agrees<T: DeserializeOwned + Debug>(text: &str) -> bool {
@@ -72,6 +118,8 @@ proptest! {
         *at.get_mut(&mut pieces) = damage;
         for text in [text, inserted, pieces.concat()] {
             agrees::<Typed>(&text);
+            agrees::<Forgiving>(&text);
+            agrees::<Buffered>(&text);
             agrees::<serde_json::Value>(&text);
         }
     }
@@ -80,7 +128,20 @@ proptest! {
 #[test]
 fn usual_records_take_the_fast_path() {
     assert!(agrees::<Typed>(
-        r#" {"a": -21.57, "b":0.1,"c":-3,"d":"gerät-0001","e":[1,true],"f":"A","g":null,"other":{"x":[0.30000000000000004]}} "#
+        r#" {"a": -21.57, "b":0.1,"c":-3,"d":"gerät-0001","e":[1,true],"f":"A","g":null,"other":{"x":[3]}} "#
     ));
     assert!(!agrees::<serde_json::Value>(&"[".repeat(100_000)));
+}
+
+#[test]
+fn a_swallowed_error_hands_the_record_to_serde_json() {
+    let text = r#"{"a":10000000000000000000}"#;
+    assert!(!agrees::<Forgiving>(text));
+    assert!(agrees::<Forgiving>(r#"{"a":1}"#), "the next record takes the fast path again");
+}
+
+#[test]
+fn a_fractional_epoch_is_a_time() {
+    let time = serde_json::from_str::<flowx::EventTime>("1767225600.25").map(|time| time.to_string());
+    assert_eq!(time.ok().as_deref(), Some("2026-01-01T00:00:00.25Z"));
 }

@@ -1,0 +1,99 @@
+//! Why an entry does not decode, and how much of that a log may hold.
+//!
+//! The side output gets the whole message. serde quotes the value that it refuses, though, and a user's own
+//! code may say anything, so the log and the status get only the parts that come from the program.
+
+use std::fmt;
+
+use flowx_spec::TimeError;
+use serde::Deserializer;
+use serde::de::DeserializeOwned;
+use serde_path_to_error::{Path, Segment};
+
+use super::schema::Fields;
+
+pub(super) const NOT_UTF_8: &str = "the record is not UTF-8";
+pub(super) const NOT_JSON: &str = "the record is not JSON";
+pub(super) const NOT_MESSAGEPACK: &str = "the record is not MessagePack that JSON could hold";
+pub(super) const NOT_BASE64: &str = "the CloudEvent's `data_base64` is not Base64";
+pub(super) const ID_IS_NO_TIME: &str = "its id is not a time";
+pub(super) const IMPOSSIBLE_TIMES: &str = "it ends before it starts, or lies outside the years 1000 to 8999";
+/// Messages that are the whole of a cause, whatever follows them.
+const FIXED: [&str; 6] = [NOT_UTF_8, NOT_JSON, NOT_MESSAGEPACK, NOT_BASE64, ID_IS_NO_TIME, IMPOSSIBLE_TIMES];
+
+const BAD_TIME: &str = "expected a time, but ";
+/// How the messages begin that go on with words of the program alone.
+const PLAIN: [&str; 4] = ["missing field `", "duplicate field `", "data did not match any variant", BAD_TIME];
+/// How the messages of serde begin that quote a value and then say what was expected.
+const QUOTING: [&str; 5] =
+    ["invalid type: ", "invalid value: ", "invalid length ", "unknown variant `", "unknown field `"];
+/// A longer detail may have been cut short, in the middle of its value.
+const WHOLE_DETAIL_BYTES: usize = 1_000;
+
+/// Why an entry or a time does not decode. It becomes the detail of a `malformed` record.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[error("{0}")]
+pub struct DecodeError(String);
+
+impl DecodeError {
+    /// An error that says `cause`.
+    pub fn new(cause: impl fmt::Display) -> Self {
+        Self(cause.to_string())
+    }
+
+    pub(crate) fn of_time(error: TimeError) -> Self {
+        let advice = match error {
+            TimeError::UnknownSpelling | TimeError::UnknownOrder => "; declare `format` in `#[event_time]`",
+            TimeError::UnknownUnit => "; declare `unit` or `format` in `#[event_time]`",
+            TimeError::Abbreviation => "; declare its `zone` in `#[event_time]`",
+            _ => "",
+        };
+        Self(format!("{BAD_TIME}{error}{advice}"))
+    }
+
+    /// Adds the field at which `reader` fails to `error`. Following the path is slow, so this reads a record a
+    /// second time, once it is known to fail.
+    #[cold]
+    pub(super) fn locate<'de, T: DeserializeOwned>(
+        error: impl fmt::Display,
+        reader: impl Deserializer<'de>,
+        fields: &Fields,
+    ) -> Self {
+        let failure = serde_path_to_error::deserialize::<_, T>(reader).err();
+        match failure.map(|failure| dotted(failure.path(), fields)).filter(|path| !path.is_empty()) {
+            Some(path) => Self(format!("field `{path}`: {error}")),
+            None => Self::new(error),
+        }
+    }
+}
+
+/// A path in which `*` stands for each index, and for each name that the payload chose.
+fn dotted(path: &Path, fields: &Fields) -> String {
+    let names = path.iter().map(|segment| match segment {
+        Segment::Map { key: name } | Segment::Enum { variant: name } if fields.declares(name) => name,
+        _ => "*",
+    });
+    names.collect::<Vec<_>>().join(".")
+}
+
+/// Why a record is malformed, from its detail: the field and what was expected, and nothing of the payload.
+pub fn cause_without_value(detail: &str) -> String {
+    let located = detail.strip_prefix("field `").and_then(|rest| rest.split_once("`: "));
+    let message = located.map_or(detail, |(_, message)| message);
+    let known = without_value(message).filter(|_| detail.len() <= WHOLE_DETAIL_BYTES);
+    let cause = known.unwrap_or("its type or its decoder refuses it, and the side output has their words");
+    located.map_or(cause.to_owned(), |(field, _)| format!("field `{field}`: {cause}"))
+}
+
+fn without_value(message: &str) -> Option<&str> {
+    let beginning = |starts: &[&'static str]| starts.iter().copied().find(|start| message.starts_with(start));
+    let cause = if beginning(&QUOTING).is_some() {
+        &message[message.rfind(", expected ")? + ", ".len()..]
+    } else if beginning(&PLAIN).is_some() {
+        message
+    } else {
+        beginning(&FIXED)?
+    };
+    // serde_json ends a message with its place, which differs from record to record.
+    Some(cause.rsplit_once(" at line ").map_or(cause, |(cause, _)| cause))
+}
