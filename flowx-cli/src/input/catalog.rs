@@ -129,7 +129,8 @@ impl Catalog {
     /// Whether it has lists, or members that are named by numbers, as a table that is written by columns has.
     pub fn has_series(&self) -> bool {
         self.fields.iter().filter(|field| field.address == Address::Record).any(|field| {
-            field.mostly(|value| value.starts_with('[')) || field.last_name().starts_with(char::is_numeric)
+            field.mostly(|value| value.starts_with('[') && !value.contains('{'))
+                || field.last_name().starts_with(char::is_numeric)
         })
     }
 

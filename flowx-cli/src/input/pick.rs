@@ -159,16 +159,16 @@ impl<'a> Visitor<'a> for Members<'_, 'a> {
             let mut json = None;
             let mut inner_prefix = None;
             for (path, at) in wanted {
-                let rest = path.strip_prefix(prefix).and_then(|rest| rest.strip_prefix(&*name));
-                let Some(rest) = rest.filter(|rest| rest.is_empty() || rest.starts_with('.')) else {
+                let Some((start, rest)) = path.split_at_checked(prefix.len() + name.len()) else { continue };
+                if !(rest.is_empty() || rest.starts_with('.')) || start.strip_suffix(&*name) != Some(prefix) {
                     continue;
-                };
+                }
                 let json = match json {
                     Some(json) => json,
                     None => *json.insert(members.next_value::<&RawValue>()?.get()),
                 };
                 if !rest.is_empty() {
-                    inner_prefix = Some(&path[..=path.len() - rest.len()]);
+                    inner_prefix = Some(&path[..=start.len()]);
                 } else if found[*at].replace(Member::of(json)).is_some() {
                     return Err(A::Error::custom(format_args!("it has `{path}` twice")));
                 }

@@ -19,6 +19,7 @@ fn a_time_may_be_joined_from_any_number_of_columns() {
         ("d,t|46162,0:05|46162,9:30", "--time d+t --time-unit excel"),
         ("on,clock|5/20/2026 12:00:00 AM,12:05 AM|5/20/2026 12:00:00 AM,9:30 AM", ""),
         ("on,clock|20.5.2026,0.05.00|20.5.2026,9.30.00", ""),
+        ("time|05.20.2026 0:05|05.20.2026 9:30", ""),
         ("time|202605200005|202605200930", ""),
     ] {
         let found = windows(rows, &format!("--window tumbling:1m {flags}"));

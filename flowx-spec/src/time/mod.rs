@@ -119,9 +119,12 @@ impl TimeFormat {
     /// Reads a time, and gives both instants where a change of the clocks repeats it.
     #[inline]
     pub fn instants(&self, text: &str) -> Result<Instants, TimeError> {
-        match usual_time(text) {
-            Some(instant) => Ok(instant.into()),
-            None => self.locate(self.written(narrowed(text).trim())?),
+        match usual::usual_clock(text) {
+            Some((instant, b"Z" | b"+00:00")) => Ok(instant.into()),
+            Some((local, b"")) if self.pattern.is_none() => {
+                self.locate(Written { local, zone: WrittenZone::Absent })
+            }
+            _ => self.locate(self.written(narrowed(text).trim())?),
         }
     }
 
@@ -146,6 +149,10 @@ impl TimeFormat {
         match self.parse(text) {
             Ok(_) | Err(TimeError::UnknownOrder | TimeError::Abbreviation) => true,
             Err(TimeError::NoYear) => text.contains(':'),
+            // Dots put the month first only where that is declared, or a file shows it.
+            Err(TimeError::NoSuchTime) if !is_time_of_day(text) => {
+                Self { order: Some(DateOrder::Mdy), ..self.clone() }.parse(text).is_ok()
+            }
             Err(_) => TimePattern::of_digits(text).is_some(),
         }
     }

@@ -16,13 +16,15 @@ fn by_pattern(pattern: &str) -> TimeFormat {
 
 #[test]
 fn the_usual_spelling_reads_as_jiff_reads_it() {
-    let usual = *b"2028-02-29T23:59:59.123Z";
-    for (at, byte) in (0..usual.len()).flat_map(|at| b"0123456789/:. Z".map(|byte| (at, byte))) {
-        let mut text = usual;
-        text[at] = byte;
-        let text = str::from_utf8(&text).unwrap();
-        let by_jiff = text.parse().ok().map(Timestamp::as_microsecond);
-        assert!(usual_time(text).is_none_or(|time| by_jiff == Some(time)), "{text}");
+    for usual in ["2028-02-29T23:59:59.123Z", "2028-02-29 23:59:59.123456+00:00"] {
+        for (at, byte) in (0..usual.len()).flat_map(|at| b"0123456789/:. Z".map(|byte| (at, byte))) {
+            let mut text = usual.as_bytes().to_vec();
+            text[at] = byte;
+            let text = str::from_utf8(&text).unwrap();
+            let by_jiff = text.parse().ok().map(Timestamp::as_microsecond);
+            assert!(usual_time(text).is_none_or(|time| by_jiff == Some(time)), "{text}");
+        }
+        assert!(usual_time(usual).is_some());
     }
     assert_eq!(usual_time("2026-01-01T12:00:00Z"), Some(NOON));
     assert_eq!(usual_time("2026-01-01T12:00:00.005Z"), Some(NOON + 5_000));

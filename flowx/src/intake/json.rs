@@ -19,7 +19,9 @@ const NOT_FINITE: [&str; 3] = ["NaN", "Infinity", "-Infinity"];
 /// Drops a byte-order mark, and writes `null` for each bare `NaN` and `Infinity`.
 pub fn standard_json(json: &str) -> Cow<'_, str> {
     let json = json.trim_start_matches('\u{feff}');
-    if !json.contains("NaN") && !json.contains("Infinity") {
+    // Most records have neither capital, which is quicker to see.
+    let has_capital = memchr::memchr2(b'N', b'I', json.as_bytes()).is_some();
+    if !(has_capital && (json.contains("NaN") || json.contains("Infinity"))) {
         return json.into();
     }
     let mut standard = String::with_capacity(json.len());
