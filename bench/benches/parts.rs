@@ -72,7 +72,7 @@ fn decode(criterion: &mut Criterion) {
         });
     });
     group.bench_function("times", |bencher| {
-        bencher.iter(|| times.iter().map(|text| TimeFormat::default().parse(text).unwrap()).max())
+        bencher.iter(|| times.iter().map(|text| TimeFormat::NONE.parse(text).unwrap()).max())
     });
     group.bench_function("times by jiff", |bencher| {
         bencher.iter(|| times.iter().map(|text| text.parse::<jiff::Timestamp>().unwrap()).max())
