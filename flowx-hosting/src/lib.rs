@@ -30,6 +30,7 @@ mod subscription;
 mod telemetry;
 #[cfg(feature = "testkit")]
 pub mod testkit;
+mod user_threads;
 
 #[cfg(feature = "file")]
 pub use adapters::file::{FileContent, FileSink, Files, RejectedFile};

@@ -1,5 +1,6 @@
-//! Waiting out an outage: backoff, and one log line for each change of state.
+//! Waiting out an outage: backoff, and one log line for each change of state or of cause.
 
+use std::collections::VecDeque;
 use std::fmt::Display;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
@@ -27,10 +28,40 @@ impl Outage {
     }
 }
 
+/// Tells which failures of something that is tried again and again are worth a log line.
+#[derive(Default)]
+pub(crate) struct Causes {
+    /// The last few that were logged, so that two which alternate do not fill the log.
+    recent: VecDeque<String>,
+    logged_at: Option<Instant>,
+}
+
+impl Causes {
+    const REMEMBERED: usize = 8;
+    /// Beyond that many, a cause has some detail that always differs, and is logged this rarely.
+    const PAUSE: Duration = Duration::from_secs(60);
+
+    pub fn is_news(&mut self, cause: &str) -> bool {
+        if self.recent.iter().any(|logged| logged == cause) {
+            return false;
+        }
+        if self.recent.len() == Self::REMEMBERED {
+            if self.logged_at.is_some_and(|at| at.elapsed() < Self::PAUSE) {
+                return false;
+            }
+            self.recent.pop_front();
+        }
+        self.recent.push_back(cause.to_owned());
+        self.logged_at = Some(Instant::now());
+        true
+    }
+}
+
 pub(crate) struct Patience {
     /// What is being waited for, as the subject of a sentence.
     subject: String,
     failures: u32,
+    causes: Causes,
     outage: Outage,
 }
 
@@ -40,25 +71,31 @@ impl Patience {
     }
 
     pub fn shown_in(outage: &Outage, subject: String) -> Self {
-        Self { subject, failures: 0, outage: outage.clone() }
+        Self { subject, failures: 0, causes: Causes::default(), outage: outage.clone() }
     }
 
     /// Notes a failure, and pauses before the next try.
     pub async fn failed(&mut self, cause: impl Display) {
+        let cause = one_line(cause);
+        let is_news = self.causes.is_news(&cause);
         if self.failures == 0 {
             *self.outage.since() = Some(Instant::now());
-            tracing::warn!(
-                "{} is failing, and will be tried until it works: {}",
-                self.subject,
-                one_line(cause)
-            );
+            tracing::warn!("{} is failing, and will be tried until it works: {cause}", self.subject);
+        } else if is_news {
+            tracing::warn!("{} is still failing, for another cause: {cause}", self.subject);
         }
         self.failures = (self.failures + 1).min(u32::MAX - 1);
-        tokio::time::sleep(BACKOFF.pause(self.failures, 0).unwrap_or_default()).await;
+        // Nodes that an outage hit at the same moment must not all come back at the same moments.
+        tokio::time::sleep(BACKOFF.pause(self.failures, fastrand::u64(..)).unwrap_or_default()).await;
+    }
+
+    pub fn is_failing(&self) -> bool {
+        self.failures > 0
     }
 
     pub fn succeeded(&mut self) {
         if std::mem::take(&mut self.failures) > 0 {
+            self.causes = Causes::default();
             *self.outage.since() = None;
             tracing::info!("{} works again", self.subject);
         }
@@ -70,5 +107,18 @@ impl Drop for Patience {
         if self.failures > 0 {
             *self.outage.since() = None;
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_changed_cause_is_news_once_and_endless_variety_is_not() {
+        let mut causes = Causes::default();
+        let news = ["down", "down", "read-only", "down", "read-only"].map(|cause| causes.is_news(cause));
+        assert_eq!(news, [true, false, true, false, false]);
+        assert_eq!((0..100).filter(|port| causes.is_news(&format!("port {port}"))).count(), 6);
     }
 }

@@ -75,10 +75,10 @@ fn the_printed_sql_does_what_a_migration_does_and_can_be_repeated() {
 #[test]
 fn migrating_creates_an_embedded_journal_once() {
     let desk = Desk::new();
-    assert_eq!([desk.json("migrate")[0]["from"].clone(), desk.json("migrate")[0]["from"].clone()], [0, 1]);
+    assert_eq!([desk.json("migrate")[0]["from"].clone(), desk.json("migrate")[0]["from"].clone()], [0, 2]);
     assert_eq!(desk.json("operations").len(), 1);
     desk.run("migrate --grant app").exits(4).says("SQLite has no roles");
-    desk.run("doctor").exits(0).says("SQLite 3.").says("version 1");
+    desk.run("doctor").exits(0).says("SQLite 3.").says("version 2");
 }
 
 #[test]

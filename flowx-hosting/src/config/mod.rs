@@ -28,7 +28,7 @@ pub struct Config {
     pub(crate) publisher: Option<Arc<dyn Publisher>>,
     keys: BTreeMap<String, String>,
     pub(crate) tuning: Tuning,
-    virtual_clock: Option<(EventTime, Instant)>,
+    pub(crate) virtual_clock: Option<(EventTime, Instant)>,
 }
 
 #[derive(Clone)]
@@ -46,7 +46,7 @@ pub(crate) struct Tuning {
     pub shutdown_timeout: Duration,
     pub retention: Duration,
     pub max_parked_run: u32,
-    pub max_event_stream_len: u64,
+    pub max_event_stream_len: Option<u64>,
     pub http: Option<String>,
     pub http_token: Option<String>,
 }
@@ -69,7 +69,7 @@ impl Default for Tuning {
             shutdown_timeout: Duration::from_secs(20),
             retention: Duration::from_secs(7 * 86_400),
             max_parked_run: 100,
-            max_event_stream_len: 1_000_000,
+            max_event_stream_len: None,
             http: None,
             http_token: None,
         }
@@ -102,7 +102,7 @@ impl Tuning {
             ("max_parked_run", self.max_parked_run > 0, "above zero"),
             (
                 "max_event_stream_len",
-                (1..=i64::MAX as u64).contains(&self.max_event_stream_len),
+                self.max_event_stream_len.is_none_or(|cap| (1..=i64::MAX as u64).contains(&cap)),
                 "above zero",
             ),
         ];
@@ -205,9 +205,9 @@ impl Config {
         shutdown_timeout: Duration;
         /// How long finished instances and relayed events stay in the journal. The default is 7 days.
         retention: Duration;
-        /// How many instances in a row may be parked before their subscription stops. The default is 100.
+        /// How many windows may be parked, with none succeeding, before their subscription stops. The default is 100.
         max_parked_run: u32;
-        /// About how many entries a stream of emitted events keeps. The default is 1,000,000.
+        /// About how many entries a stream of emitted events keeps, beside those that a subscription or a consumer group still needs. By default nothing is trimmed.
         max_event_stream_len: u64;
     }
 

@@ -1,17 +1,24 @@
-//! What a subscription means, and the refusal of a deploy that changes it.
+//! What a subscription means, and the refusal of a deploy that changes it or would repeat its effects.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use flowx::__private::Registration;
+use flowx::__private::{Registration, Rules, StartAt, Trigger};
 use sha2::{Digest, Sha256};
 
-use crate::journal::Declaration;
+use crate::journal::{Declaration, Relative};
 use crate::status::argument;
 use crate::{Code, Error};
 
 const STATIC: &str = "static ";
 const REMOVED: &str = "removed";
+/// The field that names the subscription which has taken over from this one.
+pub(crate) const SUCCESSOR: &str = "taken over by";
+/// The fields that give windows their bounds. A host can run the old windows of a trigger that differs only in these.
+const BOUNDS: [&str; 8] = ["window", "offset", "zone", "cut", "empty", "before", "after", "until"];
+/// The fields that give a record its time. Only where they agree is a cut in time the same for both triggers.
+const TIMES: [&str; 7] =
+    ["inputs", "time", "event_time", "event_time unit", "event_time zone", "clock_offset", "clock_drift"];
 
 #[derive(Clone, Default)]
 pub(crate) struct Statics {
@@ -33,20 +40,134 @@ pub(crate) fn declare(registration: &Registration, statics: &Statics) -> Declara
     registration.meaning().into_iter().chain(digests).collect()
 }
 
-/// Refuses every difference but the changes of static inputs that are accepted.
+/// A field's own name, without that of its input.
+fn own_name(field: &str) -> &str {
+    if field.starts_with(STATIC) { field } else { field.rsplit('.').next().unwrap_or(field) }
+}
+
+fn is_rule(field: &str) -> bool {
+    Rules::FIELDS.contains(&own_name(field))
+}
+
+/// The fields that differ, apart from the rules, which simply take effect.
+fn differences<'a>(stored: &'a Declaration, deployed: &'a Declaration) -> impl Iterator<Item = &'a String> {
+    let fields: BTreeSet<&String> = stored.keys().chain(deployed.keys()).collect();
+    fields.into_iter().filter(|field| !is_rule(field) && stored.get(*field) != deployed.get(*field))
+}
+
+fn describe(field: &str, stored: &Declaration, deployed: &Declaration) -> String {
+    let spelt = |declaration: &Declaration| {
+        declaration.get(field).map_or("not set".into(), |value| format!("{value:?}"))
+    };
+    format!("`{field}` was {}, and is now {}", spelt(stored), spelt(deployed))
+}
+
+/// The deployed declaration, with the rules that the subscription began with. Checkpoints of format 1 rely on those.
+pub(crate) fn to_store(stored: &Declaration, deployed: &Declaration) -> Declaration {
+    let rules = stored.iter().filter(|(field, _)| is_rule(field));
+    let others = deployed.iter().filter(|(field, _)| !is_rule(field));
+    rules.chain(others).map(|(field, value)| (field.clone(), value.clone())).collect()
+}
+
+fn changed(message: String) -> Error {
+    Error::new(Code::DeclarationChanged, message)
+}
+
+fn taken_over(successor: &str) -> Error {
+    changed(format!(
+        "the subscription {successor:?} has taken over from it; deploy that, or a new `name` with `start = After({successor:?})`"
+    ))
+}
+
+/// The subscription whose windows a new one with this trigger would run again, unless its `start` says to.
+pub(super) fn repeated_by<'a>(
+    trigger: &Trigger,
+    streams: &[String],
+    relatives: &'a [Relative],
+) -> Option<&'a Relative> {
+    let named = |name: &str| relatives.iter().find(|relative| relative.name == name);
+    if named(trigger.name).or_else(|| named(trigger.renamed_from?)).is_some() {
+        return None;
+    }
+    match trigger.start {
+        StartAt::After(old) if named(old).is_some_and(|old| !old.subscription.declaration.is_empty()) => {
+            return None;
+        }
+        StartAt::Unstated | StartAt::After(_) => {}
+        StartAt::Earliest | StartAt::Latest | StartAt::At(_) => return None,
+    }
+    // A retired subscription no longer says what it read.
+    let shares_history =
+        |other: &[String]| other.is_empty() || other.iter().any(|stream| streams.contains(stream));
+    relatives.iter().find(|relative| relative.has_run && shares_history(&relative.subscription.streams))
+}
+
+pub(crate) fn repeats_history(other: &Relative) -> Error {
+    let name = &other.name;
+    let cut_over = match other.subscription.declaration.get(SUCCESSOR) {
+        _ if other.subscription.declaration.is_empty() => {
+            "that has been reset or retired, so nothing says where its windows ended".into()
+        }
+        Some(successor) => format!("to take up where those ended, write `start = After({successor:?})`"),
+        None => format!("to take up where those ended, write `start = After({name:?})`"),
+    };
+    changed(format!(
+        "a new name would run again the windows that this flow has run as {name:?}, and repeat their effects; {cut_over}; to run beside them or over again, spell out `start = Earliest`, `Latest` or `At(…)`"
+    ))
+}
+
+/// Refuses to take over from a subscription that read other streams or other times.
+pub(crate) fn check_cutover(old: &Relative, streams: &[String], deployed: &Declaration) -> Result<(), Error> {
+    let stored = &old.subscription.declaration;
+    if let Some(successor) = stored.get(SUCCESSOR) {
+        return Err(taken_over(successor).within(format_args!("it cannot take over from {:?}", old.name)));
+    }
+    let times = differences(stored, deployed).filter(|field| TIMES.contains(&own_name(field)));
+    let mut changes: Vec<String> = times.map(|field| describe(field, stored, deployed)).collect();
+    if old.subscription.streams != streams {
+        changes.push("it reads other streams".into());
+    }
+    if changes.is_empty() {
+        return Ok(());
+    }
+    Err(changed(format!(
+        "it cannot take over from {:?}, as {}; keep those as they were, or choose another `start`",
+        old.name,
+        changes.join("; ")
+    )))
+}
+
+/// Refuses to run the old subscription's windows with a flow that takes another kind of window.
+pub(crate) fn check_finishing(old: &Relative, deployed: &Declaration) -> Result<(), Error> {
+    let stored = &old.subscription.declaration;
+    let others = differences(stored, deployed)
+        .filter(|field| !BOUNDS.contains(&&***field) && !field.starts_with(STATIC));
+    let changes: Vec<String> = others.map(|field| describe(field, stored, deployed)).collect();
+    if changes.is_empty() {
+        return Ok(());
+    }
+    Err(changed(format!(
+        "{:?} has windows that must run before it is taken over, and this trigger cannot run them, as {}; run the old deploy until it has caught up and shut it down, or first cut over with only the window changed, to a tumbling one",
+        old.name,
+        changes.join("; ")
+    )))
+}
+
+/// Refuses every difference but the rules, and the changes of static inputs that are accepted.
 pub(super) fn check(
     name: &str,
     stored: &Declaration,
     deployed: &Declaration,
     statics: &Statics,
 ) -> Result<(), Error> {
-    let fields: BTreeSet<&String> = stored.keys().chain(deployed.keys()).collect();
+    if let Some(successor) = stored.get(SUCCESSOR) {
+        return Err(taken_over(successor));
+    }
     let (mut meaning, mut inputs) = (Vec::new(), Vec::new());
-    for field in fields.into_iter().filter(|field| stored.get(*field) != deployed.get(*field)) {
+    for field in differences(stored, deployed) {
         let (was, is) = (stored.get(field), deployed.get(field));
         let Some(name) = field.strip_prefix(STATIC) else {
-            let spelt = |value: Option<&String>| value.map_or("not set".into(), |value| format!("{value:?}"));
-            meaning.push(format!("`{field}` was {}, and is now {}", spelt(was), spelt(is)));
+            meaning.push(describe(field, stored, deployed));
             continue;
         };
         let now = is.map_or(REMOVED, String::as_str);
@@ -60,8 +181,9 @@ pub(super) fn check(
         }
     }
     if !meaning.is_empty() {
+        let own = name.split_once('/').map_or(name, |(_, own)| own);
         let way_on = format!(
-            "restore the declaration, or begin afresh from the trigger's `start`: give it a new `name`, or run `flowx reset {}` and restart; either runs again the windows that the stream still holds, so their effects repeat",
+            "restore the declaration; or give the trigger a new `name` and `start = After({own:?})`, which takes up where these windows ended; or run `flowx reset {}` and restart, which runs the stream's windows again and repeats their effects",
             argument(name)
         );
         let way_on = if meaning.iter().any(|change| change.contains("partitions`")) {
@@ -69,7 +191,7 @@ pub(super) fn check(
         } else {
             &way_on
         };
-        return Err(Error::new(Code::DeclarationChanged, format!("{}; {way_on}", meaning.join("; "))));
+        return Err(changed(format!("{}; {way_on}", meaning.join("; "))));
     }
     if inputs.is_empty() { Ok(()) } else { Err(Error::new(Code::StaticInputChanged, inputs.join("; "))) }
 }

@@ -86,6 +86,7 @@ mod tests {
         let leases = (0..).zip(leases).map(|(number, (subscription, holder))| LeaseState {
             share: ShareId { subscription: *subscription, number },
             token: 1,
+            witness: 0,
             holder: holder.map(Uuid::from_u128),
             has_queued: false,
             is_paused: false,

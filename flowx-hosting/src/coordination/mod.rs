@@ -6,13 +6,23 @@
 
 mod declaration;
 mod levelling;
+mod siblings;
 mod steward;
 mod supervisor;
 mod tenure;
 
-pub(crate) use declaration::{Statics, declare};
+use std::time::Duration;
+
+pub(crate) use declaration::{
+    SUCCESSOR, Statics, check_cutover, check_finishing, declare, repeats_history, to_store,
+};
+pub(crate) use siblings::Siblings;
 pub(crate) use steward::Steward;
 pub(crate) use tenure::Tenure;
 
-/// How long the last writes of an ending share or job may take. Without them its leases simply expire.
-const FAREWELL: std::time::Duration = std::time::Duration::from_secs(2);
+/// How long the last writes of an ending share or job may take.
+///
+/// Without them its leases simply expire, so the longer those last, the longer it is worth waiting.
+fn farewell(lease_ttl: Duration) -> Duration {
+    (lease_ttl / 5).clamp(Duration::from_secs(2), Duration::from_secs(30))
+}

@@ -1,18 +1,20 @@
 //! A job's one voice in the journal: it renews all the job's leases at once, stores its report, and reads the roster.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::pin::pin;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use tokio::sync::Notify;
 use tokio::time::{Instant, timeout, timeout_at};
 
-use super::FAREWELL;
+use super::farewell;
 use super::levelling::level;
 use crate::Error;
 use crate::journal::{Holder, Member, Roster, ShareId, Store, StoreError, StoreResult};
 use crate::patience::{Outage, Patience};
 use crate::status::Gauge;
+use crate::subscription::{Signal, Signals};
 
 /// However long leases last, a node reports this often.
 const LONGEST_HEARTBEAT: Duration = Duration::from_secs(2);
@@ -22,6 +24,7 @@ const LONGEST_HEARTBEAT: Duration = Duration::from_secs(2);
 pub(super) struct Standing {
     pub number: i32,
     pub token: i64,
+    pub witness: i64,
     /// Nobody holds it, or this node does.
     pub is_available: bool,
     pub is_mine: bool,
@@ -40,6 +43,9 @@ pub(super) enum News {
     Failed(Error),
 }
 
+/// A subscription's id and its label. After the journal has gone back, two may have one id for a moment.
+pub(super) type DeskKey = (i64, String);
+
 /// What passes between the steward and one subscription's supervisor.
 pub(super) struct Desk {
     pub gauge: Arc<Gauge>,
@@ -55,7 +61,7 @@ pub(crate) struct Steward {
     pub(super) holder: Holder,
     ttl: Duration,
     pub outage: Outage,
-    desks: Mutex<BTreeMap<i64, Desk>>,
+    desks: Mutex<BTreeMap<DeskKey, Desk>>,
     changed: Notify,
 }
 
@@ -71,7 +77,7 @@ impl Steward {
         }
     }
 
-    pub(super) fn desks(&self) -> MutexGuard<'_, BTreeMap<i64, Desk>> {
+    pub(super) fn desks(&self) -> MutexGuard<'_, BTreeMap<DeskKey, Desk>> {
         self.desks.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
@@ -92,22 +98,32 @@ impl Steward {
 
     /// Serves until `work` ends, and then leaves the roster.
     pub async fn serve(&self, work: impl Future<Output = ()>) {
-        let mut announced = None;
+        let is_leaving = Signals::default();
+        let mut rounds = pin!(self.rounds(&is_leaving));
         tokio::select! {
             biased;
             () = work => {}
-            () = self.rounds(&mut announced) => {}
+            _ = &mut rounds => {}
         }
-        if announced.is_some() {
-            drop(timeout(FAREWELL, self.store.withdraw(self.holder.id)).await);
-        }
+        // A renewal that is cut off still reaches the database, and could put the node back after it has left.
+        is_leaving.raise(Signal::Shutdown);
+        let leave = async {
+            if rounds.await {
+                _ = self.store.withdraw(self.holder.id).await;
+            }
+        };
+        _ = timeout(farewell(self.ttl), leave).await;
     }
 
-    async fn rounds(&self, announced: &mut Option<Vec<i64>>) {
+    /// Returns between two rounds once the job is leaving, and says whether the node may be on the roster.
+    async fn rounds(&self, is_leaving: &Signals) -> bool {
+        let announced = &mut None;
         let mut patience = Patience::shown_in(&self.outage, "the journal's roster".into());
-        self.changed.notified().await;
+        if is_leaving.unless_reached(Signal::Shutdown, self.changed.notified()).await.is_none() {
+            return false;
+        }
         let mut renewed = Instant::now();
-        loop {
+        while !is_leaving.has_reached(Signal::Shutdown) {
             let began = Instant::now();
             match self.round(announced, &mut renewed).await {
                 Ok(holds_all) => {
@@ -118,10 +134,9 @@ impl Steward {
                     } else {
                         (self.ttl / 8).min(Duration::from_millis(500))
                     };
-                    drop(
-                        timeout_at((began + pause).min(renewed + self.heartbeat()), self.changed.notified())
-                            .await,
-                    );
+                    let next =
+                        timeout_at((began + pause).min(renewed + self.heartbeat()), self.changed.notified());
+                    is_leaving.unless_reached(Signal::Shutdown, next).await;
                 }
                 Err(error) => {
                     if let StoreError::Fatal(error) = &error {
@@ -129,16 +144,17 @@ impl Steward {
                     } else if renewed.elapsed() > self.ttl {
                         self.tell(|_| News::Lapsed);
                     }
-                    patience.failed(error).await;
+                    is_leaving.unless_reached(Signal::Shutdown, patience.failed(error)).await;
                 }
             }
         }
+        announced.is_some()
     }
 
     /// Returns whether this node holds every share of its subscriptions.
     async fn round(&self, announced: &mut Option<Vec<i64>>, renewed: &mut Instant) -> StoreResult<bool> {
         let (mut subscriptions, mut held) = (Vec::new(), Vec::new());
-        for (subscription, desk) in &*self.desks() {
+        for ((subscription, _), desk) in &*self.desks() {
             subscriptions.extend(desk.offers.then_some(*subscription));
             held.extend(
                 desk.held.iter().map(|number| ShareId { subscription: *subscription, number: *number }),
@@ -160,6 +176,7 @@ impl Steward {
             standings.entry(lease.share.subscription).or_default().push(Standing {
                 number: lease.share.number,
                 token: lease.token,
+                witness: lease.witness,
                 is_available: lease.holder.is_none_or(|holder| holder == me),
                 is_mine: lease.holder == Some(me),
                 holder: roster
@@ -173,7 +190,7 @@ impl Steward {
             });
         }
         self.tell(|subscription| {
-            let standings = standings.remove(&subscription).unwrap_or_default();
+            let standings = standings.get(&subscription).cloned().unwrap_or_default();
             holds_all &= standings.iter().all(|share| share.is_available && !share.is_anothers);
             News::Roster(standings)
         });
@@ -181,7 +198,7 @@ impl Steward {
     }
 
     fn tell(&self, mut news: impl FnMut(i64) -> News) {
-        for (subscription, desk) in &mut *self.desks() {
+        for ((subscription, _), desk) in &mut *self.desks() {
             desk.news = Some(news(*subscription));
             desk.has_news.notify_one();
         }

@@ -8,7 +8,7 @@ use tokio::sync::Notify;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep};
 
-use super::steward::{Desk, News, Standing};
+use super::steward::{Desk, DeskKey, News, Standing};
 use super::tenure::Parting;
 use super::{Tenure, declaration};
 use crate::Error;
@@ -19,31 +19,80 @@ use crate::status::report::Halt;
 use crate::subscription::{Signal, Worker, crashed};
 
 struct Supervisor {
+    key: DeskKey,
     worker: Arc<Worker>,
     subscription: Arc<Subscription>,
     has_news: Arc<Notify>,
     tenures: BTreeMap<i32, Arc<Tenure>>,
     running: JoinSet<(i32, Parting)>,
     /// The shares that have nothing more to do: their input has ended, or they have caught up.
-    done: BTreeSet<i32>,
+    done: BTreeMap<i32, Arc<Tenure>>,
     /// The first error, once the subscription is stopping for one.
     failure: Option<Error>,
     is_ending: bool,
     /// While this node holds nothing, a node that holds a share.
     awaited: Option<String>,
+    /// Whether the last roster had none of its leases.
+    was_unlisted: bool,
+    is_forgotten: bool,
+}
+
+/// Why a supervisor has ended without an error.
+#[derive(PartialEq, Eq)]
+enum End {
+    Finished,
+    /// The journal has gone back to before the subscription began.
+    Forgotten,
 }
 
 impl Worker {
     pub async fn supervise(self: Arc<Self>) -> Result<(), Error> {
         let outcome = async {
-            let subscription = tokio::select! {
-                biased;
-                () = self.signals.reached(Signal::Shutdown) => return Ok(()),
-                enlisted = self.enlist() => enlisted.map_err(|error| error.within(&self.flow.label))?,
-            };
-            Supervisor::new(self.clone(), subscription).run().await
+            loop {
+                let Some(enlisted) =
+                    self.signals.unless_reached(Signal::Shutdown, self.enlist_with_siblings()).await
+                else {
+                    return Ok(());
+                };
+                let subscription = enlisted.map_err(|error| error.within(&self.flow.label))?;
+                if Supervisor::new(self.clone(), subscription).run().await? == End::Finished {
+                    return Ok(());
+                }
+                tracing::error!(
+                    "{}: the journal has gone back to before this subscription began, so it begins again",
+                    self.flow.label
+                );
+            }
         };
         outcome.await.inspect_err(|error| tracing::error!("stopped: {error}"))
+    }
+
+    async fn enlist_with_siblings(&self) -> Result<Subscription, Error> {
+        let enlisted = self.enlist().await;
+        if let Some(siblings) = self.stream.as_ref().and_then(|stream| stream.siblings.as_ref()) {
+            siblings.enter_and_wait().await;
+        }
+        enlisted
+    }
+
+    /// Keeps a refusal with a subscription. No lease is taken, so a status would otherwise know nothing of it.
+    async fn refuse(&self, subscription: i64, error: Error) -> Fault {
+        let node = Some(self.steward.holder.node.clone());
+        let refusal = Halt { node, at: Some(self.flow.config.now().as_micros()), ..Halt::of(&error) };
+        let refusal = &serde_json::to_string(&refusal).unwrap_or_default();
+        _ = self.journal().await.note_deploy(subscription, Deploy::Refused { refusal }).await;
+        error.into()
+    }
+
+    /// Refuses a new name under which the flow would run its history again, unasked.
+    async fn check_history(&self) -> Result<(), Fault> {
+        let Some(stream) = &self.stream else { return Ok(()) };
+        self.journal().await.migrate().await?;
+        let relatives = self.journal().await.relatives(self.flow.plan.info.id).await?;
+        match declaration::repeated_by(&stream.registration.trigger, &self.streams(), &relatives) {
+            Some(other) => Err(self.refuse(other.subscription.id, declaration::repeats_history(other)).await),
+            None => Ok(()),
+        }
     }
 
     async fn enlist(&self) -> Result<Subscription, Error> {
@@ -51,16 +100,12 @@ impl Worker {
         let mut patience = Patience::new(format!("{}: the journal", self.flow.label));
         loop {
             let enlisted = async {
-                let (subscription, journal) = (self.find().await?, self.journal().await);
+                self.check_history().await?;
+                let subscription = self.find().await?;
                 if let Err(error) = self.check(&subscription) {
-                    // No lease is taken, so a status would otherwise know nothing of it.
-                    let (node, at) =
-                        (Some(self.steward.holder.node.clone()), Some(self.flow.config.now().as_micros()));
-                    let refusal = Halt { node, at, ..Halt::of(&error) };
-                    let refusal = &serde_json::to_string(&refusal).unwrap_or_default();
-                    drop(journal.note_deploy(subscription.id, Deploy::Refused { refusal }).await);
-                    return Err(error.into());
+                    return Err(self.refuse(subscription.id, error).await);
                 }
+                let journal = self.journal().await;
                 journal.add_shares(subscription.id, &outline.shares).await?;
                 let outline = &serde_json::to_string(outline).unwrap_or_default();
                 journal.note_deploy(subscription.id, Deploy::Accepted { outline }).await?;
@@ -69,8 +114,7 @@ impl Worker {
             match enlisted.await {
                 Ok(subscription) => {
                     patience.succeeded();
-                    self.gauge.id.get_or_init(|| subscription.id);
-                    self.registered.send_replace(Some(subscription.id));
+                    self.gauge.id.send_replace(Some(subscription.id));
                     return Ok(subscription);
                 }
                 Err(Fault::Stop(error)) => return Err(error),
@@ -114,12 +158,16 @@ impl Worker {
     }
 
     /// A deploy may migrate the journal or accept a change while this node stands by.
-    async fn outdated(&self, subscription: i64) -> Error {
+    async fn outdated(&self, key: DeskKey) -> Error {
         loop {
             sleep(self.flow.config.tuning.lease_ttl / 2).await;
-            let stands_by = self.steward.desks().get(&subscription).is_some_and(|desk| desk.held.is_empty());
-            if stands_by && let Err(Fault::Stop(error)) = self.register().await {
-                return error;
+            if !self.steward.desks().get(&key).is_some_and(|desk| desk.held.is_empty()) {
+                continue;
+            }
+            match self.register().await {
+                Ok(subscription) if subscription.id != key.0 => self.forgotten.notify_one(),
+                Err(Fault::Stop(error)) => return error,
+                Ok(_) | Err(Fault::Rebuild(_)) => {}
             }
         }
     }
@@ -130,23 +178,28 @@ impl Supervisor {
         let (gauge, has_news) = (worker.gauge.clone(), Arc::<Notify>::default());
         let desk =
             Desk { gauge, offers: false, held: BTreeSet::new(), news: None, has_news: has_news.clone() };
-        worker.steward.desks().insert(subscription.id, desk);
+        let key = (subscription.id, worker.flow.label.clone());
+        worker.steward.desks().insert(key.clone(), desk);
         Self {
+            key,
             worker,
             subscription: Arc::new(subscription),
             has_news,
             tenures: BTreeMap::new(),
             running: JoinSet::new(),
-            done: BTreeSet::new(),
+            done: BTreeMap::new(),
             failure: None,
             is_ending: false,
             awaited: None,
+            was_unlisted: false,
+            is_forgotten: false,
         }
     }
 
-    async fn run(mut self) -> Result<(), Error> {
+    async fn run(mut self) -> Result<End, Error> {
         let (worker, mut is_cancelled) = (self.worker.clone(), false);
-        let mut outdated = std::pin::pin!(worker.outdated(self.subscription.id));
+        let mut outdated = std::pin::pin!(worker.outdated(self.key.clone()));
+        worker.shares_done.store(0, Ordering::SeqCst);
         self.update_desk();
         worker.steward.hurry();
         while !(self.running.is_empty() && (self.is_ending || self.done.len() == worker.seats.len())) {
@@ -162,11 +215,18 @@ impl Supervisor {
                     Err(error) => self.fail(crashed(error).within(&worker.flow.label)),
                 },
                 error = &mut outdated, if !self.is_ending => self.fail(error.within(&worker.flow.label)),
+                () = worker.forgotten.notified() => self.forget(),
                 () = self.has_news.notified() => self.heed(),
             }
             self.update_desk();
         }
-        self.failure.take().map_or(Ok(()), Err)
+        let end = if self.is_forgotten { End::Forgotten } else { End::Finished };
+        self.failure.take().map_or(Ok(end), Err)
+    }
+
+    fn forget(&mut self) {
+        self.is_forgotten |= !self.is_ending;
+        self.end(Signal::Cancel);
     }
 
     /// A node that has to see every share to its end takes what is free, and is given nothing.
@@ -177,7 +237,7 @@ impl Supervisor {
     fn update_desk(&self) {
         let is_ailing = self.worker.ailing_until().is_some_and(|until| until > Instant::now());
         let offers = !(self.is_ending || self.takes_all() || is_ailing);
-        if let Some(desk) = self.worker.steward.desks().get_mut(&self.subscription.id) {
+        if let Some(desk) = self.worker.steward.desks().get_mut(&self.key) {
             desk.held = self.tenures.keys().copied().collect();
             if std::mem::replace(&mut desk.offers, offers) != offers {
                 self.worker.steward.hurry();
@@ -186,10 +246,13 @@ impl Supervisor {
     }
 
     fn heed(&mut self) {
-        let news =
-            self.worker.steward.desks().get_mut(&self.subscription.id).and_then(|desk| desk.news.take());
+        let news = self.worker.steward.desks().get_mut(&self.key).and_then(|desk| desk.news.take());
         match news {
             Some(News::Roster(standings)) => {
+                // One such roster may have been read before the leases were added.
+                if std::mem::replace(&mut self.was_unlisted, standings.is_empty()) && standings.is_empty() {
+                    self.forget();
+                }
                 standings.iter().for_each(|standing| self.follow(standing));
                 let taken = standings.into_iter().filter(|standing| !standing.is_available);
                 let awaited = taken
@@ -212,6 +275,13 @@ impl Supervisor {
     fn follow(&mut self, standing: &Standing) {
         let (number, should_leave) =
             (standing.number, standing.is_paused || (standing.is_anothers && !self.takes_all()));
+        if let Some(tenure) = self.tenures.get(&number).filter(|tenure| tenure.is_in_doubt(standing)) {
+            tenure.doubt.notify_one();
+        }
+        if self.done.get(&number).is_some_and(|tenure| tenure.is_in_doubt(standing)) {
+            self.done.remove(&number);
+            self.worker.shares_done.store(self.done.len(), Ordering::SeqCst);
+        }
         match self.tenures.get(&number) {
             // A roster may be older than the tenure, which its token shows.
             Some(tenure) if !standing.is_available => {
@@ -222,7 +292,7 @@ impl Supervisor {
             }
             Some(tenure) if should_leave => tenure.signals.raise(Signal::Shutdown),
             Some(tenure) if standing.has_queued => tenure.seat().submitted.notify_one(),
-            None if should_leave || self.done.contains(&number) => {
+            None if should_leave || self.done.contains_key(&number) => {
                 // Its release timed out, or its grant went unheard. Others should not have to wait for it to expire.
                 if let Some(tenure) =
                     (standing.is_mine && !self.is_ending).then(|| self.tenure(number)).flatten()
@@ -247,14 +317,14 @@ impl Supervisor {
     fn begin(&mut self, tenure: Arc<Tenure>) {
         let number = tenure.share().number;
         self.tenures.insert(number, tenure.clone());
-        self.running.spawn(async move { (number, tenure.run().await) });
+        self.worker.flow.threads.spawn_in(&mut self.running, async move { (number, tenure.run().await) });
     }
 
     fn parted(&mut self, number: i32, parting: Parting) {
-        self.tenures.remove(&number);
+        let tenure = self.tenures.remove(&number);
         match parting {
             Parting::Done => {
-                self.done.insert(number);
+                self.done.extend(tenure.map(|tenure| (number, tenure)));
                 self.worker.shares_done.store(self.done.len(), Ordering::SeqCst);
                 self.worker.contributed.notify_one();
             }
@@ -276,6 +346,6 @@ impl Supervisor {
 
 impl Drop for Supervisor {
     fn drop(&mut self) {
-        self.worker.steward.desks().remove(&self.subscription.id);
+        self.worker.steward.desks().remove(&self.key);
     }
 }

@@ -1,16 +1,18 @@
 //! This node's hold on one share: one session after another, until the share ends or moves.
 
 use std::sync::atomic::{AtomicI64, Ordering};
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::time::Duration;
 
 use flowx::__private::{Duty, Share};
+use tokio::sync::Notify;
 use tokio::time::{sleep, timeout};
 
-use super::FAREWELL;
+use super::farewell;
+use super::steward::Standing;
 use crate::error::one_line;
 use crate::executor::Fault;
-use crate::journal::{Fence, ShareId, Subscription, Writes};
+use crate::journal::{Fence, ShareId, StoreError, Subscription, Writer, Writes};
 use crate::patience::Patience;
 use crate::subscription::{self, Seat, Signal, Signals, Worker};
 use crate::{Code, Error};
@@ -25,6 +27,17 @@ pub(crate) struct Tenure {
     pub(super) token: AtomicI64,
     /// The lane whose source stopped it.
     pub failed_lane: OnceLock<u16>,
+    /// The roster does not show what the session has committed.
+    pub doubt: Notify,
+    commits: Mutex<Commits>,
+}
+
+#[derive(Default)]
+struct Commits {
+    /// That of the latest session.
+    writer: Option<Arc<Writer>>,
+    /// Its token and its highest witness when the last roster came. The next was read later, and must show as much.
+    expected: (i64, i64),
 }
 
 pub(super) enum Parting {
@@ -42,6 +55,8 @@ impl Tenure {
             signals: Signals::default(),
             token: AtomicI64::new(0),
             failed_lane: OnceLock::new(),
+            doubt: Notify::new(),
+            commits: Mutex::default(),
         }
     }
 
@@ -65,14 +80,34 @@ impl Tenure {
 
     fn fence(&self) -> Fence {
         let share = ShareId { subscription: self.subscription.id, number: self.share().number };
-        Fence { share, token: self.token.load(Ordering::Relaxed) }
+        Fence { share, token: self.token.load(Ordering::Relaxed), holder: self.worker.steward.holder.id }
+    }
+
+    fn commits(&self) -> MutexGuard<'_, Commits> {
+        self.commits.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn farewell(&self) -> Duration {
+        farewell(self.worker.flow.config.tuning.lease_ttl)
+    }
+
+    /// Whether the roster lacks something that the latest session has done, or no longer shows its token as this node's.
+    pub(super) fn is_in_doubt(&self, standing: &Standing) -> bool {
+        let mut commits = self.commits();
+        let Some(confirmed) = commits.writer.as_ref().map(|writer| (writer.fence.token, writer.confirmed()))
+        else {
+            return false;
+        };
+        let expected = std::mem::replace(&mut commits.expected, confirmed);
+        let is_anothers = standing.token == expected.0 && !standing.is_available;
+        (standing.token, standing.witness) < expected || is_anothers
     }
 
     pub(super) async fn run(self: Arc<Self>) -> Parting {
         let outcome = self.sessions().await.map_err(|error| error.within(&self.worker.flow.label));
         self.seat().checkpoints().take();
         if self.fence().token > 0 {
-            drop(timeout(FAREWELL, self.let_go(outcome.as_ref().err())).await);
+            drop(timeout(self.farewell(), self.let_go(outcome.as_ref().err())).await);
         }
         self.seat().gauge.reset(false);
         match outcome {
@@ -90,7 +125,9 @@ impl Tenure {
             let acquired = self.acquire().await;
             let outcome = match acquired {
                 Ok(Some(subscription)) => {
-                    subscription::run(self, &subscription, self.fence(), &mut patience).await
+                    let writer = Arc::new(Writer::new(self.worker.store.clone(), self.fence()));
+                    self.commits().writer = Some(writer.clone());
+                    subscription::run(self, &subscription, writer, &mut patience).await
                 }
                 Ok(None) => return Ok(false),
                 Err(fault) => Err(fault),
@@ -139,7 +176,7 @@ impl Tenure {
         };
         // A lease that is granted unheard could not be released, and would have to expire.
         let granted = self
-            .unless_leaving(FAREWELL, journal.acquire(self.fence().share, &worker.steward.holder, ttl))
+            .unless_leaving(self.farewell(), journal.acquire(self.fence().share, &worker.steward.holder, ttl))
             .await;
         drop(journal);
         let Some(Fence { token, .. }) = granted.transpose()?.flatten() else { return Ok(None) };
@@ -149,22 +186,42 @@ impl Tenure {
         }
         self.seat().gauge.reset(true);
         // An earlier holder may have migrated the journal or accepted a change, and a reset may have added this share.
-        let is_first = token == 1 && self.subscription.resets == 0;
         let current = async {
-            if is_first { Ok(self.subscription.clone()) } else { worker.register().await.map(Arc::new) }
+            self.tell_if_gone_back(token).await?;
+            worker.register().await
         };
-        self.unless_leaving(Duration::ZERO, current).await.transpose()
+        let current = self.unless_leaving(Duration::ZERO, current).await.transpose()?;
+        if current.as_ref().is_some_and(|current| current.id != self.subscription.id) {
+            worker.forgotten.notify_one();
+            return Ok(None);
+        }
+        Ok(current.map(Arc::new))
+    }
+
+    /// A restore shows first as an outage, after which the share is rebuilt anyway. An operator should still hear of it.
+    async fn tell_if_gone_back(&self, token: i64) -> Result<(), Fault> {
+        let Some(last) = self.commits().writer.clone() else { return Ok(()) };
+        // If another session has come between, it has deleted the witnesses.
+        let has_gone_back = token <= last.fence.token
+            || (token == last.fence.token + 1
+                && self.worker.journal().await.witness(last.fence).await? < last.confirmed());
+        if has_gone_back {
+            tracing::error!("{}: {}", self.label(), StoreError::WentBack);
+        }
+        *self.commits() = Commits::default();
+        Ok(())
     }
 
     async fn let_go(&self, error: Option<&Error>) -> Result<(), Fault> {
         let journal = self.worker.journal().await;
         if let Some(error) = error.filter(|error| error.code() != Code::SchemaNewer) {
             let (code, lane) = (error.code().as_str(), self.failed_lane.get().copied());
-            journal
-                .begin(self.fence())
-                .await?
-                .commit(Writes::Stopped { code, message: &error.to_string(), lane })
-                .await?;
+            let stop = Writes::Stopped { code, message: &error.to_string(), lane };
+            // No session has written under this token if the stop came before one began.
+            let writer = self.commits().writer.clone().filter(|writer| writer.fence == self.fence());
+            let writer =
+                writer.unwrap_or_else(|| Arc::new(Writer::new(self.worker.store.clone(), self.fence())));
+            writer.write(stop).await?;
         }
         Ok(journal.release(self.fence()).await?)
     }

@@ -1,20 +1,25 @@
 //! Groups the commits of concurrent instances.
 //!
 //! Plain writes that arrive together commit together. Transactional steps take turns in one open
-//! transaction; if anything in it fails, all of it rolls back and each step runs again alone.
-//! That transaction opens early when a window is about to close, so that its step need not wait for it.
+//! transaction; if anything in it fails, all of it rolls back and each step runs again alone. No
+//! turn ends before the step's settings and role are undone, so they reach neither the next step
+//! nor the journal's own statements. Events are numbered under a lock that is held until they
+//! commit, so the relay, which reads in order of number, misses none.
 
 use std::any::{Any, TypeId};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
-use tokio::sync::{Mutex, Notify, OwnedSemaphorePermit, Semaphore, SemaphorePermit, mpsc, oneshot};
+use flowx::StepError;
+use tokio::sync::{Mutex, Notify, OwnedSemaphorePermit, Semaphore, mpsc, oneshot};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, timeout, timeout_at};
 
 use super::Fault;
-use crate::journal::{Fence, InstanceWrite, Store, StoreError, StoreResult, Transaction, Writes};
+use crate::journal::{
+    Blame, InstanceWrite, OutboxEvent, Purpose, StoreError, StoreResult, Transaction, Writer, Writes,
+};
 
 /// A step that takes longer than this does not share a transaction.
 pub(super) const QUICK: Duration = Duration::from_millis(5);
@@ -23,16 +28,16 @@ const MAX_AGE: Duration = Duration::from_millis(20);
 const MAX_GROUP: usize = 128;
 /// So that one group gathers while another commits.
 const GROUPS: usize = 3;
-/// How long a transaction that opened early waits for its first step.
-const MAX_EARLY: Duration = Duration::from_millis(10);
 
 /// What became of a transactional step's writes.
 pub(super) enum Verdict {
     Committed,
     /// Rolled back, perhaps for another step's fault.
     RunAlone,
-    /// Rolled back for this step's own fault; the text is the database's, if it refused.
-    RolledBack(Option<String>),
+    /// Rolled back for this step's own fault.
+    RolledBack(StepError, Blame),
+    /// The connection broke before the commit was sent, so nothing of the step is there.
+    Lost(String),
 }
 
 /// How many connections the journal's own statements use at once, across a job.
@@ -61,19 +66,13 @@ pub(crate) struct Committer {
 }
 
 struct Journal {
-    store: Arc<dyn Store>,
-    fence: Fence,
+    writer: Arc<Writer>,
     connections: Connections,
     /// Held from numbering events until they commit, so that their numbers are in commit order.
     outbox: Mutex<()>,
     emitted: Arc<Notify>,
     /// How many members a group waits for.
     quorum: AtomicUsize,
-    /// The last instance began with a turn in a group, so the next is likely to.
-    wants_notice: AtomicBool,
-    expected: Notify,
-    /// Held by a group that opened early, until it has ended.
-    early: Mutex<()>,
 }
 
 fn ended<E>(_: E) -> Fault {
@@ -83,25 +82,20 @@ fn ended<E>(_: E) -> Fault {
 impl Committer {
     /// The queues are unbounded in name only: each running step has at most one request in them.
     pub fn spawn(
-        store: Arc<dyn Store>,
-        fence: Fence,
+        writer: Arc<Writer>,
         connections: Connections,
         emitted: Arc<Notify>,
         tasks: &mut JoinSet<Result<(), Fault>>,
     ) -> Self {
         let journal = Arc::new(Journal {
-            store,
-            fence,
+            writer,
             connections,
             outbox: Mutex::new(()),
             emitted,
             quorum: AtomicUsize::new(0),
-            wants_notice: AtomicBool::new(false),
-            expected: Notify::new(),
-            early: Mutex::new(()),
         });
-        let ((writes, write_queue), (turns, turn_queue)) =
-            (mpsc::unbounded_channel(), mpsc::unbounded_channel());
+        let (writes, write_queue) = mpsc::unbounded_channel();
+        let (turns, turn_queue) = mpsc::unbounded_channel();
         tasks.spawn(journal.clone().group_writes(write_queue));
         let turn_queue = Arc::new(Mutex::new(turn_queue));
         for _ in 0..GROUPS {
@@ -115,19 +109,11 @@ impl Committer {
         self.journal.quorum.store(quorum, Ordering::Relaxed);
     }
 
-    /// Whether [`expect`](Self::expect) is worth calling.
-    pub fn wants_notice(&self) -> bool {
-        self.journal.wants_notice.load(Ordering::Relaxed)
-    }
-
-    /// Opens a transaction for an instance that is about to start, if no group is gathering.
-    pub fn expect(&self) {
-        self.journal.expected.notify_waiters();
-    }
-
-    /// Lets an expected instance commit first, for work that would compete with it and can wait a moment.
-    pub async fn give_way(&self) {
-        drop(timeout(MAX_EARLY, self.journal.early.lock()).await);
+    /// Adds events that belong to no instance to the outbox.
+    pub async fn emit(&self, events: &[OutboxEvent]) -> Result<(), Fault> {
+        let _permit = self.journal.connections.bookkeeping.acquire().await.map_err(ended)?;
+        let transaction = self.journal.writer.begin(Purpose::Journal).await?;
+        Ok(self.journal.commit_events(transaction, Writes::Events(events)).await?)
     }
 
     pub(super) async fn write(&self, write: InstanceWrite) -> Result<(), Fault> {
@@ -140,7 +126,7 @@ impl Committer {
     pub(super) async fn turn(&self, alone: bool) -> Result<Turn, Fault> {
         if alone {
             let permit = self.journal.connections.steps.clone().acquire_owned().await.map_err(ended)?;
-            let transaction = self.journal.store.begin(self.journal.fence).await?;
+            let transaction = self.journal.writer.begin(Purpose::Steps).await?;
             return Ok(Turn { transaction, owner: Owner::Step(self.journal.clone(), permit) });
         }
         let (reply, turn) = oneshot::channel();
@@ -160,16 +146,27 @@ enum Owner {
     Group(oneshot::Sender<(Box<dyn Transaction>, Member)>),
 }
 
+fn rolled_back(why: &str) -> StepError {
+    format!("its transaction was rolled back: {why}").into()
+}
+
 impl Turn {
     pub fn lend(&mut self, wanted: TypeId) -> Option<&mut (dyn Any + Send)> {
         self.transaction.lend(wanted)
     }
 
-    pub async fn commit(self, write: InstanceWrite) -> Result<Verdict, Fault> {
+    pub async fn commit(mut self, write: InstanceWrite) -> Result<Verdict, Fault> {
+        match self.transaction.end_step().await {
+            Ok(()) => {}
+            Err(StoreError::Aborted(why, blame)) => {
+                return Ok(self.end(Verdict::RolledBack(rolled_back(&why), blame)).await);
+            }
+            Err(outage) => return Ok(self.owner.unless_shared(Verdict::Lost(outage.to_string()))),
+        }
         match self.owner {
-            Owner::Step(journal, _permit) => match journal.commit(self.transaction, &[&write], false).await {
+            Owner::Step(journal, _permit) => match journal.commit(self.transaction, &[&write]).await {
                 Ok(()) => Ok(Verdict::Committed),
-                Err(StoreError::Aborted(why)) => Ok(Verdict::RolledBack(Some(why))),
+                Err(StoreError::Aborted(why, blame)) => Ok(Verdict::RolledBack(rolled_back(&why), blame)),
                 Err(other) => Err(other.into()),
             },
             Owner::Group(group) => {
@@ -180,40 +177,48 @@ impl Turn {
         }
     }
 
+    pub async fn roll_back(self, error: StepError) -> Verdict {
+        let blame = self.transaction.blame(&error);
+        self.end(Verdict::RolledBack(error, blame)).await
+    }
+
     /// A rollback that fails shows that the step failed for an outage, which is not its fault.
-    pub async fn roll_back(self) -> Result<Verdict, Fault> {
-        self.transaction.rollback().await?;
-        Ok(if matches!(self.owner, Owner::Group(_)) { Verdict::RunAlone } else { Verdict::RolledBack(None) })
+    async fn end(self, verdict: Verdict) -> Verdict {
+        let verdict = match (self.transaction.rollback().await, verdict) {
+            (Err(_), Verdict::RolledBack(error, _)) => Verdict::Lost(error.to_string()),
+            (_, verdict) => verdict,
+        };
+        self.owner.unless_shared(verdict)
+    }
+}
+
+impl Owner {
+    fn unless_shared(&self, verdict: Verdict) -> Verdict {
+        match self {
+            Self::Step(..) => verdict,
+            Self::Group(_) => Verdict::RunAlone,
+        }
     }
 }
 
 impl Journal {
-    async fn commit(
-        &self,
-        transaction: Box<dyn Transaction>,
-        writes: &[&InstanceWrite],
-        took_turns: bool,
-    ) -> StoreResult<()> {
-        if writes.iter().any(|write| write.create.is_some()) {
-            self.wants_notice.store(took_turns && !self.store.is_exclusive(), Ordering::Relaxed);
+    async fn commit(&self, transaction: Box<dyn Transaction>, writes: &[&InstanceWrite]) -> StoreResult<()> {
+        if writes.iter().any(|write| !write.events.is_empty()) {
+            self.commit_events(transaction, Writes::Instances(writes)).await
+        } else {
+            self.writer.commit(transaction, Writes::Instances(writes)).await
         }
-        let emits = writes.iter().any(|write| !write.events.is_empty());
-        let _in_order = if emits { Some(self.outbox.lock().await) } else { None };
-        transaction.commit(Writes::Instances(writes)).await?;
-        if emits {
-            self.emitted.notify_one();
-        }
+    }
+
+    async fn commit_events(&self, transaction: Box<dyn Transaction>, writes: Writes<'_>) -> StoreResult<()> {
+        let _in_order = self.outbox.lock().await;
+        self.writer.commit(transaction, writes).await?;
+        self.emitted.notify_one();
         Ok(())
     }
 
-    async fn commit_group(
-        &self,
-        transaction: Box<dyn Transaction>,
-        members: &[Member],
-        took_turns: bool,
-    ) -> StoreResult<()> {
-        self.commit(transaction, &members.iter().map(|(write, _)| write).collect::<Vec<_>>(), took_turns)
-            .await
+    async fn commit_group(&self, transaction: Box<dyn Transaction>, members: &[Member]) -> StoreResult<()> {
+        self.commit(transaction, &members.iter().map(|(write, _)| write).collect::<Vec<_>>()).await
     }
 
     async fn next_member<T>(
@@ -243,35 +248,12 @@ impl Journal {
                 members.push(next);
             }
             let _permit = self.connections.bookkeeping.acquire().await.map_err(ended)?;
-            let transaction = self.store.begin(self.fence).await?;
+            let transaction = self.writer.begin(Purpose::Journal).await?;
             members.extend(std::iter::from_fn(|| queue.try_recv().ok()).take(MAX_GROUP - members.len()));
-            self.commit_group(transaction, &members, false).await?;
+            self.commit_group(transaction, &members).await?;
             answer(members.drain(..), || Verdict::Committed);
         }
         Ok(())
-    }
-
-    /// Waits for a step that asks for a turn, or for notice of one, and takes a connection. `None` once the queue has closed.
-    async fn cause_to_open(
-        &self,
-        queue: &mut mpsc::UnboundedReceiver<Reply<Turn>>,
-    ) -> Result<Option<(Option<Reply<Turn>>, SemaphorePermit<'_>)>, Fault> {
-        let steps = &self.connections.steps;
-        loop {
-            tokio::select! {
-                biased;
-                asking = queue.recv() => {
-                    let Some(asking) = asking else { return Ok(None) };
-                    return Ok(Some((Some(asking), steps.acquire().await.map_err(ended)?)));
-                }
-                () = self.expected.notified() => {
-                    // A guess must leave a connection for the steps that are running.
-                    if let Some(permit) = steps.try_acquire_many(2).ok().and_then(|mut two| two.split(1)) {
-                        return Ok(Some((None, permit)));
-                    }
-                }
-            }
-        }
     }
 
     async fn group_turns(
@@ -281,19 +263,13 @@ impl Journal {
         loop {
             // Only the holder of the queue gathers, so groups are as large as they can be.
             let mut gathering = queue.lock().await;
-            let Some((mut next, _permit)) = self.cause_to_open(&mut gathering).await? else { return Ok(()) };
-            let _early = next.is_none().then(|| self.early.try_lock());
-            let transaction = self.store.begin(self.fence).await?;
-            if next.is_none() {
-                next = timeout(MAX_EARLY, gathering.recv()).await.ok().flatten();
-            }
-            if next.is_none() {
-                drop(gathering);
-                transaction.rollback().await?;
-                continue;
-            }
-            let (mut transaction, mut gathering, mut members, began) =
-                (Some(transaction), Some(gathering), Vec::new(), Instant::now());
+            let Some(first) = gathering.recv().await else { return Ok(()) };
+            let _permit = self.connections.steps.acquire().await.map_err(ended)?;
+            let mut transaction = Some(self.writer.begin(Purpose::Steps).await?);
+            let mut next = Some(first);
+            let mut gathering = Some(gathering);
+            let mut members = Vec::new();
+            let began = Instant::now();
 
             while let Some(asking) = next.take()
                 && let Some(open) = transaction.take()
@@ -317,8 +293,8 @@ impl Journal {
             drop(gathering);
 
             let committed = match transaction {
-                Some(transaction) => match self.commit_group(transaction, &members, true).await {
-                    Err(StoreError::Aborted(_)) => false,
+                Some(transaction) => match self.commit_group(transaction, &members).await {
+                    Err(StoreError::Aborted(..)) => false,
                     other => other.map(|()| true)?,
                 },
                 None => false,

@@ -11,10 +11,11 @@ use tokio::time::Instant;
 use tracing::{Instrument, field};
 use uuid::Uuid;
 
-use super::interpreter::{Halt, Pass};
+use super::interpreter::{Halt, Pass, Severity};
 use super::log::{Fact, Log, Record};
 use super::{Committer, Executable, Fault};
 use crate::journal::{NewInstance, Outcome, State, StoredInstance};
+use crate::patience::Causes;
 use crate::telemetry::InstanceOutcome;
 use crate::{Code, Error};
 
@@ -168,6 +169,7 @@ impl<'a> Instance<'a> {
         }
         let gives_up = self.committer.is_none() || self.flow.plan.info.on_exhausted == OnExhausted::Park;
         let (mut tries, mut code) = (0_u32, Code::FlowFailed);
+        let mut causes = Causes::default();
         loop {
             let failed_for_good = self.log().failure.clone();
             let halt = match &failed_for_good {
@@ -189,7 +191,12 @@ impl<'a> Instance<'a> {
                     );
                 }
             };
-            if failure.terminal || gives_up {
+            let is_final = match failure.severity {
+                Severity::Passing => gives_up,
+                Severity::Refused | Severity::Terminal => true,
+                Severity::Interrupted => false,
+            };
+            if is_final {
                 if let Some(first) = failed_for_good {
                     return self
                         .park(code, format!("{first}; then compensation failed: {}", failure.message))
@@ -201,7 +208,7 @@ impl<'a> Instance<'a> {
                 self.commit(entry.into()).await?;
                 continue;
             }
-            if tries == 0 {
+            if causes.is_news(&failure.message) {
                 tracing::warn!(
                     "{}: instance {} is pending, and will be tried until it succeeds: {}",
                     self.flow.label,

@@ -37,18 +37,37 @@ pub(super) struct Failure {
     pub code: Code,
     pub path: String,
     pub message: String,
-    pub terminal: bool,
+    pub severity: Severity,
+}
+
+/// What a failure leads to. Of concurrent branches' failures, the one that is listed last decides.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Severity {
+    /// It may pass. Once the step's policies are used up, the flow's `on_exhausted` decides.
+    Passing,
+    /// The database will never take one of the step's values. Once its policies are used up, the instance is parked.
+    Refused,
+    Terminal,
+    /// The step's transaction was lost with its connection. That may be an outage, so it
+    /// uses up no policy and parks nothing: the instance is pending until the step can commit.
+    Interrupted,
+}
+
+impl Failure {
+    /// Whether the step's retry policy and its fallback apply.
+    pub fn is_for_policies(&self) -> bool {
+        self.severity <= Severity::Refused
+    }
 }
 
 impl Halt {
     pub fn failed(path: &str, error: &StepError) -> Self {
-        let message = format!("step `{path}`: {}", one_line(error));
-        Self::Failed(Failure {
-            code: Code::FlowFailed,
-            path: path.to_owned(),
-            message,
-            terminal: error.is_terminal(),
-        })
+        Self::failed_as(if error.is_terminal() { Severity::Terminal } else { Severity::Passing }, path, error)
+    }
+
+    pub fn failed_as(severity: Severity, path: &str, why: impl Display) -> Self {
+        let message = format!("step `{path}`: {}", one_line(why));
+        Self::Failed(Failure { code: Code::FlowFailed, path: path.to_owned(), message, severity })
     }
 
     pub fn terminal(path: &str, why: impl Display) -> Self {
@@ -59,8 +78,8 @@ impl Halt {
     fn gravity(&self) -> u8 {
         match self {
             Self::EndOfLog => 0,
-            Self::Failed(failure) => 1 + u8::from(failure.terminal),
-            Self::Fault(_) => 3,
+            Self::Failed(failure) => 1 + failure.severity as u8,
+            Self::Fault(_) => u8::MAX,
         }
     }
 }

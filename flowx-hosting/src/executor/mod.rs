@@ -30,6 +30,7 @@ use uuid::Uuid;
 
 use crate::journal::StoreError;
 use crate::telemetry::Meter;
+use crate::user_threads::UserThreads;
 use crate::{Config, Error};
 
 /// Why a subscription's session ends early.
@@ -56,6 +57,7 @@ impl From<Error> for Fault {
 }
 
 /// A flow, with one worker's copies of its capabilities.
+#[derive(Clone)]
 pub(crate) struct Executable {
     pub plan: Arc<Plan>,
     /// `flow/subscription`, or the flow's id.
@@ -64,13 +66,15 @@ pub(crate) struct Executable {
     pub policies: Arc<Policies>,
     pub config: Arc<Config>,
     pub meter: Meter,
+    pub threads: UserThreads,
     pub interceptor: Option<Arc<dyn Interceptor>>,
 }
 
+#[derive(Clone)]
 pub(crate) struct Provided {
     pub value: Value,
     /// Whether its last transactional call succeeded quickly, so that the next may share a transaction.
-    pub is_quick: AtomicBool,
+    pub is_quick: Arc<AtomicBool>,
 }
 
 /// How the test kit watches and steers a job.

@@ -14,10 +14,11 @@ use tokio::time::{Instant, sleep, timeout_at};
 use tracing::{Instrument, field};
 
 use super::committer::{QUICK, Verdict};
-use super::interpreter::{Conclusion, Failure, Halt, Pass, Undo};
+use super::interpreter::{Conclusion, Failure, Halt, Pass, Severity, Undo};
 use super::log::{Fact, Record, Stamp};
 use super::{Committer, Provided};
 use crate::Code;
+use crate::journal::Blame;
 use crate::telemetry::StepOutcome;
 
 const MAX_OUTPUT_BYTES: usize = 16 << 20;
@@ -106,7 +107,7 @@ impl Pass<'_> {
             ..Task::new(Purpose::Step, (path, path), &step.action, input)
         };
         match (self.perform(task).await, &step.fallback) {
-            (Err(Halt::Failed(failure)), Some(fallback)) if !failure.terminal => {
+            (Err(Halt::Failed(failure)), Some(fallback)) if failure.is_for_policies() => {
                 let key = format!("{path}/fallback");
                 self.perform(Task { conclude, ..Task::new(Purpose::Fallback, (path, &key), fallback, input) })
                     .await
@@ -140,13 +141,13 @@ impl Pass<'_> {
                 code: Code::Forbidden,
                 path: task.path.to_owned(),
                 message,
-                terminal: true,
+                severity: Severity::Terminal,
             }));
         }
         let mut failures = 0;
         loop {
             let failure = match self.attempt_within_policies(&task).await {
-                Err(Halt::Failed(failure)) if !failure.terminal => failure,
+                Err(Halt::Failed(failure)) if failure.is_for_policies() => failure,
                 settled => return settled,
             };
             failures += 1;
@@ -168,8 +169,10 @@ impl Pass<'_> {
         let Some(breaker) = task.breaker else { return self.attempt(task).await };
         policies.admit(breaker).map_err(|open| task.failed(open))?;
         let outcome = self.attempt(task).await;
-        if !matches!(outcome, Err(Halt::Fault(_))) {
-            policies.report(breaker, matches!(&outcome, Err(Halt::Failed(failure)) if !failure.terminal));
+        match &outcome {
+            Err(Halt::Fault(_) | Halt::Failed(Failure { severity: Severity::Interrupted, .. })) => {}
+            Err(Halt::Failed(failure)) => policies.report(breaker, failure.severity == Severity::Passing),
+            _ => policies.report(breaker, false),
         }
         outcome
     }
@@ -244,6 +247,7 @@ impl Pass<'_> {
     ) -> Result<Value, Halt> {
         let instance = self.instance;
         let mut alone = !provided.is_quick.load(Ordering::Relaxed);
+        let mut has_met_duplicate = false;
         loop {
             let mut turn = committer.turn(alone).await?;
             let transaction = task.action.capability.transaction.and_then(|wanted| turn.lend(wanted.id));
@@ -255,7 +259,7 @@ impl Pass<'_> {
             // A call that was cut off may have left a statement in flight, so its turn is dropped, not rolled back.
             let output = called.map_err(|error| task.failed(error))?;
 
-            let (verdict, error) = match self.fact_of(task, output) {
+            let verdict = match self.fact_of(task, output) {
                 Ok((fact, output)) => {
                     let entry =
                         instance.log().entry(task.path, instance.flow.config.now(), fact).of_attempt(stamp);
@@ -267,15 +271,26 @@ impl Pass<'_> {
                         self.concluded.store(concludes, Ordering::Relaxed);
                         return Ok(self.remember(task, output));
                     }
-                    (verdict, None)
+                    verdict
                 }
-                Err(error) => (turn.roll_back().await?, Some(error)),
+                Err(error) => turn.roll_back(error).await,
             };
-            if let Verdict::RolledBack(refusal) = verdict {
+            if !matches!(verdict, Verdict::RunAlone) {
                 provided.is_quick.store(false, Ordering::Relaxed);
-                let refused =
-                    || format!("its transaction was rolled back: {}", refusal.unwrap_or_default()).into();
-                return Err(task.failed(error.unwrap_or_else(refused)));
+            }
+            match verdict {
+                Verdict::Committed | Verdict::RunAlone => {}
+                Verdict::RolledBack(error, _) if error.is_terminal() => return Err(task.failed(error)),
+                Verdict::RolledBack(error, Blame::Unknown) => return Err(task.failed(error)),
+                // If it only lost a race for the key, it now finds the row.
+                Verdict::RolledBack(_, Blame::Duplicate) if !has_met_duplicate => has_met_duplicate = true,
+                Verdict::RolledBack(error, _) => {
+                    return Err(Halt::failed_as(Severity::Refused, task.key, error));
+                }
+                Verdict::Lost(why) => {
+                    let why = format_args!("its transaction was lost with its connection: {why}");
+                    return Err(Halt::failed_as(Severity::Interrupted, task.key, why));
+                }
             }
             alone = true;
         }

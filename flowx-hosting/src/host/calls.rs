@@ -83,7 +83,7 @@ impl Job {
             Some(worker) => {
                 callable.while_running(submit(worker, id, key, &input, caller)).await.map(|()| None)?
             }
-            None => Some(tokio::spawn(callable.clone().run_ephemeral(id, input, caller))),
+            None => Some(callable.flow.threads.spawn(callable.clone().run_ephemeral(id, input, caller))),
         };
         Ok(Instance { id, callable, running, output: PhantomData })
     }
@@ -194,7 +194,8 @@ async fn submit(worker: &Worker, id: Uuid, key: &str, input: &Value, caller: Pri
         ..NewInstance::default()
     };
     let subscription = worker
-        .registered
+        .gauge
+        .id
         .subscribe()
         .wait_for(Option::is_some)
         .await
@@ -211,7 +212,7 @@ async fn outcome(worker: &Worker, id: Uuid) -> Result<Value, Error> {
         let settled = worker.settled.notified();
         let stored = patiently(worker, || worker.store.instance(id)).await?;
         let stored = stored
-            .ok_or_else(|| Error::new(Code::FlowFailed, "the instance has been pruned; raise `retention`"))?;
+            .ok_or_else(|| Error::new(Code::FlowFailed, "the journal no longer has the instance; it was pruned after `retention`, or the journal has gone back to before it began"))?;
         match stored.state {
             State::Finished => {
                 let output = (worker.flow.plan.info.output.decode)(&stored.output.unwrap_or_default());

@@ -68,6 +68,14 @@ impl Checks<'_> {
                     unit.label()
                 ));
             }
+            if let Some(StartAt::After(old)) = trigger.map(|trigger| trigger.start)
+                && self.host.units.iter().any(|other| other.label() == format!("{id}/{old}"))
+            {
+                self.add(format!(
+                    "`{}` takes over from `{old}`, which is deployed too; give the trigger a new `name`, and remove the old one",
+                    unit.label()
+                ));
+            }
             for capability in unit.capabilities() {
                 let first = *capabilities.entry(capability.id).or_insert(capability.rust_type);
                 if first != capability.rust_type {

@@ -4,7 +4,6 @@ use std::any::TypeId;
 use std::collections::HashMap;
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
 
 use flowx::__private::{CapabilityInfo, Hooks, Value, guarded, panic_error};
 use flowx::{Binding, StepError};
@@ -82,8 +81,7 @@ impl Bound {
                 Some((provided, None)) => provided.clone(),
                 None => continue,
             };
-            capabilities
-                .insert(capability.rust_type.id, Provided { value, is_quick: AtomicBool::new(false) });
+            capabilities.insert(capability.rust_type.id, Provided { value, is_quick: Arc::default() });
         }
         Ok(capabilities)
     }

@@ -15,18 +15,22 @@ use super::calls::Callable;
 use super::job::{Job, Progress};
 use super::lifecycle::{self, Initialised};
 use super::{Cancellation, Completion, Host, Outcome, Stop};
-use crate::coordination::{Steward, declare};
+use crate::coordination::{Siblings, Steward, declare};
 use crate::executor::{Connections, Executable, Policies};
 use crate::journal::Holder;
 use crate::status::{Monitor, Watched};
-use crate::subscription::{Shared, Signal, Signals, Stream, Worker};
+use crate::subscription::{self, Shared, Signal, Signals, Stream, Worker};
 use crate::telemetry::{Meter, Sampler, Telemetry};
+use crate::user_threads::UserThreads;
 use crate::{Code, Error};
 
 pub(super) async fn start(host: Host) -> Result<Job, Error> {
     let telemetry = Arc::new(Telemetry::default());
     #[cfg(feature = "http")]
     let server = crate::http::Server::bind(&host.config.tuning, &telemetry).await?;
+    let threads = user_threads(&host)?;
+    let siblings =
+        Siblings::of(host.units.iter().filter(|unit| unit.stream.is_some()).map(|unit| unit.plan.info.id));
     let bound = lifecycle::bind(&host)?;
     let mut ready: Vec<(_, Initialised)> = Vec::new();
     for unit in &host.units {
@@ -76,6 +80,7 @@ pub(super) async fn start(host: Host) -> Result<Job, Error> {
             meter: Meter::new(telemetry.clone(), &unit.label(), &unit.plan),
             label: unit.label(),
             plan: unit.plan,
+            threads: threads.clone(),
             capabilities,
             policies: policies.clone(),
             config: config.clone(),
@@ -88,6 +93,8 @@ pub(super) async fn start(host: Host) -> Result<Job, Error> {
                 source,
                 side_output,
                 statics: statics.clone(),
+                siblings: siblings.get(flow.plan.info.id).cloned(),
+                ends_at_tail: false,
             });
         let journaled = shared.clone().filter(|_| flow.plan.info.profile != Profile::Ephemeral);
         let worker = journaled.map(|shared| Arc::new(Worker::new(shared, flow.clone(), stream)));
@@ -136,16 +143,32 @@ pub(super) async fn start(host: Host) -> Result<Job, Error> {
             })
         }
     };
+    let sentry = threads.sentry();
     tokio::spawn(async move {
         let sampled = sampler.serve(running);
         #[cfg(feature = "http")]
         let sampled = crate::http::Server::beside(server, sampler.clone(), sampled);
         let outcome = sampled.await;
+        sentry.dismiss();
         progress.send_modify(|progress| {
             progress.outcome = Some(progress.stopped.first().cloned().map_or(outcome, Outcome::of_stop));
         });
     });
     Ok(job)
+}
+
+fn user_threads(host: &Host) -> Result<UserThreads, Error> {
+    // Without a journal or a server there is nothing to hold up, and tests may well run on a paused clock.
+    let is_bare = host.config.store.is_none() && host.config.tuning.http.is_none();
+    if is_bare || host.config.virtual_clock.is_some() || host.interceptor.is_some() {
+        return Ok(UserThreads::inline());
+    }
+    let tasks = host.units.iter().map(|unit| match unit.plan.info.profile {
+        // Nothing limits how many instances callers start.
+        Profile::Ephemeral => usize::MAX,
+        _ => subscription::user_tasks(unit.registration(), &host.config),
+    });
+    UserThreads::for_tasks(tasks.fold(0, usize::saturating_add))
 }
 
 async fn work(
@@ -168,7 +191,7 @@ async fn work(
         }
     };
     *callable.open.write().await = false;
-    initialised.close().await;
+    _ = callable.flow.threads.spawn(initialised.close()).await;
     callable.ended.send_replace(Some(outcome.clone()));
     if let Err(error) = outcome {
         callable.worker.iter().for_each(|worker| _ = worker.gauge.stop.set(error.clone()));

@@ -1,15 +1,18 @@
 //! What the engine asks of a journal. PostgreSQL, SQLite and the simulation implement it.
 
 mod model;
+mod writer;
 
 use std::any::{Any, TypeId};
 use std::time::Duration;
 
 use async_trait::async_trait;
 use flowx::__private::{Frontier, Partial, PartialId};
+use flowx::{EntryId, StepError};
 use uuid::Uuid;
 
 pub use model::*;
+pub(crate) use writer::Writer;
 
 use crate::Error;
 
@@ -20,13 +23,31 @@ pub enum StoreError {
     Unavailable(String),
     #[error("another node has taken the lease")]
     Fenced,
+    #[error(
+        "the journal has gone back and lacks commits that it had confirmed, as after a restore or the promotion of an asynchronous standby; what they held is rebuilt from the stream"
+    )]
+    WentBack,
     /// The database rolled the transaction back because of what a step did in it.
     #[error("{0}")]
-    Aborted(String),
+    Aborted(String, Blame),
     /// Waiting will not mend it.
     #[error(transparent)]
     Fatal(Error),
 }
+
+/// Why the database refused a step's statement.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Blame {
+    /// It will never take a value: one that is too long or out of range, or that violates a constraint.
+    Value,
+    /// A unique key is taken. A step that looks before it inserts may only have lost a race.
+    Duplicate,
+    /// Something that may pass.
+    Unknown,
+}
+
+/// [`Store::unrelayed`] gives no further event once it has this many bytes.
+pub const UNRELAYED_BYTES: usize = 16 << 20;
 
 pub type StoreResult<T> = Result<T, StoreError>;
 
@@ -37,9 +58,6 @@ pub trait Store: Send + Sync + 'static {
     /// Whether [`Transaction::lend`] gives a value of this type.
     fn lends(&self, transaction: TypeId) -> bool;
 
-    /// Whether an open transaction makes every other call wait.
-    fn is_exclusive(&self) -> bool;
-
     /// How long a statement of the journal's own may take.
     fn set_timeout(&self, timeout: Duration);
 
@@ -49,6 +67,23 @@ pub trait Store: Send + Sync + 'static {
     /// Finds the subscription, or creates it. One that has been reset takes this declaration, unless it is paused.
     async fn register(&self, wanted: &Registering<'_>) -> StoreResult<Subscription>;
 
+    /// The names of a flow's stream subscriptions.
+    async fn relatives(&self, flow: &str) -> StoreResult<Vec<Relative>>;
+
+    /// Fences every node that has held a lease of the subscription. Returns a seal that any later lease breaks; `None` while one is held.
+    async fn seal(&self, subscription: i64) -> StoreResult<Option<i64>>;
+
+    /// Retires a subscription under this declaration, and gives its parked instances and unsent events to `successor`.
+    ///
+    /// Its checkpoints stay. Returns `false`, and changes nothing, if the seal is broken.
+    async fn hand_over(
+        &self,
+        subscription: i64,
+        seal: i64,
+        declaration: &Declaration,
+        successor: i64,
+    ) -> StoreResult<bool>;
+
     /// Keeps this for a status. An accepted deploy clears the refusal of an earlier one.
     async fn note_deploy(&self, subscription: i64, deploy: Deploy<'_>) -> StoreResult<()>;
 
@@ -57,6 +92,9 @@ pub trait Store: Send + Sync + 'static {
 
     /// Takes the lease, unless it is paused or another holder's has not expired. Every transaction under an older token has then ended.
     async fn acquire(&self, share: ShareId, holder: &Holder, ttl: Duration) -> StoreResult<Option<Fence>>;
+
+    /// The highest witness that is left under a fence; 0 if there is none.
+    async fn witness(&self, fence: Fence) -> StoreResult<i64>;
 
     /// Keeps a node on the roster with its report, and extends those of these leases that are still its own.
     async fn renew(&self, member: &Member, held: &[ShareId], ttl: Duration, report: &str) -> StoreResult<()>;
@@ -74,17 +112,8 @@ pub trait Store: Send + Sync + 'static {
     /// The frontier of each share but the merge that has a checkpoint, with its number.
     async fn frontiers(&self, subscription: i64) -> StoreResult<Vec<(i32, Frontier)>>;
 
-    /// The first partials after this one whose first window ends at or before `through`.
-    async fn partials(
-        &self,
-        subscription: i64,
-        after: Option<PartialId>,
-        through: i64,
-        limit: usize,
-    ) -> StoreResult<Vec<Partial>>;
-
     /// Opens a transaction, unless the fence is stale. No other node gets the lease before it ends.
-    async fn begin(&self, fence: Fence) -> StoreResult<Box<dyn Transaction>>;
+    async fn begin(&self, fence: Fence, purpose: Purpose) -> StoreResult<Box<dyn Transaction>>;
 
     async fn instance(&self, id: Uuid) -> StoreResult<Option<StoredInstance>>;
 
@@ -103,16 +132,16 @@ pub trait Store: Send + Sync + 'static {
     /// The oldest events not yet relayed, with their sequence numbers.
     async fn unrelayed(&self, share: ShareId, limit: usize) -> StoreResult<Vec<(i64, OutboxEvent)>>;
 
+    /// The latest receipt for each name of event.
+    async fn receipts(&self, share: ShareId) -> StoreResult<Vec<Sent>>;
+
+    /// The first entry of a stream that any subscription may still need; `None` if none reads it.
+    async fn needed_from(&self, stream: &str) -> StoreResult<Option<EntryId>>;
+
     /// Deletes up to `limit` instances that finished more than `retention` ago and whose windows end
-    /// before `watermark`, and as many events relayed that long ago. Returns whether it reached the limit.
+    /// before the stored checkpoint's watermark, and as many events and receipts from that long ago. Returns whether it reached the limit.
     /// It also parks instances of such windows that are still running, since no scan will rebuild those.
-    async fn prune(
-        &self,
-        share: ShareId,
-        watermark: i64,
-        retention: Duration,
-        limit: usize,
-    ) -> StoreResult<bool>;
+    async fn prune(&self, share: ShareId, retention: Duration, limit: usize) -> StoreResult<bool>;
 }
 
 /// Dropping it rolls it back.
@@ -121,7 +150,24 @@ pub trait Transaction: Send {
     /// The connection, for a transactional step.
     fn lend(&mut self, wanted: TypeId) -> Option<&mut (dyn Any + Send)>;
 
-    async fn commit(self: Box<Self>, writes: Writes<'_>) -> StoreResult<()>;
+    /// Whether the database's refusal of a value is why the step that had the connection failed so.
+    fn blame(&self, error: &StepError) -> Blame;
+
+    /// Ends a step that succeeded: checks its deferred constraints, and undoes its settings and its role.
+    async fn end_step(&mut self) -> StoreResult<()>;
+
+    /// As [`Store::frontiers`].
+    async fn frontiers(&mut self) -> StoreResult<Vec<(i32, Frontier)>>;
+
+    /// The subscription's first partials after this one whose first window ends at or before `through`.
+    async fn partials(
+        &mut self,
+        after: Option<PartialId>,
+        through: i64,
+        limit: usize,
+    ) -> StoreResult<Vec<Partial>>;
+
+    async fn commit(self: Box<Self>, writes: Writes<'_>, witness: &Witness) -> StoreResult<()>;
 
     async fn rollback(self: Box<Self>) -> StoreResult<()>;
 }

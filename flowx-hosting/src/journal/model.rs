@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use flowx::__private::{Checkpoint, Segment, Snapshot};
+use flowx::__private::{Checkpoint, NO_WATERMARK, Segment, Snapshot};
 use uuid::Uuid;
 
 /// A trigger's meaning and the digests of its static inputs, by field.
@@ -56,6 +56,40 @@ pub struct ShareId {
 pub struct Fence {
     pub share: ShareId,
     pub token: i64,
+    /// A journal that has gone back gives out its tokens again, so the token alone would not tell two nodes apart.
+    pub holder: Uuid,
+}
+
+/// What a transaction is opened for.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Purpose {
+    /// The journal's own statements, which are short.
+    Journal,
+    /// Users' statements, which may be slow, and so never get the last connection.
+    Steps,
+}
+
+/// What shows that the journal still has all that a session has committed.
+///
+/// Each commit leaves a witness, and succeeds only if those of the commits before it are there.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Witness {
+    /// Its number under this token, from 1.
+    pub serial: i64,
+    /// The witnesses that must exist.
+    pub follows: Vec<i64>,
+    /// No commit will ask for a witness below this again.
+    pub forget_below: Option<i64>,
+}
+
+/// Another name under which a flow has a subscription.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Relative {
+    pub name: String,
+    /// Its declaration is empty if it has been reset, and its streams are if it is retired.
+    pub subscription: Subscription,
+    /// Whether it has ever got as far as a window.
+    pub has_run: bool,
 }
 
 /// A live node, and the subscriptions of which it asks for its part.
@@ -71,6 +105,8 @@ pub struct LeaseState {
     pub token: i64,
     /// `None` once it is released or has expired.
     pub holder: Option<Uuid>,
+    /// The highest witness under this token; 0 if there is none.
+    pub witness: i64,
     pub has_queued: bool,
     pub is_paused: bool,
 }
@@ -92,6 +128,15 @@ pub struct Restored {
     pub accepted_loss: Option<String>,
     /// The lane whose source stopped the share.
     pub stopped_lane: Option<u16>,
+}
+
+impl Restored {
+    /// Whether a window that the checkpoint has not passed has begun to run. A session's end is inclusive.
+    pub fn has_run_past_checkpoint(&self, of_sessions: bool) -> bool {
+        let released =
+            self.checkpoint.as_ref().map_or(NO_WATERMARK, |checkpoint| checkpoint.released.watermark);
+        self.newest_end.is_some_and(|end| end > released || (of_sessions && end == released))
+    }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -145,6 +190,15 @@ pub struct OutboxEvent {
     pub payload: String,
 }
 
+/// Events of one name that were published together, and may yet be lost by their destination.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Sent {
+    pub name: String,
+    /// The sequence number of the first.
+    pub first: i64,
+    pub receipt: String,
+}
+
 /// One instance's part of a commit.
 #[derive(Debug, Clone)]
 pub struct InstanceWrite {
@@ -169,8 +223,17 @@ pub enum Writes<'a> {
         streams: &'a [String],
         declaration: &'a Declaration,
     },
-    /// Marks the events up to this sequence number.
-    Relayed(i64),
+    /// Adds events that belong to no instance.
+    Events(&'a [OutboxEvent]),
+    /// Marks the events up to the sequence number `last`, and keeps their receipts.
+    Relayed {
+        last: i64,
+        receipts: &'a [Sent],
+    },
+    /// Marks these events, and all later ones of their name, as not relayed.
+    Lost(&'a Sent),
+    /// Only the witness.
+    Nothing,
     Stopped {
         code: &'a str,
         message: &'a str,

@@ -8,6 +8,7 @@ use flowx::{EventTime, Rejected};
 use serde::ser::SerializeMap;
 use serde::{Serialize, Serializer};
 pub use stream::RejectedStream;
+pub(crate) use stream::{OUTBOX_PREFIX, collecting};
 
 use crate::error::one_line;
 

@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 
 use flowx::__private::{END_OF_TIME, Share};
+use flowx_spec::format_time;
 
 use super::compose::{LaneView, View};
 use super::progress::{counted, span};
@@ -264,5 +265,16 @@ pub(super) fn warnings(view: &View<'_>) -> impl Iterator<Item = Wait> {
         );
         Wait { lane: Some(lane.number), ..Wait::new(Reason::NearLoss, sentence) }
     });
-    [parked, refused, near].into_iter().flatten()
+    let jumps = view.lanes.iter().filter_map(|lane| Some((lane, lane.stored?.jump?)));
+    let jump = jumps.max_by_key(|(_, jump)| jump.made_late).map(|(lane, jump)| {
+        let sentence = format!(
+            "The record at {} of {} moved event time on to {}, and at least {} later records were late for it; check its producer's clock. `max_ahead` diverts such a record only if its time is past its arrival.",
+            jump.entry,
+            lane.name(),
+            format_time(jump.time),
+            jump.made_late
+        );
+        Wait { lane: Some(lane.number), ..Wait::new(Reason::TimeJump, sentence) }
+    });
+    [parked, refused, near, jump].into_iter().flatten()
 }

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use flowx::__private::{Load, NO_WATERMARK, Resident, Scan, Share};
 use flowx::{Cursor, EntryId, EventTime, Page, Uuid};
+use tokio::sync::watch;
 use tokio::time::Instant;
 
 use super::report::{Failing, LaneReport, Outline, Report, ShareReport};
@@ -27,7 +28,7 @@ fn seconds(length: Duration) -> f64 {
 pub(crate) struct Gauge {
     pub outline: Outline,
     /// Its id in the journal, once that has accepted it.
-    pub id: OnceLock<i64>,
+    pub id: watch::Sender<Option<i64>>,
     pub stop: OnceLock<Error>,
     /// Each lane's part of the channel, once a session has begun.
     pub channel: OnceLock<Load>,
@@ -97,7 +98,7 @@ impl Gauge {
         let shares = shares.iter().map(of_share).collect();
         Self {
             outline,
-            id: OnceLock::new(),
+            id: watch::Sender::new(None),
             stop: OnceLock::new(),
             channel: OnceLock::new(),
             shares,
@@ -109,7 +110,7 @@ impl Gauge {
     pub fn report(&self) -> Report {
         let (held, limits, now) = (self.resident.held(), self.resident.limits, self.config.now());
         Report {
-            subscription: self.id.get().copied().unwrap_or(-1),
+            subscription: self.id.borrow().unwrap_or(-1),
             resident: Usage {
                 records: held.records as u64,
                 max_records: limits.records as u64,

@@ -197,12 +197,14 @@ pub enum Reason {
     Input,
     /// Its input has ended.
     Nothing,
-    /// Instances are parked. It is never more than an [`also`](SubscriptionStatus::also), as are the next two.
+    /// Instances are parked. It is never more than an [`also`](SubscriptionStatus::also), as are those after it.
     Parked,
     /// A deploy was refused, and an earlier one still runs.
     RefusedDeploy,
     /// The stream is trimmed, and less than a tenth of it lies before the checkpoint.
     NearLoss,
+    /// One record has moved event time far ahead, and many later ones are late for it.
+    TimeJump,
 }
 
 /// How far windowing is behind a stream. Both are `None` where no host reads it, or the source cannot tell.

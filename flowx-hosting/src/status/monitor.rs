@@ -63,7 +63,7 @@ impl Monitor {
     async fn survey(&self) -> Option<Survey> {
         #[cfg(any(feature = "postgres", feature = "sqlite"))]
         if let Some(admin) = self.admin() {
-            let ids: Vec<i64> = self.0.gauges.iter().filter_map(|gauge| gauge.id.get().copied()).collect();
+            let ids: Vec<i64> = self.0.gauges.iter().filter_map(|gauge| *gauge.id.borrow()).collect();
             return tokio::time::timeout(std::time::Duration::from_secs(2), admin.survey_of(&ids))
                 .await
                 .ok()?
@@ -77,7 +77,7 @@ impl Monitor {
     pub fn is_ready(&self) -> bool {
         !self.0.signals.has_reached(Signal::Shutdown)
             && self.0.journal.length().is_none()
-            && self.0.gauges.iter().all(|gauge| gauge.id.get().is_some() && gauge.stop.get().is_none())
+            && self.0.gauges.iter().all(|gauge| gauge.id.borrow().is_some() && gauge.stop.get().is_none())
     }
 
     /// The manifest of the job's flows, built anew at each call.
@@ -97,7 +97,7 @@ impl Monitor {
 
 /// A subscription's row, with what this node knows better; or, before the journal has one, with that alone.
 fn own_row(gauge: &Gauge, rows: &mut Vec<SubscriptionRow>) -> SubscriptionRow {
-    let id = gauge.id.get().copied().unwrap_or(-1);
+    let id = gauge.id.borrow().unwrap_or(-1);
     let mut row = rows.extract_if(.., |row| row.id == id).next().unwrap_or_default();
     if row.shares.is_empty() {
         row.shares = gauge

@@ -1,11 +1,10 @@
 //! Decides when to write the checkpoint, and which.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use flowx::__private::{Checkpoint, Duty, Mark, Registration, Scan, Snapshot};
-use flowx::Cursor;
+use flowx::{Cursor, EventTime};
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::Instant;
 
@@ -39,7 +38,6 @@ pub(super) struct Checkpointer {
 
 impl Checkpointer {
     pub fn new(session: Arc<Session>, stored: Checkpoint, registration: &Registration) -> Self {
-        session.settled_watermark.store(stored.released.watermark, Ordering::Relaxed);
         let worker = &session.worker;
         let interval = worker.flow.config.tuning.checkpoint.unwrap_or(registration.trigger.checkpoint);
         let (asking, requests) = mpsc::unbounded_channel();
@@ -110,13 +108,28 @@ impl Checkpointer {
         };
         match scan {
             Some(scan) if self.is_fold => {
-                scan.measure_gaps(&mut self.stored);
+                self.learn_from(scan);
                 self.deferred = Some((ledger.horizon(), mark, scan.snapshot().map_err(scan_failure)?));
                 self.write_deferred(ledger).await
             }
             scan => {
-                scan.inspect(|scan| scan.measure_gaps(&mut self.stored));
+                scan.inspect(|scan| self.learn_from(&**scan));
                 self.write(mark, &Snapshot::default()).await
+            }
+        }
+    }
+
+    fn learn_from(&mut self, scan: &dyn Scan) {
+        let known: Vec<_> = self.stored.lanes.iter().map(|lane| lane.jump.map(|jump| jump.entry)).collect();
+        scan.measure_gaps(&mut self.stored);
+        for (lane, known) in self.stored.lanes.iter().zip(known) {
+            if let Some(jump) = lane.jump.filter(|jump| Some(jump.entry) != known) {
+                tracing::warn!(
+                    "{}: the record at {} has moved event time on to {}, and later records are late for it; check its producer's clock",
+                    self.session.tenure.label(),
+                    jump.entry,
+                    EventTime::from_micros(jump.time)
+                );
             }
         }
     }
@@ -145,6 +158,23 @@ impl Checkpointer {
         Ok(true)
     }
 
+    /// Bounds the page just loaded by this host's clock, if its entries have no arrival time. The reading is stored first.
+    pub async fn judge(&mut self, scan: &mut dyn Scan, lane: usize) -> Result<(), Fault> {
+        let flow = &self.session.worker.flow;
+        // The test kit moves time itself.
+        if flow.interceptor.is_some() {
+            return Ok(());
+        }
+        let readings = &mut self.stored.lanes[lane].clock;
+        if let Some(entries) = scan.unjudged(lane, readings)
+            && readings.take(entries, flow.config.now().as_micros())
+        {
+            self.store(&Snapshot::default()).await?;
+        }
+        scan.judge(lane, &self.stored.lanes[lane].clock);
+        Ok(())
+    }
+
     async fn store(&self, snapshot: &Snapshot) -> Result<(), Fault> {
         self.session.write(Writes::Checkpoint { checkpoint: &self.stored, snapshot }).await
     }
@@ -164,7 +194,6 @@ impl Checkpointer {
     async fn write(&mut self, mark: Mark, snapshot: &Snapshot) -> Result<(), Fault> {
         self.stored.move_to(mark);
         self.store(snapshot).await?;
-        self.session.settled_watermark.store(self.stored.released.watermark, Ordering::Relaxed);
         if self.session.tenure.share().duty == Duty::Contribute {
             self.session.worker.contributed.notify_one();
         }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
-use flowx::__private::{END_OF_TIME, Frontier, NO_WATERMARK};
+use flowx::__private::{END_OF_TIME, Frontier, NO_WATERMARK, Partial, PartialId};
 use tokio::time::{Instant, sleep, timeout};
 
 use super::Worker;
@@ -12,6 +12,7 @@ use super::feed::STALL;
 use super::inbox::{Message, Outlet};
 use super::session::Session;
 use crate::executor::Fault;
+use crate::journal::{Purpose, Writes};
 
 /// A partial has about 256 KiB at most.
 const AT_ONCE: usize = 128;
@@ -25,12 +26,8 @@ pub(super) async fn collect(session: Arc<Session>, outlet: Outlet) -> Result<(),
     while let Some(room) = outlet.room().await {
         let lanes_are_done = worker.shares_done.load(Ordering::SeqCst) == worker.lane_count();
         let lanes = worker.journal().await.frontiers(subscription).await?;
-        let together = lanes.iter().map(|(_, frontier)| *frontier).reduce(Frontier::and);
-        let news =
-            together.filter(|frontier| lanes.len() == worker.lane_count() && frontier.passed.all > sent);
-        if let Some(mut frontier) = news {
-            let partials =
-                worker.journal().await.partials(subscription, after, frontier.passed.all, AT_ONCE).await?;
+        if news(worker, &lanes, sent).is_some() {
+            let Some((partials, mut frontier)) = read(&session, after, sent).await? else { continue };
             let is_full = partials.len() == AT_ONCE;
             after = partials.last().map(|last| last.id).or(after);
             if let Some(last) = after.filter(|_| is_full) {
@@ -53,6 +50,29 @@ pub(super) async fn collect(session: Arc<Session>, outlet: Outlet) -> Result<(),
         }
     }
     Ok(())
+}
+
+/// The frontier of all the lanes together, if it has passed `sent`.
+fn news(worker: &Worker, lanes: &[(i32, Frontier)], sent: i64) -> Option<Frontier> {
+    let together = lanes.iter().map(|(_, frontier)| *frontier).reduce(Frontier::and)?;
+    (lanes.len() == worker.lane_count() && together.passed.all > sent).then_some(together)
+}
+
+/// Reads in a transaction of the merge's own. If the journal then goes back to before what the
+/// lanes had stored, it loses that commit too, and so the merge notices and forgets what it read.
+async fn read(
+    session: &Session,
+    after: Option<PartialId>,
+    sent: i64,
+) -> Result<Option<(Vec<Partial>, Frontier)>, Fault> {
+    let _permit = session.worker.journal().await;
+    let mut transaction = session.writer.begin(Purpose::Journal).await?;
+    let read = match news(&session.worker, &transaction.frontiers().await?, sent) {
+        Some(frontier) => Some((transaction.partials(after, frontier.passed.all, AT_ONCE).await?, frontier)),
+        None => None,
+    };
+    session.writer.commit(transaction, Writes::Nothing).await?;
+    Ok(read)
 }
 
 /// Returns whether a lane holds back a window that another has closed.

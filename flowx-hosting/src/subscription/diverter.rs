@@ -9,10 +9,11 @@ use futures_util::FutureExt;
 use tokio::sync::mpsc;
 use tokio::time::timeout;
 
+use super::Stream;
 use super::ledger::UnitId;
-use super::session::Tasks;
-use super::{Stream, Worker};
-use crate::patience::{Outage, Patience};
+use super::session::{Session, Tasks};
+use crate::patience::Patience;
+use crate::rejected::collecting;
 
 /// The scan takes no records while this many, or this many of their bytes, wait for the side output.
 const BACKLOG: (usize, usize) = (1024, 8 << 20);
@@ -41,38 +42,38 @@ pub(super) struct Diverter {
 }
 
 impl Diverter {
-    pub fn spawn(worker: &Worker, stream: &Stream, outage: &Outage, tasks: &mut Tasks) -> Self {
+    pub fn spawn(session: &Arc<Session>, stream: &Stream, tasks: &mut Tasks) -> Self {
         let (batches, mut queue) = mpsc::unbounded_channel::<(Receipt, Vec<Rejected>)>();
         let (written, receipts) = mpsc::unbounded_channel();
-        let (side_output, tuning) = (Arc::clone(&stream.side_output), &worker.flow.config.tuning);
-        let (mut patience, limit) = (
-            Patience::shown_in(outage, format!("{}: the side output", worker.flow.label)),
-            tuning.io_timeout,
-        );
-        tasks.spawn(async move {
+        let side_output = Arc::clone(&stream.side_output);
+        let flow = &session.worker.flow;
+        let tuning = &flow.config.tuning;
+        let outage = &session.tenure.seat().gauge.side_output;
+        let mut patience = Patience::shown_in(outage, format!("{}: the side output", flow.label));
+        let session = session.clone();
+        flow.threads.spawn_in(tasks, async move {
+            let config = &session.worker.flow.config;
             let mut waiting = Vec::new();
             while queue.recv_many(&mut waiting, BACKLOG.0).await > 0 {
                 let (done, batches): (Vec<_>, Vec<_>) = waiting.drain(..).unzip();
                 let batch: Vec<Rejected> = batches.into_iter().flatten().collect();
                 // A slow side output gets more time at each try, so that a large batch cannot fail for ever.
-                let mut limit = limit;
-                loop {
-                    let error = match timeout(
-                        limit,
-                        AssertUnwindSafe(side_output.write(&batch)).catch_unwind(),
-                    )
-                    .await
-                    {
-                        Ok(outcome) => match outcome.map_err(panic_error).flatten() {
-                            Ok(()) => break,
-                            Err(error) => error,
-                        },
+                let mut limit = config.tuning.io_timeout;
+                let events = loop {
+                    let write = timeout(limit, AssertUnwindSafe(side_output.write(&batch)).catch_unwind());
+                    let (outcome, events) = collecting(config.publisher.clone(), write).await;
+                    let error = match outcome.map(|outcome| outcome.map_err(panic_error).flatten()) {
+                        Ok(Ok(())) => break events,
+                        Ok(Err(error)) => error,
                         Err(_) => {
                             limit = (limit * 2).min(flowx_spec::MAX_DURATION);
                             "it did not answer in time".into()
                         }
                     };
                     patience.failed(error).await;
+                };
+                if !events.is_empty() {
+                    session.committer.emit(&events).await?;
                 }
                 patience.succeeded();
                 done.into_iter().for_each(|receipt| drop(written.send(receipt)));

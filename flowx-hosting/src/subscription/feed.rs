@@ -4,14 +4,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use flowx::__private::{
-    Duty, END_OF_TIME, InputSpec, LaneSpec, LaneState, Load, NO_WATERMARK, Produced, Scan,
+    ClosedBytes, Duty, END_OF_TIME, InputSpec, LaneSpec, LaneState, Load, NO_WATERMARK, Produced, Scan,
 };
 use flowx_spec::micros;
 use tokio::time::{Instant, sleep_until};
 
 use super::checkpointer::Checkpointer;
 use super::diverter::Diverter;
-use super::forecast::Forecast;
 use super::inbox::{Decoding, Inboxes, Message, Room};
 use super::ledger::{Ledger, UnitId};
 use super::rebuild::{Rebuilt, rebuild, scan_failure};
@@ -26,6 +25,8 @@ use crate::journal::Subscription;
 pub(super) const STALL: Duration = Duration::from_secs(10);
 /// How far a status may be behind the scan.
 const GAUGE_DELAY: Duration = Duration::from_millis(250);
+/// How soon to look again whether other shares' closed windows have made room.
+const CROWDED_PAUSE: Duration = Duration::from_millis(20);
 
 pub(super) struct Feed<'a> {
     session: &'a Arc<Session>,
@@ -39,13 +40,16 @@ pub(super) struct Feed<'a> {
     scan_is_sound: bool,
     /// The last message was as large as one can be, so more is waiting.
     is_catching_up: bool,
+    /// Closed windows, of this share or another, take the memory that more records would need.
+    is_crowded: bool,
     runner: &'a mut Runner,
     diverter: Diverter,
     /// The readers and the diverter's writer.
     tasks: &'a mut Tasks,
     ledger: Ledger,
     checkpointer: Checkpointer,
-    forecast: Forecast,
+    /// What the merge has gathered, while more partials follow at once.
+    gathering: Option<ClosedBytes>,
     /// Why a reader stopped, to report once what was read before is finished.
     source_failure: Option<Error>,
     /// When to note in the gauge how the scan stands; `None` while that has not changed.
@@ -98,17 +102,13 @@ impl<'a> Feed<'a> {
             is_scanning: true,
             scan_is_sound: true,
             is_catching_up: false,
+            is_crowded: false,
             runner,
-            diverter: Diverter::spawn(
-                &session.worker,
-                stream,
-                &session.tenure.seat().gauge.side_output,
-                tasks,
-            ),
+            diverter: Diverter::spawn(session, stream, tasks),
             tasks,
             ledger: Ledger::default(),
             checkpointer: Checkpointer::new(session.clone(), checkpoint, &stream.registration),
-            forecast: Forecast::default(),
+            gathering: None,
             source_failure: None,
             gauge_due: Some(Instant::now()),
         })
@@ -138,23 +138,22 @@ impl<'a> Feed<'a> {
     async fn serve(&mut self) -> Result<Served, Fault> {
         let mut shutdown = std::pin::pin!(self.session.tenure.signals.reached(Signal::Shutdown));
         loop {
+            self.is_crowded = !self.lanes.is_empty() && self.session.worker.resident.is_crowded();
             self.scan_on()?;
             self.tend().await?;
             let mut ready = None;
             if !self.is_scanning && self.has_room() {
                 ready = self.furthest_behind();
                 if ready.is_none() {
-                    self.look_ahead();
                     self.ask_the_quiet();
                     if self.has_read_everything() && self.runner.is_idle() && self.diverter.is_idle() {
                         return Ok(Served::Everything);
                     }
                 }
             }
-            let (can_go_on, due) = (
-                ready.is_some() || (self.is_scanning && self.has_room()),
-                self.checkpointer.due.into_iter().chain(self.gauge_due).min(),
-            );
+            let can_go_on = ready.is_some() || (self.is_scanning && self.has_room());
+            let look_again = self.is_crowded.then(|| Instant::now() + CROWDED_PAUSE);
+            let due = [self.checkpointer.due, self.gauge_due, look_again].into_iter().flatten().min();
             tokio::select! {
                 biased;
                 () = &mut shutdown => return Ok(Served::UntilShutdown),
@@ -174,7 +173,7 @@ impl<'a> Feed<'a> {
     }
 
     fn has_room(&self) -> bool {
-        self.runner.has_room() && self.diverter.has_room()
+        self.runner.has_room() && self.diverter.has_room() && !self.is_crowded
     }
 
     fn state(&self, reader: usize) -> LaneState {
@@ -227,9 +226,9 @@ impl<'a> Feed<'a> {
     fn scan_on(&mut self) -> Result<(), Error> {
         while self.is_scanning && self.has_room() {
             match self.scan.next().map_err(scan_failure).inspect_err(|_| self.scan_is_sound = false)? {
-                Some(Produced { mark, windows, rejected }) => {
+                Some(Produced { mark, windows, resident, rejected }) => {
                     let unit = self.ledger.open(mark, windows.len() + usize::from(!rejected.is_empty()));
-                    self.runner.add(unit, windows);
+                    self.runner.add(unit, windows, resident);
                     if !rejected.is_empty() {
                         self.diverter.add(unit, rejected);
                     }
@@ -271,20 +270,20 @@ impl<'a> Feed<'a> {
         match message {
             Message::Page(decoding, is_full) => {
                 let page = match decoding {
-                    Decoding::NotBegun(page) => {
-                        self.stream.registration.decode(self.lanes[reader].input, page)
+                    Decoding::NotBegun(page, rules) => {
+                        self.stream.registration.decode_under(rules, self.lanes[reader].input, page)
                     }
                     Decoding::Elsewhere(task) => task.await.map_err(crashed)?,
                 };
                 self.begin_scanning(reader, room, is_full);
                 self.scan.load(reader, page).map_err(scan_failure)?;
+                self.checkpointer.judge(&mut *self.scan, reader).await?;
             }
             Message::Partials(partials, frontier, is_full) => {
                 self.begin_scanning(reader, room, is_full);
-                self.scan
-                    .collect(&partials, frontier)
-                    .map_err(scan_failure)
-                    .inspect_err(|_| self.scan_is_sound = false)?;
+                let gathered = self.scan.collect(&partials, frontier).map_err(scan_failure);
+                let gathered = gathered.inspect_err(|_| self.scan_is_sound = false)?;
+                self.gathering = is_full.then_some(gathered);
             }
             Message::Watermark(watermark) => {
                 let delay = self.stream.registration.trigger.delay(self.lanes[reader].input);
@@ -369,20 +368,6 @@ impl<'a> Feed<'a> {
             );
         }
         Ok(())
-    }
-
-    /// Gives the committer notice of a window that is about to close.
-    fn look_ahead(&mut self) {
-        if self.is_catching_up || !self.session.committer.wants_notice() {
-            return;
-        }
-        let required = (0..self.lanes.len()).filter(|lane| !self.input(*lane).optional);
-        if let Some((watermark, last)) = required.map(|lane| (self.state(lane).watermark, lane)).min()
-            && let Some(due) = self.scan.outlook(last).due
-            && self.forecast.foretells(watermark, due, Instant::now())
-        {
-            self.session.committer.expect();
-        }
     }
 
     /// Asks each optional or idle lane that holds a window back to make sure that it is at its tail.

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
-use flowx::__private::{Decoded, Frontier, Partial};
+use flowx::__private::{Decoded, Frontier, Partial, Rules};
 use flowx::Page;
 use tokio::sync::{Notify, OwnedSemaphorePermit, Semaphore, mpsc};
 use tokio::task::JoinHandle;
@@ -26,7 +26,7 @@ pub(super) enum Message {
 /// The scan decodes a page itself, while that is hot in its cache. When it falls behind, pages are
 /// decoded on other cores instead, and the channel keeps their order.
 pub(super) enum Decoding {
-    NotBegun(Page),
+    NotBegun(Page, Rules),
     Elsewhere(JoinHandle<Decoded>),
 }
 

@@ -1,7 +1,7 @@
-//! Finds where to read from, for a new subscription or after an accepted loss.
+//! Finds where to read from, for a new subscription or after an accepted loss, and where a stream ends.
 
 use flowx::__private::{LaneCheckpoint, LaneMark, StartAt, Trigger};
-use flowx::{Cursor, Entry, EventTime, Page};
+use flowx::{Cursor, Entry, EntryId, EventTime, Page};
 
 use super::connection::Connection;
 use crate::source::{Earliest, Read, SourceError, within};
@@ -39,6 +39,44 @@ pub(super) async fn beginning(
     Ok((checkpoint, located.page))
 }
 
+/// The place before a stream's oldest entry, and whether it still has every record from the event time `from` on.
+pub(super) async fn oldest(
+    connection: &mut Connection,
+    from: i64,
+    max_ahead: Option<i64>,
+) -> Result<(Cursor, bool), Error> {
+    let Located { earliest, cursor, page, .. } = locate(connection, &|_, _| false).await?;
+    let arrival = page.as_ref().and_then(|page| page.entries().next()?.arrival());
+    let lost_through =
+        arrival.zip(max_ahead).map(|(arrival, ahead)| arrival.as_micros().saturating_add(ahead));
+    let lost_nothing_since =
+        earliest.latest_hole.is_none() && lost_through.is_some_and(|through| through < from);
+    Ok((cursor, !earliest.is_incomplete || lost_nothing_since))
+}
+
+/// The id of a stream's newest entry, which is at or after `known`.
+pub(super) async fn newest(connection: &mut Connection, mut known: Cursor) -> Result<EntryId, Error> {
+    loop {
+        let timeout = connection.timeout;
+        let look = async {
+            if let Some(newest) = within(timeout, connection.reader().await?.earliest()).await?.newest {
+                return Ok(newest.max(known.id));
+            }
+            loop {
+                match connection.read(known).await? {
+                    Read::Page(page) => known = page.end(),
+                    Read::Watermark(_) => {}
+                    Read::Idle | Read::End => return Ok(known.id),
+                }
+            }
+        };
+        match look.await {
+            Ok(newest) => return Ok(newest),
+            Err(error) => connection.recover(error).await?,
+        }
+    }
+}
+
 /// The loss that a read reports at either point of a lane's checkpoint, if any.
 pub(super) async fn loss(connection: &mut Connection, mark: &LaneMark) -> Result<Option<Code>, Error> {
     for cursor in
@@ -54,23 +92,39 @@ pub(super) async fn loss(connection: &mut Connection, mark: &LaneMark) -> Result
     Ok(None)
 }
 
+/// Where a lane reads after an accepted loss.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Resumption {
+    AfterWhatItRead,
+    /// Nothing tells which of the stream's entries it has read before.
+    FromTheTop,
+}
+
 /// Moves a checkpoint onto the stream as it is now.
 pub(super) async fn past_loss(
     connection: &mut Connection,
     checkpoint: &mut LaneCheckpoint,
     code: &str,
-) -> Result<Option<Page>, Error> {
+) -> Result<(Option<Page>, Resumption), Error> {
     let (resume, settled) = (checkpoint.mark.resume.cursor.id, checkpoint.mark.settled.cursor.id);
     let rewound = code == Code::Rewound.as_str();
     // Ids that are times still say what was read before a rewind. Line numbers do not.
     let is_new = |entry: Entry<'_>| rewound && entry.arrival().is_none();
     let located = locate(connection, &|entry, _| entry.id() <= resume && !is_new(entry)).await?;
-    let hole = located.earliest.latest_hole.unwrap_or_default();
-    checkpoint.rebase(located.cursor, hole.max(if rewound { settled } else { resume }));
-    if located.page.as_ref().and_then(|page| page.entries().next()).is_some_and(is_new) {
-        checkpoint.pull_back(located.cursor);
+    let mut hole = located.earliest.latest_hole.unwrap_or_default();
+    if !rewound && located.skipped.is_some() && hole <= resume {
+        // Older entries remain, so the loss is a hole, and the source cannot say where.
+        hole = located.earliest.newest.unwrap_or(hole);
     }
-    Ok(located.page)
+    checkpoint.rebase(located.cursor, hole.max(if rewound { settled } else { resume }));
+    let first = located.page.as_ref().and_then(|page| page.entries().next());
+    // An empty stream may yet be filled with the same entries again.
+    let is_from_the_top = first.map_or(rewound && resume.as_clock().is_none(), is_new);
+    if !is_from_the_top {
+        return Ok((located.page, Resumption::AfterWhatItRead));
+    }
+    checkpoint.pull_back(located.cursor);
+    Ok((located.page, Resumption::FromTheTop))
 }
 
 type Skips<'a> = &'a (dyn Fn(Entry<'_>, &Earliest) -> bool + Sync);

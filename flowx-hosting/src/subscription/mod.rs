@@ -9,9 +9,9 @@
 mod checkpointer;
 mod collector;
 mod connection;
+mod cutover;
 mod diverter;
 mod feed;
-mod forecast;
 mod inbox;
 mod ledger;
 mod locate;
@@ -27,4 +27,4 @@ pub(crate) use diverter::ErasedSideOutput;
 pub(crate) use rebuild::LEFT_BEFORE_START;
 pub(crate) use session::{crashed, run};
 pub(crate) use signals::{Signal, Signals};
-pub(crate) use worker::{Seat, Shared, Stream, Worker};
+pub(crate) use worker::{Seat, Shared, Stream, Worker, user_tasks};

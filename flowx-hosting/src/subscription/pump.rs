@@ -4,10 +4,9 @@ use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 use std::time::Duration;
 
-use flowx::__private::{END_OF_TIME, LaneMark, Registration, WatermarkRule};
-use flowx::{Cursor, Page};
+use flowx::__private::{END_OF_TIME, LaneCheckpoint, Registration, RuleHistory, Rules, WatermarkRule};
+use flowx::{Cursor, EntryId, Page};
 use futures_util::FutureExt;
-use tokio::runtime::Handle;
 use tokio::time::{Instant, timeout};
 
 use super::connection::Connection;
@@ -15,10 +14,11 @@ use super::inbox::{Decoding, Message, Outlet, Room};
 use super::session::Tasks;
 use super::{Stream, Worker};
 use crate::source::{Limit, Read, SourceError, within};
+use crate::user_threads::UserThreads;
 use crate::{Code, Config, Error};
 
 /// The channel's capacity is this many pages, so that some are read while others are windowed.
-const PAGES: usize = 8;
+pub(super) const PAGES: usize = 8;
 /// Lanes divide the channel, but smaller pages than this would cost more in round trips than in records.
 const LEAST_FOR_A_LANE: Limit = Limit::new(1024, 256 << 10);
 const LONGEST_WAIT: Duration = Duration::from_secs(1);
@@ -54,8 +54,12 @@ struct Pump {
     wait: Duration,
     has_just_reached_tail: bool,
     past_until: bool,
-    /// The application's runtime, on which pages are decoded. Several lanes have each other to keep it busy.
-    decoders: Option<Handle>,
+    /// Whether the input ends where the stream does now, and after which entry an earlier session has ended it.
+    ends_at_tail: bool,
+    ended_after: Option<EntryId>,
+    rules: RuleHistory,
+    /// Where pages are decoded when the scan falls behind. Several lanes have each other to keep the cores busy.
+    decoders: Option<UserThreads>,
     outlet: Outlet,
 }
 
@@ -63,12 +67,14 @@ pub(super) fn spawn(
     worker: &Worker,
     stream: &Stream,
     connection: Connection,
-    (mark, early): (&LaneMark, Option<Page>),
+    (checkpoint, early): (&LaneCheckpoint, Option<Page>),
     outlet: Outlet,
     tasks: &mut Tasks,
 ) {
     let trigger = &stream.registration.trigger;
     let input = trigger.inputs[connection.lane.input];
+    let deployed = Rules::of(trigger, connection.lane.input);
+    let mark = &checkpoint.mark;
     // A new entry wakes the reader. Only a stream that was replaced waits for the next look, so many lanes look less often.
     let longest = LONGEST_WAIT * (worker.lane_count() as u32 / 16).clamp(1, 20);
     let wait = input.idle.map_or(longest, |idle| Duration::from_micros(idle.unsigned_abs() / 4));
@@ -87,7 +93,10 @@ pub(super) fn spawn(
         has_just_reached_tail: false,
         // A finished backfill needs nothing of the stream, which may have been trimmed past it.
         past_until: trigger.until.is_some() && mark.resume.watermark == END_OF_TIME,
-        decoders: (worker.lane_count() == 1).then(Handle::current),
+        ends_at_tail: stream.ends_at_tail,
+        ended_after: checkpoint.ended_after().filter(|_| stream.ends_at_tail),
+        rules: checkpoint.rules.clone().unwrap_or_else(|| RuleHistory::new(deployed)),
+        decoders: (worker.lane_count() == 1).then(|| worker.flow.threads.clone()),
         outlet,
     };
     // An optional lane is asked to look again whenever the others pass a window.
@@ -110,7 +119,10 @@ pub(super) fn spawn(
         }
         Ok(())
     };
-    tasks.spawn_on(pumping, &stream.source.runtime().unwrap_or_else(Handle::current));
+    match stream.source.runtime() {
+        Some(runtime) => drop(tasks.spawn_on(pumping, &runtime)),
+        None => worker.flow.threads.spawn_in(tasks, pumping),
+    }
 }
 
 impl Pump {
@@ -140,7 +152,7 @@ impl Pump {
     }
 
     async fn try_next(&mut self) -> Result<Option<Message>, SourceError> {
-        if self.past_until {
+        if self.past_until || self.ended_after.is_some_and(|last| self.cursor.id >= last) {
             return Ok(Some(Message::End));
         }
         let at_tail = std::mem::take(&mut self.has_just_reached_tail).then_some(TAIL_WAIT);
@@ -154,7 +166,8 @@ impl Pump {
             }
         }
         let (until, looks) = (self.registration.trigger.until, self.outlet.looks.count());
-        let is_overdue = until.is_some_and(|until| (self.config.now() - CLOCK_SKEW).as_micros() >= until);
+        let is_overdue = self.ends_at_tail
+            || until.is_some_and(|until| (self.config.now() - CLOCK_SKEW).as_micros() >= until);
         self.connection.limit.has_room_for_next = self.outlet.spare() > 0;
         let read = match self.early.take() {
             Some(page) => Read::Page(page),
@@ -202,6 +215,12 @@ impl Pump {
     }
 
     fn page(&mut self, mut page: Page, until: Option<i64>) -> Option<Message> {
+        // One page has one set of rules. What is cut off here is read again.
+        let (rules, rules_end) = self.rules.at_start_of(&page);
+        if let Some(last) = rules_end.into_iter().chain(self.ended_after).min() {
+            page.truncate(page.entries().take_while(|entry| entry.id() <= last).count());
+            self.past_until = page.is_empty();
+        }
         let beyond = until.and_then(|until| {
             page.entries().position(|entry| entry.arrival().is_some_and(|at| at.as_micros() >= until))
         });
@@ -221,9 +240,11 @@ impl Pump {
             _ if page.is_empty() => return None,
             Some(decoders) if self.outlet.spare() < PAGES / 4 => {
                 let (registration, input) = (self.registration.clone(), self.connection.lane.input);
-                Decoding::Elsewhere(decoders.spawn(async move { registration.decode(input, page) }))
+                Decoding::Elsewhere(
+                    decoders.spawn(async move { registration.decode_under(rules, input, page) }),
+                )
             }
-            _ => Decoding::NotBegun(page),
+            _ => Decoding::NotBegun(page, rules),
         };
         Some(Message::Page(decoding, is_full))
     }

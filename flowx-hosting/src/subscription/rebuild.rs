@@ -3,15 +3,18 @@
 use std::sync::Arc;
 
 use flowx::__private::{
-    Checkpoint, Duty, LaneCheckpoint, Load, Scan, ScanError, ScanSetup, Snapshot, Trigger,
+    Checkpoint, Duty, LaneCheckpoint, Load, RuleHistory, Rules, Scan, ScanError, ScanSetup, Snapshot,
 };
 use flowx::Page;
 use futures_util::future::try_join_all;
 
 use super::connection::Connection;
+use super::cutover::{self, Predecessor};
 use super::inbox::Inboxes;
+use super::locate::Resumption;
 use super::session::{Session, Tasks};
 use super::{Signal, Stream, collector, locate, pump};
+use crate::coordination::to_store;
 use crate::executor::Fault;
 use crate::journal::{Restored, Subscription, Writes};
 use crate::{Code, Error};
@@ -35,10 +38,11 @@ pub(super) async fn rebuild(
 ) -> Result<Rebuilt, Fault> {
     let (worker, share, registration) = (&session.worker, session.tenure.share(), &stream.registration);
     let streams = worker.streams();
-    if (&subscription.declaration, &subscription.streams) != (&stream.declaration, &streams) {
-        session.write(Writes::Declaration { streams: &streams, declaration: &stream.declaration }).await?;
+    let declaration = to_store(&subscription.declaration, &stream.declaration);
+    if (&subscription.declaration, &subscription.streams) != (&declaration, &streams) {
+        session.write(Writes::Declaration { streams: &streams, declaration: &declaration }).await?;
     }
-    let restored = worker.journal().await.restore(session.fence.share).await?;
+    let mut restored = worker.journal().await.restore(session.fence.share).await?;
 
     let mut connections: Vec<_> = share
         .lanes
@@ -46,17 +50,31 @@ pub(super) async fn rebuild(
         .zip(&session.tenure.seat().gauge.lanes)
         .map(|(lane, gauge)| Connection::new(worker, stream, *lane, gauge))
         .collect();
-    let places = connections.iter_mut().enumerate();
-    let places = places.map(|(index, connection)| place(connection, index, &registration.trigger, &restored));
-    let (lanes, pages): (Vec<_>, Vec<_>) = tokio::select! {
+    let finding_places = async {
+        let predecessor = match restored.checkpoint {
+            None => cutover::take_over(session, stream, subscription).await?,
+            Some(_) => None,
+        };
+        let placing =
+            Placing { stream, subscription, restored: &restored, predecessor: predecessor.as_deref() };
+        let places =
+            connections.iter_mut().enumerate().map(|(index, connection)| placing.place(connection, index));
+        Ok::<_, Fault>(try_join_all(places).await?)
+    };
+    let places = tokio::select! {
         biased;
         () = session.tenure.signals.reached(Signal::Shutdown) => return Err(Fault::Rebuild(LEFT_BEFORE_START.into())),
-        places = try_join_all(places) => places?.into_iter().unzip(),
+        places = finding_places => places?,
     };
-    let is_new = restored.checkpoint.is_none() || restored.accepted_loss.is_some();
-    let mut checkpoint = Checkpoint { lanes, ..restored.checkpoint.unwrap_or_default() };
-    if is_new {
-        session.write(Writes::Checkpoint { checkpoint: &checkpoint, snapshot: &Snapshot::default() }).await?;
+    let mut snapshot = Snapshot::default();
+    // A fold that reads its stream from the top would add to its accumulators what they already hold.
+    if places.iter().any(|place| place.resumption == Resumption::FromTheTop) {
+        snapshot.dropped = restored.segments.drain(..).map(|segment| segment.serial).collect();
+    }
+    let (lanes, pages): (Vec<_>, Vec<_>) = places.into_iter().map(|place| (place.lane, place.page)).unzip();
+    let mut checkpoint = Checkpoint { lanes, ..restored.checkpoint.clone().unwrap_or_default() };
+    if restored.checkpoint.as_ref() != Some(&checkpoint) || restored.accepted_loss.is_some() {
+        session.write(Writes::Checkpoint { checkpoint: &checkpoint, snapshot: &snapshot }).await?;
     }
     if !stream.source.traits().replays {
         checkpoint.lanes.iter_mut().for_each(|lane| lane.mark.resume = lane.mark.settled);
@@ -77,7 +95,7 @@ pub(super) async fn rebuild(
 
     let (mut inboxes, channel) = Inboxes::new();
     for ((connection, lane), page) in connections.into_iter().zip(&checkpoint.lanes).zip(pages) {
-        pump::spawn(worker, stream, connection, (&lane.mark, page), inboxes.add(&channel, pages_held), tasks);
+        pump::spawn(worker, stream, connection, (lane, page), inboxes.add(&channel, pages_held), tasks);
     }
     if share.duty == Duty::Merge {
         tasks.spawn(collector::collect(session.clone(), inboxes.add(&channel, 1)));
@@ -86,27 +104,89 @@ pub(super) async fn rebuild(
 }
 
 /// Where a lane is to read from, and the page that was read while finding out.
-async fn place(
-    connection: &mut Connection,
-    index: usize,
-    trigger: &Trigger,
-    restored: &Restored,
-) -> Result<(LaneCheckpoint, Option<Page>), Error> {
-    let Some(stored) = &restored.checkpoint else { return locate::beginning(connection, trigger).await };
-    let mut lane = stored.lanes.get(index).cloned().ok_or_else(|| {
-        Error::new(Code::JournalUnusable, "a checkpoint lacks a lane; restore the database from a backup")
-    })?;
-    // An operator accepts a loss for the whole subscription, and some lanes may have lost nothing.
-    let loss = match &restored.accepted_loss {
-        Some(code) if restored.stopped_lane == Some(connection.lane.number) => Some(code.as_str()),
-        Some(_) => locate::loss(connection, &lane.mark).await?.map(Code::as_str),
-        None => None,
-    };
-    let page = match loss {
-        Some(code) => locate::past_loss(connection, &mut lane, code).await?,
-        None => None,
-    };
-    Ok((lane, page))
+struct Place {
+    lane: LaneCheckpoint,
+    page: Option<Page>,
+    resumption: Resumption,
+}
+
+/// What decides where each of a share's lanes reads from.
+struct Placing<'a> {
+    stream: &'a Stream,
+    subscription: &'a Subscription,
+    restored: &'a Restored,
+    predecessor: Option<&'a Predecessor>,
+}
+
+impl Placing<'_> {
+    async fn place(&self, connection: &mut Connection, index: usize) -> Result<Place, Error> {
+        let trigger = &self.stream.registration.trigger;
+        let deployed = Rules::of(trigger, connection.lane.input);
+        let Some(stored) = &self.restored.checkpoint else {
+            let inherited = match self.predecessor {
+                Some(predecessor) => predecessor.bequeath(connection, trigger).await?,
+                None => None,
+            };
+            let (mut lane, page) = match inherited {
+                Some(lane) => (lane, None),
+                None => locate::beginning(connection, trigger).await?,
+            };
+            lane.rules = Some(RuleHistory::new(deployed));
+            return Ok(Place { lane, page, resumption: Resumption::AfterWhatItRead });
+        };
+        let mut lane = stored.lanes.get(index).cloned().ok_or_else(|| {
+            Error::new(Code::JournalUnusable, "a checkpoint lacks a lane; restore the database from a backup")
+        })?;
+        let input = &trigger.inputs[connection.lane.input];
+        lane.upgrade(Rules::declared(&self.subscription.declaration, input).unwrap_or(deployed));
+        let mut place = self.past_any_loss(connection, lane).await?;
+        self.adopt(connection, &mut place.lane, deployed).await?;
+        Ok(place)
+    }
+
+    async fn past_any_loss(
+        &self,
+        connection: &mut Connection,
+        mut lane: LaneCheckpoint,
+    ) -> Result<Place, Error> {
+        // An operator accepts a loss for the whole subscription, and some lanes may have lost nothing.
+        let loss = match &self.restored.accepted_loss {
+            Some(code) if self.restored.stopped_lane == Some(connection.lane.number) => Some(code.as_str()),
+            Some(_) => locate::loss(connection, &lane.mark).await?.map(Code::as_str),
+            None => None,
+        };
+        let Some(code) = loss else {
+            return Ok(Place { lane, page: None, resumption: Resumption::AfterWhatItRead });
+        };
+        let folded = lane.folded_through.max(Some(lane.mark.settled.cursor.id));
+        let (page, resumption) = locate::past_loss(connection, &mut lane, code).await?;
+        let keeps_accumulators =
+            self.stream.registration.fold.is_some() && resumption == Resumption::AfterWhatItRead;
+        lane.folded_through = folded.filter(|_| keeps_accumulators);
+        Ok(Place { lane, page, resumption })
+    }
+
+    /// Applies changed rules from the first entry on which nothing can have acted under the old ones.
+    async fn adopt(
+        &self,
+        connection: &mut Connection,
+        lane: &mut LaneCheckpoint,
+        deployed: Rules,
+    ) -> Result<(), Error> {
+        let Some(rules) = lane.rules.as_mut().filter(|rules| rules.present != deployed) else {
+            return Ok(());
+        };
+        let registration = &self.stream.registration;
+        let last = if self.stream.source.traits().replays
+            && self.restored.has_run_past_checkpoint(registration.has_sessions())
+        {
+            locate::newest(connection, lane.mark.resume.cursor).await?
+        } else {
+            lane.mark.settled.cursor.id
+        };
+        rules.change_after(last.max(lane.mark.settled.cursor.id), deployed);
+        Ok(())
+    }
 }
 
 pub(super) fn scan_failure(error: ScanError) -> Error {
@@ -150,7 +230,7 @@ pub(super) fn scan_failure(error: ScanError) -> Error {
         ScanError::FoldChanged(why) => Error::new(
             Code::FoldChanged,
             format!(
-                "{why}; deploy a fold that reads it, or give the trigger a new `name` so that it begins afresh"
+                "{why}; deploy a fold that reads it, or give the trigger a new `name` and `start = After(\"the old name\")`, which folds the open windows again"
             ),
         ),
         ScanError::Inconsistent(what) => Error::new(Code::Internal, what),

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
-use flowx::__private::{ClosedWindow, Duty, instance_id};
+use flowx::__private::{ClosedBytes, ClosedWindow, Duty, Registration, instance_id, pop_shrinking};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, sleep_until};
 use uuid::Uuid;
@@ -15,9 +15,25 @@ use super::ledger::UnitId;
 use super::session::{Session, crashed};
 use crate::executor::{Ending, Fault, Instance};
 use crate::journal::{NewInstance, State, StoredInstance};
-use crate::{Code, Error};
+use crate::{Code, Config, Error};
 
 const DURABLE_SLOTS: u32 = 64;
+
+/// How many instances one share runs at once.
+pub(super) fn slots(registration: Option<&Registration>, config: &Config) -> usize {
+    let declared = registration.map_or(DURABLE_SLOTS, |registration| registration.trigger.parallelism);
+    config.tuning.parallelism.unwrap_or(declared) as usize
+}
+
+enum Waiting {
+    /// The windows that closed together, which are never none.
+    Windows {
+        unit: UnitId,
+        windows: VecDeque<ClosedWindow>,
+        _resident: ClosedBytes,
+    },
+    Queued(Uuid),
+}
 
 enum Work {
     Window(UnitId, ClosedWindow),
@@ -33,7 +49,7 @@ enum Ended {
 pub(super) struct Runner {
     shared: Arc<Shared>,
     slots: usize,
-    waiting: VecDeque<Work>,
+    waiting: VecDeque<Waiting>,
     running: JoinSet<Result<Ended, Fault>>,
     /// The queued instances that are waiting or running.
     taken: BTreeSet<Uuid>,
@@ -53,10 +69,8 @@ struct Shared {
 impl Runner {
     pub fn new(session: Arc<Session>) -> Self {
         let (worker, has_instances) = (&session.worker, session.tenure.share().duty != Duty::Contribute);
-        let declared =
-            worker.stream.as_ref().map_or(DURABLE_SLOTS, |stream| stream.registration.trigger.parallelism);
         Self {
-            slots: worker.flow.config.tuning.parallelism.unwrap_or(declared) as usize,
+            slots: slots(worker.stream.as_ref().map(|stream| &*stream.registration), &worker.flow.config),
             shared: Arc::new(Shared { session, pending: AtomicUsize::new(0) }),
             waiting: VecDeque::new(),
             running: JoinSet::new(),
@@ -67,14 +81,18 @@ impl Runner {
         }
     }
 
-    pub fn add(&mut self, unit: UnitId, windows: Vec<ClosedWindow>) {
-        self.waiting.extend(windows.into_iter().map(|window| Work::Window(unit, window)));
-        self.fill_slots(false);
+    pub fn add(&mut self, unit: UnitId, windows: Vec<ClosedWindow>, resident: ClosedBytes) {
+        if !windows.is_empty() {
+            self.waiting.push_back(Waiting::Windows { unit, windows: windows.into(), _resident: resident });
+            self.fill_slots(false);
+        }
     }
 
-    /// Whether the scan may take records: no window waits for a slot, and none is pending.
+    /// Whether the scan may take records: no window waits for a slot, none is pending, and no run of parked ones awaits its verdict.
     pub fn has_room(&self) -> bool {
-        self.waiting.is_empty() && self.shared.pending.load(Ordering::Relaxed) == 0
+        self.waiting.is_empty()
+            && self.shared.pending.load(Ordering::Relaxed) == 0
+            && (self.running.is_empty() || !self.has_parked_too_many())
     }
 
     /// While the reader is behind, throughput counts for more than latency, so commits wait for company.
@@ -105,7 +123,7 @@ impl Runner {
         let queued = session.worker.journal().await.queued(session.fence.share, 2 * self.slots).await?;
         for id in queued {
             if self.taken.insert(id) {
-                self.waiting.push_back(Work::Queued(id));
+                self.waiting.push_back(Waiting::Queued(id));
             }
         }
         // A caller on another node should not wait for the roster.
@@ -147,32 +165,54 @@ impl Runner {
         Ok(unit)
     }
 
-    fn check_parked_run(&self) -> Result<(), Error> {
+    fn has_parked_too_many(&self) -> bool {
         let worker = &self.shared.session.worker;
-        let limit = worker.flow.config.tuning.max_parked_run;
+        worker.parked_in_a_row.load(Ordering::Relaxed) >= worker.flow.config.tuning.max_parked_run
+    }
+
+    /// Keys that fail for one reason often sort together, so all the windows that have closed get their chance first.
+    fn check_parked_run(&self) -> Result<(), Error> {
         // Once a stop is under way, what is still running may end as it will.
-        if self.is_stopping || worker.parked_in_a_row.load(Ordering::Relaxed) < limit {
+        if self.is_stopping || !self.is_idle() || !self.has_parked_too_many() {
             return Ok(());
         }
+        let count = self.shared.session.worker.parked_in_a_row.load(Ordering::Relaxed);
         let message = format!(
-            "{limit} windows in a row were parked; mend the cause that `flowx instances --state parked` shows, restart, and redrive them"
+            "{count} windows in a row were parked, and none succeeded; mend the cause that `flowx instances --state parked` shows, restart, and redrive them"
         );
         Err(Error::new(Code::TooManyParked, message))
     }
 
+    fn next_work(&mut self) -> Option<Work> {
+        let (work, is_used_up) = match self.waiting.front_mut()? {
+            Waiting::Windows { unit, windows, .. } => {
+                (Work::Window(*unit, pop_shrinking(windows)?), windows.is_empty())
+            }
+            Waiting::Queued(id) => (Work::Queued(*id), true),
+        };
+        if is_used_up {
+            self.waiting.pop_front();
+        }
+        Some(work)
+    }
+
     fn fill_slots(&mut self, has_one_ended: bool) {
         while self.running.len() < self.slots
-            && let Some(work) = self.waiting.pop_front()
+            && let Some(work) = self.next_work()
         {
             let (shared, newest_end) = (self.shared.clone(), self.newest_end);
-            self.running.spawn(async move {
+            self.shared.session.worker.flow.threads.spawn_in(&mut self.running, async move {
                 match work {
                     Work::Window(unit, window) => shared.run_window(unit, window, newest_end).await,
                     Work::Queued(id) => shared.run_queued(id).await,
                 }
             });
         }
-        self.shared.session.tenure.seat().gauge.slots(self.waiting.len(), self.running.len(), has_one_ended);
+        let waiting = self.waiting.iter().map(|waiting| match waiting {
+            Waiting::Windows { windows, .. } => windows.len(),
+            Waiting::Queued(_) => 1,
+        });
+        self.shared.session.tenure.seat().gauge.slots(waiting.sum(), self.running.len(), has_one_ended);
     }
 }
 

@@ -1,10 +1,10 @@
 //! One token of a lease: its background tasks, and the loop that they serve.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicI64, Ordering};
 use std::time::Duration;
 
-use flowx::__private::{Duty, NO_WATERMARK, StartAt};
+use flowx::__private::StartAt;
+use tokio::sync::oneshot;
 use tokio::task::{JoinError, JoinSet};
 use tokio::time::{Instant, sleep, timeout_at};
 
@@ -15,12 +15,12 @@ use super::runner::Runner;
 use super::{Signal, Stream, Worker};
 use crate::coordination::Tenure;
 use crate::executor::{Committer, Fault};
-use crate::journal::{Fence, Subscription, Writes};
+use crate::journal::{Fence, Subscription, Writer, Writes};
 use crate::patience::Patience;
 use crate::{Code, Error};
 
 const PRUNE_BATCH: usize = 500;
-/// A session that lasts this long shows that the journal works.
+/// After a failure, a session has to last this long to show that the journal works.
 const STEADY: Duration = Duration::from_secs(1);
 
 pub(super) type Tasks = JoinSet<Result<(), Fault>>;
@@ -30,17 +30,27 @@ pub(super) struct Session {
     pub worker: Arc<Worker>,
     pub tenure: Arc<Tenure>,
     pub fence: Fence,
+    pub writer: Arc<Writer>,
     pub first_name: String,
     pub resets: i64,
     pub committer: Committer,
     pub relay: Relay,
-    /// The stored checkpoint's; nothing at or after it may be pruned.
-    pub settled_watermark: AtomicI64,
 }
 
 impl Session {
     pub async fn write(&self, writes: Writes<'_>) -> Result<(), Fault> {
-        Ok(self.worker.journal().await.begin(self.fence).await?.commit(writes).await?)
+        let _permit = self.worker.journal().await;
+        Ok(self.writer.write(writes).await?)
+    }
+
+    /// Returns once the journal has taken a commit, and all those that were under way beside it.
+    async fn prove_journal(&self) -> Result<(), Fault> {
+        self.write(Writes::Nothing).await?;
+        let proof = self.writer.confirmed();
+        while self.writer.is_committing_before(proof) {
+            sleep(STEADY / 10).await;
+        }
+        Ok(())
     }
 
     /// Gives unsent events what is left of a shutdown's time.
@@ -67,32 +77,35 @@ pub(crate) fn crashed(error: JoinError) -> Error {
 pub(crate) async fn run(
     tenure: &Arc<Tenure>,
     subscription: &Subscription,
-    fence: Fence,
+    writer: Arc<Writer>,
     patience: &mut Patience,
 ) -> Result<(), Fault> {
     let (worker, signals) = (&tenure.worker, &tenure.signals);
     let (mut background, mut feeding) = (Tasks::new(), Tasks::new());
     let relay = Relay::default();
-    let committer = Committer::spawn(
-        worker.store.clone(),
-        fence,
-        worker.connections.clone(),
-        relay.emitted.clone(),
-        &mut background,
-    );
+    let committer =
+        Committer::spawn(writer.clone(), worker.connections.clone(), relay.emitted.clone(), &mut background);
     let session = Arc::new(Session {
         worker: worker.clone(),
         tenure: tenure.clone(),
-        fence,
+        fence: writer.fence,
+        writer,
         first_name: subscription.first_name.clone(),
         resets: subscription.resets,
         committer,
         relay,
-        settled_watermark: AtomicI64::new(NO_WATERMARK),
     });
-    if tenure.share().duty != Duty::Contribute {
-        background.spawn(prune(session.clone()));
-        background.spawn(Relay::run(session.clone()));
+    background.spawn(prune(session.clone()));
+    background.spawn(settle_doubts(session.clone()));
+    worker.flow.threads.spawn_in(&mut background, Relay::run(session.clone()));
+    // The proof has a task of its own, as it must not hold a connection while a fold holds this one.
+    let (proved, proof) = oneshot::channel();
+    if patience.is_failing() {
+        let session = session.clone();
+        background.spawn(async move {
+            sleep(STEADY).await;
+            session.prove_journal().await.map(|()| _ = proved.send(()))
+        });
     }
 
     let mut runner = Runner::new(session.clone());
@@ -111,8 +124,9 @@ pub(crate) async fn run(
         worker.note_overrun();
     };
     let steady = async {
-        sleep(STEADY).await;
-        patience.succeeded();
+        if proof.await.is_ok() {
+            patience.succeeded();
+        }
         std::future::pending().await
     };
     let outcome = tokio::select! {
@@ -177,14 +191,20 @@ async fn serve_callers(session: &Session, runner: &mut Runner) -> Result<(), Fau
     session.relay_until(deadline).await
 }
 
+/// A quiet share commits nothing, and so would not notice by itself that the journal has gone back.
+async fn settle_doubts(session: Arc<Session>) -> Result<(), Fault> {
+    loop {
+        session.tenure.doubt.notified().await;
+        session.write(Writes::Nothing).await?;
+    }
+}
+
 async fn prune(session: Arc<Session>) -> Result<(), Fault> {
     let (worker, retention) = (&session.worker, session.worker.flow.config.tuning.retention);
     let mut pause = Duration::from_millis(100);
     loop {
         sleep(pause).await;
-        let watermark = session.settled_watermark.load(Ordering::Relaxed);
-        let more =
-            worker.journal().await.prune(session.fence.share, watermark, retention, PRUNE_BATCH).await?;
+        let more = worker.journal().await.prune(session.fence.share, retention, PRUNE_BATCH).await?;
         pause = if more {
             Duration::from_millis(5)
         } else {

@@ -25,6 +25,15 @@ impl Signals {
         self.0.0.load(Ordering::SeqCst) >= signal as u8
     }
 
+    /// Does `work`, unless the job asks for `signal` or more first.
+    pub async fn unless_reached<T>(&self, signal: Signal, work: impl Future<Output = T>) -> Option<T> {
+        tokio::select! {
+            biased;
+            () = self.reached(signal) => None,
+            done = work => Some(done),
+        }
+    }
+
     /// Returns once the job asks for `signal` or more.
     pub async fn reached(&self, signal: Signal) {
         loop {

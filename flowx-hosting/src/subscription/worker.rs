@@ -5,12 +5,13 @@ use std::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use flowx::__private::{LaneSpec, Load, Registration, Resident, Share};
-use tokio::sync::{Notify, Semaphore, SemaphorePermit, mpsc, oneshot, watch};
+use tokio::sync::{Notify, Semaphore, SemaphorePermit, mpsc, oneshot};
 use tokio::time::Instant;
 
-use super::{ErasedSideOutput, Signal, Signals};
+use super::cutover::Predecessor;
+use super::{ErasedSideOutput, Signal, Signals, pump, runner};
 use crate::Config;
-use crate::coordination::{Statics, Steward};
+use crate::coordination::{Siblings, Statics, Steward};
 use crate::executor::{Connections, Executable};
 use crate::journal::{Declaration, Store};
 use crate::source::Source;
@@ -32,7 +33,7 @@ pub(crate) struct Shared {
 }
 
 pub(crate) struct Worker {
-    job: Shared,
+    pub(super) job: Shared,
     pub flow: Arc<Executable>,
     pub stream: Option<Stream>,
     /// In order of number.
@@ -40,8 +41,10 @@ pub(crate) struct Worker {
     pub resident: Arc<Resident>,
     pub gauge: Arc<Gauge>,
     pub parked_in_a_row: AtomicU32,
-    /// The subscription's id in the journal, once it is known.
-    pub registered: watch::Sender<Option<i64>>,
+    /// The journal has gone back to before the subscription began, so its id means nothing any more.
+    pub forgotten: Notify,
+    /// The subscription that this one has taken over from, once that is done. Locked while it is being done.
+    pub(super) predecessor: tokio::sync::Mutex<Option<Arc<Predecessor>>>,
     /// A queued instance has ended.
     pub settled: Notify,
     /// How many shares have come to their end on this node.
@@ -75,6 +78,19 @@ pub(crate) struct Stream {
     pub side_output: Arc<dyn ErasedSideOutput>,
     pub declaration: Declaration,
     pub statics: Arc<Statics>,
+    /// The flow's triggers on this host.
+    pub siblings: Option<Arc<Siblings>>,
+    /// Whether its input ends where the stream does now, so that every open window runs.
+    pub ends_at_tail: bool,
+}
+
+/// How many of a worker's tasks may be in users' code at once.
+pub(crate) fn user_tasks(registration: Option<&Registration>, config: &Config) -> usize {
+    // Beside its instances, a share has its feed, its side output and its relay.
+    let of_share = runner::slots(registration, config) + 3;
+    registration.map_or(of_share, |registration| {
+        registration.shares().len() * of_share + registration.trigger.lanes().len() + pump::PAGES
+    })
 }
 
 impl Stream {
@@ -115,7 +131,8 @@ impl Worker {
             resident,
             gauge,
             parked_in_a_row: AtomicU32::new(0),
-            registered: watch::Sender::new(None),
+            forgotten: Notify::new(),
+            predecessor: tokio::sync::Mutex::new(None),
             settled: Notify::new(),
             shares_done: AtomicUsize::new(0),
             contributed: Notify::new(),

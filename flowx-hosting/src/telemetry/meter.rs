@@ -42,6 +42,7 @@ impl StepOutcome {
 }
 
 /// Holds keys and not handles, so that a recorder that is installed later, or that expires series, still works.
+#[derive(Clone)]
 pub(crate) struct Meter {
     telemetry: Arc<Telemetry>,
     instances: Keys,
@@ -49,6 +50,7 @@ pub(crate) struct Meter {
     steps: HashMap<&'static str, Keys>,
 }
 
+#[derive(Clone)]
 struct Keys {
     by_outcome: Vec<Key>,
     duration: Key,

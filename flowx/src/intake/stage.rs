@@ -46,6 +46,7 @@ impl<T> Made<T> {
 }
 
 /// A [`Stage`], erased.
+#[derive(Clone)]
 pub struct StagePlan {
     pub capability: CapabilityInfo,
     pub(crate) run: fn(StageRun<'_>, Items) -> Option<Items>,

@@ -47,6 +47,7 @@ pub struct Wiring<K> {
 pub(crate) type LaneFactory<K> =
     Box<dyn Fn(LaneSetup<'_>) -> Result<Box<dyn Lane<K>>, ScanError> + Send + Sync>;
 
+#[derive(Clone)]
 pub(crate) struct InputPlan {
     pub decode: DecodeFn,
     pub stages: Vec<StagePlan>,
@@ -79,9 +80,10 @@ impl<T: Event, K: Key> Inlet<T, K> {
     }
 }
 
-type ScanFactory = Box<dyn Fn(&Registration, ScanSetup) -> Result<Box<dyn Scan>, ScanError> + Send + Sync>;
+type ScanFactory = Arc<dyn Fn(&Registration, ScanSetup) -> Result<Box<dyn Scan>, ScanError> + Send + Sync>;
 
 /// One subscription of a flow.
+#[derive(Clone)]
 pub struct Registration {
     pub trigger: Trigger,
     pub fold: Option<CapabilityInfo>,
@@ -93,7 +95,7 @@ impl Registration {
     pub fn new<I: Windowed>(trigger: Trigger, inlets: I::Inlets) -> Arc<Self> {
         let Wiring { inputs, assembler } = I::wire(inlets);
         let (inputs, lanes): (_, Vec<_>) = inputs.into_iter().unzip();
-        let scan: ScanFactory = Box::new(move |registration, setup| {
+        let scan: ScanFactory = Arc::new(move |registration, setup| {
             Ok(Box::new(Assembly::restore(registration, &lanes, assembler.clone(), setup)?))
         });
         Arc::new(Self { trigger, fold: I::fold(), inputs, scan })
@@ -110,6 +112,10 @@ impl Registration {
 
     pub(crate) fn shape(&self) -> Result<Shape, ScanError> {
         Shape::parse(self.trigger.shape).map_err(|error| ScanError::Inconsistent(error.to_string()))
+    }
+
+    pub fn has_sessions(&self) -> bool {
+        matches!(self.shape(), Ok(Shape::Session { .. }))
     }
 
     /// The end of the first window that a watermark has not closed, whether or not it has records.

@@ -2,6 +2,9 @@
 
 use std::sync::Arc;
 
+use serde::Serialize;
+
+use super::footprint::{Footprint, allocation};
 use crate::Record;
 use crate::fold::Fold;
 
@@ -15,6 +18,16 @@ pub trait Accumulate<T> {
     fn add(&self, state: &mut Self::State, record: Record<T>);
     fn merge(&self, state: &mut Self::State, later: Self::State);
 
+    /// The bytes that a state has allocated, apart from what its records have.
+    fn bytes(_state: &Self::State) -> usize {
+        0
+    }
+
+    /// The bytes that a record has allocated, if windows hold it.
+    fn record_bytes(_record: &T) -> usize {
+        0
+    }
+
     /// Makes room for this many records, if it holds them.
     fn reserve(_state: &mut Self::State, _records: usize) {}
 
@@ -26,7 +39,7 @@ pub trait Accumulate<T> {
 
 pub struct Holding;
 
-impl<T> Accumulate<T> for Holding {
+impl<T: Serialize> Accumulate<T> for Holding {
     type State = Vec<Record<T>>;
 
     const HOLDS_RECORDS: bool = true;
@@ -37,7 +50,23 @@ impl<T> Accumulate<T> for Holding {
 
     #[inline]
     fn add(&self, records: &mut Self::State, record: Record<T>) {
+        // A list would begin with room for four, and among many keys most have fewer.
+        if records.capacity() == 0 {
+            records.reserve_exact(1);
+        }
         records.push(record);
+    }
+
+    #[inline]
+    fn bytes(records: &Self::State) -> usize {
+        // The far end of a long list is never touched, and so takes no memory.
+        const TOUCHED_AHEAD: usize = 4 << 20;
+        let slot = size_of::<Record<T>>();
+        allocation((records.capacity() * slot).min(records.len() * slot + TOUCHED_AHEAD))
+    }
+
+    fn record_bytes(record: &T) -> usize {
+        if std::mem::needs_drop::<T>() { Footprint::of(record).heap } else { 0 }
     }
 
     fn merge(&self, records: &mut Self::State, later: Self::State) {
@@ -57,7 +86,7 @@ impl<T> Accumulate<T> for Holding {
 
 pub struct Folding<F>(pub Arc<F>);
 
-impl<F: Fold> Accumulate<F::Record> for Folding<F> {
+impl<F: Fold<Accumulator: Serialize>> Accumulate<F::Record> for Folding<F> {
     type State = F::Accumulator;
 
     const HOLDS_RECORDS: bool = false;
@@ -73,5 +102,10 @@ impl<F: Fold> Accumulate<F::Record> for Folding<F> {
 
     fn merge(&self, accumulator: &mut Self::State, later: Self::State) {
         self.0.call_merge(accumulator, later);
+    }
+
+    fn bytes(accumulator: &Self::State) -> usize {
+        let footprint = Footprint::of(accumulator);
+        footprint.stored + if std::mem::needs_drop::<Self::State>() { footprint.heap } else { 0 }
     }
 }

@@ -7,6 +7,8 @@ use std::sync::Arc;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+use super::footprint::Footprint;
+use super::open::closed_bytes;
 use super::scan::mistyped;
 use super::{Accumulate, Folding, Holding, JoinCounts, ScanError};
 use crate::capability::erased::CapabilityInfo;
@@ -47,7 +49,8 @@ pub(crate) trait Assemble<K>: Send + Sync {
         Err("only a fold has partials".into())
     }
 
-    fn read_part(&self, _bytes: &mut &[u8]) -> Result<Part, String> {
+    /// Reads a partial accumulator, and says how much memory it takes as a closed window of this key.
+    fn read_part(&self, _bytes: &mut &[u8], _key: &Footprint) -> Result<(Part, usize), String> {
         Err("only a fold has partials".into())
     }
 }
@@ -144,8 +147,10 @@ impl<F: Fold<Accumulator: Serialize + DeserializeOwned>, K: Key> Assemble<K> for
         encode_into(bytes, part.state.downcast_ref::<F::Accumulator>().ok_or("it has another type")?)
     }
 
-    fn read_part(&self, bytes: &mut &[u8]) -> Result<Part, String> {
-        Ok(Part { state: Box::new(decode_next::<F::Accumulator>(bytes)?), previous: None })
+    fn read_part(&self, bytes: &mut &[u8], key: &Footprint) -> Result<(Part, usize), String> {
+        let accumulator = decode_next::<F::Accumulator>(bytes)?;
+        let resident = Folding::<F>::bytes(&accumulator) + closed_bytes::<K, F::Accumulator>(key);
+        Ok((Part { state: Box::new(accumulator), previous: None }, resident))
     }
 }
 

@@ -4,13 +4,14 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use super::assemble::{Assemble, Part, Whole};
+use super::footprint::drain_shrinking;
 use super::grid::Grid;
 use super::lane::{Lane, LaneOutput, LaneSetup};
 use super::scan::mistyped;
 use super::{
-    Checkpoint, ClosedWindow, Frontier, Gather, Gathered, JoinCounts, LaneMark, LaneState, Load, Mark,
-    NO_WATERMARK, Outlook, Partial, Passed, Produced, Released, Resident, Scan, ScanError, ScanSetup,
-    Snapshot, partial,
+    Checkpoint, ClockReadings, ClosedBytes, ClosedWindow, Frontier, Gather, Gathered, JoinCounts, LaneMark,
+    LaneState, Load, Mark, NO_WATERMARK, Outlook, Partial, Passed, Produced, Released, Resident, Scan,
+    ScanError, ScanSetup, Snapshot, Unjudged, partial,
 };
 use crate::capability::erased::guarded;
 use crate::data::Value;
@@ -41,6 +42,8 @@ struct Tracked<K> {
     lane: Box<dyn Lane<K>>,
     /// As last reported to `resident`.
     open: Load,
+    /// Likewise, what its closed windows hold beyond its part of the channel, while they wait for other lanes.
+    waiting: Load,
     is_drained: bool,
     /// The moment before each run of parts that is still waiting, and the end of its last window.
     holds: VecDeque<(LaneMark, i64)>,
@@ -62,7 +65,13 @@ impl<K: Key> Assembly<K> {
             let lane =
                 factories[spec.input](LaneSetup { registration, scan: &setup, spec: *spec, checkpoint })?;
             // Stored advances may be due before any entry.
-            lanes.push(Tracked { lane, open: Load::default(), is_drained: false, holds: VecDeque::new() });
+            lanes.push(Tracked {
+                lane,
+                open: Load::default(),
+                waiting: Load::default(),
+                is_drained: false,
+                holds: VecDeque::new(),
+            });
         }
         let specs = if duty == Duty::Merge { trigger.lanes() } else { setup.share.lanes.clone() };
         let mut gather = Gather::new(shape.clone(), specs.len(), setup.checkpoint.released);
@@ -147,47 +156,71 @@ impl<K: Key> Assembly<K> {
                 if holds.is_empty() || last_end.is_some() {
                     holds.push_back((output.mark, last_end.unwrap_or(NO_WATERMARK)));
                 }
-                output.parts.into_iter().for_each(|part| self.gather.push(index, part));
+                drain_shrinking(output.parts).for_each(|part| self.gather.push(index, part));
                 rejected = output.rejected;
             }
 
             let frontier = self.frontier().filter(|_| self.duty != Duty::Contribute);
             let is_due = frontier.is_some_and(|frontier| self.gather.is_due(frontier.passed));
             let mark = (is_due || !rejected.is_empty()).then(|| self.mark());
+            let gathered = self.gathered();
             let windows = frontier.map(|frontier| self.release(frontier)).transpose()?.unwrap_or_default();
+            let released_bytes = gathered.bytes - self.gathered().bytes;
+            self.report_waiting();
             let released = self.gather.released().watermark;
             for Tracked { holds, .. } in &mut self.lanes {
                 while holds.pop_front_if(|(_, last_end)| *last_end <= released).is_some() {}
             }
             if mark.is_some() || behind.is_none() {
-                return Ok(mark.map(|mark| Produced { mark, windows, rejected }));
+                let resident = self.resident.count_closed(released_bytes);
+                return Ok(mark.map(|mark| Produced { mark, windows, resident, rejected }));
+            }
+        }
+    }
+
+    /// What waits here for the slowest lane.
+    fn gathered(&self) -> Load {
+        let mut held = Load::default();
+        (0..self.specs.len()).for_each(|lane| held += self.gather.load(lane));
+        held
+    }
+
+    /// A window is still open while any lane has not passed it, so its closed parts count against the limits.
+    fn report_waiting(&mut self) {
+        for (index, tracked) in self.lanes.iter_mut().enumerate() {
+            let waiting = self.gather.load(index).less(self.ahead);
+            if waiting != tracked.waiting {
+                self.resident.replace(std::mem::replace(&mut tracked.waiting, waiting), waiting);
             }
         }
     }
 
     fn release(&mut self, frontier: Frontier) -> Result<Vec<ClosedWindow>, ScanError> {
-        let mut gathered = Vec::new();
-        self.gather.release(frontier.passed, |window| gathered.push(window));
         let cut_after = self.cut_after(frontier);
-        let mut windows = Vec::with_capacity(gathered.len());
-        for Gathered { start, end, key, count, digest, parts } in gathered {
+        let Self { gather, specs: lanes, trigger, fold, joined, assembler, .. } = self;
+        let mut assemble = |Gathered { start, end, key, count, digest, parts }| {
+            let is_partial = Some(start) <= frontier.partial_until || cut_after.is_some_and(|cut| end > cut);
             let window = Window::new(EventTime::from_micros(start), EventTime::from_micros(end))
-                .with_partial(
-                    Some(start) <= frontier.partial_until || cut_after.is_some_and(|cut| end > cut),
-                );
-            let json = match self.trigger.inputs[0].key {
-                [] => String::new(),
-                _ => serde_json::to_string(&key).map_err(|_| {
-                    ScanError::Inconsistent("a window's key does not serialise as JSON".into())
-                })?,
-            };
-            let (lanes, trigger, fold, joined) =
-                (&self.specs[..], &self.trigger, self.fold.as_ref(), &mut self.joined);
-            let input =
-                self.assembler.assemble(Whole { window, key, count, parts, lanes, trigger, fold, joined })?;
-            windows.extend(input.map(|input| ClosedWindow { window, key: json, count, digest, input }));
-        }
-        Ok(windows)
+                .with_partial(is_partial);
+            let json = if trigger.inputs[0].key.is_empty() { String::new() } else { json_of(&key)? };
+            let whole = Whole { window, key, count, parts, lanes, trigger, fold: fold.as_ref(), joined };
+            Ok(assembler.assemble(whole)?.map(|input| ClosedWindow {
+                window,
+                key: json,
+                count,
+                digest,
+                input,
+            }))
+        };
+        let mut windows = Ok(Vec::new());
+        gather.release(frontier.passed, |gathered| {
+            let Ok(so_far) = &mut windows else { return };
+            match assemble(gathered) {
+                Ok(window) => so_far.extend(window),
+                Err(error) => windows = Err(error),
+            }
+        });
+        windows
     }
 
     /// Windows that end after this were closed by `until`, and could have had later entries.
@@ -211,14 +244,24 @@ impl<K: Key> Assembly<K> {
                 }
             });
             packed?;
+            self.report_waiting();
         }
         Ok(snapshot)
     }
 }
 
+/// A key's JSON, in no more memory than it needs: the serialiser's own buffer has at least 128 bytes.
+fn json_of(key: &impl Key) -> Result<String, ScanError> {
+    let json = serde_json::to_string(key).map(|json| json.as_str().to_owned());
+    json.map_err(|_| ScanError::Inconsistent("a window's key does not serialise as JSON".into()))
+}
+
 impl<K> Drop for Assembly<K> {
     fn drop(&mut self) {
-        self.lanes.iter().for_each(|tracked| self.resident.replace(tracked.open, Load::default()));
+        for tracked in &self.lanes {
+            self.resident.replace(tracked.open, Load::default());
+            self.resident.replace(tracked.waiting, Load::default());
+        }
     }
 }
 
@@ -228,12 +271,20 @@ impl<K: Key> Scan for Assembly<K> {
         self.lanes[lane].lane.load(page)
     }
 
+    fn unjudged(&self, lane: usize, readings: &ClockReadings) -> Option<Unjudged> {
+        self.lanes[lane].lane.unjudged(readings)
+    }
+
+    fn judge(&mut self, lane: usize, readings: &ClockReadings) {
+        self.lanes[lane].lane.judge(readings);
+    }
+
     fn advance(&mut self, lane: usize, watermark: i64) {
         self.lanes[lane].is_drained = false;
         self.lanes[lane].lane.advance(watermark);
     }
 
-    fn collect(&mut self, partials: &[Partial], frontier: Frontier) -> Result<(), ScanError> {
+    fn collect(&mut self, partials: &[Partial], frontier: Frontier) -> Result<ClosedBytes, ScanError> {
         for stored in partials {
             let lane = Some(usize::from(stored.id.lane))
                 .filter(|lane| *lane < self.specs.len())
@@ -243,9 +294,12 @@ impl<K: Key> Scan for Assembly<K> {
             })?;
         }
         self.collected = Some(frontier);
-        let (mut held, limits) = (Load::default(), self.resident.limits);
-        (0..self.specs.len()).for_each(|lane| held += self.gather.load(lane));
-        if held.exceeds(limits) { Err(ScanError::Overflow { held, limits }) } else { Ok(()) }
+        let held = self.gathered();
+        let limits = self.resident.limits;
+        if held.exceeds(limits) {
+            return Err(ScanError::Overflow { held, limits });
+        }
+        Ok(self.resident.count_closed(held.bytes))
     }
 
     fn next(&mut self) -> Result<Option<Produced>, ScanError> {

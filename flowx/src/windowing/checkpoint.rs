@@ -4,7 +4,10 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::{END_OF_TIME, Frontier, JoinCounts, NO_WATERMARK, Passed, Released};
+use super::{
+    ClockReadings, END_OF_TIME, Frontier, Inherited, JoinCounts, Jump, NO_WATERMARK, Passed, Released,
+    RuleHistory, Rules,
+};
 use crate::{Cursor, EntryId, EventTime};
 
 /// A place between two entries, and the watermark in force there.
@@ -90,6 +93,19 @@ pub struct LaneCheckpoint {
     pub partial_until: Option<i64>,
     /// Entries up to just after this one were never read. The first record beyond it tells how far `partial_until` reaches.
     pub gap_through: Option<EntryId>,
+    /// `None` in format 1, where the subscription's declaration has the only rules that there were.
+    #[serde(default)]
+    pub rules: Option<RuleHistory>,
+    #[serde(default)]
+    pub clock: ClockReadings,
+    /// A fold has counted the entries up to this one. If the stream has lost them and they come again, they are duplicates.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub folded_through: Option<EntryId>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub inherited: Option<Inherited>,
+    /// For a status: the record that is making many others late.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub jump: Option<Jump>,
 }
 
 impl LaneCheckpoint {
@@ -104,7 +120,26 @@ impl LaneCheckpoint {
             live: NO_WATERMARK,
             observed: None,
         };
-        Self { number, mark, advances: Vec::new(), partial_until: None, gap_through: None }
+        Self {
+            number,
+            mark,
+            advances: Vec::new(),
+            partial_until: None,
+            gap_through: None,
+            rules: None,
+            clock: ClockReadings::default(),
+            folded_through: None,
+            inherited: None,
+            jump: None,
+        }
+    }
+
+    /// Gives a checkpoint of format 1 what later ones keep. Its entries were placed under `rules`, and under no clock.
+    pub fn upgrade(&mut self, rules: Rules) {
+        if self.rules.is_none() {
+            self.rules = Some(RuleHistory::new(rules));
+            self.clock = ClockReadings::unbounded_through(self.mark.settled.cursor.id);
+        }
     }
 
     /// Notes that the entries before the start were skipped, the last of which arrived at `last_arrival`.
@@ -137,6 +172,9 @@ impl LaneCheckpoint {
         }
         self.advances.iter_mut().for_each(|(after, _)| *after = tail.id.min(*after));
         self.gap_through = self.gap_through.map(|through| through.min(tail.id));
+        self.rules.iter_mut().for_each(|rules| rules.pull_back(tail.id));
+        self.clock.pull_back(tail.id);
+        self.inherited.iter_mut().for_each(|inherited| inherited.through = inherited.through.min(tail.id));
     }
 
     pub(super) fn frontier_at(&self, watermark: i64, live: i64) -> Frontier {
@@ -147,6 +185,13 @@ impl LaneCheckpoint {
         }
     }
 
+    /// The last entry of a lane whose input has ended.
+    pub fn ended_after(&self) -> Option<EntryId> {
+        let settled = (self.mark.settled.cursor.id, self.mark.settled.watermark);
+        let mut places = self.advances.iter().chain([&settled]);
+        places.find(|(_, watermark)| *watermark == END_OF_TIME).map(|(after, _)| *after)
+    }
+
     /// Records an advance after the entry `after`.
     pub fn add_advance(&mut self, after: EntryId, watermark: i64) {
         // The end leaves the advance before it, which decides which empty windows run.
@@ -154,9 +199,11 @@ impl LaneCheckpoint {
         self.advances.push((after, watermark));
     }
 
-    /// Moves to `mark`, and forgets the advances that no restart will replay.
+    /// Moves to `mark`, and forgets the advances, rules and readings that no restart will replay.
     fn move_to(&mut self, mark: LaneMark) {
         self.advances.retain(|(_, watermark)| *watermark > mark.resume.watermark);
+        self.rules.iter_mut().for_each(|rules| rules.forget_through(mark.resume.cursor.id));
+        self.clock.forget_through(mark.resume.cursor.id);
         self.mark = mark;
     }
 }

@@ -1,10 +1,12 @@
 //! Brings the lanes' parts of each window together, once every lane has passed it.
 
-use std::collections::VecDeque;
+use std::cmp::Reverse;
+use std::collections::{BinaryHeap, VecDeque};
 
 use flowx_spec::{MAX_TIME, Shape};
 use serde::{Deserialize, Serialize};
 
+use super::footprint::pop_shrinking;
 use super::grid::Grid;
 use super::{Closed, END_OF_TIME, Load, NO_WATERMARK};
 
@@ -60,6 +62,35 @@ pub struct Gather<K, S> {
     released: Released,
 }
 
+/// A lane and its next part. These sort by window, and then by lane.
+struct Due<K, S>(usize, Closed<K, S>);
+
+impl<K, S> Due<K, S> {
+    fn window(&self) -> (i64, i64, &K) {
+        (self.1.end, self.1.start, &self.1.key)
+    }
+}
+
+impl<K: Ord, S> Ord for Due<K, S> {
+    fn cmp(&self, other: &Self) -> std::cmp::Ordering {
+        (self.window(), self.0).cmp(&(other.window(), other.0))
+    }
+}
+
+impl<K: Ord, S> PartialOrd for Due<K, S> {
+    fn partial_cmp(&self, other: &Self) -> Option<std::cmp::Ordering> {
+        Some(self.cmp(other))
+    }
+}
+
+impl<K: Ord, S> PartialEq for Due<K, S> {
+    fn eq(&self, other: &Self) -> bool {
+        self.cmp(other).is_eq()
+    }
+}
+
+impl<K: Ord, S> Eq for Due<K, S> {}
+
 impl<K: Ord + Clone, S> Gather<K, S> {
     pub fn new(shape: Shape, lanes: usize, released: Released) -> Self {
         let waiting = (0..lanes).map(|_| Default::default()).collect();
@@ -88,22 +119,18 @@ impl<K: Ord + Clone, S> Gather<K, S> {
 
     /// Gives the windows that all lanes have passed, in order of end, start and key.
     pub fn release(&mut self, passed: Passed, mut out: impl FnMut(Gathered<K, S>)) {
-        let mut due = Vec::new();
-        for (lane, (parts, load)) in self.waiting.iter_mut().enumerate() {
-            while let Some(part) = parts.pop_front_if(|part| part.end <= passed.all) {
-                *load -= part.load;
-                due.push((lane, part));
-            }
-        }
-        // Each lane's run is in order already, and a stable sort keeps the lanes in theirs.
-        due.sort_by(|(_, a), (_, b)| (a.end, a.start, &a.key).cmp(&(b.end, b.start, &b.key)));
-        let mut due = due.into_iter().peekable();
-        while let Some((lane, Closed { start, end, key, state, count, digest, .. })) = due.next() {
+        // Each lane's parts are in order already, so only the first of each has to be compared.
+        let mut due: BinaryHeap<_> =
+            (0..self.waiting.len()).filter_map(|lane| self.take_due(lane, passed)).collect();
+        while let Some(Reverse(Due(lane, first))) = due.pop() {
+            due.extend(self.take_due(lane, passed));
+            let Closed { start, end, key, state, count, digest, .. } = first;
             self.release_empty(end - 1, &mut out);
             let mut window = Gathered { start, end, key, count, digest, parts: vec![(lane, state)] };
-            while let Some((lane, part)) =
-                due.next_if(|(_, part)| (part.end, part.start, &part.key) == (end, start, &window.key))
+            while due.peek().is_some_and(|Reverse(next)| next.window() == (end, start, &window.key))
+                && let Some(Reverse(Due(lane, part))) = due.pop()
             {
+                due.extend(self.take_due(lane, passed));
                 window.count += part.count;
                 window.digest = window.digest.wrapping_add(part.digest);
                 window.parts.push((lane, part.state));
@@ -113,6 +140,14 @@ impl<K: Ord + Clone, S> Gather<K, S> {
         }
         self.release_empty(passed.empty_through(), &mut out);
         self.released.watermark = self.released.watermark.max(passed.all);
+    }
+
+    fn take_due(&mut self, lane: usize, passed: Passed) -> Option<Reverse<Due<K, S>>> {
+        let (parts, load) = &mut self.waiting[lane];
+        parts.front().filter(|part| part.end <= passed.all)?;
+        let part = pop_shrinking(parts)?;
+        *load -= part.load;
+        Some(Reverse(Due(lane, part)))
     }
 
     fn release_empty(&mut self, through: i64, out: &mut impl FnMut(Gathered<K, S>)) {

@@ -7,12 +7,14 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::assemble::Part;
+use super::footprint::drain_shrinking;
+use super::jump::JumpWatch;
 use super::scan::mistyped;
 use super::snapshot::check_fold_version;
 use super::windower::Windows;
 use super::{
-    Accumulate, Closed, END_OF_TIME, Frontier, LaneCheckpoint, LaneMark, Load, NO_WATERMARK, Offer, Point,
-    ScanError, ScanSetup, Snapshot, Windower,
+    Accumulate, ClockReadings, Closed, END_OF_TIME, Frontier, LaneCheckpoint, LaneMark, Load, NO_WATERMARK,
+    Offer, Point, Rules, ScanError, ScanSetup, Snapshot, Unjudged, Windower,
 };
 use crate::data::Value;
 use crate::intake::{Decoded, Fate, Item, Items, NO_CLOCK, Origin, Refusal, StageRun, own_fields};
@@ -25,6 +27,8 @@ use crate::{Cursor, EntryId, Event, EventTime, Key, Page, Position, Reason, Reco
 const REJECTED_BATCH: usize = 256;
 const WARM_AHEAD: usize = 64;
 const DETAIL_BYTES: usize = 1024;
+/// One held record in this many is measured.
+const MEASURED: u32 = 128;
 
 struct BoundStage {
     id: &'static str,
@@ -49,6 +53,8 @@ pub(crate) struct LaneOutput<K> {
 /// A lane with its record type erased.
 pub(crate) trait Lane<K>: Send {
     fn load(&mut self, page: Decoded) -> Result<(), ScanError>;
+    fn unjudged(&self, readings: &ClockReadings) -> Option<Unjudged>;
+    fn judge(&mut self, readings: &ClockReadings);
     fn advance(&mut self, watermark: i64);
     /// Takes entries until it has output, its page and advances are used up, or its open windows exceed `room`.
     fn next(&mut self, room: Load) -> Result<Option<LaneOutput<K>>, ScanError>;
@@ -73,6 +79,7 @@ enum Counted {
 pub(crate) struct TypedLane<T, K, A: Accumulate<T>> {
     subscription: Arc<str>,
     spec: LaneSpec,
+    /// With the rules that apply to the page being taken.
     input: InputSpec,
     on_late: OnLate,
     /// The trigger's `delay`, `reach` and `lag` for this input.
@@ -85,6 +92,10 @@ pub(crate) struct TypedLane<T, K, A: Accumulate<T>> {
     restored: LaneCheckpoint,
     /// In order of entry, then of watermark.
     advances: VecDeque<(EntryId, i64)>,
+    jumps: JumpWatch,
+    /// How many records it has offered, and how many more bytes the measured ones allocate than they had as read.
+    offered: u32,
+    surplus: usize,
 
     page: Page,
     items: std::vec::IntoIter<Item<T>>,
@@ -142,6 +153,9 @@ impl<T: Event, K: Key, A: Accumulate<T, State: Serialize + DeserializeOwned + Se
             stages: stages.collect::<Result<_, _>>()?,
             restored: checkpoint.clone(),
             advances: advances.into(),
+            jumps: JumpWatch::new(checkpoint.jump),
+            offered: 0,
+            surplus: 0,
 
             page: Page::after(resume.cursor),
             items: Vec::new().into_iter(),
@@ -154,6 +168,14 @@ impl<T: Event, K: Key, A: Accumulate<T, State: Serialize + DeserializeOwned + Se
             scratch: Vec::new(),
             coming: Vec::new(),
         })
+    }
+
+    fn follow(&mut self, rules: Rules) {
+        self.input = rules.applied_to(self.input);
+        self.lag = rules.lateness.unwrap_or(0) + self.delay;
+        if let Windows::Panes(panes) = &mut self.windower.windows {
+            panes.divert_whole = rules.diverts_whole;
+        }
     }
 
     fn take_entries(&mut self, room: Load) -> Result<(), ScanError> {
@@ -225,7 +247,9 @@ impl<T: Event, K: Key, A: Accumulate<T, State: Serialize + DeserializeOwned + Se
             self.advances.pop_front_if(|(after, _)| *after <= last || Some(*after) < next)
         {
             self.restored.mark.live = self.live();
-            self.raise(watermark);
+            if self.windower.raise(watermark) {
+                self.close_due();
+            }
             self.entry_watermark = self.windower.watermark();
         }
     }
@@ -240,13 +264,22 @@ impl<T: Event, K: Key, A: Accumulate<T, State: Serialize + DeserializeOwned + Se
         let entry = self.page.id(self.entry);
         let position = Position { lane: self.spec.number, entry, part: origin.part, piece: origin.piece };
         let settled = entry <= self.restored.mark.settled.cursor.id;
+        let is_inherited = self.restored.inherited.is_some_and(|inherited| entry <= inherited.through);
         match fate {
             Fate::Record(value) => {
                 let shift = self.input.clock.shift(value.event_time().as_micros());
                 let time = value.event_time().as_micros() + shift;
                 let end = value.event_end().map(|end| end.as_micros() + shift);
                 let record = Record::new(value, EventTime::from_micros(time), position);
-                match self.place(record, end, origin.weight as usize) {
+                let refusal = if self.restored.inherited.is_some_and(|inherited| time < inherited.cut) {
+                    // The subscription before this one has counted or diverted those that it read.
+                    (!is_inherited).then_some(Reason::Late)
+                } else if self.restored.folded_through.is_some_and(|folded| entry <= folded) {
+                    Some(Reason::Duplicate)
+                } else {
+                    self.place(record, end, origin.weight as usize)
+                };
+                match refusal {
                     None => {}
                     Some(Reason::Late | Reason::PartlyLate) if settled => {}
                     Some(Reason::Late) if self.on_late == OnLate::Stop => {
@@ -258,7 +291,10 @@ impl<T: Event, K: Key, A: Accumulate<T, State: Serialize + DeserializeOwned + Se
                             position,
                             Refusal { reason, detail: String::new(), time: Some(time) },
                         );
-                        self.observe(Some(time).filter(|_| reason == Reason::Late));
+                        if reason == Reason::Late {
+                            self.observe(Some(time));
+                            self.jumps.note_late(time - self.delay);
+                        }
                     }
                 }
             }
@@ -270,18 +306,33 @@ impl<T: Event, K: Key, A: Accumulate<T, State: Serialize + DeserializeOwned + Se
         }
         if let Some(through) = self.restored.gap_through {
             let arrival = self.page.entry(self.entry).arrival().zip(self.input.max_ahead);
-            let reach = arrival.map_or(clock + self.lag, |(arrival, ahead)| arrival.as_micros() + ahead);
-            self.restored.partial_until = self.restored.partial_until.max(Some(reach + self.reach));
+            // A stream that has gone back may lack records of the windows that were open.
+            let latest = clock.max(self.restored.mark.settled.watermark).saturating_add(self.lag);
+            let reach = arrival.map_or(latest, |(arrival, ahead)| arrival.as_micros() + ahead);
+            self.restored.partial_until =
+                self.restored.partial_until.max(Some(reach.saturating_add(self.reach)));
             self.restored.gap_through = Some(through).filter(|through| entry <= *through);
         }
-        if let WatermarkRule::Lateness(_) = self.input.watermark {
-            self.raise(clock - self.lag);
+        if matches!(self.input.watermark, WatermarkRule::Lateness(_)) && !is_inherited {
+            let before = self.windower.watermark();
+            let is_due = self.windower.raise(clock - self.lag);
+            if is_due || before == NO_WATERMARK {
+                self.jumps.suspect(entry, clock, before);
+            }
+            if is_due {
+                self.close_due();
+            }
         }
         Ok(())
     }
 
     #[inline]
-    fn place(&mut self, record: Record<T>, end: Option<i64>, bytes: usize) -> Option<Reason> {
+    fn place(&mut self, record: Record<T>, end: Option<i64>, bytes_read: usize) -> Option<Reason> {
+        if A::HOLDS_RECORDS && self.offered.is_multiple_of(MEASURED) {
+            self.measure(&record, bytes_read);
+        }
+        self.offered = self.offered.wrapping_add(1);
+        let bytes = bytes_read + self.surplus;
         (self.key_of)(&record, &mut self.key);
         let Some(key) = &self.key else { return Some(Reason::Malformed) };
         if let Partitions::ByKey(count) = self.input.partitions
@@ -297,6 +348,13 @@ impl<T: Event, K: Key, A: Accumulate<T, State: Serialize + DeserializeOwned + Se
             .offer(record, &Offer { key, end, id: &self.scratch, bytes }, || A::HOLDS_RECORDS.then(origin))
     }
 
+    /// Most records take less memory than they had as read. Lists of small numbers or short words take far more.
+    #[inline(never)]
+    fn measure(&mut self, record: &T, bytes_read: usize) {
+        let surplus = A::record_bytes(record).saturating_sub(bytes_read);
+        self.surplus = if self.offered == 0 { surplus } else { (self.surplus + surplus) / 2 };
+    }
+
     /// With keys or partitions, one last observation for the whole lane would belong to no one window.
     fn follows_cadence(&self) -> bool {
         self.input.cadence.is_some() && self.input.key.is_empty() && self.spec.partition.is_none()
@@ -308,13 +366,6 @@ impl<T: Event, K: Key, A: Accumulate<T, State: Serialize + DeserializeOwned + Se
         }
     }
 
-    #[inline]
-    fn raise(&mut self, watermark: i64) {
-        if self.windower.raise(watermark) {
-            self.close_due();
-        }
-    }
-
     #[inline(never)]
     fn close_due(&mut self) {
         // The mark comes first: closing releases the holds that it needs.
@@ -322,7 +373,7 @@ impl<T: Event, K: Key, A: Accumulate<T, State: Serialize + DeserializeOwned + Se
         let mut closed = Vec::new();
         self.windower.close_due(|window| closed.push(window));
         closed.retain(|window| !self.windower.closes(self.restored.mark.settled.watermark, window.end));
-        for Closed { start, end, key, state, count, digest, load } in closed {
+        for Closed { start, end, key, state, count, digest, load } in drain_shrinking(closed) {
             let previous = self.restored.mark.observed;
             if let (true, Windows::Panes(panes)) = (self.follows_cadence(), &self.windower.windows) {
                 self.observe(A::last_before(&state, panes.start_after(end)));
@@ -384,6 +435,9 @@ where
     A: Accumulate<T, State: Serialize + DeserializeOwned + Send + 'static> + Send,
 {
     fn load(&mut self, Decoded { page, mut items }: Decoded) -> Result<(), ScanError> {
+        if let Some((rules, _)) = self.restored.rules.as_ref().map(|rules| rules.at_start_of(&page)) {
+            self.follow(rules);
+        }
         for (index, bound) in self.stages.iter().enumerate() {
             let run = StageRun { stage: &bound.stage, index, page: &page, input: &self.input };
             items = (bound.run)(run, items).ok_or_else(mistyped)?;
@@ -391,6 +445,14 @@ where
         self.items = items.downcast::<Vec<_>>().map_err(|_| mistyped())?.into_iter();
         (self.page, self.entry) = (page, 0);
         Ok(())
+    }
+
+    fn unjudged(&self, readings: &ClockReadings) -> Option<Unjudged> {
+        readings.unjudged(&self.page, self.items.as_slice(), &self.input)
+    }
+
+    fn judge(&mut self, readings: &ClockReadings) {
+        readings.judge(&self.page, self.items.as_mut_slice(), &self.input);
     }
 
     fn advance(&mut self, watermark: i64) {
@@ -416,6 +478,7 @@ where
     fn measure_gap(&self, checkpoint: &mut LaneCheckpoint) {
         checkpoint.partial_until = self.restored.partial_until;
         checkpoint.gap_through = self.restored.gap_through;
+        checkpoint.jump = self.jumps.culprit;
     }
 
     fn cursor(&self) -> Cursor {

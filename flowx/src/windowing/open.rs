@@ -5,16 +5,17 @@ use std::ops::{AddAssign, SubAssign};
 
 use serde_bytes::ByteBuf;
 
+use super::footprint::{Footprint, allocation};
 use super::snapshot::Segments;
-use super::{Accumulate, Offer, Point};
-use crate::Record;
+use super::{Accumulate, ClosedWindow, Offer, Point};
+use crate::{Key, Record, Window};
 
 /// What counts against the resident limits.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct Load {
     /// Records held; for a fold, accumulators and event ids.
     pub records: usize,
-    /// Their size as read, plus bookkeeping.
+    /// The memory that they take, with their windows and keys.
     pub bytes: usize,
 }
 
@@ -56,6 +57,8 @@ pub(super) struct Open<S> {
     pub count: u64,
     pub digest: u64,
     pub load: Load,
+    /// The part of `load` that the state has allocated, as last measured.
+    pub state_bytes: usize,
     /// The time and id of each record for which this window is the last to close.
     pub ids: BTreeSet<(i64, ByteBuf)>,
     pub row: Row,
@@ -87,6 +90,28 @@ impl<S> Open<S> {
     pub fn repeats<K>(&self, time: i64, offer: &Offer<'_, K>) -> bool {
         !offer.id.is_empty() && self.ids.contains(&(time, ByteBuf::from(offer.id)))
     }
+}
+
+/// What a window takes once it has closed and is a flow's input, beside its records or accumulator.
+pub(super) fn closed_bytes<K, S>(key: &Footprint) -> usize {
+    let input = allocation(2 * size_of::<usize>() + size_of::<(Window, K, u64, S)>());
+    let json = allocation(key.stored);
+    size_of::<ClosedWindow>() + input + json + allocation(size_of::<S>())
+}
+
+/// What the next event id adds to a window that has `held` of them.
+fn id_bytes(held: usize, id: &[u8]) -> usize {
+    // A node of the tree has room for eleven, and ids that rise leave it half full.
+    const SLOT: usize = size_of::<(i64, ByteBuf)>();
+    let in_tree = if held == 0 { allocation(12 * SLOT) } else { 2 * SLOT };
+    let stored = id.len() + 12;
+    in_tree + allocation(id.len()) + stored
+}
+
+/// Whether a count has at most three significant bits, so that each is within a quarter of the one before.
+#[inline]
+fn is_milestone(count: u64) -> bool {
+    count.leading_zeros() + count.trailing_zeros() + 3 >= u64::BITS
 }
 
 /// The accumulator, and the totals over all open windows.
@@ -121,37 +146,78 @@ impl<A> Keeper<A> {
         self.holds.remove(&hold);
     }
 
-    pub fn open<T, K>(&mut self) -> Open<A::State>
+    /// Opens a window, whose place in the tables of its shape takes `slot_bytes`.
+    pub fn open<T, K: Key>(&mut self, key: &K, slot_bytes: usize) -> Open<A::State>
     where
         A: Accumulate<T>,
     {
-        let load = Load { records: usize::from(!A::HOLDS_RECORDS), bytes: size_of::<(K, Open<A::State>)>() };
-        self.load += load;
-        Open {
+        let mut window = Open {
             state: self.accumulate.init(),
             count: 0,
             digest: 0,
-            load,
+            load: Load::default(),
+            state_bytes: 0,
             ids: BTreeSet::new(),
             row: Row::default(),
-        }
+        };
+        self.admit(&mut window, key, slot_bytes);
+        window
+    }
+
+    /// Counts a window that has no load yet: a new one, or one from a stored copy.
+    pub fn admit<T, K: Key>(&mut self, window: &mut Open<A::State>, key: &K, slot_bytes: usize)
+    where
+        A: Accumulate<T>,
+    {
+        let key = Footprint::of(key);
+        let key_bytes = key.heap + if A::HOLDS_RECORDS { 0 } else { key.stored };
+        // It must have room to close, which can cost more than being open.
+        let window_bytes = slot_bytes.max(closed_bytes::<K, A::State>(&key));
+        let ids: usize = window.ids.iter().enumerate().map(|(held, (_, id))| id_bytes(held, id)).sum();
+        let records = usize::from(!A::HOLDS_RECORDS) + window.ids.len();
+        self.charge(window, Load { records, bytes: key_bytes + window_bytes + ids });
+        self.measure(window);
+    }
+
+    #[inline]
+    pub fn charge<S>(&mut self, window: &mut Open<S>, load: Load) {
+        self.load += load;
+        window.load += load;
+    }
+
+    #[inline]
+    pub fn measure<T>(&mut self, window: &mut Open<A::State>)
+    where
+        A: Accumulate<T>,
+    {
+        Self::remeasure(&mut self.load, window);
+    }
+
+    #[inline]
+    pub fn remeasure<T>(total: &mut Load, window: &mut Open<A::State>)
+    where
+        A: Accumulate<T>,
+    {
+        let now = A::bytes(&window.state);
+        let was = std::mem::replace(&mut window.state_bytes, now);
+        window.load.bytes = window.load.bytes - was + now;
+        total.bytes = total.bytes - was + now;
     }
 
     /// Adds a record that a later window also has, and is charged for.
     #[inline]
-    pub fn share<T>(&mut self, window: &mut Open<A::State>, record: Record<T>, mut load: Load)
+    pub fn share<T>(&mut self, window: &mut Open<A::State>, record: Record<T>)
     where
         A: Accumulate<T>,
     {
-        if A::HOLDS_RECORDS {
-            load.bytes += size_of::<Record<T>>();
-        }
-        self.load += load;
-        window.load += load;
         window.count += 1;
         window.digest = window.digest.wrapping_add(record.position().digest());
         window.row.changed = true;
         self.accumulate.add(&mut window.state, record);
+        // Measuring an accumulator walks all of it, so that is done ever more rarely as it grows.
+        if A::HOLDS_RECORDS || (std::mem::needs_drop::<A::State>() && is_milestone(window.count)) {
+            self.measure(window);
+        }
     }
 
     /// Adds a record to the last of its windows.
@@ -160,24 +226,25 @@ impl<A> Keeper<A> {
     where
         A: Accumulate<T>,
     {
-        let mut load =
-            if A::HOLDS_RECORDS { Load { records: 1, bytes: offer.bytes } } else { Load::default() };
-        if !offer.id.is_empty() {
-            window.ids.insert((record.time().as_micros(), ByteBuf::from(offer.id)));
-            load += Load {
-                records: usize::from(!A::HOLDS_RECORDS),
-                bytes: offer.id.len() + size_of::<(i64, ByteBuf)>(),
-            };
+        if A::HOLDS_RECORDS {
+            self.charge(window, Load { records: 1, bytes: offer.bytes });
         }
-        self.share(window, record, load);
+        if !offer.id.is_empty() {
+            let load =
+                Load { records: usize::from(!A::HOLDS_RECORDS), bytes: id_bytes(window.ids.len(), offer.id) };
+            self.charge(window, load);
+            window.ids.insert((record.time().as_micros(), ByteBuf::from(offer.id)));
+        }
+        self.share(window, record);
     }
 
-    pub fn merge<T>(&mut self, window: &mut Open<A::State>, mut later: Open<A::State>)
+    /// Merges two windows of one key. `later` gives up what it cost as a window, which was `own_bytes`.
+    pub fn merge<T>(&mut self, window: &mut Open<A::State>, mut later: Open<A::State>, own_bytes: usize)
     where
         A: Accumulate<T>,
     {
-        let spare = Load { records: usize::from(!A::HOLDS_RECORDS), bytes: 0 };
-        self.drop_row(&later.row);
+        let spare = Load { records: usize::from(!A::HOLDS_RECORDS), bytes: own_bytes + later.state_bytes };
+        self.segments.make_stale(&later.row);
         self.load -= spare;
         window.load += later.load;
         window.load -= spare;
@@ -185,17 +252,13 @@ impl<A> Keeper<A> {
         window.digest = window.digest.wrapping_add(later.digest);
         window.ids.append(&mut later.ids);
         self.accumulate.merge(&mut window.state, later.state);
+        self.measure(window);
     }
 
     pub fn close<K, S>(&mut self, (start, end): (i64, i64), key: K, window: Open<S>) -> Closed<K, S> {
-        self.drop_row(&window.row);
+        self.segments.make_stale(&window.row);
         self.load -= window.load;
         let Open { state, count, digest, load, .. } = window;
         Closed { start, end, key, state, count, digest, load }
-    }
-
-    fn drop_row(&mut self, row: &Row) {
-        self.load.bytes -= row.bytes as usize;
-        self.segments.make_stale(row);
     }
 }

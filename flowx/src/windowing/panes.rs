@@ -8,6 +8,7 @@ use flowx_spec::MAX_WINDOWS_PER_RECORD;
 use foldhash::fast::RandomState;
 use hashbrown::HashTable;
 
+use super::footprint::{allocation, drain_shrinking};
 use super::grid::Grid;
 use super::open::{Closed, Keeper, Load, Open};
 use super::snapshot::Place;
@@ -24,7 +25,7 @@ pub(super) struct Panes<K, S> {
     hasher: RandomState,
     /// The first window that the watermark has not closed, and its end.
     first_open: (i64, i64),
-    divert_whole: bool,
+    pub divert_whole: bool,
     /// How many records the last pane had if it was one window, until the next window has been sized by it.
     last_count: usize,
     /// For a join, how far back and forward from its time a record reaches, whatever its end.
@@ -62,6 +63,9 @@ impl<K: Key, S> Pane<K, S> {
 }
 
 impl<K: Key, S> Panes<K, S> {
+    /// A window's place in its pane's list, and in an index that is half empty just after it has grown.
+    pub const SLOT_BYTES: usize = size_of::<(K, Open<S>)>() + 3 * size_of::<(u32, u32)>();
+
     pub fn new(grid: Grid, divert_whole: bool) -> Self {
         Self {
             grid,
@@ -110,10 +114,14 @@ impl<K: Key, S> Panes<K, S> {
                 let copy;
                 (record, copy) = record.split();
                 let window = self.window(keeper, number, hash, offer.key, &origin);
-                keeper.share(window, copy, Load::default());
+                keeper.share(window, copy);
             }
         }
         let window = self.window(keeper, last, hash, offer.key, &origin);
+        if A::HOLDS_RECORDS && first < last {
+            let shared = allocation(2 * size_of::<usize>() + size_of::<T>());
+            keeper.charge(window, Load { records: 0, bytes: shared });
+        }
         keeper.add(window, record, offer);
         (first < first_open).then_some(Reason::PartlyLate)
     }
@@ -138,7 +146,12 @@ impl<K: Key, S> Panes<K, S> {
         let pane =
             self.panes.entry(number).or_insert_with(|| new_pane(&self.grid, number, keeper.hold(origin())));
         let at = pane.find(hash, key).unwrap_or_else(|| {
-            let mut window = keeper.open::<T, K>();
+            let mut window = keeper.open(key, Self::SLOT_BYTES);
+            if pane.windows.is_empty() {
+                // A pane's list begins with room for four windows, and its place in two trees is half empty.
+                let pane_bytes = 3 * Self::SLOT_BYTES + 2 * size_of::<(i64, Pane<K, S>, u64, Point)>();
+                keeper.charge(&mut window, Load { records: 0, bytes: pane_bytes });
+            }
             // Growing a long list by doubling copies it, and has the allocator sweep its free lists each time.
             A::reserve(&mut window.state, std::mem::take(&mut self.last_count));
             pane.insert(hash, key.clone(), window)
@@ -197,7 +210,8 @@ impl<K: Key, S> Panes<K, S> {
             self.last_count =
                 if let [(_, only)] = &pane.windows[..] { (only.count + only.count / 16) as usize } else { 0 };
             pane.windows.sort_unstable_by(|a, b| a.0.cmp(&b.0));
-            for (key, window) in pane.windows {
+            drop(pane.index);
+            for (key, window) in drain_shrinking(pane.windows) {
                 out(keeper.close(pane.bounds, key, window));
             }
         }

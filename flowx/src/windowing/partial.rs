@@ -1,6 +1,7 @@
 //! The partial accumulators that a fold's lanes store, and the merge reads.
 
 use super::assemble::{Assemble, Part};
+use super::footprint::Footprint;
 use super::snapshot::{MAX_STORED_BYTES, SEGMENT_BYTES, check_fold_version};
 use super::{Closed, Gathered, Load, Passed, ScanError};
 use crate::Key;
@@ -87,9 +88,9 @@ pub(super) fn unpack<K: Key>(
     check_fold_version(&partial.version, deployed, || {
         let mut rest = &partial.body[..];
         while !rest.is_empty() {
-            let before = rest.len();
             let (start, end, key, count, digest) = decode_next::<Head<K>>(&mut rest)?;
-            let state = assembler.read_part(&mut rest)?;
+            let key_footprint = Footprint::of(&key);
+            let (state, part_bytes) = assembler.read_part(&mut rest, &key_footprint)?;
             out(Closed {
                 start,
                 end,
@@ -97,7 +98,7 @@ pub(super) fn unpack<K: Key>(
                 state,
                 count,
                 digest,
-                load: Load { records: 1, bytes: before - rest.len() },
+                load: Load { records: 1, bytes: key_footprint.heap + part_bytes },
             });
         }
         Ok(())

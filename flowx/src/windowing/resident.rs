@@ -1,5 +1,6 @@
 //! The limit on open windows, which a subscription's lanes on one node share.
 
+use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use super::Load;
@@ -8,11 +9,33 @@ pub struct Resident {
     pub limits: Load,
     records: AtomicUsize,
     bytes: AtomicUsize,
+    /// The bytes of closed windows that have not begun to run.
+    closed: AtomicUsize,
+}
+
+/// Counts some closed windows as resident, until it is dropped.
+pub struct ClosedBytes(Arc<Resident>, usize);
+
+impl Drop for ClosedBytes {
+    fn drop(&mut self) {
+        self.0.closed.fetch_sub(self.1, Relaxed);
+    }
 }
 
 impl Resident {
     pub fn new(limits: Load) -> Self {
-        Self { limits, records: AtomicUsize::new(0), bytes: AtomicUsize::new(0) }
+        Self { limits, records: AtomicUsize::new(0), bytes: AtomicUsize::new(0), closed: AtomicUsize::new(0) }
+    }
+
+    pub(super) fn count_closed(self: &Arc<Self>, bytes: usize) -> ClosedBytes {
+        self.closed.fetch_add(bytes, Relaxed);
+        ClosedBytes(self.clone(), bytes)
+    }
+
+    /// Whether closed windows take the room that open ones would need. They will leave, so this is a reason to wait and not to stop.
+    pub fn is_crowded(&self) -> bool {
+        let closed = self.closed.load(Relaxed);
+        closed > 0 && closed + self.bytes.load(Relaxed) > self.limits.bytes
     }
 
     pub fn held(&self) -> Load {

@@ -4,7 +4,10 @@ use std::any::TypeId;
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use super::{Checkpoint, Frontier, Load, Mark, Partial, Resident, Segment, Snapshot};
+use super::{
+    Checkpoint, ClockReadings, ClosedBytes, Frontier, Load, Mark, Partial, Resident, Segment, Snapshot,
+    Unjudged,
+};
 use crate::data::Value;
 use crate::intake::Decoded;
 use crate::stream::registration::Registration;
@@ -46,6 +49,8 @@ pub struct Produced {
     /// The moment just before the first of it.
     pub mark: Mark,
     pub windows: Vec<ClosedWindow>,
+    /// To keep until those windows have begun to run.
+    pub resident: ClosedBytes,
     pub rejected: Vec<Rejected>,
 }
 
@@ -92,11 +97,19 @@ pub trait Scan: Send {
     /// Gives a drained lane its next page.
     fn load(&mut self, lane: usize, page: Decoded) -> Result<(), ScanError>;
 
+    /// The entries of the page just loaded for which the host has to read its clock, as they have no arrival time.
+    fn unjudged(&self, lane: usize, readings: &ClockReadings) -> Option<Unjudged>;
+
+    /// Bounds the event times of the page just loaded. The host has stored these readings.
+    fn judge(&mut self, lane: usize, readings: &ClockReadings);
+
     /// Raises a lane's watermark after the last entry taken. The host has stored this advance.
     fn advance(&mut self, lane: usize, watermark: i64);
 
     /// Gives the merge its next partials. With them it has all those of the windows that `frontier` has passed.
-    fn collect(&mut self, partials: &[Partial], frontier: Frontier) -> Result<(), ScanError>;
+    ///
+    /// It returns what the merge then holds, to keep if more partials follow at once.
+    fn collect(&mut self, partials: &[Partial], frontier: Frontier) -> Result<ClosedBytes, ScanError>;
 
     /// Takes entries until there is work to do; `None` once every lane is drained or ahead.
     fn next(&mut self) -> Result<Option<Produced>, ScanError>;
@@ -110,7 +123,7 @@ pub trait Scan: Send {
     /// Whether a contributing lane has passed a window since its last snapshot, so that the merge may be waiting.
     fn has_news(&self) -> bool;
 
-    /// Copies what the lanes have learnt of gaps into a checkpoint.
+    /// Copies what the lanes have learnt of gaps and jumps into a checkpoint.
     fn measure_gaps(&self, checkpoint: &mut Checkpoint);
 
     fn lane(&self, lane: usize) -> LaneState;

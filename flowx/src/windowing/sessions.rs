@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, VecDeque};
 
 use foldhash::HashMap;
 
+use super::footprint::{Footprint, allocation, drain_shrinking};
 use super::open::{Closed, Keeper, Open};
 use super::snapshot::Place;
 use super::{Accumulate, Offer, Point};
@@ -36,6 +37,15 @@ impl<K: Key, S> Sessions<K, S> {
         Self { gap, cut, by_key: HashMap::default(), reminders: BTreeMap::new() }
     }
 
+    /// What a session of this key takes in the tables here, and in the list of those that close together.
+    pub fn slot_bytes(key: &K) -> usize {
+        // A hash table that grows has its old and its new buckets at once, and a tree is half empty.
+        let by_key = 3 * size_of::<(K, VecDeque<Session<S>>)>() + allocation(size_of::<Session<S>>());
+        let reminder = 2 * size_of::<((i64, u64), (K, Place))>() + Footprint::of(key).heap;
+        let hold = 2 * size_of::<(u64, Point)>();
+        by_key + reminder + hold + size_of::<Closed<K, S>>()
+    }
+
     pub fn place<T, A: Accumulate<T, State = S>>(
         &mut self,
         keeper: &mut Keeper<A>,
@@ -66,7 +76,7 @@ impl<K: Key, S> Sessions<K, S> {
                 self.reminders.remove(&later.reminder);
                 keeper.release(later.reminder.1);
                 session.place.end = later.place.end;
-                keeper.merge(&mut session.window, later.window);
+                keeper.merge(&mut session.window, later.window, Self::slot_bytes(offer.key));
             }
             if touching > 0 {
                 let session = &mut sessions[first];
@@ -82,7 +92,7 @@ impl<K: Key, S> Sessions<K, S> {
         if watermark > place.end {
             return Some(Reason::Late);
         }
-        let mut window = keeper.open::<T, K>();
+        let mut window = keeper.open(offer.key, Self::slot_bytes(offer.key));
         keeper.add(&mut window, record, offer);
         self.insert(keeper.hold(origin()), place, offer.key.clone(), window);
         None
@@ -156,7 +166,7 @@ impl<K: Key, S> Sessions<K, S> {
             self.by_key.shrink_to(2 * self.by_key.len());
         }
         closed.sort_unstable_by(|a, b| (a.end, a.start, &a.key).cmp(&(b.end, b.start, &b.key)));
-        closed.into_iter().for_each(out);
+        drain_shrinking(closed).for_each(out);
     }
 
     pub fn windows(&mut self) -> impl Iterator<Item = (Place, &K, &mut Open<S>)> {

@@ -10,7 +10,9 @@ use flowx_spec::check_version;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::open::{Open, Row};
+use super::open::{Keeper, Open, Row};
+use super::panes::Panes;
+use super::sessions::Sessions;
 use super::windower::Windows;
 use super::{Accumulate, Load, Partial, ScanError, Windower};
 use crate::Key;
@@ -31,7 +33,7 @@ pub(super) struct Place {
 }
 
 /// The place, unless it is that of the copy before; then key, count, digest, resident records and
-/// bytes, event ids, and the accumulator. A stored format.
+/// bytes, event ids, and the accumulator. A stored format. A restart measures the load afresh.
 type Stored<K, Ids, S> = (Option<(i64, i64, i64)>, K, u64, u64, usize, usize, Ids, S);
 
 /// Some accumulators of a fold.
@@ -114,7 +116,9 @@ impl<T, K: Key, A: Accumulate<T, State: Serialize + DeserializeOwned>> Windower<
                 });
             }
             let Some(Segment { serial, body, .. }) = added.last_mut() else { continue };
-            let (before, Open { state, count, digest, load: own, ids, row }) = (body.len(), window);
+            Keeper::<A>::remeasure(load, window);
+            let before = body.len();
+            let Open { state, count, digest, load: own, ids, row, .. } = window;
             let place = Some((group, start, end)).filter(|place| before == 0 || Some(*place) != last_place);
             last_place = Some((group, start, end));
             encode_into::<Stored<_, _, _>>(
@@ -129,7 +133,6 @@ impl<T, K: Key, A: Accumulate<T, State: Serialize + DeserializeOwned>> Windower<
                 read::<K, A::State>(&mut &body[..], None)?;
             }
             segments.make_stale(row);
-            load.bytes = load.bytes - row.bytes as usize + bytes;
             *row = Row { segment: *serial, bytes: bytes as u32, changed: false };
         }
         let dropped =
@@ -156,13 +159,17 @@ impl<T, K: Key, A: Accumulate<T, State: Serialize + DeserializeOwned>> Windower<
             }
             window.row = Row { segment: segment.serial, bytes: (before - rest.len()) as u32, changed: false };
             live += before - rest.len();
-            self.keeper.load += window.load;
             match &mut self.windows {
-                Windows::Panes(panes) => panes.restore(place, key, window),
-                Windows::Sessions(sessions) => sessions.insert(self.keeper.hold(None), place, key, window),
+                Windows::Panes(panes) => {
+                    self.keeper.admit(&mut window, &key, Panes::<K, A::State>::SLOT_BYTES);
+                    panes.restore(place, key, window);
+                }
+                Windows::Sessions(sessions) => {
+                    self.keeper.admit(&mut window, &key, Sessions::<K, A::State>::slot_bytes(&key));
+                    sessions.insert(self.keeper.hold(None), place, key, window);
+                }
             }
         }
-        self.keeper.load.bytes += live;
         let segments = &mut self.keeper.segments;
         segments.sizes.insert(segment.serial, (segment.body.len(), live));
         segments.last_serial = segments.last_serial.max(segment.serial);
@@ -174,10 +181,14 @@ fn read<K: Key, S: DeserializeOwned>(
     bytes: &mut &[u8],
     last_place: Option<Place>,
 ) -> Result<(Place, K, Open<S>), String> {
-    let (place, key, count, digest, records, bytes, ids, state) = decode_next::<Stored<K, _, S>>(bytes)?;
+    let (place, key, count, digest, _, _, ids, state) = decode_next::<Stored<K, _, S>>(bytes)?;
     let place = place
         .map(|(group, start, end)| Place { group, start, end })
         .or(last_place)
         .ok_or("its segment is damaged")?;
-    Ok((place, key, Open { state, count, digest, load: Load { records, bytes }, ids, row: Row::default() }))
+    Ok((
+        place,
+        key,
+        Open { state, count, digest, load: Load::default(), state_bytes: 0, ids, row: Row::default() },
+    ))
 }

@@ -99,7 +99,7 @@ async fn overflow_refuses_and_evicts_nothing() {
         world.push([0, 12, 13, 14, 15, 16, 17, 18, 19, 30]);
         let roomy = world.config.clone();
         world.config =
-            if by_bytes { roomy.clone().resident_bytes(1_000) } else { roomy.clone().resident_records(4) };
+            if by_bytes { roomy.clone().resident_bytes(1_200) } else { roomy.clone().resident_records(4) };
         let error = world.catch_up(ticks).await.unwrap_err();
         assert_eq!(error.code(), Code::WindowOverflow);
         assert_says(&error, &["test.ticks/ticks", "FLOWX_RESIDENT_RECORDS", "fold"]);

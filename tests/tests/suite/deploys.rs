@@ -35,8 +35,7 @@ async fn a_changed_meaning_is_refused_by_field_and_changed_tuning_is_not() {
         &[
             "stream.declaration_changed",
             "`window` was \"tumbling:10s\", and is now \"tumbling:1m\"",
-            "`lateness` was \"2s\"",
-            "a new `name`",
+            "a new `name` and `start = After(\"ticks\")`",
         ],
     );
 }

@@ -4,7 +4,6 @@
 
 use std::fs;
 use std::path::{Path, PathBuf};
-use std::time::Duration;
 
 use flowx::prelude::*;
 use flowx_hosting::{Admin, Config, Database, Files, Host, Producer, RejectedTable, Sql};
@@ -97,11 +96,7 @@ struct Shop {
 impl Shop {
     fn new(directory: &Path, database: Database) -> Self {
         let config = Config::new().streams(Files::new(directory)).journal(database.clone());
-        Self {
-            config: config.shutdown_timeout(Duration::from_millis(200)),
-            database,
-            quoted: Notes::default(),
-        }
+        Self { config, database, quoted: Notes::default() }
     }
 
     async fn sell(&self, stream: &str, sales: &[(i64, i64)]) {
@@ -134,9 +129,9 @@ impl Shop {
         let blocked = directory.join("booked.jsonl");
         fs::create_dir(&blocked).unwrap();
         let job = self.host(true).subscribe(batches, Notes::<Rejected>::default()).start().await.unwrap();
-        let admin = Admin::new(self.database.clone());
-        until("the third window has begun", async || {
-            admin.instances(&Default::default(), 9).await.unwrap().len() == 3
+        // An instance is listed as soon as its first step has begun, and a shutdown may cut that off.
+        until("the third window fails in its second step", async || {
+            job.status().await.subscriptions.iter().any(|subscription| subscription.windows.pending == 1)
         })
         .await;
         job.shutdown().await.unwrap();

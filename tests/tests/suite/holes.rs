@@ -76,6 +76,10 @@ async fn no_window_runs_from_part_of_its_records() {
     stream.punch(43..47);
     assert_says(&world.catch_up(ticks).await.unwrap_err(), &["stream.trimmed", "4 entries were"]);
     assert_eq!(world.summaries().await, [Summary(10, (10..20).collect(), false)]);
+
+    flowx_hosting::Admin::new(world.database.clone()).accept_loss("test.ticks/ticks").await.unwrap();
+    world.catch_up(ticks).await.unwrap();
+    assert!(world.summaries().await.contains(&Summary(40, vec![40, 41, 42, 47, 48, 49], true)));
 }
 
 #[tokio::test]

@@ -152,14 +152,18 @@ async fn a_shutdown_whose_checkpoint_fails_does_not_claim_to_have_completed() {
         server.try_sql("table flowx.checkpoint").is_ok_and(|rows| rows.len() == 1)
     })
     .await;
+    let mut lock = <sqlx::PgConnection as sqlx::Connection>::connect(&server.url()).await.unwrap();
+    sqlx::raw_sql("select pg_advisory_lock(7)").execute(&mut lock).await.unwrap();
     server.sql(
-        "create function stall() returns trigger language plpgsql as $$ begin perform pg_sleep(4); raise sqlstate '57P01'; end $$;
+        "create function stall() returns trigger language plpgsql as $$ begin perform pg_advisory_xact_lock(7); raise sqlstate '57P01'; end $$;
          create trigger stall before update on flowx.checkpoint for each row execute function stall()",
     );
     world.push([1]);
     let is_writing =
-        "select 1 from pg_stat_activity where datname = current_database() and wait_event = 'PgSleep'";
+        "select 1 from pg_stat_activity where datname = current_database() and wait_event = 'advisory'";
     until("it writes a checkpoint", async || !server.sql(is_writing).is_empty()).await;
-    job.shutdown().await.unwrap();
+    // Its first poll asks for the shutdown, and only then does the write fail.
+    assert!(job.shutdown().now_or_never().is_none());
+    drop(lock);
     assert_eq!(job.outcome().await, Outcome::Cancelled(Cancellation::JournalFailed));
 }

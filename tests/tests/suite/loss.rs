@@ -130,7 +130,12 @@ async fn an_accepted_loss_is_recorded_and_marks_the_windows_affected() {
 #[tokio::test]
 async fn trimming_to_the_safe_id_of_all_subscriptions_loses_nothing() {
     let stream = Stream::of(0..45).await;
-    let longer = || vary(ticks, |trigger| (trigger.name, trigger.shape.window) = ("longer", "tumbling:30s"));
+    let longer = || {
+        vary(ticks, |trigger| {
+            (trigger.name, trigger.shape.window) = ("longer", "tumbling:30s");
+            trigger.start = StartAt::Earliest;
+        })
+    };
     stream.world.catch_up(ticks).await.unwrap();
     stream.world.catch_up(longer()).await.unwrap();
     let point = stream.admin().trim_point(&stream.key).await.unwrap();

@@ -3,12 +3,16 @@
 #![allow(clippy::unwrap_used, reason = "helpers of tests fail by panicking")]
 #![allow(clippy::type_complexity, reason = "a closure in a fixture reads best in place")]
 
+mod blocking;
 mod bounded_memory;
+mod changed_rules;
+mod clocks;
 mod cluster;
 mod connections;
+mod cutover;
 mod decoding;
 mod deploys;
-mod early_transactions;
+mod events;
 mod folds;
 mod format_v1;
 mod history;
@@ -16,6 +20,8 @@ mod holes;
 mod inputs;
 mod job;
 mod joins;
+mod journal_connections;
+mod journal_rewinds;
 mod language;
 mod large_entries;
 mod lifecycle;
@@ -35,6 +41,8 @@ mod startup;
 mod status;
 mod steps;
 mod stores;
+mod stream_rewinds;
 mod support;
+mod transactions;
 mod windower;
 mod windows;

@@ -51,7 +51,7 @@ async fn a_job_goes_on_when_a_standby_is_promoted_behind_the_same_address() {
 }
 
 #[tokio::test]
-async fn the_check_for_a_dead_client_is_set_for_the_transaction_alone() {
+async fn the_server_looks_for_a_dead_client_while_a_step_runs() {
     let postgres = TestPostgres::start();
     let world = World::postgres(&postgres.url()).await;
     let setting = "current_setting('client_connection_check_interval')";
@@ -59,8 +59,6 @@ async fn the_check_for_a_dead_client_is_set_for_the_transaction_alone() {
     world.push([1, 15]);
     world.catch_up(ticks).await.unwrap();
     assert_eq!(postgres.sql("select setting from summary"), [["2s"]]);
-    let outside = "select setting::bigint from pg_settings where name = 'client_connection_check_interval'";
-    assert_eq!(world.count(outside).await, 0);
 }
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]

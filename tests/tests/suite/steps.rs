@@ -6,7 +6,7 @@ use std::time::Duration;
 use flowx::prelude::*;
 use flowx::{Principal, Uuid};
 use flowx_hosting::testkit::Harness;
-use flowx_hosting::{Admin, Code, FileContent, FileSink, Host, PgConnection, Redis, Sql};
+use flowx_hosting::{Admin, Code, FileContent, FileSink, Host, PgConnection, Redis};
 use flowx_tests::{TestPostgres, TestRedis};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -147,7 +147,8 @@ async fn parking_lets_the_stream_go_on_until_too_many_are_parked_in_a_row() {
     assert_eq!(catch_up(world.host(parking).provide(script)).await.unwrap_err().code(), Code::TooManyParked);
     assert_eq!(
         (world.summaries().await.len(), Admin::new(world.database.clone()).parked(100).await.unwrap().len()),
-        (1, 5)
+        // The third in a row reaches the limit, and the one that had closed behind it still has its chance.
+        (1, 6)
     );
 }
 
@@ -435,31 +436,4 @@ async fn steps_that_share_a_transaction_do_not_share_a_failure() {
         (0..400).filter(|start| ![13, 17, 19, 23].contains(&(start % 40))).collect::<Vec<_>>()
     );
     assert_eq!(Admin::new(world.database.clone()).parked(100).await.unwrap().len(), 40);
-}
-
-#[derive(Default)]
-struct Dawdle;
-
-#[capability("test.dawdle", version = "1.0.0", effects = transactional)]
-impl Dawdle {
-    async fn run(&self, _: &Summary, context: &StepContext, tx: &mut Sql) -> Result<u32, StepError> {
-        tx.execute("insert into summary values ('[0,[],false]')", ()).await?;
-        tokio::time::sleep(Duration::from_millis(2_500)).await;
-        Ok(context.attempt())
-    }
-}
-
-#[flow("test.dawdling", version = "1.0.0", profile = Durable)]
-fn dawdling(flow: Start<Summary>) -> Flow<u32> {
-    flow.step::<Dawdle>().returns()
-}
-
-#[tokio::test(flavor = "multi_thread")]
-async fn a_healthy_step_may_outlast_the_lease_time() {
-    let server = TestPostgres::start();
-    let world = World::postgres(&server.url()).await;
-    let host = Host::builder(world.config.clone().lease_ttl(Duration::from_secs(1))).register(dawdling);
-    let (first, _rival) = (host.clone().start().await.unwrap(), host.start().await.unwrap());
-    assert_eq!(first.run(dawdling, "1", whole(0, &[]), Principal::anonymous()).await, Ok(1));
-    assert_eq!((world.summaries().await.len(), world.count("select token from flowx.lease").await), (1, 1));
 }

@@ -1,5 +1,6 @@
 //! One conformance suite, against every journal.
 
+use std::sync::atomic::{AtomicI64, Ordering};
 use std::time::Duration;
 
 use flowx::__private::{Checkpoint, LaneCheckpoint, Partial, PartialId, Segment, Share, Snapshot};
@@ -38,7 +39,7 @@ async fn take_share(store: &dyn Store, name: &str, number: i32, by: u128) -> Fen
     store.acquire(ShareId { subscription, number }, &holder(by), LONG).await.unwrap().expect("it is free")
 }
 
-async fn take(store: &dyn Store, name: &str, by: u128) -> Fence {
+pub async fn take(store: &dyn Store, name: &str, by: u128) -> Fence {
     take_share(store, name, 0, by).await
 }
 
@@ -47,7 +48,9 @@ fn member(number: u128, subscriptions: &[i64]) -> Member {
 }
 
 async fn write(store: &dyn Store, fence: Fence, writes: Writes<'_>) -> StoreResult<()> {
-    store.begin(fence).await?.commit(writes).await
+    static SERIAL: AtomicI64 = AtomicI64::new(1_000);
+    let witness = Witness { serial: SERIAL.fetch_add(1, Ordering::Relaxed), ..Witness::default() };
+    store.begin(fence, Purpose::Journal).await?.commit(writes, &witness).await
 }
 
 fn created(number: u128, end: i64, outcome: Option<Outcome>) -> InstanceWrite {
@@ -71,6 +74,82 @@ async fn conforms(store: &dyn Store) {
     partials(store).await;
     instances(store).await;
     outbox_and_pruning(store).await;
+    witnesses(store).await;
+    receipts(store).await;
+    handover(store).await;
+}
+
+async fn witnesses(store: &dyn Store) {
+    let fence = take(store, "witnesses", 1).await;
+    let commit = async |serial, follows: &[i64], forget_below| {
+        let witness = Witness { serial, follows: follows.to_vec(), forget_below };
+        let write = created(100 + serial as u128, 10, None);
+        store
+            .begin(fence, Purpose::Journal)
+            .await
+            .unwrap()
+            .commit(Writes::Instances(&[&write]), &witness)
+            .await
+    };
+    commit(1, &[], None).await.unwrap();
+    commit(2, &[1], None).await.unwrap();
+    commit(3, &[1, 2], Some(2)).await.unwrap();
+    assert!(matches!(commit(4, &[1, 3], None).await, Err(StoreError::WentBack)));
+    assert!(store.instance(Uuid::from_u128(104)).await.unwrap().is_none());
+    assert_eq!(store.witness(fence).await.unwrap(), 3);
+    assert_eq!(store.roster().await.unwrap().leases.last().unwrap().witness, 3);
+
+    let same_token = Fence { holder: holder(2).id, ..fence };
+    assert!(matches!(write(store, same_token, Writes::Nothing).await, Err(StoreError::Fenced)));
+}
+
+async fn receipts(store: &dyn Store) {
+    let fence = take(store, "receipts", 1).await;
+    let events = ["a", "b", "a", "a"].map(|name| OutboxEvent { name: name.into(), payload: String::new() });
+    write(store, fence, Writes::Events(&events)).await.unwrap();
+    let unsent = async || -> Vec<i64> {
+        store.unrelayed(fence.share, 9).await.unwrap().iter().map(|(seq, _)| *seq).collect()
+    };
+    let numbers = unsent().await;
+    let sent = [0, 1, 2].map(|index| Sent {
+        name: events[index].name.clone(),
+        first: numbers[index],
+        receipt: index.to_string(),
+    });
+    write(store, fence, Writes::Relayed { last: numbers[3], receipts: &sent }).await.unwrap();
+    assert_eq!(store.receipts(fence.share).await.unwrap(), [sent[2].clone(), sent[1].clone()]);
+
+    write(store, fence, Writes::Lost(&sent[2])).await.unwrap();
+    assert_eq!(unsent().await, numbers[2..]);
+    assert_eq!(store.receipts(fence.share).await.unwrap(), sent[..2]);
+    write(store, fence, Writes::Lost(&sent[0])).await.unwrap();
+    assert_eq!(unsent().await, [numbers[0], numbers[2], numbers[3]]);
+    write(store, fence, Writes::Lost(&sent[1])).await.unwrap();
+    assert_eq!(unsent().await, numbers);
+}
+
+async fn handover(store: &dyn Store) {
+    let (old, new) = (take(store, "old", 1).await, take(store, "new", 1).await);
+    let id = old.share.subscription;
+    write(store, old, Writes::Instances(&[&created(200, 10, None)])).await.unwrap();
+    assert_eq!(store.seal(id).await.unwrap(), None, "it is held");
+    store.release(old).await.unwrap();
+    let retired = Declaration::from([("retired".into(), String::new())]);
+    let hand_over = async |seal: Option<i64>| {
+        store.hand_over(id, seal.unwrap(), &retired, new.share.subscription).await.unwrap()
+    };
+
+    let broken = store.seal(id).await.unwrap();
+    store.release(take(store, "old", 2).await).await.unwrap();
+    assert!(!hand_over(broken).await);
+    assert!(hand_over(store.seal(id).await.unwrap()).await);
+    assert_eq!(store.unrelayed(new.share, 9).await.unwrap().len(), 1);
+    let relatives = store.relatives("flow").await.unwrap();
+    let old = relatives.iter().find(|relative| relative.name == "old").unwrap();
+    assert_eq!(
+        (old.has_run, &old.subscription.declaration, old.subscription.streams.len()),
+        (true, &retired, 0)
+    );
 }
 
 async fn names(store: &dyn Store) {
@@ -101,8 +180,8 @@ async fn leases(store: &dyn Store) {
     store.renew(&one, &[first.share], LONG, "[]").await.unwrap();
     assert_eq!(holders().await, [None, Some(1)], "a late renewal does not undo a release");
     take(store, "leases", 2).await;
-    assert!(matches!(write(store, again, Writes::Relayed(0)).await, Err(StoreError::Fenced)));
-    write(store, beside, Writes::Relayed(0)).await.unwrap();
+    assert!(matches!(write(store, again, Writes::Nothing).await, Err(StoreError::Fenced)));
+    write(store, beside, Writes::Nothing).await.unwrap();
     store.withdraw(one.holder.id).await.unwrap();
     assert_eq!(store.roster().await.unwrap().members, []);
 }
@@ -125,7 +204,10 @@ async fn partials(store: &dyn Store) {
     };
     commit(1, 45, vec![partial(10, 1, 30), partial(40, 1, 40)]).await;
     let id = commit(0, 25, vec![partial(10, 0, 10), partial(20, 0, 20)]).await;
-    let next = async |after, limit| store.partials(id, after, 25, limit).await.unwrap();
+    let next = async |after, limit| {
+        let fence = take_share(store, "partials", 0, 1).await;
+        store.begin(fence, Purpose::Journal).await.unwrap().partials(after, 25, limit).await.unwrap()
+    };
     assert_eq!(next(None, 2).await, [partial(10, 0, 10), partial(10, 1, 30)]);
     assert_eq!(next(Some(partial(10, 1, 30).id), 9).await, [partial(20, 0, 20)]);
     commit(Share::MERGE, 25, Vec::new()).await;
@@ -165,7 +247,7 @@ async fn checkpoints(store: &dyn Store) {
 
 async fn instances(store: &dyn Store) {
     let (fence, first) = (take(store, "instances", 1).await, created(1, 10, None));
-    drop(store.begin(fence).await.unwrap());
+    drop(store.begin(fence, Purpose::Steps).await.unwrap());
     write(store, fence, Writes::Instances(&[&first])).await.unwrap();
     write(store, fence, Writes::Instances(&[&created(2, 20, None), &first]))
         .await
@@ -215,11 +297,18 @@ async fn outbox_and_pruning(store: &dyn Store) {
         unsent().await.iter().map(|(_, event)| &event.payload[..]).collect::<Vec<_>>(),
         ["14", "13", "12", "11"]
     );
-    write(store, fence, Writes::Relayed(unsent().await[1].0)).await.unwrap();
+    write(store, fence, Writes::Relayed { last: unsent().await[1].0, receipts: &[] }).await.unwrap();
 
+    let mut checkpoint = Checkpoint::default();
+    checkpoint.released.watermark = 20;
+    write(store, fence, Writes::Checkpoint { checkpoint: &checkpoint, snapshot: &Snapshot::default() })
+        .await
+        .unwrap();
+
+    // SQLite's clock counts milliseconds, and a row has to be older than the retention.
     tokio::time::sleep(Duration::from_millis(5)).await;
     for (retention, wanted) in [(LONG, [true; 4]), (Duration::ZERO, [false, true, true, true])] {
-        while store.prune(fence.share, 20, retention, 1).await.unwrap() {}
+        while store.prune(fence.share, retention, 1).await.unwrap() {}
         for (write, is_kept) in writes.iter().zip(wanted) {
             assert_eq!(
                 store.instance(write.id).await.unwrap().is_some(),
@@ -275,9 +364,9 @@ async fn an_open_transaction_blocks_neither_renewal_nor_takeover_and_cannot_comm
     let store = Database::postgres(&server.url()).await.unwrap();
     store.migrate().await.unwrap();
     let fence = take(&store, "frozen", 1).await;
-    let frozen = store.begin(fence).await.unwrap();
+    let frozen = store.begin(fence, Purpose::Steps).await.unwrap();
     store.renew(&member(1, &[]), &[fence.share], Duration::ZERO, "[]").await.unwrap();
     take(&store, "frozen", 2).await;
-    frozen.commit(Writes::Instances(&[&created(1, 10, None)])).await.unwrap_err();
+    frozen.commit(Writes::Instances(&[&created(1, 10, None)]), &Witness::default()).await.unwrap_err();
     assert_eq!(server.sql("select count(*) from flowx.instance"), [["0"]]);
 }

@@ -212,7 +212,7 @@ impl SideOutput for Down {
 async fn a_failing_side_output_is_retried_and_holds_the_checkpoint() {
     let world = World::sqlite().await;
     world.push([1, 12, 2, 22, 32]);
-    let config = world.config.clone().shutdown_timeout(Duration::from_millis(50));
+    let config = world.config.clone().shutdown_timeout(Duration::ZERO);
     let job = Host::builder(config).subscribe(ticks, Down).start().await.unwrap();
     until("later windows have run", async || world.summaries().await.len() == 3).await;
     job.shutdown().await.unwrap();

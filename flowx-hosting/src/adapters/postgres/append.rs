@@ -18,6 +18,8 @@ const INSTANCES: &str = "
     emitted as (insert into flowx.outbox (subscription, share, name, payload) select $1, $15, * from unnest($10::text[], $11::text[]))
     insert into flowx.log (instance, chunk, body) select * from unnest($12::uuid[], $13::bigint[], $14::bytea[])";
 
+const EVENTS: &str = "insert into flowx.outbox (subscription, share, name, payload) select $1, $2, * from unnest($3::text[], $4::text[])";
+
 const SEGMENTS: &str = "
     insert into flowx.segment (subscription, share, serial, version, body) select $1, $5, * from unnest($2::bigint[], $3::text[], $4::bytea[])";
 
@@ -50,6 +52,11 @@ pub(super) fn statement(batch: Batch<'_>) -> Query<'_, Postgres, PgArguments> {
                 .bind(column(writes, |write| &write.chunk.1[..]))
                 .bind(i64::from(share.number))
         }
+        Batch::Events(share, events) => sqlx::query(EVENTS)
+            .bind(share.subscription)
+            .bind(i64::from(share.number))
+            .bind(column(events, |event| event.name.as_str()))
+            .bind(column(events, |event| event.payload.as_str())),
         Batch::Segments(share, segments) => sqlx::query(SEGMENTS)
             .bind(share.subscription)
             .bind(column(segments, |segment| segment.serial as i64))

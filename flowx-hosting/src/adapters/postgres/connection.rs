@@ -5,7 +5,7 @@ use std::any::Any;
 use async_trait::async_trait;
 use flowx::EventTime;
 use sqlx::encode::IsNull;
-use sqlx::error::BoxDynError;
+use sqlx::error::{BoxDynError, DatabaseError};
 use sqlx::postgres::types::Oid;
 use sqlx::postgres::{PgArgumentBuffer, PgArguments, PgRow, PgTypeInfo};
 use sqlx::query::Query;
@@ -20,36 +20,49 @@ use crate::{RejectedRecord, Row, SqlError};
 /// PostgreSQL counts microseconds from the year 2000.
 const YEAR_2000: i64 = 946_684_800_000_000;
 
-/// Without this, the backend of a step that was cut off would wait on for its lock. Each transaction
-/// sets it, since behind a pooler a session's settings go to other clients.
-pub(super) const CHECK_CLIENT: &str = "set local client_connection_check_interval = '2s';";
+/// Has a backend end soon after its client has gone, and not wait on for a lock or for a reply from a dead machine.
+///
+/// These are the only settings that FlowX leaves on a session, since a lone statement has no transaction to set them in.
+/// Behind a pooler they reach other clients, whom they do no harm.
+pub(super) const WATCH_CLIENT: &str =
+    "set client_connection_check_interval = '2s'; set tcp_keepalives_idle = 60;";
 
-/// Also says whether the server takes [`CHECK_CLIENT`], which older ones and some systems do not.
+/// Also says whether the server takes [`WATCH_CLIENT`], which older ones and some systems do not.
 pub(super) async fn connect(target: &Target) -> Result<(PgConnection, bool), SqlError> {
     let mut connection = target.open().await?;
     // The journal opens its transactions by hand. Leaving sqlx in the belief that one is open makes
     // a step's `connection.begin()` a savepoint; otherwise its `commit()` would commit the journal's.
     std::mem::forget(connection.begin().await.map_err(classify)?);
-    let checks_client = connection.script(SqlStr::from_static(CHECK_CLIENT)).await.is_ok();
-    connection.script(SqlStr::from_static("rollback")).await?;
-    Ok((connection, checks_client))
+    let watches_client = connection.script(SqlStr::from_static(WATCH_CLIENT)).await.is_ok();
+    connection.script(SqlStr::from_static("commit")).await?;
+    Ok((connection, watches_client))
+}
+
+pub(super) fn fault_of(refusal: &dyn DatabaseError) -> Fault {
+    match refusal.code().as_deref().unwrap_or_default().as_bytes() {
+        b"25P02" => Fault::Spoiled,
+        b"23505" => Fault::Duplicate,
+        b"55P03" | [b'4', b'0', ..] => Fault::Conflict,
+        b"3D000" | [b'2', b'8', ..] => Fault::Credentials,
+        b"53300" => Fault::Crowded,
+        // PgBouncer gives all its errors one code.
+        b"08P01" if refusal.message().contains("no more connections") => Fault::Crowded,
+        // A trigger's exception; bad data, a constraint, a view's check, and a limit such as that on an index's row.
+        b"P0001" | b"P0004" | [b'2', b'1' | b'2' | b'3', ..] | [b'4' | b'5', b'4', ..] => Fault::Value,
+        // Read-only; a transaction timed out; connection, resource, operator and system errors.
+        b"25006"
+        | b"25P03"
+        | b"25P04"
+        | [b'0', b'8', ..]
+        | [b'5', b'3' | b'7' | b'8', ..]
+        | [b'X', b'X', ..] => Fault::Outage,
+        _ => Fault::Statement,
+    }
 }
 
 pub(super) fn classify(error: sqlx::Error) -> SqlError {
     let fault = match &error {
-        sqlx::Error::Database(refusal) => match refusal.code().as_deref().unwrap_or_default().as_bytes() {
-            b"25P02" => Fault::Spoiled,
-            b"23505" | b"55P03" | [b'4', b'0', ..] => Fault::Conflict,
-            b"3D000" | [b'2', b'8', ..] => Fault::Credentials,
-            // Read-only; a transaction timed out; connection, resource, operator and system errors.
-            b"25006"
-            | b"25P03"
-            | b"25P04"
-            | [b'0', b'8', ..]
-            | [b'5', b'3' | b'7' | b'8', ..]
-            | [b'X', b'X', ..] => Fault::Outage,
-            _ => Fault::Statement,
-        },
+        sqlx::Error::Database(refusal) => fault_of(&**refusal),
         sqlx::Error::Configuration(_) | sqlx::Error::Tls(_) => Fault::Credentials,
         sqlx::Error::Io(_) | sqlx::Error::Protocol(_) => Fault::Outage,
         _ => Fault::Statement,

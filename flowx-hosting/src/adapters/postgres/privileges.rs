@@ -1,16 +1,19 @@
 //! The least that a host's role needs of the journal.
 
-use crate::adapters::sql::SCHEMA;
+use crate::adapters::sql::SCHEMAS;
 
 /// Each table with its privileges. They follow the schema, so that a new table cannot be forgotten.
 fn needed() -> impl Iterator<Item = (&'static str, &'static [&'static str])> {
-    let tables = SCHEMA.lines().filter_map(|line| line.strip_prefix("create table if not exists flowx."));
+    let tables = SCHEMAS
+        .into_iter()
+        .flat_map(str::lines)
+        .filter_map(|line| line.strip_prefix("create table if not exists flowx."));
     tables.filter_map(|rest| rest.split([' ', '(']).next()).map(|table| {
         let privileges: &[&str] = match table {
             "migration" => &["select"],
             "operation" => &["select", "insert"],
             "subscription" => &["select", "insert", "update"],
-            "log" | "segment" | "partial" | "rejected" => &["select", "insert", "delete"],
+            "log" | "segment" | "partial" | "rejected" | "witness" => &["select", "insert", "delete"],
             _ => &["select", "insert", "update", "delete"],
         };
         (table, privileges)

@@ -102,8 +102,7 @@ impl Admin {
 
     async fn begin(&self) -> Result<Sql, Error> {
         let mut sql = self.open().await?;
-        sql.in_transaction = true;
-        sql.script("begin").await?;
+        sql.begin().await?;
         Ok(sql)
     }
 }
@@ -140,7 +139,5 @@ async fn commit(mut sql: Sql, action: &str, subject: &str, detail: &str) -> Resu
         (action, subject, detail),
     )
     .await?;
-    sql.script("commit").await?;
-    sql.in_transaction = false;
-    Ok(())
+    Ok(sql.commit().await?)
 }

@@ -7,21 +7,21 @@ use std::time::Duration;
 use flowx_spec::micros;
 use uuid::Uuid;
 
-use super::store::from_json;
+use super::store::{from_json, one};
 use super::transaction::json;
-use super::{Dialect, Sql, SqlError};
+use super::{Dialect, Row, Sql, SqlError};
 use crate::journal::{Fence, Holder, LeaseState, Member, Roster, ShareId, StoreError, StoreResult};
 
 pub(super) async fn add(sql: &mut Sql, subscription: i64, numbers: &[i32]) -> Result<(), SqlError> {
     let rows: Vec<String> =
         numbers.iter().map(|number| format!("({subscription}, {number}, 0, 0)")).collect();
     // Nodes that died are swept as others start.
+    sql.run("delete from flowx.node where expires_at < {now}", ()).await?;
     let add = format!(
-        "insert into flowx.lease (subscription, share, token, expires_at) values {} on conflict do nothing;
-         delete from flowx.node where expires_at < {{now}}",
+        "insert into flowx.lease (subscription, share, token, expires_at) values {} on conflict do nothing",
         rows.join(", ")
     );
-    sql.script(&add).await.map(drop)
+    sql.run(&add, ()).await.map(drop)
 }
 
 pub(super) async fn acquire(
@@ -46,12 +46,12 @@ pub(super) async fn acquire(
         if let Some(taken) =
             sql.rows(&take, (subscription, number, holder.id, &holder.node, micros(ttl))).await?.pop()
         {
-            return Ok(Some(Fence { share, token: taken.get(0)? }));
+            return Ok(Some(Fence { share, token: taken.get(0)?, holder: holder.id }));
         }
         let Some(locked) = sql.rows(&look, (subscription, number, holder.id)).await?.pop() else {
             return Ok(None);
         };
-        if let Some(evict) = dialect.evict(Fence { share, token: locked.get(0)? }) {
+        if let Some(evict) = dialect.evict(share, locked.get(0)?) {
             sql.script(&evict).await.map_err(|error| {
                 StoreError::Unavailable(format!(
                     "cannot end the transactions of the lease's last holder: {error}"
@@ -92,9 +92,34 @@ pub(super) async fn renew(
     Ok(())
 }
 
-pub(super) async fn release(sql: &mut Sql, Fence { share, token }: Fence) -> Result<(), SqlError> {
-    const RELEASE: &str = "update flowx.lease set holder = null, expires_at = 0 where subscription = $1 and share = $2 and token = $3";
-    sql.run(RELEASE, (share.subscription, share.number, token)).await.map(drop)
+pub(super) async fn release(sql: &mut Sql, Fence { share, token, holder }: Fence) -> Result<(), SqlError> {
+    const RELEASE: &str = "update flowx.lease set holder = null, expires_at = 0 where subscription = $1 and share = $2 and token = $3 and holder = $4";
+    sql.run(RELEASE, (share.subscription, share.number, token, holder)).await.map(drop)
+}
+
+/// Ends the transactions of holders whose leases have expired. One that froze inside a transaction would block [`fence_all`].
+pub(super) async fn evict_expired(sql: &mut Sql, subscription: i64) -> Result<(), SqlError> {
+    const EXPIRED: &str = "select share, token from flowx.lease where subscription = $1 and holder is not null and expires_at <= {now}";
+    for row in sql.rows(EXPIRED, (subscription,)).await? {
+        let share = ShareId { subscription, number: row.get::<i64>(0)? as i32 };
+        if let Some(evict) = sql.database.dialect.evict(share, row.get(1)?) {
+            sql.script(&evict).await?;
+        }
+    }
+    Ok(())
+}
+
+/// Gives each lease of a subscription a new token, so that no earlier holder can commit. Call it in a transaction.
+///
+/// Returns the sum of the tokens before and after; `None` if a live node holds one of the leases.
+pub(super) async fn fence_all(sql: &mut Sql, subscription: i64) -> Result<Option<(i64, i64)>, SqlError> {
+    const FENCE: &str = "update flowx.lease set token = token + 1, holder = null, expires_at = 0 where subscription = $1 and (holder is null or expires_at <= {now})";
+    const SUMS: &str =
+        "select count(*), cast(coalesce(sum(token), 0) as bigint) from flowx.lease where subscription = $1";
+    let fenced = sql.run(FENCE, (subscription,)).await? as i64;
+    let sums = one(sql.rows(SUMS, (subscription,)).await?)?;
+    let tokens: i64 = sums.get(1)?;
+    Ok((sums.get::<i64>(0)? == fenced).then_some((tokens - fenced, tokens)))
 }
 
 pub(super) async fn withdraw(sql: &mut Sql, holder: Uuid) -> Result<(), SqlError> {
@@ -106,7 +131,8 @@ pub(super) async fn withdraw(sql: &mut Sql, holder: Uuid) -> Result<(), SqlError
 pub(super) async fn roster(sql: &mut Sql) -> Result<Roster, SqlError> {
     const LEASES: &str = "select subscription, share, token, case when expires_at > {now} then holder end,
             exists (select 1 from flowx.instance i where i.subscription = l.subscription and i.share = l.share and i.state = 'queued'),
-            exists (select 1 from flowx.subscription s where s.id = l.subscription and s.paused_at is not null)
+            exists (select 1 from flowx.subscription s where s.id = l.subscription and s.paused_at is not null),
+            (select coalesce(max(serial), 0) from flowx.witness w where w.subscription = l.subscription and w.share = l.share and w.token = l.token)
         from flowx.lease l order by subscription, share";
     let mut roster = Roster::default();
     for row in sql.rows(LEASES, ()).await? {
@@ -117,13 +143,19 @@ pub(super) async fn roster(sql: &mut Sql) -> Result<Roster, SqlError> {
             holder: row.get(3)?,
             has_queued: row.get(4)?,
             is_paused: row.get(5)?,
+            witness: row.get(6)?,
         });
     }
-    for row in
-        sql.rows("select holder, node, subscriptions from flowx.node where expires_at > {now}", ()).await?
-    {
-        let holder = Holder { id: row.get(0)?, node: row.get(1)? };
-        roster.members.push(Member { holder, subscriptions: from_json(&row.get::<String>(2)?)? });
-    }
+    roster.members = members(sql).await?;
     Ok(roster)
+}
+
+pub(super) async fn members(sql: &mut Sql) -> Result<Vec<Member>, SqlError> {
+    let member = |row: &Row| {
+        let holder = Holder { id: row.get(0)?, node: row.get(1)? };
+        Ok(Member { holder, subscriptions: from_json(&row.get::<String>(2)?)? })
+    };
+    let rows =
+        sql.rows("select holder, node, subscriptions from flowx.node where expires_at > {now}", ()).await?;
+    rows.iter().map(member).collect()
 }

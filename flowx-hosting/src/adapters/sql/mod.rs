@@ -3,22 +3,29 @@
 pub mod admin;
 mod connection;
 mod database;
+mod error;
 mod leases;
+mod outbox;
+mod partials;
+mod pool;
 mod rejected;
 mod store;
 mod subscriptions;
 mod transaction;
 mod value;
 
-pub(super) use connection::{Connection, Fault};
-pub use connection::{Sql, SqlError};
+pub(super) use connection::Connection;
+pub use connection::Sql;
 pub use database::Database;
 pub(super) use database::Dialect;
+pub(super) use error::Fault;
+pub use error::SqlError;
 pub use rejected::RejectedTable;
 pub(super) use transaction::Batch;
 pub(super) use value::Cell;
 pub use value::{FromCell, Param, Params, Row};
 
+/// What each version of the journal adds to the one before, from version 1.
+pub(super) const SCHEMAS: [&str; 2] = [include_str!("schema_1.sql"), include_str!("schema_2.sql")];
 /// The version of the journal's tables that this build reads and writes.
-pub(super) const SCHEMA_VERSION: i64 = 1;
-pub(super) const SCHEMA: &str = include_str!("schema.sql");
+pub(super) const SCHEMA_VERSION: i64 = SCHEMAS.len() as i64;

@@ -5,18 +5,20 @@ use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use flowx::__private::{END_OF_TIME, Frontier, Partial, PartialId, Passed, Segment};
+use flowx::__private::{Frontier, Segment};
+use flowx::EntryId;
 use flowx_spec::micros;
 use serde::de::DeserializeOwned;
 use uuid::Uuid;
 
 use super::transaction::Fenced;
-use super::{Database, Row, SCHEMA_VERSION, Sql, SqlError, leases, subscriptions};
+use super::{Database, Row, SCHEMA_VERSION, Sql, SqlError, leases, outbox, partials, subscriptions};
 use crate::journal::{
-    Deploy, Fence, Holder, Member, NewInstance, OutboxEvent, Registering, Restored, Roster, ShareId, State,
-    Store, StoreError, StoreResult, StoredInstance, Subscription, Transaction,
+    Declaration, Deploy, Fence, Holder, Member, NewInstance, OutboxEvent, Purpose, Registering, Relative,
+    Restored, Roster, Sent, ShareId, State, Store, StoreError, StoreResult, StoredInstance, Subscription,
+    Transaction,
 };
-use crate::{Code, Error};
+use crate::{Admin, Code, Error};
 
 const SEGMENTS_AT_ONCE: usize = 64;
 
@@ -58,10 +60,6 @@ impl Store for Database {
         transaction == TypeId::of::<Sql>() || transaction == self.0.dialect.native()
     }
 
-    fn is_exclusive(&self) -> bool {
-        self.0.dialect.is_exclusive()
-    }
-
     fn set_timeout(&self, timeout: Duration) {
         self.0.timeout_millis.store(timeout.as_millis() as u64, Ordering::Relaxed);
     }
@@ -74,6 +72,31 @@ impl Store for Database {
         Ok(subscriptions::register(&mut self.connection().await?, wanted).await?)
     }
 
+    async fn relatives(&self, flow: &str) -> StoreResult<Vec<Relative>> {
+        Ok(subscriptions::relatives(&mut self.connection().await?, flow).await?)
+    }
+
+    async fn seal(&self, subscription: i64) -> StoreResult<Option<i64>> {
+        Ok(subscriptions::seal(&mut self.connection().await?, subscription).await?)
+    }
+
+    async fn hand_over(
+        &self,
+        subscription: i64,
+        seal: i64,
+        declaration: &Declaration,
+        successor: i64,
+    ) -> StoreResult<bool> {
+        Ok(subscriptions::hand_over(
+            &mut self.connection().await?,
+            subscription,
+            seal,
+            declaration,
+            successor,
+        )
+        .await?)
+    }
+
     async fn note_deploy(&self, subscription: i64, deploy: Deploy<'_>) -> StoreResult<()> {
         Ok(subscriptions::note_deploy(&mut self.connection().await?, subscription, deploy).await?)
     }
@@ -84,6 +107,12 @@ impl Store for Database {
 
     async fn acquire(&self, share: ShareId, holder: &Holder, ttl: Duration) -> StoreResult<Option<Fence>> {
         leases::acquire(&mut self.connection().await?, &*self.0.dialect, share, holder, ttl).await
+    }
+
+    async fn witness(&self, Fence { share, token, .. }: Fence) -> StoreResult<i64> {
+        const HIGHEST: &str = "select coalesce(max(serial), 0) from flowx.witness where subscription = $1 and share = $2 and token = $3";
+        Ok(one(self.connection().await?.rows(HIGHEST, (share.subscription, share.number, token)).await?)?
+            .get(0)?)
     }
 
     async fn renew(&self, member: &Member, held: &[ShareId], ttl: Duration, report: &str) -> StoreResult<()> {
@@ -103,50 +132,7 @@ impl Store for Database {
     }
 
     async fn frontiers(&self, subscription: i64) -> StoreResult<Vec<(i32, Frontier)>> {
-        const LANES: &str = "select share, watermark, live, partial_until from flowx.checkpoint where subscription = $1 and share >= 0 and body is not null order by share";
-        let frontier = |row: &Row| {
-            let passed = Passed { all: row.get(1)?, live: row.get(2)? };
-            let ended_at = (passed.all == END_OF_TIME).then_some(passed.live);
-            Ok::<_, SqlError>((
-                row.get::<i64>(0)? as i32,
-                Frontier { passed, partial_until: row.get(3)?, ended_at },
-            ))
-        };
-        Ok(self
-            .connection()
-            .await?
-            .rows(LANES, (subscription,))
-            .await?
-            .iter()
-            .map(frontier)
-            .collect::<Result<_, _>>()?)
-    }
-
-    async fn partials(
-        &self,
-        subscription: i64,
-        after: Option<PartialId>,
-        through: i64,
-        limit: usize,
-    ) -> StoreResult<Vec<Partial>> {
-        const NEXT: &str = "select first_end, lane, serial, last_end, version, body from flowx.partial
-            where subscription = $1 and (first_end, lane, serial) > ($2, $3, $4) and first_end <= $5 order by first_end, lane, serial limit $6";
-        let partial = |row: &Row| {
-            let id = PartialId {
-                first_end: row.get(0)?,
-                lane: row.get::<i64>(1)? as u16,
-                serial: row.get::<i64>(2)? as u32,
-            };
-            Ok::<_, SqlError>(Partial { id, last_end: row.get(3)?, version: row.get(4)?, body: row.get(5)? })
-        };
-        let PartialId { first_end, lane, serial } =
-            after.unwrap_or(PartialId { first_end: i64::MIN, lane: 0, serial: 0 });
-        let rows = self
-            .connection()
-            .await?
-            .rows(NEXT, (subscription, first_end, lane, serial, through, limit))
-            .await?;
-        Ok(rows.iter().map(partial).collect::<Result<_, _>>()?)
+        Ok(partials::frontiers(&mut self.connection().await?, subscription).await?)
     }
 
     async fn restore(&self, ShareId { subscription, number }: ShareId) -> StoreResult<Restored> {
@@ -182,12 +168,9 @@ impl Store for Database {
         }
     }
 
-    async fn begin(&self, fence: Fence) -> StoreResult<Box<dyn Transaction>> {
-        let mut sql = self.connection().await?;
-        sql.in_transaction = true;
-        let holds = sql.script(&self.0.dialect.begin(fence)).await? == 1;
-        let transaction = Box::new(Fenced { sql, share: fence.share });
-        if holds { Ok(transaction) } else { transaction.rollback().await.and(Err(StoreError::Fenced)) }
+    async fn begin(&self, fence: Fence, purpose: Purpose) -> StoreResult<Box<dyn Transaction>> {
+        let (sql, holds) = self.begin_fenced(fence, purpose).await?;
+        Fenced::open(sql, fence, holds).await
     }
 
     async fn instance(&self, id: Uuid) -> StoreResult<Option<StoredInstance>> {
@@ -243,29 +226,37 @@ impl Store for Database {
     }
 
     async fn unrelayed(&self, share: ShareId, limit: usize) -> StoreResult<Vec<(i64, OutboxEvent)>> {
-        const UNSENT: &str = "select seq, name, payload from flowx.outbox where subscription = $1 and share = $3 and relayed_at is null order by seq limit $2";
-        let rows = self.connection().await?.rows(UNSENT, (share.subscription, limit, share.number)).await?;
-        let event = |row: &Row| {
-            Ok::<_, SqlError>((row.get(0)?, OutboxEvent { name: row.get(1)?, payload: row.get(2)? }))
-        };
-        Ok(rows.iter().map(event).collect::<Result<_, _>>()?)
+        Ok(outbox::unrelayed(&mut self.connection().await?, share, limit).await?)
+    }
+
+    async fn receipts(&self, share: ShareId) -> StoreResult<Vec<Sent>> {
+        Ok(outbox::latest_receipts(&mut self.connection().await?, share).await?)
+    }
+
+    async fn needed_from(&self, stream: &str) -> StoreResult<Option<EntryId>> {
+        match Admin::new(self.clone()).trim_point(stream).await {
+            Ok(point) => Ok(Some(point.id)),
+            Err(error) if error.code() == Code::Refused => Ok(None),
+            Err(error) => Err(StoreError::Unavailable(error.to_string())),
+        }
     }
 
     async fn prune(
         &self,
         ShareId { subscription, number }: ShareId,
-        watermark: i64,
         retention: Duration,
         limit: usize,
     ) -> StoreResult<bool> {
+        // Each statement reads the checkpoint itself. A session's own idea of it may be ahead of a journal that has gone back.
         const ORPHANS: &str = "update flowx.instance set state = 'parked', ended_at = {now},
             error = 'its window was not rebuilt, as its records were lost or no longer reach it; it has no input to redrive'
-            where subscription = $1 and share = $3 and state = 'running' and window_end < $2";
+            where subscription = $1 and share = $2 and state = 'running'
+            and window_end < (select watermark from flowx.checkpoint where subscription = $1 and share = $2)";
         const OLD: &str = "select id from flowx.instance
-            where subscription = $1 and share = $5 and state = 'finished' and ended_at < $2 and (window_end is null or window_end < $4) order by ended_at, id limit $3";
-        const EVENTS: &str = "delete from flowx.outbox where seq in (select seq from flowx.outbox where subscription = $1 and share = $4 and relayed_at < $2 order by relayed_at limit $3)";
+            where subscription = $1 and share = $4 and state = 'finished' and ended_at < $2
+            and (window_end is null or window_end < (select watermark from flowx.checkpoint where subscription = $1 and share = $4)) order by ended_at, id limit $3";
         let mut sql = self.connection().await?;
-        let orphans = sql.run(ORPHANS, (subscription, watermark, number)).await?;
+        let orphans = sql.run(ORPHANS, (subscription, number)).await?;
         if orphans > 0 {
             tracing::error!(
                 "{orphans} unfinished instances were parked, as their windows can no longer be rebuilt; `flowx instances --state parked` lists them"
@@ -273,10 +264,10 @@ impl Store for Database {
         }
         let before = one(sql.rows("select {now}", ()).await?)?.get::<i64>(0)? - micros(retention);
         // A finished instance is never read back from its log, so a crash between these two is harmless.
-        let old = (subscription, before, limit, watermark, number);
+        let old = (subscription, before, limit, number);
         sql.run(&format!("delete from flowx.log where instance in ({OLD})"), old).await?;
         let instances = sql.run(&format!("delete from flowx.instance where id in ({OLD}) and not exists (select 1 from flowx.log where instance = id)"), old).await?;
-        let events = sql.run(EVENTS, (subscription, before, limit, number)).await?;
+        let events = outbox::prune(&mut sql, ShareId { subscription, number }, before, limit).await?;
         Ok(instances.max(events) >= limit as u64)
     }
 }

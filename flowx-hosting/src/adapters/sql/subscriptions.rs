@@ -1,11 +1,11 @@
-//! A subscription's own row: finding it, creating it, and beginning it anew after a reset.
+//! A subscription's own row: finding it, creating it, beginning it anew after a reset, and handing it over.
 
-use flowx::__private::Share;
+use flowx::__private::{NO_WATERMARK, Share};
 
 use super::store::{from_json, one};
 use super::transaction::json;
-use super::{Sql, SqlError, leases};
-use crate::journal::{Deploy, Registering, Subscription};
+use super::{Row, Sql, SqlError, leases};
+use crate::journal::{Declaration, Deploy, Registering, Relative, Subscription};
 
 pub(super) async fn register(sql: &mut Sql, wanted: &Registering<'_>) -> Result<Subscription, SqlError> {
     const FIND: &str = "select first.id, first.name, first.streams, first.declaration, first.resets, first.declaration is null and first.paused_at is null
@@ -40,13 +40,12 @@ pub(super) async fn register(sql: &mut Sql, wanted: &Registering<'_>) -> Result<
 /// The first host after a reset sets the declaration, which may have other shares than the last.
 async fn begin_anew(sql: &mut Sql, id: i64, wanted: &Registering<'_>) -> Result<(), SqlError> {
     const DECLARE: &str = "update flowx.subscription set streams = $2, declaration = $3 where id = $1 and declaration is null and paused_at is null";
-    sql.in_transaction = true;
-    sql.script("begin").await?;
+    sql.begin().await?;
     if sql.run(DECLARE, (id, json(&wanted.streams)?, json(wanted.declaration)?)).await? == 1
         && let Some(first) = wanted.shares.first()
     {
         let all = wanted.shares.iter().map(i32::to_string).collect::<Vec<_>>().join(", ");
-        // Where there is a merge, only that runs instances and relays events.
+        // Where there is a merge, only that runs instances.
         let running = if *first == Share::MERGE { first.to_string() } else { all.clone() };
         let stranded = format!("set share = {first} where subscription = {id} and share not in ({running})");
         let rearrange = format!(
@@ -57,9 +56,62 @@ async fn begin_anew(sql: &mut Sql, id: i64, wanted: &Registering<'_>) -> Result<
         sql.script(&rearrange).await?;
         leases::add(sql, id, wanted.shares).await?;
     }
-    sql.script("commit").await?;
-    sql.in_transaction = false;
-    Ok(())
+    sql.commit().await
+}
+
+pub(super) async fn relatives(sql: &mut Sql, flow: &str) -> Result<Vec<Relative>, SqlError> {
+    const ALL: &str = "select named.name, first.id, first.name, first.resets, first.streams, first.declaration,
+            exists (select 1 from flowx.instance where subscription = first.id)
+            or exists (select 1 from flowx.checkpoint where subscription = first.id and watermark > $2)
+        from flowx.subscription named join flowx.subscription first on first.id = coalesce(named.continues, named.id)
+        where named.flow = $1 and named.name <> '' order by named.id desc";
+    let relative = |row: &Row| {
+        let declaration = row.get::<Option<String>>(5)?.as_deref().map(from_json).transpose()?;
+        let subscription = Subscription {
+            id: row.get(1)?,
+            first_name: row.get(2)?,
+            resets: row.get(3)?,
+            streams: from_json(&row.get::<String>(4)?)?,
+            declaration: declaration.unwrap_or_default(),
+        };
+        Ok(Relative { name: row.get(0)?, subscription, has_run: row.get(6)? })
+    };
+    sql.rows(ALL, (flow, NO_WATERMARK)).await?.iter().map(relative).collect()
+}
+
+pub(super) async fn seal(sql: &mut Sql, id: i64) -> Result<Option<i64>, SqlError> {
+    leases::evict_expired(sql, id).await?;
+    sql.begin().await?;
+    let tokens = leases::fence_all(sql, id).await?;
+    sql.commit().await?;
+    Ok(tokens.map(|(_, after)| after))
+}
+
+pub(super) async fn hand_over(
+    sql: &mut Sql,
+    id: i64,
+    seal: i64,
+    declaration: &Declaration,
+    successor: i64,
+) -> Result<bool, SqlError> {
+    const RETIRE: &str = "update flowx.subscription set declaration = $2, streams = '[]', outline = null, refusal = null, paused_at = null where id = $1";
+    // Each goes to the share of the same number, or to the first if that runs no instances.
+    const SHARE: &str = "(select case when min(l.share) < 0 or old.share < 0 or old.share > max(l.share) then min(l.share) else old.share end
+        from flowx.lease l where l.subscription = $2)";
+    let instances = format!(
+        "update flowx.instance as old set subscription = $2, share = {SHARE} where subscription = $1 and state in ('parked', 'queued')"
+    );
+    let events = format!(
+        "update flowx.outbox as old set subscription = $2, share = {SHARE} where subscription = $1 and relayed_at is null"
+    );
+    sql.begin().await?;
+    let is_sealed = leases::fence_all(sql, id).await?.is_some_and(|(before, _)| before == seal);
+    if is_sealed {
+        sql.run(RETIRE, (id, json(declaration)?)).await?;
+        sql.run(&instances, (id, successor)).await?;
+        sql.run(&events, (id, successor)).await?;
+    }
+    sql.commit().await.map(|()| is_sealed)
 }
 
 pub(super) async fn note_deploy(sql: &mut Sql, id: i64, deploy: Deploy<'_>) -> Result<(), SqlError> {

@@ -1,22 +1,30 @@
 //! The journal's fenced writes.
 
 use std::any::{Any, TypeId};
+use std::error::Error;
 
 use async_trait::async_trait;
-use flowx::__private::{Checkpoint, Frontier, Segment, Share, Snapshot};
+use flowx::__private::{Checkpoint, Frontier, Partial, PartialId, Segment, Share, Snapshot};
+use flowx::StepError;
 use serde::Serialize;
+use sqlx::error::DatabaseError;
 
-use super::{Fault, Sql, SqlError};
-use crate::journal::{InstanceWrite, Outcome, ShareId, StoreError, StoreResult, Transaction, Writes};
+use super::store::one;
+use super::{Fault, Sql, SqlError, outbox, partials};
+use crate::journal::{
+    Blame, Fence, InstanceWrite, OutboxEvent, Outcome, ShareId, StoreError, StoreResult, Transaction,
+    Witness, Writes,
+};
 
 /// One statement writes at most this many rows, or about this many bytes.
-const AT_ONCE: (usize, usize) = (10_000, 16 << 20);
+const AT_ONCE: (usize, usize) = (10_000, 4 << 20);
 
 /// Rows for a dialect to write as fast as it can.
 #[derive(Clone, Copy)]
 pub(in crate::adapters) enum Batch<'a> {
     /// Creates the new instances, and appends every log chunk and event.
     Instances(ShareId, &'a [&'a InstanceWrite]),
+    Events(ShareId, &'a [OutboxEvent]),
     Segments(ShareId, &'a [Segment]),
     DroppedSegments(ShareId, &'a [u64]),
 }
@@ -33,8 +41,20 @@ pub(super) fn json(value: &impl Serialize) -> Result<String, SqlError> {
 }
 
 pub(super) struct Fenced {
-    pub sql: Sql,
-    pub share: ShareId,
+    sql: Sql,
+    share: ShareId,
+    token: i64,
+}
+
+/// The fault behind an error that a step got from its sqlx connection, if that is among the error's causes.
+fn native_fault(sql: &Sql, error: &StepError) -> Option<Fault> {
+    let first: &(dyn Error + 'static) = error.cause();
+    let refusal = std::iter::successors(Some(first), |error| (*error).source()).find_map(|cause| {
+        // An error that wraps sqlx's may give only that one's cause as its own.
+        let wrapped = || Some(&**cause.downcast_ref::<Box<dyn DatabaseError>>()?);
+        cause.downcast_ref::<sqlx::Error>().map_or_else(wrapped, sqlx::Error::as_database_error)
+    })?;
+    Some(sql.database.dialect.fault_of(refusal))
 }
 
 #[async_trait]
@@ -43,28 +63,129 @@ impl Transaction for Fenced {
         self.sql.lend(wanted)
     }
 
-    async fn commit(mut self: Box<Self>, writes: Writes<'_>) -> StoreResult<()> {
+    fn blame(&self, error: &StepError) -> Blame {
+        self.sql.user_fault.or_else(|| native_fault(&self.sql, error)).map_or(Blame::Unknown, Fault::blame)
+    }
+
+    async fn end_step(&mut self) -> StoreResult<()> {
+        let dialect = &self.sql.database.dialect;
+        // The check comes first, so that a deferred trigger sees the settings of the step that caused it.
+        let reset = if self.sql.may_have_settings { dialect.reset_settings() } else { String::new() };
+        let statements = format!("{} {reset}", dialect.check_step());
+        let Err(error) = self.sql.script(&statements).await else {
+            self.sql.may_have_settings = false;
+            return Ok(());
+        };
+        Err(match (error.fault, self.sql.user_fault) {
+            (Fault::Outage, _) => error.into(),
+            (Fault::Spoiled, earlier) => StoreError::Aborted(
+                "a statement failed, and the step did not return its error".into(),
+                earlier.map_or(Blame::Unknown, Fault::blame),
+            ),
+            (fault, _) => StoreError::Aborted(error.to_string(), fault.blame()),
+        })
+    }
+
+    async fn frontiers(&mut self) -> StoreResult<Vec<(i32, Frontier)>> {
+        Ok(partials::frontiers(&mut self.sql, self.share.subscription).await?)
+    }
+
+    async fn partials(
+        &mut self,
+        after: Option<PartialId>,
+        through: i64,
+        limit: usize,
+    ) -> StoreResult<Vec<Partial>> {
+        Ok(partials::next(&mut self.sql, self.share.subscription, after, through, limit).await?)
+    }
+
+    async fn commit(mut self: Box<Self>, writes: Writes<'_>, witness: &Witness) -> StoreResult<()> {
         self.write(writes).await?;
-        match self.sql.script("commit").await {
-            Ok(_) => self.sql.in_transaction = false,
-            Err(error) if error.fault == Fault::Outage => return Err(error.into()),
-            // The journal's own constraints are immediate, so this is a deferred one of a step's.
-            Err(error) => return Err(StoreError::Aborted(error.to_string())),
+        self.sql.call(true, |connection| connection.allow_commits()).await?;
+        let Err(error) = self.sql.script(&self.witness_and_commit(witness)).await else {
+            self.sql.in_transaction = false;
+            return Ok(());
+        };
+        if error.fault == Fault::Outage {
+            return Err(error.into());
         }
-        Ok(())
+        self.undo().await?;
+        let found: i64 =
+            one(self.sql.rows(&format!("select {}", self.count_of(witness)), ()).await?)?.get(0)?;
+        Err(match writes {
+            _ if found < witness.follows.len() as i64 => StoreError::WentBack,
+            // The journal's own constraints are immediate, so this is a deferred one of a step's.
+            Writes::Instances(_) if error.fault != Fault::Statement => {
+                StoreError::Aborted(error.to_string(), error.fault.blame())
+            }
+            _ => error.into(),
+        })
     }
 
     async fn rollback(mut self: Box<Self>) -> StoreResult<()> {
-        self.sql.script("rollback").await.map_err(|error| StoreError::Unavailable(error.to_string()))?;
-        self.sql.in_transaction = false;
+        self.undo().await?;
+        // SQLite's settings outlive a rollback. A connection that cannot be reset is merely closed.
+        _ = self.sql.reset_settings().await;
         Ok(())
     }
 }
 
 impl Fenced {
+    /// Takes a transaction that has just checked the fence.
+    pub async fn open(sql: Sql, fence: Fence, holds: bool) -> StoreResult<Box<dyn Transaction>> {
+        const TOKEN: &str =
+            "select coalesce(max(token), 0) from flowx.lease where subscription = $1 and share = $2";
+        let Fence { share, token, .. } = fence;
+        let mut transaction = Box::new(Self { sql, share, token });
+        if holds {
+            transaction.sql.call(true, |connection| connection.hold_commits()).await?;
+            return Ok(transaction);
+        }
+        let stored: i64 =
+            one(transaction.sql.rows(TOKEN, (share.subscription, share.number)).await?)?.get(0)?;
+        transaction.rollback().await?;
+        Err(if stored < token { StoreError::WentBack } else { StoreError::Fenced })
+    }
+
+    async fn undo(&mut self) -> Result<(), SqlError> {
+        match self.sql.script("rollback").await {
+            // SQLite has already rolled back, as it does for `RAISE(ROLLBACK)`, and refuses to do so again.
+            Err(error) if error.fault == Fault::Statement => {}
+            outcome => drop(outcome?),
+        }
+        self.sql.call(true, |connection| connection.allow_commits()).await?;
+        self.sql.in_transaction = false;
+        Ok(())
+    }
+
+    /// An expression for how many of the witnesses that this one follows are there.
+    fn count_of(&self, witness: &Witness) -> String {
+        let ShareId { subscription, number } = self.share;
+        // No witness has the serial 0, which keeps the list from being empty.
+        let serials: String = witness.follows.iter().map(|serial| format!(", {serial}")).collect();
+        format!(
+            "(select count(*) from flowx.witness where subscription = {subscription} and share = {number} and token = {} and serial in (0{serials}))",
+            self.token
+        )
+    }
+
+    /// One round trip. If a witness is missing, the new one has no serial, and the database refuses it before the commit.
+    fn witness_and_commit(&self, witness: &Witness) -> String {
+        let ShareId { subscription, number } = self.share;
+        let token = self.token;
+        let forget = witness.forget_below.map_or_else(String::new, |below| {
+            format!("delete from flowx.witness where subscription = {subscription} and share = {number} and (token, serial) < ({token}, {below});")
+        });
+        format!(
+            "insert into flowx.witness values ({subscription}, {number}, {token}, case when {} = {} then {} end); {forget} commit",
+            self.count_of(witness),
+            witness.follows.len(),
+            witness.serial
+        )
+    }
+
     async fn write(&mut self, writes: Writes<'_>) -> Result<(), SqlError> {
         const DECLARE: &str = "update flowx.subscription set streams = $2, declaration = $3 where id = $1";
-        const RELAYED: &str = "update flowx.outbox set relayed_at = {now} where subscription = $1 and share = $2 and relayed_at is null and seq <= $3";
         const STOPPED: &str = "insert into flowx.checkpoint (subscription, share, stop_code, stop_message, stop_lane) values ($1, $2, $3, $4, $5)
             on conflict (subscription, share) do update set stop_code = $3, stop_message = $4, stop_lane = $5";
         let (sql, ShareId { subscription, number }) = (&mut self.sql, self.share);
@@ -76,7 +197,12 @@ impl Fenced {
             Writes::Declaration { streams, declaration } => {
                 sql.run(DECLARE, (subscription, json(&streams)?, json(declaration)?)).await?
             }
-            Writes::Relayed(last) => sql.run(RELAYED, (subscription, number, last)).await?,
+            Writes::Events(events) => return outbox::add(sql, self.share, events).await,
+            Writes::Relayed { last, receipts } => {
+                return outbox::mark_relayed(sql, self.share, last, receipts).await;
+            }
+            Writes::Lost(sent) => return outbox::mark_lost(sql, self.share, sent).await,
+            Writes::Nothing => 0,
             Writes::Stopped { code, message, lane } => {
                 sql.run(STOPPED, (subscription, number, code, message, lane)).await?
             }

@@ -3,7 +3,7 @@
 use flowx::EventTime;
 use uuid::Uuid;
 
-use super::SqlError;
+use super::{Fault, SqlError};
 
 /// A value of a parameter or a column. `None` is a NULL of that type.
 #[doc(hidden)]
@@ -32,7 +32,7 @@ macro_rules! params {
         impl Param for $type {
             fn cell(value: Option<&Self>) -> Result<Cell, SqlError> {
                 let converted = value.map(|value| value.to_owned().try_into()).transpose();
-                converted.map(Cell::$variant).map_err(|_| SqlError::misuse("a parameter does not fit a 64-bit integer"))
+                converted.map(Cell::$variant).map_err(|_| SqlError::new(Fault::Value, "a parameter does not fit a 64-bit integer"))
             }
         }
     )*};

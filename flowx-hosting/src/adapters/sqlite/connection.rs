@@ -4,6 +4,7 @@ use std::any::Any;
 
 use async_trait::async_trait;
 use flowx::EventTime;
+use sqlx::error::DatabaseError;
 use sqlx::query::Query;
 use sqlx::sqlite::{SqliteArguments, SqliteConnectOptions, SqliteRow};
 use sqlx::{
@@ -12,7 +13,7 @@ use sqlx::{
 };
 
 use crate::adapters::sql::{Batch, Cell, Connection, Fault};
-use crate::journal::ShareId;
+use crate::journal::{OutboxEvent, ShareId};
 use crate::{Params, RejectedRecord, Row, SqlError};
 
 pub(super) async fn connect(options: &SqliteConnectOptions) -> Result<SqliteConnection, SqlError> {
@@ -28,16 +29,21 @@ fn classify(error: sqlx::Error) -> SqlError {
         let is_outage = matches!(error, sqlx::Error::Io(_) | sqlx::Error::WorkerCrashed);
         return SqlError::new(if is_outage { Fault::Outage } else { Fault::Statement }, error);
     };
-    let fault = match refusal.code().and_then(|code| code.parse::<u32>().ok()).map(|extended| extended & 0xff)
-    {
+    SqlError::new(fault_of(refusal), refusal.message())
+}
+
+pub(super) fn fault_of(refusal: &dyn DatabaseError) -> Fault {
+    match refusal.code().and_then(|code| code.parse::<u32>().ok()).map(|extended| extended & 0xff) {
         // Busy, locked, out of memory, I/O error, disk full, a lost race for the WAL.
         Some(5 | 6 | 7 | 10 | 13 | 15) => Fault::Outage,
         // No permission, read-only, cannot open, not a database.
         Some(3 | 8 | 14 | 26) => Fault::Credentials,
-        _ if refusal.is_unique_violation() => Fault::Conflict,
+        _ if refusal.is_unique_violation() => Fault::Duplicate,
+        // Too big; a constraint, or a trigger's `RAISE`; a value of the wrong type.
+        Some(18..=20) => Fault::Value,
+        _ if refusal.message().starts_with("no such savepoint: flowx_open") => Fault::Spoiled,
         _ => Fault::Statement,
-    };
-    SqlError::new(fault, refusal.message())
+    }
 }
 
 /// RFC 3339 with all six decimals, so that text order is time order.
@@ -78,6 +84,18 @@ async fn run(
     connection.execute(AssertSqlSafe(super::spell(statement)).into_sql_str(), params.cells()?).await.map(drop)
 }
 
+async fn add_events(
+    connection: &mut SqliteConnection,
+    share: ShareId,
+    events: &[OutboxEvent],
+) -> Result<(), SqlError> {
+    const ADD: &str = "insert into flowx.outbox (subscription, share, name, payload) values ($1, $2, $3, $4)";
+    for event in events {
+        run(connection, ADD, (share.subscription, share.number, &event.name, &event.payload)).await?;
+    }
+    Ok(())
+}
+
 #[async_trait]
 impl Connection for SqliteConnection {
     async fn execute(&mut self, statement: SqlStr, params: Vec<Cell>) -> Result<u64, SqlError> {
@@ -109,7 +127,7 @@ impl Connection for SqliteConnection {
             values ($1, $2, $3, $4, $5, $6, $7, $8, iif($9, 'finished', 'running'), {now}, iif($9, {now}, null), $10)";
         const STORE: &str = "insert into flowx.segment (subscription, share, serial, version, body) values ($1, $5, $2, $3, $4)";
         match batch {
-            Batch::Instances(ShareId { subscription, number }, writes) => {
+            Batch::Instances(share @ ShareId { subscription, number }, writes) => {
                 for write in writes {
                     if let Some(new) = &write.create {
                         let (start, end) = new.bounds.unzip();
@@ -133,16 +151,10 @@ impl Connection for SqliteConnection {
                         (write.id, write.chunk.0, &write.chunk.1),
                     )
                     .await?;
-                    for event in &write.events {
-                        run(
-                            self,
-                            "insert into flowx.outbox (subscription, name, payload, share) values ($1, $2, $3, $4)",
-                            (subscription, &event.name, &event.payload, number),
-                        )
-                        .await?;
-                    }
+                    add_events(self, share, &write.events).await?;
                 }
             }
+            Batch::Events(share, events) => add_events(self, share, events).await?,
             Batch::Segments(ShareId { subscription, number }, segments) => {
                 for segment in segments {
                     run(self, STORE, (subscription, segment.serial, &segment.version, &segment.body, number))
@@ -182,6 +194,16 @@ impl Connection for SqliteConnection {
             run(self, KEEP, row).await?;
         }
         self.script(SqlStr::from_static("commit")).await.map(drop)
+    }
+
+    async fn hold_commits(&mut self) -> Result<(), SqlError> {
+        self.lock_handle().await.map_err(classify)?.set_commit_hook(|| false);
+        Ok(())
+    }
+
+    async fn allow_commits(&mut self) -> Result<(), SqlError> {
+        self.lock_handle().await.map_err(classify)?.remove_commit_hook();
+        Ok(())
     }
 
     fn native(&mut self) -> &mut (dyn Any + Send) {

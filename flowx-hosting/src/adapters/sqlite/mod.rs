@@ -10,7 +10,7 @@ use async_trait::async_trait;
 use sqlx::sqlite::{SqliteConnectOptions, SqliteJournalMode, SqliteSynchronous};
 use sqlx::{ConnectOptions, SqliteConnection};
 
-use super::sql::{Connection, Dialect, SCHEMA};
+use super::sql::{Connection, Dialect, Fault, SCHEMAS};
 use crate::journal::{Fence, ShareId};
 use crate::{Code, Database, Error, SqlError};
 
@@ -82,7 +82,8 @@ impl Dialect for Sqlite {
     }
 
     fn schema(&self) -> String {
-        let typed = SCHEMA
+        let typed = SCHEMAS
+            .concat()
             .replace("{serial}", "integer primary key autoincrement")
             .replace("{uuid}", "blob")
             .replace("{bytes}", "blob");
@@ -90,14 +91,52 @@ impl Dialect for Sqlite {
         typed.replace("index if not exists ", "index if not exists flowx_")
     }
 
+    fn begin(&self) -> &'static str {
+        "begin immediate"
+    }
+
     /// The write lock is the fence: no takeover can commit while it is held.
-    fn begin(&self, Fence { share: ShareId { subscription, number }, token }: Fence) -> String {
+    fn begin_fenced(
+        &self,
+        Fence { share: ShareId { subscription, number }, token, holder }: Fence,
+    ) -> String {
+        let holder = holder.simple();
         format!(
-            "begin immediate; select 1 from flowx.lease where subscription = {subscription} and share = {number} and token = {token}"
+            "begin immediate; savepoint flowx_open;
+             select 1 from flowx.lease where subscription = {subscription} and share = {number} and token = {token} and holder = x'{holder}'"
         )
     }
 
-    fn evict(&self, _: Fence) -> Option<String> {
+    fn probe(&self) -> Option<&'static str> {
+        None
+    }
+
+    fn may_change_settings(&self, statement: &str) -> bool {
+        statement.as_bytes().windows("pragma".len()).any(|word| word.eq_ignore_ascii_case(b"pragma"))
+    }
+
+    /// These are the pragmas that can change inside a transaction, and that change what a statement does.
+    fn reset_settings(&self) -> String {
+        let pragmas = [
+            "query_only",
+            "ignore_check_constraints",
+            "recursive_triggers",
+            "case_sensitive_like",
+            "reverse_unordered_selects",
+        ];
+        pragmas.map(|pragma| format!("pragma {pragma} = off;")).concat()
+    }
+
+    /// The savepoint is gone if an error has rolled the whole transaction back.
+    fn check_step(&self) -> &'static str {
+        "release flowx_open; savepoint flowx_open;"
+    }
+
+    fn fault_of(&self, error: &dyn sqlx::error::DatabaseError) -> Fault {
+        connection::fault_of(error)
+    }
+
+    fn evict(&self, _: ShareId, _: i64) -> Option<String> {
         None
     }
 

@@ -178,7 +178,6 @@ fn a_read_only_database_is_waited_for() {
     site.postgres.set_read_only(true);
     node.says("the journal's roster is failing");
     site.publish(5);
-    std::thread::sleep(std::time::Duration::from_millis(500));
     site.postgres.set_read_only(false);
     site.reaches_exact_results();
     node.says("the journal's roster works again");

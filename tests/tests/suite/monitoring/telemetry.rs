@@ -30,13 +30,19 @@ fn metric_names(text: &str) -> BTreeSet<&str> {
         .collect()
 }
 
-#[tokio::test]
-async fn the_applications_own_recorder_gets_the_metrics_without_http_and_up_to_the_end() {
-    let recorder = PrometheusBuilder::new().build_recorder();
-    let _installed = metrics::set_default_local_recorder(&recorder);
-    let world = World::sqlite().await;
-    push_ticks(&world);
-    catch_up(world.host(watched)).await.unwrap();
+#[test]
+fn the_applications_own_recorder_gets_the_metrics_without_http_and_up_to_the_end() {
+    // A global recorder would see other tests' jobs, so this one is installed on each of the runtime's threads.
+    let recorder = &*Box::leak(Box::new(PrometheusBuilder::new().build_recorder()));
+    let install = move || std::mem::forget(metrics::set_default_local_recorder(recorder));
+    let _installed = metrics::set_default_local_recorder(recorder);
+    let runtime =
+        tokio::runtime::Builder::new_multi_thread().enable_all().on_thread_start(install).build().unwrap();
+    runtime.block_on(async {
+        let world = World::sqlite().await;
+        push_ticks(&world);
+        catch_up(world.host(watched)).await.unwrap();
+    });
     let text = recorder.handle().render();
     assert_says(&text, &expected().each_ref().map(String::as_str));
     assert_says(&text, &["flowx_ready 0\n", "# HELP flowx_lag_entries "]);

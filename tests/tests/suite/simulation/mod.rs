@@ -88,3 +88,13 @@ fn it_catches_a_checkpoint_that_ignores_open_windows() {
 fn it_catches_a_skipped_side_output() {
     assert!(is_caught(Defect::SkipsFailedSideOutput));
 }
+
+#[test]
+fn it_catches_a_journal_that_goes_back_unnoticed() {
+    assert!(is_caught(Defect::NoWitness));
+}
+
+#[test]
+fn it_catches_events_that_are_lost_unnoticed() {
+    assert!(is_caught(Defect::DeniesLostEvents));
+}

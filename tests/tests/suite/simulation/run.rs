@@ -10,11 +10,11 @@ use flowx_hosting::testkit::Memory;
 use flowx_hosting::{Host, Job};
 use tokio::time::{Instant, sleep, timeout};
 
-use super::scenario::{Input, Scenario, tuning};
-use super::store::{Advances, SimulatedStore};
+use super::scenario::{Input, NOW, Scenario, tuning};
+use super::store::{Advances, SimulatedStore, Tables};
 use super::surroundings::Streams;
-use super::workload::{EVENTS, subscribe};
-use super::world::{Defect, Node};
+use super::workload::subscribe;
+use super::world::{Defect, Node, World};
 use crate::support::at;
 
 /// After this much virtual time the faults stop, and the run must end.
@@ -30,6 +30,8 @@ struct Outcome {
 /// Returns a digest of every call made, or the first difference from a run without faults.
 pub fn simulate(seed: u64, defect: Option<Defect>) -> Result<u64, String> {
     let scenario = Scenario::of(seed);
+    // The engine draws its jitter from this thread's generator.
+    fastrand::seed(seed);
     let runtime =
         || tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build().unwrap();
     let stormy = runtime().block_on(async {
@@ -68,15 +70,22 @@ async fn run(scenario: &Scenario, observer: Node, is_stormy: bool) -> Result<Out
     let start = async || {
         let node = observer.another();
         let config = tuning(&mut node.world().rng).streams(Streams(node.clone(), streams.clone()));
-        let config = config.simulated(Arc::new(SimulatedStore(node.clone())), (at(0), began));
+        // Only an event that the journal still has can be sent again.
+        let config = if scenario.servers_forget { config.retention(100 * STORM) } else { config };
+        let config = config.simulated(Arc::new(SimulatedStore(node.clone())), (at(NOW), began));
         (subscribe(Host::builder(config), scenario.declared, &node).start().await.unwrap(), node)
     };
     let operate = async {
         let mut nodes: [(Job, Node); 3] = [start().await, start().await, start().await];
+        let mut backup = None;
         loop {
             let (pause, victim, fate) = {
                 let rng = &mut observer.world().rng;
-                (Duration::from_millis(rng.u64(..1_200)), rng.usize(..3), rng.u8(..4))
+                (
+                    Duration::from_millis(rng.u64(..1_200)),
+                    rng.usize(..3),
+                    rng.u8(..if scenario.servers_forget { 8 } else { 4 }),
+                )
             };
             tokio::select! {
                 biased;
@@ -90,6 +99,8 @@ async fn run(scenario: &Scenario, observer: Node, is_stormy: bool) -> Result<Out
                 _ if !is_stormy || began.elapsed() > STORM => observer.world().fault_rate = 0,
                 0 => node.freeze(pause),
                 1 => nodes[victim] = job.shutdown().await.map(|()| start())?.await,
+                4..7 => back_up_or_restore(&mut observer.world(), &mut backup),
+                7 => lose_events(&mut observer.world()),
                 _ => {
                     node.kill();
                     nodes[victim] = start().await;
@@ -103,15 +114,41 @@ async fn run(scenario: &Scenario, observer: Node, is_stormy: bool) -> Result<Out
         .map_err(|_| "the run never ends")?
         .1
         .map_err(|error| error.to_string())?;
-    outcome(&observer, &streams)
+    // A server may have forgotten something just as the last node ended. The next start must mend that.
+    if scenario.servers_forget {
+        observer.world().fault_rate = 0;
+        let (last, _) = start().await;
+        timeout(STORM, last.wait())
+            .await
+            .map_err(|_| "the last run never ends")?
+            .map_err(|error| error.to_string())?;
+    }
+    outcome(&observer, scenario)
 }
 
-fn outcome(observer: &Node, streams: &Memory) -> Result<Outcome, String> {
+fn back_up_or_restore(world: &mut World, backup: &mut Option<Tables>) {
+    match backup.take() {
+        Some(mut tables) => {
+            tables.advances = std::mem::take(&mut world.tables.advances);
+            world.tables = tables;
+            world.restores += 1;
+        }
+        None => *backup = Some(world.tables.clone()).filter(|tables| !tables.shares.is_empty()),
+    }
+}
+
+fn lose_events(world: &mut World) {
+    let kept = world.rng.usize(..=world.published.len());
+    world.published.truncate(kept);
+    world.promotions += 1;
+}
+
+fn outcome(observer: &Node, scenario: &Scenario) -> Result<Outcome, String> {
     let (trace, world) = (observer.trace(), observer.world());
     let (tables, mut seen) = (&world.tables, BTreeSet::new());
-    let relayed = streams.values(EVENTS).into_iter().map(|payload| String::from_utf8(payload).unwrap());
+    let relayed = world.published.iter().map(|(_, payload)| payload.clone());
     let relayed: Vec<String> = relayed.filter(|payload| seen.insert(payload.clone())).collect();
-    for share in tables.shares.keys() {
+    for share in tables.shares.keys().filter(|_| !scenario.servers_forget) {
         let own: Vec<&String> =
             tables.events.iter().filter(|(of, _)| *of == share.number).map(|(_, event)| event).collect();
         if !relayed.iter().filter(|payload| own.contains(payload)).eq(own.iter().copied()) {
@@ -122,12 +159,14 @@ fn outcome(observer: &Node, streams: &Memory) -> Result<Outcome, String> {
     facts.push(format!("{} partials are left", tables.partials.len()));
     facts.extend(world.rejected.iter().map(|rejected| format!("rejected {rejected:?}")));
     // An attempt that saw another time or drew another id would make a second line for its key.
-    facts.extend(
-        world
-            .outside
-            .iter()
-            .flat_map(|(key, told)| told.iter().map(move |(what, _)| format!("outside {key} {what}"))),
-    );
+    for (key, told) in &world.outside {
+        let mut lines: Vec<_> = told.iter().map(|(what, _)| format!("outside {key} {what}")).collect();
+        // A journal that has lost a step's first attempt has lost its time too.
+        if scenario.servers_forget {
+            lines.dedup();
+        }
+        facts.extend(lines);
+    }
     let unfinished = tables.instances.iter().filter(|(_, row)| row.stored.state != State::Finished);
     facts.extend(unfinished.map(|(id, row)| {
         format!("{:?} {id} {:?} {:?}", row.stored.state, row.stored.error, row.stored.input)

@@ -9,6 +9,9 @@ use flowx_hosting::Config;
 
 use crate::support::{Tick, at};
 
+/// The second at which the nodes' clocks begin, long after every record but those with a wrong year.
+pub const NOW: i64 = 40 * 365 * 86_400;
+
 const fn shape(window: &'static str) -> ShapeOptions<'static> {
     ShapeOptions { window, offset: None, zone: None, cut: None }
 }
@@ -58,6 +61,8 @@ pub enum Input {
 
 pub struct Scenario {
     pub declared: Declared,
+    /// Whether the journal goes back to backups, and the stream of events loses its end.
+    pub servers_forget: bool,
     /// Each with its stream.
     pub inputs: Vec<(&'static str, Input)>,
 }
@@ -137,10 +142,11 @@ impl Scenario {
                 let start = now - [0, 0, 0, 3, 8, 30][rng.usize(..6)];
                 let n = sent.len() as u32;
                 let until = (rng.u8(..12) == 0).then(|| time(start + rng.i64(0..15)));
+                let is_mistyped = until.is_none() && rng.u8(..40) == 0;
                 let fresh = Tick {
                     n,
                     key: rng.char('a'..='c').into(),
-                    at: time(start),
+                    at: if is_mistyped { at(2 * NOW) } else { time(start) },
                     until,
                     id: rng.bool().then_some(n),
                 };
@@ -179,7 +185,9 @@ impl Scenario {
                 (*stream, Input::End),
             ]);
         }
-        Self { declared, inputs }
+        // An advance that timing decides may be made otherwise after a restore, and the calm run could not follow that.
+        let servers_forget = !declared.idles && !declared.optional && rng.bool();
+        Self { declared, servers_forget, inputs }
     }
 }
 

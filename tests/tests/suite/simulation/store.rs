@@ -16,7 +16,7 @@ use super::world::{Defect, Node, World};
 #[derive(Default)]
 pub struct Rows(pub Vec<String>);
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Tables {
     names: BTreeMap<(String, String), i64>,
     subscriptions: Vec<Subscription>,
@@ -25,6 +25,7 @@ pub struct Tables {
     pub partials: BTreeMap<(i64, PartialId), Partial>,
     pub instances: BTreeMap<Uuid, InstanceRow>,
     outbox: BTreeMap<i64, (ShareId, OutboxEvent, Option<Instant>)>,
+    receipts: BTreeMap<(ShareId, String, i64), (String, Instant)>,
     pub rows: Vec<String>,
     /// Every event that was ever stored, in commit order, with the number of its share.
     pub events: Vec<(i32, String)>,
@@ -37,20 +38,31 @@ pub struct Tables {
 /// By share and lane.
 pub type Advances = BTreeMap<i32, BTreeMap<u16, BTreeSet<(EntryId, i64)>>>;
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct ShareRow {
     token: i64,
     holder: Option<(Uuid, Instant)>,
     pub checkpoint: Option<Checkpoint>,
     segments: BTreeMap<u64, Segment>,
+    /// By token and serial.
+    witnesses: BTreeSet<(i64, i64)>,
 }
 
 impl ShareRow {
+    fn witness(&self, token: i64) -> i64 {
+        self.witnesses.range((token, 0)..(token + 1, 0)).next_back().map_or(0, |(_, serial)| *serial)
+    }
+
+    fn is_under(&self, fence: Fence) -> bool {
+        self.token == fence.token && self.holder.is_some_and(|(holder, _)| holder == fence.holder)
+    }
+
     fn live_holder(&self) -> Option<Uuid> {
         self.holder.filter(|(_, expires)| *expires > Instant::now()).map(|(id, _)| id)
     }
 }
 
+#[derive(Clone)]
 pub struct InstanceRow {
     share: ShareId,
     end: Option<i64>,
@@ -80,7 +92,7 @@ impl World {
     }
 
     fn check(&mut self, fence: Fence) -> StoreResult<()> {
-        if self.defect == Some(Defect::NoFence) || self.row(fence.share).token == fence.token {
+        if self.defect == Some(Defect::NoFence) || self.row(fence.share).is_under(fence) {
             Ok(())
         } else {
             Err(StoreError::Fenced)
@@ -122,11 +134,25 @@ impl World {
                 let subscription = &mut self.tables.subscriptions[id.subscription as usize];
                 (subscription.streams, subscription.declaration) = (streams.into(), declaration.clone());
             }
-            Writes::Relayed(last) => {
+            Writes::Events(events) => self.tables.emit(id, events),
+            Writes::Relayed { last, receipts } => {
                 let own = self.tables.outbox.range_mut(..=last).filter(|(_, (share, ..))| *share == id);
                 own.for_each(|(_, (_, _, relayed))| *relayed = relayed.or(Some(Instant::now())));
+                for sent in receipts {
+                    self.tables
+                        .receipts
+                        .insert((id, sent.name.clone(), sent.first), (sent.receipt.clone(), Instant::now()));
+                }
             }
-            Writes::Stopped { .. } => {}
+            Writes::Lost(sent) => {
+                let later = self.tables.outbox.range_mut(sent.first..);
+                let own = later.filter(|(_, (share, event, _))| *share == id && event.name == sent.name);
+                own.for_each(|(_, (_, _, relayed))| *relayed = None);
+                self.tables.receipts.retain(|(share, name, first), _| {
+                    (*share, name) != (id, &sent.name) || *first < sent.first
+                });
+            }
+            Writes::Stopped { .. } | Writes::Nothing => {}
         }
         Ok(())
     }
@@ -161,12 +187,36 @@ impl World {
                 }
                 None => {}
             }
-            for event in &write.events {
-                tables.events.push((share.number, event.payload.clone()));
-                tables.outbox.insert(tables.events.len() as i64, (share, event.clone(), None));
-            }
+            tables.emit(share, &write.events);
         }
         Ok(())
+    }
+}
+
+impl Tables {
+    fn emit(&mut self, share: ShareId, events: &[OutboxEvent]) {
+        for event in events {
+            self.events.push((share.number, event.payload.clone()));
+            self.outbox.insert(self.events.len() as i64, (share, event.clone(), None));
+        }
+    }
+
+    fn frontiers(&self, subscription: i64) -> Vec<(i32, Frontier)> {
+        let lanes =
+            self.shares.iter().filter(|(share, _)| share.subscription == subscription && share.number >= 0);
+        lanes.filter_map(|(share, row)| Some((share.number, row.checkpoint.as_ref()?.frontier()))).collect()
+    }
+
+    /// Gives each of a subscription's leases a new token. Returns their sums before and after; `None` while one is held.
+    fn fence_all(&mut self, subscription: i64) -> Option<(i64, i64)> {
+        let own = self.shares.iter_mut().filter(|(share, _)| share.subscription == subscription);
+        let mut rows: Vec<_> = own.map(|(_, row)| row).collect();
+        if rows.iter().any(|row| row.live_holder().is_some()) {
+            return None;
+        }
+        let before: i64 = rows.iter().map(|row| row.token).sum();
+        rows.iter_mut().for_each(|row| (row.token, row.holder) = (row.token + 1, None));
+        Some((before, before + rows.len() as i64))
     }
 }
 
@@ -184,10 +234,6 @@ impl Store for SimulatedStore {
 
     fn lends(&self, transaction: TypeId) -> bool {
         transaction == TypeId::of::<Rows>()
-    }
-
-    fn is_exclusive(&self) -> bool {
-        false
     }
 
     fn set_timeout(&self, _: Duration) {}
@@ -214,6 +260,71 @@ impl Store for SimulatedStore {
                 });
             }
             Ok(tables.subscriptions[id as usize].clone())
+        })
+        .await
+    }
+
+    async fn relatives(&self, flow: &str) -> StoreResult<Vec<Relative>> {
+        call(&self.0, "relatives", |World { tables, .. }| {
+            let relative = |((_, name), id): (&(String, String), &i64)| Relative {
+                name: name.clone(),
+                subscription: tables.subscriptions[*id as usize].clone(),
+                has_run: tables.instances.values().any(|row| row.share.subscription == *id),
+            };
+            Ok(tables.names.iter().filter(|((of, _), _)| of == flow).map(relative).collect())
+        })
+        .await
+    }
+
+    async fn seal(&self, subscription: i64) -> StoreResult<Option<i64>> {
+        call(&self.0, "seal", |world| Ok(world.tables.fence_all(subscription).map(|(_, after)| after))).await
+    }
+
+    async fn hand_over(
+        &self,
+        old: i64,
+        seal: i64,
+        declaration: &Declaration,
+        successor: i64,
+    ) -> StoreResult<bool> {
+        call(&self.0, "hand over", |World { tables, .. }| {
+            if tables.fence_all(old).is_none_or(|(before, _)| before != seal) {
+                return Ok(false);
+            }
+            tables.subscriptions[old as usize].streams.clear();
+            tables.subscriptions[old as usize].declaration = declaration.clone();
+            let kept = tables
+                .instances
+                .values_mut()
+                .filter(|row| matches!(row.stored.state, State::Parked | State::Queued));
+            let unsent = tables.outbox.values_mut().filter(|(_, _, relayed)| relayed.is_none());
+            let shares = kept.map(|row| &mut row.share).chain(unsent.map(|(share, ..)| share));
+            shares.filter(|share| share.subscription == old).for_each(|share| share.subscription = successor);
+            Ok(true)
+        })
+        .await
+    }
+
+    async fn witness(&self, fence: Fence) -> StoreResult<i64> {
+        call(&self.0, "witness", |world| Ok(world.row(fence.share).witness(fence.token))).await
+    }
+
+    async fn receipts(&self, share: ShareId) -> StoreResult<Vec<Sent>> {
+        call(&self.0, "receipts", |world| {
+            let own = world.tables.receipts.iter().filter(|((of, ..), _)| *of == share);
+            let sent = own.map(|((_, name, first), (receipt, _))| {
+                (name, Sent { name: name.clone(), first: *first, receipt: receipt.clone() })
+            });
+            Ok(sent.collect::<BTreeMap<_, _>>().into_values().collect())
+        })
+        .await
+    }
+
+    async fn needed_from(&self, stream: &str) -> StoreResult<Option<EntryId>> {
+        call(&self.0, "needed from", |world| {
+            let is_read =
+                world.tables.subscriptions.iter().any(|of| of.streams.iter().any(|key| key == stream));
+            Ok(is_read.then(EntryId::default))
         })
         .await
     }
@@ -245,7 +356,7 @@ impl Store for SimulatedStore {
             let row = world.row(share);
             Ok(row.live_holder().is_none_or(|id| id == holder.id).then(|| {
                 (row.token, row.holder) = (row.token + 1, Some((holder.id, Instant::now() + ttl)));
-                Fence { share, token: row.token }
+                Fence { share, token: row.token, holder: holder.id }
             }))
         })
         .await
@@ -271,7 +382,9 @@ impl Store for SimulatedStore {
     async fn release(&self, fence: Fence) -> StoreResult<()> {
         call(&self.0, "release", |world| {
             let row = world.row(fence.share);
-            row.holder.take_if(|_| row.token == fence.token);
+            if row.is_under(fence) {
+                row.holder = None;
+            }
             Ok(())
         })
         .await
@@ -292,6 +405,7 @@ impl Store for SimulatedStore {
                 share: *share,
                 token: row.token,
                 holder: row.live_holder(),
+                witness: row.witness(row.token),
                 is_paused: false,
                 has_queued: tables
                     .instances
@@ -320,39 +434,12 @@ impl Store for SimulatedStore {
     }
 
     async fn frontiers(&self, subscription: i64) -> StoreResult<Vec<(i32, Frontier)>> {
-        call(&self.0, "frontiers", |world| {
-            let lanes = world
-                .tables
-                .shares
-                .iter()
-                .filter(|(share, _)| share.subscription == subscription && share.number >= 0);
-            Ok(lanes
-                .filter_map(|(share, row)| Some((share.number, row.checkpoint.as_ref()?.frontier())))
-                .collect())
-        })
-        .await
+        call(&self.0, "frontiers", |world| Ok(world.tables.frontiers(subscription))).await
     }
 
-    async fn partials(
-        &self,
-        subscription: i64,
-        after: Option<PartialId>,
-        through: i64,
-        limit: usize,
-    ) -> StoreResult<Vec<Partial>> {
-        call(&self.0, "partials", |world| {
-            let next =
-                world.tables.partials.iter().filter(|((of, id), _)| {
-                    *of == subscription && Some(*id) > after && id.first_end <= through
-                });
-            Ok(next.map(|(_, partial)| partial.clone()).take(limit).collect())
-        })
-        .await
-    }
-
-    async fn begin(&self, fence: Fence) -> StoreResult<Box<dyn Transaction>> {
-        call(&self.0, "begin", |world| world.check(fence)).await?;
-        Ok(Box::new(Open { node: self.0.clone(), fence, rows: Rows::default() }))
+    async fn begin(&self, fence: Fence, _: Purpose) -> StoreResult<Box<dyn Transaction>> {
+        let restores = call(&self.0, "begin", |world| world.check(fence).map(|()| world.restores)).await?;
+        Ok(Box::new(Open { node: self.0.clone(), fence, restores, rows: Rows::default() }))
     }
 
     async fn instance(&self, id: Uuid) -> StoreResult<Option<StoredInstance>> {
@@ -391,14 +478,10 @@ impl Store for SimulatedStore {
         .await
     }
 
-    async fn prune(
-        &self,
-        share: ShareId,
-        watermark: i64,
-        retention: Duration,
-        limit: usize,
-    ) -> StoreResult<bool> {
+    async fn prune(&self, share: ShareId, retention: Duration, limit: usize) -> StoreResult<bool> {
         call(&self.0, "prune", |world| {
+            let watermark =
+                world.row(share).checkpoint.as_ref().map_or(i64::MIN, |stored| stored.released.watermark);
             let behind = world
                 .tables
                 .instances
@@ -422,6 +505,7 @@ impl Store for SimulatedStore {
                 .extract_if(.., |_, (of, _, relayed)| is_old(*of, *relayed))
                 .take(limit)
                 .count();
+            world.tables.receipts.retain(|(of, ..), (_, since)| !is_old(*of, Some(*since)));
             Ok(instances.max(events) == limit)
         })
         .await
@@ -431,6 +515,8 @@ impl Store for SimulatedStore {
 struct Open {
     node: Node,
     fence: Fence,
+    /// No connection outlives a restore.
+    restores: u32,
     rows: Rows,
 }
 
@@ -440,12 +526,57 @@ impl Transaction for Open {
         Some(&mut self.rows)
     }
 
+    fn blame(&self, _: &flowx::StepError) -> Blame {
+        Blame::Unknown
+    }
+
+    async fn end_step(&mut self) -> StoreResult<()> {
+        call(&self.node, "end step", |_| Ok(())).await
+    }
+
+    async fn frontiers(&mut self) -> StoreResult<Vec<(i32, Frontier)>> {
+        call(&self.node, "frontiers", |world| Ok(world.tables.frontiers(self.fence.share.subscription))).await
+    }
+
+    async fn partials(
+        &mut self,
+        after: Option<PartialId>,
+        through: i64,
+        limit: usize,
+    ) -> StoreResult<Vec<Partial>> {
+        let subscription = self.fence.share.subscription;
+        call(&self.node, "partials", |world| {
+            let next =
+                world.tables.partials.iter().filter(|((of, id), _)| {
+                    *of == subscription && Some(*id) > after && id.first_end <= through
+                });
+            Ok(next.map(|(_, partial)| partial.clone()).take(limit).collect())
+        })
+        .await
+    }
+
     /// Checking the fence again stands for a successor's ending the transaction.
-    async fn commit(self: Box<Self>, writes: Writes<'_>) -> StoreResult<()> {
+    async fn commit(self: Box<Self>, writes: Writes<'_>, witness: &Witness) -> StoreResult<()> {
+        let Fence { share, token, .. } = self.fence;
         call(&self.node, "commit", |world| {
+            if world.restores != self.restores {
+                return Err(StoreError::Unavailable("the connection is closed".into()));
+            }
             world.check(self.fence)?;
+            let is_blind = matches!(world.defect, Some(Defect::NoWitness | Defect::NoFence));
+            if !is_blind
+                && !witness
+                    .follows
+                    .iter()
+                    .all(|serial| world.row(share).witnesses.contains(&(token, *serial)))
+            {
+                return Err(StoreError::WentBack);
+            }
             world.write(self.fence.share, writes)?;
             world.tables.rows.extend_from_slice(&self.rows.0);
+            let witnesses = &mut world.row(share).witnesses;
+            witnesses.insert((token, witness.serial));
+            witnesses.retain(|kept| witness.forget_below.is_none_or(|below| *kept >= (token, below)));
             Ok(())
         })
         .await

@@ -8,7 +8,7 @@ use flowx_hosting::source::{
 };
 use flowx_hosting::testkit::Memory;
 
-use super::world::{Defect, Failed, Node};
+use super::world::{Defect, Failed, Node, World};
 
 impl From<Failed> for SourceError {
     fn from(_: Failed) -> Self {
@@ -58,15 +58,34 @@ impl Reader for FaultyReader {
 impl Publisher for Streams {
     async fn publish(
         &self,
-        stream: &str,
-        field: &[u8],
+        _: &str,
+        _: &[u8],
         values: &[&[u8]],
         _: Confirm,
     ) -> Result<Option<Receipt>, SourceError> {
+        let promotions = self.0.world().promotions;
+        let mut last = 0;
         for value in values {
-            self.0.call("publish", |_| self.1.push(stream, field, value)).await?;
+            let append = |world: &mut World| {
+                // No connection outlives a promotion.
+                if world.promotions != promotions {
+                    return Err(Failed);
+                }
+                world.last_published += 1;
+                world.published.push((world.last_published, String::from_utf8(value.to_vec()).unwrap()));
+                Ok(world.last_published)
+            };
+            last = self.0.call("publish", append).await??;
         }
-        Ok(None)
+        Ok(Some(Receipt(last.to_string())))
+    }
+
+    async fn has_lost(&self, _: &str, receipt: &Receipt) -> Result<bool, SourceError> {
+        let lacks = |world: &mut World| {
+            world.defect != Some(Defect::DeniesLostEvents)
+                && !world.published.iter().any(|(id, _)| id.to_string() == receipt.0)
+        };
+        Ok(self.0.call("has lost", lacks).await?)
     }
 }
 

@@ -13,7 +13,6 @@ use super::surroundings::Diverted;
 use super::world::Node;
 use crate::support::{Tick, vary};
 
-pub const EVENTS: &str = "simulated.closed";
 const BRIEFLY: Retry =
     Retry::named("briefly").attempts(2).backoff(Duration::from_millis(5), Duration::from_millis(20));
 

@@ -15,6 +15,8 @@ use super::store::Tables;
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Defect {
     NoFence,
+    NoWitness,
+    DeniesLostEvents,
     IgnoresOpenWindows,
     SkipsFailedSideOutput,
 }
@@ -28,6 +30,13 @@ pub struct World {
     /// A digest of every call and its time.
     pub trace: DefaultHasher,
     pub tables: Tables,
+    /// How often the journal has gone back to a backup.
+    pub restores: u32,
+    /// The stream of events: each entry's id and payload. Ids are never used again.
+    pub published: Vec<(u64, String)>,
+    pub last_published: u64,
+    /// How often that stream has lost its end.
+    pub promotions: u32,
     pub rejected: BTreeMap<String, BTreeSet<Reason>>,
     /// What an outside service was told under each idempotency key, and at what journaled time.
     pub outside: BTreeMap<String, BTreeSet<(String, EventTime)>>,
@@ -59,6 +68,10 @@ impl Node {
             began: Instant::now(),
             trace,
             tables,
+            restores: 0,
+            published: Vec::new(),
+            last_published: 0,
+            promotions: 0,
             rejected,
             outside,
         };

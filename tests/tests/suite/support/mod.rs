@@ -201,3 +201,57 @@ pub fn assert_says(error: &impl ToString, parts: &[&str]) {
         assert!(text.contains(part), "{part:?} is missing from: {text}");
     }
 }
+
+/// The members of each window, in order of window.
+pub fn members(summaries: &[Summary]) -> Vec<u32> {
+    summaries.iter().flat_map(|summary| summary.1.iter().copied()).collect()
+}
+
+#[derive(Default)]
+pub struct Collect;
+
+#[capability("test.collect", version = "1.0.0", effects = none)]
+impl Collect {
+    fn add(&self, members: &mut Vec<u32>, tick: &Tick) {
+        members.push(tick.n);
+    }
+
+    fn merge(&self, members: &mut Vec<u32>, later: Vec<u32>) {
+        members.extend(later);
+    }
+}
+
+/// The usual flow as a fold, under the same id.
+#[flow("test.ticks", version = "1.0.0", profile = Streaming)]
+#[stream_trigger("ticks", window = "tumbling:10s", lateness = "2s", max_ahead = "5s")]
+pub fn folded_ticks(flow: Start<Folded<Collect>>) -> Flow<()> {
+    flow.step_with::<Store>(|ctx| {
+        let fold: &Folded<Collect> = ctx.get();
+        Summary(second_of(fold.window().start()), fold.value().clone(), fold.window().is_partial())
+    })
+    .done()
+}
+
+/// What this thread, and the flows that it starts, log until the guard is dropped.
+pub fn capture_log() -> (impl Fn() -> String, tracing::subscriber::DefaultGuard) {
+    #[derive(Clone, Default)]
+    struct Log(Notes<u8>);
+
+    impl std::io::Write for Log {
+        fn write(&mut self, bytes: &[u8]) -> std::io::Result<usize> {
+            self.0.0.lock().unwrap().extend_from_slice(bytes);
+            Ok(bytes.len())
+        }
+
+        fn flush(&mut self) -> std::io::Result<()> {
+            Ok(())
+        }
+    }
+
+    let log = Log::default();
+    let writer = log.clone();
+    let guard = tracing::subscriber::set_default(
+        tracing_subscriber::fmt().with_writer(move || writer.clone()).finish(),
+    );
+    (move || String::from_utf8(log.0.all()).unwrap(), guard)
+}

@@ -5,8 +5,7 @@ use serde::Serialize;
 use super::status::count;
 use super::{Admin, commit, number, refused};
 use crate::Error;
-use crate::adapters::sql::Sql;
-use crate::journal::{Fence, ShareId};
+use crate::adapters::sql::{Sql, leases};
 use crate::status::argument;
 
 /// What a [reset](Admin::reset) finds. Each count goes up to 100,000.
@@ -90,10 +89,10 @@ impl Admin {
             )));
         }
         // A host that stands by would begin the subscription anew at once, with the declaration that it has.
-        let roster = crate::adapters::sql::leases::roster(sql).await?;
-        let is_held =
-            roster.leases.iter().any(|lease| lease.share.subscription == id && lease.holder.is_some());
-        if is_held || (!is_paused && roster.members.iter().any(|member| member.subscriptions.contains(&id))) {
+        const HELD: &str = "select count(*) from flowx.lease where subscription = $1 and holder is not null and expires_at > {now}";
+        let is_held = number(sql, HELD, (id,)).await? > 0;
+        let is_offered = leases::members(sql).await?.iter().any(|member| member.subscriptions.contains(&id));
+        if is_held || (is_offered && !is_paused) {
             return Err(still_served(subscription, is_paused));
         }
         let mut counted = async |table, condition| {
@@ -126,9 +125,6 @@ impl Admin {
     }
 
     async fn forget(&self, subscription: &str, action: &str, also: Option<&str>) -> Result<ResetPlan, Error> {
-        const EXPIRED: &str = "select share, token from flowx.lease where subscription = $1 and holder is not null and expires_at <= {now}";
-        const FENCE: &str = "update flowx.lease set token = token + 1, holder = null, expires_at = 0 where subscription = $1 and (holder is null or expires_at <= {now})";
-        const HELD: &str = "select count(*) from flowx.lease where subscription = $1 and holder is not null";
         const FORGET: [&str; 5] = [
             "update flowx.subscription set declaration = null, refusal = null, resets = resets + 1 where id = $1",
             "update flowx.instance set state = 'parked', ended_at = {now}, error = 'its subscription was reset before it finished; it has no input to redrive' where subscription = $1 and state = 'running'",
@@ -138,18 +134,11 @@ impl Admin {
         ];
         let mut sql = self.open().await?;
         let (id, is_paused, plan) = self.prepare_reset(&mut sql, subscription).await?;
-        // A holder that froze inside a transaction would block the fence.
-        for row in sql.rows(EXPIRED, (id,)).await? {
-            let share = ShareId { subscription: id, number: row.get::<i64>(0)? as i32 };
-            if let Some(evict) = self.0.0.dialect.evict(Fence { share, token: row.get(1)? }) {
-                sql.script(&evict).await?;
-            }
-        }
+        leases::evict_expired(&mut sql, id).await?;
         drop(sql);
 
         let mut sql = self.begin().await?;
-        sql.run(FENCE, (id,)).await?;
-        if number(&mut sql, HELD, (id,)).await? > 0 {
+        if leases::fence_all(&mut sql, id).await?.is_none() {
             return Err(still_served(subscription, is_paused));
         }
         for statement in FORGET.into_iter().chain(also) {

@@ -15,7 +15,7 @@ impl Admin {
     /// What running hosts report of themselves is at most 2 s old.
     pub async fn status(&self, subscription: Option<&str>) -> Result<Status, Error> {
         let mut sql = self.open().await?;
-        let retired = "select id from flowx.subscription where declaration is null and streams = '[]' and paused_at is null";
+        let retired = "select id from flowx.subscription where name <> '' and outline is null and streams = '[]' and paused_at is null";
         let retired: Vec<i64> =
             sql.rows(retired, ()).await?.iter().map(|row| row.get(0)).collect::<Result<_, _>>()?;
         let ids = subscriptions(&mut sql, subscription).await?.into_iter().map(|(id, _)| id);
