@@ -29,7 +29,7 @@ pub(crate) use stage::{StagePlan, StageRun};
 use crate::flow::Same;
 use crate::stream::registration::Registration;
 use crate::stream::trigger::InputSpec;
-use crate::{Event, Reason};
+use crate::{Event, EventTime, Reason};
 
 /// One record of a page, on its way to a window.
 pub(crate) struct Item<T> {
@@ -83,22 +83,34 @@ impl<T> Fate<T> {
     }
 }
 
+impl InputSpec {
+    /// The time that places a record, before its clock is corrected. `arrival` gives its entry's.
+    #[inline(always)]
+    pub(crate) fn time_of(&self, record: &impl Event, arrival: impl FnOnce() -> Option<EventTime>) -> i64 {
+        let of_entry = self.time_from_entry_id.then(arrival).flatten();
+        of_entry.unwrap_or_else(|| record.event_time()).as_micros()
+    }
+}
+
 impl<T: Event> Fate<T> {
     /// Admits a record unless its times are unusable.
     #[inline(always)]
-    fn of(record: T, arrival: Option<i64>, input: &InputSpec) -> Self {
-        let shift = input.clock.shift(record.event_time().as_micros());
-        let time = record.event_time().as_micros().saturating_add(shift);
+    fn of(record: T, arrival: Option<EventTime>, input: &InputSpec) -> Self {
+        let uncorrected = input.time_of(&record, || arrival);
+        let shift = input.clock.shift(uncorrected);
+        let time = uncorrected.saturating_add(shift);
         let end = record.event_end().map_or(time, |end| end.as_micros().saturating_add(shift));
         if time < flowx_spec::MIN_TIME || end > flowx_spec::MAX_TIME || end < time {
             return Self::rejected(Reason::Malformed, error::IMPOSSIBLE_TIMES);
         }
         match arrival.zip(input.max_ahead) {
-            Some((arrival, max_ahead)) if time - arrival > max_ahead => Self::Rejected(Box::new(Refusal {
-                reason: Reason::Future,
-                detail: String::new(),
-                time: Some(time),
-            })),
+            Some((arrival, max_ahead)) if time - arrival.as_micros() > max_ahead => {
+                Self::Rejected(Box::new(Refusal {
+                    reason: Reason::Future,
+                    detail: String::new(),
+                    time: Some(time),
+                }))
+            }
             _ => Self::Record(record),
         }
     }

@@ -138,7 +138,7 @@ struct Output<'a, T> {
 
 impl<T: Event> Output<'_, T> {
     fn push_made(&mut self, origin: Origin, clock: i64, made: Made<T>, info: fn() -> CapabilityInfo) {
-        let arrival = self.run.page.entry(origin.entry as usize).arrival().map(|time| time.as_micros());
+        let arrival = self.run.page.entry(origin.entry as usize).arrival();
         let input = self.run.input;
         let fate = match made {
             Made::One(record) => Fate::of(record, arrival, input),

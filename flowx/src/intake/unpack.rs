@@ -12,7 +12,7 @@ use super::{DecodeError, Decoder, Entry, Fate, Item, Items, NO_CLOCK, Origin, Pa
 use crate::capability::erased::guarded;
 use crate::stream::trigger::InputSpec;
 use crate::time::with_format;
-use crate::{Event, Reason};
+use crate::{Event, EventTime, Reason};
 
 pub(super) fn decode_page<T: Event, D: Decoder<T>>(page: &Page, input: &InputSpec) -> Items {
     // The macro has checked each of these.
@@ -64,7 +64,7 @@ impl<'a, T: Event, const GUARDED: bool> Decoding<'a, T, GUARDED> {
             let origin = Origin::new(index, 0, 0..entry.size());
             return self.refuse(origin, Reason::Malformed, ID_IS_NO_TIME);
         }
-        let apart = fallback.map(|time| time.to_string().into()).or(time_apart(entry));
+        let apart = time_apart(entry);
         let times = Times { apart: apart.as_deref(), fallback };
         for_each_part(entry, self.input.payload, |part| {
             let origin = Origin::new(index, part.number, part.bytes);
@@ -84,7 +84,7 @@ impl<'a, T: Event, const GUARDED: bool> Decoding<'a, T, GUARDED> {
                 format!("it has {} bytes, and `max_record` is {}", origin.bytes.len(), self.input.max_record);
             return self.refuse(origin, Reason::Oversized, &detail);
         }
-        let arrival = entry.arrival().filter(|_| self.input.max_ahead.is_some()).map(|time| time.as_micros());
+        let arrival = entry.arrival();
         let decoded = if GUARDED {
             guarded(decode).unwrap_or_else(|panic| Err(DecodeError::new(panic)))
         } else {
@@ -96,8 +96,9 @@ impl<'a, T: Event, const GUARDED: bool> Decoding<'a, T, GUARDED> {
         };
         let clock = match &fate {
             Fate::Record(record) => {
-                let time = record.event_time().as_micros();
-                (time + self.input.clock.shift(time)).min(arrival.unwrap_or(i64::MAX))
+                let time = self.input.time_of(record, || arrival);
+                let latest = arrival.filter(|_| self.input.max_ahead.is_some());
+                (time + self.input.clock.shift(time)).min(latest.map_or(i64::MAX, EventTime::as_micros))
             }
             _ => NO_CLOCK,
         };

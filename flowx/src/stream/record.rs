@@ -84,7 +84,8 @@ impl<T> Record<T> {
         Self { value: Held::Alone(value), time, position }
     }
 
-    /// The record's event time, with its input's clock corrected.
+    /// The time that placed the record: its event time, or its entry's under `time = EntryId`, with its input's
+    /// clock corrected.
     pub fn time(&self) -> EventTime {
         self.time
     }

@@ -172,6 +172,7 @@ fn meaning_of(input: &InputSpec, plan: &InputPlan) -> impl Iterator<Item = (&'st
         ("idle", input.idle.map(format_duration)),
         ("optional", input.optional.then(|| "true".to_owned())),
         ("time", input.time_from_entry_id.then(|| "EntryId".to_owned())),
+        ("payload", input.payload.map(str::to_owned)),
         ("max_ahead", Some(input.max_ahead.map_or("off".into(), format_duration))),
         ("max_record", Some(input.max_record.to_string())),
         (clock, (input.clock != Correction::default()).then(|| input.clock.to_string())),

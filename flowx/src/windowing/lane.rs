@@ -267,8 +267,9 @@ impl<T: Event, K: Key, A: Accumulate<T, State: Serialize + DeserializeOwned + Se
         let is_inherited = self.restored.inherited.is_some_and(|inherited| entry <= inherited.through);
         match fate {
             Fate::Record(value) => {
-                let shift = self.input.clock.shift(value.event_time().as_micros());
-                let time = value.event_time().as_micros() + shift;
+                let uncorrected = self.input.time_of(&value, || self.page.entry(self.entry).arrival());
+                let shift = self.input.clock.shift(uncorrected);
+                let time = uncorrected + shift;
                 let end = value.event_end().map(|end| end.as_micros() + shift);
                 let record = Record::new(value, EventTime::from_micros(time), position);
                 let refusal = if self.restored.inherited.is_some_and(|inherited| time < inherited.cut) {

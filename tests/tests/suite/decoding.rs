@@ -12,6 +12,8 @@ type Fields<'a> = &'a [(&'a str, &'a [u8])];
 
 struct Scanned<T> {
     records: Vec<(String, T)>,
+    /// The time that placed each record.
+    times: Vec<EventTime>,
     rejected: Vec<Rejected>,
     removed: Vec<(String, u64)>,
 }
@@ -45,16 +47,16 @@ fn scan<T: Clone + 'static, F: FlowDefinition<Input = WindowBatch<T>>>(
         flowx_tests::unlimited_scan(&registration, Checkpoint { lanes, ..Checkpoint::default() }, Vec::new());
     scan.load(0, registration.decode(0, page)).unwrap();
 
-    let mut scanned = Scanned { records: Vec::new(), rejected: Vec::new(), removed: Vec::new() };
+    let mut scanned =
+        Scanned { records: Vec::new(), times: Vec::new(), rejected: Vec::new(), removed: Vec::new() };
     for _ in 0..2 {
         while let Some(produced) = scan.next().unwrap() {
             let batches =
                 produced.windows.iter().map(|window| window.input.downcast_ref::<WindowBatch<T>>().unwrap());
-            scanned.records.extend(
-                batches
-                    .flat_map(WindowBatch::records)
-                    .map(|record| (position(record.position()), T::clone(record))),
-            );
+            for record in batches.flat_map(WindowBatch::records) {
+                scanned.records.push((position(record.position()), T::clone(record)));
+                scanned.times.push(record.time());
+            }
             scanned.rejected.extend(produced.rejected);
         }
         scan.advance(0, END_OF_TIME);
@@ -86,12 +88,21 @@ fn every_layout_gives_the_same_record() {
 }
 
 #[test]
-fn a_trigger_can_take_the_time_from_the_entry_id() {
+fn the_entry_id_places_a_record_and_fills_only_a_missing_time() {
     let scanned = scan(
         vary(ticks, |trigger| trigger.inputs[0].time_from_entry_id = true),
-        &[&[("payload", br#"{"n":1}"#)], &[("n", b"2")]],
+        &[
+            &[("payload", br#"{"n":1}"#)],
+            &[("n", b"2"), ("at", b"")],
+            // By their own times, these would be from the future and late.
+            &[("payload", &json(&tick(3, 900)))],
+            &[("n", b"4"), ("at", b"2026-01-01T00:00:05Z")],
+            &[("payload-msgpack", &encode(&tick(5, 6)).unwrap())],
+        ],
     );
-    assert_eq!(scanned.records, [("0".into(), tick(1, 100)), ("1".into(), tick(2, 100))]);
+    assert_eq!(scanned.reasons(), []);
+    assert_eq!(scanned.times, [at(100); 5]);
+    assert_eq!(scanned.values(), [tick(1, 100), tick(2, 100), tick(3, 900), tick(4, 5), tick(5, 6)]);
 }
 
 #[derive(Debug, Clone, PartialEq, Event, Serialize, Deserialize, JsonSchema)]
