@@ -96,8 +96,7 @@ pub mod __private {
     pub use crate::gate::{Gate, Shut};
     pub use crate::intake::{
         CloudEvent, Decoded, Intake, Made, PACKED_JSON, PACKED_MESSAGEPACK, PAYLOAD, Standard,
-        TOO_MANY_PARTS, cause_without_value, for_each_part, from_plain_json, one_each, standard_json,
-        time_apart,
+        TOO_MANY_PARTS, for_each_part, from_plain_json, one_each, standard_json, time_apart,
     };
     pub use crate::manifest::{model as manifest, policies_of};
     pub use crate::stream::registration::*;

@@ -93,6 +93,7 @@ fn facts(status: &SubscriptionStatus) -> Vec<(&'static str, String)> {
         ("channel", usage(status.channel, "entries")),
         ("resident", if status.lanes.is_empty() { String::new() } else { usage(status.resident, "records") }),
         ("diverted", by_name(&status.diverted)),
+        ("malformed", status.malformed.join(" | ")),
         ("removed", by_name(&status.removed)),
         ("join", or_blank(join)),
         ("events", listed([("not yet relayed", status.unsent_events)])),

@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::SeqCst;
 use flowx_hosting::Outcome;
 use flowx_hosting::status::{Reason, State};
 
-use crate::site::Site;
+use crate::site::{SECRET, Site};
 use crate::stage::{NAME, Stage, by_minute, hopping};
 
 #[test]
@@ -50,6 +50,17 @@ fn a_failing_step_is_named_before_its_first_commit_and_lag_and_trimming_go_on_be
     stage.scene.step_fails.store(false, SeqCst);
     stage.is_mended("0+60:1?");
     stage.until("it has caught up", |status| status.lag.entries == Some(0) && status.channel.records == 0);
+}
+
+#[test]
+fn malformed_records_are_explained_without_their_value() {
+    let stage = Stage::new();
+    stage.redis.call::<String>(&["XADD", &stage.key, "*", "at", SECRET, "word", SECRET]);
+    let node = stage.start("a", by_minute, identity);
+    stage.until("it is checkpointed", |status| !status.malformed.is_empty());
+    node.shut_down();
+    stage
+        .diagnose(Reason::NoHost, &["field `at`: expected a time, but it is not a time in a known spelling"]);
 }
 
 #[test]

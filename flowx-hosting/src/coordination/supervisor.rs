@@ -64,7 +64,9 @@ impl Worker {
                 );
             }
         };
-        outcome.await.inspect_err(|error| tracing::error!("stopped: {error}"))
+        let outcome = outcome.await;
+        self.gauge.placement().tell(&self.flow.label);
+        outcome.inspect_err(|error| tracing::error!("stopped: {error}"))
     }
 
     async fn enlist_with_siblings(&self) -> Result<Subscription, Error> {

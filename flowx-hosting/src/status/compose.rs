@@ -1,6 +1,7 @@
 //! The one function that makes a status, of the journal's rows and the nodes' reports.
 
-use std::collections::BTreeMap;
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet};
 
 use flowx::__private::{END_OF_TIME, LaneCheckpoint, NO_WATERMARK};
 use flowx::EventTime;
@@ -13,6 +14,7 @@ use super::{
 };
 
 const MAX_ALSO: usize = 8;
+const MAX_MALFORMED: usize = 4;
 
 /// A subscription's rows, each with what its holder reports.
 pub(super) struct View<'a> {
@@ -186,6 +188,7 @@ impl<'a> View<'a> {
             resident: residents.max_by(|a, b| fullness(a).total_cmp(&fullness(b))).unwrap_or_default(),
             windows: self.windows(),
             diverted: total(marks().map(|mark| &mark.diverted)),
+            malformed: self.malformed(),
             removed: total(marks().map(|mark| &mark.removed)),
             join: outline.is_join.then(|| self.join()),
             unsent_events: self.row.unsent,
@@ -240,6 +243,15 @@ impl<'a> View<'a> {
             }),
             diverted: mark.map(|mark| mark.diverted.clone()).unwrap_or_default(),
         }
+    }
+
+    fn malformed(&self) -> Vec<String> {
+        let mut all: Vec<_> =
+            self.lanes.iter().filter_map(|lane| lane.stored).flat_map(|lane| &lane.malformed).collect();
+        all.sort_by_key(|found| Reverse(found.entry));
+        let mut seen = BTreeSet::new();
+        let causes = all.into_iter().map(|found| &found.cause).filter(|cause| seen.insert(*cause));
+        causes.take(MAX_MALFORMED).cloned().collect()
     }
 
     fn windows(&self) -> Windows {

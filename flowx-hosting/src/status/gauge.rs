@@ -9,6 +9,7 @@ use flowx::{Cursor, EntryId, EventTime, Page, Uuid};
 use tokio::sync::watch;
 use tokio::time::Instant;
 
+use super::placement::Placement;
 use super::report::{Failing, LaneReport, Outline, Report, ShareReport};
 use super::{Lag, Usage};
 use crate::patience::Outage;
@@ -34,6 +35,7 @@ pub(crate) struct Gauge {
     pub channel: OnceLock<Load>,
     /// In order of number.
     pub shares: Vec<Arc<ShareGauge>>,
+    placement: Mutex<Placement>,
     resident: Arc<Resident>,
     config: Arc<Config>,
 }
@@ -102,9 +104,14 @@ impl Gauge {
             stop: OnceLock::new(),
             channel: OnceLock::new(),
             shares,
+            placement: Mutex::default(),
             resident,
             config,
         }
+    }
+
+    pub fn placement(&self) -> MutexGuard<'_, Placement> {
+        lock(&self.placement)
     }
 
     pub fn report(&self) -> Report {

@@ -12,6 +12,7 @@ mod faults;
 mod gauge;
 mod model;
 mod monitor;
+mod placement;
 mod progress;
 pub(crate) mod report;
 pub(crate) mod survey;

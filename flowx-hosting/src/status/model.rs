@@ -55,6 +55,9 @@ pub struct SubscriptionStatus {
     pub windows: Windows,
     /// Records sent to the side output, by reason, as of the checkpoint.
     pub diverted: BTreeMap<String, u64>,
+    /// Why records were `malformed`, from the latest and at most 4: the field and what was expected, never the value.
+    #[serde(default)]
+    pub malformed: Vec<String>,
     /// Records that each stage has removed, by the stage's id, as of the checkpoint.
     pub removed: BTreeMap<String, u64>,
     /// For a join, its totals as of the checkpoint.

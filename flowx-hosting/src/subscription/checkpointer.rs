@@ -1,9 +1,10 @@
 //! Decides when to write the checkpoint, and which.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-use flowx::__private::{Checkpoint, Duty, Mark, Registration, Scan, Snapshot};
+use flowx::__private::{Checkpoint, Duty, Malformation, Mark, Registration, Scan, Snapshot};
 use flowx::{Cursor, EventTime};
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::Instant;
@@ -17,6 +18,8 @@ use crate::journal::Writes;
 /// The pause before a session's first checkpoint. It doubles up to the declared interval, so
 /// that faults more frequent than that interval cannot starve the checkpoint.
 const FIRST_PAUSE: Duration = Duration::from_millis(20);
+/// Each cause of malformed records is logged once in a session, up to this many of them.
+const MAX_LOGGED_CAUSES: usize = 32;
 
 pub(super) struct Checkpointer {
     session: Arc<Session>,
@@ -34,6 +37,7 @@ pub(super) struct Checkpointer {
     callers: Vec<(UnitId, oneshot::Sender<()>)>,
     /// Callers whom the deferred snapshot will satisfy.
     promised: Vec<oneshot::Sender<()>>,
+    logged_causes: BTreeSet<String>,
 }
 
 impl Checkpointer {
@@ -46,6 +50,7 @@ impl Checkpointer {
             requests,
             callers: Vec::new(),
             promised: Vec::new(),
+            logged_causes: BTreeSet::new(),
             is_fold: registration.fold.is_some() && session.tenure.share().duty != Duty::Merge,
             // Many shares start together, and each has less to lose.
             pause: (FIRST_PAUSE * worker.seats.len().min(50) as u32).min(interval),
@@ -121,7 +126,15 @@ impl Checkpointer {
 
     fn learn_from(&mut self, scan: &dyn Scan) {
         let known: Vec<_> = self.stored.lanes.iter().map(|lane| lane.jump.map(|jump| jump.entry)).collect();
+        let old: BTreeSet<_> = self.stored.lanes.iter().flat_map(|lane| lane.malformed.clone()).collect();
         scan.measure_gaps(&mut self.stored);
+        let new =
+            self.stored.lanes.iter().flat_map(|lane| &lane.malformed).filter(|found| !old.contains(found));
+        for Malformation { entry, cause } in new {
+            if self.logged_causes.len() < MAX_LOGGED_CAUSES && self.logged_causes.insert(cause.clone()) {
+                tracing::warn!("{}: a record at {entry} is malformed: {cause}", self.session.tenure.label());
+            }
+        }
         for (lane, known) in self.stored.lanes.iter().zip(known) {
             if let Some(jump) = lane.jump.filter(|jump| Some(jump.entry) != known) {
                 tracing::warn!(

@@ -92,6 +92,8 @@ impl<'a> Feed<'a> {
         let Rebuilt { scan, checkpoint, inboxes, newest_end } =
             rebuild(session, stream, subscription, tasks).await?;
         runner.newest_end = newest_end;
+        // From here on, a stream that gives nothing is worth a word when the job ends.
+        session.worker.gauge.placement().note(0, &[]);
         Ok(Self {
             session,
             stream,
@@ -227,6 +229,7 @@ impl<'a> Feed<'a> {
         while self.is_scanning && self.has_room() {
             match self.scan.next().map_err(scan_failure).inspect_err(|_| self.scan_is_sound = false)? {
                 Some(Produced { mark, windows, resident, rejected }) => {
+                    self.session.worker.gauge.placement().note(windows.len(), &rejected);
                     let unit = self.ledger.open(mark, windows.len() + usize::from(!rejected.is_empty()));
                     self.runner.add(unit, windows, resident);
                     if !rejected.is_empty() {
@@ -240,6 +243,8 @@ impl<'a> Feed<'a> {
                             self.readers[reader].room = None;
                             if let Some(gauge) = self.session.tenure.seat().gauge.lanes.get(reader) {
                                 gauge.scanned(self.scan.cursor(reader).id);
+                                let (open, _) = self.scan.open_windows(reader);
+                                self.session.worker.gauge.placement().note(open, &[]);
                             }
                         }
                     }

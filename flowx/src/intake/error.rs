@@ -27,8 +27,6 @@ const PLAIN: [&str; 4] = ["missing field `", "duplicate field `", "data did not 
 /// How the messages of serde begin that quote a value and then say what was expected.
 const QUOTING: [&str; 5] =
     ["invalid type: ", "invalid value: ", "invalid length ", "unknown variant `", "unknown field `"];
-/// A longer detail may have been cut short, in the middle of its value.
-const WHOLE_DETAIL_BYTES: usize = 1_000;
 
 /// Why an entry or a time does not decode. It becomes the detail of a `malformed` record.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
@@ -77,11 +75,11 @@ fn dotted(path: &Path, fields: &Fields) -> String {
 }
 
 /// Why a record is malformed, from its detail: the field and what was expected, and nothing of the payload.
-pub fn cause_without_value(detail: &str) -> String {
+pub(crate) fn cause_without_value(detail: &str) -> String {
     let located = detail.strip_prefix("field `").and_then(|rest| rest.split_once("`: "));
     let message = located.map_or(detail, |(_, message)| message);
-    let known = without_value(message).filter(|_| detail.len() <= WHOLE_DETAIL_BYTES);
-    let cause = known.unwrap_or("its type or its decoder refuses it, and the side output has their words");
+    let cause = without_value(message)
+        .unwrap_or("its type or its decoder refuses it, and the side output has their words");
     located.map_or(cause.to_owned(), |(field, _)| format!("field `{field}`: {cause}"))
 }
 

@@ -17,7 +17,8 @@ use std::marker::PhantomData;
 use std::ops::Range;
 
 pub use decoder::{Decoder, Standard};
-pub use error::{DecodeError, cause_without_value};
+pub use error::DecodeError;
+pub(crate) use error::cause_without_value;
 pub use json::{CloudEvent, standard_json};
 pub(crate) use layout::own_fields;
 pub use layout::{PACKED_JSON, PACKED_MESSAGEPACK, TOO_MANY_PARTS, for_each_part, time_apart};

@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    ClockReadings, END_OF_TIME, Frontier, Inherited, JoinCounts, Jump, NO_WATERMARK, Passed, Released,
-    RuleHistory, Rules,
+    ClockReadings, END_OF_TIME, Frontier, Inherited, JoinCounts, Jump, Malformation, NO_WATERMARK, Passed,
+    Released, RuleHistory, Rules,
 };
 use crate::{Cursor, EntryId, EventTime};
 
@@ -106,6 +106,9 @@ pub struct LaneCheckpoint {
     /// For a status: the record that is making many others late.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub jump: Option<Jump>,
+    /// For a status: why records were malformed, from the latest.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub malformed: Vec<Malformation>,
 }
 
 impl LaneCheckpoint {
@@ -131,6 +134,7 @@ impl LaneCheckpoint {
             folded_through: None,
             inherited: None,
             jump: None,
+            malformed: Vec::new(),
         }
     }
 

@@ -9,6 +9,7 @@ use serde::de::DeserializeOwned;
 use super::assemble::Part;
 use super::footprint::drain_shrinking;
 use super::jump::JumpWatch;
+use super::malformed::{self, Malformation};
 use super::scan::mistyped;
 use super::snapshot::check_fold_version;
 use super::windower::Windows;
@@ -93,6 +94,7 @@ pub(crate) struct TypedLane<T, K, A: Accumulate<T>> {
     /// In order of entry, then of watermark.
     advances: VecDeque<(EntryId, i64)>,
     jumps: JumpWatch,
+    malformed: Vec<Malformation>,
     /// How many records it has offered, and how many more bytes the measured ones allocate than they had as read.
     offered: u32,
     surplus: usize,
@@ -154,6 +156,7 @@ impl<T: Event, K: Key, A: Accumulate<T, State: Serialize + DeserializeOwned + Se
             restored: checkpoint.clone(),
             advances: advances.into(),
             jumps: JumpWatch::new(checkpoint.jump),
+            malformed: checkpoint.malformed.clone(),
             offered: 0,
             surplus: 0,
 
@@ -389,6 +392,9 @@ impl<T: Event, K: Key, A: Accumulate<T, State: Serialize + DeserializeOwned + Se
         let reason = refusal.reason;
         if position.entry > self.restored.mark.settled.cursor.id {
             self.uncounted.push(Counted::Diverted(reason));
+            if reason == Reason::Malformed {
+                malformed::note(&mut self.malformed, position.entry, &refusal.detail);
+            }
         }
         // The pieces of one record share its bytes.
         let last = self.output.as_ref().and_then(|output| output.rejected.last());
@@ -480,6 +486,7 @@ where
         checkpoint.partial_until = self.restored.partial_until;
         checkpoint.gap_through = self.restored.gap_through;
         checkpoint.jump = self.jumps.culprit;
+        checkpoint.malformed.clone_from(&self.malformed);
     }
 
     fn cursor(&self) -> Cursor {

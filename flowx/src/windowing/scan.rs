@@ -123,7 +123,7 @@ pub trait Scan: Send {
     /// Whether a contributing lane has passed a window since its last snapshot, so that the merge may be waiting.
     fn has_news(&self) -> bool;
 
-    /// Copies what the lanes have learnt of gaps and jumps into a checkpoint.
+    /// Copies what the lanes have learnt of gaps, jumps and malformed records into a checkpoint.
     fn measure_gaps(&self, checkpoint: &mut Checkpoint);
 
     fn lane(&self, lane: usize) -> LaneState;

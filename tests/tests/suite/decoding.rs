@@ -1,6 +1,6 @@
 //! Entry layouts, times, stages, and what reaches the side output.
 
-use flowx::__private::{Checkpoint, END_OF_TIME, LaneCheckpoint, cause_without_value, encode};
+use flowx::__private::{Checkpoint, END_OF_TIME, LaneCheckpoint, encode};
 use flowx::prelude::*;
 use flowx::{Cursor, DecodeError, Decoder, Entry, EntryId, FlowDefinition, Page, Reason};
 use schemars::JsonSchema;
@@ -16,6 +16,8 @@ struct Scanned<T> {
     times: Vec<EventTime>,
     rejected: Vec<Rejected>,
     removed: Vec<(String, u64)>,
+    /// What the checkpoint says of malformed records.
+    causes: Vec<String>,
 }
 
 impl<T> Scanned<T> {
@@ -43,12 +45,17 @@ fn scan<T: Clone + 'static, F: FlowDefinition<Input = WindowBatch<T>>>(
         );
     }
     let lanes = vec![LaneCheckpoint::at(0, Cursor::default())];
-    let mut scan =
-        flowx_tests::unlimited_scan(&registration, Checkpoint { lanes, ..Checkpoint::default() }, Vec::new());
+    let mut checkpoint = Checkpoint { lanes, ..Checkpoint::default() };
+    let mut scan = flowx_tests::unlimited_scan(&registration, checkpoint.clone(), Vec::new());
     scan.load(0, registration.decode(0, page)).unwrap();
 
-    let mut scanned =
-        Scanned { records: Vec::new(), times: Vec::new(), rejected: Vec::new(), removed: Vec::new() };
+    let mut scanned = Scanned {
+        records: Vec::new(),
+        times: Vec::new(),
+        rejected: Vec::new(),
+        removed: Vec::new(),
+        causes: Vec::new(),
+    };
     for _ in 0..2 {
         while let Some(produced) = scan.next().unwrap() {
             let batches =
@@ -61,6 +68,8 @@ fn scan<T: Clone + 'static, F: FlowDefinition<Input = WindowBatch<T>>>(
         }
         scan.advance(0, END_OF_TIME);
     }
+    scan.measure_gaps(&mut checkpoint);
+    scanned.causes = checkpoint.lanes.remove(0).malformed.into_iter().map(|found| found.cause).collect();
     Scanned { removed: scan.mark().lanes.remove(0).removed.into_iter().collect(), ..scanned }
 }
 
@@ -310,19 +319,18 @@ fn the_cause_of_a_malformed_record_names_its_field_and_never_its_value() {
             "field `buyer`: expected a string",
         ),
         (&[("payload", b"{secret")], "the record is not JSON"),
-        (
-            &[("payload", long.as_bytes())],
-            "field `weight`: its type or its decoder refuses it, and the side output has their words",
-        ),
+        (&[("payload", long.as_bytes())], "field `weight`: expected f64"),
     ];
     for (fields, cause) in cases {
-        assert_eq!(cause_without_value(scan(invoices, &[fields]).rejected[0].detail().unwrap()), cause);
+        assert_eq!(scan(invoices, &[fields]).causes, [cause]);
     }
     let by_own_decoder = scan(staged, &[&[("payload", b"secret,1")]]);
-    assert!(
-        cause_without_value(by_own_decoder.rejected[0].detail().unwrap())
-            .starts_with("its type or its decoder")
+    assert_eq!(
+        by_own_decoder.causes,
+        ["its type or its decoder refuses it, and the side output has their words"]
     );
+    let latest = scan(invoices, &cases.map(|(fields, _)| fields)).causes;
+    assert_eq!(latest, [6, 5, 4, 3].map(|case| cases[case].1));
 }
 
 #[test]

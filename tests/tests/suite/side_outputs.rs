@@ -6,7 +6,7 @@ use flowx_hosting::{Admin, Code, Config, Redis, RejectedFile, RejectedStream, Re
 use flowx_tests::{TestPostgres, TestRedis};
 use serde_json::Value;
 
-use crate::support::{World, ticks, until};
+use crate::support::{World, assert_says, capture_log, ticks, until};
 
 const PAYLOADS: [&[u8]; 3] = [b"\0'); drop table x; --\n", b"\xff\0\xfe", b""];
 
@@ -36,6 +36,30 @@ async fn stored(world: &World) -> (Vec<Vec<u8>>, usize) {
         (filter.after, pages) = (last.number, pages + 1);
         all.extend(page.into_iter().map(|row| row.record.raw));
     }
+}
+
+#[tokio::test]
+async fn the_log_and_the_status_say_why_records_are_malformed_and_that_none_was_placed() {
+    const CAUSE: &str = "field `n`: expected u32";
+    let (log, _guard) = capture_log();
+    let world = World::sqlite().await;
+    diverted(&world, &[&br#"{"n":"sesame","at":1767225600}"#[..]; 3]).await;
+    assert_says(&log(), &[CAUSE, "has placed no record in any window; it diverted 3 as malformed"]);
+    let status = Admin::new(world.database.clone()).status(None).await.unwrap();
+    assert_eq!(status.subscriptions[0].malformed, [CAUSE]);
+
+    world.push([1]);
+    world.catch_up(ticks).await.unwrap();
+    assert_eq!(log().matches("placed no record").count(), 1);
+    assert_eq!(log().matches(CAUSE).count(), 1);
+    assert!(!log().contains("sesame"));
+}
+
+#[tokio::test]
+async fn a_job_says_that_its_stream_gave_it_nothing() {
+    let (log, _guard) = capture_log();
+    World::sqlite().await.catch_up(ticks).await.unwrap();
+    assert_says(&log(), &["has placed no record in any window, and diverted none"]);
 }
 
 #[tokio::test]
