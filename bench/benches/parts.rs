@@ -5,9 +5,11 @@
 use std::hint::black_box;
 
 use criterion::{BatchSize, Criterion, Throughput, criterion_group, criterion_main};
-use flowx::__private::{Holding, Offer, ShapeOptions, Windower, from_plain_json};
 use flowx::{Cursor, EntryId, EventTime, FlowDefinition, Page, Record};
+use flowx_engine::intake::from_plain_json;
+use flowx_engine::windowing::{Holding, Offer, Windower};
 use flowx_hosting::__private::resp::PageParser;
+use flowx_spec::ShapeOptions;
 use flowx_spec::{Shape, TimeFormat};
 use realtime_stream::telemetry::{Reading, aggregate_telemetry};
 

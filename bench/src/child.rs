@@ -5,10 +5,10 @@ use std::sync::Mutex;
 use std::time::Instant;
 
 use clap::ValueEnum;
-use flowx::__private::END_OF_TIME;
 use flowx::FlowDefinition;
 use flowx::fold::{Count, IntegerSum};
 use flowx::prelude::*;
+use flowx_engine::windowing::END_OF_TIME;
 use flowx_hosting::__private::{ShareId, Store};
 use flowx_hosting::source::{
     Cursor, EntryId, Limit, Page, Read, Reader, Source, SourceError, Traits, async_trait,

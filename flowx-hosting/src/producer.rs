@@ -3,7 +3,9 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use flowx::__private::{PACKED_JSON, PACKED_MESSAGEPACK, PAYLOAD, encode, partition_of};
+use flowx_engine::data::encode;
+use flowx_engine::intake::{PACKED_JSON, PACKED_MESSAGEPACK, PAYLOAD};
+use flowx_engine::stream::partition_of;
 use serde::Serialize;
 
 use crate::source::{Confirm, Publisher, within};

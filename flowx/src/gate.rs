@@ -9,12 +9,12 @@ use std::sync::Arc;
 
 use schemars::JsonSchema;
 
-use crate::data::{DataType, SchemaFn, schema_of};
-use crate::intake::Intake;
-use crate::stream::KeyFrom;
-use crate::stream::registration::{Registration, Windowed};
-use crate::stream::trigger::Trigger;
 use crate::{Data, Decoder, Event, Stage};
+use flowx_engine::data::{DataType, SchemaFn, schema_of};
+use flowx_engine::intake::Intake;
+use flowx_engine::registration::{Registration, Windowed};
+use flowx_engine::stream::KeyFrom;
+use flowx_engine::trigger::Trigger;
 
 pub struct Gate<T>(PhantomData<T>);
 

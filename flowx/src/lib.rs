@@ -1,6 +1,6 @@
 //! Event-time stream processing inside your own binary.
 //!
-//! This crate holds what a flow's author touches: [events](macro@Event), [capabilities](macro@capability),
+//! This crate has what a flow's author touches: [events](macro@Event), [capabilities](macro@capability),
 //! [flows](macro@flow) and their [triggers](macro@stream_trigger). It has no clock, socket or SQL;
 //! `flowx-hosting` runs what is declared here.
 //!
@@ -32,42 +32,37 @@
 //! }
 //! ```
 
-mod capability;
-pub mod clock;
-mod data;
-mod event;
-mod flow;
-pub mod fold;
 #[doc(hidden)]
 mod gate;
-mod intake;
-mod manifest;
-mod stream;
-mod time;
-#[doc(hidden)]
-mod windowing;
 
-pub use capability::{
+pub use flowx_engine::capability::{
     Binding, Capability, Delivery, Lifecycle, Principal, Step, StepContext, StepError, Terminal, TwoPhaseSink,
 };
-pub use data::Data;
-pub use event::{Event, Published};
-pub use flow::{
+pub use flowx_engine::clock;
+pub use flowx_engine::data::Data;
+pub use flowx_engine::event::{Event, Published};
+pub use flowx_engine::flow::{
     CallableFlow, CircuitBreaker, Concurrency, Flow, FlowDefinition, Retry, Start, StreamFlow, Timeout,
 };
-pub use flowx_macros::{Event, capability, flow, stream_trigger};
-pub use intake::{Cursor, DecodeError, Decoder, Entry, EntryId, Page, Stage};
-pub use manifest::Manifest;
-pub use stream::{
+pub use flowx_engine::intake::{Cursor, DecodeError, Decoder, Entry, EntryId, Page, Stage};
+pub use flowx_engine::manifest::Manifest;
+pub use flowx_engine::stream::{
     Aligned, Folded, Gap, Input, Joined, Key, Position, Reason, Record, RecordTypes, Rejected, SideOutput,
     Window, WindowBatch,
 };
-pub use time::EventTime;
+pub use flowx_engine::time::EventTime;
+pub use flowx_macros::{Event, capability, flow, stream_trigger};
 pub use uuid::Uuid;
+
+/// Accumulators for folds. They compose, as a tuple or as the fields of a struct that derives [`Merge`](macro@flowx_macros::Merge).
+pub mod fold {
+    pub use flowx_engine::fold::{Count, First, Fold, IntegerSum, Last, Max, Mean, Merge, Min, Sum};
+    pub use flowx_macros::Merge;
+}
 
 /// The types and traits behind the methods that a flow's body calls. You rarely name them.
 pub mod builder {
-    pub use crate::flow::{Branches, Branching, Builder, Cases, Get, Returns, Steps, Values};
+    pub use flowx_engine::flow::{Branches, Branching, Builder, Cases, Get, Returns, Steps, Values};
 }
 
 /// Everything that declaring a flow needs.
@@ -77,30 +72,28 @@ pub mod prelude {
         Aligned, CircuitBreaker, Concurrency, Event, EventTime, Flow, Folded, Joined, Record, Rejected,
         Retry, SideOutput, Start, StepContext, StepError, Terminal as _, Timeout, Window, WindowBatch,
     };
-    // By way of `crate`, rustdoc would list the private modules of the same names.
     pub use flowx_macros::{capability, flow, stream_trigger};
 }
 
-/// What the macros, the host and the CLI need. It changes without notice.
+/// What the macros' expansions need. It changes without notice.
 #[doc(hidden)]
 pub mod __private {
+    pub use flowx_engine::capability::erased::{
+        BoxFuture, Call, CapabilityInfo, Described, Probe, ProbeDefault, ProbeFallback, ProbeLifecycle, Role,
+        RustType, transaction, typed,
+    };
+    pub use flowx_engine::capability::{Authorization, Effects, InternalOnly, Pure, SafeToRepeat};
+    pub use flowx_engine::data::DataType;
+    pub use flowx_engine::event::{event_time, write_event_id};
+    pub use flowx_engine::flow::plan::{FlowInfo, Input, OnExhausted, Plan, Profile};
+    pub use flowx_engine::flow::{ByWindow, LastStep, OpenedBy, TakesPolicy};
+    pub use flowx_engine::fold::{Initial, IsFold};
+    pub use flowx_engine::intake::{Made, Standard, one_each};
+    pub use flowx_engine::registration::{Inlet, Registration};
+    pub use flowx_engine::stream::KeyType;
+    pub use flowx_engine::trigger::{InputSpec, Join, OnLate, Partitions, StartAt, Trigger, WatermarkRule};
+    pub use flowx_engine::windowing::{JoinKey, Load, Matcher, NeverNull, On};
     pub use flowx_spec::{Correction, ShapeOptions};
 
-    pub use crate::capability::erased::*;
-    pub use crate::capability::{Attempt, Authorization, Effects, InternalOnly, Pure, SafeToRepeat};
-    pub use crate::data::{DataType, SchemaFn, Value, decode, encode, schema_of};
-    pub use crate::event::{event_time, write_event_id};
-    pub use crate::flow::plan::*;
-    pub use crate::flow::{ByCaller, ByWindow, LastStep, OpenedBy, TakesPolicy};
-    pub use crate::fold::{Initial, IsFold};
     pub use crate::gate::{Gate, Shut};
-    pub use crate::intake::{
-        CloudEvent, Decoded, Intake, Made, PACKED_JSON, PACKED_MESSAGEPACK, PAYLOAD, Standard,
-        TOO_MANY_PARTS, for_each_part, from_plain_json, one_each, standard_json, time_apart,
-    };
-    pub use crate::manifest::{model as manifest, policies_of};
-    pub use crate::stream::registration::*;
-    pub use crate::stream::trigger::*;
-    pub use crate::stream::{KeyFrom, KeyType, instance_id, partition_of};
-    pub use crate::windowing::*;
 }

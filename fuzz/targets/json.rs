@@ -5,10 +5,8 @@
 use std::collections::BTreeMap;
 use std::fmt::Debug;
 
-use flowx::__private::{
-    Checkpoint, END_OF_TIME, LaneCheckpoint, Load, PACKED_JSON, PACKED_MESSAGEPACK, Resident, ScanSetup,
-    from_plain_json,
-};
+use flowx_engine::intake::{PACKED_JSON, PACKED_MESSAGEPACK, from_plain_json};
+use flowx_engine::windowing::{Checkpoint, END_OF_TIME, LaneCheckpoint, Load, Resident, ScanSetup};
 use flowx::prelude::*;
 use flowx::{Cursor, EntryId, FlowDefinition, Page, Reason};
 use schemars::JsonSchema;

@@ -13,7 +13,8 @@ mod proxy;
 mod servers;
 
 pub use browser::chromium;
-use flowx::__private::{Checkpoint, Load, Registration, Resident, Scan, ScanSetup, Segment};
+use flowx_engine::registration::Registration;
+use flowx_engine::windowing::{Checkpoint, Load, Resident, Scan, ScanSetup, Segment};
 pub use proxy::{Line, Proxy};
 pub use servers::{
     RedisProcess, TestAuthority, TestBouncer, TestCluster, TestPostgres, TestRedis, TestSentinels,

@@ -6,9 +6,9 @@
 
 use std::collections::{BTreeMap, HashSet};
 
-use flowx::__private::{Checkpoint, END_OF_TIME, LaneCheckpoint};
 use flowx::prelude::*;
 use flowx::{Cursor, EntryId, Page, StreamFlow};
+use flowx_engine::windowing::{Checkpoint, END_OF_TIME, LaneCheckpoint};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 

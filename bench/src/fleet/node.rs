@@ -4,10 +4,12 @@ use std::marker::PhantomData;
 use std::process::{Command, Stdio};
 use std::sync::{Arc, OnceLock};
 
-use flowx::__private::{Partitions, Plan, Registration};
 use flowx::fold::{Count, IntegerSum};
 use flowx::prelude::*;
 use flowx::{FlowDefinition, StreamFlow};
+use flowx_engine::flow::plan::Plan;
+use flowx_engine::registration::Registration;
+use flowx_engine::trigger::Partitions;
 use flowx_hosting::{Config, Host, RejectedTable, Sql};
 use flowx_tests::{TestPostgres, TestRedis};
 use schemars::JsonSchema;

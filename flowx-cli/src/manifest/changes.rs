@@ -4,8 +4,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Display;
 
-use flowx::__private::manifest::{Capability, Flow, Kind, Manifest, Step, Trigger};
-use flowx::__private::{Profile, Role};
+use flowx_engine::capability::erased::Role;
+use flowx_engine::flow::plan::Profile;
+use flowx_engine::manifest::model::{Capability, Flow, Kind, Manifest, Step, Trigger};
 use serde::Serialize;
 use serde_json::Value;
 

@@ -1,6 +1,6 @@
 //! Draws flows as a Mermaid flowchart. Node ids are numbers, so names appear only as escaped labels.
 
-use flowx::__private::manifest::{Flow, Kind, Manifest, Step};
+use flowx_engine::manifest::model::{Flow, Kind, Manifest, Step};
 
 use super::spelt;
 

@@ -7,7 +7,7 @@ mod schema;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
-use flowx::__private::manifest::{Manifest, VERSION};
+use flowx_engine::manifest::model::{Manifest, VERSION};
 
 use crate::error::{Error, Outcome};
 use crate::files::read_text;

@@ -4,9 +4,9 @@
 
 use std::rc::Rc;
 
-use flowx::__private::{END_OF_TIME, Gather, Load, NO_WATERMARK, Offer, Passed, Released, Windower};
 use flowx::fold::Merge;
 use flowx::{EventTime, Position, Reason, Record};
+use flowx_engine::windowing::{END_OF_TIME, Gather, Load, NO_WATERMARK, Offer, Passed, Released, Windower};
 use indicatif::HumanCount;
 
 use super::results::{Diverted, InputSummary, Member, Observer, Seen, Shares, Summary, Time, Window};

@@ -3,8 +3,8 @@
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
-use flowx::__private::{END_OF_TIME, Holding, Offer, Pairing, Windower};
 use flowx::{EventTime, Position, Record};
+use flowx_engine::windowing::{END_OF_TIME, Holding, Offer, Pairing, Windower};
 use flowx_spec::{Shape, format_duration};
 use foldhash::HashMap;
 use indicatif::HumanCount;

@@ -3,9 +3,9 @@
 use std::cell::Cell;
 use std::rc::Rc;
 
-use flowx::__private::Accumulate;
 use flowx::Record;
 use flowx::fold::{Max, Mean, Merge, Min, Sum};
+use flowx_engine::windowing::Accumulate;
 
 use super::results::{Member, Totals};
 

@@ -3,7 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use flowx::__private::{Registration, Rules, StartAt, Trigger};
+use flowx_engine::registration::Registration;
+use flowx_engine::trigger::{StartAt, Trigger};
+use flowx_engine::windowing::Rules;
 use sha2::{Digest, Sha256};
 
 use crate::journal::{Declaration, Relative};

@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicI64, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::time::Duration;
 
-use flowx::__private::{Duty, Share};
+use flowx_engine::trigger::{Duty, Share};
 use tokio::sync::Notify;
 use tokio::time::{sleep, timeout};
 

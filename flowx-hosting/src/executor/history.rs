@@ -2,8 +2,8 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use flowx::__private::decode;
 use flowx::EventTime;
+use flowx_engine::data::decode;
 use serde::Serialize;
 
 use super::log::{Entry, Fact};

@@ -3,8 +3,10 @@
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use flowx::__private::{OnExhausted, Value, decode, encode, guarded};
 use flowx::{Principal, Retry, Window};
+use flowx_engine::capability::erased::guarded;
+use flowx_engine::data::{Value, decode, encode};
+use flowx_engine::flow::plan::OnExhausted;
 use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 use tokio::time::Instant;

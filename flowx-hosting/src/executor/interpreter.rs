@@ -5,11 +5,12 @@ use std::fmt::Display;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use flowx::__private::{
-    Action, BoxFuture, Choice, Destination, EmitPlan, ForEach, Input, Node, NodeKind, Profile, Sequence,
-    StepPlan, Value, guarded,
-};
 use flowx::StepError;
+use flowx_engine::capability::erased::{Action, BoxFuture, guarded};
+use flowx_engine::data::Value;
+use flowx_engine::flow::plan::{
+    Choice, Destination, EmitPlan, ForEach, Input, Node, NodeKind, Profile, Sequence, StepPlan,
+};
 use futures_util::StreamExt;
 use futures_util::future::join_all;
 use tokio::time::Instant;

@@ -2,8 +2,8 @@
 
 use std::collections::HashMap;
 
-use flowx::__private::{DataType, Value, decode, encode};
 use flowx::EventTime;
+use flowx_engine::data::{DataType, Value, decode, encode};
 use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 use uuid::Uuid;

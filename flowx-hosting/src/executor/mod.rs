@@ -18,8 +18,10 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
 pub(crate) use committer::{Committer, Connections};
-use flowx::__private::{Action, BoxFuture, Call, Plan, Value};
 use flowx::StepError;
+use flowx_engine::capability::erased::{Action, BoxFuture, Call};
+use flowx_engine::data::Value;
+use flowx_engine::flow::plan::Plan;
 #[cfg(any(feature = "postgres", feature = "sqlite"))]
 pub(crate) use history::History;
 #[cfg(any(feature = "postgres", feature = "sqlite"))]

@@ -3,8 +3,8 @@
 use std::collections::HashMap;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use flowx::__private::Plan;
 use flowx::{CircuitBreaker, Concurrency, StepError};
+use flowx_engine::flow::plan::Plan;
 use tokio::sync::{Semaphore, SemaphorePermit};
 use tokio::time::Instant;
 

@@ -5,10 +5,11 @@ use std::panic::AssertUnwindSafe;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
-use flowx::__private::{
-    Action, Attempt, Call, DataType, Effects, Role, StepPlan, Value, guarded, panic_error,
-};
 use flowx::{CircuitBreaker, Concurrency, Retry, StepContext, StepError, Timeout};
+use flowx_engine::capability::erased::{Action, Call, Role, guarded, panic_error};
+use flowx_engine::capability::{Attempt, Effects};
+use flowx_engine::data::{DataType, Value};
+use flowx_engine::flow::plan::StepPlan;
 use futures_util::FutureExt;
 use tokio::time::{Instant, sleep, timeout_at};
 use tracing::{Instrument, field};

@@ -5,8 +5,9 @@ use std::marker::PhantomData;
 use std::sync::Arc;
 use std::time::Duration;
 
-use flowx::__private::{Value, instance_id};
 use flowx::{CallableFlow, Principal};
+use flowx_engine::data::Value;
+use flowx_engine::stream::instance_id;
 use futures_util::FutureExt;
 use tokio::sync::{RwLock, watch};
 use uuid::Uuid;

@@ -2,10 +2,13 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use flowx::__private::{
-    CapabilityInfo, Effects, NodeKind, Profile, Registration, StartAt, WatermarkRule, policies_of,
-};
 use flowx::Delivery;
+use flowx_engine::capability::Effects;
+use flowx_engine::capability::erased::CapabilityInfo;
+use flowx_engine::flow::plan::{NodeKind, Profile};
+use flowx_engine::manifest::policies_of;
+use flowx_engine::registration::Registration;
+use flowx_engine::trigger::{StartAt, WatermarkRule};
 
 use super::{Host, Unit};
 use crate::{Code, Error};

@@ -5,8 +5,9 @@ use std::collections::HashMap;
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 
-use flowx::__private::{CapabilityInfo, Hooks, Value, guarded, panic_error};
 use flowx::{Binding, StepError};
+use flowx_engine::capability::erased::{CapabilityInfo, Hooks, guarded, panic_error};
+use flowx_engine::data::Value;
 use futures_util::FutureExt;
 
 use super::{Host, Unit};

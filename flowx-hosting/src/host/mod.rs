@@ -12,8 +12,10 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 pub use calls::Instance;
-use flowx::__private::{Plan, Registration, Value};
 use flowx::{CallableFlow, Capability, SideOutput, StreamFlow};
+use flowx_engine::data::Value;
+use flowx_engine::flow::plan::Plan;
+use flowx_engine::registration::Registration;
 pub use job::Job;
 pub use outcome::{Cancellation, Completion, Outcome, Stop};
 
@@ -62,7 +64,7 @@ impl Unit {
     }
 
     /// Each capability that it uses, once: stages, fold, then steps.
-    fn capabilities(&self) -> Vec<&flowx::__private::CapabilityInfo> {
+    fn capabilities(&self) -> Vec<&flowx_engine::capability::erased::CapabilityInfo> {
         let of_steps = self.plan.actions().into_iter().map(|(_, action)| &action.capability);
         let mut seen = std::collections::HashSet::new();
         let all = self.registration().into_iter().flat_map(Registration::capabilities).chain(of_steps);

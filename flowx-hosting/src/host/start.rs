@@ -5,7 +5,8 @@ use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use flowx::__private::{Profile, panic_error};
+use flowx_engine::capability::erased::panic_error;
+use flowx_engine::flow::plan::Profile;
 use futures_util::FutureExt;
 use tokio::sync::{RwLock, watch};
 use tokio::task::JoinSet;

@@ -7,8 +7,8 @@ use std::any::{Any, TypeId};
 use std::time::Duration;
 
 use async_trait::async_trait;
-use flowx::__private::{Frontier, Partial, PartialId};
 use flowx::{EntryId, StepError};
+use flowx_engine::windowing::{Frontier, Partial, PartialId};
 use uuid::Uuid;
 
 pub use model::*;

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use flowx::__private::{Checkpoint, NO_WATERMARK, Segment, Snapshot};
+use flowx_engine::windowing::{Checkpoint, NO_WATERMARK, Segment, Snapshot};
 use uuid::Uuid;
 
 /// A trigger's meaning and the digests of its static inputs, by field.

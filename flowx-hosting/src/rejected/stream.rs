@@ -3,8 +3,8 @@
 use std::cell::RefCell;
 use std::sync::Arc;
 
-use flowx::__private::PAYLOAD;
 use flowx::{Rejected, SideOutput, StepError};
+use flowx_engine::intake::PAYLOAD;
 
 use super::json_of;
 use crate::journal::OutboxEvent;

@@ -3,8 +3,8 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
-use flowx::__private::{END_OF_TIME, LaneCheckpoint, NO_WATERMARK};
 use flowx::EventTime;
+use flowx_engine::windowing::{END_OF_TIME, LaneCheckpoint, NO_WATERMARK};
 
 use super::report::{InputOutline, LaneOutline, LaneReport, Report, ShareReport};
 use super::survey::{NodeRow, ShareRow, SubscriptionRow, Survey};

@@ -2,7 +2,8 @@
 
 use std::borrow::Cow;
 
-use flowx::__private::{END_OF_TIME, Share};
+use flowx_engine::trigger::Share;
+use flowx_engine::windowing::END_OF_TIME;
 use flowx_spec::format_time;
 
 use super::compose::{LaneView, View};

@@ -4,8 +4,9 @@ use std::collections::{BTreeMap, VecDeque};
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::time::Duration;
 
-use flowx::__private::{Load, NO_WATERMARK, Resident, Scan, Share};
 use flowx::{Cursor, EntryId, EventTime, Page, Uuid};
+use flowx_engine::trigger::Share;
+use flowx_engine::windowing::{Load, NO_WATERMARK, Resident, Scan};
 use tokio::sync::watch;
 use tokio::time::Instant;
 

@@ -1,6 +1,7 @@
 //! The sentences for a subscription in which nothing fails: what the next window waits for.
 
-use flowx::__private::{END_OF_TIME, NO_WATERMARK, Share};
+use flowx_engine::trigger::Share;
+use flowx_engine::windowing::{END_OF_TIME, NO_WATERMARK};
 use flowx_spec::{MAX_TIME, format_duration, format_time};
 
 use super::compose::{LaneView, View};

@@ -1,7 +1,9 @@
 //! What a node tells the journal about its subscriptions. These are stored as JSON, and other builds read them.
 
-use flowx::__private::{Plan, Registration, Share, WatermarkRule};
 use flowx::{Delivery, Uuid};
+use flowx_engine::flow::plan::Plan;
+use flowx_engine::registration::Registration;
+use flowx_engine::trigger::{Share, WatermarkRule};
 use serde::{Deserialize, Serialize};
 
 use super::{Lag, Usage};

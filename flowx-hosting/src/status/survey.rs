@@ -1,7 +1,7 @@
 //! The journal's rows from which a status is composed. Times are microseconds by the database's clock.
 
-use flowx::__private::Checkpoint;
 use flowx::Uuid;
+use flowx_engine::windowing::Checkpoint;
 
 use super::report::{Halt, Outline, Report};
 

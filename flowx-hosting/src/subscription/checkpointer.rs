@@ -4,8 +4,10 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-use flowx::__private::{Checkpoint, Duty, Malformation, Mark, Registration, Scan, Snapshot};
 use flowx::{Cursor, EventTime};
+use flowx_engine::registration::Registration;
+use flowx_engine::trigger::Duty;
+use flowx_engine::windowing::{Checkpoint, Malformation, Mark, Scan, Snapshot};
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::Instant;
 

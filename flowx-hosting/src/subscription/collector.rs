@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
-use flowx::__private::{END_OF_TIME, Frontier, NO_WATERMARK, Partial, PartialId};
+use flowx_engine::windowing::{END_OF_TIME, Frontier, NO_WATERMARK, Partial, PartialId};
 use tokio::time::{Instant, sleep, timeout};
 
 use super::Worker;

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use flowx::__private::LaneSpec;
 use flowx::Cursor;
+use flowx_engine::trigger::LaneSpec;
 use tokio::time::Instant;
 
 use super::pump::page_limit;

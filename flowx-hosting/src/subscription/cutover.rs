@@ -12,10 +12,11 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use flowx::__private::{
-    BoxFuture, END_OF_TIME, Join, LaneCheckpoint, Registration, Rules, ShapeOptions, Share, StartAt, Trigger,
-    cut_of,
-};
+use flowx_engine::capability::erased::BoxFuture;
+use flowx_engine::registration::Registration;
+use flowx_engine::trigger::{Join, Share, StartAt, Trigger};
+use flowx_engine::windowing::{END_OF_TIME, LaneCheckpoint, Rules, cut_of};
+use flowx_spec::ShapeOptions;
 use flowx_spec::{MAX_TIME, Shape, TimeFormat, micros, parse_duration};
 use tokio::time::sleep;
 

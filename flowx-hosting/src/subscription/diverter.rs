@@ -3,8 +3,8 @@
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 
-use flowx::__private::{BoxFuture, panic_error};
 use flowx::{Rejected, SideOutput, StepError};
+use flowx_engine::capability::erased::{BoxFuture, panic_error};
 use futures_util::FutureExt;
 use tokio::sync::mpsc;
 use tokio::time::timeout;

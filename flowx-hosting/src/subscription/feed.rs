@@ -3,9 +3,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use flowx::__private::{
-    ClosedBytes, Duty, END_OF_TIME, InputSpec, LaneSpec, LaneState, Load, NO_WATERMARK, Produced, Scan,
-};
+use flowx_engine::trigger::{Duty, InputSpec, LaneSpec};
+use flowx_engine::windowing::{ClosedBytes, END_OF_TIME, LaneState, Load, NO_WATERMARK, Produced, Scan};
 use flowx_spec::micros;
 use tokio::time::{Instant, sleep_until};
 

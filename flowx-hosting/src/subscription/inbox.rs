@@ -5,8 +5,9 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
-use flowx::__private::{Decoded, Frontier, Partial, Rules};
 use flowx::Page;
+use flowx_engine::intake::Decoded;
+use flowx_engine::windowing::{Frontier, Partial, Rules};
 use tokio::sync::{Notify, OwnedSemaphorePermit, Semaphore, mpsc};
 use tokio::task::JoinHandle;
 

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use flowx::__private::Mark;
+use flowx_engine::windowing::Mark;
 
 /// Units are numbered in the order in which they are produced.
 pub(super) type UnitId = u64;

@@ -1,7 +1,8 @@
 //! Finds where to read from, for a new subscription or after an accepted loss, and where a stream ends.
 
-use flowx::__private::{LaneCheckpoint, LaneMark, StartAt, Trigger};
 use flowx::{Cursor, Entry, EntryId, EventTime, Page};
+use flowx_engine::trigger::{StartAt, Trigger};
+use flowx_engine::windowing::{LaneCheckpoint, LaneMark};
 
 use super::connection::Connection;
 use crate::source::{Earliest, Read, SourceError, within};

@@ -4,8 +4,10 @@ use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 use std::time::Duration;
 
-use flowx::__private::{END_OF_TIME, LaneCheckpoint, Registration, RuleHistory, Rules, WatermarkRule};
 use flowx::{Cursor, EntryId, Page};
+use flowx_engine::registration::Registration;
+use flowx_engine::trigger::WatermarkRule;
+use flowx_engine::windowing::{END_OF_TIME, LaneCheckpoint, RuleHistory, Rules};
 use futures_util::FutureExt;
 use tokio::time::{Instant, timeout};
 

@@ -2,10 +2,11 @@
 
 use std::sync::Arc;
 
-use flowx::__private::{
-    Checkpoint, Duty, LaneCheckpoint, Load, RuleHistory, Rules, Scan, ScanError, ScanSetup, Snapshot,
-};
 use flowx::Page;
+use flowx_engine::trigger::Duty;
+use flowx_engine::windowing::{
+    Checkpoint, LaneCheckpoint, Load, RuleHistory, Rules, Scan, ScanError, ScanSetup, Snapshot,
+};
 use futures_util::future::try_join_all;
 
 use super::connection::Connection;

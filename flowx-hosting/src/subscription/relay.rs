@@ -9,7 +9,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-use flowx::__private::PAYLOAD;
+use flowx_engine::intake::PAYLOAD;
 use tokio::sync::{Mutex, Notify};
 use tokio::time::{sleep, timeout};
 

@@ -5,7 +5,10 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
-use flowx::__private::{ClosedBytes, ClosedWindow, Duty, Registration, instance_id, pop_shrinking};
+use flowx_engine::registration::Registration;
+use flowx_engine::stream::instance_id;
+use flowx_engine::trigger::Duty;
+use flowx_engine::windowing::{ClosedBytes, ClosedWindow, pop_shrinking};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, sleep_until};
 use uuid::Uuid;

@@ -4,7 +4,9 @@ use std::ops::Deref;
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use flowx::__private::{LaneSpec, Load, Registration, Resident, Share};
+use flowx_engine::registration::Registration;
+use flowx_engine::trigger::{LaneSpec, Share};
+use flowx_engine::windowing::{Load, Resident};
 use tokio::sync::{Notify, Semaphore, SemaphorePermit, mpsc, oneshot};
 use tokio::time::Instant;
 

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use flowx::__private::Plan;
+use flowx_engine::flow::plan::Plan;
 use metrics::{Key, Label};
 
 use super::Telemetry;

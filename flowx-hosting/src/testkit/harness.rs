@@ -3,11 +3,13 @@
 use std::any::TypeId;
 use std::sync::Arc;
 
-use flowx::__private::{PAYLOAD, Value, typed};
 use flowx::{
     CallableFlow, Capability, EventTime, FlowDefinition, Principal, Published, Rejected, Step, StepContext,
     StepError, StreamFlow,
 };
+use flowx_engine::capability::erased::typed;
+use flowx_engine::data::Value;
+use flowx_engine::intake::PAYLOAD;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tempfile::TempDir;

@@ -4,8 +4,10 @@ use std::any::{Any, TypeId};
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use flowx::__private::{Action, BoxFuture, Call, Effects, Value, decode};
 use flowx::{Rejected, SideOutput, StepContext, StepError};
+use flowx_engine::capability::Effects;
+use flowx_engine::capability::erased::{Action, BoxFuture, Call};
+use flowx_engine::data::{Value, decode};
 use tokio::sync::Notify;
 use uuid::Uuid;
 

@@ -1,8 +1,8 @@
 //! Keys that move no window's bounds take effect from a stored position.
 
-use flowx::__private::{OnLate, Trigger, WatermarkRule};
 use flowx::prelude::*;
 use flowx::{Reason, StreamFlow};
+use flowx_engine::trigger::{OnLate, Trigger, WatermarkRule};
 
 use crate::support::*;
 

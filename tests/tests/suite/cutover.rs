@@ -1,8 +1,8 @@
 //! A new subscription takes up where an old one's windows ended, and each record counts in exactly one of them.
 
-use flowx::__private::{Partitions, StartAt, Trigger};
 use flowx::prelude::*;
 use flowx::{Reason, StreamFlow};
+use flowx_engine::trigger::{Partitions, StartAt, Trigger};
 use flowx_hosting::{Admin, Code, Redis};
 use flowx_tests::{TestPostgres, TestRedis};
 

@@ -1,8 +1,9 @@
 //! Entry layouts, times, stages, and what reaches the side output.
 
-use flowx::__private::{Checkpoint, END_OF_TIME, LaneCheckpoint, encode};
 use flowx::prelude::*;
 use flowx::{Cursor, DecodeError, Decoder, Entry, EntryId, FlowDefinition, Page, Reason};
+use flowx_engine::data::encode;
+use flowx_engine::windowing::{Checkpoint, END_OF_TIME, LaneCheckpoint};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 

@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use flowx::__private::WatermarkRule;
 use flowx::prelude::*;
+use flowx_engine::trigger::WatermarkRule;
 use flowx_hosting::admin::RejectedFilter;
 use flowx_hosting::{Admin, Code, Host, RejectedTable};
 use flowx_tests::TestPostgres;

@@ -1,10 +1,11 @@
 //! Several named inputs in one window: alignment, silence, cadence and clocks.
 
-use flowx::__private::{Correction, Trigger};
 use flowx::prelude::*;
 use flowx::{Input, Reason};
+use flowx_engine::trigger::Trigger;
 use flowx_hosting::testkit::Harness;
 use flowx_hosting::{Code, Host};
+use flowx_spec::Correction;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 

@@ -1,7 +1,8 @@
 //! The interval join.
 
-use flowx::__private::{Join, Load, StartAt, Trigger};
 use flowx::prelude::*;
+use flowx_engine::trigger::{Join, StartAt, Trigger};
+use flowx_engine::windowing::Load;
 use flowx_hosting::testkit::Harness;
 use flowx_hosting::{Code, Redis};
 use flowx_tests::TestRedis;

@@ -1,7 +1,7 @@
 //! The journal goes back to a backup under a running node.
 
-use flowx::__private::Partitions;
 use flowx::StreamFlow;
+use flowx_engine::trigger::Partitions;
 use flowx_hosting::Admin;
 use flowx_tests::TestPostgres;
 

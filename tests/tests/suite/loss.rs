@@ -1,6 +1,6 @@
 //! On a real Redis, loss is loud, harmless trimming is not loss, and partial windows are marked.
 
-use flowx::__private::StartAt;
+use flowx_engine::trigger::StartAt;
 use flowx_hosting::{Admin, Redis};
 use flowx_tests::TestRedis;
 

@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use flowx::__private::Partitions;
 use flowx::Reason;
 use flowx::prelude::*;
+use flowx_engine::trigger::Partitions;
 use flowx_hosting::{Admin, Code, Config, Host, Job, Redis, partition};
 use flowx_tests::{TestPostgres, TestRedis};
 

@@ -1,7 +1,7 @@
 //! What only start-up can know is reported there, all at once, before any source opens.
 
-use flowx::__private::WatermarkRule;
 use flowx::prelude::*;
+use flowx_engine::trigger::WatermarkRule;
 use flowx_hosting::source::{Reader, Source, SourceError, Traits, async_trait};
 use flowx_hosting::{Config, Database, Host, PgConnection, Redis};
 use flowx_tests::{TestPostgres, TestRedis};

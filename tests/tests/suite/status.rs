@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use flowx::__private::Partitions;
 use flowx::prelude::*;
+use flowx_engine::trigger::Partitions;
 use flowx_hosting::admin::RejectedFilter;
 use flowx_hosting::status::{Reason, State, SubscriptionStatus};
 use flowx_hosting::{Admin, Config, Database, Files, Host, Job, Redis, RejectedTable};

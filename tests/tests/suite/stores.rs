@@ -3,8 +3,9 @@
 use std::sync::atomic::{AtomicI64, Ordering};
 use std::time::Duration;
 
-use flowx::__private::{Checkpoint, LaneCheckpoint, Partial, PartialId, Segment, Share, Snapshot};
 use flowx::{Cursor, Uuid};
+use flowx_engine::trigger::Share;
+use flowx_engine::windowing::{Checkpoint, LaneCheckpoint, Partial, PartialId, Segment, Snapshot};
 use flowx_hosting::__private::*;
 use flowx_hosting::Database;
 use flowx_tests::TestPostgres;

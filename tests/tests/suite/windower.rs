@@ -2,8 +2,9 @@
 
 use std::collections::BTreeSet;
 
-use flowx::__private::{Closed, END_OF_TIME, Holding, Offer, ShapeOptions, Windower};
 use flowx::{EntryId, EventTime, Reason, Record};
+use flowx_engine::windowing::{Closed, END_OF_TIME, Holding, Offer, Windower};
+use flowx_spec::ShapeOptions;
 use flowx_spec::{Shape, TimeFormat};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;

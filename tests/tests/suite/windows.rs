@@ -2,9 +2,10 @@
 
 use std::time::Duration;
 
-use flowx::__private::{OnLate, WatermarkRule, instance_id};
 use flowx::Reason;
 use flowx::prelude::*;
+use flowx_engine::stream::instance_id;
+use flowx_engine::trigger::{OnLate, WatermarkRule};
 use flowx_hosting::testkit::Harness;
 use flowx_hosting::{Admin, Code, Files, Host};
 

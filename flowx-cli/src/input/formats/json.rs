@@ -1,6 +1,6 @@
 //! JSON Lines, and documents that hold records in an array. A document is never held whole.
 
-use flowx::__private::standard_json;
+use flowx_engine::intake::standard_json;
 use serde::de::IgnoredAny;
 
 use super::buffer::Buffer;

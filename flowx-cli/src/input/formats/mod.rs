@@ -8,8 +8,8 @@ mod stream;
 
 use std::io::Read;
 
-use flowx::__private::{CloudEvent, standard_json};
 use flowx::{EntryId, Reason};
+use flowx_engine::intake::{CloudEvent, standard_json};
 
 use super::options::{Format, Layout};
 use crate::error::Error;

@@ -2,8 +2,8 @@
 
 use std::collections::VecDeque;
 
-use flowx::__private::{TOO_MANY_PARTS, for_each_part, time_apart};
 use flowx::{Entry, Page, Reason};
+use flowx_engine::intake::{TOO_MANY_PARTS, for_each_part, time_apart};
 use flowx_hosting::source::{Limit, Read, Reader, Source};
 
 use super::{Layout, Raw, Records};

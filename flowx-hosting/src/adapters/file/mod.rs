@@ -9,7 +9,7 @@ use std::io::{self, Read as _, Seek, SeekFrom, Write};
 use std::path::{Path, PathBuf};
 
 use async_trait::async_trait;
-use flowx::__private::PACKED_MESSAGEPACK;
+use flowx_engine::intake::PACKED_MESSAGEPACK;
 pub use rejected::RejectedFile;
 pub use sink::{FileContent, FileSink};
 

@@ -1,6 +1,6 @@
 //! What the lanes of a fold have left for its merge.
 
-use flowx::__private::{END_OF_TIME, Frontier, Partial, PartialId, Passed};
+use flowx_engine::windowing::{END_OF_TIME, Frontier, Partial, PartialId, Passed};
 
 use super::{Row, Sql, SqlError};
 

@@ -5,8 +5,8 @@ use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use flowx::__private::{Frontier, Segment};
 use flowx::EntryId;
+use flowx_engine::windowing::{Frontier, Segment};
 use flowx_spec::micros;
 use serde::de::DeserializeOwned;
 use uuid::Uuid;

@@ -1,6 +1,7 @@
 //! A subscription's own row: finding it, creating it, beginning it anew after a reset, and handing it over.
 
-use flowx::__private::{NO_WATERMARK, Share};
+use flowx_engine::trigger::Share;
+use flowx_engine::windowing::NO_WATERMARK;
 
 use super::store::{from_json, one};
 use super::transaction::json;

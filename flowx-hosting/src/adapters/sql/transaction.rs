@@ -4,8 +4,9 @@ use std::any::{Any, TypeId};
 use std::error::Error;
 
 use async_trait::async_trait;
-use flowx::__private::{Checkpoint, Frontier, Partial, PartialId, Segment, Share, Snapshot};
 use flowx::StepError;
+use flowx_engine::trigger::Share;
+use flowx_engine::windowing::{Checkpoint, Frontier, Partial, PartialId, Segment, Snapshot};
 use serde::Serialize;
 use sqlx::error::DatabaseError;
 

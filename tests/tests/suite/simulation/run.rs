@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-use flowx::__private::Checkpoint;
+use flowx_engine::windowing::Checkpoint;
 use flowx_hosting::__private::State;
 use flowx_hosting::testkit::Memory;
 use flowx_hosting::{Host, Job};

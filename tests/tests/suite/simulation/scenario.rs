@@ -3,9 +3,10 @@
 use std::time::Duration;
 
 use fastrand::Rng;
-use flowx::__private::{Correction, Join, OnLate, Partitions, ShapeOptions, Trigger, WatermarkRule};
 use flowx::EventTime;
+use flowx_engine::trigger::{Join, OnLate, Partitions, Trigger, WatermarkRule};
 use flowx_hosting::Config;
+use flowx_spec::{Correction, ShapeOptions};
 
 use crate::support::{Tick, at};
 

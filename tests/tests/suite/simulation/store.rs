@@ -4,8 +4,9 @@ use std::any::{Any, TypeId};
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use flowx::__private::{Checkpoint, Frontier, LaneCheckpoint, Partial, PartialId, Segment, Share};
 use flowx::{Cursor, EntryId, Uuid};
+use flowx_engine::trigger::Share;
+use flowx_engine::windowing::{Checkpoint, Frontier, LaneCheckpoint, Partial, PartialId, Segment};
 use flowx_hosting::__private::*;
 use flowx_hosting::source::async_trait;
 use tokio::time::Instant;

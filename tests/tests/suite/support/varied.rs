@@ -4,8 +4,10 @@ use std::cell::RefCell;
 use std::marker::PhantomData;
 use std::sync::Arc;
 
-use flowx::__private::{Plan, Registration, Trigger};
 use flowx::{FlowDefinition, StreamFlow};
+use flowx_engine::flow::plan::Plan;
+use flowx_engine::registration::Registration;
+use flowx_engine::trigger::Trigger;
 
 type Change = Box<dyn Fn(&mut Trigger)>;
 

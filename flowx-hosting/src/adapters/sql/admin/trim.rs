@@ -3,8 +3,8 @@
 //! A key alone does not identify a stream: another environment has the same keys. So nothing is removed
 //! until the stream has passed the checks of a host that starts, and has shown an entry that a checkpoint names.
 
-use flowx::__private::{Checkpoint, END_OF_TIME, LaneMark};
 use flowx::{Cursor, EntryId};
+use flowx_engine::windowing::{Checkpoint, END_OF_TIME, LaneMark};
 
 use super::{Admin, LABEL, commit, refused};
 use crate::Error;

@@ -4,11 +4,7 @@ pub(crate) mod aligned;
 mod joined;
 mod key;
 mod record;
-#[doc(hidden)]
-pub(crate) mod registration;
 mod side_output;
-#[doc(hidden)]
-pub(crate) mod trigger;
 mod window;
 
 pub use aligned::{Aligned, Gap, Input, RecordTypes};

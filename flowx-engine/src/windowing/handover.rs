@@ -7,7 +7,7 @@ use flowx_spec::{MIN_TIME, Shape};
 use serde::{Deserialize, Serialize};
 
 use super::{END_OF_TIME, Grid, LaneCheckpoint};
-use crate::stream::trigger::Trigger;
+use crate::trigger::Trigger;
 use crate::{Cursor, EntryId};
 
 /// What a lane has taken over. A stored format.

@@ -16,8 +16,8 @@ use super::{
 use crate::capability::erased::guarded;
 use crate::data::Value;
 use crate::intake::Decoded;
-use crate::stream::registration::{LaneFactory, Registration};
-use crate::stream::trigger::{Duty, LaneSpec, Trigger};
+use crate::registration::{LaneFactory, Registration};
+use crate::trigger::{Duty, LaneSpec, Trigger};
 use crate::{Cursor, EventTime, Key, Window};
 
 pub(crate) struct Assembly<K> {

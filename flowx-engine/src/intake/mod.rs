@@ -28,8 +28,8 @@ pub use stage::{Made, Stage, one_each};
 pub(crate) use stage::{StagePlan, StageRun};
 
 use crate::flow::Same;
-use crate::stream::registration::Registration;
-use crate::stream::trigger::InputSpec;
+use crate::registration::Registration;
+use crate::trigger::InputSpec;
 use crate::{Event, EventTime, Reason};
 
 /// One record of a page, on its way to a window.

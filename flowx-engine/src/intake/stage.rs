@@ -3,11 +3,11 @@
 use super::{Fate, Item, Items, NO_CLOCK, Origin, Page};
 use crate::capability::erased::{CapabilityInfo, guarded};
 use crate::data::Value;
-use crate::stream::trigger::InputSpec;
+use crate::trigger::InputSpec;
 use crate::{Capability, Event, Reason, StepError};
 
 /// A capability with a `filter`, `map` or `expand` method, or the `_batch` form of one.
-/// [`#[capability]`](macro@crate::capability) implements it; a trigger lists it in `stages`.
+/// `#[capability]` implements it; a trigger lists it in `stages`.
 #[diagnostic::on_unimplemented(
     message = "FLOWX1010: `{Self}` is not a stage",
     label = "this type has no `#[capability]` impl with a `filter`, `map` or `expand` method"

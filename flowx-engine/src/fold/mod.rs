@@ -1,6 +1,6 @@
 //! Folds: windows that keep an accumulator instead of their records.
 //!
-//! The accumulators here compose, as a tuple or as the fields of a struct that derives [`Merge`](macro@Merge).
+//! The accumulators here compose, as a tuple or as the fields of a struct that derives `Merge`.
 //!
 //! ```
 //! use flowx::fold::{Count, Max, Merge};
@@ -17,13 +17,12 @@
 mod numeric;
 mod ordered;
 
-pub use flowx_macros::Merge;
 pub use numeric::{Count, IntegerSum, Max, Mean, Min, Sum};
 pub use ordered::{First, Last};
 
 use crate::{Capability, Record};
 
-/// A capability with `init`, `add` and `merge`. [`#[capability]`](macro@crate::capability) implements it.
+/// A capability with `init`, `add` and `merge`. `#[capability]` implements it.
 #[diagnostic::on_unimplemented(
     message = "FLOWX1010: `{Self}` is not a fold",
     label = "this type has no `#[capability]` impl with an `add` method"

@@ -19,10 +19,10 @@ pub struct Builder<L, P, S = NoStep> {
     types: PhantomData<fn(L, P, S)>,
 }
 
-/// The parameter of a [`#[flow]`](macro@crate::flow) function: a flow that has only its input, an `I`.
+/// The parameter of a `#[flow]` function: a flow that has only its input, an `I`.
 pub type Start<I> = Builder<Cons<I, Nil>, ByCaller>;
 
-/// The result of a [`#[flow]`](macro@crate::flow) function: a whole flow that returns an `O`.
+/// The result of a `#[flow]` function: a whole flow that returns an `O`.
 pub struct Flow<O> {
     pub(super) body: Sequence,
     output: PhantomData<fn() -> O>,

@@ -2,8 +2,7 @@
 
 mod context;
 mod declaration;
-#[doc(hidden)]
-pub(crate) mod erased;
+pub mod erased;
 mod error;
 mod lifecycle;
 
@@ -18,7 +17,7 @@ use crate::Data;
 use erased::{BoxFuture, CapabilityInfo};
 
 /// A named, versioned piece of logic: a [`Step`], a [`Fold`](crate::fold::Fold), a
-/// [`Stage`](crate::Stage) or a [`TwoPhaseSink`]. [`#[capability]`](macro@crate::capability) implements it.
+/// [`Stage`](crate::Stage) or a [`TwoPhaseSink`]. `#[capability]` implements it.
 #[diagnostic::on_unimplemented(
     message = "FLOWX1010: `{Self}` is not a capability",
     label = "this type has no `#[capability]` impl",

@@ -10,8 +10,8 @@ use super::{
 };
 use crate::data::Value;
 use crate::intake::Decoded;
-use crate::stream::registration::Registration;
-use crate::stream::trigger::Share;
+use crate::registration::Registration;
+use crate::trigger::Share;
 use crate::{Cursor, Position, Rejected, Window};
 
 pub struct ScanSetup {

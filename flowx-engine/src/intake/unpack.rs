@@ -10,8 +10,8 @@ use super::layout::{Body, TOO_MANY_PARTS, for_each_part, time_apart};
 use super::schema::Fields;
 use super::{DecodeError, Decoder, Entry, Fate, Item, Items, NO_CLOCK, Origin, Page};
 use crate::capability::erased::guarded;
-use crate::stream::trigger::InputSpec;
 use crate::time::with_format;
+use crate::trigger::InputSpec;
 use crate::{Event, EventTime, Reason};
 
 pub(super) fn decode_page<T: Event, D: Decoder<T>>(page: &Page, input: &InputSpec) -> Items {

@@ -3,8 +3,7 @@
 mod bounds;
 mod branching;
 mod builder;
-#[doc(hidden)]
-pub(crate) mod plan;
+pub mod plan;
 mod policy;
 mod values;
 
@@ -14,9 +13,9 @@ pub use builder::{Builder, ByCaller, ByWindow, Flow, OpenedBy, Returns, Start, S
 pub use policy::{CircuitBreaker, Concurrency, Retry, Timeout};
 pub use values::{Get, Values};
 
-use crate::stream::registration::Registration;
+use crate::registration::Registration;
 
-/// A flow. [`#[flow]`](macro@crate::flow) turns a function into a unit struct that implements this.
+/// A flow. `#[flow]` turns a function into a unit struct that implements this.
 #[diagnostic::on_unimplemented(
     message = "FLOWX1040: `{Self}` is not a flow",
     label = "name a function that has `#[flow]`"

@@ -1,13 +1,12 @@
 //! The manifest: what an application's flows do, as stable JSON.
 
-#[doc(hidden)]
 pub mod model;
 
 use std::collections::BTreeMap;
 
 use crate::capability::erased::CapabilityInfo;
 use crate::flow::plan::{Node, NodeKind, Plan, Profile, Sequence, StepPlan};
-use crate::stream::registration::Registration;
+use crate::registration::Registration;
 use crate::{Delivery, FlowDefinition};
 use flowx_spec::{format_duration, micros};
 

@@ -19,9 +19,9 @@ use super::{
 };
 use crate::data::Value;
 use crate::intake::{Decoded, Fate, Item, Items, NO_CLOCK, Origin, Refusal, StageRun, own_fields};
+use crate::registration::{KeyFn, Registration};
 use crate::stream::partition_of;
-use crate::stream::registration::{KeyFn, Registration};
-use crate::stream::trigger::{InputSpec, LaneSpec, OnLate, Partitions, WatermarkRule};
+use crate::trigger::{InputSpec, LaneSpec, OnLate, Partitions, WatermarkRule};
 use crate::{Cursor, EntryId, Event, EventTime, Key, Page, Position, Reason, Record, Rejected};
 
 /// A batch for the side output ends with the entry that reaches this many records.

@@ -14,9 +14,9 @@ use super::{Accumulate, Folding, Holding, JoinCounts, ScanError};
 use crate::capability::erased::CapabilityInfo;
 use crate::data::{Value, decode_next, encode_into};
 use crate::fold::Fold;
+use crate::registration::{Inlet, Windowed, Wiring};
 use crate::stream::aligned::for_record_tuples;
-use crate::stream::registration::{Inlet, Windowed, Wiring};
-use crate::stream::trigger::{LaneSpec, Trigger};
+use crate::trigger::{LaneSpec, Trigger};
 use crate::{Aligned, Event, EventTime, Folded, Gap, Input, Key, Record, Window, WindowBatch};
 
 /// What one lane made of a window.

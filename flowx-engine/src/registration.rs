@@ -7,10 +7,10 @@ use flowx_spec::{Correction, Shape, format_duration, format_time};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::trigger::{InputSpec, OnLate, Partitions, Share, Trigger, WatermarkRule};
 use crate::capability::erased::CapabilityInfo;
 use crate::data::Value;
 use crate::intake::{DecodeFn, Intake, StagePlan};
+use crate::trigger::{InputSpec, OnLate, Partitions, Share, Trigger, WatermarkRule};
 use crate::windowing::{
     Accumulate, Assemble, Assembly, Grid, Lane, LaneSetup, Scan, ScanError, ScanSetup, TypedLane,
 };

@@ -9,7 +9,7 @@ use super::assemble::{Assemble, Whole, holding};
 use super::scan::mistyped;
 use super::{Pairing, ScanError};
 use crate::data::Value;
-use crate::stream::registration::{Inlet, Windowed, Wiring};
+use crate::registration::{Inlet, Windowed, Wiring};
 use crate::{Event, Joined, Key, Record};
 
 /// Totals over the windows that a join has closed. Stored with the checkpoint.

@@ -9,8 +9,8 @@ use flowx_spec::{micros, parse_duration};
 use serde::{Deserialize, Serialize};
 
 use crate::intake::Decoded;
-use crate::stream::registration::Registration;
-use crate::stream::trigger::{InputSpec, OnLate, Trigger, WatermarkRule};
+use crate::registration::Registration;
+use crate::trigger::{InputSpec, OnLate, Trigger, WatermarkRule};
 use crate::{EntryId, Page};
 
 /// How one lane's entries are placed. A stored format.

@@ -8,7 +8,7 @@ use serde::de::{self, Deserialize, Deserializer, MapAccess, SeqAccess};
 use crate::EventTime;
 use crate::data::{decode, encode};
 
-/// A record with an event time. [Derive it](macro@crate::Event).
+/// A record with an event time. Derive it.
 #[diagnostic::on_unimplemented(
     message = "FLOWX1020: `{Self}` has no event time",
     label = "a stream's records need one",
@@ -42,7 +42,7 @@ pub trait Event: Send + Sync + 'static {
     fn write_id(&self, _id: &mut Vec<u8>) {}
 }
 
-/// An event that a flow may emit. Derive [`Event`](macro@crate::Event) with `#[event("name", version = "…")]`.
+/// An event that a flow may emit. Derive `Event` with `#[event("name", version = "…")]`.
 #[diagnostic::on_unimplemented(
     message = "FLOWX1022: `{Self}` is not an event that a flow can emit",
     label = "this type has no event name",

@@ -8,7 +8,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::intake::{Fate, Item, NO_CLOCK, Refusal};
-use crate::stream::trigger::InputSpec;
+use crate::trigger::InputSpec;
 use crate::{EntryId, Event, Page, Reason};
 
 /// A reading is stored this many microseconds ahead of the clock, so that a live stream needs one write a second.
