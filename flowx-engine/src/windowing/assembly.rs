@@ -10,8 +10,8 @@ use super::lane::{Lane, LaneOutput, LaneSetup};
 use super::scan::mistyped;
 use super::{
     Checkpoint, ClockReadings, ClosedBytes, ClosedWindow, Frontier, Gather, Gathered, JoinCounts, LaneMark,
-    LaneState, Load, Mark, NO_WATERMARK, Outlook, Partial, Passed, Produced, Released, Resident, Scan,
-    ScanError, ScanSetup, Snapshot, Unjudged, partial,
+    LaneState, Load, Mark, NO_WATERMARK, Outlook, Partial, Produced, Released, Resident, Scan, ScanError,
+    ScanSetup, Snapshot, Unjudged, partial,
 };
 use crate::capability::erased::guarded;
 use crate::data::Value;
@@ -368,14 +368,14 @@ impl<K: Key> Scan for Assembly<K> {
             }
         };
         let required = lanes().filter(|(spec, _)| !self.trigger.inputs[spec.input].optional);
-        let newest = lanes().map(|(spec, lane)| {
-            let Passed { live, .. } = lane.frontier().passed;
-            live.saturating_add(lag(spec))
+        let newest = lanes().filter_map(|(spec, lane)| {
+            let live = lane.frontier().passed.live;
+            (live != NO_WATERMARK).then(|| live.saturating_add(lag(spec)))
         });
         Outlook {
             due,
             required: required.map(|(_, lane)| lane.watermark()).min().unwrap_or(NO_WATERMARK),
-            lead: newest.max().unwrap_or(NO_WATERMARK).saturating_sub(lag(&self.specs[index])),
+            lead: newest.max().map_or(NO_WATERMARK, |newest| newest.saturating_sub(lag(&self.specs[index]))),
         }
     }
 

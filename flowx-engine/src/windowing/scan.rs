@@ -93,6 +93,13 @@ pub struct Outlook {
     pub lead: i64,
 }
 
+impl Outlook {
+    /// Returns whether an advance to `watermark` could close or release a window.
+    pub fn is_due_by(self, watermark: i64) -> bool {
+        self.due.is_some_and(|due| due <= watermark)
+    }
+}
+
 pub trait Scan: Send {
     /// Gives a drained lane its next page.
     fn load(&mut self, lane: usize, page: Decoded) -> Result<(), ScanError>;

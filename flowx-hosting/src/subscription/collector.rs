@@ -8,52 +8,60 @@ use flowx_engine::windowing::{END_OF_TIME, Frontier, NO_WATERMARK, Partial, Part
 use tokio::time::{Instant, sleep, timeout};
 
 use super::Worker;
-use super::feed::STALL;
-use super::inbox::{Message, Outlet};
+use super::driver::STALL;
+use super::inbox::{Backlog, Message, Outlet};
 use super::session::Session;
 use crate::executor::Fault;
 use crate::journal::{Purpose, Writes};
 
-/// A partial has about 256 KiB at most.
+/// How many partials are read at once. Each has about 256 KiB at most.
 const AT_ONCE: usize = 128;
-/// The pause between looks doubles from the first of these to the second while nothing changes.
-const PAUSE: (Duration, Duration) = (Duration::from_millis(10), Duration::from_millis(320));
+/// The pause between looks at the journal. It doubles while nothing changes, up to [`LONGEST_PAUSE`].
+const SHORTEST_PAUSE: Duration = Duration::from_millis(10);
+const LONGEST_PAUSE: Duration = Duration::from_millis(320);
 
 pub(super) async fn collect(session: Arc<Session>, outlet: Outlet) -> Result<(), Fault> {
-    let (worker, subscription) = (&session.worker, session.fence.share.subscription);
-    let (mut after, mut sent, mut pause) = (None, NO_WATERMARK, PAUSE.0);
+    let worker = &session.worker;
+    let subscription = session.fence.share.subscription;
+    // The last partial and the last watermark that the driver was sent.
+    let mut after = None;
+    let mut sent = NO_WATERMARK;
+    let mut pause = SHORTEST_PAUSE;
     let mut waiting_since = Some(Instant::now());
     while let Some(room) = outlet.room().await {
         let lanes_are_done = worker.shares_done.load(Ordering::SeqCst) == worker.lane_count();
         let lanes = worker.journal().await.frontiers(subscription).await?;
-        if news(worker, &lanes, sent).is_some() {
+        if newer_frontier(worker, &lanes, sent).is_some() {
             let Some((partials, mut frontier)) = read(&session, after, sent).await? else { continue };
             let is_full = partials.len() == AT_ONCE;
             after = partials.last().map(|last| last.id).or(after);
             if let Some(last) = after.filter(|_| is_full) {
                 frontier.passed.all = last.first_end - 1;
             }
-            (sent, pause, waiting_since) = (frontier.passed.all, PAUSE.0, Some(Instant::now()));
-            outlet.send(Message::Partials(partials, frontier, is_full), room);
+            sent = frontier.passed.all;
+            pause = SHORTEST_PAUSE;
+            waiting_since = Some(Instant::now());
+            let backlog = if is_full { Backlog::MoreWaiting } else { Backlog::CaughtUp };
+            outlet.send(Message::Partials { partials, frontier, backlog }, room);
         } else if sent == END_OF_TIME || (worker.until_caught_up && lanes_are_done) {
             outlet.send(Message::End, room);
             break;
         } else {
             if waiting_since.is_some_and(|since| since.elapsed() >= STALL)
-                && name_the_stalled(&session, &lanes).await?
+                && log_stalled_lane(&session, &lanes).await?
             {
                 waiting_since = None;
             }
-            sleep(PAUSE.0).await;
-            drop(timeout(pause - PAUSE.0, worker.contributed.notified()).await);
-            pause = (pause * 2).min(PAUSE.1);
+            sleep(SHORTEST_PAUSE).await;
+            drop(timeout(pause - SHORTEST_PAUSE, worker.contributed.notified()).await);
+            pause = (pause * 2).min(LONGEST_PAUSE);
         }
     }
     Ok(())
 }
 
 /// The frontier of all the lanes together, if it has passed `sent`.
-fn news(worker: &Worker, lanes: &[(i32, Frontier)], sent: i64) -> Option<Frontier> {
+fn newer_frontier(worker: &Worker, lanes: &[(i32, Frontier)], sent: i64) -> Option<Frontier> {
     let together = lanes.iter().map(|(_, frontier)| *frontier).reduce(Frontier::and)?;
     (lanes.len() == worker.lane_count() && together.passed.all > sent).then_some(together)
 }
@@ -67,7 +75,7 @@ async fn read(
 ) -> Result<Option<(Vec<Partial>, Frontier)>, Fault> {
     let _permit = session.worker.journal().await;
     let mut transaction = session.writer.begin(Purpose::Journal).await?;
-    let read = match news(&session.worker, &transaction.frontiers().await?, sent) {
+    let read = match newer_frontier(&session.worker, &transaction.frontiers().await?, sent) {
         Some(frontier) => Some((transaction.partials(after, frontier.passed.all, AT_ONCE).await?, frontier)),
         None => None,
     };
@@ -75,8 +83,8 @@ async fn read(
     Ok(read)
 }
 
-/// Returns whether a lane holds back a window that another has closed.
-async fn name_the_stalled(session: &Session, lanes: &[(i32, Frontier)]) -> Result<bool, Fault> {
+/// Warns if a lane holds back a window that another has closed, and returns whether one does.
+async fn log_stalled_lane(session: &Session, lanes: &[(i32, Frontier)]) -> Result<bool, Fault> {
     let worker = &session.worker;
     let Some((slowest, frontier)) = lanes.iter().min_by_key(|(_, frontier)| frontier.passed.all) else {
         return Ok(false);
@@ -98,7 +106,7 @@ impl Worker {
     /// The highest watermark that any lane has stored. Silent lanes share one look at the journal.
     pub(super) async fn stored_lead(&self, subscription: i64) -> Result<i64, Fault> {
         let mut cached = self.lead.lock().await;
-        if let Some((lead, _)) = cached.filter(|(_, at)| at.elapsed() < PAUSE.1) {
+        if let Some((lead, _)) = cached.filter(|(_, at)| at.elapsed() < LONGEST_PAUSE) {
             return Ok(lead);
         }
         let lanes = self.journal().await.frontiers(subscription).await?;

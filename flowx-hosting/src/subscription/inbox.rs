@@ -1,4 +1,4 @@
-//! The bounded channel from a share's readers to its feed.
+//! The bounded channel from a share's readers to its driver.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -14,14 +14,31 @@ use tokio::task::JoinHandle;
 use crate::Error;
 
 pub(super) enum Message {
-    /// With whether it is as large as a read allows, which means that more is waiting.
-    Page(Decoding, bool),
-    Partials(Vec<Partial>, Frontier, bool),
+    Page {
+        decoding: Decoding,
+        backlog: Backlog,
+    },
+    Partials {
+        partials: Vec<Partial>,
+        frontier: Frontier,
+        backlog: Backlog,
+    },
     Watermark(i64),
-    /// The reader is at the tail, and has seen nothing for this long. The read began after this many [`Looks`].
-    Silence(Duration, u64),
+    /// The reader is at the tail, and has seen nothing for `length`. The read began after this many [`Looks`].
+    Silence {
+        length: Duration,
+        looks: u64,
+    },
     End,
     Stop(Error),
+}
+
+/// Whether the source has more to give at once.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Backlog {
+    CaughtUp,
+    /// The read was as large as its limit allows.
+    MoreWaiting,
 }
 
 /// The scan decodes a page itself, while that is hot in its cache. When it falls behind, pages are
@@ -35,7 +52,7 @@ pub(super) enum Decoding {
 pub(super) type Room = OwnedSemaphorePermit;
 type Sender = mpsc::UnboundedSender<(usize, Message, Room)>;
 
-/// How often the feed has asked a reader to look at its stream again, now.
+/// How often the driver has asked a reader to look at its stream again, now.
 #[derive(Default)]
 pub(super) struct Looks {
     count: AtomicU64,
@@ -63,7 +80,7 @@ pub(super) struct Outlet {
 }
 
 impl Outlet {
-    /// Room comes first: no read is issued without it.
+    /// Waits for room for one message. A reader does so before each read, so that it never holds a page that has none.
     pub async fn room(&self) -> Option<Room> {
         self.room.clone().acquire_owned().await.ok()
     }
@@ -83,7 +100,7 @@ pub(super) struct Inbox {
     pub looks: Arc<Looks>,
 }
 
-/// The feed's end, with an inbox for each reader.
+/// The driver's end, with an inbox for each reader.
 pub(super) struct Inboxes {
     channel: mpsc::UnboundedReceiver<(usize, Message, Room)>,
     pub each: Vec<Inbox>,

@@ -12,15 +12,16 @@ use futures_util::future::try_join_all;
 use super::connection::Connection;
 use super::cutover::{self, Predecessor};
 use super::inbox::Inboxes;
+use super::lane_reader::LaneReader;
 use super::locate::Resumption;
 use super::session::{Session, Tasks};
-use super::{Signal, Stream, collector, locate, pump};
+use super::{Signal, Stream, collector, lane_reader, locate};
 use crate::coordination::to_store;
 use crate::executor::Fault;
 use crate::journal::{Restored, Subscription, Writes};
 use crate::{Code, Error};
 
-/// The cause with which a session ends that is asked to leave before it has read anything.
+/// The cause that a share gives when it is asked to shut down before it has read anything.
 pub(crate) const LEFT_BEFORE_START: &str = "shutting down";
 
 pub(super) struct Rebuilt {
@@ -37,7 +38,8 @@ pub(super) async fn rebuild(
     subscription: &Subscription,
     tasks: &mut Tasks,
 ) -> Result<Rebuilt, Fault> {
-    let (worker, share, registration) = (&session.worker, session.tenure.share(), &stream.registration);
+    let worker = &session.worker;
+    let share = session.tenure.share();
     let streams = worker.streams();
     let declaration = to_store(&subscription.declaration, &stream.declaration);
     if (&subscription.declaration, &subscription.streams) != (&declaration, &streams) {
@@ -81,7 +83,8 @@ pub(super) async fn rebuild(
         checkpoint.lanes.iter_mut().for_each(|lane| lane.mark.resume = lane.mark.settled);
     }
 
-    let (provided, (limit, pages_held)) = (worker.flow.capabilities.iter(), pump::page_limit(worker, stream));
+    let provided = worker.flow.capabilities.iter();
+    let (limit, pages_held) = lane_reader::page_limit(worker, stream);
     let room = Load { records: limit.entries * pages_held, bytes: limit.bytes * pages_held };
     let setup = ScanSetup {
         subscription: format!("{}/{}", worker.flow.plan.info.id, subscription.first_name).into(),
@@ -92,11 +95,12 @@ pub(super) async fn rebuild(
         resident: worker.resident.clone(),
         ahead: *worker.gauge.channel.get_or_init(|| room),
     };
-    let scan = registration.scan(setup).map_err(scan_failure)?;
+    let scan = stream.registration.scan(setup).map_err(scan_failure)?;
 
     let (mut inboxes, channel) = Inboxes::new();
     for ((connection, lane), page) in connections.into_iter().zip(&checkpoint.lanes).zip(pages) {
-        pump::spawn(worker, stream, connection, (lane, page), inboxes.add(&channel, pages_held), tasks);
+        let outlet = inboxes.add(&channel, pages_held);
+        LaneReader::new(worker, stream, connection, lane, page, outlet).spawn(worker, stream, tasks);
     }
     if share.duty == Duty::Merge {
         tasks.spawn(collector::collect(session.clone(), inboxes.add(&channel, 1)));
@@ -200,17 +204,16 @@ pub(super) fn scan_failure(error: ScanError) -> Error {
             ),
         ),
         ScanError::JoinSide { input, held, limits } => {
-            let (code, key, held, limit, unit) = if held.records > limits.records {
-                (Code::JoinRecords, "max_held", held.records, limits.records, "records")
-            } else {
-                (Code::JoinBytes, "max_held_bytes", held.bytes, limits.bytes, "bytes")
-            };
-            Error::new(
-                code,
+            let explain = |key: &str, held: usize, limit: usize, unit: &str| {
                 format!(
                     "the join's input `{input}` holds {held} {unit}, and its `{key}` is {limit}; raise that and deploy"
-                ),
-            )
+                )
+            };
+            if held.records > limits.records {
+                Error::new(Code::JoinRecords, explain("max_held", held.records, limits.records, "records"))
+            } else {
+                Error::new(Code::JoinBytes, explain("max_held_bytes", held.bytes, limits.bytes, "bytes"))
+            }
         }
         ScanError::JoinMatches { window, matches, limit } => Error::new(
             Code::JoinMatches,

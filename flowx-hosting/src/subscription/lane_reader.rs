@@ -12,9 +12,10 @@ use futures_util::FutureExt;
 use tokio::time::{Instant, timeout};
 
 use super::connection::Connection;
-use super::inbox::{Decoding, Message, Outlet, Room};
+use super::inbox::{Backlog, Decoding, Message, Outlet, Room};
 use super::session::Tasks;
 use super::{Stream, Worker};
+use crate::executor::Fault;
 use crate::source::{Limit, Read, SourceError, within};
 use crate::user_threads::UserThreads;
 use crate::{Code, Config, Error};
@@ -32,7 +33,9 @@ pub(super) const CLOCK_SKEW: Duration = Duration::from_secs(5);
 
 /// The limit of one read, and how many pages of one lane the channel holds.
 pub(super) fn page_limit(worker: &Worker, stream: &Stream) -> (Limit, usize) {
-    let (tuning, traits, lanes) = (&worker.flow.config.tuning, stream.source.traits(), worker.lane_count());
+    let tuning = &worker.flow.config.tuning;
+    let traits = stream.source.traits();
+    let lanes = worker.lane_count();
     let own = |whole: usize, least: usize| (whole / lanes).max(least.min(whole));
     let capacity = own(tuning.channel_capacity, LEAST_FOR_A_LANE.entries);
     let least = if lanes == 1 { 1 } else { capacity.min(LEAST_FOR_A_LANE.entries) };
@@ -41,7 +44,13 @@ pub(super) fn page_limit(worker: &Worker, stream: &Stream) -> (Limit, usize) {
     (Limit::new(entries, own(tuning.channel_bytes, LEAST_FOR_A_LANE.bytes) / pages), pages)
 }
 
-struct Pump {
+/// How long a reader at the tail waits before it reads again. A new entry wakes it sooner, so this
+/// only bounds the time to notice a stream that was replaced, and many lanes can afford to look less often.
+fn longest_wait(worker: &Worker) -> Duration {
+    LONGEST_WAIT * (worker.lane_count() as u32 / 16).clamp(1, 20)
+}
+
+pub(super) struct LaneReader {
     connection: Connection,
     registration: Arc<Registration>,
     config: Arc<Config>,
@@ -49,63 +58,77 @@ struct Pump {
     /// The checkpoint's settled place, until the replay has passed it.
     unseen: Option<Cursor>,
     /// A page that was read while finding the start.
-    early: Option<Page>,
+    first_page: Option<Page>,
     obeys_watermarks: bool,
     /// How long the source has been silent, as of when; `None` when it has just spoken or failed.
     silence: Option<(Duration, Instant)>,
     wait: Duration,
     has_just_reached_tail: bool,
     past_until: bool,
-    /// Whether the input ends where the stream does now, and after which entry an earlier session has ended it.
+    /// Whether the input ends where the stream does now.
     ends_at_tail: bool,
+    /// The entry after which the checkpoint says that the input has ended.
     ended_after: Option<EntryId>,
+    /// Whether to stop reading at the tail, without ending the input.
+    stops_at_tail: bool,
     rules: RuleHistory,
     /// Where pages are decoded when the scan falls behind. Several lanes have each other to keep the cores busy.
     decoders: Option<UserThreads>,
     outlet: Outlet,
 }
 
-pub(super) fn spawn(
-    worker: &Worker,
-    stream: &Stream,
-    connection: Connection,
-    (checkpoint, early): (&LaneCheckpoint, Option<Page>),
-    outlet: Outlet,
-    tasks: &mut Tasks,
-) {
-    let trigger = &stream.registration.trigger;
-    let input = trigger.inputs[connection.lane.input];
-    let deployed = Rules::of(trigger, connection.lane.input);
-    let mark = &checkpoint.mark;
-    // A new entry wakes the reader. Only a stream that was replaced waits for the next look, so many lanes look less often.
-    let longest = LONGEST_WAIT * (worker.lane_count() as u32 / 16).clamp(1, 20);
-    let wait = input.idle.map_or(longest, |idle| Duration::from_micros(idle.unsigned_abs() / 4));
-    connection.gauge.begin(mark.resume.cursor);
-    let mut pump = Pump {
-        connection,
-        registration: stream.registration.clone(),
-        config: worker.flow.config.clone(),
-        cursor: mark.resume.cursor,
-        unseen: Some(mark.settled.cursor)
-            .filter(|settled| settled.hash.is_some() && settled.id > mark.resume.cursor.id),
-        early,
-        obeys_watermarks: input.watermark == WatermarkRule::Source || worker.flow.interceptor.is_some(),
-        silence: None,
-        wait: wait.clamp(Duration::from_millis(10), longest),
-        has_just_reached_tail: false,
-        // A finished backfill needs nothing of the stream, which may have been trimmed past it.
-        past_until: trigger.until.is_some() && mark.resume.watermark == END_OF_TIME,
-        ends_at_tail: stream.ends_at_tail,
-        ended_after: checkpoint.ended_after().filter(|_| stream.ends_at_tail),
-        rules: checkpoint.rules.clone().unwrap_or_else(|| RuleHistory::new(deployed)),
-        decoders: (worker.lane_count() == 1).then(|| worker.flow.threads.clone()),
-        outlet,
-    };
-    // An optional lane is asked to look again whenever the others pass a window.
-    let stops_at_tail = worker.until_caught_up && !input.optional;
-    let pumping = async move {
-        while let Some(room) = pump.room(2 * longest).await {
-            let message = AssertUnwindSafe(pump.next()).catch_unwind().await.unwrap_or_else(|_| {
+impl LaneReader {
+    /// `first_page` is a page that was read while finding the place to start from.
+    pub fn new(
+        worker: &Worker,
+        stream: &Stream,
+        connection: Connection,
+        checkpoint: &LaneCheckpoint,
+        first_page: Option<Page>,
+        outlet: Outlet,
+    ) -> Self {
+        let trigger = &stream.registration.trigger;
+        let input = &trigger.inputs[connection.lane.input];
+        let deployed = Rules::of(trigger, connection.lane.input);
+        let mark = &checkpoint.mark;
+        let longest = longest_wait(worker);
+        let wait = input.idle.map_or(longest, |idle| Duration::from_micros(idle.unsigned_abs() / 4));
+        connection.gauge.begin(mark.resume.cursor);
+        Self {
+            connection,
+            registration: stream.registration.clone(),
+            config: worker.flow.config.clone(),
+            cursor: mark.resume.cursor,
+            unseen: Some(mark.settled.cursor)
+                .filter(|settled| settled.hash.is_some() && settled.id > mark.resume.cursor.id),
+            first_page,
+            obeys_watermarks: input.watermark == WatermarkRule::Source || worker.flow.interceptor.is_some(),
+            silence: None,
+            wait: wait.clamp(Duration::from_millis(10), longest),
+            has_just_reached_tail: false,
+            // A finished backfill needs nothing of the stream, which may have been trimmed past it.
+            past_until: trigger.until.is_some() && mark.resume.watermark == END_OF_TIME,
+            ends_at_tail: stream.ends_at_tail,
+            ended_after: checkpoint.ended_after().filter(|_| stream.ends_at_tail),
+            // The reader of an optional lane must stay, as the driver asks it to look whenever the others pass a window.
+            stops_at_tail: worker.until_caught_up && !input.optional,
+            rules: checkpoint.rules.clone().unwrap_or_else(|| RuleHistory::new(deployed)),
+            decoders: (worker.lane_count() == 1).then(|| worker.flow.threads.clone()),
+            outlet,
+        }
+    }
+
+    pub fn spawn(self, worker: &Worker, stream: &Stream, tasks: &mut Tasks) {
+        let reading = self.run(2 * longest_wait(worker));
+        match stream.source.runtime() {
+            Some(runtime) => drop(tasks.spawn_on(reading, &runtime)),
+            None => worker.flow.threads.spawn_in(tasks, reading),
+        }
+    }
+
+    async fn run(mut self, measure_every: Duration) -> Result<(), Fault> {
+        while let Some(room) = self.room(measure_every).await {
+            let message = AssertUnwindSafe(self.next()).catch_unwind().await.unwrap_or_else(|_| {
                 Err(Error::new(
                     Code::SourceUnusable,
                     "the source's reader panicked; see the log, and restart",
@@ -113,22 +136,17 @@ pub(super) fn spawn(
             });
             let message = message.unwrap_or_else(Message::Stop);
             let is_last = matches!(message, Message::End | Message::Stop(_))
-                || (stops_at_tail && matches!(message, Message::Silence(..)));
-            pump.outlet.send(message, room);
+                || (self.stops_at_tail && matches!(message, Message::Silence { .. }));
+            self.outlet.send(message, room);
             if is_last {
                 break;
             }
         }
         Ok(())
-    };
-    match stream.source.runtime() {
-        Some(runtime) => drop(tasks.spawn_on(pumping, &runtime)),
-        None => worker.flow.threads.spawn_in(tasks, pumping),
     }
-}
 
-impl Pump {
-    /// Lag grows and trimming nears just while the channel is full, so the stream is measured meanwhile.
+    /// Waits for room in the channel, and measures the stream meanwhile. A full channel is just when
+    /// the lag grows and unread entries risk being trimmed, so the status must not go stale then.
     async fn room(&mut self, every: Duration) -> Option<Room> {
         loop {
             if let Ok(room) = timeout(every, self.outlet.room()).await {
@@ -167,11 +185,12 @@ impl Pump {
                 woken = within(limit, reader.wait(self.cursor, wait)) => woken?,
             }
         }
-        let (until, looks) = (self.registration.trigger.until, self.outlet.looks.count());
+        let until = self.registration.trigger.until;
+        let looks = self.outlet.looks.count();
         let is_overdue = self.ends_at_tail
             || until.is_some_and(|until| (self.config.now() - CLOCK_SKEW).as_micros() >= until);
         self.connection.limit.has_room_for_next = self.outlet.spare() > 0;
-        let read = match self.early.take() {
+        let read = match self.first_page.take() {
             Some(page) => Read::Page(page),
             None => self.connection.read(self.cursor).await?,
         };
@@ -188,7 +207,7 @@ impl Pump {
                 });
                 self.silence = Some((silence, Instant::now()));
                 self.connection.gauge.read(self.connection.extent(), None, self.config.now());
-                Some(Message::Silence(silence, looks))
+                Some(Message::Silence { length: silence, looks })
             }
             Read::Idle | Read::End => Some(Message::End),
         })
@@ -230,8 +249,9 @@ impl Pump {
             page.truncate(beyond);
             self.past_until = true;
         }
-        (self.cursor, self.silence) = (page.end(), None);
-        // What lies beyond `until` is no lag.
+        self.cursor = page.end();
+        self.silence = None;
+        // Entries beyond `until` will never be read, so they do not count as lag.
         let extent = self.connection.extent().filter(|_| !self.past_until);
         self.connection.gauge.read(extent, Some(&page), self.config.now());
         let Limit { entries, bytes, .. } = self.connection.limit;
@@ -241,13 +261,15 @@ impl Pump {
         let decoding = match &self.decoders {
             _ if page.is_empty() => return None,
             Some(decoders) if self.outlet.spare() < PAGES / 4 => {
-                let (registration, input) = (self.registration.clone(), self.connection.lane.input);
+                let registration = self.registration.clone();
+                let input = self.connection.lane.input;
                 Decoding::Elsewhere(
                     decoders.spawn(async move { registration.decode_under(rules, input, page) }),
                 )
             }
             _ => Decoding::NotBegun(page, rules),
         };
-        Some(Message::Page(decoding, is_full))
+        let backlog = if is_full { Backlog::MoreWaiting } else { Backlog::CaughtUp };
+        Some(Message::Page { decoding, backlog })
     }
 }
