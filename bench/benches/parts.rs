@@ -7,8 +7,9 @@ use std::hint::black_box;
 use criterion::{BatchSize, Criterion, Throughput, criterion_group, criterion_main};
 use flowx::{Cursor, EntryId, EventTime, FlowDefinition, Page, Record};
 use flowx_engine::intake::from_plain_json;
+use flowx_engine::trigger::OnLate;
 use flowx_engine::windowing::{Holding, Offer, Windower};
-use flowx_hosting::__private::resp::PageParser;
+use flowx_redis::resp::PageParser;
 use flowx_spec::ShapeOptions;
 use flowx_spec::{Shape, TimeFormat};
 use realtime_stream::telemetry::{Reading, aggregate_telemetry};
@@ -90,7 +91,7 @@ fn windower(criterion: &mut Criterion) {
         let shape = Shape::parse(ShapeOptions { window, ..ShapeOptions::default() }).unwrap();
         group.bench_function(format!("{window} by {keys}"), |bencher| {
             bencher.iter(|| {
-                let mut windower = Windower::new(shape.clone(), false, Holding);
+                let mut windower = Windower::new(shape.clone(), OnLate::JoinOpen, Holding);
                 for index in 0..ENTRIES {
                     let record = Record::new(index, time(index), EntryId::new(index, 0).into());
                     windower.offer(

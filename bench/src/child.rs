@@ -9,11 +9,11 @@ use flowx::FlowDefinition;
 use flowx::fold::{Count, IntegerSum};
 use flowx::prelude::*;
 use flowx_engine::windowing::END_OF_TIME;
-use flowx_hosting::__private::{ShareId, Store};
 use flowx_hosting::source::{
     Cursor, EntryId, Limit, Page, Read, Reader, Source, SourceError, Traits, async_trait,
 };
 use flowx_hosting::{Config, Database, Host, Sql};
+use flowx_journal::store::{ShareId, Store};
 use flowx_tests::{TestPostgres, TestRedis, unlimited_scan};
 use realtime_stream::per_device::aggregate_per_device;
 use realtime_stream::storage::{RejectedReadings, TABLES};

@@ -14,6 +14,7 @@ mod operate;
 mod publish;
 mod replay;
 mod report;
+mod results;
 mod servers;
 mod terminal;
 

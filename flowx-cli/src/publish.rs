@@ -212,7 +212,7 @@ pub fn run(args: &Args, out: &mut Out) -> Result<Outcome, Error> {
         // A record with a bad field is still sent, for the host to judge.
         if let Some(fault) = fault.and_then(|_| input.decoder.cells(&input.raw).err()) {
             if args.json {
-                out.json(&crate::replay::Diverted::unreadable(Some(place), fault))?;
+                out.json(&crate::results::Diverted::unreadable(Some(place), fault))?;
             } else {
                 out.line(format_args!("{place}: not sent: {}", fault.detail))?;
             }

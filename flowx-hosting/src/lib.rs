@@ -11,17 +11,12 @@
 //! | `http` | health checks, metrics, status and a live page over HTTP | no |
 //! | `testkit` | a harness that tests flows with no server | no |
 
-mod adapters;
 mod config;
 mod coordination;
-mod error;
 mod executor;
 mod host;
 #[cfg(feature = "http")]
 mod http;
-#[doc(hidden)]
-mod journal;
-mod patience;
 mod producer;
 mod rejected;
 pub mod source;
@@ -32,38 +27,23 @@ mod telemetry;
 pub mod testkit;
 mod user_threads;
 
-#[cfg(feature = "file")]
-pub use adapters::file::{FileContent, FileSink, Files, RejectedFile};
-#[cfg(feature = "redis")]
-pub use adapters::redis::Redis;
-#[cfg(any(feature = "postgres", feature = "sqlite"))]
-pub use adapters::sql::{Database, FromCell, Param, Params, RejectedTable, Row, Sql, SqlError, admin::Admin};
 pub use config::Config;
-pub use error::{Code, Error};
+pub use flowx_connect::{Code, Error, RejectedRecord};
+#[cfg(feature = "file")]
+pub use flowx_files::{FileContent, FileSink, Files, RejectedFile};
+#[cfg(feature = "postgres")]
+pub use flowx_journal::PgConnection;
+#[cfg(feature = "sqlite")]
+pub use flowx_journal::SqliteConnection;
+use flowx_journal::store as journal;
+#[cfg(any(feature = "postgres", feature = "sqlite"))]
+pub use flowx_journal::{Admin, Database, FromCell, Param, Params, Row, Sql, SqlError, admin};
+#[cfg(feature = "redis")]
+pub use flowx_redis::Redis;
 pub use host::{Cancellation, Completion, Host, Instance, Job, Outcome, Stop};
 #[cfg(feature = "http")]
 pub use http::Access;
 pub use producer::{Packing, Producer, partition};
-pub use rejected::{RejectedRecord, RejectedStream};
-#[cfg(feature = "postgres")]
-pub use sqlx::PgConnection;
-#[cfg(feature = "sqlite")]
-pub use sqlx::SqliteConnection;
-
-/// What the calls of [`Admin`] take and return.
+pub use rejected::RejectedStream;
 #[cfg(any(feature = "postgres", feature = "sqlite"))]
-pub mod admin {
-    pub use crate::adapters::sql::admin::{
-        Health, InstanceDetail, InstanceFilter, InstanceState, InstanceSummary, Migration, Operation,
-        PrunePlan, PruneScope, Pruned, RejectedFilter, RejectedRow, ResetPlan, TrimPoint,
-    };
-    pub use crate::executor::{AttemptOutcome, StepAttempt};
-}
-
-/// What the project's own tests and benchmarks need. It changes without notice.
-#[doc(hidden)]
-pub mod __private {
-    #[cfg(feature = "redis")]
-    pub use crate::adapters::redis::resp;
-    pub use crate::journal::*;
-}
+pub use rejected::RejectedTable;

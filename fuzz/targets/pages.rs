@@ -3,7 +3,7 @@
 #![no_main]
 
 // By its path, so that the target needs no TLS stack.
-#[path = "../../flowx-hosting/src/adapters/redis/resp.rs"]
+#[path = "../../connectors/redis/src/resp.rs"]
 mod resp;
 
 use flowx::Cursor;

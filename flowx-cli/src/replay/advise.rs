@@ -5,15 +5,17 @@
 
 use std::io::{self, BufReader, BufWriter, Seek, Write};
 
+use flowx::Reason;
+use flowx_engine::windowing::clock_of;
 use flowx_spec::{MAX_DURATION, check_name, format_duration, micros};
 use indicatif::{HumanBytes, HumanCount};
 use serde::Serialize;
 use serde_json::json;
 use tempfile::SpooledTempFile;
 
-use super::engine::Engine;
+use super::driver::Driver;
+use super::reader::Reader;
 use super::rules::{DAY, OrderOptions, Rules};
-use super::scan::Scan;
 use super::{Common, UNSORTED};
 use crate::error::Error;
 use crate::histogram::Histogram;
@@ -78,12 +80,15 @@ struct Trial {
 }
 
 impl Trial {
-    fn of(Engine { summary, peak_bytes, .. }: &Engine, keeps: &'static str, lateness: i64) -> Self {
+    fn of(Driver { summary, peak_bytes, .. }: &Driver, keeps: &'static str, lateness: i64) -> Self {
         Self {
             keeps,
             lateness: format_duration(lateness),
             lateness_us: lateness,
-            late: ["late", "partly_late"].iter().filter_map(|reason| summary.rejected.get(reason)).sum(),
+            late: [Reason::Late, Reason::PartlyLate]
+                .iter()
+                .filter_map(|reason| summary.rejected.get(reason.as_str()))
+                .sum(),
             peak_records: summary.peak_records,
             peak_bytes: *peak_bytes,
             peak_windows: summary.peak_windows,
@@ -97,18 +102,16 @@ fn spool_failed(error: impl std::fmt::Display) -> Error {
 
 /// Also copies the events to `spool`, since standard input cannot be read twice.
 fn survey(input: &mut Input, rules: &Rules, spool: &mut impl Write) -> Result<Survey, Error> {
-    let (mut scan, mut survey, mut keys) = (
-        Scan::new(input, rules, Some(rules.longest_window()))?,
-        Survey::default(),
-        foldhash::HashSet::default(),
-    );
-    while let Some((place, fault)) = scan.next()? {
-        let event = &scan.event;
-        if fault.is_some() || rules.is_future(event.time, event.arrival) {
+    let mut reader = Reader::new(input, rules, Some(rules.longest_window()))?;
+    let mut survey = Survey::default();
+    let mut keys = foldhash::HashSet::default();
+    while let Some((place, fault)) = reader.next()? {
+        let event = &reader.event;
+        let clock = fault.is_none().then(|| clock_of(event.time, event.arrival, rules.max_ahead));
+        let Some(clock) = clock.flatten() else {
             survey.left_out += 1;
             continue;
-        }
-        let clock = rules.clock(event.time, event.arrival);
+        };
         let (newest, newest_place) = *survey.newest.get_or_insert_with(|| {
             survey.first = clock;
             (clock, place)
@@ -186,18 +189,18 @@ pub fn run(Args { common, order }: &Args, out: &mut Out) -> Result<(), Error> {
     }
     let base = common.rules(order, Some(&survey.window()))?;
     let latenesses = SHARES.map(|(_, share)| survey.lateness(share));
-    let mut engines = latenesses.map(|lateness| {
+    let mut drivers = latenesses.map(|lateness| {
         let on_late = base.on_late.without_stopping();
-        Ok(Engine::counting(Rules { lateness: Some(lateness), on_late, ..base.clone() }))
+        Driver::counting(Rules { lateness: Some(lateness), on_late, ..base.clone() })
     });
     let mut spool = spool.into_inner().map_err(spool_failed)?;
     spool.rewind().map_err(spool_failed)?;
     let mut events = rmp_serde::Deserializer::new(BufReader::new(spool));
     for _ in 0..survey.disorder.count() {
         let event: Event = serde::Deserialize::deserialize(&mut events).map_err(spool_failed)?;
-        for trial in &mut engines {
-            if let Ok(engine) = trial
-                && let Err(limit) = engine.take(0, None, &event, &mut ())
+        for trial in &mut drivers {
+            if let Ok(driver) = trial
+                && let Err(limit) = driver.take(0, None, &event, &mut ())
             {
                 *trial = Err(limit);
             }
@@ -206,9 +209,9 @@ pub fn run(Args { common, order }: &Args, out: &mut Out) -> Result<(), Error> {
 
     // One lateness that holds too much says nothing against the others.
     let mut trials = Vec::new();
-    for ((engine, lateness), (keeps, _)) in engines.into_iter().zip(latenesses).zip(SHARES) {
-        match engine {
-            Ok(engine) => trials.push(Trial::of(&engine, keeps, lateness)),
+    for ((driver, lateness), (keeps, _)) in drivers.into_iter().zip(latenesses).zip(SHARES) {
+        match driver {
+            Ok(driver) => trials.push(Trial::of(&driver, keeps, lateness)),
             Err(limit) => {
                 note(format_args!("A lateness of {} cannot be tried: {limit}.", format_duration(lateness)))
             }

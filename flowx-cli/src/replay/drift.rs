@@ -9,10 +9,10 @@ use flowx::{EventTime, Reason};
 use flowx_spec::{format_duration, micros};
 use serde::Serialize;
 
-use super::results::{Diverted, Time};
 use crate::config::ConfigFile;
 use crate::error::Error;
 use crate::input::{Event, Fault, Input, Layout, Notation, Origin, Place, Reading, Roles, Spelling};
+use crate::results::{Diverted, Time};
 use crate::terminal::{Out, counted, note};
 
 /// How many of the largest residuals a person is shown.

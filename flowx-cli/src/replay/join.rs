@@ -4,19 +4,20 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
 use flowx::{EventTime, Position, Record};
+use flowx_engine::trigger::OnLate;
 use flowx_engine::windowing::{END_OF_TIME, Holding, Offer, Pairing, Windower};
 use flowx_spec::{Shape, format_duration};
 use foldhash::HashMap;
 use indicatif::HumanCount;
 use serde::Serialize;
 
-use super::feed::{MAX_SORTED_BYTES, key_bytes};
 use super::inputs::{Settable, Settings, apply, correct};
-use super::results::{Diverted, Time};
+use super::interleave::{MAX_SORTED_BYTES, key_bytes};
 use super::rules::{duration, shape};
 use crate::config::ConfigFile;
 use crate::error::Error;
 use crate::input::{Event, Input, Key, Layout, Notation, Origin, Reading, Roles};
+use crate::results::{Diverted, Time};
 use crate::terminal::{Align, Out, Table, counted};
 
 #[derive(clap::Args)]
@@ -171,7 +172,8 @@ impl Loader {
 
 /// The windows in which the windower puts a record at this time.
 fn windows_at(shape: &Shape, time: i64) -> Vec<Bounds> {
-    let (mut windower, mut windows) = (Windower::new(shape.clone(), false, Holding), Vec::new());
+    let mut windower = Windower::new(shape.clone(), OnLate::JoinOpen, Holding);
+    let mut windows = Vec::new();
     let record = Record::new((), EventTime::from_micros(time), Position::default());
     windower.offer(record, &Offer { key: &(), end: None, id: &[], bytes: 0 }, || None);
     windower.raise(END_OF_TIME);

@@ -1,17 +1,17 @@
-//! The commands that run a file through the production windower.
+//! The commands that run a file through the engine that a host runs.
 
 pub mod advise;
 pub mod drift;
-mod engine;
-mod feed;
+mod driver;
+mod gaps;
 mod inputs;
+mod interleave;
 pub mod join;
 mod lookahead;
 mod plan;
 mod print;
-mod results;
+mod reader;
 mod rules;
-mod scan;
 mod tally;
 pub mod validate;
 
@@ -23,13 +23,13 @@ use flowx_spec::MAX_EMPTY_WINDOWS;
 use crate::config::ConfigFile;
 use crate::error::{Error, Outcome};
 use crate::input::{Input, Layout, Notation, Origin, Reading, Roles};
-use crate::report::{Cadence, Report};
+use crate::report::Report;
+use crate::results::{Diverted, Observer, Seen, Window};
 use crate::terminal::{Out, note};
-use engine::{Engine, Interleaving};
+use driver::{Driver, Interleaving};
+use gaps::Cadence;
 use plan::{InputOptions, Plan};
 use print::Printer;
-pub use print::meaning;
-pub use results::{Diverted, InputSummary, Observer, Seen, Summary, Time, Window, key_json, label};
 use rules::{OrderOptions, Rules, WindowOptions};
 
 const UNSORTED: &str = "Many records are behind earlier ones. If the file is newest first or unsorted, `flowx align` takes it in any order.";
@@ -168,12 +168,14 @@ fn run(args: &AlignArgs, order: Option<&OrderOptions>, out: &mut Out) -> Result<
     let shows_gaps = plan.shows_gaps();
     let cadence = (shows_gaps || report.is_some()).then(|| plan.cadence());
     let mut outputs = Outputs { out, printer, report: report.transpose()?, cadence };
-    let mut engine = Engine::new(plan.rules.clone(), lanes, interleaving);
-    let scans = plan.scans(&mut files)?;
+    let mut driver = Driver::new(plan.rules.clone(), lanes, interleaving)?;
+    let readers = plan.readers(&mut files)?;
     match interleaving {
-        Interleaving::ByTime => feed::in_time_order(scans, &mut engine, &mut outputs),
-        Interleaving::ByArrival if scans.len() > 1 => feed::by_arrival(scans, &mut engine, &mut outputs),
-        _ => feed::in_turn(scans, &mut engine, &mut outputs),
+        Interleaving::ByTime => interleave::in_time_order(readers, &mut driver, &mut outputs),
+        Interleaving::ByArrival if readers.len() > 1 => {
+            interleave::by_arrival(readers, &mut driver, &mut outputs)
+        }
+        _ => interleave::in_turn(readers, &mut driver, &mut outputs),
     }?;
 
     let Outputs { out, printer, mut report, cadence } = outputs;
@@ -186,19 +188,19 @@ fn run(args: &AlignArgs, order: Option<&OrderOptions>, out: &mut Out) -> Result<
         }
     }
     match printer {
-        Some(printer) => printer.finish(out, &engine.summary, shown)?,
-        None => out.json(&engine.summary)?,
+        Some(printer) => printer.finish(out, &driver.summary, shown)?,
+        None => out.json(&driver.summary)?,
     }
     // A tenth is far more than a network leaves behind.
-    let late = engine.summary.rejected.get(Reason::Late.as_str()).copied().unwrap_or(0);
-    if late > 1 && late * 10 >= engine.summary.records {
+    let late = driver.summary.rejected.get(Reason::Late.as_str()).copied().unwrap_or(0);
+    if late > 1 && late * 10 >= driver.summary.records {
         out.finish()?;
         note(UNSORTED);
     }
     if let Some(report) = report {
-        let page = report.finish(&engine.summary, gaps)?;
+        let page = report.finish(&driver.summary, gaps)?;
         out.finish()?;
         note(format_args!("The report is {}", page.display()));
     }
-    Ok(if engine.summary.stopped { Outcome::Finding } else { Outcome::Done })
+    Ok(if driver.summary.stopped { Outcome::Finding } else { Outcome::Done })
 }

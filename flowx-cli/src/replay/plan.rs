@@ -6,15 +6,16 @@ use std::path::{Path, PathBuf};
 use flowx_spec::{Correction, MAX_NAME_BYTES, Shape, format_duration};
 
 use super::AlignArgs;
-use super::engine::{Interleaving, LaneRules};
+use super::driver::Interleaving;
+use super::gaps::Cadence;
 use super::inputs::{Settable, Settings, apply, interval, named};
-use super::results::label;
-use super::rules::{OrderOptions, Rules};
-use super::scan::{Route, Scan};
+use super::reader::{Reader, Route};
+use super::rules::{LaneRules, OrderOptions, Rules};
 use super::tally::Keep;
 use crate::error::Error;
 use crate::input::{Event, Input, Origin, Reading};
-use crate::report::{Cadence, Heading};
+use crate::report::Heading;
+use crate::results::label;
 use crate::terminal::note;
 
 /// More than a trigger takes, so that a file's devices can be tried as inputs.
@@ -259,7 +260,7 @@ impl<'a> Plan<'a> {
         }
     }
 
-    pub fn scans<'s>(&'s self, files: &'s mut [Input]) -> Result<Vec<Scan<'s>>, Error> {
+    pub fn readers<'s>(&'s self, files: &'s mut [Input]) -> Result<Vec<Reader<'s>>, Error> {
         let route = |lane: usize| match self.sources {
             Sources::ByField => {
                 Route::ByField(self.inputs.iter().map(|input| (input.name.clone(), input.clock)).collect())
@@ -269,8 +270,8 @@ impl<'a> Plan<'a> {
         let lateness =
             self.inputs.iter().filter_map(|input| input.lateness).max().filter(|_| self.is_ordered);
         let reach = lateness.map(|lateness| lateness + self.rules.longest_window());
-        let scan = |(lane, file)| Ok(Scan::new(file, &self.rules, reach)?.routed(route(lane)));
-        files.iter_mut().enumerate().map(scan).collect()
+        let reader = |(lane, file)| Ok(Reader::new(file, &self.rules, reach)?.routed(route(lane)));
+        files.iter_mut().enumerate().map(reader).collect()
     }
 
     pub fn lanes(&self) -> Vec<LaneRules> {

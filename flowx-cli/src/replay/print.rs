@@ -7,9 +7,8 @@ use flowx::Reason;
 use indicatif::HumanCount;
 use tempfile::SpooledTempFile;
 
-use super::engine::LaneRules;
-use super::results::{Diverted, Summary, Totals, Window, label};
-use crate::report::Gaps;
+use super::rules::LaneRules;
+use crate::results::{Diverted, Gaps, Summary, Totals, Window, label, meaning};
 use crate::terminal::{Align, Out, Table, counted, printable};
 
 /// Lines about diverted records wait in memory up to this size, and beyond it in a temporary file.
@@ -27,19 +26,6 @@ fn number(value: Option<f64>) -> String {
         None => "-".into(),
         Some(value) if value != 0.0 && !(1e-3..1e15).contains(&value.abs()) => format!("{value:.5e}"),
         Some(value) => format!("{value:.6}").trim_end_matches('0').trim_end_matches('.').to_owned(),
-    }
-}
-
-/// What a reason means, to follow a count of records.
-pub fn meaning(reason: Reason) -> &'static str {
-    match reason {
-        Reason::Late => "came after the window closed",
-        Reason::PartlyLate => "joined the open windows, and missed others",
-        Reason::Unassigned => "between windows",
-        Reason::Future => "too far ahead of the time of arrival",
-        Reason::Duplicate => "the id and time of an earlier record",
-        Reason::Oversized => "beyond a limit",
-        _ => "cannot be read",
     }
 }
 

@@ -1,10 +1,12 @@
 //! A trigger's options as flags, and the checked [`Rules`] that they make.
 
+use flowx_engine::trigger::{self, InputSpec, Partitions, StartAt, Trigger, WatermarkRule};
 use flowx_spec::{
     CalendarUnit, ParseError, Shape, ShapeOptions, TimeFormat, Zone, format_duration, format_time, micros,
     parse_duration,
 };
 
+use super::tally::Keep;
 use crate::error::Error;
 
 #[derive(Clone, clap::Args)]
@@ -118,6 +120,16 @@ pub struct Rules {
     pub empty: u32,
 }
 
+/// What differs between inputs.
+pub struct LaneRules {
+    /// `None` for the only input of a plain replay.
+    pub name: Option<String>,
+    pub lateness: Option<i64>,
+    pub idle: Option<i64>,
+    pub is_optional: bool,
+    pub keep: Keep,
+}
+
 pub const DAY: i64 = 86_400_000_000;
 const DEFAULT_MAX_AHEAD: i64 = 300_000_000;
 
@@ -173,13 +185,54 @@ impl Rules {
         self.idle.or(self.start).or(self.until).is_some()
     }
 
-    pub fn is_future(&self, time: i64, arrival: Option<i64>) -> bool {
-        arrival.zip(self.max_ahead).is_some_and(|(arrival, max_ahead)| time - arrival > max_ahead)
-    }
-
-    /// What a record moves the watermark by: no later than its arrival, so that one fast clock makes no other late.
-    pub fn clock(&self, time: i64, arrival: Option<i64>) -> i64 {
-        arrival.filter(|_| self.max_ahead.is_some()).map_or(time, |arrival| time.min(arrival))
+    /// The trigger under which a host would place records as this replay is to.
+    ///
+    /// Times are corrected, and `--start` and `--until` applied, as a file is read.
+    pub fn trigger(&self, lanes: &[LaneRules]) -> Result<Trigger, Error> {
+        let canonical = self.shape.canonical();
+        // A trigger's texts are static. A command makes at most four triggers.
+        let text =
+            |key| canonical.iter().find(|(name, _)| *name == key).map(|(_, text)| &*text.clone().leak());
+        let input = |lane: &LaneRules| InputSpec {
+            name: "",
+            source: "",
+            partitions: Partitions::Whole,
+            key: &[],
+            watermark: lane.lateness.map_or(WatermarkRule::Off, WatermarkRule::Lateness),
+            idle: lane.idle,
+            optional: lane.is_optional,
+            max_ahead: self.max_ahead,
+            max_record: usize::MAX,
+            time_from_entry_id: false,
+            payload: None,
+            clock: Default::default(),
+            cadence: None,
+            on: None,
+            limits: None,
+        };
+        Ok(Trigger {
+            name: "replay",
+            renamed_from: None,
+            shape: ShapeOptions {
+                window: text("window").unwrap_or_default(),
+                offset: text("offset"),
+                zone: text("zone"),
+                cut: text("cut"),
+            },
+            on_late: match self.on_late {
+                OnLate::JoinOpen => trigger::OnLate::JoinOpen,
+                OnLate::Divert => trigger::OnLate::Divert,
+                OnLate::Stop => trigger::OnLate::Stop,
+            },
+            empty: self.empty,
+            join: None,
+            start: StartAt::Earliest,
+            until: None,
+            statics: &[],
+            checkpoint: std::time::Duration::MAX,
+            parallelism: 1,
+            inputs: lanes.iter().map(input).collect(),
+        })
     }
 
     /// The arguments of a `#[stream_trigger]` that means the same, as Rust.

@@ -7,7 +7,7 @@ use flowx::Record;
 use flowx::fold::{Max, Mean, Merge, Min, Sum};
 use flowx_engine::windowing::Accumulate;
 
-use super::results::{Member, Totals};
+use crate::results::{Member, Totals};
 
 pub type Numbers = (Sum, Min, Max, Mean);
 

@@ -3,12 +3,12 @@
 use flowx::Reason;
 use indicatif::HumanCount;
 
-use super::engine::Engine;
-use super::results::{Diverted, Observer};
+use super::driver::Driver;
+use super::reader::Reader;
 use super::rules::OrderOptions;
-use super::scan::Scan;
-use super::{Common, feed};
+use super::{Common, interleave};
 use crate::error::{Error, Outcome};
+use crate::results::{Diverted, Observer};
 use crate::terminal::{Out, counted};
 
 #[derive(clap::Args)]
@@ -48,13 +48,13 @@ pub fn run(Args { common, order }: &Args, out: &mut Out) -> Result<Outcome, Erro
     rules.on_late = rules.on_late.without_stopping();
     let mut input = common.open()?;
     out.share_screen_with(input.progress.clone());
-    let mut engine = Engine::counting(rules.clone());
+    let mut driver = Driver::counting(rules.clone())?;
     let mut problems = Problems { out, json: common.json, count: 0 };
     let window = common.window.window.as_ref().map_or(0, |_| rules.longest_window());
     let reach = rules.lateness.map(|lateness| lateness + window);
-    feed::in_turn(vec![Scan::new(&mut input, &rules, reach)?], &mut engine, &mut problems)?;
+    interleave::in_turn(vec![Reader::new(&mut input, &rules, reach)?], &mut driver, &mut problems)?;
 
-    let (summary, count) = (engine.summary, problems.count);
+    let (summary, count) = (driver.summary, problems.count);
     let unplaced = common.window.window.as_ref().map(|_| summary.diverted() - count);
     if common.json {
         out.json(&serde_json::json!({ "type": "summary", "records": summary.records, "problems": count, "unplaced": unplaced }))?;

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use flowx::Reason;
 use serde::Serialize;
 
-use crate::replay::Seen;
+use crate::results::Seen;
 
 const MAX_SLICES: usize = 900;
 

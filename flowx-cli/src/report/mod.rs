@@ -2,7 +2,6 @@
 
 mod arrivals;
 mod axis;
-mod cadence;
 mod page;
 mod timeline;
 
@@ -15,9 +14,8 @@ use serde::Serialize;
 
 use crate::error::Error;
 use crate::files::Draft;
-use crate::replay::{Diverted, Observer, Seen, Summary, Window};
+use crate::results::{Diverted, Gaps, Observer, Seen, Summary, Window};
 use arrivals::Arrivals;
-pub use cadence::{Cadence, Gaps};
 use timeline::Timeline;
 
 /// How many diverted records of each reason the digest shows.

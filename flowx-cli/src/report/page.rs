@@ -6,9 +6,8 @@ use indicatif::HumanCount;
 use super::Digest;
 use super::arrivals::{Extent, Plot, Slice};
 use super::axis::{Axis, Tick, Unit};
-use super::cadence::source_name;
 use super::timeline::Row;
-use crate::replay::{Diverted, InputSummary, meaning};
+use crate::results::{Diverted, InputSummary, meaning, source_name};
 use crate::terminal::{counted, printable};
 
 const ROW_HEIGHT: f64 = 30.0;

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::Serialize;
 
 use crate::input::Key;
-use crate::replay::{Time, Window, key_json};
+use crate::results::{Time, Window, key_json};
 
 /// Keys beyond the first so many share a row.
 const MAX_ROWS: usize = 16;

@@ -3,10 +3,12 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
+use flowx_spec::Shape;
+
 use super::assemble::{Assemble, Part, Whole};
 use super::footprint::drain_shrinking;
 use super::grid::Grid;
-use super::lane::{Lane, LaneOutput, LaneSetup};
+use super::lane::{Lane, LaneOutput, LaneSetup, Progress};
 use super::scan::mistyped;
 use super::{
     Checkpoint, ClockReadings, ClosedBytes, ClosedWindow, Frontier, Gather, Gathered, JoinCounts, LaneMark,
@@ -20,14 +22,18 @@ use crate::registration::{LaneFactory, Registration};
 use crate::trigger::{Duty, LaneSpec, Trigger};
 use crate::{Cursor, EventTime, Key, Window};
 
-pub(crate) struct Assembly<K> {
+/// A share's lanes, and the parts of windows that wait for the slowest of them.
+///
+/// A window is released once every lane has passed it, and windows are released in order. Until then
+/// [`mark`](Scan::mark) stays before the entry that closed its first part, so that a restart builds it again.
+pub(crate) struct Assembly<K, L: ?Sized = dyn Lane<K>> {
     trigger: Trigger,
     duty: Duty,
     /// The lanes whose parts are gathered. The merge reads none of them.
     specs: Vec<LaneSpec>,
-    lanes: Vec<Tracked<K>>,
+    lanes: Vec<Tracked<L>>,
     gather: Gather<K, Part>,
-    /// What the merge was last told.
+    /// For the merge, how far the contributing lanes had come when it was last given partials.
     collected: Option<Frontier>,
     grid: Option<Grid>,
     assembler: Arc<dyn Assemble<K>>,
@@ -38,11 +44,11 @@ pub(crate) struct Assembly<K> {
     ahead: Load,
 }
 
-struct Tracked<K> {
-    lane: Box<dyn Lane<K>>,
-    /// As last reported to `resident`.
+struct Tracked<L: ?Sized> {
+    lane: Box<L>,
+    /// What its open windows hold, as last reported to `resident`.
     open: Load,
-    /// Likewise, what its closed windows hold beyond its part of the channel, while they wait for other lanes.
+    /// What its waiting parts hold beyond its room in the channel, as last reported to `resident`.
     waiting: Load,
     is_drained: bool,
     /// The moment before each run of parts that is still waiting, and the end of its last window.
@@ -56,46 +62,143 @@ impl<K: Key> Assembly<K> {
         assembler: Arc<dyn Assemble<K>>,
         setup: ScanSetup,
     ) -> Result<Self, ScanError> {
-        let (trigger, shape, duty) = (registration.trigger.clone(), registration.shape()?, setup.share.duty);
         if setup.share.lanes.len() != setup.checkpoint.lanes.len() {
             return Err(ScanError::Inconsistent("the checkpoint has other lanes than the trigger".into()));
         }
-        let mut lanes = Vec::new();
-        for (spec, checkpoint) in setup.share.lanes.iter().zip(&setup.checkpoint.lanes) {
-            let lane =
-                factories[spec.input](LaneSetup { registration, scan: &setup, spec: *spec, checkpoint })?;
-            // Stored advances may be due before any entry.
-            lanes.push(Tracked {
-                lane,
-                open: Load::default(),
-                waiting: Load::default(),
-                is_drained: false,
-                holds: VecDeque::new(),
+        let lanes = setup.share.lanes.iter().zip(&setup.checkpoint.lanes).map(|(spec, checkpoint)| {
+            factories[spec.input](LaneSetup { registration, scan: &setup, spec: *spec, checkpoint })
+        });
+        let lanes = lanes.collect::<Result<_, _>>()?;
+        let fold = setup.fold(registration).cloned();
+        let mut assembly =
+            Self::new(registration.trigger.clone(), registration.shape()?, lanes, assembler, setup)?;
+        assembly.fold = fold;
+        assembly.fold_version = registration.fold.as_ref().map_or("", |fold| fold.version);
+        Ok(assembly)
+    }
+
+    fn take_snapshot(&mut self) -> Result<Snapshot, String> {
+        let ([tracked], Some(_)) = (&mut self.lanes[..], &self.fold) else { return Ok(Snapshot::default()) };
+        let mut snapshot = tracked.lane.snapshot(self.fold_version)?;
+        if self.duty == Duty::Contribute {
+            let origin = (self.specs[0].number, self.fold_version);
+            let mut packed = Ok(());
+            self.gather.release(tracked.lane.frontier().passed, |window| {
+                if packed.is_ok() {
+                    packed = partial::pack(&mut snapshot.partials, window, origin, &*self.assembler);
+                }
             });
+            packed?;
+            self.report_waiting();
         }
-        let specs = if duty == Duty::Merge { trigger.lanes() } else { setup.share.lanes.clone() };
+        Ok(snapshot)
+    }
+}
+
+impl<K: Key, L: Progress<K> + ?Sized> Assembly<K, L> {
+    /// An assembly of these lanes, without a fold.
+    pub(super) fn new(
+        trigger: Trigger,
+        shape: Shape,
+        lanes: Vec<Box<L>>,
+        assembler: Arc<dyn Assemble<K>>,
+        setup: ScanSetup,
+    ) -> Result<Self, ScanError> {
+        let tracked = |lane| Tracked {
+            lane,
+            open: Load::default(),
+            waiting: Load::default(),
+            // Stored advances may be due before any entry.
+            is_drained: false,
+            holds: VecDeque::new(),
+        };
+        let duty = setup.share.duty;
+        let specs = if duty == Duty::Merge { trigger.lanes() } else { setup.share.lanes };
         let mut gather = Gather::new(shape.clone(), specs.len(), setup.checkpoint.released);
         if trigger.empty > 0 && duty != Duty::Contribute {
-            gather = gather.with_empty(trigger.empty, serde_json::from_str("null").map_err(|_| mistyped())?);
+            gather = gather.with_empty(trigger.empty, absent_key()?);
         }
         Ok(Self {
             trigger,
             duty,
             specs,
-            lanes,
+            lanes: lanes.into_iter().map(tracked).collect(),
             gather,
             collected: None,
             grid: Grid::of(shape).ok(),
             assembler,
-            fold: setup.fold(registration).cloned(),
-            fold_version: registration.fold.as_ref().map_or("", |fold| fold.version),
+            fold: None,
+            fold_version: "",
             joined: setup.checkpoint.joined,
             resident: setup.resident,
             ahead: setup.ahead,
         })
     }
 
-    /// The slowest lane has nothing waiting, so some lane can always go on.
+    #[inline]
+    pub(super) fn lanes(&self) -> impl Iterator<Item = &L> {
+        self.lanes.iter().map(|tracked| &*tracked.lane)
+    }
+
+    #[inline]
+    pub(super) fn lane_at(&self, index: usize) -> &L {
+        &self.lanes[index].lane
+    }
+
+    /// Call [`wake_lanes`](Self::wake_lanes) before the next [`produce`](Self::produce).
+    #[inline]
+    pub(super) fn lane_mut(&mut self, index: usize) -> &mut L {
+        &mut self.lanes[index].lane
+    }
+
+    /// Has every lane asked for its output again.
+    pub(super) fn wake_lanes(&mut self) {
+        self.lanes.iter_mut().for_each(|tracked| tracked.is_drained = false);
+    }
+
+    /// No watermark below this releases a window of which a part is waiting, or an empty one.
+    #[inline]
+    pub(super) fn next_release(&self) -> Option<i64> {
+        self.gather.next_due()
+    }
+
+    fn present(&self) -> Mark {
+        let of = |tracked: &Tracked<L>| {
+            tracked.holds.front().map_or_else(|| tracked.lane.mark(), |(mark, _)| mark.clone())
+        };
+        let lanes: Vec<LaneMark> = self.lanes.iter().map(of).collect();
+        let released = match (self.duty, &lanes[..]) {
+            (Duty::Contribute, [lane]) => Released { watermark: lane.settled.watermark, last_full: None },
+            _ => self.gather.released(),
+        };
+        Mark { lanes, released, joined: self.joined }
+    }
+
+    pub(super) fn outlook_of(&self, index: usize) -> Outlook {
+        let watermark = self.lanes[index].lane.watermark();
+        let lag = |spec: &LaneSpec| self.trigger.lag(spec.input);
+        let lanes = || self.specs.iter().zip(self.lanes.iter().map(|tracked| &tracked.lane));
+        let due = match self.duty {
+            // Another node's lane may have records for any window.
+            Duty::Contribute => self.grid.as_ref().and_then(|grid| grid.boundary_after(watermark)),
+            _ => {
+                let ends = lanes().filter_map(|(_, lane)| lane.next_due()).chain(self.gather.next_due());
+                ends.filter(|due| *due > watermark).min()
+            }
+        };
+        let required = lanes().filter(|(spec, _)| !self.trigger.inputs[spec.input].optional);
+        let newest = lanes().filter_map(|(spec, lane)| {
+            let live = lane.frontier().passed.live;
+            (live != NO_WATERMARK).then(|| live.saturating_add(lag(spec)))
+        });
+        Outlook {
+            due,
+            required: required.map(|(_, lane)| lane.watermark()).min().unwrap_or(NO_WATERMARK),
+            lead: newest.max().map_or(NO_WATERMARK, |newest| newest.saturating_sub(lag(&self.specs[index]))),
+        }
+    }
+
+    /// Whether a lane must wait for the others. The slowest lane has no part waiting, so it never has to.
     fn is_ahead(&self, lane: usize) -> bool {
         let waiting = self.gather.load(lane);
         waiting.records >= self.ahead.records || waiting.bytes >= self.ahead.bytes
@@ -113,7 +216,8 @@ impl<K: Key> Assembly<K> {
 
     /// Moves one lane on, within what the other lanes leave of the limits.
     fn step(&mut self, index: usize) -> Result<Option<LaneOutput<K>>, ScanError> {
-        let (own, input) = (self.lanes[index].open, &self.trigger.inputs[self.specs[index].input]);
+        let own = self.lanes[index].open;
+        let input = &self.trigger.inputs[self.specs[index].input];
         let others = self.resident.held().less(own);
         let mut side = Load::default();
         let mut room = self.resident.limits.less(others);
@@ -134,7 +238,7 @@ impl<K: Key> Assembly<K> {
         if !tracked.open.exceeds(room) {
             return Ok(output);
         }
-        let [mut held, mut side] = [others, side];
+        let mut held = others;
         held += tracked.open;
         side += tracked.open;
         Err(match input.limits.filter(|limits| side.exceeds(*limits)) {
@@ -143,14 +247,15 @@ impl<K: Key> Assembly<K> {
         })
     }
 
-    fn produce(&mut self) -> Result<Option<Produced>, ScanError> {
+    pub(super) fn produce(&mut self) -> Result<Option<Produced>, ScanError> {
         loop {
-            let (behind, mut rejected) = (self.furthest_behind(), Vec::new());
+            let behind = self.furthest_behind();
+            let mut rejected = Vec::new();
             if let Some(index) = behind
                 && let Some(output) = self.step(index)?
             {
-                let (holds, last_end) =
-                    (&mut self.lanes[index].holds, output.parts.last().map(|part| part.end));
+                let holds = &mut self.lanes[index].holds;
+                let last_end = output.parts.last().map(|part| part.end);
                 // A contributor's parts are stored with its checkpoint, and so hold nothing back.
                 let last_end = last_end.filter(|_| self.duty != Duty::Contribute);
                 if holds.is_empty() || last_end.is_some() {
@@ -160,9 +265,11 @@ impl<K: Key> Assembly<K> {
                 rejected = output.rejected;
             }
 
-            let frontier = self.frontier().filter(|_| self.duty != Duty::Contribute);
+            // A lane's watermark may be past a window whose part it has not handed over yet.
+            let has_all_parts = !self.lanes().any(L::has_output);
+            let frontier = self.frontier().filter(|_| has_all_parts && self.duty != Duty::Contribute);
             let is_due = frontier.is_some_and(|frontier| self.gather.is_due(frontier.passed));
-            let mark = (is_due || !rejected.is_empty()).then(|| self.mark());
+            let mark = (is_due || !rejected.is_empty()).then(|| self.present());
             let gathered = self.gathered();
             let windows = frontier.map(|frontier| self.release(frontier)).transpose()?.unwrap_or_default();
             let released_bytes = gathered.bytes - self.gathered().bytes;
@@ -179,10 +286,9 @@ impl<K: Key> Assembly<K> {
     }
 
     /// What waits here for the slowest lane.
-    fn gathered(&self) -> Load {
-        let mut held = Load::default();
-        (0..self.specs.len()).for_each(|lane| held += self.gather.load(lane));
-        held
+    #[inline]
+    pub(super) fn gathered(&self) -> Load {
+        (0..self.specs.len()).map(|lane| self.gather.load(lane)).sum()
     }
 
     /// A window is still open while any lane has not passed it, so its closed parts count against the limits.
@@ -226,28 +332,17 @@ impl<K: Key> Assembly<K> {
     /// Windows that end after this were closed by `until`, and could have had later entries.
     fn cut_after(&self, frontier: Frontier) -> Option<i64> {
         let (until, ended_at) = self.trigger.until.zip(frontier.ended_at)?;
-        // A lane that was quiet has missed no more than the busy ones.
+        // A quiet lane ended at a low watermark, yet `until` cut off no more of it than of the busy ones.
         let lag = (0..self.trigger.inputs.len()).map(|input| self.trigger.lag(input)).max()?;
         let cut = ended_at.max(frontier.passed.live.min(until - lag));
         // A session's end is inclusive.
         Some(cut.saturating_sub(self.grid.is_none().into()))
     }
+}
 
-    fn take_snapshot(&mut self) -> Result<Snapshot, String> {
-        let ([tracked], Some(_)) = (&mut self.lanes[..], &self.fold) else { return Ok(Snapshot::default()) };
-        let mut snapshot = tracked.lane.snapshot(self.fold_version)?;
-        if self.duty == Duty::Contribute {
-            let (origin, mut packed) = ((self.specs[0].number, self.fold_version), Ok(()));
-            self.gather.release(tracked.lane.frontier().passed, |window| {
-                if packed.is_ok() {
-                    packed = partial::pack(&mut snapshot.partials, window, origin, &*self.assembler);
-                }
-            });
-            packed?;
-            self.report_waiting();
-        }
-        Ok(snapshot)
-    }
+/// The key of a trigger that has none: the unit, or an empty list where keys are lists of fields.
+fn absent_key<K: Key>() -> Result<K, ScanError> {
+    serde_json::from_str("null").or_else(|_| serde_json::from_str("[]")).map_err(|_| mistyped())
 }
 
 /// A key's JSON, in no more memory than it needs: the serialiser's own buffer has at least 128 bytes.
@@ -256,7 +351,7 @@ fn json_of(key: &impl Key) -> Result<String, ScanError> {
     json.map_err(|_| ScanError::Inconsistent("a window's key does not serialise as JSON".into()))
 }
 
-impl<K> Drop for Assembly<K> {
+impl<K, L: ?Sized> Drop for Assembly<K, L> {
     fn drop(&mut self) {
         for tracked in &self.lanes {
             self.resident.replace(tracked.open, Load::default());
@@ -307,15 +402,7 @@ impl<K: Key> Scan for Assembly<K> {
     }
 
     fn mark(&self) -> Mark {
-        let of = |tracked: &Tracked<K>| {
-            tracked.holds.front().map_or_else(|| tracked.lane.mark(), |(mark, _)| mark.clone())
-        };
-        let lanes: Vec<LaneMark> = self.lanes.iter().map(of).collect();
-        let released = match (self.duty, &lanes[..]) {
-            (Duty::Contribute, [lane]) => Released { watermark: lane.settled.watermark, last_full: None },
-            _ => self.gather.released(),
-        };
-        Mark { lanes, released, joined: self.joined }
+        self.present()
     }
 
     fn snapshot(&mut self) -> Result<Snapshot, ScanError> {
@@ -355,28 +442,8 @@ impl<K: Key> Scan for Assembly<K> {
         (lane.open_windows(), lane.next_due())
     }
 
-    fn outlook(&self, index: usize) -> Outlook {
-        let (watermark, lag) =
-            (self.lanes[index].lane.watermark(), |spec: &LaneSpec| self.trigger.lag(spec.input));
-        let lanes = || self.specs.iter().zip(self.lanes.iter().map(|tracked| &tracked.lane));
-        let due = match self.duty {
-            // Another node's lane may have records for any window.
-            Duty::Contribute => self.grid.as_ref().and_then(|grid| grid.boundary_after(watermark)),
-            _ => {
-                let ends = lanes().filter_map(|(_, lane)| lane.next_due()).chain(self.gather.next_due());
-                ends.filter(|due| *due > watermark).min()
-            }
-        };
-        let required = lanes().filter(|(spec, _)| !self.trigger.inputs[spec.input].optional);
-        let newest = lanes().filter_map(|(spec, lane)| {
-            let live = lane.frontier().passed.live;
-            (live != NO_WATERMARK).then(|| live.saturating_add(lag(spec)))
-        });
-        Outlook {
-            due,
-            required: required.map(|(_, lane)| lane.watermark()).min().unwrap_or(NO_WATERMARK),
-            lead: newest.max().map_or(NO_WATERMARK, |newest| newest.saturating_sub(lag(&self.specs[index]))),
-        }
+    fn outlook(&self, lane: usize) -> Outlook {
+        self.outlook_of(lane)
     }
 
     fn first_waiting(&self) -> Option<i64> {

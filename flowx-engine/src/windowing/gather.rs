@@ -10,7 +10,7 @@ use super::footprint::pop_shrinking;
 use super::grid::Grid;
 use super::{Closed, END_OF_TIME, Load, NO_WATERMARK};
 
-/// How far a [`Gather`] has come. Stored with the checkpoint.
+/// How far a share has come in releasing windows. It is stored with the checkpoint.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Released {
     /// Every window that this watermark closes has been released.
@@ -25,7 +25,7 @@ impl Default for Released {
     }
 }
 
-/// The watermarks of all lanes, as far as a [`Gather`] needs them.
+/// The watermarks of several lanes, as far as they decide which windows are released.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Passed {
     /// The lowest.
@@ -52,7 +52,7 @@ pub struct Gathered<K, S> {
 }
 
 /// Each lane closes windows by its own watermark. Their parts wait here for the slowest lane.
-pub struct Gather<K, S> {
+pub(crate) struct Gather<K, S> {
     /// For each lane, its parts in the order in which they closed, and their total.
     waiting: Vec<(VecDeque<Closed<K, S>>, Load)>,
     /// `None` for sessions, which have one lane.

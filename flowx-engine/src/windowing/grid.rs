@@ -20,15 +20,36 @@ enum Units {
     Calendar(Calendar),
 }
 
+/// How a shape lays its windows out in time.
+pub(super) enum Layout {
+    Grid(Grid),
+    /// The records decide the bounds.
+    Sessions {
+        gap: i64,
+        cut: Option<i64>,
+    },
+}
+
+impl Layout {
+    pub fn of(shape: Shape) -> Self {
+        let grid = |size, hop, units| Self::Grid(Grid { size, hop, units, recent: (0..0, 0..=0) });
+        match shape {
+            Shape::Fixed { size, hop, offset } => grid(size, hop, Units::Micros { offset }),
+            Shape::Calendar { size, hop, calendar } => grid(size, hop, Units::Calendar(calendar)),
+            Shape::Session { gap, cut } => Self::Sessions { gap, cut },
+        }
+    }
+}
+
+/// A grid was asked of a session shape, which has none.
+pub(crate) struct NoGrid;
+
 impl Grid {
-    /// A session shape has no grid, and gives its gap and cut instead.
-    pub fn of(shape: Shape) -> Result<Self, (i64, Option<i64>)> {
-        let (size, hop, units) = match shape {
-            Shape::Fixed { size, hop, offset } => (size, hop, Units::Micros { offset }),
-            Shape::Calendar { size, hop, calendar } => (size, hop, Units::Calendar(calendar)),
-            Shape::Session { gap, cut } => return Err((gap, cut)),
-        };
-        Ok(Self { size, hop, units, recent: (0..0, 0..=0) })
+    pub fn of(shape: Shape) -> Result<Self, NoGrid> {
+        match Layout::of(shape) {
+            Layout::Grid(grid) => Ok(grid),
+            Layout::Sessions { .. } => Err(NoGrid),
+        }
     }
 
     /// The first window that a watermark has not closed, and its end.

@@ -38,9 +38,19 @@ impl Load {
 }
 
 impl AddAssign for Load {
+    #[inline]
     fn add_assign(&mut self, other: Self) {
         self.records += other.records;
         self.bytes += other.bytes;
+    }
+}
+
+impl std::iter::Sum for Load {
+    #[inline]
+    fn sum<I: Iterator<Item = Self>>(loads: I) -> Self {
+        let mut total = Self::default();
+        loads.for_each(|load| total += load);
+        total
     }
 }
 

@@ -13,6 +13,7 @@ use super::grid::Grid;
 use super::open::{Closed, Keeper, Load, Open};
 use super::snapshot::Place;
 use super::{Accumulate, Offer, Point};
+use crate::trigger::OnLate;
 use crate::{Key, Reason, Record};
 
 /// About how many windows stay in a core's cache unaided.
@@ -66,13 +67,13 @@ impl<K: Key, S> Panes<K, S> {
     /// A window's place in its pane's list, and in an index that is half empty just after it has grown.
     pub const SLOT_BYTES: usize = size_of::<(K, Open<S>)>() + 3 * size_of::<(u32, u32)>();
 
-    pub fn new(grid: Grid, divert_whole: bool) -> Self {
+    pub fn new(grid: Grid, on_late: OnLate) -> Self {
         Self {
             grid,
             panes: BTreeMap::new(),
             hasher: RandomState::default(),
             first_open: (i64::MIN, i64::MIN),
-            divert_whole,
+            divert_whole: on_late != OnLate::JoinOpen,
             last_count: 0,
             reach: None,
         }

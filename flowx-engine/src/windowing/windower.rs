@@ -4,11 +4,12 @@ use std::marker::PhantomData;
 
 use flowx_spec::Shape;
 
-use super::grid::Grid;
+use super::grid::Layout;
 use super::open::{Closed, Keeper, Load};
 use super::panes::Panes;
 use super::sessions::Sessions;
 use super::{Accumulate, NO_WATERMARK, Point};
+use crate::trigger::OnLate;
 use crate::{Key, Reason, Record};
 
 /// What the windower needs to know about a record, beside its time.
@@ -38,11 +39,12 @@ pub(super) enum Windows<K, S> {
 }
 
 impl<T, K: Key, A: Accumulate<T>> Windower<T, K, A> {
-    /// With `divert_whole`, a record that has missed one window joins none.
-    pub fn new(shape: Shape, divert_whole: bool, accumulate: A) -> Self {
-        let windows = match Grid::of(shape) {
-            Ok(grid) => Windows::Panes(Panes::new(grid, divert_whole)),
-            Err((gap, cut)) => Windows::Sessions(Sessions::new(gap, cut)),
+    /// Makes a windower with no window open. Unless `on_late` is `JoinOpen`, a record that has missed
+    /// one of its windows joins none.
+    pub fn new(shape: Shape, on_late: OnLate, accumulate: A) -> Self {
+        let windows = match Layout::of(shape) {
+            Layout::Grid(grid) => Windows::Panes(Panes::new(grid, on_late)),
+            Layout::Sessions { gap, cut } => Windows::Sessions(Sessions::new(gap, cut)),
         };
         Self { windows, keeper: Keeper::new(accumulate), watermark: NO_WATERMARK, record: PhantomData }
     }

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use flowx::EventTime;
+use flowx_connect::DEFAULT_IO_TIMEOUT;
 use tokio::time::Instant;
 
 use crate::journal::Store;
@@ -50,8 +51,6 @@ pub(crate) struct Tuning {
     pub http: Option<String>,
     pub http_token: Option<String>,
 }
-
-pub(crate) const DEFAULT_IO_TIMEOUT: Duration = Duration::from_secs(15);
 
 impl Default for Tuning {
     fn default() -> Self {

@@ -12,9 +12,9 @@ use super::farewell;
 use super::levelling::level;
 use crate::Error;
 use crate::journal::{Holder, Member, Roster, ShareId, Store, StoreError, StoreResult};
-use crate::patience::{Outage, Patience};
 use crate::status::Gauge;
 use crate::subscription::{Signal, Signals};
+use flowx_connect::backoff::{Backoff, Outage};
 
 /// However long leases last, a node reports this often.
 const LONGEST_HEARTBEAT: Duration = Duration::from_secs(2);
@@ -118,7 +118,7 @@ impl Steward {
     /// Returns between two rounds once the job is leaving, and says whether the node may be on the roster.
     async fn rounds(&self, is_leaving: &Signals) -> bool {
         let announced = &mut None;
-        let mut patience = Patience::shown_in(&self.outage, "the journal's roster".into());
+        let mut backoff = Backoff::shown_in(&self.outage, "the journal's roster".into());
         if is_leaving.unless_reached(Signal::Shutdown, self.changed.notified()).await.is_none() {
             return false;
         }
@@ -127,7 +127,7 @@ impl Steward {
             let began = Instant::now();
             match self.round(announced, &mut renewed).await {
                 Ok(holds_all) => {
-                    patience.succeeded();
+                    backoff.succeeded();
                     // A node that holds everything is waiting for no other's lease to expire.
                     let pause = if holds_all {
                         Duration::from_secs(1)
@@ -144,7 +144,7 @@ impl Steward {
                     } else if renewed.elapsed() > self.ttl {
                         self.tell(|_| News::Lapsed);
                     }
-                    is_leaving.unless_reached(Signal::Shutdown, patience.failed(error)).await;
+                    is_leaving.unless_reached(Signal::Shutdown, backoff.failed(error)).await;
                 }
             }
         }

@@ -14,9 +14,9 @@ use super::{Tenure, declaration};
 use crate::Error;
 use crate::executor::Fault;
 use crate::journal::{Declaration, Deploy, Registering, Subscription};
-use crate::patience::Patience;
 use crate::status::report::Halt;
 use crate::subscription::{Signal, Worker, crashed};
+use flowx_connect::backoff::Backoff;
 
 struct Supervisor {
     key: DeskKey,
@@ -99,7 +99,7 @@ impl Worker {
 
     async fn enlist(&self) -> Result<Subscription, Error> {
         let outline = &self.gauge.outline;
-        let mut patience = Patience::new(format!("{}: the journal", self.flow.label));
+        let mut backoff = Backoff::new(format!("{}: the journal", self.flow.label));
         loop {
             let enlisted = async {
                 self.check_history().await?;
@@ -115,12 +115,12 @@ impl Worker {
             };
             match enlisted.await {
                 Ok(subscription) => {
-                    patience.succeeded();
+                    backoff.succeeded();
                     self.gauge.id.send_replace(Some(subscription.id));
                     return Ok(subscription);
                 }
                 Err(Fault::Stop(error)) => return Err(error),
-                Err(Fault::Rebuild(cause)) => patience.failed(cause).await,
+                Err(Fault::Rebuild(cause)) => backoff.failed(cause).await,
             }
         }
     }

@@ -10,12 +10,12 @@ use tokio::time::{sleep, timeout};
 
 use super::farewell;
 use super::steward::Standing;
-use crate::error::one_line;
 use crate::executor::Fault;
 use crate::journal::{Fence, ShareId, StoreError, Subscription, Writer, Writes};
-use crate::patience::Patience;
 use crate::subscription::{self, Seat, Signal, Signals, Worker};
 use crate::{Code, Error};
+use flowx_connect::backoff::Backoff;
+use flowx_connect::one_line;
 
 pub(crate) struct Tenure {
     pub worker: Arc<Worker>,
@@ -119,15 +119,15 @@ impl Tenure {
 
     /// Returns whether a session came to its end.
     async fn sessions(self: &Arc<Self>) -> Result<bool, Error> {
-        let mut patience =
-            Patience::shown_in(&self.seat().gauge.journal, format!("{}: the journal", self.label()));
+        let mut backoff =
+            Backoff::shown_in(&self.seat().gauge.journal, format!("{}: the journal", self.label()));
         loop {
             let acquired = self.acquire().await;
             let outcome = match acquired {
                 Ok(Some(subscription)) => {
                     let writer = Arc::new(Writer::new(self.worker.store.clone(), self.fence()));
                     self.commits().writer = Some(writer.clone());
-                    subscription::run(self, &subscription, writer, &mut patience).await
+                    subscription::run(self, &subscription, writer, &mut backoff).await
                 }
                 Ok(None) => return Ok(false),
                 Err(fault) => Err(fault),
@@ -147,7 +147,7 @@ impl Tenure {
                     return Ok(false);
                 }
                 Err(Fault::Rebuild(cause)) => {
-                    self.unless_leaving(Duration::ZERO, patience.failed(cause)).await;
+                    self.unless_leaving(Duration::ZERO, backoff.failed(cause)).await;
                 }
             }
         }

@@ -17,9 +17,9 @@ use super::interpreter::{Halt, Pass, Severity};
 use super::log::{Fact, Log, Record};
 use super::{Committer, Executable, Fault};
 use crate::journal::{NewInstance, Outcome, State, StoredInstance};
-use crate::patience::Causes;
 use crate::telemetry::InstanceOutcome;
 use crate::{Code, Error};
+use flowx_connect::backoff::Causes;
 
 /// The pauses between the tries of a pending instance.
 const PENDING: Retry =

@@ -21,8 +21,8 @@ use super::instance::Instance;
 use super::log::{Fact, Record};
 use super::step::{after, stored_form};
 use crate::Code;
-use crate::error::one_line;
 use crate::journal::{OutboxEvent, Outcome};
+use flowx_connect::one_line;
 
 const MAX_EVENT_BYTES: usize = 1 << 20;
 

@@ -4,8 +4,6 @@
 //! attempts, [`log`] remembers them, and the [`committer`] makes that durable.
 
 mod committer;
-#[cfg(any(feature = "postgres", feature = "sqlite"))]
-mod history;
 mod instance;
 mod interpreter;
 mod log;
@@ -22,10 +20,6 @@ use flowx::StepError;
 use flowx_engine::capability::erased::{Action, BoxFuture, Call};
 use flowx_engine::data::Value;
 use flowx_engine::flow::plan::Plan;
-#[cfg(any(feature = "postgres", feature = "sqlite"))]
-pub(crate) use history::History;
-#[cfg(any(feature = "postgres", feature = "sqlite"))]
-pub use history::{AttemptOutcome, StepAttempt};
 pub(crate) use instance::{Ending, Instance, StoredInput};
 pub(crate) use policies::Policies;
 use uuid::Uuid;

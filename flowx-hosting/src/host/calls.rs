@@ -15,9 +15,9 @@ use uuid::Uuid;
 use super::Job;
 use crate::executor::{self, Ending, Executable, Fault, StoredInput};
 use crate::journal::{NewInstance, State, StoreError, StoreResult};
-use crate::patience::Patience;
 use crate::subscription::{Signal, Signals, Worker};
 use crate::{Code, Error};
+use flowx_connect::backoff::Backoff;
 
 /// How often a caller looks for a result that another node is producing.
 const POLL: Duration = Duration::from_millis(200);
@@ -203,7 +203,7 @@ async fn submit(worker: &Worker, id: Uuid, key: &str, input: &Value, caller: Pri
         .ok()
         .and_then(|id| *id)
         .unwrap_or_default();
-    patiently(worker, || worker.store.submit(subscription, id, &new, &input)).await?;
+    until_it_works(worker, || worker.store.submit(subscription, id, &new, &input)).await?;
     worker.seats[0].submitted.notify_one();
     Ok(())
 }
@@ -211,7 +211,7 @@ async fn submit(worker: &Worker, id: Uuid, key: &str, input: &Value, caller: Pri
 async fn outcome(worker: &Worker, id: Uuid) -> Result<Value, Error> {
     loop {
         let settled = worker.settled.notified();
-        let stored = patiently(worker, || worker.store.instance(id)).await?;
+        let stored = until_it_works(worker, || worker.store.instance(id)).await?;
         let stored = stored
             .ok_or_else(|| Error::new(Code::FlowFailed, "the journal no longer has the instance; it was pruned after `retention`, or the journal has gone back to before it began"))?;
         match stored.state {
@@ -230,11 +230,11 @@ async fn outcome(worker: &Worker, id: Uuid) -> Result<Value, Error> {
     }
 }
 
-async fn patiently<T, F: Future<Output = StoreResult<T>>>(
+async fn until_it_works<T, F: Future<Output = StoreResult<T>>>(
     worker: &Worker,
     call: impl Fn() -> F,
 ) -> Result<T, Error> {
-    let mut patience = Patience::new(format!("{}: a caller's use of the journal", worker.flow.label));
+    let mut backoff = Backoff::new(format!("{}: a caller's use of the journal", worker.flow.label));
     loop {
         let outcome = {
             let _permit = worker.connections.steps.acquire().await;
@@ -243,7 +243,7 @@ async fn patiently<T, F: Future<Output = StoreResult<T>>>(
         match outcome {
             Ok(value) => return Ok(value),
             Err(StoreError::Fatal(error)) => return Err(error),
-            Err(outage) => patience.failed(outage).await,
+            Err(outage) => backoff.failed(outage).await,
         }
     }
 }

@@ -11,9 +11,9 @@ use flowx_engine::data::Value;
 use futures_util::FutureExt;
 
 use super::{Host, Unit};
-use crate::error::one_line;
 use crate::executor::Provided;
 use crate::{Code, Error};
+use flowx_connect::one_line;
 
 /// Each capability as provided, and what its `bind` returned.
 pub(super) struct Bound(HashMap<TypeId, (Value, Option<(Hooks, Value)>)>);

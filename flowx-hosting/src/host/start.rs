@@ -52,7 +52,7 @@ pub(super) async fn start(host: Host) -> Result<Job, Error> {
     let policies = Arc::new(Policies::of(host.units.iter().map(|unit| &*unit.plan)));
     config.store.iter().for_each(|store| store.set_timeout(config.tuning.io_timeout));
     let signals = Signals::default();
-    let holder = Holder { id: Uuid::new_v4(), node: crate::error::one_line(&config.tuning.node) };
+    let holder = Holder { id: Uuid::new_v4(), node: flowx_connect::one_line(&config.tuning.node) };
     let has_overrun = Arc::<AtomicBool>::default();
     let shared = config.store.clone().map(|store| Shared {
         steward: Arc::new(Steward::new(store.clone(), holder.clone(), config.tuning.lease_ttl)),

@@ -30,7 +30,8 @@ struct Card {
 pub(super) async fn answer(sampler: &Sampler) -> Response {
     let status = sampler.status().await;
     let card = |whole: &SubscriptionStatus| {
-        let mut status = SubscriptionStatus { shares: Vec::new(), ..whole.clone() };
+        let mut status = whole.clone();
+        status.shares.clear();
         status.lanes.sort_by_key(|lane| {
             let is_well = matches!(lane.state, State::Running | State::Completed);
             (whole.waiting_for.lane != Some(lane.number), is_well, Reverse(lane.lag.entries))

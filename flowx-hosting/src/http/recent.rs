@@ -70,7 +70,8 @@ async fn newest(
 ) -> Result<Vec<InstanceDetail>, Error> {
     let mut summaries = Vec::new();
     for flow in flows {
-        let filter = InstanceFilter { subscription: Some(flow.to_string()), ..Default::default() };
+        let mut filter = InstanceFilter::default();
+        filter.subscription = Some(flow.to_string());
         summaries
             .extend(present(admin.instances(&filter, MAX_INSTANCES as u32).await)?.into_iter().flatten());
     }

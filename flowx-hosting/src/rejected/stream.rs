@@ -6,10 +6,9 @@ use std::sync::Arc;
 use flowx::{Rejected, SideOutput, StepError};
 use flowx_engine::intake::PAYLOAD;
 
-use super::json_of;
 use crate::journal::OutboxEvent;
 use crate::source::{Confirm, Publisher};
-use crate::{Code, Config, Error};
+use crate::{Code, Config, Error, RejectedRecord};
 
 /// In the outbox, this leads the key of a stream of rejected records. No event's name has a space.
 pub(crate) const OUTBOX_PREFIX: &str = "rejected records for ";
@@ -35,7 +34,7 @@ pub(crate) async fn collecting<T>(
 
 /// A side output that appends each record to a stream, which it never trims.
 ///
-/// An entry's `payload` is a [`RejectedRecord`](crate::RejectedRecord) in JSON. After a restart or
+/// An entry's `payload` is a [`RejectedRecord`] in JSON. After a restart or
 /// an outage a record may be appended again, with the same `key`. Records go through the journal's outbox,
 /// as emitted events do, and so are sent again if the server loses them.
 ///
@@ -67,7 +66,7 @@ impl RejectedStream {
 
 impl SideOutput for RejectedStream {
     async fn write(&self, rejected: &[Rejected]) -> Result<(), StepError> {
-        let entries = json_of(rejected)?;
+        let entries = RejectedRecord::json_of(rejected)?;
         let is_hosts_own = |(publisher, _): &(Option<Arc<dyn Publisher>>, _)| {
             publisher.as_ref().is_some_and(|publisher| Arc::ptr_eq(publisher, &self.publisher))
         };

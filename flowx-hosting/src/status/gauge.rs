@@ -13,9 +13,9 @@ use tokio::time::Instant;
 use super::placement::Placement;
 use super::report::{Failing, LaneReport, Outline, Report, ShareReport};
 use super::{Lag, Usage};
-use crate::patience::Outage;
 use crate::source::Extent;
 use crate::{Config, Error};
+use flowx_connect::backoff::Outage;
 
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
@@ -119,12 +119,7 @@ impl Gauge {
         let (held, limits, now) = (self.resident.held(), self.resident.limits, self.config.now());
         Report {
             subscription: self.id.borrow().unwrap_or(-1),
-            resident: Usage {
-                records: held.records as u64,
-                max_records: limits.records as u64,
-                bytes: held.bytes as u64,
-                max_bytes: limits.bytes as u64,
-            },
+            resident: Usage::new(held, limits),
             channel: self.channel.get().map_or((0, 0), |room| (room.records as u64, room.bytes as u64)),
             shares: self.shares.iter().filter_map(|share| share.report(now)).collect(),
         }
@@ -242,10 +237,10 @@ impl LaneGauge {
             due: state.due,
             open: state.open as u64,
             entries: state.read.ordinal.saturating_sub(held.records as u64),
-            lag: Lag {
-                entries: unread.map(|unread| unread + held.records as u64),
-                seconds: unread.map(|_| oldest.map_or(0.0, |arrival| seconds(now.since(arrival)))),
-            },
+            lag: Lag::new(
+                unread.map(|unread| unread + held.records as u64),
+                unread.map(|_| oldest.map_or(0.0, |arrival| seconds(now.since(arrival)))),
+            ),
             extent: state.extent,
             channel: (held.records as u64, held.bytes as u64),
             silent: silent.map(|heard| seconds(heard.elapsed().max(by_id.unwrap_or_default()))),

@@ -10,8 +10,8 @@ use super::{Gauge, Status, compose};
 use crate::Config;
 use crate::host::Unit;
 use crate::journal::Holder;
-use crate::patience::Outage;
 use crate::subscription::{Signal, Signals};
+use flowx_connect::backoff::Outage;
 
 /// Watches a job from any task. It does not keep the job running, and still answers once that has ended.
 #[derive(Clone)]

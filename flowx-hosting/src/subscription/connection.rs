@@ -7,12 +7,12 @@ use flowx::Cursor;
 use flowx_engine::trigger::LaneSpec;
 use tokio::time::Instant;
 
-use super::pump::page_limit;
+use super::lane_reader::page_limit;
 use super::{Stream, Worker};
 use crate::Error;
-use crate::patience::Patience;
 use crate::source::{Extent, Limit, Read, Reader, Source, SourceError, read_within, within};
 use crate::status::{LaneGauge, argument};
+use flowx_connect::backoff::Backoff;
 
 /// A reader that is opened again after each outage.
 pub(super) struct Connection {
@@ -21,7 +21,7 @@ pub(super) struct Connection {
     pub lane: LaneSpec,
     key: String,
     reader: Option<Box<dyn Reader>>,
-    patience: Patience,
+    backoff: Backoff,
     pub gauge: Arc<LaneGauge>,
     pub timeout: Duration,
     pub limit: Limit,
@@ -38,7 +38,7 @@ impl Connection {
             lane,
             key,
             reader: None,
-            patience: Patience::shown_in(&gauge.source, format!("{}: {subject}", worker.flow.label)),
+            backoff: Backoff::shown_in(&gauge.source, format!("{}: {subject}", worker.flow.label)),
             gauge: gauge.clone(),
             timeout: worker.flow.config.tuning.io_timeout,
             limit: page_limit(worker, stream).0,
@@ -65,7 +65,7 @@ impl Connection {
             }
             read => read,
         };
-        self.patience.succeeded();
+        self.backoff.succeeded();
         Ok(read)
     }
 
@@ -99,7 +99,7 @@ impl Connection {
         if self.gauge.source.length().is_some_and(|length| length >= ttl) {
             *self.worker.ailing_until() = Some(Instant::now() + 6 * ttl);
         }
-        self.patience.failed(error).await;
+        self.backoff.failed(error).await;
         Ok(())
     }
 }

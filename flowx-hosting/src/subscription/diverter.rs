@@ -12,8 +12,8 @@ use tokio::time::timeout;
 use super::Stream;
 use super::ledger::UnitId;
 use super::session::{Session, Tasks};
-use crate::patience::Patience;
 use crate::rejected::collecting;
+use flowx_connect::backoff::Backoff;
 
 /// The scan takes no records while this many, or this many of their bytes, wait for the side output.
 const BACKLOG: (usize, usize) = (1024, 8 << 20);
@@ -49,7 +49,7 @@ impl Diverter {
         let flow = &session.worker.flow;
         let tuning = &flow.config.tuning;
         let outage = &session.tenure.seat().gauge.side_output;
-        let mut patience = Patience::shown_in(outage, format!("{}: the side output", flow.label));
+        let mut backoff = Backoff::shown_in(outage, format!("{}: the side output", flow.label));
         let session = session.clone();
         flow.threads.spawn_in(tasks, async move {
             let config = &session.worker.flow.config;
@@ -70,12 +70,12 @@ impl Diverter {
                             "it did not answer in time".into()
                         }
                     };
-                    patience.failed(error).await;
+                    backoff.failed(error).await;
                 };
                 if !events.is_empty() {
                     session.committer.emit(&events).await?;
                 }
-                patience.succeeded();
+                backoff.succeeded();
                 done.into_iter().for_each(|receipt| drop(written.send(receipt)));
             }
             Ok(())

@@ -23,12 +23,6 @@ mod session;
 mod signals;
 mod worker;
 
-use lane_reader as pump;
-
-mod feed {
-    pub(super) use super::driver::Driver as Feed;
-}
-
 pub(crate) use diverter::ErasedSideOutput;
 pub(crate) use rebuild::LEFT_BEFORE_START;
 pub(crate) use session::{crashed, run};

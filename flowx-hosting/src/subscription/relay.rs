@@ -16,10 +16,10 @@ use tokio::time::{sleep, timeout};
 use super::session::Session;
 use crate::executor::Fault;
 use crate::journal::{OutboxEvent, Sent, UNRELAYED_BYTES, Writes};
-use crate::patience::{Causes, Patience};
 use crate::rejected::OUTBOX_PREFIX;
 use crate::source::{Confirm, Publisher, Receipt, SourceError, within};
 use crate::{Config, Error};
+use flowx_connect::backoff::{Backoff, Causes};
 
 const BATCH: usize = 256;
 /// The pause after a round, so that a busy relay commits once for many events.
@@ -178,14 +178,14 @@ impl Round<'_> {
     {
         let flow = &self.session.worker.flow;
         let gauge = &self.session.tenure.seat().gauge.relay;
-        let mut patience = Patience::shown_in(gauge, format!("{}: relaying events", flow.label));
+        let mut backoff = Backoff::shown_in(gauge, format!("{}: relaying events", flow.label));
         loop {
             match within(flow.config.tuning.io_timeout, call()).await {
                 Ok(answer) => {
-                    patience.succeeded();
+                    backoff.succeeded();
                     return Ok(answer);
                 }
-                Err(outage) if outage.code().is_none() => patience.failed(outage).await,
+                Err(outage) if outage.code().is_none() => backoff.failed(outage).await,
                 Err(error) => {
                     return Err(Error::from(error).within(format_args!("events cannot be sent to `{key}`")));
                 }

@@ -8,16 +8,16 @@ use tokio::sync::oneshot;
 use tokio::task::{JoinError, JoinSet};
 use tokio::time::{Instant, sleep, timeout_at};
 
-use super::feed::Feed;
-use super::pump::CLOCK_SKEW;
+use super::driver::Driver;
+use super::lane_reader::CLOCK_SKEW;
 use super::relay::Relay;
 use super::runner::Runner;
 use super::{Signal, Stream, Worker};
 use crate::coordination::Tenure;
 use crate::executor::{Committer, Fault};
 use crate::journal::{Fence, Subscription, Writer, Writes};
-use crate::patience::Patience;
 use crate::{Code, Error};
+use flowx_connect::backoff::Backoff;
 
 const PRUNE_BATCH: usize = 500;
 /// After a failure, a session has to last this long to show that the journal works.
@@ -78,7 +78,7 @@ pub(crate) async fn run(
     tenure: &Arc<Tenure>,
     subscription: &Subscription,
     writer: Arc<Writer>,
-    patience: &mut Patience,
+    backoff: &mut Backoff,
 ) -> Result<(), Fault> {
     let (worker, signals) = (&tenure.worker, &tenure.signals);
     let (mut background, mut feeding) = (Tasks::new(), Tasks::new());
@@ -100,7 +100,7 @@ pub(crate) async fn run(
     worker.flow.threads.spawn_in(&mut background, Relay::run(session.clone()));
     // The proof has a task of its own, as it must not hold a connection while a fold holds this one.
     let (proved, proof) = oneshot::channel();
-    if patience.is_failing() {
+    if backoff.is_failing() {
         let session = session.clone();
         background.spawn(async move {
             sleep(STEADY).await;
@@ -113,7 +113,7 @@ pub(crate) async fn run(
         match &worker.stream {
             Some(stream) if !has_begun(tenure, stream).await => Ok(()),
             Some(stream) => {
-                Feed::start(&session, stream, subscription, &mut runner, &mut feeding).await?.run().await
+                Driver::start(&session, stream, subscription, &mut runner, &mut feeding).await?.run().await
             }
             None => serve_callers(&session, &mut runner).await,
         }
@@ -125,7 +125,7 @@ pub(crate) async fn run(
     };
     let steady = async {
         if proof.await.is_ok() {
-            patience.succeeded();
+            backoff.succeeded();
         }
         std::future::pending().await
     };

@@ -11,7 +11,7 @@ use tokio::sync::{Notify, Semaphore, SemaphorePermit, mpsc, oneshot};
 use tokio::time::Instant;
 
 use super::cutover::Predecessor;
-use super::{ErasedSideOutput, Signal, Signals, pump, runner};
+use super::{ErasedSideOutput, Signal, Signals, lane_reader, runner};
 use crate::Config;
 use crate::coordination::{Siblings, Statics, Steward};
 use crate::executor::{Connections, Executable};
@@ -91,7 +91,7 @@ pub(crate) fn user_tasks(registration: Option<&Registration>, config: &Config) -
     // Beside its instances, a share has its feed, its side output and its relay.
     let of_share = runner::slots(registration, config) + 3;
     registration.map_or(of_share, |registration| {
-        registration.shares().len() * of_share + registration.trigger.lanes().len() + pump::PAGES
+        registration.shares().len() * of_share + registration.trigger.lanes().len() + lane_reader::PAGES
     })
 }
 

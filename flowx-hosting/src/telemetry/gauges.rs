@@ -92,7 +92,7 @@ impl Series<'_> {
     }
 }
 
-fn margin_ratio(Trimming { margin, length, removed }: Trimming) -> f64 {
+fn margin_ratio(Trimming { margin, length, removed, .. }: Trimming) -> f64 {
     if removed == 0 || length == 0 { 1.0 } else { margin as f64 / length as f64 }
 }
 
@@ -109,9 +109,12 @@ mod tests {
     use crate::status::{JoinTotals, LaneStatus};
     use crate::telemetry::Telemetry;
 
-    fn rendered(subscription: SubscriptionStatus) -> String {
-        let (telemetry, subscriptions) = (Telemetry::default(), vec![subscription]);
-        let status = Status { at: Default::default(), journal_answers: true, nodes: vec![], subscriptions };
+    fn rendered(change: impl FnOnce(&mut SubscriptionStatus)) -> String {
+        let mut status = Status::default();
+        status.journal_answers = true;
+        status.subscriptions.push(SubscriptionStatus::default());
+        change(&mut status.subscriptions[0]);
+        let telemetry = Telemetry::default();
         let exporter = telemetry.exporter();
         telemetry.each_recorder(|recorder| publish(recorder, &status));
         exporter.render()
@@ -119,21 +122,20 @@ mod tests {
 
     #[test]
     fn thousands_of_lanes_make_no_more_series_than_one() {
-        let lane = |number| LaneStatus { number, entries: 2, ..Default::default() };
-        let [one, many] = [1, 4096].map(|lanes| {
-            rendered(SubscriptionStatus { lanes: (0..lanes).map(lane).collect(), ..Default::default() })
-        });
+        let mut lane = LaneStatus::default();
+        lane.entries = 2;
+        let one = rendered(|status| status.lanes = vec![lane.clone()]);
+        let many = rendered(|status| status.lanes = vec![lane.clone(); 4096]);
         assert_eq!(one.lines().count(), many.lines().count());
         assert!(many.contains("flowx_entries_total{subscription=\"\"} 8192\n"), "{many}");
     }
 
     #[test]
     fn stages_and_joins_have_their_counters() {
-        let text = rendered(SubscriptionStatus {
-            lanes: vec![LaneStatus::default()],
-            removed: [("odd".into(), 3)].into(),
-            join: Some(JoinTotals { unmatched: 4, ..Default::default() }),
-            ..Default::default()
+        let text = rendered(|status| {
+            status.lanes.push(LaneStatus::default());
+            status.removed.insert("odd".into(), 3);
+            status.join.insert(JoinTotals::default()).unmatched = 4;
         });
         assert!(text.contains("flowx_removed_records_total{subscription=\"\",stage=\"odd\"} 3\n"), "{text}");
         assert!(text.contains("flowx_join_total{subscription=\"\",kind=\"unmatched\"} 4\n"), "{text}");
@@ -141,9 +143,15 @@ mod tests {
 
     #[test]
     fn the_margin_is_whole_until_the_stream_is_trimmed_and_unknown_without_a_reader() {
-        let trimmed = |removed| Some(Trimming { margin: 5, length: 100, removed });
+        let trimmed = |removed| {
+            let mut trimming = Trimming::default();
+            trimming.margin = 5;
+            trimming.length = 100;
+            trimming.removed = removed;
+            Some(trimming)
+        };
         for (trimming, ratio) in [(trimmed(0), "1"), (trimmed(1), "0.05"), (None, "NaN")] {
-            let text = rendered(SubscriptionStatus { trimming, ..Default::default() });
+            let text = rendered(|status| status.trimming = trimming);
             assert!(
                 text.contains(&format!("flowx_trim_margin_ratio{{subscription=\"\"}} {ratio}\n")),
                 "{text}"

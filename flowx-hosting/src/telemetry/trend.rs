@@ -70,10 +70,10 @@ mod tests {
     fn rates(counts: impl IntoIterator<Item = (u64, u64)>) -> Vec<Option<f64>> {
         let (trends, began) = (Trends::default(), Instant::now());
         for (second, entries) in counts {
-            let lanes = vec![LaneStatus { entries, ..Default::default() }];
-            let subscriptions = vec![SubscriptionStatus { lanes, ..Default::default() }];
-            let status =
-                Status { at: Default::default(), journal_answers: true, nodes: vec![], subscriptions };
+            let mut status = Status::default();
+            status.subscriptions.push(SubscriptionStatus::default());
+            status.subscriptions[0].lanes.push(LaneStatus::default());
+            status.subscriptions[0].lanes[0].entries = entries;
             trends.add(began + Duration::from_secs(second), &status);
         }
         trends.of("").iter().map(|point| point.rate).collect()

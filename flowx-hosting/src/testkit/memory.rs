@@ -53,7 +53,10 @@ impl Memory {
 #[async_trait]
 impl Source for Memory {
     fn traits(&self) -> Traits {
-        Traits { gives_watermarks: true, is_finite: true, ..Traits::new("streams in memory") }
+        let mut traits = Traits::new("streams in memory");
+        traits.gives_watermarks = true;
+        traits.is_finite = true;
+        traits
     }
 
     async fn open(&self, stream: &str) -> Result<Box<dyn Reader>, SourceError> {

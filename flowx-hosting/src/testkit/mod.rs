@@ -3,7 +3,6 @@
 //! Enable the `testkit` feature in `dev-dependencies`. A [`Harness`] drives a flow,
 //! [`assert_manifest`] keeps a committed manifest fresh, and [`check_source`] tests your own source.
 
-mod conformance;
 mod harness;
 #[doc(hidden)]
 mod memory;
@@ -11,8 +10,8 @@ mod recorder;
 
 use std::path::Path;
 
-pub use conformance::{SourceFixture, check_source};
 use flowx::Manifest;
+pub use flowx_connect::conformance::{SourceFixture, check_source};
 pub use harness::Harness;
 #[doc(hidden)]
 pub use memory::Memory;

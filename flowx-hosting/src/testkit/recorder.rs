@@ -101,7 +101,7 @@ async fn script(
     let Some(transaction) = transaction else { return Ok(()) };
     if let Some(sql) = transaction.downcast_mut::<Sql>() {
         sql.execute(statement, ()).await?;
-    } else if let Some(connection) = transaction.downcast_mut::<sqlx::SqliteConnection>() {
+    } else if let Some(connection) = transaction.downcast_mut::<crate::SqliteConnection>() {
         sqlx::query(statement).execute(connection).await?;
     }
     Ok(())

@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use flowx::prelude::*;
-use flowx_hosting::__private::Store as _;
 use flowx_hosting::{Database, Host};
+use flowx_journal::store::Store as _;
 use flowx_tests::TestPostgres;
 use sqlx::Connection;
 
@@ -60,7 +60,7 @@ async fn a_connection_that_was_closed_while_idle_fails_no_call() {
     database.migrate().await.unwrap();
     let fence = crate::stores::take(&database, "idle", 1).await;
     close_all().await;
-    database.begin(fence, flowx_hosting::__private::Purpose::Steps).await.unwrap().rollback().await.unwrap();
+    database.begin(fence, flowx_journal::store::Purpose::Steps).await.unwrap().rollback().await.unwrap();
     close_all().await;
     database.roster().await.unwrap();
     close_all().await;

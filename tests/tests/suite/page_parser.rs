@@ -1,7 +1,7 @@
 //! The page parser against the `redis` crate's.
 
 use flowx::{Cursor, EntryId};
-use flowx_hosting::__private::resp::{PageParser, Stop, StreamInfo};
+use flowx_redis::resp::{PageParser, Stop, StreamInfo};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use redis::FromRedisValue;

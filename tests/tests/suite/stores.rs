@@ -6,8 +6,8 @@ use std::time::Duration;
 use flowx::{Cursor, Uuid};
 use flowx_engine::trigger::Share;
 use flowx_engine::windowing::{Checkpoint, LaneCheckpoint, Partial, PartialId, Segment, Snapshot};
-use flowx_hosting::__private::*;
 use flowx_hosting::Database;
+use flowx_journal::store::*;
 use flowx_tests::TestPostgres;
 
 use crate::simulation::store::SimulatedStore;

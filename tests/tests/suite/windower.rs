@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use flowx::{EntryId, EventTime, Reason, Record};
+use flowx_engine::trigger::OnLate;
 use flowx_engine::windowing::{Closed, END_OF_TIME, Holding, Offer, Windower};
 use flowx_spec::ShapeOptions;
 use flowx_spec::{Shape, TimeFormat};
@@ -162,7 +163,9 @@ proptest! {
 
     #[test]
     fn it_agrees_with_the_model(shape in shapes(), lateness in 0..12_i64, divert_whole: bool, inputs in inputs()) {
-        let (mut model, mut windower) = (Model::default(), Subject::new(shape.clone(), divert_whole, Holding));
+        let on_late = if divert_whole { OnLate::Divert } else { OnLate::JoinOpen };
+let mut model = Model::default();
+let mut windower = Subject::new(shape.clone(), on_late, Holding);
         for (index, input) in inputs.iter().enumerate() {
             let reason = offer(&mut windower, index, input.time, input.length.map(|length| input.time + length), &input.key, input.id.as_slice());
             prop_assert_eq!(reason, model.offer(&shape, divert_whole, &inputs, index), "record {}", index);
@@ -180,7 +183,8 @@ fn shape(window: &str, zone: Option<&str>, offset: Option<&str>) -> Shape {
 #[test]
 fn a_million_keys_that_come_and_go_leave_nothing_behind() {
     for window in ["tumbling:1ms", "session:1ms"] {
-        let (mut windower, mut closed) = (Subject::new(shape(window, None, None), false, Holding), 0);
+        let mut windower = Subject::new(shape(window, None, None), OnLate::JoinOpen, Holding);
+        let mut closed = 0;
         for key in 0..1_000_000_i64 {
             assert_eq!(offer(&mut windower, 0, key * 10, None, &key, &[]), None);
             closed += raise(&mut windower, key * 10).len();
@@ -198,7 +202,7 @@ fn a_million_keys_that_come_and_go_leave_nothing_behind() {
 #[test]
 fn calendar_windows_follow_their_zone() {
     let bounds = |shape: Shape, time: &str| {
-        let mut windower = Subject::new(shape, false, Holding);
+        let mut windower = Subject::new(shape, OnLate::JoinOpen, Holding);
         offer(&mut windower, 0, TimeFormat::default().parse(time).unwrap(), None, &(), &[]);
         let spelt = |(end, start, ..): (i64, i64, (), Vec<usize>)| {
             format!("{} {}", EventTime::from_micros(start), EventTime::from_micros(end))
@@ -230,7 +234,7 @@ fn calendar_windows_follow_their_zone() {
 
 #[test]
 fn hopping_windows_share_a_record() {
-    let mut windower = Subject::new(shape("hopping:4us/1us", None, None), false, Holding);
+    let mut windower = Subject::new(shape("hopping:4us/1us", None, None), OnLate::JoinOpen, Holding);
     offer(&mut windower, 7, 0, None, &(), &[]);
     assert_eq!(windower.load().records, 1);
     let mut addresses = Vec::new();
@@ -241,7 +245,7 @@ fn hopping_windows_share_a_record() {
 
 #[test]
 fn a_record_that_would_open_too_many_windows_is_diverted() {
-    let mut windower = Subject::new(shape("tumbling:1us", None, None), false, Holding);
+    let mut windower = Subject::new(shape("tumbling:1us", None, None), OnLate::JoinOpen, Holding);
     assert_eq!(offer(&mut windower, 0, 0, Some(10_001), &(), &[]), Some(Reason::Oversized));
     assert_eq!(offer(&mut windower, 1, 0, Some(10_000), &(), &[]), None);
     assert_eq!(raise(&mut windower, END_OF_TIME).len(), 10_000);

@@ -5,9 +5,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use flowx_engine::windowing::Checkpoint;
-use flowx_hosting::__private::State;
 use flowx_hosting::testkit::Memory;
 use flowx_hosting::{Host, Job};
+use flowx_journal::store::State;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::scenario::{Input, NOW, Scenario, tuning};

@@ -7,8 +7,8 @@ use std::time::Duration;
 use flowx::{Cursor, EntryId, Uuid};
 use flowx_engine::trigger::Share;
 use flowx_engine::windowing::{Checkpoint, Frontier, LaneCheckpoint, Partial, PartialId, Segment};
-use flowx_hosting::__private::*;
 use flowx_hosting::source::async_trait;
+use flowx_journal::store::*;
 use tokio::time::Instant;
 
 use super::world::{Defect, Node, World};
@@ -330,7 +330,7 @@ impl Store for SimulatedStore {
         .await
     }
 
-    async fn note_deploy(&self, _: i64, _: flowx_hosting::__private::Deploy<'_>) -> StoreResult<()> {
+    async fn note_deploy(&self, _: i64, _: flowx_journal::store::Deploy<'_>) -> StoreResult<()> {
         call(&self.0, "note deploy", |_| Ok(())).await
     }
 

@@ -1,0 +1,25 @@
+//! What a connector for FlowX implements, and the few tools that every connector needs.
+//!
+//! A [`Source`] holds streams that flows read, and a [`Publisher`] takes the events that they emit.
+//! FlowX's own connectors use nothing but this crate's public items, so yours can do all that they do.
+//! [`conformance::check_source`] tests a source against what the engine relies on.
+
+pub mod backoff;
+pub mod conformance;
+mod error;
+#[cfg(feature = "tls")]
+pub mod pem;
+mod publisher;
+mod rejected;
+mod source;
+
+/// Put this on your `impl` of each trait here.
+pub use async_trait::async_trait;
+pub use error::{Code, Error, one_line};
+pub use flowx::{Cursor, EntryId, Page};
+pub use publisher::{Confirm, Publisher, Receipt};
+pub use rejected::RejectedRecord;
+pub use source::{
+    DEFAULT_IO_TIMEOUT, Earliest, Extent, Limit, Read, Reader, Source, SourceError, Traits, read_within,
+    within,
+};

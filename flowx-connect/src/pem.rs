@@ -1,0 +1,54 @@
+//! Reads certificates and keys for TLS. An error names the parameter that gave the file, and never its content.
+
+use std::io::{self, Read};
+use std::path::Path;
+use std::sync::Arc;
+
+use tokio_rustls::rustls::crypto::CryptoProvider;
+use tokio_rustls::rustls::pki_types::pem::PemObject;
+use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer};
+
+const MAX_FILE_BYTES: u64 = 4 << 20;
+
+/// Why a file in PEM cannot be used. Each case has the name of the parameter that gave the file.
+#[derive(Debug, thiserror::Error)]
+pub enum PemError {
+    /// It cannot be opened or read.
+    #[error("the file `{0}` cannot be read: {1}")]
+    Unreadable(&'static str, io::Error),
+    /// It is over the limit.
+    #[error("the file `{0}` is over 4 MiB")]
+    TooLarge(&'static str),
+    /// It has no certificate, or a damaged one.
+    #[error("the file `{0}` holds no certificate in PEM")]
+    NoCertificate(&'static str),
+    /// It has no key that can be used.
+    #[error("the file `{0}` holds no unencrypted private key in PEM")]
+    NoKey(&'static str),
+}
+
+fn read(parameter: &'static str, path: &Path) -> Result<Vec<u8>, PemError> {
+    let mut bytes = Vec::new();
+    match std::fs::File::open(path).and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes)) {
+        Ok(length) if length as u64 > MAX_FILE_BYTES => Err(PemError::TooLarge(parameter)),
+        Ok(_) => Ok(bytes),
+        Err(error) => Err(PemError::Unreadable(parameter, error)),
+    }
+}
+
+/// The certificates in the file that `parameter` names.
+pub fn certificates(parameter: &'static str, path: &Path) -> Result<Vec<CertificateDer<'static>>, PemError> {
+    let parsed: Result<Vec<_>, _> = CertificateDer::pem_slice_iter(&read(parameter, path)?).collect();
+    parsed.ok().filter(|found| !found.is_empty()).ok_or(PemError::NoCertificate(parameter))
+}
+
+/// The private key in the file that `parameter` names.
+pub fn key(parameter: &'static str, path: &Path) -> Result<PrivateKeyDer<'static>, PemError> {
+    PrivateKeyDer::from_pem_slice(&read(parameter, path)?).map_err(|_| PemError::NoKey(parameter))
+}
+
+/// The cryptography that FlowX uses. The process's default provider is the application's to choose.
+#[allow(deprecated, reason = "ring has no post-quantum key exchange, but builds without CMake")]
+pub fn provider() -> Arc<CryptoProvider> {
+    Arc::new(tokio_rustls::rustls::crypto::ring::default_provider())
+}

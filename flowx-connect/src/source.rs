@@ -1,0 +1,285 @@
+//! The contract of a system that holds streams.
+
+use std::fmt;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use flowx::{Cursor, Delivery, EntryId, EventTime, Page};
+use serde::{Deserialize, Serialize};
+
+use crate::{Code, Error, one_line};
+
+/// How long a server may take to answer before it counts as down, unless a host is told otherwise.
+pub const DEFAULT_IO_TIMEOUT: Duration = Duration::from_secs(15);
+
+/// A system that holds named streams.
+#[async_trait]
+pub trait Source: Send + Sync + 'static {
+    /// What it can and cannot do. The host checks triggers against this before it opens anything.
+    fn traits(&self) -> Traits;
+
+    /// Opens a stream, which need not exist yet. The host opens a new reader after every error.
+    async fn open(&self, stream: &str) -> Result<Box<dyn Reader>, SourceError>;
+
+    /// Removes the entries whose ids are below `id`, and returns how many there were.
+    async fn trim(&self, _stream: &str, _id: EntryId) -> Result<u64, SourceError> {
+        Err(SourceError::unusable("this source cannot trim"))
+    }
+
+    /// A runtime of its own, on which the host runs its readers. They must then never block.
+    ///
+    /// By default a reader runs among the tasks that decode and window, and may wait its turn while the server stands idle.
+    fn runtime(&self) -> Option<tokio::runtime::Handle> {
+        None
+    }
+}
+
+/// One open stream. Its caller says where to read, so it needs no position of its own.
+#[async_trait]
+pub trait Reader: Send {
+    /// Where the oldest entry is. The default suits a stream from which nothing is ever removed.
+    async fn earliest(&mut self) -> Result<Earliest, SourceError> {
+        Ok(Earliest::at(Cursor::default()))
+    }
+
+    /// Reads what follows `after`, without waiting for more to arrive.
+    async fn read(&mut self, after: Cursor, limit: Limit) -> Result<Read, SourceError>;
+
+    /// Whether the stream has the entry before `cursor`, as it was read. `flowx trim` removes nothing from a
+    /// stream that has no such entry. The default reads within `limit`, which suits a source whose reads
+    /// fail in any other stream.
+    async fn holds(&mut self, cursor: Cursor, limit: Limit) -> Result<bool, SourceError> {
+        match self.read(cursor, limit).await {
+            Err(error) if error.is_loss() => Ok(false),
+            read => read.map(|_| true),
+        }
+    }
+
+    /// The stream's size as of the last `read` or `earliest`, from which a status tells the lag. It must not block.
+    fn extent(&self) -> Option<Extent> {
+        None
+    }
+
+    /// Returns when there may be something after `after`, and within `timeout` in any case.
+    async fn wait(&mut self, _after: Cursor, timeout: Duration) -> Result<(), SourceError> {
+        tokio::time::sleep(timeout.min(Duration::from_millis(50))).await;
+        Ok(())
+    }
+}
+
+/// What a [`Source`] declares about itself.
+#[derive(Debug, Clone, Copy)]
+#[non_exhaustive]
+pub struct Traits {
+    /// What messages call it, such as `Redis streams`.
+    pub name: &'static str,
+    /// Whether reading after an old cursor gives the same entries again.
+    pub replays: bool,
+    /// Whether entries can vanish without a read reporting it.
+    pub loses_silently: bool,
+    /// Whether it yields [`Read::Watermark`].
+    pub gives_watermarks: bool,
+    /// Whether its pages have [arrival ids](Page::with_arrival_ids).
+    pub gives_arrivals: bool,
+    /// Whether it yields [`Read::End`].
+    pub is_finite: bool,
+    /// The fewest entries that a read may be limited to.
+    pub min_batch: usize,
+    /// The most entries worth asking for at once.
+    pub max_batch: usize,
+}
+
+impl Traits {
+    /// A live source that replays, loses nothing silently, and reads batches of any size.
+    pub const fn new(name: &'static str) -> Self {
+        Self {
+            name,
+            replays: true,
+            loses_silently: false,
+            gives_watermarks: false,
+            gives_arrivals: false,
+            is_finite: false,
+            min_batch: 1,
+            max_batch: usize::MAX,
+        }
+    }
+
+    /// The strongest delivery that a flow can have from this source.
+    pub fn delivery(&self) -> Delivery {
+        if self.replays && !self.loses_silently { Delivery::ExactlyOnce } else { Delivery::BestEffort }
+    }
+}
+
+/// The start of a stream, as it is now.
+#[derive(Debug, Clone, Copy)]
+#[non_exhaustive]
+pub struct Earliest {
+    /// The place before the oldest entry.
+    pub cursor: Cursor,
+    /// Whether entries have been removed.
+    pub is_incomplete: bool,
+    /// The highest id of an entry that was, or may have been, removed from behind a remaining one.
+    pub latest_hole: Option<EntryId>,
+    /// The id of the newest entry. Without it, `start = Latest` skips until a read finds nothing.
+    pub newest: Option<EntryId>,
+}
+
+impl Earliest {
+    /// The start of a complete stream.
+    pub const fn at(cursor: Cursor) -> Self {
+        Self { cursor, is_incomplete: false, latest_hole: None, newest: None }
+    }
+}
+
+/// The size of a stream.
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Extent {
+    /// How many entries it has ever had, which is the [ordinal](Cursor::ordinal) of its tail.
+    pub added: u64,
+    /// How many it has now.
+    pub length: u64,
+}
+
+impl Extent {
+    /// A stream that has `length` of the `added` entries left.
+    pub const fn new(added: u64, length: u64) -> Self {
+        Self { added, length }
+    }
+}
+
+/// How much one read may return.
+#[derive(Debug, Clone, Copy)]
+#[non_exhaustive]
+pub struct Limit {
+    /// At most this many entries.
+    pub entries: usize,
+    /// No further entry once the page has this many bytes.
+    pub bytes: usize,
+    /// Whether the host has room for the page after this one too, so that the reader may ask for that early.
+    pub has_room_for_next: bool,
+    /// Whether a read that takes many requests may return [`SourceError::paused`] between them.
+    pub may_pause: bool,
+}
+
+impl Limit {
+    /// A limit on a read that neither looks ahead nor pauses.
+    pub const fn new(entries: usize, bytes: usize) -> Self {
+        Self { entries, bytes, has_room_for_next: false, may_pause: false }
+    }
+
+    /// The same limit, under which a reader may ask for the next page early.
+    pub const fn with_room_for_next(self) -> Self {
+        Self { has_room_for_next: true, ..self }
+    }
+}
+
+/// What a read found.
+#[derive(Debug)]
+pub enum Read {
+    /// At least one entry.
+    Page(Page),
+    /// No later entry has an earlier event time than this.
+    Watermark(EventTime),
+    /// Nothing yet: the reader is at the tail.
+    Idle,
+    /// Nothing, ever again.
+    End,
+}
+
+/// Why a source could not do what was asked.
+#[derive(Debug, Clone, thiserror::Error)]
+#[error("{message}")]
+pub struct SourceError {
+    /// `None` for an outage, which the host waits out.
+    code: Option<Code>,
+    message: String,
+    is_pause: bool,
+}
+
+impl SourceError {
+    fn new(code: Option<Code>, message: String) -> Self {
+        Self { code, message, is_pause: false }
+    }
+
+    /// The read has made progress, and goes on when it is called again with the same cursor.
+    ///
+    /// This keeps a long read within the host's time limit. Return it only under [`Limit::may_pause`].
+    pub fn paused() -> Self {
+        Self { is_pause: true, ..Self::unavailable("the read has not finished") }
+    }
+
+    /// An outage. The host tries again until it passes.
+    pub fn unavailable(cause: impl fmt::Display) -> Self {
+        Self::new(None, one_line(cause))
+    }
+
+    /// Entries after the cursor are gone; `count` of them, if known. The subscription stops.
+    pub fn trimmed(count: Option<u64>) -> Self {
+        let entries = match count {
+            Some(1) => "1 entry was".to_owned(),
+            Some(count) => format!("{count} entries were"),
+            None => "entries were".to_owned(),
+        };
+        let message = format!("{entries} trimmed or deleted before the subscription had finished with them");
+        Self::new(Some(Code::Trimmed), message)
+    }
+
+    /// The stream is not the one that the cursor came from. The subscription stops.
+    pub fn rewound(evidence: impl fmt::Display) -> Self {
+        let message = format!("the stream was deleted, recreated or rolled back: {}", one_line(evidence));
+        Self::new(Some(Code::Rewound), message)
+    }
+
+    /// A fault that waiting will not mend. The subscription stops.
+    pub fn unusable(cause: impl fmt::Display) -> Self {
+        Self::new(Some(Code::SourceUnusable), one_line(cause))
+    }
+
+    /// The code with which this stops a subscription; `None` for an outage.
+    pub fn code(&self) -> Option<Code> {
+        self.code
+    }
+
+    /// Whether entries were trimmed, or the stream has gone back.
+    pub fn is_loss(&self) -> bool {
+        matches!(self.code, Some(Code::Trimmed | Code::Rewound))
+    }
+}
+
+impl From<std::io::Error> for SourceError {
+    fn from(error: std::io::Error) -> Self {
+        Self::unavailable(error)
+    }
+}
+
+impl From<SourceError> for Error {
+    fn from(error: SourceError) -> Self {
+        Self::new(error.code.unwrap_or(Code::Unavailable), error.message)
+    }
+}
+
+/// Gives up on a call that hangs.
+pub async fn within<T>(
+    limit: Duration,
+    call: impl Future<Output = Result<T, SourceError>>,
+) -> Result<T, SourceError> {
+    tokio::time::timeout(limit, call)
+        .await
+        .unwrap_or_else(|_| Err(SourceError::unavailable(format_args!("no answer in {limit:?}"))))
+}
+
+/// Reads, and gives up if the source hangs. A read that keeps making progress may take any time.
+pub async fn read_within(
+    timeout: Duration,
+    reader: &mut dyn Reader,
+    after: Cursor,
+    limit: Limit,
+) -> Result<Read, SourceError> {
+    loop {
+        match within(timeout, reader.read(after, Limit { may_pause: true, ..limit })).await {
+            Err(error) if error.is_pause => {}
+            read => return read,
+        }
+    }
+}
