@@ -32,9 +32,17 @@ fn payload(index: u64) -> String {
 fn reply() -> Vec<u8> {
     let entry = |index| {
         let (id, payload) = (format!("1735699600000-{index}"), payload(index));
-        format!("*2\r\n${}\r\n{id}\r\n*2\r\n$7\r\npayload\r\n${}\r\n{payload}\r\n", id.len(), payload.len())
+        format!(
+            "*2\r\n${}\r\n{id}\r\n*2\r\n$7\r\npayload\r\n${}\r\n{payload}\r\n",
+            id.len(),
+            payload.len()
+        )
     };
-    format!("{QUEUED}*2\r\n*0\r\n*{ENTRIES}\r\n{}", (0..ENTRIES).map(entry).collect::<String>()).into_bytes()
+    format!(
+        "{QUEUED}*2\r\n*0\r\n*{ENTRIES}\r\n{}",
+        (0..ENTRIES).map(entry).collect::<String>()
+    )
+    .into_bytes()
 }
 
 fn parse(reply: &[u8]) -> Page {
@@ -53,8 +61,11 @@ fn page(criterion: &mut Criterion) {
 }
 
 fn decode(criterion: &mut Criterion) {
-    let (mut group, reply, registration) =
-        (criterion.benchmark_group("decode"), reply(), aggregate_telemetry::registrations().remove(0));
+    let (mut group, reply, registration) = (
+        criterion.benchmark_group("decode"),
+        reply(),
+        aggregate_telemetry::registrations().remove(0),
+    );
     let times: Vec<String> = (0..ENTRIES).map(|index| time(index).to_string()).collect();
     group.throughput(Throughput::Elements(ENTRIES));
     group.bench_function("readings", |bencher| {
@@ -66,29 +77,53 @@ fn decode(criterion: &mut Criterion) {
     });
     let payloads: Vec<String> = (0..ENTRIES).map(payload).collect();
     group.bench_function("json", |bencher| {
-        bencher
-            .iter(|| payloads.iter().map(|text| from_plain_json::<Reading>(text).unwrap().event_time).max())
+        bencher.iter(|| {
+            payloads
+                .iter()
+                .map(|text| from_plain_json::<Reading>(text).unwrap().event_time)
+                .max()
+        })
     });
     group.bench_function("json by serde_json", |bencher| {
         bencher.iter(|| {
-            payloads.iter().map(|text| serde_json::from_str::<Reading>(text).unwrap().event_time).max()
+            payloads
+                .iter()
+                .map(|text| serde_json::from_str::<Reading>(text).unwrap().event_time)
+                .max()
         });
     });
     group.bench_function("times", |bencher| {
-        bencher.iter(|| times.iter().map(|text| TimeFormat::NONE.parse(text).unwrap()).max())
+        bencher.iter(|| {
+            times
+                .iter()
+                .map(|text| TimeFormat::NONE.parse(text).unwrap())
+                .max()
+        })
     });
     group.bench_function("times by jiff", |bencher| {
-        bencher.iter(|| times.iter().map(|text| text.parse::<jiff::Timestamp>().unwrap()).max())
+        bencher.iter(|| {
+            times
+                .iter()
+                .map(|text| text.parse::<jiff::Timestamp>().unwrap())
+                .max()
+        })
     });
 }
 
 fn windower(criterion: &mut Criterion) {
     let mut group = criterion.benchmark_group("windower");
     group.throughput(Throughput::Elements(ENTRIES));
-    for (window, keys) in
-        [("tumbling:1m", 1), ("tumbling:1m", 100), ("hopping:5m/1m", 1), ("session:5s", 100)]
-    {
-        let shape = Shape::parse(ShapeOptions { window, ..ShapeOptions::default() }).unwrap();
+    for (window, keys) in [
+        ("tumbling:1m", 1),
+        ("tumbling:1m", 100),
+        ("hopping:5m/1m", 1),
+        ("session:5s", 100),
+    ] {
+        let shape = Shape::parse(ShapeOptions {
+            window,
+            ..ShapeOptions::default()
+        })
+        .unwrap();
         group.bench_function(format!("{window} by {keys}"), |bencher| {
             bencher.iter(|| {
                 let mut windower = Windower::new(shape.clone(), OnLate::JoinOpen, Holding);
@@ -96,7 +131,12 @@ fn windower(criterion: &mut Criterion) {
                     let record = Record::new(index, time(index), EntryId::new(index, 0).into());
                     windower.offer(
                         record,
-                        &Offer { key: &(index % keys), end: None, id: &[], bytes: 80 },
+                        &Offer {
+                            key: &(index % keys),
+                            end: None,
+                            id: &[],
+                            bytes: 80,
+                        },
                         || None,
                     );
                     if windower.raise(time(index).as_micros() - 10_000_000) {

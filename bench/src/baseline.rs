@@ -26,7 +26,10 @@ pub fn seconds_to_serve(redis: &TestRedis) -> f64 {
         while !page[..size].ends_with(b"+PONG\r\n") {
             size += link.read(&mut page[size..]).unwrap();
         }
-        let Some(fields) = page[..size].windows(FIELDS.len()).rposition(|bytes| bytes == FIELDS) else {
+        let Some(fields) = page[..size]
+            .windows(FIELDS.len())
+            .rposition(|bytes| bytes == FIELDS)
+        else {
             return began.elapsed().as_secs_f64();
         };
         from = format!(
@@ -40,15 +43,35 @@ pub fn seconds_to_serve(redis: &TestRedis) -> f64 {
 pub fn commits_per_second(postgres: &TestPostgres, clients: u32) -> f64 {
     postgres.sql("create table if not exists baseline (id uuid primary key, body json)");
     let mut command = Command::new("pgbench");
-    command.args(["-n", "-M", "prepared", "-c", &clients.to_string(), "-T", "2", "-f", "-", &postgres.url()]);
-    let mut pgbench =
-        command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().expect("pgbench is not on the PATH");
+    command.args([
+        "-n",
+        "-M",
+        "prepared",
+        "-c",
+        &clients.to_string(),
+        "-T",
+        "2",
+        "-f",
+        "-",
+        &postgres.url(),
+    ]);
+    let mut pgbench = command
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped())
+        .spawn()
+        .expect("pgbench is not on the PATH");
     pgbench
         .stdin
         .take()
         .unwrap()
-        .write_all(br#"insert into baseline values (gen_random_uuid(), '{"count":6,"mean":21.5}');"#)
+        .write_all(
+            br#"insert into baseline values (gen_random_uuid(), '{"count":6,"mean":21.5}');"#,
+        )
         .unwrap();
     let report = String::from_utf8(pgbench.wait_with_output().unwrap().stdout).unwrap();
-    report.split("tps = ").nth(1).and_then(|rest| rest.split(' ').next()?.parse().ok()).unwrap()
+    report
+        .split("tps = ")
+        .nth(1)
+        .and_then(|rest| rest.split(' ').next()?.parse().ok())
+        .unwrap()
 }

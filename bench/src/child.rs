@@ -55,7 +55,11 @@ struct StoreTotal;
 #[capability("bench.store-total", version = "1.0.0", effects = transactional)]
 impl StoreTotal {
     async fn run(&self, (count, sum): &(Count, IntegerSum), tx: &mut Sql) -> Result<(), StepError> {
-        tx.execute("insert into total values ($1, $2)", (count.value(), sum.value())).await?;
+        tx.execute(
+            "insert into total values ($1, $2)",
+            (count.value(), sum.value()),
+        )
+        .await?;
         Ok(())
     }
 }
@@ -63,13 +67,15 @@ impl StoreTotal {
 #[flow("bench.fold", version = "1.0.0", profile = Streaming)]
 #[stream_trigger("device.telemetry", window = "tumbling:1d", lateness = "10s")]
 fn day(flow: Start<Folded<Total>>) -> Flow<()> {
-    flow.step_with::<StoreTotal>(|ctx| *ctx.get::<Folded<Total>>().value()).done()
+    flow.step_with::<StoreTotal>(|ctx| *ctx.get::<Folded<Total>>().value())
+        .done()
 }
 
 #[flow("bench.keyed-fold", version = "1.0.0", profile = Streaming)]
 #[stream_trigger("device.telemetry", window = "tumbling:1d", lateness = "10s", key = device_id, parallelism = 256)]
 fn day_by_device(flow: Start<Folded<Total, String>>) -> Flow<()> {
-    flow.step_with::<StoreTotal>(|ctx| *ctx.get::<Folded<Total, String>>().value()).done()
+    flow.step_with::<StoreTotal>(|ctx| *ctx.get::<Folded<Total, String>>().value())
+        .done()
 }
 
 /// This many readings of one degree, all in one day; then the end.
@@ -97,7 +103,11 @@ impl Reader for Generated {
         (after.ordinal + 1..=self.0)
             .take(limit.entries)
             .for_each(|number| page.push(EntryId::new(number, 0), payload.as_bytes()));
-        Ok(if page.is_empty() { Read::End } else { Read::Page(page) })
+        Ok(if page.is_empty() {
+            Read::End
+        } else {
+            Read::Page(page)
+        })
     }
 }
 
@@ -106,7 +116,10 @@ pub async fn serve(workload: Workload, records: u64) {
     let mut config = Config::from_env().await.unwrap();
     let database = config.database().unwrap();
     database.setup(TABLES).await.unwrap();
-    if matches!(workload, Workload::Fold | Workload::KeyedFold | Workload::GeneratedDay) {
+    if matches!(
+        workload,
+        Workload::Fold | Workload::KeyedFold | Workload::GeneratedDay
+    ) {
         database
             .setup("create table if not exists total (readings bigint, hundredths bigint)")
             .await
@@ -121,44 +134,94 @@ pub async fn serve(workload: Workload, records: u64) {
     let recorder = matches!(workload, Workload::Watched).then(watch::install_recorder);
     let (host, rejected) = (Host::builder(config), RejectedReadings(database));
     let host = match workload {
-        Workload::Sample | Workload::Watched | Workload::Live => {
-            host.subscribe(aggregate_telemetry, rejected).provide(DetectAnomalies::above(30.0))
-        }
+        Workload::Sample | Workload::Watched | Workload::Live => host
+            .subscribe(aggregate_telemetry, rejected)
+            .provide(DetectAnomalies::above(30.0)),
         Workload::PerDevice => host.subscribe(aggregate_per_device, rejected),
         Workload::Fold | Workload::GeneratedDay => host.subscribe(day, rejected),
         Workload::KeyedFold => host.subscribe(day_by_device, rejected),
     };
-    let job =
-        if matches!(workload, Workload::Live) { host } else { host.until_caught_up() }.start().await.unwrap();
+    let job = if matches!(workload, Workload::Live) {
+        host
+    } else {
+        host.until_caught_up()
+    }
+    .start()
+    .await
+    .unwrap();
     job.http_address().into_iter().for_each(watch::poll);
     job.wait().await.unwrap();
-    assert!(recorder.is_none_or(|recorder| recorder.render().contains("flowx_step_duration_seconds_count")));
-    println!("{} {}", peak_mib(std::process::id()).unwrap(), cpu_seconds());
+    assert!(recorder.is_none_or(|recorder| {
+        recorder
+            .render()
+            .contains("flowx_step_duration_seconds_count")
+    }));
+    println!(
+        "{} {}",
+        peak_mib(std::process::id()).unwrap(),
+        cpu_seconds()
+    );
 }
 
 #[tokio::main(flavor = "current_thread")]
 async fn stored_totals<F: FlowDefinition, K: 'static>(postgres: &TestPostgres) -> (u64, u64, i64) {
-    let share = ShareId { subscription: 1, number: 0 };
-    let restored = Database::postgres(&postgres.url()).await.unwrap().restore(share).await.unwrap();
-    let mut scan = unlimited_scan(&F::registrations()[0], restored.checkpoint.unwrap(), restored.segments);
+    let share = ShareId {
+        subscription: 1,
+        number: 0,
+    };
+    let restored = Database::postgres(&postgres.url())
+        .await
+        .unwrap()
+        .restore(share)
+        .await
+        .unwrap();
+    let mut scan = unlimited_scan(
+        &F::registrations()[0],
+        restored.checkpoint.unwrap(),
+        restored.segments,
+    );
     scan.advance(0, END_OF_TIME);
     let windows = scan.next().unwrap().unwrap().windows;
-    let totals =
-        windows.iter().map(|window| window.input.downcast_ref::<Folded<Total, K>>().unwrap().value());
-    totals
-        .fold((0, 0, 0), |all, (count, sum)| (all.0 + 1, all.1 + count.value(), all.2 + sum.value().unwrap()))
+    let totals = windows.iter().map(|window| {
+        window
+            .input
+            .downcast_ref::<Folded<Total, K>>()
+            .unwrap()
+            .value()
+    });
+    totals.fold((0, 0, 0), |all, (count, sum)| {
+        (
+            all.0 + 1,
+            all.1 + count.value(),
+            all.2 + sum.value().unwrap(),
+        )
+    })
 }
 
 pub fn peak_mib(process: u32) -> Option<f64> {
     let status = std::fs::read_to_string(format!("/proc/{process}/status")).ok()?;
-    Some(status.split("VmHWM:").nth(1)?.split_whitespace().next()?.parse::<f64>().ok()? / 1024.0)
+    Some(
+        status
+            .split("VmHWM:")
+            .nth(1)?
+            .split_whitespace()
+            .next()?
+            .parse::<f64>()
+            .ok()?
+            / 1024.0,
+    )
 }
 
 /// This process's user and system time, with that of threads that have ended. Linux gives it in hundredths.
 fn cpu_seconds() -> f64 {
     let stat = std::fs::read_to_string("/proc/self/stat").unwrap();
     let fields = stat.rsplit_once(") ").unwrap().1.split(' ');
-    fields.skip(11).take(2).map(|ticks| ticks.parse::<f64>().unwrap()).sum::<f64>() / 100.0
+    fields
+        .skip(11)
+        .take(2)
+        .map(|ticks| ticks.parse::<f64>().unwrap())
+        .sum::<f64>()
+        / 100.0
 }
 
 /// A child, which is killed when this is dropped.

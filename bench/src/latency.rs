@@ -27,7 +27,12 @@ fn latencies(bench: &Bench) -> (f64, f64) {
     let postgres = bench.postgres.sibling();
     bench.redis.call::<()>(&["FLUSHALL"]);
     let _child = Workload::Live.spawn(&bench.redis, &postgres, 0);
-    eventually("the host reads", || postgres.try_sql("select 1 from flowx.checkpoint").ok()?.pop());
+    eventually("the host reads", || {
+        postgres
+            .try_sql("select 1 from flowx.checkpoint")
+            .ok()?
+            .pop()
+    });
 
     let listener = watch(&postgres);
     let (mut connection, began, mut sent) = (bench.redis.connection(), Instant::now(), Vec::new());
@@ -39,7 +44,10 @@ fn latencies(bench: &Bench) -> (f64, f64) {
                 r#"{{"device_id":"dev-0001","temperature_c":21.5,"event_time":{}}}"#,
                 FIRST_MILLIS + record * 600
             );
-            commands.cmd("XADD").arg(&[STREAM, "*", "payload", &payload]).ignore();
+            commands
+                .cmd("XADD")
+                .arg(&[STREAM, "*", "payload", &payload])
+                .ignore();
         }
         // With ten seconds of lateness, record 17 of a window closes the one before.
         sent.extend((tick > 10 && tick % 10 == 1).then(now_micros));
@@ -90,7 +98,10 @@ fn tight_floor(bench: &Bench) -> f64 {
 async fn paced_floor(bench: &Bench) -> (f64, f64) {
     let postgres = bench.postgres.sibling();
     postgres.sql("create table telemetry_aggregate (window_start timestamptz primary key)");
-    let (database, listener) = (Database::postgres(&postgres.url()).await.unwrap(), watch(&postgres));
+    let (database, listener) = (
+        Database::postgres(&postgres.url()).await.unwrap(),
+        watch(&postgres),
+    );
     let (mut connection, mut sent) = (bench.redis.connection(), Vec::new());
     for window in 0..WINDOWS {
         tokio::time::sleep(Duration::from_millis(9)).await;
@@ -109,7 +120,9 @@ async fn paced_floor(bench: &Bench) -> (f64, f64) {
 
 fn delays(listener: JoinHandle<Vec<(usize, i64)>>, sent: &[i64]) -> (f64, f64) {
     let seen = listener.join().unwrap().into_iter();
-    let millis: Runs = seen.map(|(window, seen)| (seen - sent[window]) as f64 / 1e3).collect();
+    let millis: Runs = seen
+        .map(|(window, seen)| (seen - sent[window]) as f64 / 1e3)
+        .collect();
     (millis.quantile(0.99), millis.median())
 }
 
@@ -121,12 +134,25 @@ pub fn measure(bench: &Bench) {
     let [tight, paced_p99, paced, p99, p50] =
         std::array::from_fn(|figure| runs.iter().map(|run| run[figure]).collect::<Runs>());
     let figure = format!("p99 {:.2} ms, p50 {:.2} ms", p99.median(), p50.median());
-    let baseline = format!("a commit and a round trip, in a tight loop: {:.2} ms", tight.median());
-    row("Closing record to committed result", figure, baseline, &p99.over(&tight), "every count".into());
+    let baseline = format!(
+        "a commit and a round trip, in a tight loop: {:.2} ms",
+        tight.median()
+    );
+    row(
+        "Closing record to committed result",
+        figure,
+        baseline,
+        &p99.over(&tight),
+        "every count".into(),
+    );
     row(
         "The same",
         "the same".into(),
-        format!("those at the same pace: p50 {:.2} ms (p99 {:.2} ms)", paced.median(), paced_p99.median()),
+        format!(
+            "those at the same pace: p50 {:.2} ms (p99 {:.2} ms)",
+            paced.median(),
+            paced_p99.median()
+        ),
         &p99.over(&paced),
         "every count".into(),
     );

@@ -1,6 +1,9 @@
 //! Measures FlowX against baselines from the same run, on servers of its own. It needs Linux, for `/proc`.
 
-#![allow(clippy::unwrap_used, reason = "a benchmark that cannot run has nothing to report")]
+#![allow(
+    clippy::unwrap_used,
+    reason = "a benchmark that cannot run has nothing to report"
+)]
 
 mod baseline;
 mod child;
@@ -63,11 +66,14 @@ fn main() {
     }
     let bench = rows::Bench::start(arguments.runs, arguments.records);
     report::header();
-    for row in
-        Row::value_variants().iter().filter(|row| arguments.rows.is_empty() || arguments.rows.contains(row))
+    for row in Row::value_variants()
+        .iter()
+        .filter(|row| arguments.rows.is_empty() || arguments.rows.contains(row))
     {
         match row {
-            Row::Throughput => bench.throughput(arguments.peers.as_deref(), arguments.chart.as_deref()),
+            Row::Throughput => {
+                bench.throughput(arguments.peers.as_deref(), arguments.chart.as_deref())
+            }
             Row::Windows => bench.small_windows(),
             Row::Latency => latency::measure(&bench),
             Row::Keys => bench.million_keys(),

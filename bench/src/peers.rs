@@ -26,15 +26,21 @@ impl Peer {
     pub fn measure(self, installed: &Path, redis: &TestRedis, records: u64) -> Cost {
         let mut command = match self {
             Self::Flink => Command::new("java"),
-            Self::Bytewax => Command::new(installed.canonicalize().unwrap().join("venv/bin/python")),
+            Self::Bytewax => {
+                Command::new(installed.canonicalize().unwrap().join("venv/bin/python"))
+            }
         };
         match self {
             Self::Flink => {
                 let opens = ["util", "lang"]
                     .map(|package| format!("--add-opens=java.base/java.{package}=ALL-UNNAMED"));
-                command.args(opens).args(["-cp", ".:pyflink/lib/*", "TelemetryJob"])
+                command
+                    .args(opens)
+                    .args(["-cp", ".:pyflink/lib/*", "TelemetryJob"])
             }
-            Self::Bytewax => command.arg(concat!(env!("CARGO_MANIFEST_DIR"), "/peers/bytewax_job.py")),
+            Self::Bytewax => {
+                command.arg(concat!(env!("CARGO_MANIFEST_DIR"), "/peers/bytewax_job.py"))
+            }
         };
         command
             .arg(redis.url().rsplit(':').next().unwrap())
@@ -48,10 +54,18 @@ impl Peer {
             std::thread::sleep(Duration::from_millis(50));
         }
         let printed = std::io::read_to_string(child.0.stdout.take().unwrap()).unwrap();
-        let report: serde_json::Value =
-            serde_json::from_str(printed.lines().last().unwrap_or_else(|| panic!("{self:?} failed")))
-                .unwrap();
+        let report: serde_json::Value = serde_json::from_str(
+            printed
+                .lines()
+                .last()
+                .unwrap_or_else(|| panic!("{self:?} failed")),
+        )
+        .unwrap();
         assert_eq!(report["records"], records, "{self:?} lost records");
-        Cost { seconds: report["seconds"].as_f64().unwrap(), mib, cpu_seconds: None }
+        Cost {
+            seconds: report["seconds"].as_f64().unwrap(),
+            mib,
+            cpu_seconds: None,
+        }
     }
 }

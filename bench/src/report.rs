@@ -26,12 +26,21 @@ impl Runs {
 
     /// Each figure as a share of the other's from the same run.
     pub fn over(&self, other: &Self) -> Self {
-        self.0.iter().zip(&other.0).map(|(figure, other)| figure / other).collect()
+        self.0
+            .iter()
+            .zip(&other.0)
+            .map(|(figure, other)| figure / other)
+            .collect()
     }
 
     /// The median, and the range.
     pub fn spread(&self) -> String {
-        format!("{:.2} ({:.2}–{:.2})", self.median(), self.quantile(0.0), self.quantile(1.0))
+        format!(
+            "{:.2} ({:.2}–{:.2})",
+            self.median(),
+            self.quantile(0.0),
+            self.quantile(1.0)
+        )
     }
 
     pub fn millions(&self) -> String {
@@ -44,11 +53,17 @@ pub fn header() {
 }
 
 pub fn row(work: &str, figure: String, baseline: String, ratio: &Runs, result: String) {
-    println!("| {work} | {figure} | {baseline} | {} | {result} |", ratio.spread());
+    println!(
+        "| {work} | {figure} | {baseline} | {} | {result} |",
+        ratio.spread()
+    );
 }
 
 pub fn chart(path: &Path, bars: &[(&str, f64)]) {
-    let (longest, height) = (bars.iter().map(|(_, rate)| *rate).fold(0.0, f64::max), 48 + 30 * bars.len());
+    let (longest, height) = (
+        bars.iter().map(|(_, rate)| *rate).fold(0.0, f64::max),
+        48 + 30 * bars.len(),
+    );
     let mut svg = format!(
         "<svg xmlns=\"http://www.w3.org/2000/svg\" viewBox=\"0 0 760 {height}\" width=\"760\" font-family=\"sans-serif\" font-size=\"13\" role=\"img\">\n\
          <rect width=\"760\" height=\"{height}\" rx=\"6\" fill=\"#fff\"/>\n\
@@ -58,13 +73,22 @@ pub fn chart(path: &Path, bars: &[(&str, f64)]) {
         let (y, width, colour) = (
             40 + 30 * index,
             rate / longest * 460.0,
-            if name.starts_with("FlowX") { "#2b6cb0" } else { "#9aa4af" },
+            if name.starts_with("FlowX") {
+                "#2b6cb0"
+            } else {
+                "#9aa4af"
+            },
         );
         let label = |x: f64, anchor: &str, text: &str| {
-            format!("<text x=\"{x:.0}\" y=\"{}\" text-anchor=\"{anchor}\">{text}</text>", y + 15)
+            format!(
+                "<text x=\"{x:.0}\" y=\"{}\" text-anchor=\"{anchor}\">{text}</text>",
+                y + 15
+            )
         };
-        let (name, figure) =
-            (label(230.0, "end", name), label(248.0 + width, "start", &format!("{:.2}", rate / 1e6)));
+        let (name, figure) = (
+            label(230.0, "end", name),
+            label(248.0 + width, "start", &format!("{:.2}", rate / 1e6)),
+        );
         writeln!(svg, "{name}<rect x=\"240\" y=\"{y}\" width=\"{width:.0}\" height=\"20\" rx=\"2\" fill=\"{colour}\"/>{figure}").unwrap();
     }
     std::fs::write(path, svg + "</svg>\n").unwrap();

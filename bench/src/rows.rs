@@ -20,7 +20,10 @@ pub struct Bench {
 }
 
 fn rates(records: u64, costs: &[Cost]) -> Runs {
-    costs.iter().map(|cost| records as f64 / cost.seconds).collect()
+    costs
+        .iter()
+        .map(|cost| records as f64 / cost.seconds)
+        .collect()
 }
 
 fn mib(costs: &[Cost]) -> Runs {
@@ -28,12 +31,21 @@ fn mib(costs: &[Cost]) -> Runs {
 }
 
 fn figure(records: u64, costs: &[Cost]) -> String {
-    format!("{} records/s, {:.0} MiB", rates(records, costs).millions(), mib(costs).median())
+    format!(
+        "{} records/s, {:.0} MiB",
+        rates(records, costs).millions(),
+        mib(costs).median()
+    )
 }
 
 impl Bench {
     pub fn start(runs: usize, records: u64) -> Self {
-        Self { redis: TestRedis::private(), postgres: TestPostgres::private(), runs: runs.max(1), records }
+        Self {
+            redis: TestRedis::private(),
+            postgres: TestPostgres::private(),
+            runs: runs.max(1),
+            records,
+        }
     }
 
     fn repeat<T>(&self, run: impl FnMut() -> T) -> Vec<T> {
@@ -42,7 +54,14 @@ impl Bench {
 
     /// Runs one of the sample's flows on a fresh journal. Returns its cost and how many windows it stored.
     fn minutes(&self, keyed: bool, wanted: u64) -> (Cost, usize) {
-        self.minutes_of(if keyed { Workload::PerDevice } else { Workload::Sample }, wanted)
+        self.minutes_of(
+            if keyed {
+                Workload::PerDevice
+            } else {
+                Workload::Sample
+            },
+            wanted,
+        )
     }
 
     fn minutes_of(&self, workload: Workload, wanted: u64) -> (Cost, usize) {
@@ -54,7 +73,10 @@ impl Bench {
         let cost = workload.measure(&self.redis, &postgres, 0);
         let rows = postgres.sql(&format!("select (extract(epoch from window_start) / 60)::bigint, {device}, readings, (mean_c * readings * 100)::bigint from {table}"));
         assert_eq!(
-            digest(rows.iter().map(|row| std::array::from_fn(|column| row[column].parse().unwrap()))),
+            digest(
+                rows.iter()
+                    .map(|row| std::array::from_fn(|column| row[column].parse().unwrap()))
+            ),
             wanted,
             "the results are wrong"
         );
@@ -67,17 +89,31 @@ impl Bench {
         let verified = || format!("digest {:08x}", wanted >> 32);
         stream.load(&self.redis);
         let (limit, plain): (Vec<f64>, Vec<Cost>) = self
-            .repeat(|| (self.records as f64 / seconds_to_serve(&self.redis), self.minutes(false, wanted).0))
+            .repeat(|| {
+                (
+                    self.records as f64 / seconds_to_serve(&self.redis),
+                    self.minutes(false, wanted).0,
+                )
+            })
             .into_iter()
             .unzip();
         let (limit, rate) = (Runs(limit), rates(self.records, &plain));
         let of_limit = || format!("the limit: {} entries/s", limit.millions());
-        row("The sample", figure(self.records, &plain), of_limit(), &rate.over(&limit), verified());
-        let mut bars =
-            vec![("Redis, with nothing decoded", limit.median()), ("FlowX, journaled", rate.median())];
+        row(
+            "The sample",
+            figure(self.records, &plain),
+            of_limit(),
+            &rate.over(&limit),
+            verified(),
+        );
+        let mut bars = vec![
+            ("Redis, with nothing decoded", limit.median()),
+            ("FlowX, journaled", rate.median()),
+        ];
 
-        for (peer, directory) in
-            [Peer::Flink, Peer::Bytewax].into_iter().filter_map(|peer| Some((peer, peers?)))
+        for (peer, directory) in [Peer::Flink, Peer::Bytewax]
+            .into_iter()
+            .filter_map(|peer| Some((peer, peers?)))
         {
             let costs = self.repeat(|| peer.measure(directory, &self.redis, self.records));
             let theirs = rates(self.records, &costs);
@@ -91,8 +127,16 @@ impl Bench {
             bars.push((peer.label(), theirs.median()));
         }
         for (name, label, packing) in [
-            ("Packed as JSON Lines", "FlowX, packed JSON Lines", Packing::JsonLines),
-            ("Packed as MessagePack", "FlowX, packed MessagePack", Packing::MessagePack),
+            (
+                "Packed as JSON Lines",
+                "FlowX, packed JSON Lines",
+                Packing::JsonLines,
+            ),
+            (
+                "Packed as MessagePack",
+                "FlowX, packed MessagePack",
+                Packing::MessagePack,
+            ),
         ] {
             Stream { packing, ..stream }.load(&self.redis);
             let costs = self.repeat(|| self.minutes(false, wanted).0);
@@ -117,7 +161,10 @@ impl Bench {
         // Each goes first in turn, so that a drift in the machine's speed favours neither.
         let pair = |run: usize| {
             let earlier = run.is_multiple_of(2).then(|| measure(Workload::Sample));
-            (measure(Workload::Watched), earlier.unwrap_or_else(|| measure(Workload::Sample)))
+            (
+                measure(Workload::Watched),
+                earlier.unwrap_or_else(|| measure(Workload::Sample)),
+            )
         };
         let (on, off): (Vec<Cost>, Vec<Cost>) = (0..self.runs).map(pair).unzip();
         let verified = format!("digest {:08x}", wanted >> 32);
@@ -128,17 +175,35 @@ impl Bench {
             &rates(self.records, &on).over(&rates(self.records, &off)),
             verified.clone(),
         );
-        let [on, off] =
-            [on, off].map(|costs| costs.iter().map(|cost| cost.cpu_seconds.unwrap()).collect::<Runs>());
-        let (figure, baseline) = (format!("{:.2} s", on.median()), format!("without: {:.2} s", off.median()));
-        row("The same, in CPU time", figure, baseline, &on.over(&off), verified);
+        let [on, off] = [on, off].map(|costs| {
+            costs
+                .iter()
+                .map(|cost| cost.cpu_seconds.unwrap())
+                .collect::<Runs>()
+        });
+        let (figure, baseline) = (
+            format!("{:.2} s", on.median()),
+            format!("without: {:.2} s", off.median()),
+        );
+        row(
+            "The same, in CPU time",
+            figure,
+            baseline,
+            &on.over(&off),
+            verified,
+        );
     }
 
     pub fn small_windows(&self) {
         let stream = Stream::steady(240_000);
         let wanted = stream.digest_of_minutes(true);
         stream.load(&self.redis);
-        let run = || (commits_per_second(&self.postgres.sibling(), 16), self.minutes(true, wanted));
+        let run = || {
+            (
+                commits_per_second(&self.postgres.sibling(), 16),
+                self.minutes(true, wanted),
+            )
+        };
         let (commits, windows): (Vec<f64>, Vec<f64>) = self
             .repeat(run)
             .into_iter()
@@ -158,33 +223,73 @@ impl Bench {
     /// Folds the stream with its day still open, and checks the accumulators that each run has stored.
     fn folds(&self, workload: Workload, stream: Stream) -> Vec<Cost> {
         let (count, sum) = stream.totals();
-        let windows = if matches!(workload, Workload::KeyedFold) { stream.devices } else { 1 };
+        let windows = if matches!(workload, Workload::KeyedFold) {
+            stream.devices
+        } else {
+            1
+        };
         self.repeat(|| {
             let postgres = self.postgres.sibling();
             let cost = workload.measure(&self.redis, &postgres, 0);
-            assert_eq!(workload.stored_totals(&postgres), (windows, count, sum), "the results are wrong");
+            assert_eq!(
+                workload.stored_totals(&postgres),
+                (windows, count, sum),
+                "the results are wrong"
+            );
             cost
         })
     }
 
     pub fn million_keys(&self) {
-        let stream = Stream { devices: self.records / 5, step_millis: 1, ..Stream::steady(2 * self.records) };
+        let stream = Stream {
+            devices: self.records / 5,
+            step_millis: 1,
+            ..Stream::steady(2 * self.records)
+        };
         stream.load(&self.redis);
-        let (unkeyed, keyed) = (self.folds(Workload::Fold, stream), self.folds(Workload::KeyedFold, stream));
+        let (unkeyed, keyed) = (
+            self.folds(Workload::Fold, stream),
+            self.folds(Workload::KeyedFold, stream),
+        );
         let ratio = rates(stream.records, &keyed).over(&rates(stream.records, &unkeyed));
         let (work, baseline) = (
             format!("A fold over {} live keys", stream.devices),
             format!("unkeyed: {}", figure(stream.records, &unkeyed)),
         );
-        row(&work, figure(stream.records, &keyed), baseline, &ratio, "count and sum".into());
+        row(
+            &work,
+            figure(stream.records, &keyed),
+            baseline,
+            &ratio,
+            "count and sum".into(),
+        );
     }
 
     pub fn scaling(&self) {
-        let (tenth, small) = (Stream::steady(self.records / 10), Stream::steady(self.records / 20));
+        let (tenth, small) = (
+            Stream::steady(self.records / 10),
+            Stream::steady(self.records / 20),
+        );
         for (what, keyed, few, many) in [
             ("records", false, tenth, Stream::steady(self.records)),
-            ("keys", true, Stream { devices: 100, ..small }, small),
-            ("windows", false, tenth, Stream { step_millis: 100, ..tenth }),
+            (
+                "keys",
+                true,
+                Stream {
+                    devices: 100,
+                    ..small
+                },
+                small,
+            ),
+            (
+                "windows",
+                false,
+                tenth,
+                Stream {
+                    step_millis: 100,
+                    ..tenth
+                },
+            ),
         ] {
             let [few, many] = [few, many].map(|stream| {
                 stream.load(&self.redis);
@@ -192,8 +297,13 @@ impl Bench {
                 self.repeat(|| self.minutes(keyed, wanted).0)
             });
             let seconds = |costs: &[Cost]| costs.iter().map(|cost| cost.seconds).collect::<Runs>();
-            let [figure, baseline] = [&many, &few]
-                .map(|costs| format!("{:.2} s, {:.0} MiB", seconds(costs).median(), mib(costs).median()));
+            let [figure, baseline] = [&many, &few].map(|costs| {
+                format!(
+                    "{:.2} s, {:.0} MiB",
+                    seconds(costs).median(),
+                    mib(costs).median()
+                )
+            });
             row(
                 &format!("Ten times the {what}"),
                 figure,
@@ -214,7 +324,10 @@ impl Bench {
             );
             cost.mib
         });
-        let work = format!("A day's fold over {} million records", self.records / 100_000);
+        let work = format!(
+            "A day's fold over {} million records",
+            self.records / 100_000
+        );
         row(
             &work,
             format!("{many:.0} MiB"),

@@ -31,7 +31,12 @@ pub struct Stream {
 impl Stream {
     /// 1,000 devices, and 6,000 readings a minute.
     pub fn steady(records: u64) -> Self {
-        Self { records, devices: 1_000, step_millis: 10, packing: Packing::Plain }
+        Self {
+            records,
+            devices: 1_000,
+            step_millis: 10,
+            packing: Packing::Plain,
+        }
     }
 
     /// Each reading's device, hundredths of a degree and time.
@@ -39,7 +44,11 @@ impl Stream {
         let mut rng = fastrand::Rng::with_seed(1);
         (0..self.records).map(move |index| {
             // Every device speaks before any does again, so that all keys are live.
-            let device = if index < self.devices { index } else { rng.u64(..self.devices) };
+            let device = if index < self.devices {
+                index
+            } else {
+                rng.u64(..self.devices)
+            };
             (
                 device,
                 rng.i64(1_000..3_500),
@@ -53,7 +62,9 @@ impl Stream {
     pub async fn load(self, redis: &flowx_tests::TestRedis) {
         redis.call::<()>(&["FLUSHALL"]);
         let config = Config::new().streams(Redis::connect(&redis.url()).await.unwrap());
-        let mut producer = Producer::new(&config, STREAM).unwrap().packing(self.packing);
+        let mut producer = Producer::new(&config, STREAM)
+            .unwrap()
+            .packing(self.packing);
         for (device, hundredths, millis) in self.readings() {
             // Always three decimals, which the Flink job's own time parser relies on.
             let event_time = EventTime::from_secs(millis / 1_000)
@@ -73,17 +84,23 @@ impl Stream {
     pub fn digest_of_minutes(self, keyed: bool) -> u64 {
         let (mut windows, mut latest) = (HashMap::<_, (i64, i64)>::new(), 0);
         for (device, hundredths, millis) in self.readings() {
-            let (count, sum) = windows.entry((millis / 60_000, if keyed { device } else { 0 })).or_default();
+            let (count, sum) = windows
+                .entry((millis / 60_000, if keyed { device } else { 0 }))
+                .or_default();
             (*count, *sum, latest) = (*count + 1, *sum + hundredths, latest.max(millis));
         }
-        let closed =
-            windows.into_iter().filter(|((minute, _), _)| (minute + 1) * 60_000 <= latest - LATENESS_MILLIS);
+        let closed = windows
+            .into_iter()
+            .filter(|((minute, _), _)| (minute + 1) * 60_000 <= latest - LATENESS_MILLIS);
         digest(closed.map(|((minute, device), (count, sum))| [minute, device as i64, count, sum]))
     }
 
     /// The count and the sum in hundredths of all readings.
     pub fn totals(self) -> (u64, i64) {
-        (self.records, self.readings().map(|(_, hundredths, _)| hundredths).sum())
+        (
+            self.records,
+            self.readings().map(|(_, hundredths, _)| hundredths).sum(),
+        )
     }
 }
 

@@ -16,7 +16,9 @@ pub fn poll(address: SocketAddr) {
         loop {
             for path in ["/metrics", "/page/live", "/page/instances"] {
                 let mut socket = TcpStream::connect(address)?;
-                socket.write_all(format!("GET {path} HTTP/1.1\r\nhost: localhost\r\n\r\n").as_bytes())?;
+                socket.write_all(
+                    format!("GET {path} HTTP/1.1\r\nhost: localhost\r\n\r\n").as_bytes(),
+                )?;
                 let answer = io::read_to_string(socket)?;
                 if !answer.is_empty() && !answer.starts_with("HTTP/1.1 200") {
                     eprintln!("{path} gave: {answer}");

@@ -33,21 +33,33 @@ pub struct Args {
 /// is optional; one is switched off for a while, and one garbles a few readings.
 fn readings() -> String {
     let (mut random, mut rows) = (fastrand::Rng::with_seed(7), Vec::new());
-    for (device, usual, every) in
-        [("boiler", 68.0, 2), ("cellar", 11.0, 4), ("greenhouse", 24.0, 3), ("roof", 3.0, 2)]
-    {
+    for (device, usual, every) in [
+        ("boiler", 68.0, 2),
+        ("cellar", 11.0, 4),
+        ("greenhouse", 24.0, 3),
+        ("roof", 3.0, 2),
+    ] {
         for second in (0..720).step_by(every) {
             let time = START + second * SECOND + random.i64(0..400) * 1_000;
-            let delay =
-                if random.u8(0..30) == 0 { random.i64(3_000..22_000) } else { random.i64(50..1_500) } * 1_000;
-            let reading = format!("{:.1}", usual + (second as f64 / 90.0).sin() * 2.0 + random.f64() * 0.6);
+            let delay = if random.u8(0..30) == 0 {
+                random.i64(3_000..22_000)
+            } else {
+                random.i64(50..1_500)
+            } * 1_000;
+            let reading = format!(
+                "{:.1}",
+                usual + (second as f64 / 90.0).sin() * 2.0 + random.f64() * 0.6
+            );
             let (arrival, reading) = match (device, second) {
                 ("roof", 200..275) => (START + 275 * SECOND + (second - 200) * 200_000, reading),
                 ("greenhouse", 410..550) => continue,
                 ("cellar", 96 | 480 | 612) => (time + delay, "ERR".into()),
                 _ => (time + delay, reading),
             };
-            rows.push((arrival, format!("{},{device},{reading}\n", format_time(time))));
+            rows.push((
+                arrival,
+                format!("{},{device},{reading}\n", format_time(time)),
+            ));
         }
     }
     rows.sort();
@@ -77,18 +89,34 @@ fn write_new(directory: &Path, name: &str, content: &str) -> Result<PathBuf, Err
 pub fn run(Args { directory }: &Args, out: &mut Out) -> Result<Outcome, Error> {
     let config = write_new(directory, "flowx.toml", CONFIG)?;
     let input = write_new(directory, "readings.csv", &readings())?;
-    let flag =
-        |name: &str, path: &Path| [OsString::from(name), path.into()].into_iter().collect::<OsString>();
-    let (config_flag, output_flag) =
-        (flag("--config=", &config), flag("--output=", &directory.join("report")));
+    let flag = |name: &str, path: &Path| {
+        [OsString::from(name), path.into()]
+            .into_iter()
+            .collect::<OsString>()
+    };
+    let (config_flag, output_flag) = (
+        flag("--config=", &config),
+        flag("--output=", &directory.join("report")),
+    );
     let outcome = crate::run(
-        vec!["flowx".into(), "replay".into(), config_flag, output_flag, "--".into(), input.clone().into()],
+        vec![
+            "flowx".into(),
+            "replay".into(),
+            config_flag,
+            output_flag,
+            "--".into(),
+            input.clone().into(),
+        ],
         out,
     )?;
     note("Try next:");
     let (input, config) = (input.display(), config.display());
     note(format_args!("  flowx advise {input} --key device_id"));
-    note(format_args!("  flowx replay {input} --key device_id --window session:20s"));
-    note(format_args!("  flowx replay {input} --config {config} --set cellar.clock-offset=-30s"));
+    note(format_args!(
+        "  flowx replay {input} --key device_id --window session:20s"
+    ));
+    note(format_args!(
+        "  flowx replay {input} --config {config} --set cellar.clock-offset=-30s"
+    ));
     Ok(outcome)
 }

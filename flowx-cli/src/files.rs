@@ -13,7 +13,11 @@ use crate::error::Error;
 pub fn read_text(path: &Path, max_mib: u64) -> Result<String, Error> {
     let mut bytes = Vec::new();
     File::open(path)
-        .and_then(|file| DecodeReaderBytes::new(file).take((max_mib << 20) + 1).read_to_end(&mut bytes))
+        .and_then(|file| {
+            DecodeReaderBytes::new(file)
+                .take((max_mib << 20) + 1)
+                .read_to_end(&mut bytes)
+        })
         .map_err(|error| Error::unreadable(path, error))?;
     if bytes.len() as u64 > max_mib << 20 {
         return Err(Error::Limit(format!(
@@ -21,7 +25,8 @@ pub fn read_text(path: &Path, max_mib: u64) -> Result<String, Error> {
             path.display()
         )));
     }
-    String::from_utf8(bytes).map_err(|_| Error::unreadable(path, "it is not UTF-8; save it as that"))
+    String::from_utf8(bytes)
+        .map_err(|_| Error::unreadable(path, "it is not UTF-8; save it as that"))
 }
 
 pub fn unwritable(path: &Path) -> impl Fn(io::Error) -> Error {
@@ -39,15 +44,27 @@ impl Draft {
     pub fn create(directory: &Path, name: &str) -> Result<Self, Error> {
         // `File::create_new` gives the usual permissions, where a temporary file would be private.
         let (file, temporary) = std::fs::create_dir_all(directory)
-            .and_then(|()| tempfile::Builder::new().make_in(directory, |path| File::create_new(path)))
+            .and_then(|()| {
+                tempfile::Builder::new().make_in(directory, |path| File::create_new(path))
+            })
             .map(NamedTempFile::into_parts)
             .map_err(unwritable(directory))?;
-        Ok(Self { writer: BufWriter::new(file), temporary, path: directory.join(name) })
+        Ok(Self {
+            writer: BufWriter::new(file),
+            temporary,
+            path: directory.join(name),
+        })
     }
 
     pub fn finish(self) -> Result<PathBuf, Error> {
-        drop(self.writer.into_inner().map_err(|error| unwritable(&self.path)(error.into_error()))?);
-        self.temporary.persist(&self.path).map_err(|error| unwritable(&self.path)(error.error))?;
+        drop(
+            self.writer
+                .into_inner()
+                .map_err(|error| unwritable(&self.path)(error.into_error()))?,
+        );
+        self.temporary
+            .persist(&self.path)
+            .map_err(|error| unwritable(&self.path)(error.error))?;
         Ok(self.path)
     }
 }

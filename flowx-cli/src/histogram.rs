@@ -14,7 +14,10 @@ impl Histogram {
     #[inline]
     pub fn add(&mut self, duration: i64) {
         let step = 10_i64.pow(duration.max(1).ilog10().saturating_sub(2));
-        *self.counts.entry((duration + step - 1) / step * step).or_default() += 1;
+        *self
+            .counts
+            .entry((duration + step - 1) / step * step)
+            .or_default() += 1;
         self.total += 1;
     }
 
@@ -33,7 +36,10 @@ impl Histogram {
             seen += **count;
             seen >= wanted
         };
-        self.counts.iter().find(reaches).map_or(0, |(duration, _)| *duration)
+        self.counts
+            .iter()
+            .find(reaches)
+            .map_or(0, |(duration, _)| *duration)
     }
 }
 
@@ -43,6 +49,9 @@ mod tests {
     fn a_quantile_is_never_below_the_true_one() {
         let mut histogram = super::Histogram::default();
         (1..=10_001).for_each(|duration| histogram.add(duration));
-        assert_eq!([50, 990, 1_000].map(|share| histogram.quantile(share)), [501, 9_910, 10_100]);
+        assert_eq!(
+            [50, 990, 1_000].map(|share| histogram.quantile(share)),
+            [501, 9_910, 10_100]
+        );
     }
 }

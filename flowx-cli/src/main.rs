@@ -99,7 +99,9 @@ impl Command {
 
 fn run(line: Vec<OsString>, out: &mut Out) -> Result<Outcome, Error> {
     let matches = config::parse(Command::command(), line)?;
-    Command::from_arg_matches(&matches).map_err(Error::invalid)?.run(out)
+    Command::from_arg_matches(&matches)
+        .map_err(Error::invalid)?
+        .run(out)
 }
 
 fn main() -> ExitCode {
@@ -137,6 +139,10 @@ mod tests {
         if std::env::var_os("FLOWX_UPDATE_API").is_some() {
             std::fs::write(path, &listing).unwrap();
         }
-        assert_eq!(std::fs::read_to_string(path).unwrap(), listing, "rerun with FLOWX_UPDATE_API=1");
+        assert_eq!(
+            std::fs::read_to_string(path).unwrap(),
+            listing,
+            "rerun with FLOWX_UPDATE_API=1"
+        );
     }
 }

@@ -26,7 +26,9 @@ pub struct Args {
 
 /// A TOML string, whose escapes include JSON's.
 fn quoted(text: &str) -> String {
-    serde_json::Value::from(text).to_string().replace('\x7f', "\\u007f")
+    serde_json::Value::from(text)
+        .to_string()
+        .replace('\x7f', "\\u007f")
 }
 
 /// The TOML that says where a FlowX crate comes from.
@@ -37,8 +39,9 @@ fn origin(args: &Args, name: &str) -> Result<String, Error> {
             None => format!("version = {}", quoted(env!("CARGO_PKG_VERSION"))),
         });
     };
-    let directory =
-        std::path::absolute(checkout.join(name)).ok().filter(|path| path.join("Cargo.toml").is_file());
+    let directory = std::path::absolute(checkout.join(name))
+        .ok()
+        .filter(|path| path.join("Cargo.toml").is_file());
     let directory = directory.as_deref().and_then(Path::to_str).ok_or_else(|| {
         Error::invalid(format_args!(
             "{} has no {name}/Cargo.toml, or its path is not UTF-8; give --path the root of a FlowX checkout",
@@ -58,7 +61,10 @@ fn check_name(name: &str) -> Result<(), Error> {
             "{name:?} cannot name a package; use up to {MAX_NAME_BYTES} letters, digits, `-` and `_`, beginning with a letter"
         )));
     }
-    if TAKEN.split(' ').any(|taken| taken == name.replace('_', "-")) {
+    if TAKEN
+        .split(' ')
+        .any(|taken| taken == name.replace('_', "-"))
+    {
         return Err(Error::invalid(format_args!(
             "cargo or a dependency has the name {name:?}; choose another"
         )));
@@ -83,13 +89,26 @@ pub fn run(args: &Args, out: &mut Out) -> Result<(), Error> {
     ];
     let root = Path::new(&args.name);
     fs::create_dir(root).map_err(|error| match error.kind() {
-        ErrorKind::AlreadyExists => Error::invalid(format_args!("{} exists; choose another name", args.name)),
+        ErrorKind::AlreadyExists => {
+            Error::invalid(format_args!("{} exists; choose another name", args.name))
+        }
         _ => unwritable(root)(error),
     })?;
-    let written = fs::create_dir(root.join("src"))
-        .and_then(|()| files.iter().try_for_each(|(name, text)| fs::write(root.join(name), text)));
+    let written = fs::create_dir(root.join("src")).and_then(|()| {
+        files
+            .iter()
+            .try_for_each(|(name, text)| fs::write(root.join(name), text))
+    });
     // The directory is this run's own, and half an application would block the next try.
-    written.inspect_err(|_| drop(fs::remove_dir_all(root))).map_err(unwritable(root))?;
-    out.line(format_args!("Created {}. Its flow is in src/clicks.rs. Next:", args.name))?;
-    Ok(out.line(format_args!("  cd {} && cargo run && cargo test", args.name))?)
+    written
+        .inspect_err(|_| drop(fs::remove_dir_all(root)))
+        .map_err(unwritable(root))?;
+    out.line(format_args!(
+        "Created {}. Its flow is in src/clicks.rs. Next:",
+        args.name
+    ))?;
+    Ok(out.line(format_args!(
+        "  cd {} && cargo run && cargo test",
+        args.name
+    ))?)
 }

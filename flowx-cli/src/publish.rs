@@ -45,7 +45,11 @@ pub struct Args {
 }
 
 fn speed(text: &str) -> Result<f64, &'static str> {
-    let speed = text.trim_end_matches('x').parse().ok().filter(|speed| (1e-3..=1e9).contains(speed));
+    let speed = text
+        .trim_end_matches('x')
+        .parse()
+        .ok()
+        .filter(|speed| (1e-3..=1e9).contains(speed));
     speed.ok_or("write a number from 0.001 to 1000000000")
 }
 
@@ -66,13 +70,16 @@ fn boolean(cell: &str) -> Option<bool> {
 /// A cell as a JSON number, with every digit that it has. `007` is a code, and so is an integer that no
 /// number type would keep whole.
 fn number(numbers: &Numbers, cell: &str) -> Option<Box<RawValue>> {
-    let is_too_long = cell.bytes().all(|byte| byte.is_ascii_digit()) && cell.parse::<u64>().is_err();
+    let is_too_long =
+        cell.bytes().all(|byte| byte.is_ascii_digit()) && cell.parse::<u64>().is_err();
     if is_too_long || matches!(cell.as_bytes(), [b'0', b'0'..=b'9', ..] | [b'+', ..]) {
         return None;
     }
     let value = numbers.read(cell).ok()??;
     let as_written = Some(cell.replace(',', ".")).filter(|digits| digits.parse() == Ok(value));
-    as_written.and_then(|digits| RawValue::from_string(digits).ok()).or_else(|| to_raw_value(&value).ok())
+    as_written
+        .and_then(|digits| RawValue::from_string(digits).ok())
+        .or_else(|| to_raw_value(&value).ok())
 }
 
 /// A cell such as `1.10` in a column that also has `1.9`. Programs write numbers with equally many
@@ -88,7 +95,9 @@ fn like_a_version<'a>(mut cells: impl Iterator<Item = &'a str> + Clone) -> Optio
 
 fn columns(input: &Input, args: &Args) -> Result<Option<Vec<(String, Column)>>, Error> {
     let as_text = &args.text;
-    let Some(names) = input.columns().map(|columns| &columns.names) else { return Ok(None) };
+    let Some(names) = input.columns().map(|columns| &columns.names) else {
+        return Ok(None);
+    };
     if let Some(unknown) = as_text.iter().find(|name| !names.contains(name)) {
         return Err(Error::invalid(format_args!(
             "--text: there is no column `{unknown}`; the columns are {}",
@@ -103,15 +112,23 @@ fn columns(input: &Input, args: &Args) -> Result<Option<Vec<(String, Column)>>, 
                 .map(move |raw| raw.cell(at))
                 .filter(|cell| !is_missing(cell))
         };
-        let mostly =
-            |test: &dyn Fn(&str) -> bool| 2 * cells().filter(|cell| test(cell)).count() > cells().count();
+        let mostly = |test: &dyn Fn(&str) -> bool| {
+            2 * cells().filter(|cell| test(cell)).count() > cells().count()
+        };
         let mut numbers = input.decoder.numbers;
         numbers.learn(cells());
-        let is_code =
-            |cell: &str| cell.bytes().all(|byte| byte.is_ascii_digit()) && number(&numbers, cell).is_none();
+        let is_code = |cell: &str| {
+            cell.bytes().all(|byte| byte.is_ascii_digit()) && number(&numbers, cell).is_none()
+        };
         let is_version =
             name.to_lowercase().contains("version") && !name.to_lowercase().contains("conversion");
-        let kind = if input.decoder.time.slots.first().is_some_and(|slot| slot.name == *name) {
+        let kind = if input
+            .decoder
+            .time
+            .slots
+            .first()
+            .is_some_and(|slot| slot.name == *name)
+        {
             Column::Time
         } else if as_text.contains(name)
             || cells().any(is_code)
@@ -138,7 +155,12 @@ fn columns(input: &Input, args: &Args) -> Result<Option<Vec<(String, Column)>>, 
         };
         Ok((name.clone(), kind))
     };
-    names.iter().enumerate().map(column).collect::<Result<_, _>>().map(Some)
+    names
+        .iter()
+        .enumerate()
+        .map(column)
+        .collect::<Result<_, _>>()
+        .map(Some)
 }
 
 /// A row as a JSON object. A cell that does not fit its column stays text, for the host to divert.
@@ -195,17 +217,41 @@ impl Pace {
 
 pub fn run(args: &Args, out: &mut Out) -> Result<Outcome, Error> {
     out.outlive_reader();
-    let stream = args.to.as_ref().ok_or_else(|| Error::invalid("name the stream with --to KEY"))?;
-    let notation = Notation { time_is_optional: args.speed.is_none(), ..args.notation.clone() };
-    let reading = Reading { layout: args.layout.clone(), notation, roles: Roles::default() };
-    let mut input = Input::open(&Origin { file: args.file.clone(), stream: None }, &reading)?;
+    let stream = args
+        .to
+        .as_ref()
+        .ok_or_else(|| Error::invalid("name the stream with --to KEY"))?;
+    let notation = Notation {
+        time_is_optional: args.speed.is_none(),
+        ..args.notation.clone()
+    };
+    let reading = Reading {
+        layout: args.layout.clone(),
+        notation,
+        roles: Roles::default(),
+    };
+    let mut input = Input::open(
+        &Origin {
+            file: args.file.clone(),
+            stream: None,
+        },
+        &reading,
+    )?;
     out.share_screen_with(input.progress.clone());
     let columns = columns(&input, args)?;
     let servers = Servers::new()?;
-    let packing = if args.pack { Packing::JsonLines } else { Packing::Plain };
-    let mut producer = Producer::new(&Config::new().streams(servers.redis()?), stream)?.packing(packing);
+    let packing = if args.pack {
+        Packing::JsonLines
+    } else {
+        Packing::Plain
+    };
+    let mut producer =
+        Producer::new(&Config::new().streams(servers.redis()?), stream)?.packing(packing);
 
-    let (mut pace, began) = (args.speed.map(|speed| Pace { speed, first: None }), Instant::now());
+    let (mut pace, began) = (
+        args.speed.map(|speed| Pace { speed, first: None }),
+        Instant::now(),
+    );
     let (mut event, mut sent) = (Event::default(), 0);
     while let Some((place, fault)) = input.read(&mut event)? {
         let timed = fault.is_none();
@@ -218,8 +264,10 @@ pub fn run(args: &Args, out: &mut Out) -> Result<Outcome, Error> {
             }
             continue;
         }
-        if let Some(due) =
-            pace.as_mut().filter(|_| timed).map(|pace| pace.due(event.arrival.unwrap_or(event.time)))
+        if let Some(due) = pace
+            .as_mut()
+            .filter(|_| timed)
+            .map(|pace| pace.due(event.arrival.unwrap_or(event.time)))
             && due.saturating_sub(began.elapsed()) >= SHORTEST_PAUSE
         {
             servers.call(producer.flush())?;
@@ -234,7 +282,8 @@ pub fn run(args: &Args, out: &mut Out) -> Result<Outcome, Error> {
             None => {
                 // Newlines in JSON are only ever space, and in a packed entry they would end the record.
                 let json = RawValue::from_string(input.raw.text.replace(['\r', '\n'], " "));
-                let json = json.map_err(|error| Error::invalid(format_args!("{place}: {error}")))?;
+                let json =
+                    json.map_err(|error| Error::invalid(format_args!("{place}: {error}")))?;
                 servers.call(producer.send(&json))?;
             }
         }
@@ -256,9 +305,16 @@ pub fn run(args: &Args, out: &mut Out) -> Result<Outcome, Error> {
         } else {
             String::new()
         };
-        out.line(format_args!("Sent {} to {stream}{rest}.", counted(sent, "record")))?;
+        out.line(format_args!(
+            "Sent {} to {stream}{rest}.",
+            counted(sent, "record")
+        ))?;
     }
-    Ok(if unsent == 0 { Outcome::Done } else { Outcome::Finding })
+    Ok(if unsent == 0 {
+        Outcome::Done
+    } else {
+        Outcome::Finding
+    })
 }
 
 #[cfg(test)]
@@ -267,7 +323,10 @@ mod tests {
 
     #[test]
     fn the_pace_divides_the_file_s_own_time_and_never_goes_back() {
-        let mut pace = Pace { speed: 60.0, first: None };
+        let mut pace = Pace {
+            speed: 60.0,
+            first: None,
+        };
         let due = [100, 220, 40].map(|seconds| pace.due(seconds * 1_000_000).as_secs());
         assert_eq!(due, [0, 2, 0]);
     }

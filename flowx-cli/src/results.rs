@@ -29,13 +29,22 @@ impl Serialize for Time {
 
 /// A key as a person reads it.
 pub fn label(key: &Key) -> String {
-    key.iter().map(|part| if part.is_empty() { "(none)" } else { part }).collect::<Vec<_>>().join(", ")
+    key.iter()
+        .map(|part| if part.is_empty() { "(none)" } else { part })
+        .collect::<Vec<_>>()
+        .join(", ")
 }
 
 /// One field's key is a string and several are an array. An absent value is null.
 pub fn key_json<S: Serializer>(key: &Key, serializer: S) -> Result<S::Ok, S::Error> {
-    let mut parts = key.iter().map(|part| Some(part).filter(|part| !part.is_empty()));
-    if key.len() > 1 { serializer.collect_seq(parts) } else { parts.next().flatten().serialize(serializer) }
+    let mut parts = key
+        .iter()
+        .map(|part| Some(part).filter(|part| !part.is_empty()));
+    if key.len() > 1 {
+        serializer.collect_seq(parts)
+    } else {
+        parts.next().flatten().serialize(serializer)
+    }
 }
 
 fn reason_json<S: Serializer>(reason: &Reason, serializer: S) -> Result<S::Ok, S::Error> {
@@ -128,7 +137,12 @@ impl Diverted {
     /// Its input and place, as far as it has them.
     pub fn whereabouts(&self) -> String {
         let place = self.place.map(|place| place.to_string());
-        self.input.iter().cloned().chain(place).collect::<Vec<_>>().join(", ")
+        self.input
+            .iter()
+            .cloned()
+            .chain(place)
+            .collect::<Vec<_>>()
+            .join(", ")
     }
 
     /// What is known of it beside its place and reason.
@@ -137,9 +151,14 @@ impl Diverted {
         let facts = [
             self.time.map(|time| time.to_string()),
             (!self.key.is_empty()).then(|| format!("key {}", label(&self.key))),
-            self.watermark.filter(|_| is_late).map(|watermark| format!("the watermark was {watermark}")),
+            self.watermark
+                .filter(|_| is_late)
+                .map(|watermark| format!("the watermark was {watermark}")),
             self.detail.clone(),
-            self.text.as_ref().filter(|text| !text.is_empty()).map(|text| format!("in: {text}")),
+            self.text
+                .as_ref()
+                .filter(|text| !text.is_empty())
+                .map(|text| format!("in: {text}")),
         ];
         facts.into_iter().flatten().collect::<Vec<_>>().join(", ")
     }
@@ -176,9 +195,19 @@ pub struct Gap {
 impl Gap {
     /// For a person: whose it is, its bounds, its length and the usual interval.
     pub fn cells(&self) -> [String; 5] {
-        let to = if self.open { "the end".into() } else { self.to.to_string() };
+        let to = if self.open {
+            "the end".into()
+        } else {
+            self.to.to_string()
+        };
         let [length, usual] = [self.to.0 - self.from.0, self.usual_us].map(format_duration);
-        [source_name(self.input.as_deref(), &self.key), self.from.to_string(), to, length, usual]
+        [
+            source_name(self.input.as_deref(), &self.key),
+            self.from.to_string(),
+            to,
+            length,
+            usual,
+        ]
     }
 }
 

@@ -16,7 +16,9 @@ pub fn variable(name: &str) -> Result<Option<String>, Error> {
     match std::env::var(name) {
         Ok(value) => Ok(Some(value.trim().to_owned()).filter(|value| !value.is_empty())),
         Err(std::env::VarError::NotPresent) => Ok(None),
-        Err(std::env::VarError::NotUnicode(_)) => Err(Error::invalid(format_args!("{name} is not UTF-8"))),
+        Err(std::env::VarError::NotUnicode(_)) => {
+            Err(Error::invalid(format_args!("{name} is not UTF-8")))
+        }
     }
 }
 
@@ -25,19 +27,26 @@ pub struct Servers(tokio::runtime::Runtime);
 
 impl Servers {
     pub fn new() -> Result<Self, Error> {
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
-        runtime.map(Self).map_err(|error| Error::System(format!("cannot start networking: {error}")))
+        let runtime = tokio::runtime::Builder::new_current_thread()
+            .enable_all()
+            .build();
+        runtime
+            .map(Self)
+            .map_err(|error| Error::System(format!("cannot start networking: {error}")))
     }
 
     pub fn call<T>(
         &self,
         call: impl Future<Output = Result<T, impl Into<flowx_hosting::Error>>>,
     ) -> Result<T, Error> {
-        match self.0.block_on(async { tokio::time::timeout(PATIENCE, call).await }) {
+        match self
+            .0
+            .block_on(async { tokio::time::timeout(PATIENCE, call).await })
+        {
             Ok(answer) => answer.map_err(|error| Error::Host(error.into())),
-            Err(_) => {
-                Err(Error::System(format!("the server gave no answer in {PATIENCE:?}; check that it is up")))
-            }
+            Err(_) => Err(Error::System(format!(
+                "the server gave no answer in {PATIENCE:?}; check that it is up"
+            ))),
         }
     }
 
@@ -51,7 +60,9 @@ impl Servers {
 
     pub fn redis(&self) -> Result<Redis, Error> {
         let connection = variable(REDIS)?.ok_or_else(|| {
-            Error::invalid(format_args!("{REDIS} is not set; set it to `host:port` or a `redis://` URL"))
+            Error::invalid(format_args!(
+                "{REDIS} is not set; set it to `host:port` or a `redis://` URL"
+            ))
         })?;
         self.call(Redis::connect_as(REDIS, &connection))
     }
@@ -70,7 +81,8 @@ impl Servers {
         if let Some(connection) = variable(POSTGRES)? {
             return self.call(Database::postgres_as(POSTGRES, &connection));
         }
-        let directory = PathBuf::from(variable("FLOWX_DATA_DIR")?.unwrap_or_else(|| ".flowx".into()));
+        let directory =
+            PathBuf::from(variable("FLOWX_DATA_DIR")?.unwrap_or_else(|| ".flowx".into()));
         let file = directory.join("journal.sqlite");
         if !may_create && !file.is_file() {
             return Err(Error::invalid(format_args!(

@@ -20,7 +20,9 @@ struct Screen {
 impl Screen {
     fn tolerate(&self, result: io::Result<()>) -> io::Result<()> {
         match result {
-            Err(error) if self.outlives_reader && error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
+            Err(error) if self.outlives_reader && error.kind() == io::ErrorKind::BrokenPipe => {
+                Ok(())
+            }
             other => other,
         }
     }
@@ -44,7 +46,11 @@ impl Write for Screen {
 
 impl Out {
     pub fn new() -> Self {
-        let screen = Screen { stdout: io::stdout().lock(), outlives_reader: false, progress: None };
+        let screen = Screen {
+            stdout: io::stdout().lock(),
+            outlives_reader: false,
+            progress: None,
+        };
         Self(BufWriter::with_capacity(64 << 10, screen))
     }
 
@@ -60,7 +66,11 @@ impl Out {
 
     /// Takes down the progress bar, and writes what is buffered.
     pub fn finish(&mut self) -> io::Result<()> {
-        self.0.get_mut().progress.take().inspect(ProgressBar::finish_and_clear);
+        self.0
+            .get_mut()
+            .progress
+            .take()
+            .inspect(ProgressBar::finish_and_clear);
         self.flush()
     }
 
@@ -93,17 +103,28 @@ pub fn note(text: impl Display) {
 
 /// Spells out control characters, and those that reorder a line.
 pub fn printable(text: &str) -> Cow<'_, str> {
-    let acts = |c: char| c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+    let acts =
+        |c: char| c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
     if !text.contains(acts) {
         return text.into();
     }
-    let spell = |c: char| if acts(c) { c.escape_default().to_string() } else { c.to_string() };
+    let spell = |c: char| {
+        if acts(c) {
+            c.escape_default().to_string()
+        } else {
+            c.to_string()
+        }
+    };
     text.chars().map(spell).collect::<String>().into()
 }
 
 /// `1 window`, `12,345 windows`.
 pub fn counted(count: u64, noun: &str) -> String {
-    format!("{} {noun}{}", indicatif::HumanCount(count), if count == 1 { "" } else { "s" })
+    format!(
+        "{} {noun}{}",
+        indicatif::HumanCount(count),
+        if count == 1 { "" } else { "s" }
+    )
 }
 
 #[derive(Clone, Copy)]
@@ -126,7 +147,10 @@ impl Table {
 
     pub fn new(columns: &[(&str, Align)]) -> Self {
         Self {
-            columns: columns.iter().map(|(name, align)| (*align, name.width())).collect(),
+            columns: columns
+                .iter()
+                .map(|(name, align)| (*align, name.width()))
+                .collect(),
             held: vec![columns.iter().map(|(name, _)| (*name).to_owned()).collect()],
             has_rows: false,
         }
@@ -150,7 +174,11 @@ impl Table {
     fn hold(&mut self, out: &mut impl Write, cells: Vec<String>) -> io::Result<()> {
         self.held.push(cells);
         self.has_rows = true;
-        if self.held.len() >= Self::HELD_ROWS { self.flush(out) } else { Ok(()) }
+        if self.held.len() >= Self::HELD_ROWS {
+            self.flush(out)
+        } else {
+            Ok(())
+        }
     }
 
     /// Writes the rows held back. A table without rows prints nothing.
@@ -180,10 +208,20 @@ mod tests {
 
     #[test]
     fn a_table_aligns_wide_letters_and_spells_out_control_codes() {
-        let (mut table, mut out) = (Table::new(&[("key", Align::Left), ("n", Align::Right)]), Vec::new());
-        table.row(&mut out, vec!["東京".into(), "10".into()]).unwrap();
-        table.row(&mut out, vec!["\x1b".into(), "2".into()]).unwrap();
+        let (mut table, mut out) = (
+            Table::new(&[("key", Align::Left), ("n", Align::Right)]),
+            Vec::new(),
+        );
+        table
+            .row(&mut out, vec!["東京".into(), "10".into()])
+            .unwrap();
+        table
+            .row(&mut out, vec!["\x1b".into(), "2".into()])
+            .unwrap();
         table.flush(&mut out).unwrap();
-        assert_eq!(String::from_utf8(out).unwrap(), "key      n\n東京    10\n\\u{1b}   2\n");
+        assert_eq!(
+            String::from_utf8(out).unwrap(),
+            "key      n\n東京    10\n\\u{1b}   2\n"
+        );
     }
 }

@@ -10,8 +10,9 @@ use tokio::time::Instant;
 
 use crate::one_line;
 
-const PAUSES: Retry =
-    Retry::named("outage").attempts(u32::MAX).backoff(Duration::from_millis(20), Duration::from_secs(2));
+const PAUSES: Retry = Retry::named("outage")
+    .attempts(u32::MAX)
+    .backoff(Duration::from_millis(20), Duration::from_secs(2));
 
 /// Since when a [`Backoff`] has been waiting, for others to see.
 #[derive(Clone, Default)]
@@ -75,7 +76,12 @@ impl Backoff {
 
     /// The same, and keeps `outage` up to date for a status.
     pub fn shown_in(outage: &Outage, subject: String) -> Self {
-        Self { subject, failures: 0, causes: Causes::default(), outage: outage.clone() }
+        Self {
+            subject,
+            failures: 0,
+            causes: Causes::default(),
+            outage: outage.clone(),
+        }
     }
 
     /// Notes a failure, and pauses before the next try.
@@ -84,13 +90,24 @@ impl Backoff {
         let is_news = self.causes.is_news(&cause);
         if self.failures == 0 {
             *self.outage.since() = Some(Instant::now());
-            tracing::warn!("{} is failing, and will be tried until it works: {cause}", self.subject);
+            tracing::warn!(
+                "{} is failing, and will be tried until it works: {cause}",
+                self.subject
+            );
         } else if is_news {
-            tracing::warn!("{} is still failing, for another cause: {cause}", self.subject);
+            tracing::warn!(
+                "{} is still failing, for another cause: {cause}",
+                self.subject
+            );
         }
         self.failures = (self.failures + 1).min(u32::MAX - 1);
         // Nodes that an outage hit at the same moment must not all come back at the same moments.
-        tokio::time::sleep(PAUSES.pause(self.failures, fastrand::u64(..)).unwrap_or_default()).await;
+        tokio::time::sleep(
+            PAUSES
+                .pause(self.failures, fastrand::u64(..))
+                .unwrap_or_default(),
+        )
+        .await;
     }
 
     /// Whether the last try failed.
@@ -123,8 +140,14 @@ mod tests {
     #[test]
     fn a_changed_cause_is_news_once_and_endless_variety_is_not() {
         let mut causes = Causes::default();
-        let news = ["down", "down", "read-only", "down", "read-only"].map(|cause| causes.is_news(cause));
+        let news =
+            ["down", "down", "read-only", "down", "read-only"].map(|cause| causes.is_news(cause));
         assert_eq!(news, [true, false, true, false, false]);
-        assert_eq!((0..100).filter(|port| causes.is_news(&format!("port {port}"))).count(), 6);
+        assert_eq!(
+            (0..100)
+                .filter(|port| causes.is_news(&format!("port {port}")))
+                .count(),
+            6
+        );
     }
 }

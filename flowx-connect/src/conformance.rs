@@ -48,21 +48,35 @@ fn ok<T>(result: Result<T, crate::SourceError>) -> T {
 }
 
 fn payload(number: usize) -> String {
-    format!("{{\"n\":{number},\"text\":\"gerät {}\"}}", "x".repeat(number % 7 * 30))
+    format!(
+        "{{\"n\":{number},\"text\":\"gerät {}\"}}",
+        "x".repeat(number % 7 * 30)
+    )
 }
 
-async fn filled(fixture: &impl SourceFixture, stream: &str, count: usize) -> (Box<dyn Reader>, Cursor) {
+async fn filled(
+    fixture: &impl SourceFixture,
+    stream: &str,
+    count: usize,
+) -> (Box<dyn Reader>, Cursor) {
     for number in 0..count {
         fixture.append(stream, &payload(number)).await;
     }
     let mut reader = ok(fixture.source().open(stream).await);
     let earliest = ok(reader.earliest().await);
-    assert!(!earliest.is_incomplete, "nothing was removed from a new stream");
+    assert!(
+        !earliest.is_incomplete,
+        "nothing was removed from a new stream"
+    );
     (reader, earliest.cursor)
 }
 
 /// Reads to the tail. Returns the entries, and the cursor after each page.
-async fn drain(reader: &mut dyn Reader, mut cursor: Cursor, limit: Limit) -> (Entries, Vec<Cursor>) {
+async fn drain(
+    reader: &mut dyn Reader,
+    mut cursor: Cursor,
+    limit: Limit,
+) -> (Entries, Vec<Cursor>) {
     let (mut entries, mut cursors) = (Entries::new(), Vec::new());
     for _ in 0..10_000 {
         let page = match ok(reader.read(cursor, limit).await) {
@@ -80,7 +94,10 @@ async fn drain(reader: &mut dyn Reader, mut cursor: Cursor, limit: Limit) -> (En
             cursor.ordinal + page.len() as u64,
             "a page is made with `Page::after` of the cursor asked for"
         );
-        let sizes: Vec<usize> = page.entries().map(|entry| entry.payload().map_or(0, <[u8]>::len)).collect();
+        let sizes: Vec<usize> = page
+            .entries()
+            .map(|entry| entry.payload().map_or(0, <[u8]>::len))
+            .collect();
         assert!(
             sizes[..sizes.len() - 1].iter().sum::<usize>() <= limit.bytes,
             "a page takes no further entry once it has `limit.bytes`"
@@ -90,7 +107,10 @@ async fn drain(reader: &mut dyn Reader, mut cursor: Cursor, limit: Limit) -> (En
                 entry.id() > entries.last().map_or(cursor.id, |(id, _)| *id),
                 "ids rise strictly, from above 0-0"
             );
-            entries.push((entry.id(), String::from_utf8_lossy(entry.payload().unwrap_or_default()).into()));
+            entries.push((
+                entry.id(),
+                String::from_utf8_lossy(entry.payload().unwrap_or_default()).into(),
+            ));
         }
         cursor = page.end();
         cursors.push(cursor);
@@ -104,8 +124,15 @@ fn limit(fixture: &impl SourceFixture, entries: usize, bytes: usize) -> Limit {
 }
 
 async fn pages_keep_order_and_limits(fixture: &impl SourceFixture) {
-    for (index, (entries, bytes)) in
-        [(1, 1 << 20), (7, 1 << 20), (1_000, 1 << 20), (1_000, 200), (1_000, 1)].into_iter().enumerate()
+    for (index, (entries, bytes)) in [
+        (1, 1 << 20),
+        (7, 1 << 20),
+        (1_000, 1 << 20),
+        (1_000, 200),
+        (1_000, 1),
+    ]
+    .into_iter()
+    .enumerate()
     {
         let (mut reader, start) = filled(fixture, &format!("conformance.order.{index}"), 20).await;
         let (read, _) = drain(&mut *reader, start, limit(fixture, entries, bytes)).await;
@@ -142,9 +169,11 @@ async fn the_tail_follows_appends(fixture: &impl SourceFixture) {
             ),
             "the tail of a live stream is `Idle`"
         );
-        let waited =
-            tokio::time::timeout(Duration::from_secs(30), reader.wait(cursor, Duration::from_millis(20)))
-                .await;
+        let waited = tokio::time::timeout(
+            Duration::from_secs(30),
+            reader.wait(cursor, Duration::from_millis(20)),
+        )
+        .await;
         ok(waited.unwrap_or_else(|_| panic!("`wait` returns within its timeout")));
         fixture.append("conformance.tail", &payload(number)).await;
         let (entries, cursors) = drain(&mut *reader, cursor, limit(fixture, 5, 1 << 20)).await;
@@ -155,7 +184,11 @@ async fn the_tail_follows_appends(fixture: &impl SourceFixture) {
 
 async fn a_recreated_stream_is_reported(fixture: &impl SourceFixture) {
     let (mut reader, start) = filled(fixture, "conformance.loss", 5).await;
-    let cursor = drain(&mut *reader, start, limit(fixture, 5, 1 << 20)).await.1.pop().unwrap_or(start);
+    let cursor = drain(&mut *reader, start, limit(fixture, 5, 1 << 20))
+        .await
+        .1
+        .pop()
+        .unwrap_or(start);
     let holds = ok(reader.holds(cursor, limit(fixture, 5, 1 << 20)).await);
     assert!(holds, "a stream holds the entry that was read from it last");
     if !fixture.delete("conformance.loss").await {
@@ -163,10 +196,16 @@ async fn a_recreated_stream_is_reported(fixture: &impl SourceFixture) {
     }
     for refill in [0, 3, 9] {
         for number in 0..refill {
-            fixture.append("conformance.loss", &payload(100 + number)).await;
+            fixture
+                .append("conformance.loss", &payload(100 + number))
+                .await;
         }
         let mut reader = ok(fixture.source().open("conformance.loss").await);
-        let code = reader.read(cursor, limit(fixture, 5, 1 << 20)).await.err().and_then(|error| error.code());
+        let code = reader
+            .read(cursor, limit(fixture, 5, 1 << 20))
+            .await
+            .err()
+            .and_then(|error| error.code());
         assert_eq!(
             code,
             Some(Code::Rewound),
@@ -174,6 +213,9 @@ async fn a_recreated_stream_is_reported(fixture: &impl SourceFixture) {
         );
         let mut reader = ok(fixture.source().open("conformance.loss").await);
         let holds = ok(reader.holds(cursor, limit(fixture, 5, 1 << 20)).await);
-        assert!(!holds, "a deleted or recreated stream holds no entry of the old one");
+        assert!(
+            !holds,
+            "a deleted or recreated stream holds no entry of the old one"
+        );
     }
 }

@@ -97,7 +97,10 @@ pub struct Error {
 impl Error {
     /// An error whose message gives the cause and the way on. It must hold no secret or payload.
     pub fn new(code: Code, message: impl fmt::Display) -> Self {
-        Self { code, message: message.to_string() }
+        Self {
+            code,
+            message: message.to_string(),
+        }
     }
 
     /// What kind of error this is.

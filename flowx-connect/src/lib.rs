@@ -20,6 +20,6 @@ pub use flowx::{Cursor, EntryId, Page};
 pub use publisher::{Confirm, Publisher, Receipt};
 pub use rejected::RejectedRecord;
 pub use source::{
-    DEFAULT_IO_TIMEOUT, Earliest, Extent, Limit, Read, Reader, Source, SourceError, Traits, read_within,
-    within,
+    DEFAULT_IO_TIMEOUT, Earliest, Extent, Limit, Read, Reader, Source, SourceError, Traits,
+    read_within, within,
 };

@@ -29,7 +29,9 @@ pub enum PemError {
 
 fn read(parameter: &'static str, path: &Path) -> Result<Vec<u8>, PemError> {
     let mut bytes = Vec::new();
-    match std::fs::File::open(path).and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes)) {
+    match std::fs::File::open(path)
+        .and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes))
+    {
         Ok(length) if length as u64 > MAX_FILE_BYTES => Err(PemError::TooLarge(parameter)),
         Ok(_) => Ok(bytes),
         Err(error) => Err(PemError::Unreadable(parameter, error)),
@@ -37,9 +39,16 @@ fn read(parameter: &'static str, path: &Path) -> Result<Vec<u8>, PemError> {
 }
 
 /// The certificates in the file that `parameter` names.
-pub fn certificates(parameter: &'static str, path: &Path) -> Result<Vec<CertificateDer<'static>>, PemError> {
-    let parsed: Result<Vec<_>, _> = CertificateDer::pem_slice_iter(&read(parameter, path)?).collect();
-    parsed.ok().filter(|found| !found.is_empty()).ok_or(PemError::NoCertificate(parameter))
+pub fn certificates(
+    parameter: &'static str,
+    path: &Path,
+) -> Result<Vec<CertificateDer<'static>>, PemError> {
+    let parsed: Result<Vec<_>, _> =
+        CertificateDer::pem_slice_iter(&read(parameter, path)?).collect();
+    parsed
+        .ok()
+        .filter(|found| !found.is_empty())
+        .ok_or(PemError::NoCertificate(parameter))
 }
 
 /// The private key in the file that `parameter` names.
@@ -48,7 +57,10 @@ pub fn key(parameter: &'static str, path: &Path) -> Result<PrivateKeyDer<'static
 }
 
 /// The cryptography that FlowX uses. The process's default provider is the application's to choose.
-#[allow(deprecated, reason = "ring has no post-quantum key exchange, but builds without CMake")]
+#[allow(
+    deprecated,
+    reason = "ring has no post-quantum key exchange, but builds without CMake"
+)]
 pub fn provider() -> Arc<CryptoProvider> {
     Arc::new(tokio_rustls::rustls::crypto::ring::default_provider())
 }

@@ -52,7 +52,10 @@ fn text_or_base64<S: Serializer>(raw: &[u8], serializer: S) -> Result<S::Ok, S::
 impl RejectedRecord {
     /// One JSON object for each record, none with a newline in it.
     pub fn json_of(rejected: &[Rejected]) -> serde_json::Result<Vec<Vec<u8>>> {
-        rejected.iter().map(|rejected| serde_json::to_vec(&Self::of(rejected))).collect()
+        rejected
+            .iter()
+            .map(|rejected| serde_json::to_vec(&Self::of(rejected)))
+            .collect()
     }
 
     /// What is kept of this record.

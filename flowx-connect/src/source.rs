@@ -106,7 +106,11 @@ impl Traits {
 
     /// The strongest delivery that a flow can have from this source.
     pub fn delivery(&self) -> Delivery {
-        if self.replays && !self.loses_silently { Delivery::ExactlyOnce } else { Delivery::BestEffort }
+        if self.replays && !self.loses_silently {
+            Delivery::ExactlyOnce
+        } else {
+            Delivery::BestEffort
+        }
     }
 }
 
@@ -127,7 +131,12 @@ pub struct Earliest {
 impl Earliest {
     /// The start of a complete stream.
     pub const fn at(cursor: Cursor) -> Self {
-        Self { cursor, is_incomplete: false, latest_hole: None, newest: None }
+        Self {
+            cursor,
+            is_incomplete: false,
+            latest_hole: None,
+            newest: None,
+        }
     }
 }
 
@@ -165,12 +174,20 @@ pub struct Limit {
 impl Limit {
     /// A limit on a read that neither looks ahead nor pauses.
     pub const fn new(entries: usize, bytes: usize) -> Self {
-        Self { entries, bytes, has_room_for_next: false, may_pause: false }
+        Self {
+            entries,
+            bytes,
+            has_room_for_next: false,
+            may_pause: false,
+        }
     }
 
     /// The same limit, under which a reader may ask for the next page early.
     pub const fn with_room_for_next(self) -> Self {
-        Self { has_room_for_next: true, ..self }
+        Self {
+            has_room_for_next: true,
+            ..self
+        }
     }
 }
 
@@ -199,14 +216,21 @@ pub struct SourceError {
 
 impl SourceError {
     fn new(code: Option<Code>, message: String) -> Self {
-        Self { code, message, is_pause: false }
+        Self {
+            code,
+            message,
+            is_pause: false,
+        }
     }
 
     /// The read has made progress, and goes on when it is called again with the same cursor.
     ///
     /// This keeps a long read within the host's time limit. Return it only under [`Limit::may_pause`].
     pub fn paused() -> Self {
-        Self { is_pause: true, ..Self::unavailable("the read has not finished") }
+        Self {
+            is_pause: true,
+            ..Self::unavailable("the read has not finished")
+        }
     }
 
     /// An outage. The host tries again until it passes.
@@ -221,13 +245,17 @@ impl SourceError {
             Some(count) => format!("{count} entries were"),
             None => "entries were".to_owned(),
         };
-        let message = format!("{entries} trimmed or deleted before the subscription had finished with them");
+        let message =
+            format!("{entries} trimmed or deleted before the subscription had finished with them");
         Self::new(Some(Code::Trimmed), message)
     }
 
     /// The stream is not the one that the cursor came from. The subscription stops.
     pub fn rewound(evidence: impl fmt::Display) -> Self {
-        let message = format!("the stream was deleted, recreated or rolled back: {}", one_line(evidence));
+        let message = format!(
+            "the stream was deleted, recreated or rolled back: {}",
+            one_line(evidence)
+        );
         Self::new(Some(Code::Rewound), message)
     }
 
@@ -264,9 +292,11 @@ pub async fn within<T>(
     limit: Duration,
     call: impl Future<Output = Result<T, SourceError>>,
 ) -> Result<T, SourceError> {
-    tokio::time::timeout(limit, call)
-        .await
-        .unwrap_or_else(|_| Err(SourceError::unavailable(format_args!("no answer in {limit:?}"))))
+    tokio::time::timeout(limit, call).await.unwrap_or_else(|_| {
+        Err(SourceError::unavailable(format_args!(
+            "no answer in {limit:?}"
+        )))
+    })
 }
 
 /// Reads, and gives up if the source hangs. A read that keeps making progress may take any time.
@@ -277,7 +307,18 @@ pub async fn read_within(
     limit: Limit,
 ) -> Result<Read, SourceError> {
     loop {
-        match within(timeout, reader.read(after, Limit { may_pause: true, ..limit })).await {
+        match within(
+            timeout,
+            reader.read(
+                after,
+                Limit {
+                    may_pause: true,
+                    ..limit
+                },
+            ),
+        )
+        .await
+        {
             Err(error) if error.is_pause => {}
             read => return read,
         }

@@ -19,7 +19,9 @@
 use std::fmt;
 use std::time::Duration;
 
-use flowx_spec::{Correction, MAX_DURATION, MAX_RATE_PPM, MAX_TIME, MIN_TIME, format_duration, micros};
+use flowx_spec::{
+    Correction, MAX_DURATION, MAX_RATE_PPM, MAX_TIME, MIN_TIME, format_duration, micros,
+};
 
 use crate::EventTime;
 
@@ -41,7 +43,9 @@ pub struct Anchor {
 
 impl Anchor {
     fn difference(self) -> i64 {
-        self.reference.as_micros().saturating_sub(self.observed.as_micros())
+        self.reference
+            .as_micros()
+            .saturating_sub(self.observed.as_micros())
     }
 }
 
@@ -58,7 +62,9 @@ pub enum FitError {
         needed: usize,
     },
     /// There are more than [`MAX_OFFSET_ANCHORS`] or [`MAX_DRIFT_ANCHORS`].
-    #[error("this estimate takes at most {limit} anchors; keep some from each part of the recording")]
+    #[error(
+        "this estimate takes at most {limit} anchors; keep some from each part of the recording"
+    )]
     TooMany {
         /// The limit that was passed.
         limit: usize,
@@ -113,10 +119,15 @@ pub fn drift(anchors: &[Anchor]) -> Result<Fit, FitError> {
     sorted.sort_unstable();
     let mut slopes = Vec::with_capacity(sorted.len() * (sorted.len() - 1) / 2);
     for (at, first) in sorted.iter().enumerate() {
-        slopes.extend(sorted[at..].iter().filter(|second| second.observed > first.observed).map(|second| {
-            let elapsed = second.observed.as_micros() - first.observed.as_micros();
-            (second.difference() - first.difference()) as f64 / elapsed as f64
-        }));
+        slopes.extend(
+            sorted[at..]
+                .iter()
+                .filter(|second| second.observed > first.observed)
+                .map(|second| {
+                    let elapsed = second.observed.as_micros() - first.observed.as_micros();
+                    (second.difference() - first.difference()) as f64 / elapsed as f64
+                }),
+        );
     }
     // An anchor pairs with every other but those at its own time.
     let mut groups = sorted.chunk_by(|a, b| a.observed == b.observed);
@@ -135,10 +146,16 @@ pub fn drift(anchors: &[Anchor]) -> Result<Fit, FitError> {
 fn check(anchors: &[Anchor], needed: usize, limit: usize) -> Result<(), FitError> {
     let is_in_range = |time: EventTime| (MIN_TIME..=MAX_TIME).contains(&time.as_micros());
     if anchors.len() < needed {
-        Err(FitError::TooFew { found: anchors.len(), needed })
+        Err(FitError::TooFew {
+            found: anchors.len(),
+            needed,
+        })
     } else if anchors.len() > limit {
         Err(FitError::TooMany { limit })
-    } else if !anchors.iter().all(|anchor| is_in_range(anchor.observed) && is_in_range(anchor.reference)) {
+    } else if !anchors
+        .iter()
+        .all(|anchor| is_in_range(anchor.observed) && is_in_range(anchor.reference))
+    {
         Err(FitError::OutOfRange)
     } else {
         Ok(())
@@ -148,7 +165,9 @@ fn check(anchors: &[Anchor], needed: usize, limit: usize) -> Result<(), FitError
 /// The two middle values of a list that is not empty. Of an odd number, they are the same.
 fn middle<T: Copy>(values: &mut [T], order: impl Fn(&T, &T) -> std::cmp::Ordering) -> (T, T) {
     let places = [(values.len() - 1) / 2, values.len() / 2];
-    places.map(|place| *values.select_nth_unstable_by(place, &order).1).into()
+    places
+        .map(|place| *values.select_nth_unstable_by(place, &order).1)
+        .into()
 }
 
 fn median(values: impl Iterator<Item = i64>) -> i64 {
@@ -158,19 +177,38 @@ fn median(values: impl Iterator<Item = i64>) -> i64 {
 
 impl Fit {
     fn with_rate(anchors: &[Anchor], rate_ppm: f64, pairs: usize) -> Result<Self, FitError> {
-        let epoch = anchors.iter().map(|anchor| anchor.observed.as_micros()).min().unwrap_or_default();
-        let rate_alone = Correction { offset: 0, rate_ppm, epoch };
-        let remainders =
-            anchors.iter().map(|anchor| anchor.difference() - rate_alone.shift(anchor.observed.as_micros()));
+        let epoch = anchors
+            .iter()
+            .map(|anchor| anchor.observed.as_micros())
+            .min()
+            .unwrap_or_default();
+        let rate_alone = Correction {
+            offset: 0,
+            rate_ppm,
+            epoch,
+        };
+        let remainders = anchors
+            .iter()
+            .map(|anchor| anchor.difference() - rate_alone.shift(anchor.observed.as_micros()));
         let offset = median(remainders.clone());
         if offset.abs() > micros(MAX_DURATION) {
             return Err(FitError::OutOfRange);
         }
         let sizes = remainders.map(|remainder| (remainder - offset).abs());
-        let [median_residual, max_residual] = [median(sizes.clone()), sizes.max().unwrap_or_default()]
-            .map(|size| Duration::from_micros(size.unsigned_abs()));
-        let correction = Correction { offset, ..rate_alone };
-        Ok(Self { correction, anchors: anchors.len(), pairs, median_residual, max_residual })
+        let [median_residual, max_residual] =
+            [median(sizes.clone()), sizes.max().unwrap_or_default()]
+                .map(|size| Duration::from_micros(size.unsigned_abs()));
+        let correction = Correction {
+            offset,
+            ..rate_alone
+        };
+        Ok(Self {
+            correction,
+            anchors: anchors.len(),
+            pairs,
+            median_residual,
+            max_residual,
+        })
     }
 
     /// What is added to an observed time at the epoch, in microseconds.
@@ -200,7 +238,9 @@ impl Fit {
 
     /// An anchor's reference time less its corrected time, in microseconds.
     pub fn residual_micros(&self, anchor: Anchor) -> i64 {
-        anchor.difference().saturating_sub(self.correction.shift(anchor.observed.as_micros()))
+        anchor
+            .difference()
+            .saturating_sub(self.correction.shift(anchor.observed.as_micros()))
     }
 
     /// The median size of the anchors' residuals.
@@ -218,7 +258,11 @@ impl fmt::Display for Fit {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&format_duration(self.offset_micros()))?;
         // Even at a rate of zero, since `clock_drift` takes nothing shorter.
-        if self.pairs > 0 { write!(f, " {}ppm from {}", self.rate_ppm(), self.epoch()) } else { Ok(()) }
+        if self.pairs > 0 {
+            write!(f, " {}ppm from {}", self.rate_ppm(), self.epoch())
+        } else {
+            Ok(())
+        }
     }
 }
 
@@ -240,20 +284,36 @@ mod tests {
     #[test]
     fn an_offset_is_the_median_difference() {
         let fit = offset(&anchors([(0, -250), (1, -247), (2, 9_000), (3, -251)])).unwrap();
-        assert_eq!(Correction::parse_offset(&fit.to_string()).unwrap().offset, -248_500);
+        assert_eq!(
+            Correction::parse_offset(&fit.to_string()).unwrap().offset,
+            -248_500
+        );
         assert_eq!(
             [fit.median_residual(), fit.max_residual()].map(|size| size.as_micros()),
             [2_000, 9_248_500]
         );
-        assert_eq!(offset(&[]), Err(FitError::TooFew { found: 0, needed: 1 }));
+        assert_eq!(
+            offset(&[]),
+            Err(FitError::TooFew {
+                found: 0,
+                needed: 1
+            })
+        );
     }
 
     #[test]
     fn a_drift_passes_over_a_mismatched_anchor_in_any_order() {
-        let mut given = anchors((0..9).map(|n| (n * 10_000, -250 - 3 * n)).chain([(40_000, 7_000)]));
+        let mut given = anchors(
+            (0..9)
+                .map(|n| (n * 10_000, -250 - 3 * n))
+                .chain([(40_000, 7_000)]),
+        );
         let fit = drift(&given).unwrap();
         assert_eq!(fit.to_string(), "-250ms -300ppm from 2026-01-01T00:00:00Z");
-        assert_eq!((fit.anchors(), fit.pairs(), fit.residual_micros(given[9])), (10, 44, 7_262_000));
+        assert_eq!(
+            (fit.anchors(), fit.pairs(), fit.residual_micros(given[9])),
+            (10, 44, 7_262_000)
+        );
         for _ in 0..given.len() {
             given.rotate_left(1);
             given.swap(2, 7);
@@ -265,23 +325,48 @@ mod tests {
     fn a_trigger_reads_back_every_drift() {
         for step in [0, 1, -7, 300] {
             let fit = drift(&anchors((0..5).map(|n| (n * 30_000, 40 + n * step)))).unwrap();
-            assert_eq!(Correction::parse_drift(&fit.to_string()), Ok(fit.correction));
+            assert_eq!(
+                Correction::parse_drift(&fit.to_string()),
+                Ok(fit.correction)
+            );
         }
     }
 
     #[test]
     fn anchors_that_cannot_show_a_drift_are_refused() {
         let at = |times: &[i64]| drift(&anchors(times.iter().map(|time| (*time, 0))));
-        assert_eq!(at(&[0, 1, 2, 3]), Err(FitError::TooFew { found: 4, needed: 5 }));
+        assert_eq!(
+            at(&[0, 1, 2, 3]),
+            Err(FitError::TooFew {
+                found: 4,
+                needed: 5
+            })
+        );
         assert_eq!(at(&[0; 5]), Err(FitError::Clustered));
-        assert_eq!(at(&[0, 0, 1, 1, 2]), Err(FitError::Clustered), "4 pairs of 8");
+        assert_eq!(
+            at(&[0, 0, 1, 1, 2]),
+            Err(FitError::Clustered),
+            "4 pairs of 8"
+        );
         assert_eq!(at(&[0, 0, 1, 2, 3]).unwrap().pairs(), 9);
-        assert_eq!(at(&[0; MAX_DRIFT_ANCHORS + 1]), Err(FitError::TooMany { limit: MAX_DRIFT_ANCHORS }));
+        assert_eq!(
+            at(&[0; MAX_DRIFT_ANCHORS + 1]),
+            Err(FitError::TooMany {
+                limit: MAX_DRIFT_ANCHORS
+            })
+        );
         let fast = anchors((0..5).map(|n| (n * 1_000_000, n * -10_001)));
-        assert_eq!(drift(&fast), Err(FitError::TooFast { rate_ppm: -10_001.0 }));
+        assert_eq!(
+            drift(&fast),
+            Err(FitError::TooFast {
+                rate_ppm: -10_001.0
+            })
+        );
         for reference in [i64::MIN, MAX_TIME] {
-            let anchor =
-                Anchor { observed: EventTime::default(), reference: EventTime::from_micros(reference) };
+            let anchor = Anchor {
+                observed: EventTime::default(),
+                reference: EventTime::from_micros(reference),
+            };
             assert_eq!(offset(&[anchor]), Err(FitError::OutOfRange));
         }
     }

@@ -35,7 +35,13 @@ impl<T: Serialize + DeserializeOwned + JsonSchema + Send + Sync + 'static> Data 
         DataType {
             name: type_name::<T>(),
             schema: schema_of::<T>,
-            encode: |value| encode(value.downcast_ref::<T>().ok_or("the value has another type")?),
+            encode: |value| {
+                encode(
+                    value
+                        .downcast_ref::<T>()
+                        .ok_or("the value has another type")?,
+                )
+            },
             decode: |bytes| Ok(Arc::new(decode::<T>(bytes)?)),
         }
     }
@@ -64,9 +70,16 @@ pub fn encode<T: Serialize + ?Sized>(value: &T) -> Result<Vec<u8>, String> {
     encode_into(&mut bytes, value).map(|()| bytes)
 }
 
-pub(crate) fn encode_into<T: Serialize + ?Sized>(bytes: &mut Vec<u8>, value: &T) -> Result<(), String> {
-    let mut serializer = rmp_serde::Serializer::new(bytes).with_struct_map().with_human_readable();
-    value.serialize(&mut serializer).map_err(|error| error.to_string())
+pub(crate) fn encode_into<T: Serialize + ?Sized>(
+    bytes: &mut Vec<u8>,
+    value: &T,
+) -> Result<(), String> {
+    let mut serializer = rmp_serde::Serializer::new(bytes)
+        .with_struct_map()
+        .with_human_readable();
+    value
+        .serialize(&mut serializer)
+        .map_err(|error| error.to_string())
 }
 
 /// Reads what [`encode`] wrote. The error names the type, as serde's own may quote the value.
@@ -79,7 +92,9 @@ pub(crate) fn decode_next<T: DeserializeOwned>(bytes: &mut &[u8]) -> Result<T, S
     let mut deserializer = rmp_serde::Deserializer::new(bytes).with_human_readable();
     deserializer.set_max_depth(MAX_DEPTH);
     T::deserialize(&mut deserializer).map_err(|error| match error {
-        rmp_serde::decode::Error::DepthLimitExceeded => format!("it nests deeper than {MAX_DEPTH} levels"),
+        rmp_serde::decode::Error::DepthLimitExceeded => {
+            format!("it nests deeper than {MAX_DEPTH} levels")
+        }
         _ => format!("it does not read back as `{}`", type_name::<T>()),
     })
 }

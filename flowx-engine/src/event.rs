@@ -102,11 +102,16 @@ pub(crate) fn payload<E: Serialize>(event: &E, id: uuid::Uuid) -> Result<String,
         return Err("it holds NaN or an infinity, which JSON cannot carry".into());
     }
     let json = serde_json::to_string(event).map_err(|error| error.to_string())?;
-    let Some(members) = json.strip_prefix('{') else { return Err("it is not a JSON object".into()) };
+    let Some(members) = json.strip_prefix('{') else {
+        return Err("it is not a JSON object".into());
+    };
     if serde_json::from_str::<Members>(&json).is_ok_and(|members| members.event_id.is_some()) {
         return Ok(json);
     }
-    Ok(format!("{{\"event_id\":\"{id}\"{}{members}", if members == "}" { "" } else { "," }))
+    Ok(format!(
+        "{{\"event_id\":\"{id}\"{}{members}",
+        if members == "}" { "" } else { "," }
+    ))
 }
 
 /// Whether every number in a value is finite.

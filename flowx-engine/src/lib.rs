@@ -35,6 +35,7 @@ use event::{Event, Published};
 use flow::FlowDefinition;
 use intake::{Cursor, DecodeError, EntryId, Page};
 use stream::{
-    Aligned, Folded, Gap, Input, Joined, Key, Position, Reason, Record, Rejected, Window, WindowBatch,
+    Aligned, Folded, Gap, Input, Joined, Key, Position, Reason, Record, Rejected, Window,
+    WindowBatch,
 };
 use time::EventTime;

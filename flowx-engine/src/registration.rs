@@ -74,13 +74,25 @@ impl<T: Event, K: Key> Inlet<T, K> {
         let mut record_meaning = intake.time_meaning;
         record_meaning.extend([("event_end", T::END_FIELD), ("event_id", T::ID_FIELD)]);
         let lane: LaneFactory<K> = Box::new(move |setup| {
-            Ok(Box::new(TypedLane::restore(accumulate(setup.scan.fold(setup.registration))?, key, setup)?))
+            Ok(Box::new(TypedLane::restore(
+                accumulate(setup.scan.fold(setup.registration))?,
+                key,
+                setup,
+            )?))
         });
-        (InputPlan { decode: intake.decode, stages: intake.stages, record_meaning }, lane)
+        (
+            InputPlan {
+                decode: intake.decode,
+                stages: intake.stages,
+                record_meaning,
+            },
+            lane,
+        )
     }
 }
 
-type ScanFactory = Arc<dyn Fn(&Registration, ScanSetup) -> Result<Box<dyn Scan>, ScanError> + Send + Sync>;
+type ScanFactory =
+    Arc<dyn Fn(&Registration, ScanSetup) -> Result<Box<dyn Scan>, ScanError> + Send + Sync>;
 
 /// One subscription of a flow.
 #[derive(Clone)]
@@ -96,9 +108,19 @@ impl Registration {
         let Wiring { inputs, assembler } = I::wire(inlets);
         let (inputs, lanes): (_, Vec<_>) = inputs.into_iter().unzip();
         let scan: ScanFactory = Arc::new(move |registration, setup| {
-            Ok(Box::new(Assembly::restore(registration, &lanes, assembler.clone(), setup)?))
+            Ok(Box::new(Assembly::restore(
+                registration,
+                &lanes,
+                assembler.clone(),
+                setup,
+            )?))
         });
-        Arc::new(Self { trigger, fold: I::fold(), inputs, scan })
+        Arc::new(Self {
+            trigger,
+            fold: I::fold(),
+            inputs,
+            scan,
+        })
     }
 
     /// Builds a share's scan as it stood at a checkpoint.
@@ -135,21 +157,46 @@ impl Registration {
         let names: Vec<&str> = trigger.inputs.iter().map(|input| input.name).collect();
         let own = [
             // `Stop` and `Divert` place records alike, so that a stopped subscription can go on with `Divert`.
-            ("on_late", (trigger.on_late != OnLate::JoinOpen).then(|| "Divert".to_owned())),
+            (
+                "on_late",
+                (trigger.on_late != OnLate::JoinOpen).then(|| "Divert".to_owned()),
+            ),
             ("until", trigger.until.map(format_time)),
             ("fold", self.fold.as_ref().map(|fold| fold.id.to_owned())),
-            ("empty", (trigger.empty > 0).then(|| trigger.empty.to_string())),
-            ("before", trigger.join.map(|join| format_duration(join.before))),
-            ("after", trigger.join.map(|join| format_duration(join.after))),
+            (
+                "empty",
+                (trigger.empty > 0).then(|| trigger.empty.to_string()),
+            ),
+            (
+                "before",
+                trigger.join.map(|join| format_duration(join.before)),
+            ),
+            (
+                "after",
+                trigger.join.map(|join| format_duration(join.after)),
+            ),
             ("inputs", (names.len() > 1).then(|| names.join(", "))),
         ];
-        let shape = self.shape().map(|shape| shape.canonical()).unwrap_or_default();
-        let own = own.into_iter().filter_map(|(field, value)| Some((field, value?))).chain(shape);
-        let of_inputs = trigger.inputs.iter().zip(&self.inputs).flat_map(|(input, plan)| {
-            let dot = if input.name.is_empty() { "" } else { "." };
-            meaning_of(input, plan).map(move |(field, value)| (format!("{}{dot}{field}", input.name), value))
-        });
-        own.map(|(field, value)| (field.to_owned(), value)).chain(of_inputs).collect()
+        let shape = self
+            .shape()
+            .map(|shape| shape.canonical())
+            .unwrap_or_default();
+        let own = own
+            .into_iter()
+            .filter_map(|(field, value)| Some((field, value?)))
+            .chain(shape);
+        let of_inputs = trigger
+            .inputs
+            .iter()
+            .zip(&self.inputs)
+            .flat_map(|(input, plan)| {
+                let dot = if input.name.is_empty() { "" } else { "." };
+                meaning_of(input, plan)
+                    .map(move |(field, value)| (format!("{}{dot}{field}", input.name), value))
+            });
+        own.map(|(field, value)| (field.to_owned(), value))
+            .chain(of_inputs)
+            .collect()
     }
 }
 
@@ -163,7 +210,11 @@ fn meaning_of(input: &InputSpec, plan: &InputPlan) -> impl Iterator<Item = (&'st
         Partitions::Any(count) => Some(count.to_string()),
         Partitions::ByKey(count) => Some(format!("ByKey({count})")),
     };
-    let clock = if input.clock.rate_ppm == 0.0 { "clock_offset" } else { "clock_drift" };
+    let clock = if input.clock.rate_ppm == 0.0 {
+        "clock_offset"
+    } else {
+        "clock_drift"
+    };
     let declared = [
         watermark,
         ("source", Some(input.source.to_owned())),
@@ -171,14 +222,29 @@ fn meaning_of(input: &InputSpec, plan: &InputPlan) -> impl Iterator<Item = (&'st
         ("key", (!input.key.is_empty()).then(|| input.key.join(", "))),
         ("idle", input.idle.map(format_duration)),
         ("optional", input.optional.then(|| "true".to_owned())),
-        ("time", input.time_from_entry_id.then(|| "EntryId".to_owned())),
+        (
+            "time",
+            input.time_from_entry_id.then(|| "EntryId".to_owned()),
+        ),
         ("payload", input.payload.map(str::to_owned)),
-        ("max_ahead", Some(input.max_ahead.map_or("off".into(), format_duration))),
+        (
+            "max_ahead",
+            Some(input.max_ahead.map_or("off".into(), format_duration)),
+        ),
         ("max_record", Some(input.max_record.to_string())),
-        (clock, (input.clock != Correction::default()).then(|| input.clock.to_string())),
+        (
+            clock,
+            (input.clock != Correction::default()).then(|| input.clock.to_string()),
+        ),
         ("cadence", input.cadence.map(format_duration)),
         ("on", input.on.map(str::to_owned)),
     ];
-    let of_record = plan.record_meaning.iter().map(|(field, value)| (*field, value.map(str::to_owned)));
-    declared.into_iter().chain(of_record).filter_map(|(field, value)| Some((field, value?)))
+    let of_record = plan
+        .record_meaning
+        .iter()
+        .map(|(field, value)| (*field, value.map(str::to_owned)));
+    declared
+        .into_iter()
+        .chain(of_record)
+        .filter_map(|(field, value)| Some((field, value?)))
 }

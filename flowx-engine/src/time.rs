@@ -78,7 +78,10 @@ impl Sub<Duration> for EventTime {
 impl From<SystemTime> for EventTime {
     fn from(time: SystemTime) -> Self {
         let whole = |duration: Duration| i64::try_from(duration.as_micros()).unwrap_or(i64::MAX);
-        Self(time.duration_since(UNIX_EPOCH).map_or_else(|before| -whole(before.duration()), whole))
+        Self(
+            time.duration_since(UNIX_EPOCH)
+                .map_or_else(|before| -whole(before.duration()), whole),
+        )
     }
 }
 
@@ -98,7 +101,10 @@ impl FromStr for EventTime {
     type Err = DecodeError;
 
     fn from_str(text: &str) -> Result<Self, DecodeError> {
-        FORMAT.with_borrow(|format| format.parse(text)).map(Self).map_err(DecodeError::of_time)
+        FORMAT
+            .with_borrow(|format| format.parse(text))
+            .map(Self)
+            .map_err(DecodeError::of_time)
     }
 }
 
@@ -137,8 +143,13 @@ impl<'de> Deserialize<'de> for EventTime {
 struct AnySpelling;
 
 #[inline(never)]
-fn read<E: de::Error>(parse: impl FnOnce(&TimeFormat) -> Result<i64, TimeError>) -> Result<EventTime, E> {
-    FORMAT.with_borrow(parse).map(EventTime).map_err(|error| E::custom(DecodeError::of_time(error)))
+fn read<E: de::Error>(
+    parse: impl FnOnce(&TimeFormat) -> Result<i64, TimeError>,
+) -> Result<EventTime, E> {
+    FORMAT
+        .with_borrow(parse)
+        .map(EventTime)
+        .map_err(|error| E::custom(DecodeError::of_time(error)))
 }
 
 impl<'de> de::Visitor<'de> for AnySpelling {
@@ -150,7 +161,10 @@ impl<'de> de::Visitor<'de> for AnySpelling {
 
     #[inline]
     fn visit_str<E: de::Error>(self, text: &str) -> Result<EventTime, E> {
-        usual_time(text).map_or_else(|| read(|format| format.parse(text)), |micros| Ok(EventTime(micros)))
+        usual_time(text).map_or_else(
+            || read(|format| format.parse(text)),
+            |micros| Ok(EventTime(micros)),
+        )
     }
 
     fn visit_i64<E: de::Error>(self, number: i64) -> Result<EventTime, E> {

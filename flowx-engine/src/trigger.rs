@@ -125,7 +125,11 @@ impl Share {
 
     /// The one share of a subscription that is not divided.
     pub fn whole(lanes: Vec<LaneSpec>) -> Self {
-        Self { number: 0, duty: Duty::Run, lanes }
+        Self {
+            number: 0,
+            duty: Duty::Run,
+            lanes,
+        }
     }
 }
 
@@ -140,23 +144,40 @@ impl Trigger {
         });
         (0..)
             .zip(partitions)
-            .map(|(number, (input, partition))| LaneSpec { number, input, partition })
+            .map(|(number, (input, partition))| LaneSpec {
+                number,
+                input,
+                partition,
+            })
             .collect()
     }
 
     pub(crate) fn shares(&self, is_fold: bool) -> Vec<Share> {
         let lanes = self.lanes();
         let each = |count: u16, duty| {
-            let of =
-                |partition| lanes.iter().filter(|lane| lane.partition == Some(partition)).copied().collect();
+            let of = |partition| {
+                lanes
+                    .iter()
+                    .filter(|lane| lane.partition == Some(partition))
+                    .copied()
+                    .collect()
+            };
             (0..count)
-                .map(|partition| Share { number: partition.into(), duty, lanes: of(partition) })
+                .map(|partition| Share {
+                    number: partition.into(),
+                    duty,
+                    lanes: of(partition),
+                })
                 .collect()
         };
         match self.inputs[0].partitions {
             Partitions::ByKey(count) => each(count, Duty::Run),
             Partitions::Any(count @ 2..) if is_fold => {
-                let merge = Share { number: Share::MERGE, duty: Duty::Merge, lanes: Vec::new() };
+                let merge = Share {
+                    number: Share::MERGE,
+                    duty: Duty::Merge,
+                    lanes: Vec::new(),
+                };
                 [vec![merge], each(count, Duty::Contribute)].concat()
             }
             _ => vec![Share::whole(lanes)],
@@ -165,12 +186,16 @@ impl Trigger {
 
     /// How much later than its own watermark says an input passes a window: a join's right side must see `after` too.
     pub fn delay(&self, input: usize) -> i64 {
-        self.join.filter(|_| input == 1).map_or(0, |join| join.after)
+        self.join
+            .filter(|_| input == 1)
+            .map_or(0, |join| join.after)
     }
 
     /// How far beyond its own time a record reaches into later windows.
     pub fn reach(&self, input: usize) -> i64 {
-        self.join.filter(|_| input == 1).map_or(0, |join| join.before)
+        self.join
+            .filter(|_| input == 1)
+            .map_or(0, |join| join.before)
     }
 
     /// How far an input's windows close behind its newest record.
@@ -185,6 +210,7 @@ impl Trigger {
 impl LaneSpec {
     /// Its stream's key, given that of its input.
     pub fn stream(&self, key: &str) -> String {
-        self.partition.map_or_else(|| key.to_owned(), |partition| format!("{key}.{partition}"))
+        self.partition
+            .map_or_else(|| key.to_owned(), |partition| format!("{key}.{partition}"))
     }
 }

@@ -34,7 +34,9 @@ struct Typed {
 }
 
 /// Swallows an error, as `serde_with::DefaultOnError` and many hand-written functions do.
-fn or_none<'de, D: Deserializer<'de>, T: Deserialize<'de>>(reader: D) -> Result<Option<T>, D::Error> {
+fn or_none<'de, D: Deserializer<'de>, T: Deserialize<'de>>(
+    reader: D,
+) -> Result<Option<T>, D::Error> {
     Ok(T::deserialize(reader).ok())
 }
 
@@ -79,7 +81,11 @@ struct Buffered {
 fn agrees<T: DeserializeOwned + Debug>(text: &str) -> bool {
     let quick = from_plain_json::<T>(text).map(|value| format!("{value:?}"));
     assert!(
-        quick.is_none() || quick == serde_json::from_str::<T>(text).ok().map(|value| format!("{value:?}")),
+        quick.is_none()
+            || quick
+                == serde_json::from_str::<T>(text)
+                    .ok()
+                    .map(|value| format!("{value:?}")),
         "{text} gave {quick:?}"
     );
     quick.is_some()
@@ -137,11 +143,15 @@ fn usual_records_take_the_fast_path() {
 fn a_swallowed_error_hands_the_record_to_serde_json() {
     let text = r#"{"a":10000000000000000000}"#;
     assert!(!agrees::<Forgiving>(text));
-    assert!(agrees::<Forgiving>(r#"{"a":1}"#), "the next record takes the fast path again");
+    assert!(
+        agrees::<Forgiving>(r#"{"a":1}"#),
+        "the next record takes the fast path again"
+    );
 }
 
 #[test]
 fn a_fractional_epoch_is_a_time() {
-    let time = serde_json::from_str::<flowx::EventTime>("1767225600.25").map(|time| time.to_string());
+    let time =
+        serde_json::from_str::<flowx::EventTime>("1767225600.25").map(|time| time.to_string());
     assert_eq!(time.ok().as_deref(), Some("2026-01-01T00:00:00.25Z"));
 }

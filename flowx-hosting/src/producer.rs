@@ -37,13 +37,19 @@ pub enum Packing {
 /// ```
 pub fn partition(key: &impl Serialize, partitions: u16) -> Result<u16, Error> {
     if partitions == 0 {
-        return Err(Error::new(Code::InvalidInput, "a stream has at least one partition"));
+        return Err(Error::new(
+            Code::InvalidInput,
+            "a stream has at least one partition",
+        ));
     }
     partition_of(key, partitions, &mut Vec::new()).map_err(unserialisable)
 }
 
 fn unserialisable(why: impl std::fmt::Display) -> Error {
-    Error::new(Code::InvalidInput, format_args!("the value cannot be serialised: {why}"))
+    Error::new(
+        Code::InvalidInput,
+        format_args!("the value cannot be serialised: {why}"),
+    )
 }
 
 /// Buffers records, and sends them in batches. Call [`flush`](Self::flush) when they must be in the stream.
@@ -82,10 +88,16 @@ impl Producer {
     /// A producer of plain entries for a stream, by its declared name.
     pub fn new(config: &Config, stream: &str) -> Result<Self, Error> {
         let publisher = config.publisher.clone().ok_or_else(|| {
-            Error::new(Code::Config, "there is nowhere to write; give the configuration `.streams`")
+            Error::new(
+                Code::Config,
+                "there is nowhere to write; give the configuration `.streams`",
+            )
         })?;
         let stream = config.key(stream).to_owned();
-        let buffers = vec![Buffer { stream: stream.clone(), ..Buffer::default() }];
+        let buffers = vec![Buffer {
+            stream: stream.clone(),
+            ..Buffer::default()
+        }];
         Ok(Self {
             publisher,
             stream,
@@ -106,14 +118,21 @@ impl Producer {
     ///
     /// If they do not confirm it within 5 s, the call fails and the records stay buffered.
     pub fn wait_for_replicas(mut self, count: u16) -> Self {
-        self.confirm = if count == 0 { Confirm::Accepted } else { Confirm::Replicated(count) };
+        self.confirm = if count == 0 {
+            Confirm::Accepted
+        } else {
+            Confirm::Replicated(count)
+        };
         self
     }
 
     /// Writes to the streams `name.0` to `name.N-1`, by [`send_keyed`](Self::send_keyed). Call it before sending.
     pub fn partitions(mut self, count: u16) -> Self {
         self.buffers = (0..count)
-            .map(|lane| Buffer { stream: format!("{}.{lane}", self.stream), ..Buffer::default() })
+            .map(|lane| Buffer {
+                stream: format!("{}.{lane}", self.stream),
+                ..Buffer::default()
+            })
             .collect();
         self
     }
@@ -121,14 +140,22 @@ impl Producer {
     /// Buffers a record, and sends the buffer if it is full.
     pub async fn send(&mut self, record: &impl Serialize) -> Result<(), Error> {
         if self.buffers.len() != 1 {
-            return Err(Error::new(Code::InvalidInput, "a partitioned stream needs a key; use `send_keyed`"));
+            return Err(Error::new(
+                Code::InvalidInput,
+                "a partitioned stream needs a key; use `send_keyed`",
+            ));
         }
         self.send_to(0, record).await
     }
 
     /// Buffers a record for its key's [`partition`].
-    pub async fn send_keyed(&mut self, key: &impl Serialize, record: &impl Serialize) -> Result<(), Error> {
-        self.send_to(partition(key, self.buffers.len() as u16)?.into(), record).await
+    pub async fn send_keyed(
+        &mut self,
+        key: &impl Serialize,
+        record: &impl Serialize,
+    ) -> Result<(), Error> {
+        self.send_to(partition(key, self.buffers.len() as u16)?.into(), record)
+            .await
     }
 
     /// Sends everything that is buffered.
@@ -146,7 +173,9 @@ impl Producer {
         }
         let bytes = match self.packing {
             Packing::MessagePack => encode(record).map_err(unserialisable)?,
-            Packing::Plain | Packing::JsonLines => serde_json::to_vec(record).map_err(unserialisable)?,
+            Packing::Plain | Packing::JsonLines => {
+                serde_json::to_vec(record).map_err(unserialisable)?
+            }
         };
         let buffer = &mut self.buffers[lane];
         if self.packing == Packing::JsonLines && buffer.open > 0 {
@@ -165,16 +194,22 @@ impl Producer {
         let buffer = &mut self.buffers[lane];
         buffer.close_entry();
         let starts = std::iter::once(&0).chain(&buffer.ends);
-        let entries: Vec<&[u8]> =
-            starts.zip(&buffer.ends).map(|(start, end)| &buffer.bytes[*start..*end]).collect();
+        let entries: Vec<&[u8]> = starts
+            .zip(&buffer.ends)
+            .map(|(start, end)| &buffer.bytes[*start..*end])
+            .collect();
         let field = match self.packing {
             Packing::Plain => PAYLOAD,
             Packing::JsonLines => PACKED_JSON,
             Packing::MessagePack => PACKED_MESSAGEPACK,
         };
         if !entries.is_empty() {
-            within(self.timeout, self.publisher.publish(&buffer.stream, field, &entries, self.confirm))
-                .await?;
+            within(
+                self.timeout,
+                self.publisher
+                    .publish(&buffer.stream, field, &entries, self.confirm),
+            )
+            .await?;
         }
         buffer.bytes.clear();
         buffer.ends.clear();

@@ -4,7 +4,7 @@
 //! feature, runs the conformance suite against a source.
 
 pub use flowx_connect::{
-    Confirm, Cursor, Earliest, EntryId, Extent, Limit, Page, Publisher, Read, Reader, Receipt, Source,
-    SourceError, Traits, async_trait,
+    Confirm, Cursor, Earliest, EntryId, Extent, Limit, Page, Publisher, Read, Reader, Receipt,
+    Source, SourceError, Traits, async_trait,
 };
 pub(crate) use flowx_connect::{read_within, within};

@@ -53,38 +53,58 @@ impl Sentry {
 
 impl Drop for Sentry {
     fn drop(&mut self) {
-        self.0.iter().for_each(|spare| spare.is_orphaned.store(true, Ordering::SeqCst));
+        self.0
+            .iter()
+            .for_each(|spare| spare.is_orphaned.store(true, Ordering::SeqCst));
     }
 }
 
 fn spare_runtime() -> Result<Handle, Error> {
     static RUNTIME: OnceLock<std::io::Result<Runtime>> = OnceLock::new();
-    let build =
-        || Builder::new_multi_thread().max_blocking_threads(SPARE_THREADS).thread_name("flowx").build();
+    let build = || {
+        Builder::new_multi_thread()
+            .max_blocking_threads(SPARE_THREADS)
+            .thread_name("flowx")
+            .build()
+    };
     match RUNTIME.get_or_init(build) {
         Ok(runtime) => Ok(runtime.handle().clone()),
-        Err(error) => {
-            Err(Error::new(Code::Start, format_args!("cannot start threads for the flows: {error}")))
-        }
+        Err(error) => Err(Error::new(
+            Code::Start,
+            format_args!("cannot start threads for the flows: {error}"),
+        )),
     }
 }
 
 impl UserThreads {
     pub fn inline() -> Self {
-        Self { application: Handle::current(), place: Place::Inline }
+        Self {
+            application: Handle::current(),
+            place: Place::Inline,
+        }
     }
 
     /// For a job of which this many tasks may block at once.
     pub fn for_tasks(count: usize) -> Result<Self, Error> {
         let application = Handle::current();
         if application.runtime_flavor() == RuntimeFlavor::MultiThread && count <= BORROWED_THREADS {
-            return Ok(Self { application, place: Place::Application });
+            return Ok(Self {
+                application,
+                place: Place::Application,
+            });
         }
         let dispatch = tracing::dispatcher::get_default(|dispatch| {
             (!dispatch.is::<NoSubscriber>()).then(|| dispatch.clone())
         });
-        let spare = Spare { runtime: spare_runtime()?, dispatch, is_orphaned: AtomicBool::new(false) };
-        Ok(Self { application, place: Place::Spare(Arc::new(spare)) })
+        let spare = Spare {
+            runtime: spare_runtime()?,
+            dispatch,
+            is_orphaned: AtomicBool::new(false),
+        };
+        Ok(Self {
+            application,
+            place: Place::Spare(Arc::new(spare)),
+        })
     }
 
     pub fn sentry(&self) -> Sentry {
@@ -94,7 +114,10 @@ impl UserThreads {
         }
     }
 
-    pub fn spawn<T: Send + 'static>(&self, task: impl Future<Output = T> + Send + 'static) -> JoinHandle<T> {
+    pub fn spawn<T: Send + 'static>(
+        &self,
+        task: impl Future<Output = T> + Send + 'static,
+    ) -> JoinHandle<T> {
         self.runtime().spawn(self.clone().run(task))
     }
 
@@ -130,7 +153,10 @@ impl UserThreads {
         }
         block_in_place(|| {
             let _runtime = self.application.enter();
-            let _subscriber = spare.dispatch.as_ref().map(tracing::dispatcher::set_default);
+            let _subscriber = spare
+                .dispatch
+                .as_ref()
+                .map(tracing::dispatcher::set_default);
             work()
         })
     }

@@ -73,12 +73,20 @@ impl History {
 
     pub fn attempts(self) -> Vec<StepAttempt> {
         let (mut attempts, mut open) = (Vec::new(), HashMap::new());
-        for Entry { generation, at, path, fact, attempt, .. } in self.0.into_values() {
+        for Entry {
+            generation,
+            at,
+            path,
+            fact,
+            attempt,
+            ..
+        } in self.0.into_values()
+        {
             let (step, outcome, error) = match fact {
                 Fact::Begun => (path.clone(), AttemptOutcome::Begun, None),
-                Fact::Done { by_fallback: true, .. } => {
-                    (format!("{path}/fallback"), AttemptOutcome::Done, None)
-                }
+                Fact::Done {
+                    by_fallback: true, ..
+                } => (format!("{path}/fallback"), AttemptOutcome::Done, None),
                 Fact::Done { .. } => (path.clone(), AttemptOutcome::Done, None),
                 Fact::Undone => (format!("{path}/undo"), AttemptOutcome::Done, None),
                 Fact::Errored { message } => (path.clone(), AttemptOutcome::Failed, Some(message)),
@@ -88,8 +96,9 @@ impl History {
             let (number, began) = attempt.unwrap_or((1, at));
             let is_open = outcome == AttemptOutcome::Begun;
             // A sink's undoing begins under the path that it staged under.
-            let opened =
-                [&step, &path].into_iter().find_map(|name| open.remove(&(name.clone(), number, began)));
+            let opened = [&step, &path]
+                .into_iter()
+                .find_map(|name| open.remove(&(name.clone(), number, began)));
             if is_open {
                 open.insert((path, number, began), attempts.len());
             }
@@ -102,7 +111,10 @@ impl History {
                 outcome,
                 error,
             };
-            match opened.filter(|_| !is_open).and_then(|index| attempts.get_mut(index)) {
+            match opened
+                .filter(|_| !is_open)
+                .and_then(|index| attempts.get_mut(index))
+            {
                 Some(begun) => *begun = row,
                 None => attempts.push(row),
             }

@@ -31,7 +31,8 @@ pub use sqlx::SqliteConnection;
 pub mod admin {
     pub use crate::history::{AttemptOutcome, StepAttempt};
     pub use crate::sql::admin::{
-        Health, InstanceDetail, InstanceFilter, InstanceState, InstanceSummary, Migration, Operation,
-        PrunePlan, PruneScope, Pruned, RejectedFilter, RejectedRow, ResetPlan, TrimPoint,
+        Health, InstanceDetail, InstanceFilter, InstanceState, InstanceSummary, Migration,
+        Operation, PrunePlan, PruneScope, Pruned, RejectedFilter, RejectedRow, ResetPlan,
+        TrimPoint,
     };
 }

@@ -23,7 +23,10 @@ pub type Stamp = (u32, EventTime);
 
 impl Entry {
     pub fn of_attempt(self, (number, began): Stamp) -> Self {
-        Self { attempt: Some((number, began.as_micros())), ..self }
+        Self {
+            attempt: Some((number, began.as_micros())),
+            ..self
+        }
     }
 }
 

@@ -51,8 +51,11 @@ impl<'a> Args<'a> {
         };
         let is_empty = tokens.is_empty();
         if let Err(error) = (|input: ParseStream<'_>| args.read(input)).parse2(tokens) {
-            let message =
-                format!("FLOWX{}: {error}; write it like `{}`", Code::BadValue as u16, grammar.example);
+            let message = format!(
+                "FLOWX{}: {error}; write it like `{}`",
+                Code::BadValue as u16,
+                grammar.example
+            );
             args.errors.push(syn::Error::new(error.span(), message));
             args.garbled = true;
         } else if is_empty && grammar.needs_arguments {
@@ -71,9 +74,12 @@ impl<'a> Args<'a> {
     ) -> Args<'_> {
         let mut nested = Args::parse(grammar, name, tokens, self.errors);
         nested.garbled |= self.garbled;
-        nested
-            .pairs
-            .extend(self.pairs.iter().filter(|(key, _)| grammar.keys.iter().any(|own| key == own)).cloned());
+        nested.pairs.extend(
+            self.pairs
+                .iter()
+                .filter(|(key, _)| grammar.keys.iter().any(|own| key == own))
+                .cloned(),
+        );
         nested
     }
 
@@ -82,7 +88,13 @@ impl<'a> Args<'a> {
     }
 
     fn read(&mut self, input: ParseStream<'_>) -> syn::Result<()> {
-        let comma = || if input.is_empty() { Ok(()) } else { input.parse::<Token![,]>().map(drop) };
+        let comma = || {
+            if input.is_empty() {
+                Ok(())
+            } else {
+                input.parse::<Token![,]>().map(drop)
+            }
+        };
         if input.peek(LitStr) {
             self.first = Some(input.parse()?);
             comma()?;
@@ -98,30 +110,49 @@ impl<'a> Args<'a> {
     }
 
     fn add(&mut self, key: Ident, value: Expr) {
-        let (name, Grammar { attribute, keys, elsewhere, .. }) = (key.to_string(), self.grammar);
+        let (
+            name,
+            Grammar {
+                attribute,
+                keys,
+                elsewhere,
+                ..
+            },
+        ) = (key.to_string(), self.grammar);
         if self.value(&name).is_some() {
-            self.errors.push(Code::RepeatedKey.at(&key, format!("`{name}` is given twice; remove one")));
+            self.errors
+                .push(Code::RepeatedKey.at(&key, format!("`{name}` is given twice; remove one")));
         } else if keys.contains(&name.as_str()) {
             self.pairs.push((key, value));
         } else {
-            let advice = match (elsewhere.iter().find(|(key, _)| *key == name), nearest(&name, keys)) {
+            let advice = match (
+                elsewhere.iter().find(|(key, _)| *key == name),
+                nearest(&name, keys),
+            ) {
                 (Some((_, advice)), _) => (*advice).to_owned(),
                 (_, Some(near)) => format!("did you mean `{near}`?"),
                 _ => format!("it takes {}", listed(keys)),
             };
-            self.errors
-                .push(Code::UnknownKey.at(&key, format!("`#[{attribute}]` has no key `{name}`; {advice}")));
+            self.errors.push(Code::UnknownKey.at(
+                &key,
+                format!("`#[{attribute}]` has no key `{name}`; {advice}"),
+            ));
             self.garbled = true;
         }
     }
 
     pub fn value(&self, key: &str) -> Option<Expr> {
-        self.pairs.iter().find(|(name, _)| name == key).map(|(_, value)| bare_expr(value).clone())
+        self.pairs
+            .iter()
+            .find(|(name, _)| name == key)
+            .map(|(_, value)| bare_expr(value).clone())
     }
 
     /// Reports a mistake in a key's value.
     pub fn blame(&mut self, code: Code, key: &str, message: impl Display) {
-        let guilty = self.value(key).map_or_else(|| self.name.clone(), |value| value.to_token_stream());
+        let guilty = self
+            .value(key)
+            .map_or_else(|| self.name.clone(), |value| value.to_token_stream());
         self.errors.push(code.at(guilty, message));
     }
 
@@ -133,9 +164,10 @@ impl<'a> Args<'a> {
 
     fn missing(&mut self, what: &str) {
         if !self.garbled {
-            self.errors.push(
-                Code::MissingKey.at(&self.name, format!("`#[{}]` needs {what}", self.grammar.attribute)),
-            );
+            self.errors.push(Code::MissingKey.at(
+                &self.name,
+                format!("`#[{}]` needs {what}", self.grammar.attribute),
+            ));
         }
     }
 
@@ -149,14 +181,18 @@ impl<'a> Args<'a> {
             self.missing(&format!("{what} first, as in `{}`", self.grammar.example));
             return None;
         };
-        self.errors.keep(check(&first.value()).map_err(|error| Code::BadId.at(&first, error))).map(|()| first)
+        self.errors
+            .keep(check(&first.value()).map_err(|error| Code::BadId.at(&first, error)))
+            .map(|()| first)
     }
 
     /// Refuses a leading string.
     pub fn no_first(&mut self) {
         if let Some(first) = &self.first {
-            self.errors
-                .push(Code::BadValue.at(first, format!("name the key, as in `{}`", self.grammar.example)));
+            self.errors.push(Code::BadValue.at(
+                first,
+                format!("name the key, as in `{}`", self.grammar.example),
+            ));
         }
     }
 
@@ -164,8 +200,9 @@ impl<'a> Args<'a> {
     pub fn identity(&mut self) -> (String, String) {
         let id = self.first("an id", check_id).map(|id| id.value());
         self.require("version", "\"1.0.0\"");
-        let version =
-            self.parsed("version", Code::BadVersion, |text| check_version(text).map(|_| text.to_owned()));
+        let version = self.parsed("version", Code::BadVersion, |text| {
+            check_version(text).map(|_| text.to_owned())
+        });
         (id.unwrap_or_default(), version.unwrap_or_default())
     }
 
@@ -182,20 +219,34 @@ impl<'a> Args<'a> {
     ) -> Option<T> {
         let parsed = match string(&self.value(key)?) {
             Some(text) => parse(&text).map_err(|error| error.to_string()),
-            None => Err(format!("`{key}` takes a string; put its value in double quotes")),
+            None => Err(format!(
+                "`{key}` takes a string; put its value in double quotes"
+            )),
         };
-        parsed.map_err(|message| self.blame(code, key, message)).ok()
+        parsed
+            .map_err(|message| self.blame(code, key, message))
+            .ok()
     }
 
     /// A whole number within a range. `meaning` completes "`key` is".
-    pub fn number<N>(&mut self, key: &str, code: Code, range: RangeInclusive<N>, meaning: &str) -> Option<N>
+    pub fn number<N>(
+        &mut self,
+        key: &str,
+        code: Code,
+        range: RangeInclusive<N>,
+        meaning: &str,
+    ) -> Option<N>
     where
         N: FromStr<Err: Display> + PartialOrd + Display,
     {
         let number = integer(&self.value(key)?).filter(|number| range.contains(number));
         if number.is_none() {
             let (least, most) = range.into_inner();
-            self.blame(code, key, format!("`{key}` is {meaning}; write a number from {least} to {most}"));
+            self.blame(
+                code,
+                key,
+                format!("`{key}` is {meaning}; write a number from {least} to {most}"),
+            );
         }
         number
     }
@@ -209,14 +260,20 @@ impl<'a> Args<'a> {
                 Some(near) => format!("did you mean `{key} = {near}`?"),
                 None => format!("write one of {}", listed(words)),
             };
-            self.blame(Code::BadValue, key, format!("`{written}` is not a value of `{key}`; {advice}"));
+            self.blame(
+                Code::BadValue,
+                key,
+                format!("`{written}` is not a value of `{key}`; {advice}"),
+            );
         }
         found
     }
 
     /// The text of a value written `name("text")`.
     pub fn call(&self, key: &str, name: &str) -> Option<String> {
-        let Expr::Call(call) = self.value(key)? else { return None };
+        let Expr::Call(call) = self.value(key)? else {
+            return None;
+        };
         string(call.args.first()?)
             .filter(|_| call.args.len() == 1 && call.func.to_token_stream().to_string() == name)
     }
@@ -224,7 +281,9 @@ impl<'a> Args<'a> {
     /// The items of a value written `[a, b]`.
     pub fn list(&mut self, key: &str) -> Vec<Expr> {
         match self.value(key) {
-            Some(Expr::Array(array)) => return array.elems.iter().map(bare_expr).cloned().collect(),
+            Some(Expr::Array(array)) => {
+                return array.elems.iter().map(bare_expr).cloned().collect();
+            }
             Some(_) => self.blame(
                 Code::BadValue,
                 key,
@@ -250,7 +309,11 @@ impl<'a> Args<'a> {
 }
 
 pub fn string(value: &Expr) -> Option<String> {
-    if let Expr::Lit(ExprLit { lit: Lit::Str(text), .. }) = bare_expr(value) {
+    if let Expr::Lit(ExprLit {
+        lit: Lit::Str(text),
+        ..
+    }) = bare_expr(value)
+    {
         Some(text.value())
     } else {
         None
@@ -258,7 +321,11 @@ pub fn string(value: &Expr) -> Option<String> {
 }
 
 pub fn integer<N: FromStr<Err: Display>>(value: &Expr) -> Option<N> {
-    if let Expr::Lit(ExprLit { lit: Lit::Int(number), .. }) = bare_expr(value) {
+    if let Expr::Lit(ExprLit {
+        lit: Lit::Int(number),
+        ..
+    }) = bare_expr(value)
+    {
         number.base10_parse().ok()
     } else {
         None
@@ -266,7 +333,8 @@ pub fn integer<N: FromStr<Err: Display>>(value: &Expr) -> Option<N> {
 }
 
 fn nearest<'a>(written: &str, candidates: &[&'a str]) -> Option<&'a str> {
-    let likeness = |candidate: &str| strsim::jaro_winkler(&written.to_lowercase(), &candidate.to_lowercase());
+    let likeness =
+        |candidate: &str| strsim::jaro_winkler(&written.to_lowercase(), &candidate.to_lowercase());
     candidates
         .iter()
         .copied()
@@ -275,5 +343,9 @@ fn nearest<'a>(written: &str, candidates: &[&'a str]) -> Option<&'a str> {
 }
 
 fn listed(words: &[&str]) -> String {
-    words.iter().map(|word| format!("`{word}`")).collect::<Vec<_>>().join(", ")
+    words
+        .iter()
+        .map(|word| format!("`{word}`"))
+        .collect::<Vec<_>>()
+        .join(", ")
 }

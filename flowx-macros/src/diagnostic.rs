@@ -54,7 +54,10 @@ impl Errors {
     /// The compiler prints equal errors once, and reports nothing about code that uses such a type.
     pub fn unknown_type(&self) -> Option<TokenStream> {
         // In the place of a type the error would become `()`; as a length it stays an error.
-        self.0.first().map(syn::Error::to_compile_error).map(|error| quote!([(); #error]))
+        self.0
+            .first()
+            .map(syn::Error::to_compile_error)
+            .map(|error| quote!([(); #error]))
     }
 }
 

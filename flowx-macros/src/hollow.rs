@@ -17,7 +17,13 @@ pub fn item(tokens: TokenStream) -> syn::Result<Item> {
         Item::Impl(block) => block
             .items
             .iter_mut()
-            .filter_map(|item| if let ImplItem::Fn(method) = item { Some(&mut method.block) } else { None })
+            .filter_map(|item| {
+                if let ImplItem::Fn(method) = item {
+                    Some(&mut method.block)
+                } else {
+                    None
+                }
+            })
             .collect(),
         _ => Vec::new(),
     };
@@ -27,7 +33,10 @@ pub fn item(tokens: TokenStream) -> syn::Result<Item> {
     for (block, body) in blocks.into_iter().zip(bodies) {
         // Rebuilt braces would lose their two spans, so the old ones go inside new ones.
         block.brace_token = token::Brace::default();
-        block.stmts = vec![Stmt::Expr(Expr::Verbatim(TokenTree::from(body).into()), None)];
+        block.stmts = vec![Stmt::Expr(
+            Expr::Verbatim(TokenTree::from(body).into()),
+            None,
+        )];
     }
     Ok(item)
 }
@@ -44,7 +53,9 @@ fn flattened(tokens: TokenStream) -> TokenStream {
 fn without_bodies(tokens: TokenStream, descend: bool, bodies: &mut Vec<Group>) -> TokenStream {
     let mut in_signature = false;
     let hollow = |token| match token {
-        TokenTree::Group(group) if group.delimiter() == Delimiter::Brace && (in_signature || descend) => {
+        TokenTree::Group(group)
+            if group.delimiter() == Delimiter::Brace && (in_signature || descend) =>
+        {
             let inside = if std::mem::take(&mut in_signature) {
                 bodies.push(group.clone());
                 TokenStream::new()

@@ -17,14 +17,23 @@ pub fn derive(input: &DeriveInput) -> TokenStream {
                 let arguments = quote!(&mut self.#member, __later.#member);
                 quote_spanned!(ty.span()=> <#ty as #flowx::fold::Merge>::merge(#arguments);)
             };
-            data.fields.iter().zip(data.fields.members()).map(merge).collect()
+            data.fields
+                .iter()
+                .zip(data.fields.members())
+                .map(merge)
+                .collect()
         }
         _ => Code::CapabilityShape
-            .at(name, "only a struct can derive `Merge`; implement it by hand")
+            .at(
+                name,
+                "only a struct can derive `Merge`; implement it by hand",
+            )
             .to_compile_error(),
     };
     let mut generics = input.generics.clone();
-    generics.type_params_mut().for_each(|parameter| parameter.bounds.push(parse_quote!(#flowx::fold::Merge)));
+    generics
+        .type_params_mut()
+        .for_each(|parameter| parameter.bounds.push(parse_quote!(#flowx::fold::Merge)));
     let (parameters, arguments, bounds) = generics.split_for_impl();
     quote! {
         #[automatically_derived]

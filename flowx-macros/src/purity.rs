@@ -18,7 +18,8 @@ fn reads(first: &str, second: &str) -> Option<&'static str> {
         | ("Ulid" | "RandomState", "new")
         | (
             "rand",
-            "random" | "random_range" | "random_bool" | "random_ratio" | "rng" | "thread_rng" | "fill",
+            "random" | "random_range" | "random_bool" | "random_ratio" | "rng" | "thread_rng"
+            | "fill",
         )
         | (_, "from_entropy" | "from_os_rng" | "OsRng")
         | ("getrandom", _) => Some("randomness"),

@@ -49,7 +49,10 @@ pub fn located_at(tokens: TokenStream, span: Span) -> TokenStream {
 }
 
 pub fn optional(value: Option<impl ToTokens>) -> TokenStream {
-    value.map_or(quote!(::core::option::Option::None), |value| quote!(::core::option::Option::Some(#value)))
+    value.map_or(
+        quote!(::core::option::Option::None),
+        |value| quote!(::core::option::Option::Some(#value)),
+    )
 }
 
 /// A type without the invisible group that a `macro_rules!` puts around it.
@@ -70,21 +73,31 @@ pub fn bare_expr(value: &Expr) -> &Expr {
 
 /// The last name in a type's path, and its type arguments: `("Vec", [T])`.
 pub fn outer(ty: &Type) -> Option<(String, Vec<&Type>)> {
-    let Type::Path(path) = bare(ty) else { return None };
+    let Type::Path(path) = bare(ty) else {
+        return None;
+    };
     let last = path.path.segments.last()?;
     let arguments = match &last.arguments {
         PathArguments::AngleBracketed(list) => list.args.iter().collect(),
         _ => Vec::new(),
     };
-    let types = arguments
-        .into_iter()
-        .filter_map(|argument| if let GenericArgument::Type(ty) = argument { Some(ty) } else { None });
+    let types = arguments.into_iter().filter_map(|argument| {
+        if let GenericArgument::Type(ty) = argument {
+            Some(ty)
+        } else {
+            None
+        }
+    });
     Some((last.ident.to_string(), types.collect()))
 }
 
 /// The `T` of `name<T, …>`.
 pub fn inside<'a>(ty: &'a Type, name: &str) -> Option<&'a Type> {
-    outer(ty).filter(|(found, _)| found == name)?.1.first().copied()
+    outer(ty)
+        .filter(|(found, _)| found == name)?
+        .1
+        .first()
+        .copied()
 }
 
 /// The first type argument of a type's path, to change it.
@@ -94,16 +107,24 @@ pub fn first_argument(ty: &mut Type) -> Option<&mut Type> {
         Type::Path(path) => &mut path.path,
         _ => return None,
     };
-    let PathArguments::AngleBracketed(list) = &mut path.segments.last_mut()?.arguments else { return None };
-    list.args
-        .iter_mut()
-        .find_map(|argument| if let GenericArgument::Type(ty) = argument { Some(ty) } else { None })
+    let PathArguments::AngleBracketed(list) = &mut path.segments.last_mut()?.arguments else {
+        return None;
+    };
+    list.args.iter_mut().find_map(|argument| {
+        if let GenericArgument::Type(ty) = argument {
+            Some(ty)
+        } else {
+            None
+        }
+    })
 }
 
 /// The `T` of `&T`, or of `&mut T` if `mutable`.
 pub fn referent(ty: &Type, mutable: bool) -> Option<&Type> {
     match bare(ty) {
-        Type::Reference(reference) if reference.mutability.is_some() == mutable => Some(&reference.elem),
+        Type::Reference(reference) if reference.mutability.is_some() == mutable => {
+            Some(&reference.elem)
+        }
         _ => None,
     }
 }

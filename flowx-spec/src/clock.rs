@@ -3,7 +3,8 @@
 use std::fmt;
 
 use crate::{
-    MAX_TIME, MIN_TIME, ParseError, TimeFormat, format_duration, format_time, micros, parse_duration,
+    MAX_TIME, MIN_TIME, ParseError, TimeFormat, format_duration, format_time, micros,
+    parse_duration,
 };
 
 /// No working clock gains or loses more than this many parts per million.
@@ -24,8 +25,17 @@ impl Correction {
     /// Parses a duration with an optional sign, such as `-250ms`.
     pub fn parse_offset(text: &str) -> Result<Self, ParseError> {
         let text = text.trim();
-        let length = micros(parse_duration(text.strip_prefix(['-', '+']).unwrap_or(text))?);
-        Ok(Self { offset: if text.starts_with('-') { -length } else { length }, ..Self::default() })
+        let length = micros(parse_duration(
+            text.strip_prefix(['-', '+']).unwrap_or(text),
+        )?);
+        Ok(Self {
+            offset: if text.starts_with('-') {
+                -length
+            } else {
+                length
+            },
+            ..Self::default()
+        })
     }
 
     /// Parses an offset, a rate and an epoch, such as `-250ms -299.9ppm from 2026-01-01T00:00:00Z`.
@@ -64,7 +74,12 @@ impl Correction {
 /// The canonical spelling, which the parser of its kind reads back.
 impl fmt::Display for Correction {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}{}", if self.offset < 0 { "-" } else { "" }, format_duration(self.offset.abs()))?;
+        write!(
+            f,
+            "{}{}",
+            if self.offset < 0 { "-" } else { "" },
+            format_duration(self.offset.abs())
+        )?;
         if self.rate_ppm != 0.0 {
             write!(f, " {}ppm from {}", self.rate_ppm, format_time(self.epoch))?;
         }
@@ -84,7 +99,10 @@ mod tests {
             [-250_000, -249_000, -251_000]
         );
         assert_eq!(Correction::parse_drift(&drift.to_string()), Ok(drift));
-        assert_eq!(Correction::parse_offset("+1.5s").unwrap().shift(7), 1_500_000);
+        assert_eq!(
+            Correction::parse_offset("+1.5s").unwrap().shift(7),
+            1_500_000
+        );
     }
 
     #[test]

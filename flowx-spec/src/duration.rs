@@ -15,8 +15,15 @@ pub const MAX_DURATION: Duration = Duration::from_secs(36_500 * 86_400);
 
 type Units = [(&'static str, i64)];
 
-const SHORT: &Units =
-    &[("w", 7 * DAY), ("d", DAY), ("h", HOUR), ("m", MINUTE), ("s", SECOND), ("ms", 1_000), ("us", 1)];
+const SHORT: &Units = &[
+    ("w", 7 * DAY),
+    ("d", DAY),
+    ("h", HOUR),
+    ("m", MINUTE),
+    ("s", SECOND),
+    ("ms", 1_000),
+    ("us", 1),
+];
 const ISO_DATE: &Units = &[("W", 7 * DAY), ("D", DAY)];
 const ISO_TIME: &Units = &[("H", HOUR), ("M", MINUTE), ("S", SECOND)];
 
@@ -55,7 +62,10 @@ fn total(mut text: &str, mut units: &Units) -> Option<i128> {
     let mut sum = 0;
     while !text.is_empty() {
         let (number, rest) = text.split_at(text.find(|c: char| !c.is_ascii_digit() && c != '.')?);
-        let (unit, rest) = rest.split_at(rest.find(|c: char| c.is_ascii_digit()).unwrap_or(rest.len()));
+        let (unit, rest) = rest.split_at(
+            rest.find(|c: char| c.is_ascii_digit())
+                .unwrap_or(rest.len()),
+        );
         let index = units.iter().position(|(name, _)| *name == unit.trim())?;
         sum += scaled(number, units[index].1)?;
         (text, units) = (rest, &units[index + 1..]);
@@ -105,7 +115,10 @@ pub fn parse_size(text: &str) -> Result<usize, ParseError> {
         ("B", 1),
     ];
     let trimmed = text.trim();
-    let bytes = trimmed.parse().ok().or_else(|| usize::try_from(total(trimmed, UNITS)?).ok());
+    let bytes = trimmed
+        .parse()
+        .ok()
+        .or_else(|| usize::try_from(total(trimmed, UNITS)?).ok());
     bytes.filter(|bytes| *bytes > 0).ok_or_else(|| {
         ParseError::new(format!(
             "{text:?} is not a size; write a positive number of B, KiB, MiB or GiB, as in \"1MiB\""
@@ -119,19 +132,37 @@ mod tests {
 
     #[test]
     fn short_and_iso_spellings_agree() {
-        for (short, iso) in
-            [("10s", "PT10S"), ("1h30m", "PT1.5H"), ("1d", "P1D"), ("8d 250ms", "P1W1DT0.25S")]
-        {
-            assert_eq!(parse_duration(short).unwrap(), parse_duration(iso).unwrap(), "{short}");
+        for (short, iso) in [
+            ("10s", "PT10S"),
+            ("1h30m", "PT1.5H"),
+            ("1d", "P1D"),
+            ("8d 250ms", "P1W1DT0.25S"),
+        ] {
+            assert_eq!(
+                parse_duration(short).unwrap(),
+                parse_duration(iso).unwrap(),
+                "{short}"
+            );
         }
         assert_eq!(parse_duration("1m").unwrap(), Duration::from_secs(60));
     }
 
     #[test]
     fn nonsense_is_refused() {
-        for text in
-            ["", "10", "s", "-1s", "1s1m", "P", "PT", "P1M", "0.1us", "1..2s", "1mo", "99999999999999999999w"]
-        {
+        for text in [
+            "",
+            "10",
+            "s",
+            "-1s",
+            "1s1m",
+            "P",
+            "PT",
+            "P1M",
+            "0.1us",
+            "1..2s",
+            "1mo",
+            "99999999999999999999w",
+        ] {
             assert!(parse_duration(text).is_err(), "{text}");
         }
     }
@@ -139,7 +170,10 @@ mod tests {
     #[test]
     fn the_canonical_spelling_parses_back() {
         for value in [0, 1, 90 * SECOND, 8 * DAY + 1_001] {
-            assert_eq!(micros(parse_duration(&format_duration(value)).unwrap()), value);
+            assert_eq!(
+                micros(parse_duration(&format_duration(value)).unwrap()),
+                value
+            );
         }
     }
 

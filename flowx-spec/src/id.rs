@@ -7,8 +7,9 @@ pub const MAX_NAME_BYTES: usize = 200;
 
 /// Checks the id of a flow, capability or event: lower-case words joined by `.`, `_` or `-`.
 pub fn check_id(id: &str) -> Result<(), ParseError> {
-    let is_word =
-        |word: &str| !word.is_empty() && word.bytes().all(|b| matches!(b, b'a'..=b'z' | b'0'..=b'9'));
+    let is_word = |word: &str| {
+        !word.is_empty() && word.bytes().all(|b| matches!(b, b'a'..=b'z' | b'0'..=b'9'))
+    };
     let valid = id.len() <= MAX_NAME_BYTES
         && id.starts_with(|c: char| c.is_ascii_lowercase())
         && id.split(['.', '_', '-']).all(is_word);
@@ -24,17 +25,27 @@ pub fn check_name(name: &str) -> Result<(), ParseError> {
     let valid = (1..=MAX_NAME_BYTES).contains(&name.len())
         && !name.chars().any(|c| c.is_whitespace() || c.is_control());
     valid.then_some(()).ok_or_else(|| {
-        ParseError::new(format!("{name:?} is not a name; write 1 to {MAX_NAME_BYTES} bytes without spaces"))
+        ParseError::new(format!(
+            "{name:?} is not a name; write 1 to {MAX_NAME_BYTES} bytes without spaces"
+        ))
     })
 }
 
 /// Checks a `MAJOR.MINOR.PATCH` version, and returns its three numbers.
 pub fn check_version(version: &str) -> Result<[u32; 3], ParseError> {
-    let number = |part: &str| part.parse::<u32>().ok().filter(|number| number.to_string() == part);
+    let number = |part: &str| {
+        part.parse::<u32>()
+            .ok()
+            .filter(|number| number.to_string() == part)
+    };
     let numbers: Option<Vec<u32>> = version.split('.').map(number).collect();
-    numbers.and_then(|numbers| numbers.try_into().ok()).ok_or_else(|| {
-        ParseError::new(format!("{version:?} is not a version; write three numbers, as in \"1.0.0\""))
-    })
+    numbers
+        .and_then(|numbers| numbers.try_into().ok())
+        .ok_or_else(|| {
+            ParseError::new(format!(
+                "{version:?} is not a version; write three numbers, as in \"1.0.0\""
+            ))
+        })
 }
 
 #[cfg(test)]

@@ -17,8 +17,8 @@ pub use duration::{MAX_DURATION, format_duration, micros, parse_duration, parse_
 pub use id::{MAX_NAME_BYTES, check_id, check_name, check_version};
 pub use shape::{MAX_WINDOWS_PER_RECORD, Shape, ShapeError, ShapeOptions};
 pub use time::{
-    DateOrder, Instants, MAX_TIME, MAX_TIME_BYTES, MIN_TIME, TimeError, TimeFormat, TimePattern, TimeUnit,
-    format_time, is_time_of_day, narrowed, usual_time,
+    DateOrder, Instants, MAX_TIME, MAX_TIME_BYTES, MIN_TIME, TimeError, TimeFormat, TimePattern,
+    TimeUnit, format_time, is_time_of_day, narrowed, usual_time,
 };
 pub use zone::Zone;
 

@@ -13,7 +13,11 @@ pub enum Shape {
     /// Window `k` starts at `k × hop + offset`. Tumbling when `hop == size`; `0 ≤ offset < hop`.
     Fixed { size: i64, hop: i64, offset: i64 },
     /// Window `k` starts with the calendar's unit `k × hop`.
-    Calendar { size: i64, hop: i64, calendar: Calendar },
+    Calendar {
+        size: i64,
+        hop: i64,
+        calendar: Calendar,
+    },
     /// Records within `gap` of each other, but never across a multiple of `cut`.
     Session { gap: i64, cut: Option<i64> },
 }
@@ -42,7 +46,10 @@ fn blame(key: &'static str) -> impl Fn(ParseError) -> ShapeError {
 }
 
 fn refuse<T>(key: &'static str, message: impl Into<String>) -> Result<T, ShapeError> {
-    Err(ShapeError { key, cause: ParseError::new(message) })
+    Err(ShapeError {
+        key,
+        cause: ParseError::new(message),
+    })
 }
 
 #[derive(Clone, Copy)]
@@ -53,8 +60,14 @@ enum Length {
 
 impl Length {
     fn parse(text: &str) -> Result<Self, ShapeError> {
-        let iso = text.strip_prefix('P').and_then(|rest| rest.strip_suffix('M'));
-        match text.strip_suffix("mo").or(iso).and_then(|count| count.parse().ok()) {
+        let iso = text
+            .strip_prefix('P')
+            .and_then(|rest| rest.strip_suffix('M'));
+        match text
+            .strip_suffix("mo")
+            .or(iso)
+            .and_then(|count| count.parse().ok())
+        {
             Some(months @ 1..=1_200) => Ok(Self::Months(months)),
             Some(_) => refuse("window", "a window spans 1 to 1200 months"),
             None => positive("window", text).map(Self::Micros),
@@ -64,7 +77,10 @@ impl Length {
 
 fn positive(key: &'static str, text: &str) -> Result<i64, ShapeError> {
     match micros(parse_duration(text).map_err(blame(key))?) {
-        0 => refuse(key, format!("{text:?} has no length; write a duration above zero")),
+        0 => refuse(
+            key,
+            format!("{text:?} has no length; write a duration above zero"),
+        ),
         length => Ok(length),
     }
 }
@@ -92,24 +108,46 @@ impl Shape {
             if value.is_some() {
                 return refuse(
                     key,
-                    format!("a session starts with its first record, so it takes no `{key}`; remove it"),
+                    format!(
+                        "a session starts with its first record, so it takes no `{key}`; remove it"
+                    ),
                 );
             }
         }
         let cut = options.cut.map(|cut| positive("cut", cut)).transpose()?;
-        Ok(Self::Session { gap: positive("window", gap)?, cut })
+        Ok(Self::Session {
+            gap: positive("window", gap)?,
+            cut,
+        })
     }
 
     fn aligned(size: &str, hop: &str, options: ShapeOptions<'_>) -> Result<Self, ShapeError> {
         if options.cut.is_some() {
             return refuse("cut", "only a session window takes `cut`; remove it");
         }
-        let mut offset = options.offset.map_or(Ok(0), signed).map_err(blame("offset"))?;
-        let zone = options.zone.map(Zone::parse).transpose().map_err(blame("zone"))?;
+        let mut offset = options
+            .offset
+            .map_or(Ok(0), signed)
+            .map_err(blame("offset"))?;
+        let zone = options
+            .zone
+            .map(Zone::parse)
+            .transpose()
+            .map_err(blame("zone"))?;
         let (size, hop, calendar) = match (Length::parse(size)?, Length::parse(hop)?, zone) {
             (Length::Micros(size), Length::Micros(hop), None) => (size, hop, None),
-            (Length::Micros(size), Length::Micros(hop), Some(zone)) if size % DAY == 0 && hop % DAY == 0 => {
-                (size / DAY, hop / DAY, Some(Calendar { unit: CalendarUnit::Day, zone, offset }))
+            (Length::Micros(size), Length::Micros(hop), Some(zone))
+                if size % DAY == 0 && hop % DAY == 0 =>
+            {
+                (
+                    size / DAY,
+                    hop / DAY,
+                    Some(Calendar {
+                        unit: CalendarUnit::Day,
+                        zone,
+                        offset,
+                    }),
+                )
             }
             (Length::Micros(size), Length::Micros(hop), Some(zone)) => {
                 let Some(ahead) = zone.steady_offset(hop) else {
@@ -125,9 +163,18 @@ impl Shape {
             (Length::Months(size), Length::Months(hop), zone) => (
                 size,
                 hop,
-                Some(Calendar { unit: CalendarUnit::Month, zone: zone.unwrap_or(Zone::UTC), offset }),
+                Some(Calendar {
+                    unit: CalendarUnit::Month,
+                    zone: zone.unwrap_or(Zone::UTC),
+                    offset,
+                }),
             ),
-            _ => return refuse("window", "months have no fixed length; write both size and hop in months"),
+            _ => {
+                return refuse(
+                    "window",
+                    "months have no fixed length; write both size and hop in months",
+                );
+            }
         };
         let overlap = (size + hop - 1) / hop;
         if overlap > MAX_WINDOWS_PER_RECORD {
@@ -140,24 +187,50 @@ impl Shape {
             Some(_) if offset.abs() >= 28 * DAY => {
                 refuse("offset", "a calendar window's offset is less than 28d")
             }
-            Some(calendar) => Ok(Self::Calendar { size, hop, calendar }),
-            None => Ok(Self::Fixed { size, hop, offset: offset.rem_euclid(hop) }),
+            Some(calendar) => Ok(Self::Calendar {
+                size,
+                hop,
+                calendar,
+            }),
+            None => Ok(Self::Fixed {
+                size,
+                hop,
+                offset: offset.rem_euclid(hop),
+            }),
         }
     }
 
     /// The options that give this shape, each in its one canonical spelling.
     pub fn canonical(&self) -> Vec<(&'static str, String)> {
         let aligned = |size: String, hop: String| {
-            if size == hop { format!("tumbling:{size}") } else { format!("hopping:{size}/{hop}") }
+            if size == hop {
+                format!("tumbling:{size}")
+            } else {
+                format!("hopping:{size}/{hop}")
+            }
         };
         let (window, offset, other) = match self {
-            Self::Fixed { size, hop, offset } => {
-                (aligned(format_duration(*size), format_duration(*hop)), *offset, None)
-            }
-            Self::Calendar { size, hop, calendar } => {
-                let unit = if calendar.unit == CalendarUnit::Day { "d" } else { "mo" };
+            Self::Fixed { size, hop, offset } => (
+                aligned(format_duration(*size), format_duration(*hop)),
+                *offset,
+                None,
+            ),
+            Self::Calendar {
+                size,
+                hop,
+                calendar,
+            } => {
+                let unit = if calendar.unit == CalendarUnit::Day {
+                    "d"
+                } else {
+                    "mo"
+                };
                 let zone = ("zone", calendar.zone.name().to_owned());
-                (aligned(format!("{size}{unit}"), format!("{hop}{unit}")), calendar.offset, Some(zone))
+                (
+                    aligned(format!("{size}{unit}"), format!("{hop}{unit}")),
+                    calendar.offset,
+                    Some(zone),
+                )
             }
             Self::Session { gap, cut } => (
                 format!("session:{}", format_duration(*gap)),
@@ -166,7 +239,10 @@ impl Shape {
             ),
         };
         let offset = (offset != 0).then(|| ("offset", format_duration(offset)));
-        [Some(("window", window)), offset, other].into_iter().flatten().collect()
+        [Some(("window", window)), offset, other]
+            .into_iter()
+            .flatten()
+            .collect()
     }
 }
 
@@ -182,14 +258,25 @@ mod tests {
     use super::*;
 
     fn window(window: &str) -> ShapeOptions<'_> {
-        ShapeOptions { window, ..ShapeOptions::default() }
+        ShapeOptions {
+            window,
+            ..ShapeOptions::default()
+        }
     }
 
     #[test]
     fn equal_shapes_have_one_spelling() {
         let canonical = |options| Shape::parse(options).unwrap().canonical();
-        assert_eq!(canonical(window("hopping:PT1M/60s")), canonical(window("tumbling:1m")));
-        let shifted = |offset| canonical(ShapeOptions { offset: Some(offset), ..window("tumbling:1h") });
+        assert_eq!(
+            canonical(window("hopping:PT1M/60s")),
+            canonical(window("tumbling:1m"))
+        );
+        let shifted = |offset| {
+            canonical(ShapeOptions {
+                offset: Some(offset),
+                ..window("tumbling:1h")
+            })
+        };
         assert_eq!(shifted("-15m"), shifted("45m"));
     }
 
@@ -201,8 +288,18 @@ mod tests {
             ("tumbling:1h", "Europe/Berlin", "0s"),
             ("hopping:1d/12h", "-03:00", "3h"),
         ] {
-            let zoned = Shape::parse(ShapeOptions { zone: Some(zone), ..window(spec) });
-            assert_eq!(zoned, Shape::parse(ShapeOptions { offset: Some(offset), ..window(spec) }), "{zone}");
+            let zoned = Shape::parse(ShapeOptions {
+                zone: Some(zone),
+                ..window(spec)
+            });
+            assert_eq!(
+                zoned,
+                Shape::parse(ShapeOptions {
+                    offset: Some(offset),
+                    ..window(spec)
+                }),
+                "{zone}"
+            );
         }
     }
 
@@ -213,11 +310,41 @@ mod tests {
             (window("tumbling:0s"), "window"),
             (window("hopping:1d/1s"), "window"),
             (window("hopping:1mo/1d"), "window"),
-            (ShapeOptions { cut: Some("1h"), ..window("tumbling:1m") }, "cut"),
-            (ShapeOptions { zone: Some("Europe/Berlin"), ..window("tumbling:6h") }, "zone"),
-            (ShapeOptions { zone: Some("Australia/Lord_Howe"), ..window("tumbling:1h") }, "zone"),
-            (ShapeOptions { zone: Some("Mars/Olympus"), ..window("tumbling:1d") }, "zone"),
-            (ShapeOptions { offset: Some("1s"), ..window("session:1m") }, "offset"),
+            (
+                ShapeOptions {
+                    cut: Some("1h"),
+                    ..window("tumbling:1m")
+                },
+                "cut",
+            ),
+            (
+                ShapeOptions {
+                    zone: Some("Europe/Berlin"),
+                    ..window("tumbling:6h")
+                },
+                "zone",
+            ),
+            (
+                ShapeOptions {
+                    zone: Some("Australia/Lord_Howe"),
+                    ..window("tumbling:1h")
+                },
+                "zone",
+            ),
+            (
+                ShapeOptions {
+                    zone: Some("Mars/Olympus"),
+                    ..window("tumbling:1d")
+                },
+                "zone",
+            ),
+            (
+                ShapeOptions {
+                    offset: Some("1s"),
+                    ..window("session:1m")
+                },
+                "offset",
+            ),
         ] {
             assert_eq!(Shape::parse(options).unwrap_err().key, key, "{options:?}");
         }

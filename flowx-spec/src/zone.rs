@@ -27,12 +27,17 @@ pub struct Zone {
 
 impl Zone {
     /// Coordinated Universal Time.
-    pub const UTC: Self = Self { rules: TimeZone::UTC, name: Cow::Borrowed("UTC") };
+    pub const UTC: Self = Self {
+        rules: TimeZone::UTC,
+        name: Cow::Borrowed("UTC"),
+    };
 
     /// Looks up a name such as `Europe/Berlin`, or reads an offset such as `+02:00`.
     pub fn parse(name: &str) -> Result<Self, ParseError> {
         let rules = match offset(name.strip_prefix("UTC").unwrap_or(name)) {
-            Some((micros, "")) => Offset::from_seconds((micros / SECOND) as i32).map(TimeZone::fixed),
+            Some((micros, "")) => {
+                Offset::from_seconds((micros / SECOND) as i32).map(TimeZone::fixed)
+            }
             _ => ZONES.get(name),
         };
         rules.ok().and_then(Self::of).ok_or_else(|| {
@@ -56,10 +61,17 @@ impl Zone {
             None => {
                 let seconds = rules.to_fixed_offset().ok()?.seconds();
                 let sign = if seconds < 0 { '-' } else { '+' };
-                format!("{sign}{:02}:{:02}", seconds.abs() / 3_600, seconds.abs() / 60 % 60)
+                format!(
+                    "{sign}{:02}:{:02}",
+                    seconds.abs() / 3_600,
+                    seconds.abs() / 60 % 60
+                )
             }
         };
-        Some(Self { rules, name: name.into() })
+        Some(Self {
+            rules,
+            name: name.into(),
+        })
     }
 
     /// The zone's IANA name, or its offset as `+02:00`.
@@ -71,7 +83,9 @@ impl Zone {
     /// length of the gap.
     pub(crate) fn instants(&self, local: i64) -> Instants {
         let both = Timestamp::from_microsecond(local).and_then(|reading| {
-            let candidates = self.rules.to_ambiguous_timestamp(TimeZone::UTC.to_datetime(reading));
+            let candidates = self
+                .rules
+                .to_ambiguous_timestamp(TimeZone::UTC.to_datetime(reading));
             let earlier = candidates.compatible()?.as_microsecond();
             let later = candidates.later()?.as_microsecond();
             Ok(Instants { earlier, later })
@@ -84,14 +98,18 @@ impl Zone {
         let Instants { earlier, later } = self.instants(local);
         [earlier, later].into_iter().find(|instant| {
             Timestamp::from_microsecond(*instant).is_ok_and(|at| {
-                self.rules.to_offset_info(at).abbreviation().eq_ignore_ascii_case(abbreviation)
+                self.rules
+                    .to_offset_info(at)
+                    .abbreviation()
+                    .eq_ignore_ascii_case(abbreviation)
             })
         })
     }
 
     /// What this zone's clocks show at `instant`.
     pub(crate) fn local(&self, instant: i64) -> i64 {
-        let offset = Timestamp::from_microsecond(instant).map_or(0, |at| self.rules.to_offset(at).seconds());
+        let offset =
+            Timestamp::from_microsecond(instant).map_or(0, |at| self.rules.to_offset(at).seconds());
         instant + i64::from(offset) * SECOND
     }
 
@@ -100,8 +118,12 @@ impl Zone {
     pub(crate) fn steady_offset(&self, period: i64) -> Option<i64> {
         let remainder = |offset: Offset| (i64::from(offset.seconds()) * SECOND).rem_euclid(period);
         let first = remainder(self.rules.to_offset(STEADY_FROM));
-        let mut changes =
-            self.rules.following(STEADY_FROM).take_while(|change| change.timestamp() < STEADY_UNTIL);
-        changes.all(|change| remainder(change.offset()) == first).then_some(first)
+        let mut changes = self
+            .rules
+            .following(STEADY_FROM)
+            .take_while(|change| change.timestamp() < STEADY_UNTIL);
+        changes
+            .all(|change| remainder(change.offset()) == first)
+            .then_some(first)
     }
 }

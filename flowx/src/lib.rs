@@ -36,19 +36,21 @@
 mod gate;
 
 pub use flowx_engine::capability::{
-    Binding, Capability, Delivery, Lifecycle, Principal, Step, StepContext, StepError, Terminal, TwoPhaseSink,
+    Binding, Capability, Delivery, Lifecycle, Principal, Step, StepContext, StepError, Terminal,
+    TwoPhaseSink,
 };
 pub use flowx_engine::clock;
 pub use flowx_engine::data::Data;
 pub use flowx_engine::event::{Event, Published};
 pub use flowx_engine::flow::{
-    CallableFlow, CircuitBreaker, Concurrency, Flow, FlowDefinition, Retry, Start, StreamFlow, Timeout,
+    CallableFlow, CircuitBreaker, Concurrency, Flow, FlowDefinition, Retry, Start, StreamFlow,
+    Timeout,
 };
 pub use flowx_engine::intake::{Cursor, DecodeError, Decoder, Entry, EntryId, Page, Stage};
 pub use flowx_engine::manifest::Manifest;
 pub use flowx_engine::stream::{
-    Aligned, Folded, Gap, Input, Joined, Key, Position, Reason, Record, RecordTypes, Rejected, SideOutput,
-    Window, WindowBatch,
+    Aligned, Folded, Gap, Input, Joined, Key, Position, Reason, Record, RecordTypes, Rejected,
+    SideOutput, Window, WindowBatch,
 };
 pub use flowx_engine::time::EventTime;
 pub use flowx_macros::{Event, capability, flow, stream_trigger};
@@ -56,21 +58,26 @@ pub use uuid::Uuid;
 
 /// Accumulators for folds. They compose, as a tuple or as the fields of a struct that derives [`Merge`](macro@flowx_macros::Merge).
 pub mod fold {
-    pub use flowx_engine::fold::{Count, First, Fold, IntegerSum, Last, Max, Mean, Merge, Min, Sum};
+    pub use flowx_engine::fold::{
+        Count, First, Fold, IntegerSum, Last, Max, Mean, Merge, Min, Sum,
+    };
     pub use flowx_macros::Merge;
 }
 
 /// The types and traits behind the methods that a flow's body calls. You rarely name them.
 pub mod builder {
-    pub use flowx_engine::flow::{Branches, Branching, Builder, Cases, Get, Returns, Steps, Values};
+    pub use flowx_engine::flow::{
+        Branches, Branching, Builder, Cases, Get, Returns, Steps, Values,
+    };
 }
 
 /// Everything that declaring a flow needs.
 pub mod prelude {
     pub use crate::builder::{Branching as _, Get as _, Returns as _, Steps as _};
     pub use crate::{
-        Aligned, CircuitBreaker, Concurrency, Event, EventTime, Flow, Folded, Joined, Record, Rejected,
-        Retry, SideOutput, Start, StepContext, StepError, Terminal as _, Timeout, Window, WindowBatch,
+        Aligned, CircuitBreaker, Concurrency, Event, EventTime, Flow, Folded, Joined, Record,
+        Rejected, Retry, SideOutput, Start, StepContext, StepError, Terminal as _, Timeout, Window,
+        WindowBatch,
     };
     pub use flowx_macros::{capability, flow, stream_trigger};
 }
@@ -79,8 +86,8 @@ pub mod prelude {
 #[doc(hidden)]
 pub mod __private {
     pub use flowx_engine::capability::erased::{
-        BoxFuture, Call, CapabilityInfo, Described, Probe, ProbeDefault, ProbeFallback, ProbeLifecycle, Role,
-        RustType, transaction, typed,
+        BoxFuture, Call, CapabilityInfo, Described, Probe, ProbeDefault, ProbeFallback,
+        ProbeLifecycle, Role, RustType, transaction, typed,
     };
     pub use flowx_engine::capability::{Authorization, Effects, InternalOnly, Pure, SafeToRepeat};
     pub use flowx_engine::data::DataType;
@@ -91,7 +98,9 @@ pub mod __private {
     pub use flowx_engine::intake::{Made, Standard, one_each};
     pub use flowx_engine::registration::{Inlet, Registration};
     pub use flowx_engine::stream::KeyType;
-    pub use flowx_engine::trigger::{InputSpec, Join, OnLate, Partitions, StartAt, Trigger, WatermarkRule};
+    pub use flowx_engine::trigger::{
+        InputSpec, Join, OnLate, Partitions, StartAt, Trigger, WatermarkRule,
+    };
     pub use flowx_engine::windowing::{JoinKey, Load, Matcher, NeverNull, On};
     pub use flowx_spec::{Correction, ShapeOptions};
 

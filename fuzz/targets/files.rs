@@ -65,12 +65,29 @@ struct Record {
 }
 
 /// A file's records, unless it is refused.
-fn read(bytes: &[u8], Flags { layout, notation, roles }: &Flags) -> Option<Vec<Record>> {
+fn read(
+    bytes: &[u8],
+    Flags {
+        layout,
+        notation,
+        roles,
+    }: &Flags,
+) -> Option<Vec<Record>> {
     let mut file = tempfile::NamedTempFile::with_suffix(".txt").unwrap();
     file.write_all(bytes).unwrap();
-    let origin = Origin { file: Some(file.path().into()), stream: None };
-    let notation = Notation { time_is_optional: true, ..notation.clone() };
-    let reading = Reading { layout: layout.clone(), notation, roles: roles.clone() };
+    let origin = Origin {
+        file: Some(file.path().into()),
+        stream: None,
+    };
+    let notation = Notation {
+        time_is_optional: true,
+        ..notation.clone()
+    };
+    let reading = Reading {
+        layout: layout.clone(),
+        notation,
+        roles: roles.clone(),
+    };
     let mut input = Input::open_quietly(&origin, &reading).ok()?;
     let mut records = Vec::<Record>::new();
     let mut event = Event::default();
@@ -83,16 +100,25 @@ fn read(bytes: &[u8], Flags { layout, notation, roles }: &Flags) -> Option<Vec<R
             format!("{event:?}")
         });
         let event = decoded.map_err(|fault| fault.detail);
-        records.push(Record { line: place.line, text: input.raw.text.clone(), event });
+        records.push(Record {
+            line: place.line,
+            text: input.raw.text.clone(),
+            event,
+        });
     }
     Some(records)
 }
 
 /// The records of a well-formed JSON array of objects, or of well-formed JSON Lines.
 fn objects(text: &str) -> Option<Vec<&str>> {
-    let lines = || text.lines().map(|line| serde_json::from_str(line).ok()).collect::<Option<Vec<_>>>();
-    let values: Vec<&RawValue> =
-        serde_json::from_str(text).ok().or_else(|| lines().filter(|all| all.len() > 1))?;
+    let lines = || {
+        text.lines()
+            .map(|line| serde_json::from_str(line).ok())
+            .collect::<Option<Vec<_>>>()
+    };
+    let values: Vec<&RawValue> = serde_json::from_str(text)
+        .ok()
+        .or_else(|| lines().filter(|all| all.len() > 1))?;
     // Carriage returns can be taken for the ends of lines.
     let is_plain = !text.contains('\r') && values.iter().all(|value| value.get().starts_with('{'));
     is_plain.then(|| values.into_iter().map(RawValue::get).collect())
@@ -105,18 +131,32 @@ fn disguised(text: &str) -> Vec<u8> {
         gzip.write_all(text.as_bytes()).unwrap();
         gzip.finish().unwrap()
     } else {
-        [0xfeff].into_iter().chain(text.encode_utf16()).flat_map(u16::to_le_bytes).collect()
+        [0xfeff]
+            .into_iter()
+            .chain(text.encode_utf16())
+            .flat_map(u16::to_le_bytes)
+            .collect()
     }
 }
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     read(bytes, &NAMED);
-    let Some(records) = read(bytes, &BARE) else { return };
+    let Some(records) = read(bytes, &BARE) else {
+        return;
+    };
     // A second byte-order mark is part of the text.
     let is_plain = |text: &&str| !text.starts_with('\u{feff}');
-    let Some(text) = str::from_utf8(bytes).ok().filter(is_plain) else { return };
+    let Some(text) = str::from_utf8(bytes).ok().filter(is_plain) else {
+        return;
+    };
     if let Some(objects) = objects(text) {
-        assert_eq!(records.iter().map(|record| record.text.as_str()).collect::<Vec<_>>(), objects);
+        assert_eq!(
+            records
+                .iter()
+                .map(|record| record.text.as_str())
+                .collect::<Vec<_>>(),
+            objects
+        );
     }
     assert_eq!(read(&disguised(text), &BARE), Some(records));
 });

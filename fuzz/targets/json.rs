@@ -5,10 +5,10 @@
 use std::collections::BTreeMap;
 use std::fmt::Debug;
 
-use flowx_engine::intake::{PACKED_JSON, PACKED_MESSAGEPACK, from_plain_json};
-use flowx_engine::windowing::{Checkpoint, END_OF_TIME, LaneCheckpoint, Load, Resident, ScanSetup};
 use flowx::prelude::*;
 use flowx::{Cursor, EntryId, FlowDefinition, Page, Reason};
+use flowx_engine::intake::{PACKED_JSON, PACKED_MESSAGEPACK, from_plain_json};
+use flowx_engine::windowing::{Checkpoint, END_OF_TIME, LaneCheckpoint, Load, Resident, ScanSetup};
 use schemars::JsonSchema;
 use serde::de::{DeserializeOwned, IgnoredAny};
 use serde::{Deserialize, Serialize};
@@ -48,20 +48,32 @@ fn shown(value: impl Debug) -> String {
 
 fn agrees<T: DeserializeOwned + Debug>(text: &str) {
     if let Some(quick) = from_plain_json::<T>(text) {
-        assert_eq!(shown(quick), shown(serde_json::from_str::<T>(text).unwrap()));
+        assert_eq!(
+            shown(quick),
+            shown(serde_json::from_str::<T>(text).unwrap())
+        );
     }
 }
 
 /// Each record of a packed entry as the engine decodes it, in order; `None` where it is malformed.
 fn unpacked(field: &[u8], bytes: &[u8]) -> Vec<Option<String>> {
-    let (registration, mut page) = (typed::registrations().remove(0), Page::after(Cursor::default()));
+    let (registration, mut page) = (
+        typed::registrations().remove(0),
+        Page::after(Cursor::default()),
+    );
     page.push_fields(EntryId::new(1, 0), [(field, bytes)]);
-    let unlimited = Load { records: usize::MAX, bytes: usize::MAX };
+    let unlimited = Load {
+        records: usize::MAX,
+        bytes: usize::MAX,
+    };
     let lanes = vec![LaneCheckpoint::at(0, Cursor::default())];
     let setup = ScanSetup {
         subscription: "fuzz".into(),
         share: registration.shares().remove(0),
-        checkpoint: Checkpoint { lanes, ..Checkpoint::default() },
+        checkpoint: Checkpoint {
+            lanes,
+            ..Checkpoint::default()
+        },
         stored: Vec::new(),
         provided: Default::default(),
         resident: Resident::new(unlimited).into(),
@@ -72,11 +84,29 @@ fn unpacked(field: &[u8], bytes: &[u8]) -> Vec<Option<String>> {
     for _ in 0..2 {
         while let Some(produced) = scan.next().unwrap() {
             for window in &produced.windows {
-                let records = window.input.downcast_ref::<WindowBatch<Typed>>().unwrap().records();
-                fates.extend(records.iter().map(|record| (record.position(), Some(shown(&**record)))));
+                let records = window
+                    .input
+                    .downcast_ref::<WindowBatch<Typed>>()
+                    .unwrap()
+                    .records();
+                fates.extend(
+                    records
+                        .iter()
+                        .map(|record| (record.position(), Some(shown(&**record)))),
+                );
             }
-            assert!(produced.rejected.iter().all(|rejected| rejected.reason() == Reason::Malformed));
-            fates.extend(produced.rejected.iter().map(|rejected| (rejected.position(), None)));
+            assert!(
+                produced
+                    .rejected
+                    .iter()
+                    .all(|rejected| rejected.reason() == Reason::Malformed)
+            );
+            fates.extend(
+                produced
+                    .rejected
+                    .iter()
+                    .map(|rejected| (rejected.position(), None)),
+            );
         }
         scan.advance(0, END_OF_TIME);
     }
@@ -85,9 +115,17 @@ fn unpacked(field: &[u8], bytes: &[u8]) -> Vec<Option<String>> {
 }
 
 fn lines(bytes: &[u8]) -> Vec<Option<String>> {
-    let lines =
-        bytes.split(|byte| *byte == b'\n').map(<[u8]>::trim_ascii_start).filter(|line| !line.is_empty());
-    lines.map(|line| serde_json::from_str::<Typed>(str::from_utf8(line).ok()?).ok().map(shown)).collect()
+    let lines = bytes
+        .split(|byte| *byte == b'\n')
+        .map(<[u8]>::trim_ascii_start)
+        .filter(|line| !line.is_empty());
+    lines
+        .map(|line| {
+            serde_json::from_str::<Typed>(str::from_utf8(line).ok()?)
+                .ok()
+                .map(shown)
+        })
+        .collect()
 }
 
 fn values(mut rest: &[u8]) -> Vec<Option<String>> {
@@ -119,7 +157,9 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
         return;
     }
     if !bytes.trim_ascii().is_empty()
-        && !["NaN", "Infinity", "\u{feff}"].iter().any(|part| has(part.as_bytes()))
+        && !["NaN", "Infinity", "\u{feff}"]
+            .iter()
+            .any(|part| has(part.as_bytes()))
     {
         assert_eq!(unpacked(PACKED_JSON, bytes), lines(bytes));
     }

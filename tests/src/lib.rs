@@ -4,7 +4,10 @@
 //! installed binaries; else it is a container. `FLOWX_TEST_SERVERS=containers` passes over the binaries.
 //! Clusters, sentinels, standbys and servers with options of their own always come from installed binaries.
 
-#![allow(clippy::unwrap_used, reason = "a test's set-up has no caller to report to")]
+#![allow(
+    clippy::unwrap_used,
+    reason = "a test's set-up has no caller to report to"
+)]
 
 mod browser;
 #[cfg(any(doctest, test))]
@@ -30,15 +33,20 @@ pub fn eventually<T>(what: &str, mut check: impl FnMut() -> Option<T>) -> T {
         if let Some(value) = check() {
             return value;
         }
-        assert!(began.elapsed() < Duration::from_secs(90), "gave up waiting until {what}");
+        assert!(
+            began.elapsed() < Duration::from_secs(90),
+            "gave up waiting until {what}"
+        );
         std::thread::sleep(Duration::from_millis(20));
     }
 }
 
 /// Sends a signal, such as `STOP`, to a process that the test started.
 pub fn signal(process: u32, name: &str) {
-    let sent =
-        std::process::Command::new("sh").args(["-c", &format!("kill -s {name} {process}")]).status().unwrap();
+    let sent = std::process::Command::new("sh")
+        .args(["-c", &format!("kill -s {name} {process}")])
+        .status()
+        .unwrap();
     assert!(sent.success(), "cannot send {name} to {process}");
 }
 
@@ -48,8 +56,13 @@ pub fn unlimited_scan(
     checkpoint: Checkpoint,
     stored: Vec<Segment>,
 ) -> Box<dyn Scan> {
-    let unlimited = Load { records: usize::MAX, bytes: usize::MAX };
-    let provided = registration.capabilities().map(|info| (info.rust_type.id, info.automatic.unwrap()()));
+    let unlimited = Load {
+        records: usize::MAX,
+        bytes: usize::MAX,
+    };
+    let provided = registration
+        .capabilities()
+        .map(|info| (info.rust_type.id, info.automatic.unwrap()()));
     let setup = ScanSetup {
         subscription: "test".into(),
         share: registration.shares().remove(0),

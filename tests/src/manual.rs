@@ -74,12 +74,15 @@ mod tests {
                 .filter(|link| !link.contains("://"))
             {
                 let (file, wanted) = link.split_once('#').unwrap_or((link, ""));
-                let target = if file.is_empty() { path.clone() } else { path.with_file_name(file) };
+                let target = if file.is_empty() {
+                    path.clone()
+                } else {
+                    path.with_file_name(file)
+                };
                 let has_heading = || {
-                    read_to_string(&target)
-                        .unwrap()
-                        .lines()
-                        .any(|line| line.starts_with('#') && anchor(line.trim_start_matches('#')) == wanted)
+                    read_to_string(&target).unwrap().lines().any(|line| {
+                        line.starts_with('#') && anchor(line.trim_start_matches('#')) == wanted
+                    })
                 };
                 assert!(
                     target.exists() && (wanted.is_empty() || has_heading()),
@@ -93,16 +96,20 @@ mod tests {
     #[test]
     fn every_test_that_the_guarantees_name_exists() {
         let page = read_to_string(root().join("docs/guarantees.md")).unwrap();
-        for (module, test) in
-            page.split('`').filter_map(|code| code.split_once("::")).filter(|(module, _)| *module != "module")
+        for (module, test) in page
+            .split('`')
+            .filter_map(|code| code.split_once("::"))
+            .filter(|(module, _)| *module != "module")
         {
             let places = [
                 format!("tests/tests/suite/{module}.rs"),
                 format!("tests/tests/suite/{module}/mod.rs"),
                 format!("samples/realtime-stream/tests/sample/{module}.rs"),
             ];
-            let sources: String =
-                places.iter().filter_map(|place| read_to_string(root().join(place)).ok()).collect();
+            let sources: String = places
+                .iter()
+                .filter_map(|place| read_to_string(root().join(place)).ok())
+                .collect();
             assert!(sources.contains(&format!("fn {test}(")), "{module}::{test}");
         }
     }

@@ -38,7 +38,10 @@ pub struct Proxy {
 impl Proxy {
     /// A proxy to the server at this URL.
     pub fn to(url: &str) -> Self {
-        let (listener, server) = (TcpListener::bind("127.0.0.1:0").unwrap(), address_in(url).to_owned());
+        let (listener, server) = (
+            TcpListener::bind("127.0.0.1:0").unwrap(),
+            address_in(url).to_owned(),
+        );
         let state = Arc::new(Mutex::new(State {
             line: Line::Up,
             server: server.clone(),
@@ -55,20 +58,28 @@ impl Proxy {
                 if locked.is_dropped {
                     return;
                 }
-                let Some(server) =
-                    TcpStream::connect(&locked.server).ok().filter(|_| locked.line != Line::Down)
+                let Some(server) = TcpStream::connect(&locked.server)
+                    .ok()
+                    .filter(|_| locked.line != Line::Down)
                 else {
                     continue;
                 };
                 let is_deaf = Arc::new(AtomicBool::new(locked.line == Line::Hung));
-                for (from, to, is_request) in [(&client, &server, true), (&server, &client, false)] {
-                    let (from, to, is_deaf, state) =
-                        (from.try_clone().unwrap(), to.try_clone().unwrap(), is_deaf.clone(), state.clone());
-                    thread::spawn(move || forward(from, to, &is_deaf, is_request.then_some(&*state)));
+                for (from, to, is_request) in [(&client, &server, true), (&server, &client, false)]
+                {
+                    let (from, to, is_deaf, state) = (
+                        from.try_clone().unwrap(),
+                        to.try_clone().unwrap(),
+                        is_deaf.clone(),
+                        state.clone(),
+                    );
+                    thread::spawn(move || {
+                        forward(from, to, &is_deaf, is_request.then_some(&*state))
+                    });
                 }
-                locked
-                    .connections
-                    .retain(|(_, is_deaf)| Arc::strong_count(is_deaf) > 1 || is_deaf.load(Ordering::SeqCst));
+                locked.connections.retain(|(_, is_deaf)| {
+                    Arc::strong_count(is_deaf) > 1 || is_deaf.load(Ordering::SeqCst)
+                });
                 locked.connections.push(([client, server], is_deaf));
             }
         });
@@ -100,15 +111,21 @@ impl Proxy {
                 .drain(..)
                 .flat_map(|(sockets, _)| sockets)
                 .for_each(|socket| drop(socket.shutdown(Shutdown::Both))),
-            Line::Hung => {
-                state.connections.iter().for_each(|(_, is_deaf)| is_deaf.store(true, Ordering::SeqCst))
-            }
+            Line::Hung => state
+                .connections
+                .iter()
+                .for_each(|(_, is_deaf)| is_deaf.store(true, Ordering::SeqCst)),
             Line::Up | Line::LosesCommitReply => {}
         }
     }
 }
 
-fn forward(mut from: TcpStream, mut to: TcpStream, is_deaf: &AtomicBool, requests: Option<&Mutex<State>>) {
+fn forward(
+    mut from: TcpStream,
+    mut to: TcpStream,
+    is_deaf: &AtomicBool,
+    requests: Option<&Mutex<State>>,
+) {
     drop(to.set_nodelay(true));
     let mut buffer = vec![0; 64 << 10];
     while let Ok(length @ 1..) = from.read(&mut buffer) {
@@ -116,9 +133,9 @@ fn forward(mut from: TcpStream, mut to: TcpStream, is_deaf: &AtomicBool, request
             continue;
         }
         let mut state = requests.map(|state| state.lock().unwrap());
-        let losing = state
-            .as_mut()
-            .filter(|state| state.line == Line::LosesCommitReply && buffer[..length].ends_with(b"commit\0"));
+        let losing = state.as_mut().filter(|state| {
+            state.line == Line::LosesCommitReply && buffer[..length].ends_with(b"commit\0")
+        });
         if let Some(state) = losing {
             state.line = Line::Up;
             drop(from.shutdown(Shutdown::Both));

@@ -74,8 +74,10 @@ every_shape!(collections(Folded<Collecting, String>));
 /// Each key has `per_key` records, with these fields beside their key and time.
 fn assert_covered<F: StreamFlow>(_: F, per_key: u64, fields: impl Fn(u64) -> String) {
     for registration in F::registrations() {
-        let checkpoint =
-            Checkpoint { lanes: vec![LaneCheckpoint::at(0, Cursor::default())], ..Checkpoint::default() };
+        let checkpoint = Checkpoint {
+            lanes: vec![LaneCheckpoint::at(0, Cursor::default())],
+            ..Checkpoint::default()
+        };
         let mut scan = flowx_tests::unlimited_scan(&registration, checkpoint, Vec::new());
         let mut counted = 0;
         let allocated = allocation_counter::measure(|| {
@@ -98,9 +100,16 @@ fn assert_covered<F: StreamFlow>(_: F, per_key: u64, fields: impl Fn(u64) -> Str
         });
         // A list's spare capacity is in this figure although it is never touched, and an allocator's headers are not.
         let ratio = allocated.bytes_max as f64 / counted as f64;
-        let case = format!("{} with {per_key} for each key and {:?}", registration.trigger.name, fields(0));
+        let case = format!(
+            "{} with {per_key} for each key and {:?}",
+            registration.trigger.name,
+            fields(0)
+        );
         println!("{case}: {ratio:.2}");
-        assert!((0.3..=1.25).contains(&ratio), "{case}: it allocates {ratio:.2} times what is counted");
+        assert!(
+            (0.3..=1.25).contains(&ratio),
+            "{case}: it allocates {ratio:.2} times what is counted"
+        );
     }
 }
 
@@ -110,7 +119,9 @@ fn windows_of_records() {
         assert_covered(records, per_key, |_| String::new());
     }
     assert_covered(records, 1, |n| format!(r#""id":{n},"#));
-    assert_covered(records, 5, |_| format!(r#""scores":[{}0],"#, "0,".repeat(40)));
+    assert_covered(records, 5, |_| {
+        format!(r#""scores":[{}0],"#, "0,".repeat(40))
+    });
 }
 
 #[test]

@@ -18,17 +18,29 @@ pub(super) struct Feed {
 }
 
 fn add(commands: &mut redis::Pipeline, lane: u64, device: u64, hundredths: i64, millis: i64) {
-    let (degrees, time) = (hundredths as f64 / 100.0, flowx::EventTime::from_millis(millis));
-    let payload =
-        format!(r#"{{"device_id":"dev-{device:04}","temperature_c":{degrees},"event_time":"{time}"}}"#);
-    commands.cmd("XADD").arg(&[&format!("{STREAM}.{lane}"), "*", "payload", &payload]).ignore();
+    let (degrees, time) = (
+        hundredths as f64 / 100.0,
+        flowx::EventTime::from_millis(millis),
+    );
+    let payload = format!(
+        r#"{{"device_id":"dev-{device:04}","temperature_c":{degrees},"event_time":"{time}"}}"#
+    );
+    commands
+        .cmd("XADD")
+        .arg(&[&format!("{STREAM}.{lane}"), "*", "payload", &payload])
+        .ignore();
 }
 
 impl Feed {
     /// Empties Redis.
     pub fn new(redis: &TestRedis, spread: Spread) -> Self {
         redis.call::<()>(&["FLUSHALL"]);
-        Self { connection: redis.connection(), spread, sent: 0, totals: HashMap::new() }
+        Self {
+            connection: redis.connection(),
+            spread,
+            sent: 0,
+            totals: HashMap::new(),
+        }
     }
 
     fn millis(&self) -> i64 {
@@ -45,8 +57,17 @@ impl Feed {
         while self.sent < records {
             let mut commands = redis::pipe();
             for index in self.sent..records.min(self.sent + 4_096) {
-                let (device, hundredths) = (index % self.spread.keys, 1_000 + (index * 7_919 % 2_503) as i64);
-                add(&mut commands, index % u64::from(self.spread.lanes), device, hundredths, self.millis());
+                let (device, hundredths) = (
+                    index % self.spread.keys,
+                    1_000 + (index * 7_919 % 2_503) as i64,
+                );
+                add(
+                    &mut commands,
+                    index % u64::from(self.spread.lanes),
+                    device,
+                    hundredths,
+                    self.millis(),
+                );
                 let (count, sum) = self.totals.entry((self.minute(), device)).or_default();
                 (*count, *sum, self.sent) = (*count + 1, *sum + hundredths, index + 1);
             }
@@ -55,10 +76,17 @@ impl Feed {
     }
 
     /// Sends this many minutes each second until `is_done`, which is told how long it has been. Returns that time.
-    pub fn flow(&mut self, minutes_per_second: u64, mut is_done: impl FnMut(Duration) -> bool) -> Duration {
+    pub fn flow(
+        &mut self,
+        minutes_per_second: u64,
+        mut is_done: impl FnMut(Duration) -> bool,
+    ) -> Duration {
         let (began, before) = (Instant::now(), self.sent);
         while !is_done(began.elapsed()) {
-            assert!(began.elapsed() < Duration::from_secs(90), "the nodes make no progress");
+            assert!(
+                began.elapsed() < Duration::from_secs(90),
+                "the nodes make no progress"
+            );
             std::thread::sleep(Duration::from_millis(10));
             let rate = minutes_per_second * self.spread.records_per_window;
             self.send_until(before + rate * began.elapsed().as_millis() as u64 / 1_000);
@@ -77,14 +105,18 @@ impl Feed {
     /// Waits for the results of a closed stream, checks them, and returns their digest for the table.
     pub fn check(&self, postgres: &TestPostgres) -> String {
         let rows = eventually("every window is stored", || {
-            let rows = postgres.sql("select minute, device, readings, hundredths from minute_total");
+            let rows =
+                postgres.sql("select minute, device, readings, hundredths from minute_total");
             (rows.len() >= self.totals.len()).then_some(rows)
         });
         let totals = self.totals.iter();
-        let wanted =
-            digest(totals.map(|(&(minute, device), &(count, sum))| [minute, device as i64, count, sum]));
-        let stored =
-            digest(rows.iter().map(|row| std::array::from_fn(|column| row[column].parse().unwrap())));
+        let wanted = digest(
+            totals.map(|(&(minute, device), &(count, sum))| [minute, device as i64, count, sum]),
+        );
+        let stored = digest(
+            rows.iter()
+                .map(|row| std::array::from_fn(|column| row[column].parse().unwrap())),
+        );
         assert_eq!(stored, wanted, "the results are wrong");
         format!("digest {:08x}", wanted >> 32)
     }

@@ -10,7 +10,11 @@ const RECORDS_PER_WINDOW: u64 = 60_000;
 
 pub fn measure(bench: &Bench, records: u64) {
     let [(one, _), (many, digest)] = [1, 256].map(|lanes| {
-        let spread = Spread { lanes, keys: 1, records_per_window: RECORDS_PER_WINDOW };
+        let spread = Spread {
+            lanes,
+            keys: 1,
+            records_per_window: RECORDS_PER_WINDOW,
+        };
         let (mut feed, mut digest) = (Feed::new(&bench.redis, spread), String::new());
         feed.send_until(records);
         feed.close();

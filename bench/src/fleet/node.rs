@@ -43,7 +43,11 @@ struct MinuteTotal {
 
 impl MinuteTotal {
     fn of<K: flowx::Key>(folded: &Folded<Total, K>, device: i64) -> Self {
-        Self { minute: folded.window().start().as_millis() / 60_000, device, total: *folded.value() }
+        Self {
+            minute: folded.window().start().as_millis() / 60_000,
+            device,
+            total: *folded.value(),
+        }
     }
 }
 
@@ -53,17 +57,29 @@ struct StoreMinute;
 #[capability("bench.store-minute", version = "1.0.0", effects = transactional)]
 impl StoreMinute {
     async fn run(&self, row: &MinuteTotal, tx: &mut Sql) -> Result<(), StepError> {
-        let row =
-            (row.minute, row.device, row.total.0.value(), row.total.1.value(), i64::from(std::process::id()));
-        tx.execute("insert into minute_total values ($1, $2, $3, $4, $5)", row).await?;
+        let row = (
+            row.minute,
+            row.device,
+            row.total.0.value(),
+            row.total.1.value(),
+            i64::from(std::process::id()),
+        );
+        tx.execute("insert into minute_total values ($1, $2, $3, $4, $5)", row)
+            .await?;
         Ok(())
     }
 }
 
 #[flow("bench.minutes", version = "1.0.0", profile = Streaming)]
-#[stream_trigger("device.telemetry", window = "tumbling:1m", lateness = "10s", parallelism = 8)]
+#[stream_trigger(
+    "device.telemetry",
+    window = "tumbling:1m",
+    lateness = "10s",
+    parallelism = 8
+)]
 fn minutes(flow: Start<Folded<Total>>) -> Flow<()> {
-    flow.step_with::<StoreMinute>(|ctx| MinuteTotal::of(ctx.get::<Folded<Total>>(), 0)).done()
+    flow.step_with::<StoreMinute>(|ctx| MinuteTotal::of(ctx.get::<Folded<Total>>(), 0))
+        .done()
 }
 
 #[flow("bench.device-minutes", version = "1.0.0", profile = Streaming)]
@@ -112,13 +128,32 @@ pub async fn serve(lanes: u16, options: &Options) {
         true => host.subscribe(Partitioned::<device_minutes>(PhantomData), rejected),
         false => host.subscribe(Partitioned::<minutes>(PhantomData), rejected),
     };
-    let job = if options.node_until_caught_up { host.until_caught_up() } else { host }.start().await.unwrap();
+    let job = if options.node_until_caught_up {
+        host.until_caught_up()
+    } else {
+        host
+    }
+    .start()
+    .await
+    .unwrap();
     job.run_until_signal().await.unwrap();
 
     // User and system time, in hundredths of a second, with those of threads that have ended.
     let stat = std::fs::read_to_string("/proc/self/stat").unwrap();
-    let ticks = stat.rsplit(')').next().unwrap().split_whitespace().skip(11).take(2);
-    println!("{}", ticks.map(|ticks| ticks.parse::<f64>().unwrap()).sum::<f64>() / 100.0);
+    let ticks = stat
+        .rsplit(')')
+        .next()
+        .unwrap()
+        .split_whitespace()
+        .skip(11)
+        .take(2);
+    println!(
+        "{}",
+        ticks
+            .map(|ticks| ticks.parse::<f64>().unwrap())
+            .sum::<f64>()
+            / 100.0
+    );
 }
 
 impl Spread {
@@ -127,21 +162,36 @@ impl Spread {
         command
             .args(["--node-lanes", &self.lanes.to_string()])
             .args((self.keys > 1).then_some("--node-keyed"));
-        command.env_clear().env("FLOWX_REDIS_CONNECTION", redis.url());
+        command
+            .env_clear()
+            .env("FLOWX_REDIS_CONNECTION", redis.url());
         command.env("FLOWX_POSTGRES_CONNECTION", postgres.url());
         command
     }
 
     /// Starts a node, which is named for its process id.
     pub(super) fn spawn(self, redis: &TestRedis, postgres: &TestPostgres) -> Running {
-        Running(self.command(redis, postgres).stdout(Stdio::null()).spawn().unwrap())
+        Running(
+            self.command(redis, postgres)
+                .stdout(Stdio::null())
+                .spawn()
+                .unwrap(),
+        )
     }
 
     /// Runs one node to the tail, and returns its CPU time in seconds, with its start-up.
     pub(super) fn catch_up(self, redis: &TestRedis, postgres: &TestPostgres) -> f64 {
         let mut command = self.command(redis, postgres);
-        let output = command.arg("--node-until-caught-up").stderr(Stdio::inherit()).output().unwrap();
+        let output = command
+            .arg("--node-until-caught-up")
+            .stderr(Stdio::inherit())
+            .output()
+            .unwrap();
         assert!(output.status.success(), "the host failed");
-        String::from_utf8(output.stdout).unwrap().trim().parse().unwrap()
+        String::from_utf8(output.stdout)
+            .unwrap()
+            .trim()
+            .parse()
+            .unwrap()
     }
 }

@@ -7,7 +7,11 @@ use super::feed::Feed;
 use crate::report::{Runs, row};
 use crate::rows::Bench;
 
-const SPREAD: Spread = Spread { lanes: 4, keys: 1, records_per_window: 100 };
+const SPREAD: Spread = Spread {
+    lanes: 4,
+    keys: 1,
+    records_per_window: 100,
+};
 /// Quick enough that a result hardly waits for its window's records.
 const MINUTES_PER_SECOND: u64 = 50;
 /// The default.
@@ -22,15 +26,24 @@ fn seconds_after(bench: &Bench, ending: &str) -> f64 {
     feed.flow(MINUTES_PER_SECOND, |_| gives_a_row(is_level));
 
     // Just after a renewal is the worst moment to die.
-    let merge = || postgres.sql("select node, expires_at from flowx.lease where share = -1").remove(0);
+    let merge = || {
+        postgres
+            .sql("select node, expires_at from flowx.lease where share = -1")
+            .remove(0)
+    };
     let before = merge();
     feed.flow(MINUTES_PER_SECOND, |_| merge() != before);
-    let holder =
-        nodes.iter().map(|node| node.0.id()).find(|id| format!("process {id}") == before[0]).unwrap();
+    let holder = nodes
+        .iter()
+        .map(|node| node.0.id())
+        .find(|id| format!("process {id}") == before[0])
+        .unwrap();
     signal(holder, ending);
 
-    let result =
-        format!("select 1 from minute_total where minute >= {} and process <> {holder}", feed.minute());
+    let result = format!(
+        "select 1 from minute_total where minute >= {} and process <> {holder}",
+        feed.minute()
+    );
     let waited = feed.flow(MINUTES_PER_SECOND, |_| gives_a_row(&result));
     feed.close();
     feed.check(&postgres);
@@ -39,12 +52,30 @@ fn seconds_after(bench: &Bench, ending: &str) -> f64 {
 
 pub fn measure(bench: &Bench) {
     for (work, ending, baseline, allowed) in [
-        ("Takeover after kill -9", "KILL", "the lease time plus a second", LEASE_SECONDS + 1.0),
-        ("Handover after SIGTERM", "TERM", "the lease time", LEASE_SECONDS),
+        (
+            "Takeover after kill -9",
+            "KILL",
+            "the lease time plus a second",
+            LEASE_SECONDS + 1.0,
+        ),
+        (
+            "Handover after SIGTERM",
+            "TERM",
+            "the lease time",
+            LEASE_SECONDS,
+        ),
     ] {
-        let seconds: Runs = (0..bench.runs).map(|_| seconds_after(bench, ending)).collect();
+        let seconds: Runs = (0..bench.runs)
+            .map(|_| seconds_after(bench, ending))
+            .collect();
         let ratio = seconds.0.iter().map(|seconds| seconds / allowed).collect();
         let figure = format!("{:.2} s", seconds.median());
-        row(work, figure, format!("{baseline}: {allowed} s"), &ratio, "digests".into());
+        row(
+            work,
+            figure,
+            format!("{baseline}: {allowed} s"),
+            &ratio,
+            "digests".into(),
+        );
     }
 }

@@ -10,8 +10,15 @@ use crate::report::{Runs, row};
 use crate::rows::Bench;
 
 /// Lanes, keys, and window ends a second.
-const CASES: [(u16, u64, u64); 7] =
-    [(1, 1, 10), (4, 1, 2), (4, 1, 10), (16, 1, 10), (64, 1, 2), (4, 125, 2), (16, 125, 2)];
+const CASES: [(u16, u64, u64); 7] = [
+    (1, 1, 10),
+    (4, 1, 2),
+    (4, 1, 10),
+    (16, 1, 10),
+    (64, 1, 2),
+    (4, 125, 2),
+    (16, 125, 2),
+];
 const WARM_UP: Duration = Duration::from_secs(1);
 const SPAN: Duration = Duration::from_secs(4);
 
@@ -29,7 +36,8 @@ const COUNT_ROWS: &str = "
 
 /// Transactions that wrote, which alone take an id; rows; bytes of the write-ahead log; and results.
 fn counters(postgres: &TestPostgres) -> [f64; 4] {
-    let query = "select pg_snapshot_xmax(pg_current_snapshot()), last_value, pg_current_wal_lsn() - '0/0',
+    let query =
+        "select pg_snapshot_xmax(pg_current_snapshot()), last_value, pg_current_wal_lsn() - '0/0',
         (select count(*) from minute_total) from rows_written";
     let row = postgres.sql(query).remove(0);
     std::array::from_fn(|column| row[column].parse().unwrap())
@@ -37,14 +45,20 @@ fn counters(postgres: &TestPostgres) -> [f64; 4] {
 
 pub fn measure(bench: &Bench) {
     for (lanes, keys, ends) in CASES {
-        let spread = Spread { lanes, keys, records_per_window: (u64::from(lanes) * keys).max(640) };
+        let spread = Spread {
+            lanes,
+            keys,
+            records_per_window: (u64::from(lanes) * keys).max(640),
+        };
         let (postgres, mut feed) = (bench.postgres.sibling(), Feed::new(&bench.redis, spread));
         // A first run makes the tables.
         spread.catch_up(&bench.redis, &postgres);
         postgres.sql(COUNT_ROWS);
 
         let _node = spread.spawn(&bench.redis, &postgres);
-        feed.flow(ends, |elapsed| elapsed >= WARM_UP && counters(&postgres)[3] > 0.0);
+        feed.flow(ends, |elapsed| {
+            elapsed >= WARM_UP && counters(&postgres)[3] > 0.0
+        });
         let before = counters(&postgres);
         let seconds = feed.flow(ends, |elapsed| elapsed >= SPAN).as_secs_f64();
         let after = counters(&postgres);

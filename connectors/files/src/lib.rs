@@ -28,33 +28,48 @@ pub struct Files {
 impl Files {
     /// Live streams in this directory: the end of a file is only its tail.
     pub fn new(directory: impl Into<PathBuf>) -> Self {
-        Self { directory: directory.into(), is_finite: false }
+        Self {
+            directory: directory.into(),
+            is_finite: false,
+        }
     }
 
     /// Declares the files complete. At the end of one, every window closes and its subscription ends.
     pub fn finite(self) -> Self {
-        Self { is_finite: true, ..self }
+        Self {
+            is_finite: true,
+            ..self
+        }
     }
 
     /// The file of a stream. Characters that a file's name cannot safely have are percent-encoded.
     pub fn path(&self, stream: &str) -> PathBuf {
         let safe = |byte: u8| match byte {
-            b'a'..=b'z' | b'A'..=b'Z' | b'0'..=b'9' | b'.' | b'_' | b'-' => char::from(byte).to_string(),
+            b'a'..=b'z' | b'A'..=b'Z' | b'0'..=b'9' | b'.' | b'_' | b'-' => {
+                char::from(byte).to_string()
+            }
             _ => format!("%{byte:02X}"),
         };
-        self.directory.join(stream.bytes().map(safe).collect::<String>() + ".jsonl")
+        self.directory
+            .join(stream.bytes().map(safe).collect::<String>() + ".jsonl")
     }
 }
 
 async fn blocking<T: Send + 'static, E: From<io::Error> + Send + 'static>(
     work: impl FnOnce() -> Result<T, E> + Send + 'static,
 ) -> Result<T, E> {
-    tokio::task::spawn_blocking(work).await.map_err(io::Error::other)?
+    tokio::task::spawn_blocking(work)
+        .await
+        .map_err(io::Error::other)?
 }
 
 /// Makes the creation or renaming of a file in `directory` durable.
 fn sync_directory(directory: &Path) -> io::Result<()> {
-    if cfg!(unix) { File::open(directory)?.sync_all() } else { Ok(()) }
+    if cfg!(unix) {
+        File::open(directory)?.sync_all()
+    } else {
+        Ok(())
+    }
 }
 
 #[async_trait]
@@ -66,7 +81,10 @@ impl Source for Files {
     }
 
     async fn open(&self, stream: &str) -> Result<Box<dyn Reader>, SourceError> {
-        Ok(Box::new(reader::LineReader::new(self.path(stream), self.is_finite)))
+        Ok(Box::new(reader::LineReader::new(
+            self.path(stream),
+            self.is_finite,
+        )))
     }
 }
 
@@ -88,7 +106,12 @@ impl Publisher for Files {
                 "a JSON Lines file cannot hold MessagePack; choose another packing",
             ));
         }
-        let lines: Vec<u8> = values.iter().flat_map(|value| [*value, b"\n"]).flatten().copied().collect();
+        let lines: Vec<u8> = values
+            .iter()
+            .flat_map(|value| [*value, b"\n"])
+            .flatten()
+            .copied()
+            .collect();
         let (directory, path) = (self.directory.clone(), self.path(stream));
         blocking(move || Ok(append(&directory, &path, &lines).map(|()| None)?)).await
     }
@@ -96,7 +119,11 @@ impl Publisher for Files {
 
 fn append(directory: &Path, path: &Path, lines: &[u8]) -> io::Result<()> {
     fs::create_dir_all(directory)?;
-    let mut file = OpenOptions::new().read(true).append(true).create(true).open(path)?;
+    let mut file = OpenOptions::new()
+        .read(true)
+        .append(true)
+        .create(true)
+        .open(path)?;
     if cfg!(unix) {
         file.lock()?;
     }

@@ -26,7 +26,11 @@ pub(super) struct LineReader {
 
 impl LineReader {
     pub fn new(path: PathBuf, is_finite: bool) -> Self {
-        Self { path, is_finite, length: None }
+        Self {
+            path,
+            is_finite,
+            length: None,
+        }
     }
 
     fn length_now(&self) -> Option<u64> {
@@ -56,7 +60,12 @@ impl Reader for LineReader {
     }
 }
 
-fn read_page(path: &Path, is_finite: bool, after: Cursor, limit: Limit) -> Result<Page, SourceError> {
+fn read_page(
+    path: &Path,
+    is_finite: bool,
+    after: Cursor,
+    limit: Limit,
+) -> Result<Page, SourceError> {
     let mut page = Page::after(after);
     let file = match File::open(path) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => {
@@ -72,14 +81,21 @@ fn read_page(path: &Path, is_finite: bool, after: Cursor, limit: Limit) -> Resul
         other => other?,
     };
     let (number, offset) = (after.id.major().max(1), after.id.minor());
-    let mut lines =
-        Lines { file: BufReader::with_capacity(64 << 10, file), is_finite, number, offset, line: Vec::new() };
+    let mut lines = Lines {
+        file: BufReader::with_capacity(64 << 10, file),
+        is_finite,
+        number,
+        offset,
+        line: Vec::new(),
+    };
     lines.file.seek(SeekFrom::Start(offset))?;
     if let Some(hash) = after.hash {
         let mut again = Page::after(Cursor::default());
         lines.next_into(&mut again)?;
         if (again.end().id, again.end().hash) != (after.id, Some(hash)) {
-            return Err(SourceError::rewound(format_args!("line {number} is not the one that was read")));
+            return Err(SourceError::rewound(format_args!(
+                "line {number} is not the one that was read"
+            )));
         }
     }
     while page.len() < limit.entries && page.bytes() < limit.bytes && lines.next_into(&mut page)? {}
@@ -100,7 +116,11 @@ impl Lines {
     fn next_into(&mut self, page: &mut Page) -> Result<bool, SourceError> {
         loop {
             self.line.clear();
-            let length = self.file.by_ref().take(MAX_LINE_BYTES).read_until(b'\n', &mut self.line)? as u64;
+            let length = self
+                .file
+                .by_ref()
+                .take(MAX_LINE_BYTES)
+                .read_until(b'\n', &mut self.line)? as u64;
             if length == MAX_LINE_BYTES {
                 return Err(SourceError::unusable(format_args!(
                     "line {} has 512 MiB or more; check that the file is JSON Lines",
@@ -111,7 +131,10 @@ impl Lines {
             }
             let id = EntryId::new(self.number, self.offset);
             (self.number, self.offset) = (self.number + 1, self.offset + length);
-            let line = self.line.strip_prefix(BYTE_ORDER_MARK).unwrap_or(&self.line);
+            let line = self
+                .line
+                .strip_prefix(BYTE_ORDER_MARK)
+                .unwrap_or(&self.line);
             let line = line.strip_suffix(b"\n").unwrap_or(line);
             if !line.trim_ascii().is_empty() {
                 page.push(id, line.strip_suffix(b"\r").unwrap_or(line));

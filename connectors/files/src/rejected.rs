@@ -77,16 +77,27 @@ impl Recent {
 impl RejectedFile {
     /// Appends to this file, which is created with its directory when the first record comes.
     pub fn new(path: impl Into<PathBuf>) -> Self {
-        Self { path: path.into().into(), recent: Arc::default() }
+        Self {
+            path: path.into().into(),
+            recent: Arc::default(),
+        }
     }
 
     fn append(&self, lines: &[Vec<u8>]) -> io::Result<()> {
         let mut remembered = self.recent.lock().unwrap_or_else(PoisonError::into_inner);
         // It is put back only on success, so that a failed write is never believed.
         let mut recent = std::mem::take(&mut *remembered);
-        let directory = self.path.parent().filter(|parent| *parent != Path::new("")).unwrap_or(".".as_ref());
+        let directory = self
+            .path
+            .parent()
+            .filter(|parent| *parent != Path::new(""))
+            .unwrap_or(".".as_ref());
         fs::create_dir_all(directory)?;
-        let mut file = OpenOptions::new().read(true).append(true).create(true).open(&self.path)?;
+        let mut file = OpenOptions::new()
+            .read(true)
+            .append(true)
+            .create(true)
+            .open(&self.path)?;
         if cfg!(unix) {
             // The host tries again. Waiting here for a frozen process would outlast the job.
             file.try_lock()?;
@@ -134,7 +145,8 @@ fn end_last_line(file: &mut File) -> io::Result<u64> {
     }
     if start == len {
         Ok(len)
-    } else if LINE_START.starts_with(&read_at(file, start, LINE_START.len() as u64)?) && cfg!(unix) {
+    } else if LINE_START.starts_with(&read_at(file, start, LINE_START.len() as u64)?) && cfg!(unix)
+    {
         file.set_len(start).map(|()| start)
     } else {
         file.write_all(b"\n").map(|()| len + 1)

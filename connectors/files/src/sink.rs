@@ -40,18 +40,28 @@ pub struct FileContent {
 impl FileContent {
     /// These bytes, in a file with this extension of letters, digits and dots.
     pub fn new(extension: &'static str, bytes: impl AsRef<[u8]>) -> Self {
-        let is_plain = extension.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'.');
-        let refusal = || format!("the extension {extension:?} has more than letters, digits and dots");
-        Self { extension, bytes: is_plain.then(|| bytes.as_ref().into()).ok_or_else(refusal) }
+        let is_plain = extension
+            .bytes()
+            .all(|byte| byte.is_ascii_alphanumeric() || byte == b'.');
+        let refusal =
+            || format!("the extension {extension:?} has more than letters, digits and dots");
+        Self {
+            extension,
+            bytes: is_plain.then(|| bytes.as_ref().into()).ok_or_else(refusal),
+        }
     }
 
     /// One line of JSON for each value.
     pub fn json_lines(values: impl IntoIterator<Item: Serialize>) -> Self {
-        let lines = values.into_iter().map(|value| serde_json::to_string(&value).map(|line| line + "\n"));
+        let lines = values
+            .into_iter()
+            .map(|value| serde_json::to_string(&value).map(|line| line + "\n"));
         let text: Result<String, _> = lines.collect();
         Self {
             extension: "jsonl",
-            bytes: text.map(|text| text.as_bytes().into()).map_err(|error| error.to_string()),
+            bytes: text
+                .map(|text| text.as_bytes().into())
+                .map_err(|error| error.to_string()),
         }
     }
 }
@@ -70,7 +80,9 @@ fn staged_name(context: &StepContext) -> String {
 impl FileSink {
     /// A sink that writes into this directory, which is created if need be.
     pub fn new(directory: impl Into<PathBuf>) -> Self {
-        Self { directory: directory.into() }
+        Self {
+            directory: directory.into(),
+        }
     }
 
     fn staging(&self) -> PathBuf {
@@ -80,7 +92,11 @@ impl FileSink {
 
 #[capability("flowx.file-sink", version = "1.0.0", effects = idempotent)]
 impl FileSink {
-    async fn stage(&self, content: &FileContent, context: &StepContext) -> Result<StagedFile, StepError> {
+    async fn stage(
+        &self,
+        content: &FileContent,
+        context: &StepContext,
+    ) -> Result<StagedFile, StepError> {
         let bytes = content.bytes.clone().map_err(StepError::terminal)?;
         let (staging, staged) = (self.staging(), staged_name(context));
         let start = context
@@ -88,7 +104,10 @@ impl FileSink {
             .map_or(context.now(), |window| window.start())
             .to_string()
             .replace(['-', ':'], "");
-        let (name, path) = (format!("{start}-{staged}.{}", content.extension), staging.join(&staged));
+        let (name, path) = (
+            format!("{start}-{staged}.{}", content.extension),
+            staging.join(&staged),
+        );
         blocking(move || {
             fs::create_dir_all(&staging)?;
             // A node that has lost its lease may still be writing, so each writer has its own file until it is whole.
@@ -104,8 +123,11 @@ impl FileSink {
     }
 
     async fn commit(&self, file: &StagedFile) -> Result<(), StepError> {
-        let (directory, from, to) =
-            (self.directory.clone(), self.staging().join(&file.staged), self.directory.join(&file.name));
+        let (directory, from, to) = (
+            self.directory.clone(),
+            self.staging().join(&file.staged),
+            self.directory.join(&file.name),
+        );
         let is_shared = self.staging().is_dir();
         blocking(move || match fs::rename(from, to) {
             // An earlier attempt has published it, and a consumer may have taken it since.

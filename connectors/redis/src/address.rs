@@ -20,7 +20,11 @@ impl Address {
         };
         let is_name = |c: char| c.is_ascii_alphanumeric() || "-._".contains(c);
         let host = match host.strip_prefix('[') {
-            Some(inner) => inner.strip_suffix(']')?.parse::<Ipv6Addr>().ok()?.to_string(),
+            Some(inner) => inner
+                .strip_suffix(']')?
+                .parse::<Ipv6Addr>()
+                .ok()?
+                .to_string(),
             None if !host.is_empty() && host.chars().all(is_name) => host.to_ascii_lowercase(),
             None => return None,
         };

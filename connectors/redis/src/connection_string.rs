@@ -61,18 +61,29 @@ pub(super) fn parse(text: &str) -> Result<Settings, String> {
         _ => None,
     }
     .ok_or(FORMS)?;
-    for (index, parameter) in query.split('&').filter(|parameter| !parameter.is_empty()).enumerate() {
+    for (index, parameter) in query
+        .split('&')
+        .filter(|parameter| !parameter.is_empty())
+        .enumerate()
+    {
         let (key, value) = parameter.split_once('=').unwrap_or((parameter, ""));
-        settings.set(key, value).map_err(|why| format!("parameter {} {why}", index + 1))?;
+        settings
+            .set(key, value)
+            .map_err(|why| format!("parameter {} {why}", index + 1))?;
     }
     if settings.seeds.len() > MAX_SEEDS || settings.map.len() > MAX_MAPPED {
-        return Err(format!("it may list at most {MAX_SEEDS} servers, and map at most {MAX_MAPPED}"));
+        return Err(format!(
+            "it may list at most {MAX_SEEDS} servers, and map at most {MAX_MAPPED}"
+        ));
     }
     Ok(settings)
 }
 
 fn decode(text: &str) -> Option<String> {
-    percent_decode_str(text).decode_utf8().ok().map(String::from)
+    percent_decode_str(text)
+        .decode_utf8()
+        .ok()
+        .map(String::from)
 }
 
 /// Splits off `user:password@`.
@@ -80,17 +91,32 @@ fn login(authority: &str) -> Option<(Login, &str)> {
     let (login, hosts) = authority.rsplit_once('@').unwrap_or(("", authority));
     let (user, password) = login.split_once(':').unwrap_or((login, ""));
     let password = (!password.is_empty()).then(|| percent_decode_str(password).collect());
-    Some((Login { user: Some(decode(user)?).filter(|user| !user.is_empty()), password }, hosts))
+    Some((
+        Login {
+            user: Some(decode(user)?).filter(|user| !user.is_empty()),
+            password,
+        },
+        hosts,
+    ))
 }
 
-fn over_tcp(text: &str, default_port: Option<u16>, has_tls: bool, has_sentinels: bool) -> Option<Settings> {
+fn over_tcp(
+    text: &str,
+    default_port: Option<u16>,
+    has_tls: bool,
+    has_sentinels: bool,
+) -> Option<Settings> {
     let (authority, mut path) = text.split_once('/').unwrap_or((text, ""));
     // What precedes this `@` is the first part of a password, and must not be dialled or shown as a host.
     if path.contains('@') {
         return None;
     }
     let (login, hosts) = login(authority)?;
-    let mut settings = Settings { login, tls: has_tls.then(TlsSettings::default), ..Settings::default() };
+    let mut settings = Settings {
+        login,
+        tls: has_tls.then(TlsSettings::default),
+        ..Settings::default()
+    };
     for host in hosts.split(',') {
         let seed = Address::parse(host.trim(), default_port)?;
         if !settings.seeds.contains(&seed) {
@@ -100,7 +126,13 @@ fn over_tcp(text: &str, default_port: Option<u16>, has_tls: bool, has_sentinels:
     if has_sentinels {
         let (name, rest) = path.split_once('/').unwrap_or((path, ""));
         let name = decode(name).filter(|name| !name.is_empty())?;
-        (settings.sentinel, path) = (Some(SentinelSettings { name, login: Login::default() }), rest);
+        (settings.sentinel, path) = (
+            Some(SentinelSettings {
+                name,
+                login: Login::default(),
+            }),
+            rest,
+        );
     }
     settings.database = match path.trim_end_matches('/') {
         "" => 0,
@@ -113,14 +145,24 @@ fn over_socket(text: &str) -> Option<Settings> {
     let (authority, path) = text.split_at(text.find('/')?);
     let (login, host) = login(authority)?;
     let seeds = vec![Address::Unix(decode(path)?.into())];
-    matches!(host, "" | "localhost").then(|| Settings { seeds, login, ..Settings::default() })
+    matches!(host, "" | "localhost").then(|| Settings {
+        seeds,
+        login,
+        ..Settings::default()
+    })
 }
 
 impl Settings {
     fn set(&mut self, key: &str, value: &str) -> Result<(), String> {
         let text = || decode(value).ok_or("is not UTF-8");
-        let tls = self.tls.as_mut().ok_or("is for TLS; begin the URL with `rediss`");
-        let sentinel = self.sentinel.as_mut().ok_or("is for Sentinel; begin the URL with `redis+sentinel`");
+        let tls = self
+            .tls
+            .as_mut()
+            .ok_or("is for TLS; begin the URL with `rediss`");
+        let sentinel = self
+            .sentinel
+            .as_mut()
+            .ok_or("is for Sentinel; begin the URL with `redis+sentinel`");
         match key {
             "db" => self.database = value.parse().map_err(|_| "is not a database number")?,
             "user" => self.login.user = Some(text()?),
@@ -130,12 +172,15 @@ impl Settings {
             "key" => tls?.key = Some(text()?.into()),
             "server_name" => tls?.server_name = Some(text()?),
             "sentinel_user" => sentinel?.login.user = Some(text()?),
-            "sentinel_password" => sentinel?.login.password = Some(percent_decode_str(value).collect()),
+            "sentinel_password" => {
+                sentinel?.login.password = Some(percent_decode_str(value).collect())
+            }
             "map" => {
                 let pair = text()?.split_once('=').and_then(|(announced, reachable)| {
                     Address::parse(announced, None).zip(Address::parse(reachable, None))
                 });
-                self.map.extend([pair.ok_or("is not `map=host:port=host:port`")?]);
+                self.map
+                    .extend([pair.ok_or("is not `map=host:port=host:port`")?]);
             }
             // URLs that other clients share may choose RESP3, which makes no difference here.
             "protocol" => {}
@@ -154,19 +199,33 @@ mod tests {
         for (text, seeds, database) in [
             ("db:1", "db:1", 0),
             ("a:1, B:2,a:1", "a:1 b:2", 0),
-            ("valkeys://ann:p@ss@[0::1],[::2]:7/3", "[::1]:6379 [::2]:7", 3),
-            ("redis+sentinel://a,b:2/main/4?sentinel_password=x", "a:26379 b:2", 4),
+            (
+                "valkeys://ann:p@ss@[0::1],[::2]:7/3",
+                "[::1]:6379 [::2]:7",
+                3,
+            ),
+            (
+                "redis+sentinel://a,b:2/main/4?sentinel_password=x",
+                "a:26379 b:2",
+                4,
+            ),
             ("unix:///run/a%20b.sock?db=5&pass=x", "/run/a b.sock", 5),
         ] {
             let settings = parse(text).unwrap();
             let listed: Vec<String> = settings.seeds.iter().map(Address::to_string).collect();
-            assert_eq!((&*listed.join(" "), settings.database), (seeds, database), "{text}");
+            assert_eq!(
+                (&*listed.join(" "), settings.database),
+                (seeds, database),
+                "{text}"
+            );
         }
     }
 
     #[test]
     fn bad_strings_are_refused_without_a_quotation() {
-        let many: Vec<String> = (0..=MAX_SEEDS).map(|port| format!("hunter2:{port}")).collect();
+        let many: Vec<String> = (0..=MAX_SEEDS)
+            .map(|port| format!("hunter2:{port}"))
+            .collect();
         for text in [
             "hunter2",
             "redis://ann:hunter2/x@db",
@@ -181,7 +240,12 @@ mod tests {
             "http://:hunter2@db",
             &many.join(","),
         ] {
-            assert!(parse(text).err().is_some_and(|why| !why.contains("hunter2")), "{text}");
+            assert!(
+                parse(text)
+                    .err()
+                    .is_some_and(|why| !why.contains("hunter2")),
+                "{text}"
+            );
         }
     }
 }

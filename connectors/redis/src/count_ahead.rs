@@ -27,12 +27,20 @@ pub(super) struct CountAhead {
 
 impl CountAhead {
     pub fn begin(after: Cursor) -> Self {
-        Self { scout: after, ends: ProvedPages::new(), is_near_tail: false }
+        Self {
+            scout: after,
+            ends: ProvedPages::new(),
+            is_near_tail: false,
+        }
     }
 
     /// The page to fetch next, of at most `count` entries.
     pub fn wants(&self, count: usize) -> (Cursor, Shape) {
-        let extras = if self.is_near_tail { Extras::Counters } else { Extras::Nothing };
+        let extras = if self.is_near_tail {
+            Extras::Counters
+        } else {
+            Extras::Nothing
+        };
         (self.scout, Shape { count, extras })
     }
 

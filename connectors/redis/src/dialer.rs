@@ -92,10 +92,12 @@ impl Dialer {
         let (mut task, dialer, to) = (JoinSet::new(), self.clone(), address.clone());
         task.spawn_on(async move { dialer.open(&to).await }, &self.runtime);
         let opened = task.join_next().await.and_then(Result::ok);
-        match opened.unwrap_or_else(|| Err(LinkError::Busy("the reader's thread has ended".into()))) {
-            Ok((_, Role::Replica)) if self.settings.sentinel.is_some() => {
-                Err(self.explain(address, &LinkError::Busy("it is no longer the primary".into())))
-            }
+        match opened.unwrap_or_else(|| Err(LinkError::Busy("the reader's thread has ended".into())))
+        {
+            Ok((_, Role::Replica)) if self.settings.sentinel.is_some() => Err(self.explain(
+                address,
+                &LinkError::Busy("it is no longer the primary".into()),
+            )),
             Ok((link, _)) => {
                 self.has_connected.store(true, Ordering::Relaxed);
                 Ok(link)
@@ -106,7 +108,8 @@ impl Dialer {
 
     /// The same, on the reader's thread.
     pub async fn open(&self, address: &Address) -> Result<(Link, Role), LinkError> {
-        self.open_as(address, &self.settings.login, self.settings.database).await
+        self.open_as(address, &self.settings.login, self.settings.database)
+            .await
     }
 
     pub async fn open_as(
@@ -117,7 +120,10 @@ impl Dialer {
     ) -> Result<(Link, Role), LinkError> {
         let (mut link, mut greeting) = (self.dial(address).await?, Pipeline::new());
         if login.password.is_some() || login.user.is_some() {
-            greeting.cmd("AUTH").arg(&login.user).arg(login.password.as_deref().unwrap_or_default());
+            greeting
+                .cmd("AUTH")
+                .arg(&login.user)
+                .arg(login.password.as_deref().unwrap_or_default());
         }
         if database != 0 {
             greeting.cmd("SELECT").arg(database);
@@ -126,10 +132,13 @@ impl Dialer {
             Some(_) => "if it asks for a client certificate, give `cert=` and `key=`",
             None => "if it expects TLS, begin the URL with `rediss`",
         };
-        let replies = link.call(Role::ask(&mut greeting)).await.map_err(|error| match error {
-            LinkError::Io(error) => LinkError::Busy(format!("{error}; {hint}")),
-            other => other,
-        })?;
+        let replies = link
+            .call(Role::ask(&mut greeting))
+            .await
+            .map_err(|error| match error {
+                LinkError::Io(error) => LinkError::Busy(format!("{error}; {hint}")),
+                other => other,
+            })?;
         Ok((link, Role::answer(&replies.check()?)?))
     }
 
@@ -157,7 +166,10 @@ impl Dialer {
             ),
             _ => format!("{origin}: {address}: {error}"),
         };
-        let is_refusal = matches!(error, LinkError::Refused(_) | LinkError::Mismatch(_) | LinkError::Tls(_));
+        let is_refusal = matches!(
+            error,
+            LinkError::Refused(_) | LinkError::Mismatch(_) | LinkError::Tls(_)
+        );
         if is_refusal && !self.has_connected.load(Ordering::Relaxed) {
             SourceError::unusable(message)
         } else {
@@ -173,5 +185,8 @@ async fn unix(path: &std::path::Path) -> io::Result<Link> {
 
 #[cfg(not(unix))]
 async fn unix(_: &std::path::Path) -> io::Result<Link> {
-    Err(io::Error::new(io::ErrorKind::Unsupported, "this system has no Unix sockets"))
+    Err(io::Error::new(
+        io::ErrorKind::Unsupported,
+        "this system has no Unix sockets",
+    ))
 }

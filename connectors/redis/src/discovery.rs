@@ -45,8 +45,16 @@ async fn limited<T>(
     address: &Address,
     question: impl Future<Output = Result<T, LinkError>>,
 ) -> Result<T, SourceError> {
-    let hint = if dialer.settings.tls.is_some() { "; check that this is its TLS port" } else { "" };
-    let silent = |_| Err(LinkError::Busy(format!("no answer in {ANSWER_LIMIT:?}{hint}")));
+    let hint = if dialer.settings.tls.is_some() {
+        "; check that this is its TLS port"
+    } else {
+        ""
+    };
+    let silent = |_| {
+        Err(LinkError::Busy(format!(
+            "no answer in {ANSWER_LIMIT:?}{hint}"
+        )))
+    };
     timeout(ANSWER_LIMIT, question)
         .await
         .unwrap_or_else(silent)
@@ -55,14 +63,22 @@ async fn limited<T>(
 
 /// Keeps a refusal rather than an outage, as it says what to mend.
 fn note(worst: &mut Option<SourceError>, error: SourceError) {
-    if worst.as_ref().is_none_or(|worst| worst.code().is_none() && error.code().is_some()) {
+    if worst
+        .as_ref()
+        .is_none_or(|worst| worst.code().is_none() && error.code().is_some())
+    {
         *worst = Some(error);
     }
 }
 
 impl Discovery {
     pub fn new(dialer: Arc<Dialer>) -> Self {
-        Self { dialer, links: HashMap::new(), members: Vec::new(), epoch: 0 }
+        Self {
+            dialer,
+            links: HashMap::new(),
+            members: Vec::new(),
+            epoch: 0,
+        }
     }
 
     pub async fn run(&mut self) -> Result<Layout, SourceError> {
@@ -77,16 +93,36 @@ impl Discovery {
     async fn ask_nodes(&mut self, dialer: &Dialer) -> Result<Layout, SourceError> {
         let may_stand_alone = dialer.settings.seeds.len() == 1 && self.members.is_empty();
         let ask = |(address, link): (Address, Option<Link>)| async move {
-            let answer = limited(dialer, &address, ask_node(dialer, &address, link, may_stand_alone)).await;
+            let answer = limited(
+                dialer,
+                &address,
+                ask_node(dialer, &address, link, may_stand_alone),
+            )
+            .await;
             answer.map(|(link, layout)| (address, link, layout))
         };
-        let usual: Vec<_> = self.links.drain().map(|(address, link)| (address, Some(link))).collect();
-        let seeds = dialer.settings.seeds.iter().filter(|seed| !self.members.contains(seed));
-        let others: Vec<_> = self.members.iter().chain(seeds).map(|other| (other.clone(), None)).collect();
+        let usual: Vec<_> = self
+            .links
+            .drain()
+            .map(|(address, link)| (address, Some(link)))
+            .collect();
+        let seeds = dialer
+            .settings
+            .seeds
+            .iter()
+            .filter(|seed| !self.members.contains(seed));
+        let others: Vec<_> = self
+            .members
+            .iter()
+            .chain(seeds)
+            .map(|other| (other.clone(), None))
+            .collect();
         let mut answers = std::pin::pin!(
-            stream::iter(usual)
-                .then(ask)
-                .chain(stream::iter(others).map(ask).buffer_unordered(ASKED_AT_ONCE))
+            stream::iter(usual).then(ask).chain(
+                stream::iter(others)
+                    .map(ask)
+                    .buffer_unordered(ASKED_AT_ONCE)
+            )
         );
         let mut worst = None;
         while let Some(answer) = answers.next().await {
@@ -117,7 +153,8 @@ impl Discovery {
             let question = ask_sentinel(dialer, sentinel, address, links.remove(address));
             answers.push(async move { (address, limited(dialer, address, question).await) });
         }
-        let (mut votes, mut worst, mut deadline) = (Vec::new(), None, Instant::now() + 2 * ANSWER_LIMIT);
+        let (mut votes, mut worst, mut deadline) =
+            (Vec::new(), None, Instant::now() + 2 * ANSWER_LIMIT);
         while let Ok(Some((address, answer))) = timeout_at(deadline, answers.next()).await {
             match answer {
                 Ok((link, epoch, primary)) => {
@@ -149,10 +186,14 @@ impl Discovery {
 }
 
 fn members(shards: &[Shard]) -> Vec<Address> {
-    let all =
-        shards.iter().map(|shard| &shard.primary).chain(shards.iter().flat_map(|shard| &shard.replicas));
+    let all = shards
+        .iter()
+        .map(|shard| &shard.primary)
+        .chain(shards.iter().flat_map(|shard| &shard.replicas));
     let mut seen = std::collections::HashSet::new();
-    all.filter(|address| seen.insert(*address)).cloned().collect()
+    all.filter(|address| seen.insert(*address))
+        .cloned()
+        .collect()
 }
 
 async fn ask_node(
@@ -170,13 +211,27 @@ async fn ask_node(
                 return mismatch("it is a sentinel; write `redis+sentinel://host:port/name`");
             }
             (link, _) if may_stand_alone => return Ok((link, Layout::Standalone(address.clone()))),
-            _ => return mismatch("it is not part of a cluster; list one server, or nodes of one cluster"),
+            _ => {
+                return mismatch(
+                    "it is not part of a cluster; list one server, or nodes of one cluster",
+                );
+            }
         },
     };
-    let replies = link.call(redis::pipe().cmd("CLUSTER").arg("INFO").cmd("CLUSTER").arg("SLOTS")).await?;
+    let replies = link
+        .call(
+            redis::pipe()
+                .cmd("CLUSTER")
+                .arg("INFO")
+                .cmd("CLUSTER")
+                .arg("SLOTS"),
+        )
+        .await?;
     let replies = match replies.check() {
         Err(LinkError::Refused(reply)) if reply.starts_with("NOPERM") => {
-            return mismatch("it is part of a cluster; grant this user CLUSTER INFO and CLUSTER SLOTS");
+            return mismatch(
+                "it is part of a cluster; grant this user CLUSTER INFO and CLUSTER SLOTS",
+            );
         }
         checked => checked?,
     };
@@ -223,7 +278,10 @@ async fn ask_sentinel(
         .arg(name);
     let replies = link.call(&questions).await?.check().map_err(refused)?;
     let state: HashMap<String, String> = replies.get(0)?;
-    let epoch = state.get("config-epoch").and_then(|epoch| epoch.parse().ok()).ok_or(Stop::Garbled)?;
+    let epoch = state
+        .get("config-epoch")
+        .and_then(|epoch| epoch.parse().ok())
+        .ok_or(Stop::Garbled)?;
     let (host, port): (String, u16) = replies.get(1)?;
     Ok((link, epoch, address.announced(&host, port)))
 }

@@ -35,7 +35,10 @@ pub(super) struct Order {
 
 impl Order {
     fn request(&self) -> Request {
-        Request { after: self.after.id, shape: self.shape }
+        Request {
+            after: self.after.id,
+            shape: self.shape,
+        }
     }
 }
 
@@ -116,7 +119,16 @@ pub(super) struct Fetcher {
 impl Fetcher {
     pub fn new(topology: Arc<Topology>, key: Arc<str>) -> Self {
         let slot = slot_of(&key);
-        Self { topology, key, slot, ahead: None, route: None, watch: None, brought: None, is_full: false }
+        Self {
+            topology,
+            key,
+            slot,
+            ahead: None,
+            route: None,
+            watch: None,
+            brought: None,
+            is_full: false,
+        }
     }
 
     /// Fetches one page, and follows redirections.
@@ -128,10 +140,15 @@ impl Fetcher {
             if let Some(brought) = self.take_brought(&route, &order) {
                 break brought;
             }
-            let asked = route.node.until_retired(self.ask(&route, sent.take(), &order)).await;
+            let asked = route
+                .node
+                .until_retired(self.ask(&route, sent.take(), &order))
+                .await;
             match asked.ok_or_else(|| topology.outage("the primary has changed"))?? {
                 Ok(reply) => break reply,
-                Err(LinkError::Redirected(to)) => route = topology.follow(self.slot, &route, &to).await?,
+                Err(LinkError::Redirected(to)) => {
+                    route = topology.follow(self.slot, &route, &to).await?
+                }
                 Err(LinkError::Busy(reply)) if reply.starts_with("OOM") && !self.is_full => {
                     self.is_full = true;
                 }
@@ -151,10 +168,18 @@ impl Fetcher {
 
     /// Returns when the stream may have grown past `request`'s cursor. With `max_bytes`, the waker
     /// may bring a reply of up to that size to the request. It is safe to cancel.
-    pub async fn wait(&mut self, request: Request, max_bytes: Option<usize>) -> Result<(), SourceError> {
+    pub async fn wait(
+        &mut self,
+        request: Request,
+        max_bytes: Option<usize>,
+    ) -> Result<(), SourceError> {
         self.is_full = false;
         self.ahead = None;
-        if self.watch.as_ref().is_none_or(|watch| watch.request.after != request.after) {
+        if self
+            .watch
+            .as_ref()
+            .is_none_or(|watch| watch.request.after != request.after)
+        {
             let route = match self.route.take() {
                 Some(route) => route,
                 None => self.topology.route(self.slot).await?,
@@ -162,10 +187,20 @@ impl Fetcher {
             let (alarm, rung) = oneshot::channel();
             let page = max_bytes.map(|max_bytes| (request, max_bytes));
             let key = self.key.clone();
-            let watch = Watch { key, after: request.after, is_asking: route.is_asking, page, alarm };
+            let watch = Watch {
+                key,
+                after: request.after,
+                is_asking: route.is_asking,
+                page,
+                alarm,
+            };
             // A retired node drops the watch, which rings it.
             drop(route.node.watches.send(watch));
-            self.watch = Some(Watching { request, node: route.node, rung });
+            self.watch = Some(Watching {
+                request,
+                node: route.node,
+                rung,
+            });
         }
         if let Some(watch) = &mut self.watch {
             let replies = (&mut watch.rung).await;
@@ -189,9 +224,16 @@ impl Fetcher {
         let mut parser = PageParser::new(order.after);
         // The reply to the `XREAD` comes first.
         parser.preamble += 1;
-        parser.parse(&buffer, request.overlap() + 1, order.limit.bytes).ok()?;
-        let fits = request.serves(&order.request(), order.limit.entries) && Arc::ptr_eq(&node, &route.node);
-        (fits && parser.page.len() > request.overlap()).then_some(Reply { request, parser, buffer })
+        parser
+            .parse(&buffer, request.overlap() + 1, order.limit.bytes)
+            .ok()?;
+        let fits = request.serves(&order.request(), order.limit.entries)
+            && Arc::ptr_eq(&node, &route.node);
+        (fits && parser.page.len() > request.overlap()).then_some(Reply {
+            request,
+            parser,
+            buffer,
+        })
     }
 
     fn needs_script(&self, request: &Request) -> bool {
@@ -233,38 +275,65 @@ impl Fetcher {
             Some(sent) => sent,
             None => {
                 let mut lease = route.node.lease_for_page().await?;
-                lease.link.send(&self.commands(route, order.request())).await?;
-                Sent { request: order.request(), route: route.clone(), lease }
+                lease
+                    .link
+                    .send(&self.commands(route, order.request()))
+                    .await?;
+                Sent {
+                    request: order.request(),
+                    route: route.clone(),
+                    lease,
+                }
             }
         };
         sent.lease.resume();
         let request = sent.request;
         let mut parser = self.parser(route, &request, order.after);
         let mut buffer = Vec::with_capacity(HEAD_BYTES + order.expected_bytes);
-        match self.receive(&mut sent, &mut parser, &mut buffer, order).await {
+        match self
+            .receive(&mut sent, &mut parser, &mut buffer, order)
+            .await
+        {
             Ok(Then::Idle) => sent.lease.release(),
             Ok(Then::Ahead(next)) => {
                 sent.lease.excuse();
-                self.ahead = Some((Sent { request: next, ..sent }, Instant::now()));
+                self.ahead = Some((
+                    Sent {
+                        request: next,
+                        ..sent
+                    },
+                    Instant::now(),
+                ));
             }
             Ok(Then::Spoiled) => sent.lease.excuse(),
             Err(error) => {
                 // These go on for as long as a migration or an outage does, so they must not cost a connection each.
                 if matches!(error, LinkError::Redirected(_) | LinkError::Busy(_)) {
-                    sent.lease.link.replies(buffer, parser.preamble + 2, usize::MAX).await?;
+                    sent.lease
+                        .link
+                        .replies(buffer, parser.preamble + 2, usize::MAX)
+                        .await?;
                     sent.lease.release();
                 }
                 return Ok(Err(error));
             }
         }
-        Ok(Ok(Reply { request, parser, buffer }))
+        Ok(Ok(Reply {
+            request,
+            parser,
+            buffer,
+        }))
     }
 
     /// Reads and parses one reply. Redis would stand idle during the parse, so when the reply looks
     /// whole and full, the next request goes out first.
     async fn receive(
         &self,
-        Sent { request, route, lease }: &mut Sent,
+        Sent {
+            request,
+            route,
+            lease,
+        }: &mut Sent,
         parser: &mut PageParser,
         buffer: &mut Vec<u8>,
         order: &Order,
@@ -288,7 +357,8 @@ impl Fetcher {
         };
         lease.link.receive(buffer, until_whole).await?;
 
-        let is_full_page = parser.parse(buffer, 0, 0).is_ok() && parser.total == Some(request.total());
+        let is_full_page =
+            parser.parse(buffer, 0, 0).is_ok() && parser.total == Some(request.total());
         let may_ask_early = limit.has_room_for_next
             && is_full_page
             && looks_whole(buffer)
@@ -296,15 +366,22 @@ impl Fetcher {
             && !self.is_full
             && !route.is_asking;
         let next = order.next.filter(|_| may_ask_early);
-        let next = next.and_then(|shape| Some(Request { after: guess_last_id(buffer)?, shape }));
+        let next = next.and_then(|shape| {
+            Some(Request {
+                after: guess_last_id(buffer)?,
+                shape,
+            })
+        });
         let next = next.filter(|_| lease.may_read_ahead());
         if let Some(next) = next {
             lease.link.send(&self.commands(route, next)).await?;
         }
         let was_whole = match parse(parser, buffer) {
-            Err(Stop::Incomplete) => {
-                lease.link.receive(buffer, |bytes| parse(parser, bytes)).await.map(|()| false)?
-            }
+            Err(Stop::Incomplete) => lease
+                .link
+                .receive(buffer, |bytes| parse(parser, bytes))
+                .await
+                .map(|()| false)?,
             parsed => parsed.map(|()| true).map_err(LinkError::from)?,
         };
         Ok(match next {
@@ -318,7 +395,11 @@ impl Fetcher {
 
 impl Reply {
     fn into_fetched(self, after: Cursor, route: Route) -> Fetched {
-        let Self { request, parser, buffer } = self;
+        let Self {
+            request,
+            parser,
+            buffer,
+        } = self;
         let parsed = parser.page.len();
         let is_complete = parser.total == Some(parsed);
         let counters_bytes = parser.head_bytes();
@@ -327,8 +408,16 @@ impl Reply {
         let mut page = parser.page.with_buffer(buffer);
         // A reply that passed the limit has run into larger entries, which the mean would hide.
         let last = page.entries().next_back().filter(|_| !is_complete);
-        let last_bytes = last.map(|last| last.fields().map(|(name, value)| name.len() + value.len()).sum());
-        let anchor = page.entries().next().filter(|first| first.id() == after.id).map(|first| first.hash());
+        let last_bytes = last.map(|last| {
+            last.fields()
+                .map(|(name, value)| name.len() + value.len())
+                .sum()
+        });
+        let anchor = page
+            .entries()
+            .next()
+            .filter(|first| first.id() == after.id)
+            .map(|first| first.hash());
         if anchor.is_some() {
             page.drop_first();
         }
@@ -352,9 +441,11 @@ pub(super) fn failure(error: LinkError) -> SourceError {
         LinkError::Refused(reply) if reply.starts_with("WRONGTYPE") => SourceError::unusable(
             "the key holds something that is not a stream; map the source to another key",
         ),
-        LinkError::Refused(reply) if reply.starts_with("NOPERM") => SourceError::unusable(format_args!(
-            "{reply}; grant this user XINFO, XRANGE, XREAD, MULTI and EXEC on the key, and ASKING on a cluster"
-        )),
+        LinkError::Refused(reply) if reply.starts_with("NOPERM") => {
+            SourceError::unusable(format_args!(
+                "{reply}; grant this user XINFO, XRANGE, XREAD, MULTI and EXEC on the key, and ASKING on a cluster"
+            ))
+        }
         other => other.into(),
     }
 }

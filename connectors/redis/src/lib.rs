@@ -76,11 +76,17 @@ impl Redis {
         let invalid = |why: String| Error::new(Code::Config, format_args!("{origin}: {why}"));
         let settings = connection_string::parse(connection).map_err(invalid)?;
         let thread = ReaderThread::start().await.map_err(|error| {
-            Error::new(Code::Start, format_args!("cannot start a thread to read Redis: {error}"))
+            Error::new(
+                Code::Start,
+                format_args!("cannot start a thread to read Redis: {error}"),
+            )
         })?;
         let dialer = Dialer::new(settings, thread.runtime.clone(), origin).map_err(invalid)?;
-        let redis =
-            Self(Arc::new(Inner { topology: Topology::start(dialer), thread, ceiling: Arc::default() }));
+        let redis = Self(Arc::new(Inner {
+            topology: Topology::start(dialer),
+            thread,
+            ceiling: Arc::default(),
+        }));
         match tokio::time::timeout(Duration::from_secs(3), redis.reach(0)).await {
             Ok(Err(error)) if error.code().is_some() => Err(Error::new(Code::Config, error)),
             _ => Ok(redis),
@@ -89,7 +95,14 @@ impl Redis {
 
     /// Sees that there is a connection to the slot's server.
     async fn reach(&self, slot: u16) -> Result<(), SourceError> {
-        self.0.topology.route(slot).await?.node.lease_for_page().await.map(node::Lease::release)
+        self.0
+            .topology
+            .route(slot)
+            .await?
+            .node
+            .lease_for_page()
+            .await
+            .map(node::Lease::release)
     }
 
     /// For `flowx doctor`: the address of each primary, with a key that leads to it.
@@ -98,15 +111,22 @@ impl Redis {
         let mut primaries = BTreeMap::new();
         for key in (0..slots::LAST_SLOT).map(|number| format!("flowx.doctor.{number}")) {
             let route = self.0.topology.route(slots::slot_of(&key)).await?;
-            primaries.entry(route.node.address.to_string()).or_insert(key);
+            primaries
+                .entry(route.node.address.to_string())
+                .or_insert(key);
         }
         Ok(primaries)
     }
 
     /// For `flowx doctor`: the reply to one command, from the server that has the key.
     #[doc(hidden)]
-    pub async fn ask<T: FromRedisValue>(&self, key: &str, words: &[&str]) -> Result<T, SourceError> {
-        let add = |commands: &mut Pipeline, _: &Route| _ = commands.add_command(Cmd::new()).arg(words);
+    pub async fn ask<T: FromRedisValue>(
+        &self,
+        key: &str,
+        words: &[&str],
+    ) -> Result<T, SourceError> {
+        let add =
+            |commands: &mut Pipeline, _: &Route| _ = commands.add_command(Cmd::new()).arg(words);
         Ok(self.call(key, add).await??.last()?)
     }
 
@@ -136,8 +156,15 @@ impl Redis {
             for question in questions.cmd_iter() {
                 commands.add_command(question.clone());
             }
-            match route.node.call(&commands).await?.and_then(|replies| replies.check_first(required)) {
-                Err(LinkError::Redirected(to)) => route = topology.follow(slot, &route, &to).await?,
+            match route
+                .node
+                .call(&commands)
+                .await?
+                .and_then(|replies| replies.check_first(required))
+            {
+                Err(LinkError::Redirected(to)) => {
+                    route = topology.follow(slot, &route, &to).await?
+                }
                 Err(LinkError::Busy(reply)) => {
                     route.node.distrust();
                     return Ok(Err(LinkError::Busy(reply)));
@@ -163,7 +190,11 @@ impl Source for Redis {
 
     async fn trim(&self, stream: &str, id: EntryId) -> Result<u64, SourceError> {
         let trim = |commands: &mut Pipeline, _: &Route| {
-            commands.cmd("XTRIM").arg(stream).arg("MINID").arg(id.to_string());
+            commands
+                .cmd("XTRIM")
+                .arg(stream)
+                .arg("MINID")
+                .arg(id.to_string());
         };
         Ok(self.call(stream, trim).await??.last()?)
     }
@@ -175,6 +206,8 @@ impl Source for Redis {
 
 impl std::fmt::Debug for Redis {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_tuple("Redis").field(&self.0.topology.dialer.settings.seeds).finish()
+        f.debug_tuple("Redis")
+            .field(&self.0.topology.dialer.settings.seeds)
+            .finish()
     }
 }

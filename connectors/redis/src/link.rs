@@ -45,9 +45,9 @@ impl From<Stop> for LinkError {
     fn from(stop: Stop) -> Self {
         match stop {
             Stop::Error(reply) => classify(&reply),
-            Stop::Garbled | Stop::Incomplete => {
-                Self::Mismatch("the server does not speak the Redis protocol; check the port".into())
-            }
+            Stop::Garbled | Stop::Incomplete => Self::Mismatch(
+                "the server does not speak the Redis protocol; check the port".into(),
+            ),
         }
     }
 }
@@ -85,7 +85,11 @@ impl Link {
     }
 
     /// The same, but it gives up once it has read more than `max_bytes`. The link is then unusable.
-    pub async fn call_within(&mut self, commands: &Pipeline, max_bytes: usize) -> Result<Replies, LinkError> {
+    pub async fn call_within(
+        &mut self,
+        commands: &Pipeline,
+        max_bytes: usize,
+    ) -> Result<Replies, LinkError> {
         self.send(commands).await?;
         self.replies(Vec::new(), commands.len(), max_bytes).await
     }
@@ -125,7 +129,8 @@ impl Link {
                 buffer.reserve(4096);
             }
             if self.0.read_buf(buffer).await? == 0 {
-                let closed = io::Error::new(io::ErrorKind::UnexpectedEof, "Redis closed the connection");
+                let closed =
+                    io::Error::new(io::ErrorKind::UnexpectedEof, "Redis closed the connection");
                 return Err(LinkError::Io(closed));
             }
             return match parse(buffer) {
@@ -189,14 +194,17 @@ impl Replies {
 fn classify(reply: &str) -> LinkError {
     let word = reply.split(' ').next().unwrap_or_default();
     match word {
-        "LOADING" | "BUSY" | "MASTERDOWN" | "CLUSTERDOWN" | "TRYAGAIN" | "UNBLOCKED" | "OOM" | "READONLY" => {
-            LinkError::Busy(reply.into())
-        }
+        "LOADING" | "BUSY" | "MASTERDOWN" | "CLUSTERDOWN" | "TRYAGAIN" | "UNBLOCKED" | "OOM"
+        | "READONLY" => LinkError::Busy(reply.into()),
         // An IPv6 host has no brackets here.
         "MOVED" | "ASK" => {
             let redirect = reply.rsplit(' ').next().and_then(|address| {
                 let (host, port) = address.rsplit_once(':')?;
-                Some(Redirect { host: host.into(), port: port.parse().ok()?, is_ask: word == "ASK" })
+                Some(Redirect {
+                    host: host.into(),
+                    port: port.parse().ok()?,
+                    is_ask: word == "ASK",
+                })
             });
             redirect.map_or_else(|| Stop::Garbled.into(), LinkError::Redirected)
         }

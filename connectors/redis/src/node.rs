@@ -49,7 +49,9 @@ impl Node {
             current_at: Mutex::default(),
         });
         let served = node.clone();
-        dialer.runtime.spawn(async move { served.until_retired(waker::serve(&served, arrivals)).await });
+        dialer
+            .runtime
+            .spawn(async move { served.until_retired(waker::serve(&served, arrivals)).await });
         node
     }
 
@@ -71,7 +73,9 @@ impl Node {
     }
 
     fn current_at(&self) -> MutexGuard<'_, Option<Instant>> {
-        self.current_at.lock().unwrap_or_else(PoisonError::into_inner)
+        self.current_at
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
     }
 
     pub fn note_current(&self) {
@@ -114,15 +118,25 @@ impl Node {
     }
 
     async fn lease(self: &Arc<Self>, kind: &Arc<Semaphore>) -> Result<Lease, SourceError> {
-        let permit = kind.clone().acquire_owned().await.map_err(SourceError::unavailable)?;
+        let permit = kind
+            .clone()
+            .acquire_owned()
+            .await
+            .map_err(SourceError::unavailable)?;
         let suspicion = Suspicion(Some(self.clone()));
-        let idle =
-            std::iter::from_fn(|| self.idle().pop()).find_map(|mut link| (!link.is_stale()).then_some(link));
+        let idle = std::iter::from_fn(|| self.idle().pop())
+            .find_map(|mut link| (!link.is_stale()).then_some(link));
         let link = match idle {
             Some(link) => link,
             None => self.dialer.connect(&self.address).await?,
         };
-        Ok(Lease { link, node: self.clone(), permit, is_ahead: false, suspicion })
+        Ok(Lease {
+            link,
+            node: self.clone(),
+            permit,
+            is_ahead: false,
+            suspicion,
+        })
     }
 }
 

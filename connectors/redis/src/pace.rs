@@ -51,7 +51,9 @@ impl LastCheck {
         if self.is_small() || self.tail.is_none() {
             return None;
         }
-        self.time_at(BUSY_RATE).min(LONGEST_PAUSE).checked_sub(self.at.elapsed())
+        self.time_at(BUSY_RATE)
+            .min(LONGEST_PAUSE)
+            .checked_sub(self.at.elapsed())
     }
 
     fn time_at(&self, rate: f64) -> Duration {

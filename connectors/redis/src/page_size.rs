@@ -33,7 +33,9 @@ impl Ceiling {
     }
 
     fn get(&self) -> usize {
-        let Some((bytes, at)) = *self.lowered() else { return usize::MAX };
+        let Some((bytes, at)) = *self.lowered() else {
+            return usize::MAX;
+        };
         let doublings = at.elapsed().div_duration_f32(RECOVERY) as u32;
         bytes.saturating_mul(2_usize.saturating_pow(doublings))
     }
@@ -59,7 +61,13 @@ pub(super) struct PageSize {
 
 impl PageSize {
     pub fn new(ceiling: Arc<Ceiling>) -> Self {
-        Self { ceiling, entry_bytes: 0, allowance: 1, last_count: 0, asked: None }
+        Self {
+            ceiling,
+            entry_bytes: 0,
+            allowance: 1,
+            last_count: 0,
+            asked: None,
+        }
     }
 
     pub fn count(&self, limit: Limit) -> usize {
@@ -78,7 +86,9 @@ impl PageSize {
 
     fn count_within(&self, limit: Limit) -> usize {
         let budget = limit.bytes.min(self.ceiling.get());
-        let by_size = budget.checked_div(self.entry_bytes + self.entry_bytes / 8).unwrap_or(usize::MAX);
+        let by_size = budget
+            .checked_div(self.entry_bytes + self.entry_bytes / 8)
+            .unwrap_or(usize::MAX);
         by_size.min(limit.entries)
     }
 
@@ -115,7 +125,8 @@ impl PageSize {
     /// The reply did not arrive whole, perhaps as it was too large. The next request is for one entry.
     pub fn shrink(&mut self) {
         if let Some((count @ 2.., _)) = self.asked.take() {
-            self.ceiling.lower_to(count.saturating_mul(self.entry_bytes) / 2);
+            self.ceiling
+                .lower_to(count.saturating_mul(self.entry_bytes) / 2);
         }
         self.allowance = 1;
     }
@@ -124,7 +135,10 @@ impl PageSize {
 /// A reader is dropped with a request on its way when the reply takes longer than `io_timeout`.
 impl Drop for PageSize {
     fn drop(&mut self) {
-        if self.asked.is_some_and(|(_, since)| since.elapsed() >= SLOW_REPLY) {
+        if self
+            .asked
+            .is_some_and(|(_, since)| since.elapsed() >= SLOW_REPLY)
+        {
             self.shrink();
         }
     }

@@ -38,7 +38,10 @@ pub(super) enum Trimming {
 impl Trimming {
     /// By the `server` and `version` of a reply to `HELLO`.
     pub fn of(server: &str, version: &str) -> Self {
-        let numbers: Vec<u32> = version.split('.').map_while(|number| number.parse().ok()).collect();
+        let numbers: Vec<u32> = version
+            .split('.')
+            .map_while(|number| number.parse().ok())
+            .collect();
         match (server, &numbers[..]) {
             ("redis", [..=7, ..] | [8, ..=1, ..]) | ("valkey", [..=9, ..]) => Self::TakesTheOldest,
             _ => Self::MayLeaveHoles,
@@ -46,8 +49,13 @@ impl Trimming {
     }
 }
 
-pub(super) fn earliest(info: Option<StreamInfo>, trimming: Trimming) -> Result<Earliest, SourceError> {
-    let Some(info) = info else { return Ok(Earliest::at(Cursor::default())) };
+pub(super) fn earliest(
+    info: Option<StreamInfo>,
+    trimming: Trimming,
+) -> Result<Earliest, SourceError> {
+    let Some(info) = info else {
+        return Ok(Earliest::at(Cursor::default()));
+    };
     let mut cursor = Cursor::default();
     cursor.ordinal = removed(&info)?;
     cursor.memo = info.max_deleted;
@@ -56,7 +64,9 @@ pub(super) fn earliest(info: Option<StreamInfo>, trimming: Trimming) -> Result<E
         // Nothing records where such holes are, so any entry may be missing.
         info.first.map(|_| info.last_generated)
     } else {
-        info.first.is_some_and(|first| first < info.max_deleted).then_some(info.max_deleted)
+        info.first
+            .is_some_and(|first| first < info.max_deleted)
+            .then_some(info.max_deleted)
     };
     let mut earliest = Earliest::at(cursor);
     earliest.is_incomplete = is_incomplete;
@@ -66,7 +76,9 @@ pub(super) fn earliest(info: Option<StreamInfo>, trimming: Trimming) -> Result<E
 }
 
 pub(super) fn extent(info: Option<StreamInfo>) -> Option<Extent> {
-    info.map_or(Some(Extent::new(0, 0)), |info| Some(Extent::new(info.added?, info.length)))
+    info.map_or(Some(Extent::new(0, 0)), |info| {
+        Some(Extent::new(info.added?, info.length))
+    })
 }
 
 /// What one page and its counters show, short of a loss.
@@ -87,14 +99,20 @@ pub(super) fn check(after: Cursor, fetched: &Fetched) -> Result<Finding, SourceE
             _ => Err(SourceError::rewound("its key does not exist")),
         };
     };
-    let added_since = added(&info)?.checked_sub(after.ordinal).filter(|_| info.last_generated >= after.id);
+    let added_since = added(&info)?
+        .checked_sub(after.ordinal)
+        .filter(|_| info.last_generated >= after.id);
     let Some(added_since) = added_since else {
         return Err(SourceError::rewound(format_args!(
             "it ends before the entry {}, which was read from it",
             after.id
         )));
     };
-    if after.hash.zip(fetched.anchor).is_some_and(|(was, is)| was != is) {
+    if after
+        .hash
+        .zip(fetched.anchor)
+        .is_some_and(|(was, is)| was != is)
+    {
         return Err(SourceError::rewound(format_args!(
             "the entry {} has other content than when it was read",
             after.id
@@ -110,13 +128,20 @@ pub(super) fn check(after: Cursor, fetched: &Fetched) -> Result<Finding, SourceE
     }
     // How many entries follow the cursor now is known when all of them do, or when the page has the last.
     let all_follow = info.first.is_none_or(|first| first > after.id);
-    let following =
-        if all_follow { Some(info.length) } else { fetched.at_tail.then_some(fetched.page.len() as u64) };
+    let following = if all_follow {
+        Some(info.length)
+    } else {
+        fetched.at_tail.then_some(fetched.page.len() as u64)
+    };
     match following.map(|following| added_since.checked_sub(following)) {
         Some(Some(0)) => Ok(Finding::Whole),
         Some(Some(missing)) if missing <= removed => Err(SourceError::trimmed(Some(missing))),
-        Some(Some(_)) => Err(SourceError::rewound("it has more old entries than were read from it")),
-        Some(None) => Err(SourceError::rewound("it has more unread entries than were added to it")),
+        Some(Some(_)) => Err(SourceError::rewound(
+            "it has more old entries than were read from it",
+        )),
+        Some(None) => Err(SourceError::rewound(
+            "it has more unread entries than were added to it",
+        )),
         None if info.max_deleted > after.id && info.max_deleted != after.memo => {
             Err(SourceError::trimmed(None))
         }
@@ -136,8 +161,13 @@ mod tests {
     fn a_hole_may_be_anywhere_only_where_a_trim_can_leave_one() {
         let newest = EntryId::new(90, 0);
         let first = Some(EntryId::new(1, 0));
-        let trimmed =
-            StreamInfo { length: 60, added: Some(90), last_generated: newest, first, ..Default::default() };
+        let trimmed = StreamInfo {
+            length: 60,
+            added: Some(90),
+            last_generated: newest,
+            first,
+            ..Default::default()
+        };
         for (server, version, groups, hole) in [
             ("redis", "8.2.0", 1, Some(newest)),
             ("redis", "10.0.1", 1, Some(newest)),
@@ -147,8 +177,15 @@ mod tests {
             ("redis", "7.4.2", 1, None),
             ("valkey", "9.1.0", 1, None),
         ] {
-            let found = earliest(Some(StreamInfo { groups, ..trimmed }), Trimming::of(server, version));
-            assert_eq!(found.unwrap().latest_hole, hole, "{server} {version} with {groups} groups");
+            let found = earliest(
+                Some(StreamInfo { groups, ..trimmed }),
+                Trimming::of(server, version),
+            );
+            assert_eq!(
+                found.unwrap().latest_hole,
+                hole,
+                "{server} {version} with {groups} groups"
+            );
         }
     }
 }

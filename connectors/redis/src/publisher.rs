@@ -86,7 +86,9 @@ impl Counters {
 
 fn history(replies: &Replies) -> Option<u64> {
     let info: String = replies.last().ok()?;
-    let line = info.lines().find(|line| line.starts_with("master_replid:"))?;
+    let line = info
+        .lines()
+        .find(|line| line.starts_with("master_replid:"))?;
     Some(xxh3_64(line.as_bytes()))
 }
 
@@ -114,14 +116,20 @@ fn last_id(reply: Value) -> Option<EntryId> {
 
 fn receipt(stream: &str, replies: &Replies) -> Result<Receipt, SourceError> {
     let xinfo = replies.last_index() - 1;
-    let id = last_id(replies.get(xinfo - 1)?).ok_or_else(|| SourceError::unavailable("XADD gave no id"))?;
+    let id = last_id(replies.get(xinfo - 1)?)
+        .ok_or_else(|| SourceError::unavailable("XADD gave no id"))?;
     let appended = Appended {
         key: xxh3_64(stream.as_bytes()),
         id,
-        added: replies.get(xinfo).ok().and_then(|fields| field(&fields, "entries-added")),
+        added: replies
+            .get(xinfo)
+            .ok()
+            .and_then(|fields| field(&fields, "entries-added")),
         history: history(replies),
     };
-    serde_json::to_string(&appended).map(Receipt).map_err(SourceError::unusable)
+    serde_json::to_string(&appended)
+        .map(Receipt)
+        .map_err(SourceError::unusable)
 }
 
 #[async_trait]
@@ -141,7 +149,12 @@ impl Publisher for Redis {
                 commands.cmd("MULTI");
             }
             for value in values {
-                commands.cmd("XADD").arg(stream).arg("*").arg(field).arg(*value);
+                commands
+                    .cmd("XADD")
+                    .arg(stream)
+                    .arg("*")
+                    .arg(field)
+                    .arg(*value);
             }
             if route.node.is_shard {
                 commands.cmd("EXEC");
@@ -151,12 +164,20 @@ impl Publisher for Redis {
         let mut questions = Pipeline::new();
         match confirm {
             Confirm::Accepted => &mut questions,
-            Confirm::WithReceipt => {
-                questions.cmd("XINFO").arg("STREAM").arg(stream).cmd("INFO").arg("replication")
+            Confirm::WithReceipt => questions
+                .cmd("XINFO")
+                .arg("STREAM")
+                .arg(stream)
+                .cmd("INFO")
+                .arg("replication"),
+            Confirm::Replicated(replicas) => {
+                questions.cmd("WAIT").arg(replicas).arg(REPLICATION_MILLIS)
             }
-            Confirm::Replicated(replicas) => questions.cmd("WAIT").arg(replicas).arg(REPLICATION_MILLIS),
         };
-        let replies = self.call_and_ask(stream, append, &questions).await?.map_err(failure)?;
+        let replies = self
+            .call_and_ask(stream, append, &questions)
+            .await?
+            .map_err(failure)?;
         match confirm {
             Confirm::Accepted => Ok(None),
             Confirm::WithReceipt => receipt(stream, &replies).map(Some),
@@ -172,7 +193,8 @@ impl Publisher for Redis {
     async fn has_lost(&self, stream: &str, receipt: &Receipt) -> Result<bool, SourceError> {
         let appended = serde_json::from_str::<Appended>(&receipt.0).ok();
         // Events that were sent under another key stay where they are.
-        let Some(appended) = appended.filter(|appended| appended.key == xxh3_64(stream.as_bytes())) else {
+        let Some(appended) = appended.filter(|appended| appended.key == xxh3_64(stream.as_bytes()))
+        else {
             return Ok(false);
         };
         match self.lacks(stream, &appended).await? {
@@ -190,42 +212,75 @@ impl Publisher for Redis {
         }
     }
 
-    async fn cap(&self, stream: &str, max_len: u64, needed_from: Option<EntryId>) -> Result<(), SourceError> {
+    async fn cap(
+        &self,
+        stream: &str,
+        max_len: u64,
+        needed_from: Option<EntryId>,
+    ) -> Result<(), SourceError> {
         let length: u64 = self.answer(stream, &["XLEN", stream]).await?;
         if length <= max_len {
             return Ok(());
         }
         let mut spared: Vec<EntryId> = needed_from.into_iter().collect();
-        for group in self.answer::<Vec<Fields>>(stream, &["XINFO", "GROUPS", stream]).await? {
+        for group in self
+            .answer::<Vec<Fields>>(stream, &["XINFO", "GROUPS", stream])
+            .await?
+        {
             spared.push(self.oldest_unfinished(stream, &group).await?);
         }
         // The limit keeps the newest `max_len` entries, which MINID alone would not.
-        let below = spared.into_iter().min().unwrap_or(EntryId::new(u64::MAX, u64::MAX)).to_string();
+        let below = spared
+            .into_iter()
+            .min()
+            .unwrap_or(EntryId::new(u64::MAX, u64::MAX))
+            .to_string();
         let excess = (length - max_len).to_string();
-        self.answer::<u64>(stream, &["XTRIM", stream, "MINID", "~", &below, "LIMIT", &excess]).await.map(drop)
+        self.answer::<u64>(
+            stream,
+            &["XTRIM", stream, "MINID", "~", &below, "LIMIT", &excess],
+        )
+        .await
+        .map(drop)
     }
 }
 
 impl Redis {
-    async fn answer<T: FromRedisValue>(&self, stream: &str, words: &[&str]) -> Result<T, SourceError> {
+    async fn answer<T: FromRedisValue>(
+        &self,
+        stream: &str,
+        words: &[&str],
+    ) -> Result<T, SourceError> {
         let add = |commands: &mut Pipeline, _: &Route| _ = commands.cmd(words[0]).arg(&words[1..]);
         Ok(self.call(stream, add).await?.map_err(failure)?.last()?)
     }
 
     /// The id of the first entry that a consumer group has not acknowledged, or of one before it.
-    async fn oldest_unfinished(&self, stream: &str, group: &Fields) -> Result<EntryId, SourceError> {
+    async fn oldest_unfinished(
+        &self,
+        stream: &str,
+        group: &Fields,
+    ) -> Result<EntryId, SourceError> {
         let delivered = id_field(group, "last-delivered-id").unwrap_or_default();
         let name: Vec<u8> = field(group, "name").unwrap_or_default();
-        let ask =
-            |commands: &mut Pipeline, _: &Route| _ = commands.cmd("XPENDING").arg(stream).arg(&name[..]);
+        let ask = |commands: &mut Pipeline, _: &Route| {
+            _ = commands.cmd("XPENDING").arg(stream).arg(&name[..])
+        };
         let (_, oldest, _, _): (u64, Option<String>, Value, Value) =
             self.call(stream, ask).await?.map_err(failure)?.last()?;
-        Ok(oldest.map_or(delivered, |oldest| parse_id(&oldest).unwrap_or_default().min(delivered)))
+        Ok(oldest.map_or(delivered, |oldest| {
+            parse_id(&oldest).unwrap_or_default().min(delivered)
+        }))
     }
 
-    async fn lacks(&self, stream: &str, appended: &Appended) -> Result<Result<bool, LinkError>, SourceError> {
-        let describe =
-            |commands: &mut Pipeline, _: &Route| _ = commands.cmd("XINFO").arg("STREAM").arg(stream);
+    async fn lacks(
+        &self,
+        stream: &str,
+        appended: &Appended,
+    ) -> Result<Result<bool, LinkError>, SourceError> {
+        let describe = |commands: &mut Pipeline, _: &Route| {
+            _ = commands.cmd("XINFO").arg("STREAM").arg(stream)
+        };
         let mut questions = Pipeline::new();
         questions.cmd("INFO").arg("replication");
         let replies = match self.call_and_ask(stream, describe, &questions).await? {
@@ -233,7 +288,9 @@ impl Redis {
             Err(error) => return Ok(Err(error)),
         };
         let counters = Counters::of(&replies.get(replies.last_index() - 1)?).ok_or_else(|| {
-            SourceError::unusable("it does not count a stream's entries; use Redis 7 or later, or Valkey")
+            SourceError::unusable(
+                "it does not count a stream's entries; use Redis 7 or later, or Valkey",
+            )
         })?;
         if !counters.has_reached(appended) {
             return Ok(Ok(true));
@@ -245,9 +302,13 @@ impl Redis {
             return Ok(Ok(counters.begins_after(appended) && counters.removed == 0));
         }
         let id = appended.id.to_string();
-        let find =
-            |commands: &mut Pipeline, _: &Route| _ = commands.cmd("XRANGE").arg(stream).arg(&id).arg(&id);
-        let found = self.call(stream, find).await?.and_then(|replies| replies.last::<Vec<Value>>());
+        let find = |commands: &mut Pipeline, _: &Route| {
+            _ = commands.cmd("XRANGE").arg(stream).arg(&id).arg(&id)
+        };
+        let found = self
+            .call(stream, find)
+            .await?
+            .and_then(|replies| replies.last::<Vec<Value>>());
         Ok(found.map(|entries| entries.is_empty()))
     }
 }

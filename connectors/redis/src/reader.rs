@@ -113,7 +113,11 @@ pub(super) struct PageReader {
 
 /// A read compares the cursor's own entry, if it has ever been read.
 fn extras_after(cursor: Cursor) -> Extras {
-    if cursor.hash.is_some() { Extras::CountersAndAnchor } else { Extras::Counters }
+    if cursor.hash.is_some() {
+        Extras::CountersAndAnchor
+    } else {
+        Extras::Counters
+    }
 }
 
 impl PageReader {
@@ -158,11 +162,21 @@ impl PageReader {
 
     async fn read_and_prove(&mut self, after: Cursor, limit: Limit) -> Step {
         let count = self.size.count(limit);
-        let shape = Shape { count, extras: extras_after(after) };
-        let next = Shape { count, extras: Extras::CountersAndAnchor };
-        let fetched = self.fetch(Purpose::Reading, after, shape, Some(next), limit).await?;
+        let shape = Shape {
+            count,
+            extras: extras_after(after),
+        };
+        let next = Shape {
+            count,
+            extras: Extras::CountersAndAnchor,
+        };
+        let fetched = self
+            .fetch(Purpose::Reading, after, shape, Some(next), limit)
+            .await?;
         let finding = proof::check(after, &fetched)?;
-        let Some(info) = fetched.info else { return Ok(Some(Read::Idle)) };
+        let Some(info) = fetched.info else {
+            return Ok(Some(Read::Idle));
+        };
         if finding == Finding::Unanchored {
             // The places that the reader has passed would vouch for a stream that was rolled back.
             self.known.trail = Trail::default();
@@ -181,12 +195,18 @@ impl PageReader {
                 return Ok(None);
             }
         }
-        Ok(Some(if fetched.page.is_empty() { Read::Idle } else { Read::Page(fetched.page) }))
+        Ok(Some(if fetched.page.is_empty() {
+            Read::Idle
+        } else {
+            Read::Page(fetched.page)
+        }))
     }
 
     async fn count_behind(&mut self, mut count: CountBehind, page: Page, limit: Limit) -> Step {
         let (scout, shape) = count.wants(&self.known.trail, self.size.count(limit));
-        let fetched = self.fetch(Purpose::Counting, scout, shape, None, limit).await?;
+        let fetched = self
+            .fetch(Purpose::Counting, scout, shape, None, limit)
+            .await?;
         self.known.count = match count.take(&mut self.known.trail, &fetched)? {
             Progress::Whole { removed } => {
                 self.known.whole_at_removed = removed;
@@ -201,7 +221,10 @@ impl PageReader {
     async fn count_ahead(&mut self, mut count: CountAhead, limit: Limit) -> Step {
         let (scout, shape) = count.wants(self.size.count(limit));
         let next = Some(shape).filter(|shape| shape.extras == Extras::Nothing);
-        let proved_pages = match self.fetch(Purpose::Counting, scout, shape, next, limit).await {
+        let proved_pages = match self
+            .fetch(Purpose::Counting, scout, shape, next, limit)
+            .await
+        {
             // Beginning again after each reply that is cut off, a long count might never end.
             Err(Setback::TooLarge) => None,
             fetched => count.take(&fetched?)?,
@@ -220,15 +243,27 @@ impl PageReader {
     async fn read_proved(&mut self, after: Cursor, end: Cursor, limit: Limit) -> Step {
         // The counters only keep the lag current here.
         let are_small = self.known.last_check.is_none_or(|check| check.is_small());
-        let extras = if are_small { Extras::Counters } else { Extras::Nothing };
+        let extras = if are_small {
+            Extras::Counters
+        } else {
+            Extras::Nothing
+        };
         let between = |from: Cursor, to: Cursor| Shape {
-            count: (to.ordinal.saturating_sub(from.ordinal) as usize).min(limit.entries).max(1),
+            count: (to.ordinal.saturating_sub(from.ordinal) as usize)
+                .min(limit.entries)
+                .max(1),
             extras,
         };
-        let next = self.known.proved_pages.front().map(|next| between(end, *next));
+        let next = self
+            .known
+            .proved_pages
+            .front()
+            .map(|next| between(end, *next));
         // Whatever goes wrong, the pages that are left no longer begin at the cursor.
         let later_pages = std::mem::take(&mut self.known.proved_pages);
-        let fetched = self.fetch(Purpose::Reading, after, between(after, end), next, limit).await?;
+        let fetched = self
+            .fetch(Purpose::Reading, after, between(after, end), next, limit)
+            .await?;
         if fetched.page.end() != end {
             self.known.last_check = None;
             return Ok(None);
@@ -242,8 +277,13 @@ impl PageReader {
 
     /// Sees whether anything follows a cursor that was at the tail, without the counters.
     async fn look_for_entry(&mut self, after: Cursor, limit: Limit) -> Step {
-        let shape = Shape { count: 1, extras: Extras::Nothing };
-        let fetched = self.fetch(Purpose::Reading, after, shape, None, limit).await?;
+        let shape = Shape {
+            count: 1,
+            extras: Extras::Nothing,
+        };
+        let fetched = self
+            .fetch(Purpose::Reading, after, shape, None, limit)
+            .await?;
         self.was_woken = !fetched.page.is_empty();
         Ok(fetched.page.is_empty().then_some(Read::Idle))
     }
@@ -265,7 +305,16 @@ impl PageReader {
         // A page is asked for early only if its count has stopped growing with the entries seen.
         let next = next.filter(|_| self.size.is_settled(limit));
         self.size.asking(shape.count);
-        let fetched = match fetcher.fetch(Order { after, shape, next, limit, expected_bytes }).await {
+        let fetched = match fetcher
+            .fetch(Order {
+                after,
+                shape,
+                next,
+                limit,
+                expected_bytes,
+            })
+            .await
+        {
             Ok(fetched) => fetched,
             Err(FetchError::Cut(_)) if shape.count > 1 => {
                 self.size.shrink();
@@ -277,7 +326,11 @@ impl PageReader {
             }
         };
         self.size.saw(&fetched);
-        if self.route.as_ref().is_some_and(|last| !Arc::ptr_eq(&last.node, &fetched.route.node)) {
+        if self
+            .route
+            .as_ref()
+            .is_some_and(|last| !Arc::ptr_eq(&last.node, &fetched.route.node))
+        {
             // A promoted replica may have lost as many entries, and other ones.
             self.known.whole_at_removed = 0;
         }
@@ -285,10 +338,19 @@ impl PageReader {
         if shape.extras != Extras::Nothing {
             // A count from the head can reach the tail as well, but shows nothing about the cursor.
             let is_from_cursor = after.id >= self.known.start.id;
-            let last = fetched.page.entries().next_back().map_or(after.id, |last| last.id());
+            let last = fetched
+                .page
+                .entries()
+                .next_back()
+                .map_or(after.id, |last| last.id());
             let tail = (fetched.at_tail && is_from_cursor).then_some(last);
             let bytes = fetched.counters_bytes;
-            self.known.last_check = Some(LastCheck { info: fetched.info, bytes, at: Instant::now(), tail });
+            self.known.last_check = Some(LastCheck {
+                info: fetched.info,
+                bytes,
+                at: Instant::now(),
+                tail,
+            });
             self.extent = proof::extent(fetched.info);
             self.was_woken = false;
         }
@@ -312,9 +374,17 @@ impl PageReader {
     /// Passes on a loss only from a server that has the last word on the stream.
     async fn confirm(&mut self, loss: SourceError) -> SourceError {
         self.known = Known::default();
-        let Some(route) = &self.route else { return loss };
+        let Some(route) = &self.route else {
+            return loss;
+        };
         match replica::check(&route.node).await {
-            Ok(()) => self.redis.0.topology.confirm(slot_of(&self.key), route, loss).await,
+            Ok(()) => {
+                self.redis
+                    .0
+                    .topology
+                    .confirm(slot_of(&self.key), route, loss)
+                    .await
+            }
             Err(outage) => outage,
         }
     }
@@ -331,12 +401,18 @@ impl PageReader {
             Err(LinkError::Refused(reply)) if reply.contains("no such key") => return Ok(None),
             replies => replies.map_err(failure)?,
         };
-        let info = StreamInfo::parse(&mut replies.frames(replies.last_index())).map_err(LinkError::from)?;
+        let info = StreamInfo::parse(&mut replies.frames(replies.last_index()))
+            .map_err(LinkError::from)?;
         let bytes = replies.into_bytes().len();
         if info.is_some_and(|info| info.length > 0) {
             self.size.saw_ends(bytes);
         }
-        self.known.last_check = Some(LastCheck { info, bytes, at: Instant::now(), tail: None });
+        self.known.last_check = Some(LastCheck {
+            info,
+            bytes,
+            at: Instant::now(),
+            tail: None,
+        });
         Ok(info)
     }
 
@@ -353,7 +429,11 @@ impl Reader for PageReader {
         let info = self.counters().await?;
         self.extent = proof::extent(info);
         let has_groups = info.is_some_and(|info| info.groups > 0);
-        let trimming = if has_groups { self.trimming().await? } else { Trimming::TakesTheOldest };
+        let trimming = if has_groups {
+            self.trimming().await?
+        } else {
+            Trimming::TakesTheOldest
+        };
         proof::earliest(info, trimming)
     }
 
@@ -366,17 +446,30 @@ impl Reader for PageReader {
         loop {
             match self.step(after, limit).await {
                 Ok(Some(read)) => return self.hand_over(read, limit).await,
-                Err(Setback::Failed(loss)) if loss.is_loss() => return Err(self.confirm(loss).await),
+                Err(Setback::Failed(loss)) if loss.is_loss() => {
+                    return Err(self.confirm(loss).await);
+                }
                 Err(Setback::Failed(error)) => return Err(error),
-                Ok(None) | Err(Setback::TooLarge) if limit.may_pause => return Err(SourceError::paused()),
+                Ok(None) | Err(Setback::TooLarge) if limit.may_pause => {
+                    return Err(SourceError::paused());
+                }
                 Ok(None) | Err(Setback::TooLarge) => {}
             }
         }
     }
 
     async fn holds(&mut self, cursor: Cursor, limit: Limit) -> Result<bool, SourceError> {
-        let shape = Shape { count: 0, extras: Extras::CountersAndAnchor };
-        let order = Order { after: cursor, shape, next: None, limit, expected_bytes: 0 };
+        let shape = Shape {
+            count: 0,
+            extras: Extras::CountersAndAnchor,
+        };
+        let order = Order {
+            after: cursor,
+            shape,
+            next: None,
+            limit,
+            expected_bytes: 0,
+        };
         match self.counts.fetch(order).await {
             Ok(fetched) => Ok(fetched.anchor.is_some() && fetched.anchor == cursor.hash),
             Err(FetchError::Cut(error) | FetchError::Other(error)) => Err(error),
@@ -385,8 +478,17 @@ impl Reader for PageReader {
 
     /// The waker sleeps through a recreated stream, which a later read reports.
     async fn wait(&mut self, after: Cursor, timeout: Duration) -> Result<(), SourceError> {
-        let shape = Shape { count: TAIL_COUNT, extras: extras_after(after) };
-        let woken = self.pages.wait(Request { after: after.id, shape }, self.room_at_tail);
+        let shape = Shape {
+            count: TAIL_COUNT,
+            extras: extras_after(after),
+        };
+        let woken = self.pages.wait(
+            Request {
+                after: after.id,
+                shape,
+            },
+            self.room_at_tail,
+        );
         if let Ok(woken) = tokio::time::timeout(timeout, woken).await {
             self.was_woken = true;
             woken?;

@@ -17,7 +17,11 @@ const ANSWER_HOLDS: Duration = Duration::from_millis(250);
 
 /// Like [`check`], but content with a recent answer.
 pub(super) async fn check_now_and_then(node: &Arc<Node>) -> Result<(), SourceError> {
-    if node.was_current_within(ANSWER_HOLDS) { Ok(()) } else { check(node).await }
+    if node.was_current_within(ANSWER_HOLDS) {
+        Ok(())
+    } else {
+        check(node).await
+    }
 }
 
 /// Fails, with an outage, unless the server is a primary or is following one.
@@ -55,8 +59,12 @@ async fn ask(node: &Arc<Node>, commands: &Pipeline) -> Result<Replies, SourceErr
 
 /// What is wrong, by a reply to `INFO replication`.
 fn fault_in(info: &str) -> Option<&'static str> {
-    let field = |name: &str| info.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(':'));
-    let silence = field("master_last_io_seconds_ago").and_then(|seconds| seconds.parse::<u64>().ok());
+    let field = |name: &str| {
+        info.lines()
+            .find_map(|line| line.strip_prefix(name)?.strip_prefix(':'))
+    };
+    let silence =
+        field("master_last_io_seconds_ago").and_then(|seconds| seconds.parse::<u64>().ok());
     let is_following = field("master_link_status") == Some("up")
         && silence.is_some_and(|seconds| seconds <= LONGEST_SILENCE);
     // It may have been promoted since it said that it was a replica.
@@ -71,7 +79,9 @@ mod tests {
     #[test]
     fn a_link_that_is_up_and_silent_counts_as_cut_off() {
         let info = |seconds| {
-            format!("role:slave\r\nmaster_link_status:up\r\nmaster_last_io_seconds_ago:{seconds}\r\n")
+            format!(
+                "role:slave\r\nmaster_link_status:up\r\nmaster_last_io_seconds_ago:{seconds}\r\n"
+            )
         };
         assert_eq!(fault_in(&info(10)), None);
         assert!(fault_in(&info(21)).is_some());

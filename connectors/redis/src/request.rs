@@ -43,7 +43,9 @@ impl Request {
 
     /// Whether its reply will do for `wanted`, in a page of at most this many entries.
     pub fn serves(&self, wanted: &Self, entries: usize) -> bool {
-        self.after == wanted.after && self.shape.extras == wanted.shape.extras && self.shape.count <= entries
+        self.after == wanted.after
+            && self.shape.extras == wanted.shape.extras
+            && self.shape.count <= entries
     }
 
     pub fn add_to(&self, commands: &mut Pipeline, key: &str) {
@@ -51,7 +53,13 @@ impl Request {
         if has_counters {
             commands.cmd("MULTI").cmd("XINFO").arg("STREAM").arg(key);
         }
-        commands.cmd("XRANGE").arg(key).arg(self.start()).arg("+").arg("COUNT").arg(self.total());
+        commands
+            .cmd("XRANGE")
+            .arg(key)
+            .arg(self.start())
+            .arg("+")
+            .arg("COUNT")
+            .arg(self.total());
         if has_counters {
             commands.cmd("EXEC");
         }
@@ -63,6 +71,10 @@ impl Request {
     }
 
     fn start(&self) -> String {
-        if self.overlap() == 1 { self.after.to_string() } else { format!("({}", self.after) }
+        if self.overlap() == 1 {
+            self.after.to_string()
+        } else {
+            format!("({}", self.after)
+        }
     }
 }

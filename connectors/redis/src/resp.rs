@@ -46,17 +46,20 @@ impl<'a> Frames<'a> {
 
     fn long_number(&mut self, marker: u8) -> Result<usize, Stop> {
         match self.line()? {
-            (first, digits) if first == marker => {
-                decimal(digits).and_then(|number| number.try_into().ok()).ok_or(Stop::Garbled)
-            }
+            (first, digits) if first == marker => decimal(digits)
+                .and_then(|number| number.try_into().ok())
+                .ok_or(Stop::Garbled),
             _ => Err(Stop::Garbled),
         }
     }
 
     /// A line's first byte and the rest of it.
     fn line(&mut self) -> Result<(u8, &'a [u8]), Stop> {
-        let (first, rest) =
-            self.bytes.get(self.at..).and_then(<[u8]>::split_first).ok_or(Stop::Incomplete)?;
+        let (first, rest) = self
+            .bytes
+            .get(self.at..)
+            .and_then(<[u8]>::split_first)
+            .ok_or(Stop::Incomplete)?;
         if !b"+-:$*".contains(first) {
             return Err(Stop::Garbled);
         }
@@ -87,7 +90,10 @@ impl<'a> Frames<'a> {
     fn id(&mut self) -> Result<EntryId, Stop> {
         let text = &self.bytes[self.bulk()?];
         // The sequence number is short, so the dash is near the end.
-        let dash = text.iter().rposition(|byte| *byte == b'-').ok_or(Stop::Garbled)?;
+        let dash = text
+            .iter()
+            .rposition(|byte| *byte == b'-')
+            .ok_or(Stop::Garbled)?;
         decimal(&text[..dash])
             .zip(decimal(&text[dash + 1..]))
             .map(|(major, minor)| EntryId::new(major, minor))
@@ -108,8 +114,11 @@ impl<'a> Frames<'a> {
         let mut left = 1_usize;
         while left > 0 {
             left -= 1;
-            let size =
-                |digits| decimal(digits).and_then(|size| usize::try_from(size).ok()).ok_or(Stop::Garbled);
+            let size = |digits| {
+                decimal(digits)
+                    .and_then(|size| usize::try_from(size).ok())
+                    .ok_or(Stop::Garbled)
+            };
             match self.line() {
                 Ok((b'$' | b'*', b"-1")) => {}
                 Ok((b'$', digits)) => self.body(size(digits)?).map(|_| ())?,
@@ -148,7 +157,10 @@ fn decimal(digits: &[u8]) -> Option<u64> {
         valid = (bytes | bytes.wrapping_add(0x7676_7676_7676_7676)) & 0x8080_8080_8080_8080 == 0;
         let pairs = bytes.wrapping_mul(10).wrapping_add(bytes >> 8) & 0x00ff_00ff_00ff_00ff;
         let fours = pairs.wrapping_mul(100).wrapping_add(pairs >> 16) & 0x0000_ffff_0000_ffff;
-        (number, rest) = (fours.wrapping_mul(10_000).wrapping_add(fours >> 32) & 0xffff_ffff, after);
+        (number, rest) = (
+            fours.wrapping_mul(10_000).wrapping_add(fours >> 32) & 0xffff_ffff,
+            after,
+        );
     }
     for byte in rest {
         let digit = byte.wrapping_sub(b'0');
@@ -248,13 +260,20 @@ impl PageParser {
 
     /// Goes on in `bytes`, which are all that has arrived. It stops early, with entries left
     /// over, once it has at least `min_entries` entries in more than `max_bytes` bytes.
-    pub fn parse(&mut self, bytes: &[u8], min_entries: usize, max_bytes: usize) -> Result<(), Stop> {
+    pub fn parse(
+        &mut self,
+        bytes: &[u8],
+        min_entries: usize,
+        max_bytes: usize,
+    ) -> Result<(), Stop> {
         let mut frames = Frames::new(bytes, self.entries.end);
         let total = match self.total {
             Some(total) => total,
             None => self.head(&mut frames)?,
         };
-        while self.page.len() < total && (self.entries.len() < max_bytes || self.page.len() < min_entries) {
+        while self.page.len() < total
+            && (self.entries.len() < max_bytes || self.page.len() < min_entries)
+        {
             if let Err(stop) = self.entry(&mut frames) {
                 self.page.truncate(self.page.len());
                 return Err(stop);
@@ -287,7 +306,10 @@ impl PageParser {
         let id = frames.id()?;
         if frames.bytes[frames.at..].starts_with(ONLY_A_PAYLOAD) {
             frames.at += ONLY_A_PAYLOAD.len();
-            self.page.index_field(frames.at - b"payload\r\n".len()..frames.at - 2, frames.bulk()?);
+            self.page.index_field(
+                frames.at - b"payload\r\n".len()..frames.at - 2,
+                frames.bulk()?,
+            );
         } else {
             for _ in 0..frames.number(b'*')? / 2 {
                 self.page.index_field(frames.bulk()?, frames.bulk()?);

@@ -10,10 +10,19 @@ pub(super) const LAST_SLOT: u16 = 16_383;
 
 /// The CRC-16/XMODEM of the key, or of its `{tag}` if it has one.
 pub(super) fn slot_of(key: &str) -> u16 {
-    let tag = key.split_once('{').and_then(|(_, rest)| rest.split_once('}')).map(|(tag, _)| tag);
-    let crc = tag.filter(|tag| !tag.is_empty()).unwrap_or(key).bytes().fold(0_u16, |crc, byte| {
-        (0..8).fold(crc ^ u16::from(byte) << 8, |crc, _| (crc << 1) ^ ((crc >> 15) * 0x1021))
-    });
+    let tag = key
+        .split_once('{')
+        .and_then(|(_, rest)| rest.split_once('}'))
+        .map(|(tag, _)| tag);
+    let crc = tag
+        .filter(|tag| !tag.is_empty())
+        .unwrap_or(key)
+        .bytes()
+        .fold(0_u16, |crc, byte| {
+            (0..8).fold(crc ^ u16::from(byte) << 8, |crc, _| {
+                (crc << 1) ^ ((crc >> 15) * 0x1021)
+            })
+        });
     crc & LAST_SLOT
 }
 
@@ -27,13 +36,20 @@ pub(super) struct Shard {
 pub(super) fn shards(informant: &Address, reply: &[Value]) -> Option<Vec<Shard>> {
     let number = |value| u16::from_redis_value_ref(value).ok();
     let address = |node: &Value| {
-        let [host, port, ..] = node.as_sequence()? else { return None };
+        let [host, port, ..] = node.as_sequence()? else {
+            return None;
+        };
         let host = Option::<String>::from_redis_value_ref(host).ok()?;
-        Some(informant.announced(&host.unwrap_or_default(), u16::from_redis_value_ref(port).ok()?))
+        Some(informant.announced(
+            &host.unwrap_or_default(),
+            u16::from_redis_value_ref(port).ok()?,
+        ))
     };
     let mut shards = Vec::with_capacity(reply.len());
     for range in reply {
-        let [first, last, primary, replicas @ ..] = range.as_sequence()? else { return None };
+        let [first, last, primary, replicas @ ..] = range.as_sequence()? else {
+            return None;
+        };
         shards.push(Shard {
             slots: number(first)?..=number(last)?,
             primary: address(primary)?,

@@ -23,7 +23,12 @@ impl ReaderThread {
             }
             Err(error) => drop(started.send(Err(error))),
         };
-        std::thread::Builder::new().name("flowx-reader".into()).spawn(serve)?;
-        Ok(Self { runtime: handle.await.map_err(io::Error::other)??, _alive: alive })
+        std::thread::Builder::new()
+            .name("flowx-reader".into())
+            .spawn(serve)?;
+        Ok(Self {
+            runtime: handle.await.map_err(io::Error::other)??,
+            _alive: alive,
+        })
     }
 }

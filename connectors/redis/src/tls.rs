@@ -27,7 +27,9 @@ impl Tls {
             None => rustls_native_certs::load_native_certs().certs,
         });
         if roots.is_empty() {
-            return Err("there is no usable root certificate; name a PEM file of them with `ca=`".into());
+            return Err(
+                "there is no usable root certificate; name a PEM file of them with `ca=`".into(),
+            );
         }
         let config = ClientConfig::builder_with_provider(pem::provider())
             .with_safe_default_protocol_versions()
@@ -44,15 +46,30 @@ impl Tls {
             }
             _ => return Err("give both `cert` and `key`, or neither".into()),
         };
-        let name = settings.server_name.clone().map(ServerName::try_from).transpose();
+        let name = settings
+            .server_name
+            .clone()
+            .map(ServerName::try_from)
+            .transpose();
         let name = name.map_err(|_| "`server_name` is not a host name or an IP address")?;
-        Ok(Self { connector: Arc::new(config).into(), name })
+        Ok(Self {
+            connector: Arc::new(config).into(),
+            name,
+        })
     }
 
-    pub async fn wrap(&self, host: &str, socket: TcpStream) -> Result<TlsStream<TcpStream>, LinkError> {
-        let name = self.name.clone().or_else(|| ServerName::try_from(host.to_owned()).ok());
-        let name = name
-            .ok_or_else(|| LinkError::Tls("no certificate can name this host; set `server_name=`".into()))?;
+    pub async fn wrap(
+        &self,
+        host: &str,
+        socket: TcpStream,
+    ) -> Result<TlsStream<TcpStream>, LinkError> {
+        let name = self
+            .name
+            .clone()
+            .or_else(|| ServerName::try_from(host.to_owned()).ok());
+        let name = name.ok_or_else(|| {
+            LinkError::Tls("no certificate can name this host; set `server_name=`".into())
+        })?;
         Ok(self.connector.connect(name, socket).await?)
     }
 }
@@ -67,7 +84,9 @@ pub(super) fn explain(error: &io::Error) -> Option<String> {
         rustls::Error::InvalidCertificate(_) => {
             "check that the server's certificate is current, and that `ca=` names its authority"
         }
-        rustls::Error::AlertReceived(_) => "give a client certificate that it accepts as `cert=` and `key=`",
+        rustls::Error::AlertReceived(_) => {
+            "give a client certificate that it accepts as `cert=` and `key=`"
+        }
         _ => "check that this is Redis's TLS port",
     };
     Some(format!("{error}; {way_on}"))

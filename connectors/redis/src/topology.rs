@@ -64,7 +64,11 @@ impl Route {
 
 impl State {
     fn node(&mut self, dialer: &Arc<Dialer>, address: &Address, is_shard: bool) -> Arc<Node> {
-        let known = self.nodes.get(address).filter(|node| !node.is_retired()).cloned();
+        let known = self
+            .nodes
+            .get(address)
+            .filter(|node| !node.is_retired())
+            .cloned();
         known.unwrap_or_else(|| {
             let node = Node::start(dialer, address.clone(), is_shard);
             self.nodes.insert(address.clone(), node.clone());
@@ -73,8 +77,16 @@ impl State {
     }
 
     fn owner(&self, slot: u16) -> Option<Arc<Node>> {
-        let listed = || self.ranges.range(slot..).next().filter(|(_, (first, _))| *first <= slot);
-        let node = self.moved.get(&slot).or_else(|| listed().map(|(_, (_, node))| node))?;
+        let listed = || {
+            self.ranges
+                .range(slot..)
+                .next()
+                .filter(|(_, (first, _))| *first <= slot)
+        };
+        let node = self
+            .moved
+            .get(&slot)
+            .or_else(|| listed().map(|(_, (_, node))| node))?;
         (!node.is_retired() && self.expires.is_none_or(|expires| Instant::now() < expires))
             .then(|| node.clone())
     }
@@ -87,7 +99,10 @@ impl Topology {
             state: Mutex::default(),
             outcome: watch::Sender::new(Ok(())),
         });
-        topology.dialer.runtime.spawn(topology.clone().keep_current());
+        topology
+            .dialer
+            .runtime
+            .spawn(topology.clone().keep_current());
         topology
     }
 
@@ -102,12 +117,21 @@ impl Topology {
             owner = self.state().owner(slot);
         }
         owner
-            .map(|node| Route { node, is_asking: false, hops: 0 })
+            .map(|node| Route {
+                node,
+                is_asking: false,
+                hops: 0,
+            })
             .ok_or_else(|| self.outage("no primary has the key"))
     }
 
     /// Where to send a request that `from` has redirected.
-    pub async fn follow(&self, slot: u16, from: &Route, to: &Redirect) -> Result<Route, SourceError> {
+    pub async fn follow(
+        &self,
+        slot: u16,
+        from: &Route,
+        to: &Redirect,
+    ) -> Result<Route, SourceError> {
         if !from.node.is_shard {
             let origin = &self.dialer.origin;
             return Err(SourceError::unusable(format_args!(
@@ -126,7 +150,11 @@ impl Topology {
             state.moved.insert(slot, node.clone());
             self.dialer.doubt.notify_one();
         }
-        Ok(Route { node, is_asking: to.is_ask, hops: from.hops + 1 })
+        Ok(Route {
+            node,
+            is_asking: to.is_ask,
+            hops: from.hops + 1,
+        })
     }
 
     /// Passes on a loss only from a server that still has the last word on the key.
@@ -186,7 +214,13 @@ impl Topology {
             Layout::Cluster(shards) => shards
                 .iter()
                 .map(|shard| {
-                    (*shard.slots.end(), (*shard.slots.start(), state.node(dialer, &shard.primary, true)))
+                    (
+                        *shard.slots.end(),
+                        (
+                            *shard.slots.start(),
+                            state.node(dialer, &shard.primary, true),
+                        ),
+                    )
                 })
                 .collect(),
         };
@@ -194,15 +228,20 @@ impl Topology {
         // A node that imports its first slot is in no range yet.
         let mut in_use = std::mem::take(&mut state.visited);
         in_use.extend(state.ranges.values().map(|(_, node)| node.address.clone()));
-        state.nodes.extract_if(|address, _| !in_use.contains(address)).for_each(|(_, node)| node.retire());
-        state.expires = matches!(layout, Layout::Elected(_)).then(|| Instant::now() + ELECTION_HOLDS);
+        state
+            .nodes
+            .extract_if(|address, _| !in_use.contains(address))
+            .for_each(|(_, node)| node.retire());
+        state.expires =
+            matches!(layout, Layout::Elected(_)).then(|| Instant::now() + ELECTION_HOLDS);
         state.expires.and_then(|_| state.owner(0))
     }
 }
 
 /// A primary that is made a replica by hand keeps its connections, and goes on serving reads.
 async fn retire_if_demoted(node: &Arc<Node>) {
-    if let Ok(Ok(Ok(replies))) = timeout(USUAL_PAUSE, node.call(Role::ask(&mut redis::pipe()))).await
+    if let Ok(Ok(Ok(replies))) =
+        timeout(USUAL_PAUSE, node.call(Role::ask(&mut redis::pipe()))).await
         && let Ok(Role::Replica) = Role::answer(&replies)
     {
         node.retire();

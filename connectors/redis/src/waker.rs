@@ -103,21 +103,29 @@ impl Waker<'_> {
                 Some(open) => open,
                 None => self.connect().await?,
             };
-            self.block(&mut link, id, next_round).await.map(|()| self.link = Some((link, id)))
+            self.block(&mut link, id, next_round)
+                .await
+                .map(|()| self.link = Some((link, id)))
         };
         if let Err(LinkError::Refused(reply)) = &outcome
             && reply.starts_with("NOPERM")
             && !std::mem::replace(&mut self.has_warned, true)
         {
             let origin = &self.node.dialer.origin;
-            tracing::warn!("{origin}: new entries are noticed up to a second late; grant this user XREAD");
+            tracing::warn!(
+                "{origin}: new entries are noticed up to a second late; grant this user XREAD"
+            );
         }
         Ok(outcome?)
     }
 
     async fn connect(&self) -> Result<(Link, Option<u64>), SourceError> {
         let mut link = self.node.dialer.connect(&self.node.address).await?;
-        let Ok(id) = link.call(redis::pipe().cmd("CLIENT").arg("ID")).await?.last::<u64>() else {
+        let Ok(id) = link
+            .call(redis::pipe().cmd("CLIENT").arg("ID"))
+            .await?
+            .last::<u64>()
+        else {
             return Ok((link, None));
         };
         let is_allowed = link.call(&unblock(id)).await?.check().is_ok();
@@ -137,12 +145,26 @@ impl Waker<'_> {
             let lowest = streams.entry(key).or_insert(*after);
             *lowest = (*lowest).min(*after);
         }
-        let (mut read, block) = (Pipeline::new(), if id.is_some() { BLOCK } else { SHORT_BLOCK });
-        read.cmd("XREAD").arg("COUNT").arg(1).arg("BLOCK").arg(block.as_millis() as u64).arg("STREAMS");
+        let (mut read, block) = (
+            Pipeline::new(),
+            if id.is_some() { BLOCK } else { SHORT_BLOCK },
+        );
+        read.cmd("XREAD")
+            .arg("COUNT")
+            .arg(1)
+            .arg("BLOCK")
+            .arg(block.as_millis() as u64)
+            .arg("STREAMS");
         read.arg(streams.keys().collect::<Vec<_>>());
         read.arg(streams.values().map(EntryId::to_string).collect::<Vec<_>>());
         let max_bytes = match &self.watches[..] {
-            [Watch { key, page: Some((request, max_bytes)), .. }] => {
+            [
+                Watch {
+                    key,
+                    page: Some((request, max_bytes)),
+                    ..
+                },
+            ] => {
                 request.add_to(&mut read, key);
                 Some(*max_bytes)
             }
@@ -175,7 +197,8 @@ impl Waker<'_> {
         let mut grown = replies.frames(0).streams_read()?;
         grown.sort_unstable();
         let lone = (max_bytes.is_some() && !grown.is_empty()).then(|| self.watches.remove(0));
-        self.watches.retain(|watch| grown.binary_search(&watch.key.as_bytes()).is_err());
+        self.watches
+            .retain(|watch| grown.binary_search(&watch.key.as_bytes()).is_err());
         if let Some(lone) = lone {
             drop(lone.alarm.send(replies.into_bytes()));
         }
@@ -186,17 +209,33 @@ impl Waker<'_> {
     async fn poll(&mut self) -> Result<Result<(), LinkError>, SourceError> {
         let mut reads = Pipeline::with_capacity(self.watches.len());
         let mut places = Vec::with_capacity(self.watches.len());
-        for Watch { key, after, is_asking, .. } in &self.watches {
+        for Watch {
+            key,
+            after,
+            is_asking,
+            ..
+        } in &self.watches
+        {
             if *is_asking {
                 reads.cmd("ASKING");
             }
             places.push(reads.len());
-            reads.cmd("XREAD").arg("COUNT").arg(1).arg("STREAMS").arg(&**key).arg(after.to_string());
+            reads
+                .cmd("XREAD")
+                .arg("COUNT")
+                .arg(1)
+                .arg("STREAMS")
+                .arg(&**key)
+                .arg(after.to_string());
         }
         let (replies, mut places) = (self.node.call(&reads).await??, places.into_iter());
         let mut outcome = Ok(());
         self.watches.retain(|_| {
-            match replies.frames(places.next().unwrap_or_default()).streams_read().map_err(LinkError::from) {
+            match replies
+                .frames(places.next().unwrap_or_default())
+                .streams_read()
+                .map_err(LinkError::from)
+            {
                 Ok(grown) => return grown.is_empty(),
                 Err(LinkError::Redirected(_)) => {}
                 Err(error) => outcome = Err(error),
@@ -211,7 +250,8 @@ impl Waker<'_> {
                     self.poll_pause = POLL_PAUSES.0;
                 }
                 Err(_) => {
-                    let longest = POLL_PAUSES.1 + POLL_PAUSE_PER_STREAM * self.watches.len().min(400) as u32;
+                    let longest =
+                        POLL_PAUSES.1 + POLL_PAUSE_PER_STREAM * self.watches.len().min(400) as u32;
                     self.poll_pause = (self.poll_pause * 2).min(longest);
                 }
             }

@@ -19,7 +19,10 @@ pub(super) struct Clock {
 }
 
 impl Clock {
-    pub fn read<E>(name: impl Into<String>, ask: impl FnOnce() -> Result<EventTime, E>) -> Result<Self, E> {
+    pub fn read<E>(
+        name: impl Into<String>,
+        ask: impl FnOnce() -> Result<EventTime, E>,
+    ) -> Result<Self, E> {
         let (here, began) = (EventTime::from(SystemTime::now()), Instant::now());
         let there = ask()?;
         let doubt = micros(began.elapsed()) / 2;
@@ -31,14 +34,19 @@ impl Clock {
     }
 
     fn against(&self, other: &Self) -> (Level, String) {
-        let (ahead, doubt) = (self.ahead.saturating_sub(other.ahead), self.doubt + other.doubt);
+        let (ahead, doubt) = (
+            self.ahead.saturating_sub(other.ahead),
+            self.doubt + other.doubt,
+        );
         let (skew, (this, that)) = (ahead.saturating_abs(), (&self.name, &other.name));
         if skew - doubt <= TOLERATED {
             let bound = format_duration((skew + doubt) / 1_000 * 1_000 + 1_000);
             return (Level::Ok, format!("{this} is within {bound} of {that}"));
         }
-        let (skew, side) =
-            (format_duration(skew / 1_000 * 1_000), if ahead > 0 { "ahead of" } else { "behind" });
+        let (skew, side) = (
+            format_duration(skew / 1_000 * 1_000),
+            if ahead > 0 { "ahead of" } else { "behind" },
+        );
         (
             Level::Warning,
             format!("{this} is {skew} {side} {that}; synchronise the clocks, with NTP for example"),
@@ -47,7 +55,11 @@ impl Clock {
 }
 
 pub(super) fn judge(servers: &[Clock], findings: &mut Findings) {
-    let here = Clock { name: "this machine".into(), ahead: 0, doubt: 0 };
+    let here = Clock {
+        name: "this machine".into(),
+        ahead: 0,
+        doubt: 0,
+    };
     // The first is the journal's. A cluster's primaries are compared with that, and not each with each.
     for (index, clock) in servers.iter().enumerate() {
         let others = [&here].into_iter().chain(&servers[..index.min(1)]);
@@ -61,11 +73,22 @@ mod tests {
 
     #[test]
     fn skew_is_a_warning_only_beyond_the_doubt_of_its_reading() {
-        let clock = |name: &str, ahead, doubt| Clock { name: name.into(), ahead, doubt };
+        let clock = |name: &str, ahead, doubt| Clock {
+            name: name.into(),
+            ahead,
+            doubt,
+        };
         let mut findings = Findings::default();
-        judge(&[clock("a", 1_500_000, 600_000), clock("b", -90_000_000, 0)], &mut findings);
+        judge(
+            &[clock("a", 1_500_000, 600_000), clock("b", -90_000_000, 0)],
+            &mut findings,
+        );
         let levels: Vec<_> = findings.0.iter().map(|finding| finding.level).collect();
         assert_eq!(levels, ["ok", "warning", "warning"]);
-        assert!(findings.0[1].message.starts_with("b is 1m30s behind this machine"));
+        assert!(
+            findings.0[1]
+                .message
+                .starts_with("b is 1m30s behind this machine")
+        );
     }
 }

@@ -9,7 +9,11 @@ use crate::error::Error;
 use crate::servers::Servers;
 
 /// Returns the keys of the streams that its subscriptions read.
-pub(super) fn examine(servers: &Servers, findings: &mut Findings, clocks: &mut Vec<Clock>) -> Vec<String> {
+pub(super) fn examine(
+    servers: &Servers,
+    findings: &mut Findings,
+    clocks: &mut Vec<Clock>,
+) -> Vec<String> {
     let read = || {
         let database = servers.journal()?;
         let admin = Admin::new(database.clone());
@@ -25,7 +29,10 @@ pub(super) fn examine(servers: &Servers, findings: &mut Findings, clocks: &mut V
         }
     };
     let version = setting(&health, "version");
-    findings.add("journal.connection", (Level::Ok, format_args!("{} {version}", health.database)));
+    findings.add(
+        "journal.connection",
+        (Level::Ok, format_args!("{} {version}", health.database)),
+    );
     findings.add("journal.schema", schema(&health));
     // SQLite has neither a clock nor roles of its own, and FlowX chooses its settings.
     if health.database != "SQLite" {
@@ -57,20 +64,28 @@ fn schema(health: &Health) -> (Level, String) {
 
 fn permissions(health: &Health) -> (Level, String) {
     if setting(health, "transaction_read_only") == "on" {
-        (Level::Problem, "the connection is read-only; connect to the primary".into())
+        (
+            Level::Problem,
+            "the connection is read-only; connect to the primary".into(),
+        )
     } else if health.lacking.is_empty() {
         (Level::Ok, "this role has what a host needs".into())
     } else {
         let lacking = health.lacking.join(", ");
         (
             Level::Problem,
-            format!("run `flowx migrate --grant ROLE` as the schema's owner; this role lacks {lacking}"),
+            format!(
+                "run `flowx migrate --grant ROLE` as the schema's owner; this role lacks {lacking}"
+            ),
         )
     }
 }
 
 fn durability(health: &Health) -> (Level, String) {
-    match ["fsync", "synchronous_commit"].into_iter().find(|name| setting(health, name) == "off") {
+    match ["fsync", "synchronous_commit"]
+        .into_iter()
+        .find(|name| setting(health, name) == "off")
+    {
         Some(name) => (
             Level::Warning,
             format!(
@@ -84,12 +99,17 @@ fn durability(health: &Health) -> (Level, String) {
 /// A host refuses to begin a journal in such a database, but opens one that is there.
 fn encoding(servers: &Servers, database: &Database) -> (Level, String) {
     let ask = async {
-        let rows = database.query("select current_setting('server_encoding')", ()).await?;
-        rows.first().map_or(Ok(String::new()), |row| row.get::<String>(0))
+        let rows = database
+            .query("select current_setting('server_encoding')", ())
+            .await?;
+        rows.first()
+            .map_or(Ok(String::new()), |row| row.get::<String>(0))
     };
     match servers.call(ask) {
         // SQL_ASCII converts nothing, and so keeps any text as it comes.
-        Ok(name) if name == "UTF8" || name == "SQL_ASCII" => (Level::Ok, format!("{name} holds any text")),
+        Ok(name) if name == "UTF8" || name == "SQL_ASCII" => {
+            (Level::Ok, format!("{name} holds any text"))
+        }
         Ok(name) => (
             Level::Problem,
             format!(

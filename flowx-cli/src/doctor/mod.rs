@@ -51,7 +51,11 @@ struct Findings(Vec<Finding>);
 
 impl Findings {
     fn add(&mut self, check: &'static str, (level, message): (Level, impl Display)) {
-        self.0.push(Finding { level: level.as_str(), check, message: message.to_string() });
+        self.0.push(Finding {
+            level: level.as_str(),
+            check,
+            message: message.to_string(),
+        });
     }
 }
 
@@ -74,10 +78,24 @@ pub fn run(args: &Args, out: &mut Out) -> Result<Outcome, Error> {
         if args.json {
             out.json(finding)?;
         } else {
-            table.row(out, vec![finding.level.into(), finding.check.into(), finding.message.clone()])?;
+            table.row(
+                out,
+                vec![
+                    finding.level.into(),
+                    finding.check.into(),
+                    finding.message.clone(),
+                ],
+            )?;
         }
     }
     table.flush(out)?;
-    let has_problem = findings.0.iter().any(|finding| finding.level == Level::Problem.as_str());
-    Ok(if has_problem { Outcome::Finding } else { Outcome::Done })
+    let has_problem = findings
+        .0
+        .iter()
+        .any(|finding| finding.level == Level::Problem.as_str());
+    Ok(if has_problem {
+        Outcome::Finding
+    } else {
+        Outcome::Done
+    })
 }

@@ -18,29 +18,49 @@ async fn read(source: &impl Source, key: &str) -> Result<(), SourceError> {
 }
 
 /// Returns Redis, if it could be reached.
-pub(super) fn examine(servers: &Servers, keys: &[String], findings: &mut Findings) -> Option<Redis> {
+pub(super) fn examine(
+    servers: &Servers,
+    keys: &[String],
+    findings: &mut Findings,
+) -> Option<Redis> {
     // Connecting passes over an outage, and opening a stream does not.
     let any = keys.first().map_or("flowx.doctor", String::as_str);
-    let redis =
-        match servers.redis().and_then(|redis| servers.call(redis.open(any)).map(drop).map(|()| redis)) {
-            Ok(redis) => redis,
-            Err(error) => {
-                findings.add("redis.connection", (Level::Problem, error));
-                return None;
-            }
-        };
-    findings.add("redis.connection", (Level::Ok, "it accepts the credentials"));
-    let failure = keys.iter().find_map(|key| Some((key, servers.call(read(&redis, key)).err()?)));
+    let redis = match servers
+        .redis()
+        .and_then(|redis| servers.call(redis.open(any)).map(drop).map(|()| redis))
+    {
+        Ok(redis) => redis,
+        Err(error) => {
+            findings.add("redis.connection", (Level::Problem, error));
+            return None;
+        }
+    };
+    findings.add(
+        "redis.connection",
+        (Level::Ok, "it accepts the credentials"),
+    );
+    let failure = keys
+        .iter()
+        .find_map(|key| Some((key, servers.call(read(&redis, key)).err()?)));
     let wake = |key: &String| {
-        servers.call(redis.ask::<redis::Value>(key, &["XREAD", "COUNT", "1", "STREAMS", key, "$"])).err()
+        servers
+            .call(redis.ask::<redis::Value>(key, &["XREAD", "COUNT", "1", "STREAMS", key, "$"]))
+            .err()
     };
     let finding = match failure {
         Some((key, error)) => (Level::Problem, format!("{key} cannot be read: {error}")),
         None if keys.is_empty() => (Level::Ok, "the journal names no stream to try".into()),
-        None if let Some(error) = keys.iter().find_map(wake) => {
-            (Level::Warning, format!("new entries are noticed up to a second late, as XREAD fails: {error}"))
-        }
-        None => (Level::Ok, format!("{} can be read", counted(keys.len() as u64, "subscribed stream"))),
+        None if let Some(error) = keys.iter().find_map(wake) => (
+            Level::Warning,
+            format!("new entries are noticed up to a second late, as XREAD fails: {error}"),
+        ),
+        None => (
+            Level::Ok,
+            format!(
+                "{} can be read",
+                counted(keys.len() as u64, "subscribed stream")
+            ),
+        ),
     };
     findings.add("redis.permissions", finding);
     Some(redis)

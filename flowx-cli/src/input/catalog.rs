@@ -19,7 +19,16 @@ const EXAMPLES: usize = 32;
 /// How many names a message lists.
 const LISTED: usize = 50;
 /// Names that mean the event's own time, once simplified.
-const TIME_NAMES: [&str; 8] = ["eventtime", "timestamp", "time", "datetime", "ts", "t", "date", "at"];
+const TIME_NAMES: [&str; 8] = [
+    "eventtime",
+    "timestamp",
+    "time",
+    "datetime",
+    "ts",
+    "t",
+    "date",
+    "at",
+];
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Address {
@@ -39,7 +48,8 @@ pub struct Field {
 impl Field {
     fn show(&mut self, value: &str) {
         if self.examples.len() < EXAMPLES && !is_missing(value) {
-            self.examples.push(value[..value.floor_char_boundary(128)].to_owned());
+            self.examples
+                .push(value[..value.floor_char_boundary(128)].to_owned());
         }
     }
 
@@ -63,7 +73,9 @@ impl Field {
     fn holds_times(&self, format: &TimeFormat) -> bool {
         let is_named = self.is_called_the_time()
             || self.mentions(&["time", "date", "epoch", "stamp"])
-            || ["_at", "At", "_ts"].iter().any(|suffix| self.name.ends_with(suffix));
+            || ["_at", "At", "_ts"]
+                .iter()
+                .any(|suffix| self.name.ends_with(suffix));
         self.mostly(|value| format.recognises(value) && (is_named || value.parse::<f64>().is_err()))
     }
 
@@ -86,23 +98,33 @@ impl Catalog {
         let mut catalog = Self::default();
         let Some(columns) = columns else {
             // Records come first, so that an envelope's `id` does not hide their own.
-            sample.iter().for_each(|raw| catalog.members(&[], raw.record(), Address::Record));
+            sample
+                .iter()
+                .for_each(|raw| catalog.members(&[], raw.record(), Address::Record));
             for raw in sample.iter().filter(|raw| raw.cloud_event.is_some()) {
                 catalog.members(&[], &raw.text, Address::Envelope);
             }
             return catalog;
         };
         for (column, name) in columns.names.iter().enumerate() {
-            let mut field =
-                Field { name: name.clone(), address: Address::Column(column), examples: Vec::new() };
-            sample.iter().take(32 * EXAMPLES).for_each(|raw| field.show(raw.cell(column)));
+            let mut field = Field {
+                name: name.clone(),
+                address: Address::Column(column),
+                examples: Vec::new(),
+            };
+            sample
+                .iter()
+                .take(32 * EXAMPLES)
+                .for_each(|raw| field.show(raw.cell(column)));
             catalog.fields.push(field);
         }
         catalog
     }
 
     fn members(&mut self, around: &[&str], json: &str, address: Address) {
-        for (name, value) in serde_json::from_str::<BTreeMap<String, &RawValue>>(json).unwrap_or_default() {
+        for (name, value) in
+            serde_json::from_str::<BTreeMap<String, &RawValue>>(json).unwrap_or_default()
+        {
             let path = [around, &[&name]].concat();
             if value.get().starts_with('{') && path.len() < MAX_PATH_DEPTH {
                 self.members(&path, value.get(), address);
@@ -114,9 +136,17 @@ impl Catalog {
                 && name.len() <= MAX_PATH_BYTES
             {
                 self.by_name.insert(name.clone(), self.fields.len());
-                self.fields.push(Field { name: name.clone(), address, examples: Vec::new() });
+                self.fields.push(Field {
+                    name: name.clone(),
+                    address,
+                    examples: Vec::new(),
+                });
             }
-            if let Some(at) = self.by_name.get(&name).filter(|_| address == Address::Record) {
+            if let Some(at) = self
+                .by_name
+                .get(&name)
+                .filter(|_| address == Address::Record)
+            {
                 self.fields[*at].show(&Member::of(value.get()).text);
             }
         }
@@ -128,18 +158,29 @@ impl Catalog {
 
     /// Whether it has lists, or members that are named by numbers, as a table that is written by columns has.
     pub fn has_series(&self) -> bool {
-        self.fields.iter().filter(|field| field.address == Address::Record).any(|field| {
-            field.mostly(|value| value.starts_with('[') && !value.contains('{'))
-                || field.last_name().starts_with(char::is_numeric)
-        })
+        self.fields
+            .iter()
+            .filter(|field| field.address == Address::Record)
+            .any(|field| {
+                field.mostly(|value| value.starts_with('[') && !value.contains('{'))
+                    || field.last_name().starts_with(char::is_numeric)
+            })
     }
 
     /// The field with this name, or else the one whose name differs only in case, spaces and punctuation.
     pub fn find(&self, flag: &str, name: &str) -> Result<&Field, Error> {
         let simple = simplified(name);
-        let mut found: Vec<_> = self.fields.iter().filter(|field| field.name == name).collect();
+        let mut found: Vec<_> = self
+            .fields
+            .iter()
+            .filter(|field| field.name == name)
+            .collect();
         if found.is_empty() && !simple.is_empty() {
-            found = self.fields.iter().filter(|field| simplified(&field.name) == simple).collect();
+            found = self
+                .fields
+                .iter()
+                .filter(|field| simplified(&field.name) == simple)
+                .collect();
         }
         match found[..] {
             [only] => Ok(only),
@@ -156,14 +197,31 @@ impl Catalog {
 
     /// The one field that holds times, or the one of several that is named as the event's own. A
     /// date takes the file's only time of day with it. `taken` have other roles.
-    pub fn obvious_time(&self, format: &TimeFormat, taken: &[&Field]) -> Result<Vec<&Field>, Error> {
+    pub fn obvious_time(
+        &self,
+        format: &TimeFormat,
+        taken: &[&Field],
+    ) -> Result<Vec<&Field>, Error> {
         let is_free = |field: &&Field| !taken.iter().any(|other| other.name == field.name);
-        let free = self.fields.iter().filter(is_free).filter(|field| !field.examples.is_empty());
-        let (candidates, others): (Vec<_>, Vec<_>) = free.partition(|field| field.holds_times(format));
-        let (clocks, others): (Vec<_>, Vec<_>) =
-            others.into_iter().partition(|field| field.mostly(is_time_of_day));
-        let pool = if candidates.is_empty() { [&clocks[..], &others].concat() } else { candidates.clone() };
-        let named: Vec<_> = pool.into_iter().filter(|field| field.is_called_the_time()).collect();
+        let free = self
+            .fields
+            .iter()
+            .filter(is_free)
+            .filter(|field| !field.examples.is_empty());
+        let (candidates, others): (Vec<_>, Vec<_>) =
+            free.partition(|field| field.holds_times(format));
+        let (clocks, others): (Vec<_>, Vec<_>) = others
+            .into_iter()
+            .partition(|field| field.mostly(is_time_of_day));
+        let pool = if candidates.is_empty() {
+            [&clocks[..], &others].concat()
+        } else {
+            candidates.clone()
+        };
+        let named: Vec<_> = pool
+            .into_iter()
+            .filter(|field| field.is_called_the_time())
+            .collect();
         let chosen = match (&candidates[..], &named[..]) {
             // Reading it says what is wrong with it.
             ([], [only]) => return Ok(vec![only]),
@@ -178,7 +236,12 @@ impl Catalog {
         };
         // A birthday must not win because the field that is called `timestamp` needs a flag.
         let is_rival = |field: &&Field| field.is_called_the_time() && field.last_name() != "t";
-        if let Some(rival) = others.iter().copied().find(is_rival).filter(|_| !chosen.is_called_the_time()) {
+        if let Some(rival) = others
+            .iter()
+            .copied()
+            .find(is_rival)
+            .filter(|_| !chosen.is_called_the_time())
+        {
             return Err(several_times(vec![rival, chosen]));
         }
         if !chosen.mostly(|value| format.recognises_date(value)) {
@@ -198,20 +261,38 @@ impl Catalog {
     }
 
     fn all_listed(&self) -> String {
-        let is_unsplit = matches!(&self.fields[..], [Field { address: Address::Column(_), .. }]);
-        let advice = if is_unsplit { "; if that is several columns, give --delimiter" } else { "" };
+        let is_unsplit = matches!(
+            &self.fields[..],
+            [Field {
+                address: Address::Column(_),
+                ..
+            }]
+        );
+        let advice = if is_unsplit {
+            "; if that is several columns, give --delimiter"
+        } else {
+            ""
+        };
         listed(&self.fields) + advice
     }
 }
 
 fn several_times(fields: Vec<&Field>) -> Error {
-    Error::invalid(format_args!("several fields may hold times; name one with --time: {}", listed(fields)))
+    Error::invalid(format_args!(
+        "several fields may hold times; name one with --time: {}",
+        listed(fields)
+    ))
 }
 
 fn listed<'a>(fields: impl IntoIterator<Item = &'a Field>) -> String {
     let mut fields = fields.into_iter();
     let quoted = |field: &Field| format!("`{}`", &field.name[..field.name.floor_char_boundary(80)]);
-    let names = fields.by_ref().take(LISTED).map(quoted).collect::<Vec<_>>().join(", ");
+    let names = fields
+        .by_ref()
+        .take(LISTED)
+        .map(quoted)
+        .collect::<Vec<_>>()
+        .join(", ");
     match fields.count() {
         0 => names,
         more => format!("{names} and {more} more"),

@@ -117,19 +117,33 @@ impl Input {
             other => other,
         })?;
         if input.sample.is_empty() {
-            note(format_args!("{} has no records, so {name} gives nothing.", input.name));
+            note(format_args!(
+                "{} has no records, so {name} gives nothing.",
+                input.name
+            ));
         }
-        input.tell_choices(&reading.notation, &format!("Event time of {name}"), &format!("--set {name}."));
+        input.tell_choices(
+            &reading.notation,
+            &format!("Event time of {name}"),
+            &format!("--set {name}."),
+        );
         Ok(input)
     }
 
     /// Says what was chosen for the user. `flag` is how a flag for this input begins.
     fn tell_choices(&self, given: &Notation, subject: &str, flag: &str) {
-        let Decoder { time, time_source, .. } = &self.decoder;
+        let Decoder {
+            time, time_source, ..
+        } = &self.decoder;
         if *time_source == TimeSource::Usual && self.sample.iter().any(|raw| raw.stamp.is_some()) {
-            note(format_args!("{subject} is `event-time` or a CloudEvent's `time`, where there is one."));
+            note(format_args!(
+                "{subject} is `event-time` or a CloudEvent's `time`, where there is one."
+            ));
         } else if given.time.is_none() && !time.slots.is_empty() {
-            note(format_args!("{subject} is `{}`; {flag}time names another field.", time.name()));
+            note(format_args!(
+                "{subject} is `{}`; {flag}time names another field.",
+                time.name()
+            ));
         }
         if let (Some(pattern), None) = (&time.format.pattern, &given.spelling.time_format) {
             note(format_args!(
@@ -140,33 +154,48 @@ impl Input {
     }
 
     pub fn show_progress(&self) {
-        self.progress.set_draw_target(indicatif::ProgressDrawTarget::stderr());
+        self.progress
+            .set_draw_target(indicatif::ProgressDrawTarget::stderr());
     }
 
     pub fn open_quietly(origin: &Origin, reading: &Reading) -> Result<Self, Error> {
         let input = Self::open_even_if_empty(origin, reading)?;
         if input.sample.is_empty() {
-            return Err(Error::invalid(format_args!("{} has no records", input.name)));
+            return Err(Error::invalid(format_args!(
+                "{} has no records",
+                input.name
+            )));
         }
         Ok(input)
     }
 
     fn open_even_if_empty(origin: &Origin, reading: &Reading) -> Result<Self, Error> {
-        let Reading { layout, notation, roles } = reading;
+        let Reading {
+            layout,
+            notation,
+            roles,
+        } = reading;
         if roles.key.len() > MAX_KEY_FIELDS {
             return Err(Error::invalid(format_args!(
                 "a key has at most {MAX_KEY_FIELDS} fields; remove a --key"
             )));
         }
         let (name, progress, mut records): (_, _, Box<dyn Records>) = match &origin.stream {
-            Some(key) => (key.clone(), progress(None), Box::new(Stream::open(key, layout)?)),
+            Some(key) => (
+                key.clone(),
+                progress(None),
+                Box::new(Stream::open(key, layout)?),
+            ),
             None => {
                 let (name, length, source) = source(origin.file.as_deref())?;
                 let progress = progress(length);
-                let named =
-                    [&notation.time, &roles.value, &roles.input].into_iter().flatten().chain(&roles.key);
+                let named = [&notation.time, &roles.value, &roles.input]
+                    .into_iter()
+                    .flatten()
+                    .chain(&roles.key);
                 let wanted: Vec<_> = named.map(String::as_str).collect();
-                let records = formats::open(&name, Box::new(progress.wrap_read(source)), layout, &wanted)?;
+                let records =
+                    formats::open(&name, Box::new(progress.wrap_read(source)), layout, &wanted)?;
                 (name, progress, records)
             }
         };
@@ -207,10 +236,19 @@ impl Input {
         if self.raw.entry.is_some() && self.count.is_multiple_of(8_192) {
             self.progress.tick();
         }
-        let place = Place { index: self.count - 1, line: self.raw.line, entry: self.raw.entry };
+        let place = Place {
+            index: self.count - 1,
+            line: self.raw.line,
+            entry: self.raw.entry,
+        };
         let fault = decode(&mut self.decoder, &self.raw, event)?;
         if !self.has_told_of_repeat
-            && self.decoder.time.repeated_hour.as_ref().is_some_and(|hour| hour.was_met)
+            && self
+                .decoder
+                .time
+                .repeated_hour
+                .as_ref()
+                .is_some_and(|hour| hour.was_met)
         {
             self.has_told_of_repeat = true;
             self.progress.suspend(|| {
@@ -240,7 +278,11 @@ impl Input {
 }
 
 /// A decoder that leaves no doubt about any record of `sample`.
-fn decoder_for(reading: &Reading, columns: Option<&Columns>, sample: &[Raw]) -> Result<Decoder, Error> {
+fn decoder_for(
+    reading: &Reading,
+    columns: Option<&Columns>,
+    sample: &[Raw],
+) -> Result<Decoder, Error> {
     if sample.is_empty() {
         return Ok(Decoder::default());
     }
@@ -252,9 +294,13 @@ fn decoder_for(reading: &Reading, columns: Option<&Columns>, sample: &[Raw]) -> 
             faults += usize::from(decode(&mut trial, raw, &mut Event::default())?.is_some());
         }
     }
-    let is_unusable = decoder.is_err() || (faults == sample.len() && !reading.notation.time_is_optional);
+    let is_unusable =
+        decoder.is_err() || (faults == sample.len() && !reading.notation.time_is_optional);
     if is_unusable && sample.len() == 1 && Catalog::of(columns, sample).has_series() {
-        let cause = decoder.err().map(|error| format!("{error}; ")).unwrap_or_default();
+        let cause = decoder
+            .err()
+            .map(|error| format!("{error}; "))
+            .unwrap_or_default();
         return Err(Error::invalid(format_args!(
             "{cause}the file is one JSON object that seems to hold a table by columns, which FlowX does not read; write an object for each record, as pandas does with orient=\"records\""
         )));
@@ -267,9 +313,9 @@ fn decoder_for(reading: &Reading, columns: Option<&Columns>, sample: &[Raw]) -> 
 #[inline]
 fn decode(decoder: &mut Decoder, raw: &Raw, event: &mut Event) -> Result<Option<Fault>, Error> {
     match decoder.decode(raw, event) {
-        Err(fault) if fault.is_ambiguous && raw.entry.is_none() => {
-            Err(Error::invalid(format_args!("line {}: {}", raw.line, fault.detail)))
-        }
+        Err(fault) if fault.is_ambiguous && raw.entry.is_none() => Err(Error::invalid(
+            format_args!("line {}: {}", raw.line, fault.detail),
+        )),
         decoded => Ok(decoded.err()),
     }
 }
@@ -279,12 +325,16 @@ type Source = (String, Option<u64>, Box<dyn Read>);
 
 fn source(file: Option<&Path>) -> Result<Source, Error> {
     match file {
-        None if io::stdin().is_terminal() => {
-            Err(Error::invalid("name a FILE, or pipe one in; `flowx demo` writes an example"))
-        }
+        None if io::stdin().is_terminal() => Err(Error::invalid(
+            "name a FILE, or pipe one in; `flowx demo` writes an example",
+        )),
         Some(path) if path != Path::new("-") => {
             let file = File::open(path).map_err(|error| Error::unreadable(path, error))?;
-            let length = file.metadata().ok().filter(|about| about.is_file()).map(|about| about.len());
+            let length = file
+                .metadata()
+                .ok()
+                .filter(|about| about.is_file())
+                .map(|about| about.len());
             Ok((path.display().to_string(), length, Box::new(file)))
         }
         _ => Ok(("standard input".into(), None, Box::new(io::stdin().lock()))),
@@ -293,8 +343,12 @@ fn source(file: Option<&Path>) -> Result<Source, Error> {
 
 /// A bar that is drawn only on a terminal, and leaves nothing behind.
 fn progress(length: Option<u64>) -> ProgressBar {
-    let template = length.map_or("{spinner} {elapsed}", |_| "{wide_bar} {bytes}/{total_bytes} {eta}");
-    let style = ProgressStyle::with_template(template).unwrap_or_else(|_| ProgressStyle::default_bar());
+    let template = length.map_or(
+        "{spinner} {elapsed}",
+        |_| "{wide_bar} {bytes}/{total_bytes} {eta}",
+    );
+    let style =
+        ProgressStyle::with_template(template).unwrap_or_else(|_| ProgressStyle::default_bar());
     ProgressBar::with_draw_target(length, indicatif::ProgressDrawTarget::hidden())
         .with_style(style)
         .with_finish(ProgressFinish::AndClear)

@@ -101,7 +101,12 @@ pub struct Spelling {
 impl Spelling {
     pub fn time_format(&self) -> TimeFormat {
         let zone = self.time_zone.clone().or(self.zone.clone());
-        TimeFormat { unit: self.time_unit, zone, pattern: self.time_format.clone(), order: self.date_order }
+        TimeFormat {
+            unit: self.time_unit,
+            zone,
+            pattern: self.time_format.clone(),
+            order: self.date_order,
+        }
     }
 }
 
@@ -155,7 +160,11 @@ impl Reading {
 
     /// Gives a flag another value, and says whether it is one of these. An empty name means no field.
     pub fn set(&mut self, option: &str, value: &str) -> Result<bool, String> {
-        let Self { layout, notation, roles } = self;
+        let Self {
+            layout,
+            notation,
+            roles,
+        } = self;
         let field = (!value.is_empty()).then(|| value.to_owned());
         match option {
             "time" => notation.time = field,
@@ -182,12 +191,19 @@ impl Reading {
 
 /// Reads one flag as the command line does, and leaves the others as they are.
 fn update<T: clap::Args>(options: &mut T, option: &str, value: &str) -> Result<(), String> {
-    let command = T::augment_args_for_update(clap::Command::new("")).mut_args(|arg| arg.default_value(None));
+    let command =
+        T::augment_args_for_update(clap::Command::new("")).mut_args(|arg| arg.default_value(None));
     let matches = command.try_get_matches_from(["", &format!("--{option}={value}")]);
-    matches.and_then(|matches| options.update_from_arg_matches(&matches)).map_err(|error| {
-        let said = error.to_string();
-        said.split("\n\n").next().unwrap_or_default().replace("error: ", "").replace("\n ", "")
-    })
+    matches
+        .and_then(|matches| options.update_from_arg_matches(&matches))
+        .map_err(|error| {
+            let said = error.to_string();
+            said.split("\n\n")
+                .next()
+                .unwrap_or_default()
+                .replace("error: ", "")
+                .replace("\n ", "")
+        })
 }
 
 fn delimiter(text: &str) -> Result<char, &'static str> {

@@ -34,14 +34,21 @@ pub struct Member<'a> {
 impl<'a> Member<'a> {
     #[inline]
     pub fn of(json: &'a str) -> Self {
-        let string = json.strip_prefix('"').and_then(|rest| rest.strip_suffix('"'));
+        let string = json
+            .strip_prefix('"')
+            .and_then(|rest| rest.strip_suffix('"'));
         let text = match string {
-            Some(text) if text.contains('\\') => serde_json::from_str(json).map_or(text.into(), Cow::Owned),
+            Some(text) if text.contains('\\') => {
+                serde_json::from_str(json).map_or(text.into(), Cow::Owned)
+            }
             Some(text) => text.into(),
             None if json == "null" => "".into(),
             None => json.into(),
         };
-        Self { text, is_string: string.is_some() }
+        Self {
+            text,
+            is_string: string.is_some(),
+        }
     }
 }
 
@@ -92,23 +99,36 @@ impl Picker {
             return Err(format!("it nests deeper than {MAX_DEPTH}, the limit"));
         }
         let mut found = vec![None; self.in_record.len() + self.in_envelope.len()];
-        let mut outcome =
-            Members { wanted: &self.in_record, prefix: "", found: &mut found }.read(raw.record());
+        let mut outcome = Members {
+            wanted: &self.in_record,
+            prefix: "",
+            found: &mut found,
+        }
+        .read(raw.record());
         if outcome.is_ok() && !self.in_envelope.is_empty() {
-            outcome = Members { wanted: &self.in_envelope, prefix: "", found: &mut found }.read(&raw.text);
+            outcome = Members {
+                wanted: &self.in_envelope,
+                prefix: "",
+                found: &mut found,
+            }
+            .read(&raw.text);
         }
         outcome.map(|()| Cells::Json(found)).map_err(|error| {
             let said = error.to_string();
             format!(
                 "not a JSON object: {}",
-                said.rsplit_once(" at line ").map_or(&said[..], |(cause, _)| cause)
+                said.rsplit_once(" at line ")
+                    .map_or(&said[..], |(cause, _)| cause)
             )
         })
     }
 }
 
 fn nests_too_deep(json: &[u8]) -> bool {
-    if memchr::memchr2_iter(b'[', b'{', json).nth(MAX_DEPTH).is_none() {
+    if memchr::memchr2_iter(b'[', b'{', json)
+        .nth(MAX_DEPTH)
+        .is_none()
+    {
         return false;
     }
     let (mut depth, mut in_string, mut escaped) = (0_usize, false, false);
@@ -154,13 +174,21 @@ impl<'a> Visitor<'a> for Members<'_, 'a> {
 
     #[inline]
     fn visit_map<A: MapAccess<'a>>(self, mut members: A) -> Result<(), A::Error> {
-        let Self { wanted, prefix, found } = self;
+        let Self {
+            wanted,
+            prefix,
+            found,
+        } = self;
         while let Some(Name(name)) = members.next_key()? {
             let mut json = None;
             let mut inner_prefix = None;
             for (path, at) in wanted {
-                let Some((start, rest)) = path.split_at_checked(prefix.len() + name.len()) else { continue };
-                if !(rest.is_empty() || rest.starts_with('.')) || start.strip_suffix(&*name) != Some(prefix) {
+                let Some((start, rest)) = path.split_at_checked(prefix.len() + name.len()) else {
+                    continue;
+                };
+                if !(rest.is_empty() || rest.starts_with('.'))
+                    || start.strip_suffix(&*name) != Some(prefix)
+                {
                     continue;
                 }
                 let json = match json {
@@ -176,7 +204,13 @@ impl<'a> Visitor<'a> for Members<'_, 'a> {
             match (json, inner_prefix) {
                 (None, _) => _ = members.next_value::<IgnoredAny>()?,
                 (Some(json), Some(prefix)) if json.starts_with('{') => {
-                    Members { wanted, prefix, found }.read(json).map_err(A::Error::custom)?;
+                    Members {
+                        wanted,
+                        prefix,
+                        found,
+                    }
+                    .read(json)
+                    .map_err(A::Error::custom)?;
                 }
                 (Some(_), _) => {}
             }

@@ -23,21 +23,39 @@ pub struct Times {
 
 impl Times {
     pub fn new(slots: Vec<Slot>, format: &TimeFormat) -> Self {
-        Self { slots, format: format.clone(), ..Self::default() }
+        Self {
+            slots,
+            format: format.clone(),
+            ..Self::default()
+        }
     }
 
     /// Its fields, as `--time` would name them.
     pub fn name(&self) -> String {
-        self.slots.iter().map(|slot| slot.name.as_str()).collect::<Vec<_>>().join("+")
+        self.slots
+            .iter()
+            .map(|slot| slot.name.as_str())
+            .collect::<Vec<_>>()
+            .join("+")
     }
 
     /// Learns from a file's first records how its digits are meant.
     pub fn learn(&mut self, sample: &[Cells<'_>]) -> Result<(), String> {
-        let Some(last) = self.slots.last() else { return Ok(()) };
-        let cells = || sample.iter().map(|cells| cells.text(last)).filter(|text| !is_missing(text));
+        let Some(last) = self.slots.last() else {
+            return Ok(());
+        };
+        let cells = || {
+            sample
+                .iter()
+                .map(|cells| cells.text(last))
+                .filter(|text| !is_missing(text))
+        };
         // `1.76987E+12` has lost its minutes, though it still reads as an epoch.
         let is_rounded = |text: &&str| text.find("E+").is_some_and(|digits| digits < 10);
-        if let Some(text) = cells().filter(is_rounded).find(|text| self.format.parse(text).is_ok()) {
+        if let Some(text) = cells()
+            .filter(is_rounded)
+            .find(|text| self.format.parse(text).is_ok())
+        {
             return Err(format!(
                 "`{}` is \"{text}\": a spreadsheet has rounded this time; export the column as whole numbers",
                 last.name
@@ -45,14 +63,27 @@ impl Times {
         }
         if self.slots.len() > 1 {
             let numbers = cells().filter(|text| text.bytes().all(|byte| byte.is_ascii_digit()));
-            if self.format.pattern.as_ref().is_none_or(|pattern| pattern.as_str().contains("%H%M")) {
-                self.clock_digits = numbers.map(str::len).max().unwrap_or(0).next_multiple_of(2).min(6);
+            if self
+                .format
+                .pattern
+                .as_ref()
+                .is_none_or(|pattern| pattern.as_str().contains("%H%M"))
+            {
+                self.clock_digits = numbers
+                    .map(str::len)
+                    .max()
+                    .unwrap_or(0)
+                    .next_multiple_of(2)
+                    .min(6);
             }
         } else if self.format.pattern.is_none()
             && self.format.unit.is_none()
             && let Some((example, pattern)) =
                 cells().find_map(|text| Some((text, TimePattern::of_digits(text)?)))
-            && 2 * cells().filter_map(TimePattern::of_digits).filter(|other| *other == pattern).count()
+            && 2 * cells()
+                .filter_map(TimePattern::of_digits)
+                .filter(|other| *other == pattern)
+                .count()
                 > cells().count()
         {
             if self.format.parse(example).is_ok() {
@@ -83,22 +114,35 @@ impl Times {
     fn text<'a>(&self, cells: &'a Cells<'_>) -> Option<Cow<'a, str>> {
         let text = |slot| Some(cells.text(slot)).filter(|text| !is_missing(text));
         let (first, others) = self.slots.split_first()?;
-        let Some((last, middle)) = others.split_last() else { return text(first).map(Cow::Borrowed) };
+        let Some((last, middle)) = others.split_last() else {
+            return text(first).map(Cow::Borrowed);
+        };
         let first = text(first)?;
-        let mut joined = self.format.date_alone(first).unwrap_or_else(|| first.to_owned());
+        let mut joined = self
+            .format
+            .date_alone(first)
+            .unwrap_or_else(|| first.to_owned());
         for slot in middle {
             joined = format!("{joined} {}", text(slot)?);
         }
         let last = text(last)?;
-        let width = if last.bytes().all(|byte| byte.is_ascii_digit()) { self.clock_digits } else { 0 };
+        let width = if last.bytes().all(|byte| byte.is_ascii_digit()) {
+            self.clock_digits
+        } else {
+            0
+        };
         Some(format!("{joined} {last:0>width$}").into())
     }
 
     /// The time of a record, unless it has none.
     #[inline]
     pub fn read(&mut self, cells: &Cells<'_>) -> Result<Option<i64>, Fault> {
-        let Some(text) = self.text(cells) else { return Ok(None) };
-        self.parse(&text).map(Some).map_err(|why| Fault::in_field(&self.name(), &text, why))
+        let Some(text) = self.text(cells) else {
+            return Ok(None);
+        };
+        self.parse(&text)
+            .map(Some)
+            .map_err(|why| Fault::in_field(&self.name(), &text, why))
     }
 
     #[inline]
@@ -120,7 +164,9 @@ fn with_advice(error: TimeError) -> Misspelt {
         TimeError::NoDate => "join it to its date, as in --time date+time",
         TimeError::NoYear => "FlowX guesses none, so add it to the file",
         TimeError::Abbreviation => "name the zone that uses it, as in --time-zone America/New_York",
-        TimeError::UnknownUnit => "give --time-unit s, ms, us, ns, excel or filetime, or --time-format",
+        TimeError::UnknownUnit => {
+            "give --time-unit s, ms, us, ns, excel or filetime, or --time-format"
+        }
         TimeError::OutOfRange => "check --time-unit",
     };
     unreadable(format_args!("{error}; {advice}"))

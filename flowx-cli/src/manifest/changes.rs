@@ -41,8 +41,14 @@ struct Variance {
     writes: bool,
 }
 
-const READS: Variance = Variance { reads: true, writes: false };
-const WRITES: Variance = Variance { reads: false, writes: true };
+const READS: Variance = Variance {
+    reads: true,
+    writes: false,
+};
+const WRITES: Variance = Variance {
+    reads: false,
+    writes: true,
+};
 
 /// The gravest changes first.
 pub fn between(old: &Manifest, new: &Manifest) -> Vec<Change> {
@@ -51,12 +57,21 @@ pub fn between(old: &Manifest, new: &Manifest) -> Vec<Change> {
         changes.flow(&subject, was, is);
     }
     let mut journaled = BTreeSet::new();
-    for flow in old.flows.values().filter(|flow| flow.profile != Profile::Ephemeral) {
+    for flow in old
+        .flows
+        .values()
+        .filter(|flow| flow.profile != Profile::Ephemeral)
+    {
         stored_outputs(old, flow, &mut journaled);
     }
     for (id, was) in &old.capabilities {
         if let Some(is) = new.capabilities.get(id) {
-            changes.capability(&format!("capability {id}"), was, is, journaled.contains(id.as_str()));
+            changes.capability(
+                &format!("capability {id}"),
+                was,
+                is,
+                journaled.contains(id.as_str()),
+            );
         }
     }
     // What the loss of a capability or a policy breaks is said of the step that used it.
@@ -74,13 +89,25 @@ pub fn between(old: &Manifest, new: &Manifest) -> Vec<Change> {
 
 /// Adds the capabilities whose outputs a journaled flow stores, through its subflows too.
 fn stored_outputs<'a>(manifest: &'a Manifest, flow: &'a Flow, ids: &mut BTreeSet<&'a str>) {
-    ids.extend(flow.triggers.iter().filter_map(|trigger| trigger.fold.as_deref()));
+    ids.extend(
+        flow.triggers
+            .iter()
+            .filter_map(|trigger| trigger.fold.as_deref()),
+    );
     let (mut steps, mut subflows): (Vec<&Step>, _) = (flow.steps.iter().collect(), BTreeSet::new());
     while let Some(step) = steps.pop() {
-        ids.extend([&step.capability, &step.fallback].into_iter().flatten().map(String::as_str));
+        ids.extend(
+            [&step.capability, &step.fallback]
+                .into_iter()
+                .flatten()
+                .map(String::as_str),
+        );
         steps.extend(step.branches.values().flatten());
-        let subflow =
-            step.flow.iter().filter(|id| subflows.insert(*id)).filter_map(|id| manifest.flows.get(id));
+        let subflow = step
+            .flow
+            .iter()
+            .filter(|id| subflows.insert(*id))
+            .filter_map(|id| manifest.flows.get(id));
         steps.extend(subflow.flat_map(|flow| &flow.steps));
     }
 }
@@ -105,12 +132,27 @@ struct Changes(Vec<Change>);
 
 impl Changes {
     fn push(&mut self, class: Class, subject: &str, message: impl Display) {
-        self.0.push(Change { class, subject: subject.to_owned(), message: message.to_string() });
+        self.0.push(Change {
+            class,
+            subject: subject.to_owned(),
+            message: message.to_string(),
+        });
     }
 
-    fn value<T: Serialize + PartialEq>(&mut self, class: Class, subject: &str, what: &str, was: &T, is: &T) {
+    fn value<T: Serialize + PartialEq>(
+        &mut self,
+        class: Class,
+        subject: &str,
+        what: &str,
+        was: &T,
+        is: &T,
+    ) {
         if was != is {
-            self.push(class, subject, format_args!("{what} was {}, and is {}", spelt(was), spelt(is)));
+            self.push(
+                class,
+                subject,
+                format_args!("{what} was {}, and is {}", spelt(was), spelt(is)),
+            );
         }
     }
 
@@ -143,15 +185,27 @@ impl Changes {
                 format_args!("{what} is named or described otherwise, and takes the same values"),
             );
         }
-        for schema::Difference { path, message, effect } in differences {
+        for schema::Difference {
+            path,
+            message,
+            effect,
+        } in differences
+        {
             let (class, harm) = if variance.reads && effect.refuses_old {
-                (Breaking, "; values sent or stored before may no longer decode")
+                (
+                    Breaking,
+                    "; values sent or stored before may no longer decode",
+                )
             } else if variance.writes && effect.surprises_old {
                 (Breaking, "; existing readers may fail")
             } else {
                 (Additive, "")
             };
-            let place = if path.is_empty() { what.to_owned() } else { format!("{what} `{path}`") };
+            let place = if path.is_empty() {
+                what.to_owned()
+            } else {
+                format!("{what} `{path}`")
+            };
             self.push(class, subject, format_args!("{place} {message}{harm}"));
         }
     }
@@ -161,8 +215,20 @@ impl Changes {
         self.value(Breaking, subject, "profile", &old.profile, &new.profile);
         self.value(Neutral, subject, "owner", &old.owner, &new.owner);
         self.value(Neutral, subject, "deadline", &old.deadline, &new.deadline);
-        self.value(Neutral, subject, "on_exhausted", &old.on_exhausted, &new.on_exhausted);
-        self.value(Neutral, subject, "requested delivery", &old.requested_delivery, &new.requested_delivery);
+        self.value(
+            Neutral,
+            subject,
+            "on_exhausted",
+            &old.on_exhausted,
+            &new.on_exhausted,
+        );
+        self.value(
+            Neutral,
+            subject,
+            "requested delivery",
+            &old.requested_delivery,
+            &new.requested_delivery,
+        );
         self.value(
             breaking_if(new.delivery < old.delivery, Additive),
             subject,
@@ -174,32 +240,67 @@ impl Changes {
         self.schema(subject, "output", &old.output, &new.output, WRITES);
 
         let [were, are] = [old, new].map(|flow| -> BTreeMap<_, &Trigger> {
-            flow.triggers.iter().map(|trigger| (trigger.name.clone(), trigger)).collect()
+            flow.triggers
+                .iter()
+                .map(|trigger| (trigger.name.clone(), trigger))
+                .collect()
         });
-        for (subject, was, is) in self.members(&format!("{subject}, trigger"), &were, &are, Breaking) {
+        for (subject, was, is) in
+            self.members(&format!("{subject}, trigger"), &were, &are, Breaking)
+        {
             let [had, has] = [was, is].map(|trigger| {
-                trigger.inputs.iter().filter_map(|input| input.name.clone()).collect::<Vec<_>>()
+                trigger
+                    .inputs
+                    .iter()
+                    .filter_map(|input| input.name.clone())
+                    .collect::<Vec<_>>()
             });
             self.value(Breaking, &subject, "the list of inputs", &had, &has);
-            for (was, is) in was.inputs.iter().zip(&is.inputs).filter(|(was, is)| was.name == is.name) {
-                let subject = is
-                    .name
-                    .as_ref()
-                    .map_or_else(|| subject.clone(), |name| format!("{subject}, input {name}"));
+            for (was, is) in was
+                .inputs
+                .iter()
+                .zip(&is.inputs)
+                .filter(|(was, is)| was.name == is.name)
+            {
+                let subject = is.name.as_ref().map_or_else(
+                    || subject.clone(),
+                    |name| format!("{subject}, input {name}"),
+                );
                 self.value(Breaking, &subject, "source", &was.source, &is.source);
-                self.value(Breaking, &subject, "the list of stages", &was.stages, &is.stages);
+                self.value(
+                    Breaking,
+                    &subject,
+                    "the list of stages",
+                    &was.stages,
+                    &is.stages,
+                );
             }
             self.value(Breaking, &subject, "fold", &was.fold, &is.fold);
         }
-        let context = Context { is_journaled: old.profile != Profile::Ephemeral, has_successor: false };
-        self.sequence(&format!("{subject}, step "), &old.steps, &new.steps, context);
+        let context = Context {
+            is_journaled: old.profile != Profile::Ephemeral,
+            has_successor: false,
+        };
+        self.sequence(
+            &format!("{subject}, step "),
+            &old.steps,
+            &new.steps,
+            context,
+        );
     }
 
     fn sequence(&mut self, prefix: &str, old: &[Step], new: &[Step], context: Context) {
         let [were, are] = [old, new].map(|steps| -> BTreeMap<&str, (usize, &Step)> {
-            steps.iter().enumerate().map(|(at, step)| (step.name.as_str(), (at, step))).collect()
+            steps
+                .iter()
+                .enumerate()
+                .map(|(at, step)| (step.name.as_str(), (at, step)))
+                .collect()
         });
-        for gone in old.iter().filter(|step| !are.contains_key(step.name.as_str())) {
+        for gone in old
+            .iter()
+            .filter(|step| !are.contains_key(step.name.as_str()))
+        {
             let subject = format!("{prefix}{}", gone.name);
             match (context.is_journaled, emits(gone)) {
                 (true, _) => self.push(Breaking, &subject, format_args!("removed; {PARKS}")),
@@ -207,7 +308,9 @@ impl Changes {
                 (false, false) => self.push(Neutral, &subject, "removed"),
             }
         }
-        let last_kept = new.iter().rposition(|step| were.contains_key(step.name.as_str()));
+        let last_kept = new
+            .iter()
+            .rposition(|step| were.contains_key(step.name.as_str()));
         let mut furthest = 0;
         for (at, is) in new.iter().enumerate() {
             let subject = format!("{prefix}{}", is.name);
@@ -221,13 +324,25 @@ impl Changes {
                 (true, false) => self.push(Neutral, &subject, "moved"),
                 (false, _) => furthest = was_at,
             }
-            self.step(&subject, was, is, Context { has_successor, ..context });
+            self.step(
+                &subject,
+                was,
+                is,
+                Context {
+                    has_successor,
+                    ..context
+                },
+            );
         }
     }
 
     fn added(&mut self, subject: &str, parks: bool) {
         if parks {
-            self.push(Breaking, subject, format_args!("added before an existing step; {PARKS}"));
+            self.push(
+                Breaking,
+                subject,
+                format_args!("added before an existing step; {PARKS}"),
+            );
         } else {
             self.push(Additive, subject, "added");
         }
@@ -236,21 +351,54 @@ impl Changes {
     fn step(&mut self, subject: &str, old: &Step, new: &Step, context: Context) {
         let misfit = breaking_if(context.is_journaled, Neutral);
         self.value(misfit, subject, "kind", &old.kind, &new.kind);
-        self.value(misfit, subject, "capability", &old.capability, &new.capability);
+        self.value(
+            misfit,
+            subject,
+            "capability",
+            &old.capability,
+            &new.capability,
+        );
         self.value(misfit, subject, "subflow", &old.flow, &new.flow);
         self.value(Breaking, subject, "event", &old.event, &new.event);
-        self.value(Neutral, subject, "the list of policies", &old.policies, &new.policies);
-        self.value(Neutral, subject, "concurrency", &old.concurrency, &new.concurrency);
-        let fallback = if old.fallback.is_none() { Additive } else { Neutral };
+        self.value(
+            Neutral,
+            subject,
+            "the list of policies",
+            &old.policies,
+            &new.policies,
+        );
+        self.value(
+            Neutral,
+            subject,
+            "concurrency",
+            &old.concurrency,
+            &new.concurrency,
+        );
+        let fallback = if old.fallback.is_none() {
+            Additive
+        } else {
+            Neutral
+        };
         self.value(fallback, subject, "fallback", &old.fallback, &new.fallback);
         let compensation = if old.compensation.is_none() {
             Additive
         } else {
             breaking_if(new.compensation.is_none(), Neutral)
         };
-        self.value(compensation, subject, "compensation", &old.compensation, &new.compensation);
+        self.value(
+            compensation,
+            subject,
+            "compensation",
+            &old.compensation,
+            &new.compensation,
+        );
 
-        for label in old.branches.keys().chain(new.branches.keys()).collect::<BTreeSet<_>>() {
+        for label in old
+            .branches
+            .keys()
+            .chain(new.branches.keys())
+            .collect::<BTreeSet<_>>()
+        {
             let branch = format!("{subject}/{label}");
             match (old.branches.get(label), new.branches.get(label)) {
                 // No old instance has taken a new case, whereas a new parallel branch is on every path.
@@ -258,21 +406,37 @@ impl Changes {
                     &branch,
                     context.is_journaled && context.has_successor && new.kind != Kind::Choice,
                 ),
-                (Some(was), is) => {
-                    self.sequence(&format!("{branch}/"), was, is.map_or(&[], Vec::as_slice), context)
-                }
+                (Some(was), is) => self.sequence(
+                    &format!("{branch}/"),
+                    was,
+                    is.map_or(&[], Vec::as_slice),
+                    context,
+                ),
             }
         }
     }
 
     fn capability(&mut self, subject: &str, old: &Capability, new: &Capability, is_stored: bool) {
-        let major = |capability: &Capability| capability.version.split('.').next().map(str::to_owned);
+        let major =
+            |capability: &Capability| capability.version.split('.').next().map(str::to_owned);
         // Stored accumulators are refused by a fold with another major version.
         let refolds = is_stored && old.role == Role::Fold && major(old) != major(new);
-        self.value(breaking_if(refolds, Neutral), subject, "version", &old.version, &new.version);
+        self.value(
+            breaking_if(refolds, Neutral),
+            subject,
+            "version",
+            &old.version,
+            &new.version,
+        );
         self.value(Breaking, subject, "role", &old.role, &new.role);
         let weakens = new.effects.delivery() < old.effects.delivery();
-        self.value(breaking_if(weakens, Neutral), subject, "effects", &old.effects, &new.effects);
+        self.value(
+            breaking_if(weakens, Neutral),
+            subject,
+            "effects",
+            &old.effects,
+            &new.effects,
+        );
         let loosens = new.authorization == "internal"
             || (new.authorization == "authenticated" && old.authorization != "internal");
         self.value(
@@ -283,6 +447,15 @@ impl Changes {
             &new.authorization,
         );
         self.schema(subject, "input", &old.input, &new.input, READS);
-        self.schema(subject, "output", &old.output, &new.output, Variance { reads: is_stored, ..WRITES });
+        self.schema(
+            subject,
+            "output",
+            &old.output,
+            &new.output,
+            Variance {
+                reads: is_stored,
+                ..WRITES
+            },
+        );
     }
 }

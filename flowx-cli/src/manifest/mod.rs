@@ -48,7 +48,10 @@ fn load(path: &Path) -> Result<Manifest, Error> {
             "{name} is not a manifest ({error}); write one with `flowx::Manifest::to_json`"
         ))
     };
-    match serde_json::from_str::<Versioned>(text).map_err(unusable)?.manifest_version {
+    match serde_json::from_str::<Versioned>(text)
+        .map_err(unusable)?
+        .manifest_version
+    {
         VERSION => serde_json::from_str(text).map_err(unusable),
         other => Err(Error::invalid(format_args!(
             "{name} has manifest version {other}, and this command reads {VERSION}; install the flowx-cli that matches the application"
@@ -61,12 +64,21 @@ pub fn diff(args: &DiffArgs, out: &mut Out) -> Result<Outcome, Error> {
     out.outlive_reader();
     print(&changes, args.json, out)?;
     let breaks = changes.iter().any(|change| change.class == Class::Breaking);
-    Ok(if breaks { Outcome::Finding } else { Outcome::Done })
+    Ok(if breaks {
+        Outcome::Finding
+    } else {
+        Outcome::Done
+    })
 }
 
 fn print(changes: &[Change], json: bool, out: &mut Out) -> io::Result<()> {
-    let [breaking, additive, neutral] = [Class::Breaking, Class::Additive, Class::Neutral]
-        .map(|class| changes.iter().filter(|change| change.class == class).count());
+    let [breaking, additive, neutral] =
+        [Class::Breaking, Class::Additive, Class::Neutral].map(|class| {
+            changes
+                .iter()
+                .filter(|change| change.class == class)
+                .count()
+        });
     if json {
         changes.iter().try_for_each(|change| out.json(change))?;
         return out.json(
@@ -75,10 +87,17 @@ fn print(changes: &[Change], json: bool, out: &mut Out) -> io::Result<()> {
     } else if changes.is_empty() {
         return out.line("No difference.");
     }
-    for Change { class, subject, message } in changes {
+    for Change {
+        class,
+        subject,
+        message,
+    } in changes
+    {
         out.line(format_args!("{:8}  {subject}: {message}", spelt(class)))?;
     }
-    out.line(format_args!("{breaking} breaking, {additive} additive, {neutral} neutral."))
+    out.line(format_args!(
+        "{breaking} breaking, {additive} additive, {neutral} neutral."
+    ))
 }
 
 pub fn graph(args: &GraphArgs, out: &mut Out) -> Result<(), Error> {
@@ -86,7 +105,9 @@ pub fn graph(args: &GraphArgs, out: &mut Out) -> Result<(), Error> {
     if let Some(only) = &args.flow {
         if !manifest.flows.contains_key(only) {
             let ids = manifest.flows.into_keys().collect::<Vec<_>>().join(", ");
-            return Err(Error::invalid(format_args!("the manifest has no flow {only:?}; it has {ids}")));
+            return Err(Error::invalid(format_args!(
+                "the manifest has no flow {only:?}; it has {ids}"
+            )));
         }
         manifest.flows.retain(|id, _| id == only);
     }

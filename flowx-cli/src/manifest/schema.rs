@@ -33,9 +33,18 @@ pub struct Effect {
     pub surprises_old: bool,
 }
 
-const NARROWS: Effect = Effect { refuses_old: true, surprises_old: false };
-const WIDENS: Effect = Effect { refuses_old: false, surprises_old: true };
-const BOTH: Effect = Effect { refuses_old: true, surprises_old: true };
+const NARROWS: Effect = Effect {
+    refuses_old: true,
+    surprises_old: false,
+};
+const WIDENS: Effect = Effect {
+    refuses_old: false,
+    surprises_old: true,
+};
+const BOTH: Effect = Effect {
+    refuses_old: true,
+    surprises_old: true,
+};
 
 struct Incomparable;
 
@@ -48,7 +57,11 @@ pub fn differences(old: &Value, new: &Value) -> Vec<Difference> {
         found: Vec::new(),
     };
     if old != new && walk.run().is_err() {
-        walk.note("", BOTH, "changed, and is too large to compare or has a `$ref` that leads nowhere".into());
+        walk.note(
+            "",
+            BOTH,
+            "changed, and is too large to compare or has a `$ref` that leads nowhere".into(),
+        );
     }
     walk.found
 }
@@ -71,16 +84,27 @@ impl<'a> Form<'a> {
     }
 
     fn fields(&self) -> BTreeMap<&'a str, &'a Value> {
-        let fields = self.all("properties").filter_map(Value::as_object).flatten();
-        fields.map(|(name, schema)| (name.as_str(), schema)).collect()
+        let fields = self
+            .all("properties")
+            .filter_map(Value::as_object)
+            .flatten();
+        fields
+            .map(|(name, schema)| (name.as_str(), schema))
+            .collect()
     }
 
     fn required(&self) -> BTreeSet<&'a str> {
-        self.all("required").filter_map(Value::as_array).flatten().filter_map(Value::as_str).collect()
+        self.all("required")
+            .filter_map(Value::as_array)
+            .flatten()
+            .filter_map(Value::as_str)
+            .collect()
     }
 
     fn other_fields(&self) -> &'a Value {
-        self.get("additionalProperties").or(self.get("unevaluatedProperties")).unwrap_or(&ANYTHING)
+        self.get("additionalProperties")
+            .or(self.get("unevaluatedProperties"))
+            .unwrap_or(&ANYTHING)
     }
 
     fn is_closed(&self) -> bool {
@@ -90,9 +114,18 @@ impl<'a> Form<'a> {
     /// What tells it from its siblings: its constant, an enum variant's tag, or its type.
     fn name(&self, in_union: bool) -> String {
         let fields = self.fields();
-        let tag = fields.iter().find_map(|(name, schema)| Some(format!("{name} = {}", schema.get("const")?)));
-        let wrapper = fields.keys().next().filter(|_| fields.len() == 1 && self.is_closed());
-        match (self.constant, tag.or(wrapper.map(|name| (*name).to_owned())).filter(|_| in_union)) {
+        let tag = fields
+            .iter()
+            .find_map(|(name, schema)| Some(format!("{name} = {}", schema.get("const")?)));
+        let wrapper = fields
+            .keys()
+            .next()
+            .filter(|_| fields.len() == 1 && self.is_closed());
+        match (
+            self.constant,
+            tag.or(wrapper.map(|name| (*name).to_owned()))
+                .filter(|_| in_union),
+        ) {
             (Some(constant), _) => constant.to_string(),
             (None, Some(variant)) => format!("the variant `{variant}`"),
             (None, None) => self.kind.unwrap_or("anything").to_owned(),
@@ -101,9 +134,18 @@ impl<'a> Form<'a> {
 
     /// Whether it takes every value of a form that has another name.
     fn covers(&self, other: &Self) -> bool {
-        let limits =
-            ["format", "pattern", "minimum", "maximum", "minLength", "maxLength", "properties", "not"];
-        let is_free = self.constant.is_none() && limits.iter().all(|limit| self.get(limit).is_none());
+        let limits = [
+            "format",
+            "pattern",
+            "minimum",
+            "maximum",
+            "minLength",
+            "maxLength",
+            "properties",
+            "not",
+        ];
+        let is_free =
+            self.constant.is_none() && limits.iter().all(|limit| self.get(limit).is_none());
         (is_free && (self.kind.is_none() || (other.constant.is_some() && self.kind == other.kind)))
             || (self.kind == Some("number")
                 && other.kind == Some("integer")
@@ -112,7 +154,10 @@ impl<'a> Form<'a> {
 
     /// The bounds of a number, those that a format such as `uint32` implies included.
     fn range(&self) -> [f64; 2] {
-        let format = self.get("format").and_then(Value::as_str).unwrap_or_default();
+        let format = self
+            .get("format")
+            .and_then(Value::as_str)
+            .unwrap_or_default();
         let bits = |prefix| Some(format.strip_prefix(prefix)?.parse().unwrap_or(64));
         let [low, high] = match (bits("uint"), bits("int")) {
             (Some(bits), _) => [0.0, 2_f64.powi(bits) - 1.0],
@@ -121,7 +166,10 @@ impl<'a> Form<'a> {
             _ => [f64::NEG_INFINITY, f64::INFINITY],
         };
         let stated = |keyword| self.all(keyword).filter_map(Value::as_f64);
-        [stated("minimum").fold(low, f64::max), stated("maximum").fold(high, f64::min)]
+        [
+            stated("minimum").fold(low, f64::max),
+            stated("maximum").fold(high, f64::min),
+        ]
     }
 }
 
@@ -151,7 +199,11 @@ impl<'a> Walk<'a> {
     }
 
     fn note(&mut self, path: &str, effect: Effect, message: String) {
-        self.found.push(Difference { path: path.trim_start_matches('.').to_owned(), message, effect });
+        self.found.push(Difference {
+            path: path.trim_start_matches('.').to_owned(),
+            message,
+            effect,
+        });
     }
 
     /// The forms that satisfy both `base` and `schema`.
@@ -167,11 +219,22 @@ impl<'a> Walk<'a> {
             return Err(Incomparable);
         }
         let Some(part) = schema.as_object() else {
-            return Ok(if schema == false { Vec::new() } else { vec![base] });
+            return Ok(if schema == false {
+                Vec::new()
+            } else {
+                vec![base]
+            });
         };
         base.parts.push(part);
-        let list = |keyword| part.get(keyword).and_then(Value::as_array).into_iter().flatten();
-        let kinds = list("type").chain(part.get("type")).filter_map(Value::as_str);
+        let list = |keyword| {
+            part.get(keyword)
+                .and_then(Value::as_array)
+                .into_iter()
+                .flatten()
+        };
+        let kinds = list("type")
+            .chain(part.get("type"))
+            .filter_map(Value::as_str);
         let constants = list("enum").chain(part.get("const"));
         let mut forms: Vec<_> = constants
             .map(|constant| Form {
@@ -182,7 +245,12 @@ impl<'a> Walk<'a> {
             .collect();
         if forms.is_empty() && base.constant.is_none() {
             let allowed = kinds.filter(|kind| base.kind.is_none_or(|known| known == *kind));
-            forms = allowed.map(|kind| Form { kind: Some(kind), ..base.clone() }).collect();
+            forms = allowed
+                .map(|kind| Form {
+                    kind: Some(kind),
+                    ..base.clone()
+                })
+                .collect();
         }
         if forms.is_empty() {
             forms.push(base);
@@ -190,10 +258,17 @@ impl<'a> Walk<'a> {
         self.steps += forms.len();
 
         let target = |reference: &Value| root.pointer(reference.as_str()?.strip_prefix('#')?);
-        let referred = part.get("$ref").map(|reference| target(reference).ok_or(Incomparable)).transpose()?;
-        let each = referred.into_iter().chain(list("allOf")).map(|schema| vec![schema]);
-        for union in
-            each.chain([list("anyOf").collect(), list("oneOf").collect()]).filter(|union| !union.is_empty())
+        let referred = part
+            .get("$ref")
+            .map(|reference| target(reference).ok_or(Incomparable))
+            .transpose()?;
+        let each = referred
+            .into_iter()
+            .chain(list("allOf"))
+            .map(|schema| vec![schema]);
+        for union in each
+            .chain([list("anyOf").collect(), list("oneOf").collect()])
+            .filter(|union| !union.is_empty())
         {
             for form in std::mem::take(&mut forms) {
                 for alternative in &union {
@@ -214,14 +289,24 @@ impl<'a> Walk<'a> {
         let olds = self.forms(self.roots[0], Form::default(), old, depth)?;
         let news = self.forms(self.roots[1], Form::default(), new, depth)?;
         self.steps += olds.len() * news.len() / 64;
-        let objects = |forms: &[Form<'_>]| forms.iter().filter(|form| form.kind == Some("object")).count();
+        let objects = |forms: &[Form<'_>]| {
+            forms
+                .iter()
+                .filter(|form| form.kind == Some("object"))
+                .count()
+        };
         let in_union = objects(&olds).max(objects(&news)) > 1;
-        let mut unpaired: Vec<_> = news.iter().map(|form| (form.name(in_union), form)).collect();
+        let mut unpaired: Vec<_> = news
+            .iter()
+            .map(|form| (form.name(in_union), form))
+            .collect();
         for old in &olds {
             let name = old.name(in_union);
             // Variants without a tag share a name, and are told apart by their fields.
             let namesakes = (0..unpaired.len()).filter(|at| unpaired[*at].0 == name);
-            match namesakes.min_by_key(|at| !unpaired[*at].1.fields().keys().eq(old.fields().keys())) {
+            match namesakes
+                .min_by_key(|at| !unpaired[*at].1.fields().keys().eq(old.fields().keys()))
+            {
                 Some(at) => self.pair(path, old, unpaired.remove(at).1, depth + 1),
                 None if news.iter().any(|new| new.covers(old)) => {}
                 None => self.note(path, NARROWS, format!("can no longer be {name}")),
@@ -251,11 +336,18 @@ impl<'a> Walk<'a> {
         ] {
             let [was, now] = [old, new].map(|form| {
                 let bound = |keyword| form.get(keyword).and_then(Value::as_f64);
-                [bound(least).unwrap_or(0.0), bound(most).unwrap_or(f64::INFINITY)]
+                [
+                    bound(least).unwrap_or(0.0),
+                    bound(most).unwrap_or(f64::INFINITY),
+                ]
             });
             self.bounds(path, what, was, now);
         }
-        let keywords = old.parts.iter().chain(&new.parts).flat_map(|part| part.keys().map(String::as_str));
+        let keywords = old
+            .parts
+            .iter()
+            .chain(&new.parts)
+            .flat_map(|part| part.keys().map(String::as_str));
         let is_other = |keyword: &&str| {
             (*keyword == "format" && !is_number)
                 || !(keyword.starts_with("x-") || KNOWN.split(' ').any(|known| known == *keyword))
@@ -278,9 +370,13 @@ impl<'a> Walk<'a> {
             }
         }
         if is("array") {
-            let [was, now] = [old, new]
-                .map(|form| form.get("prefixItems").and_then(Value::as_array).map_or(&[][..], Vec::as_slice));
-            let [rest_was, rest_now] = [old, new].map(|form| form.get("items").unwrap_or(&ANYTHING));
+            let [was, now] = [old, new].map(|form| {
+                form.get("prefixItems")
+                    .and_then(Value::as_array)
+                    .map_or(&[][..], Vec::as_slice)
+            });
+            let [rest_was, rest_now] =
+                [old, new].map(|form| form.get("items").unwrap_or(&ANYTHING));
             for at in 0..was.len().max(now.len()) {
                 self.later(
                     &format!("{path}[{at}]"),
@@ -303,29 +399,50 @@ impl<'a> Walk<'a> {
                 surprises_old: now[0] < was[0] || now[1] > was[1],
             };
             let spelt = |[low, high]: [f64; 2]| {
-                format!("{low:?} to {high:?}").replace(".0 ", " ").trim_end_matches(".0").to_owned()
+                format!("{low:?} to {high:?}")
+                    .replace(".0 ", " ")
+                    .trim_end_matches(".0")
+                    .to_owned()
             };
-            self.note(path, effect, format!("its {what} was {}, and is {}", spelt(was), spelt(now)));
+            self.note(
+                path,
+                effect,
+                format!("its {what} was {}, and is {}", spelt(was), spelt(now)),
+            );
         }
     }
 
     /// A writer is taken to write only the fields that it declares, as a Rust struct does.
     fn fields(&mut self, path: &str, old: &Form<'a>, new: &Form<'a>, depth: usize) {
-        let ((were, are), (needed, needs)) = ((old.fields(), new.fields()), (old.required(), new.required()));
+        let ((were, are), (needed, needs)) = (
+            (old.fields(), new.fields()),
+            (old.required(), new.required()),
+        );
         let names = were.keys().chain(are.keys()).chain(&needed).chain(&needs);
         for name in names.collect::<BTreeSet<_>>() {
             let path = format!("{path}.{name}");
             let (was_required, is_required) = (needed.contains(name), needs.contains(name));
             match (were.get(name), are.get(name)) {
-                (Some(_), None) => {
-                    self.note(&path, Effect { refuses_old: new.is_closed(), ..WIDENS }, "is removed".into())
-                }
+                (Some(_), None) => self.note(
+                    &path,
+                    Effect {
+                        refuses_old: new.is_closed(),
+                        ..WIDENS
+                    },
+                    "is removed".into(),
+                ),
                 (None, Some(_)) => {
-                    let effect = Effect { refuses_old: is_required, surprises_old: old.is_closed() };
+                    let effect = Effect {
+                        refuses_old: is_required,
+                        surprises_old: old.is_closed(),
+                    };
                     self.note(
                         &path,
                         effect,
-                        format!("is new, and {}", if is_required { "required" } else { "optional" }),
+                        format!(
+                            "is new, and {}",
+                            if is_required { "required" } else { "optional" }
+                        ),
                     );
                 }
                 (was, now) => {
@@ -347,10 +464,18 @@ impl<'a> Walk<'a> {
             (false, true) => self.note(path, NARROWS, "now refuses unknown fields".into()),
             (true, false) => self.note(
                 path,
-                Effect { surprises_old: new.other_fields() != true, refuses_old: false },
+                Effect {
+                    surprises_old: new.other_fields() != true,
+                    refuses_old: false,
+                },
                 "now takes unknown fields".into(),
             ),
-            _ => self.later(&format!("{path}.*"), old.other_fields(), new.other_fields(), depth),
+            _ => self.later(
+                &format!("{path}.*"),
+                old.other_fields(),
+                new.other_fields(),
+                depth,
+            ),
         }
     }
 }
@@ -376,14 +501,21 @@ mod tests {
     /// Whether the change refuses old values, and whether it surprises old readers.
     fn effect(old: &Value, new: &Value) -> (bool, bool) {
         let found = differences(old, new);
-        (found.iter().any(|one| one.effect.refuses_old), found.iter().any(|one| one.effect.surprises_old))
+        (
+            found.iter().any(|one| one.effect.refuses_old),
+            found.iter().any(|one| one.effect.surprises_old),
+        )
     }
 
     #[test]
     fn widening_and_narrowing_mirror_each_other() {
-        let variant = |name: &str| json!({ "type": "object", "properties": { "kind": { "const": name } } });
+        let variant =
+            |name: &str| json!({ "type": "object", "properties": { "kind": { "const": name } } });
         let pairs = [
-            (json!({ "type": "string" }), json!({ "type": ["string", "null"] })),
+            (
+                json!({ "type": "string" }),
+                json!({ "type": ["string", "null"] }),
+            ),
             (
                 json!({ "type": "string", "enum": ["a"] }),
                 json!({ "oneOf": [{ "const": "b" }, { "const": "a" }] }),
@@ -393,11 +525,26 @@ mod tests {
                 json!({ "type": "integer", "format": "uint32" }),
                 json!({ "type": "integer", "format": "int64" }),
             ),
-            (json!({ "type": "integer" }), json!({ "type": "number", "format": "double" })),
-            (json!({ "type": "string", "format": "uuid" }), json!({ "type": "string" })),
-            (json!({ "type": "array", "items": { "type": "string" } }), json!({ "type": "array" })),
-            (json!({ "oneOf": [variant("a")] }), json!({ "oneOf": [variant("b"), variant("a")] })),
-            (json!({ "type": "object", "required": ["a"] }), json!({ "type": "object" })),
+            (
+                json!({ "type": "integer" }),
+                json!({ "type": "number", "format": "double" }),
+            ),
+            (
+                json!({ "type": "string", "format": "uuid" }),
+                json!({ "type": "string" }),
+            ),
+            (
+                json!({ "type": "array", "items": { "type": "string" } }),
+                json!({ "type": "array" }),
+            ),
+            (
+                json!({ "oneOf": [variant("a")] }),
+                json!({ "oneOf": [variant("b"), variant("a")] }),
+            ),
+            (
+                json!({ "type": "object", "required": ["a"] }),
+                json!({ "type": "object" }),
+            ),
             (json!({ "type": "boolean" }), json!(true)),
         ];
         for (narrow, wide) in pairs {
@@ -410,13 +557,18 @@ mod tests {
     fn recursive_types_compare_by_shape_and_not_by_name() {
         let tree = |name: &str, leaf: &str| {
             let itself = json!({ "$ref": format!("#/$defs/{name}") });
-            let fields =
-                json!({ "leaf": { "type": leaf }, "children": { "type": "array", "items": itself } });
+            let fields = json!({ "leaf": { "type": leaf }, "children": { "type": "array", "items": itself } });
             json!({ "$ref": itself["$ref"], "title": name, "$defs": { name: { "type": "object", "properties": fields } } })
         };
         assert!(differences(&tree("A", "string"), &tree("B", "string")).is_empty());
         let found = differences(&tree("A", "string"), &tree("B", "boolean"));
-        assert_eq!(found.iter().map(|one| one.path.as_str()).collect::<Vec<_>>(), ["leaf", "leaf"]);
+        assert_eq!(
+            found
+                .iter()
+                .map(|one| one.path.as_str())
+                .collect::<Vec<_>>(),
+            ["leaf", "leaf"]
+        );
     }
 
     #[test]

@@ -83,9 +83,24 @@ impl Change<'_> {
         options: &Options,
         out: &mut Out,
     ) -> Result<(), Error> {
-        let Self { action, subject, is_irreversible, .. } = *self;
-        let line = Line { r#type: kind, action, subject, irreversible: is_irreversible, account };
-        Ok(if options.json { out.json(&line) } else { out.line(&account.message) }?)
+        let Self {
+            action,
+            subject,
+            is_irreversible,
+            ..
+        } = *self;
+        let line = Line {
+            r#type: kind,
+            action,
+            subject,
+            irreversible: is_irreversible,
+            account,
+        };
+        Ok(if options.json {
+            out.json(&line)
+        } else {
+            out.line(&account.message)
+        }?)
     }
 }
 

@@ -22,15 +22,27 @@ pub fn pause(args: &Args, out: &mut Out) -> Result<(), Error> {
     let message = format!(
         "Hosts will finish what {subject} is running, checkpoint, and leave it alone until it is resumed. Its streams go on growing, and trimming can overtake its checkpoint."
     );
-    let plan = Account { message, facts: json!({ "paused": is_paused }) };
-    Change { action: "pause", subject, is_irreversible: false, plan }.carry_out(&args.change, out, || {
+    let plan = Account {
+        message,
+        facts: json!({ "paused": is_paused }),
+    };
+    Change {
+        action: "pause",
+        subject,
+        is_irreversible: false,
+        plan,
+    }
+    .carry_out(&args.change, out, || {
         let changed = servers.call(admin.pause(subject))?;
         let message = if changed {
             "Paused. `flowx status` shows when the hosts have let go."
         } else {
             "It was paused already."
         };
-        Ok(Account { message: message.into(), facts: json!({ "changed": changed }) })
+        Ok(Account {
+            message: message.into(),
+            facts: json!({ "changed": changed }),
+        })
     })
 }
 
@@ -38,15 +50,27 @@ pub fn resume(args: &Args, out: &mut Out) -> Result<(), Error> {
     let ((servers, admin), subject) = (connect()?, &*args.subscription);
     let is_paused = servers.call(admin.is_paused(subject))?;
     let message = format!("Hosts will take {subject} again, from its checkpoint if it has one.");
-    let plan = Account { message, facts: json!({ "paused": is_paused }) };
-    Change { action: "resume", subject, is_irreversible: false, plan }.carry_out(&args.change, out, || {
+    let plan = Account {
+        message,
+        facts: json!({ "paused": is_paused }),
+    };
+    Change {
+        action: "resume",
+        subject,
+        is_irreversible: false,
+        plan,
+    }
+    .carry_out(&args.change, out, || {
         let changed = servers.call(admin.resume(subject))?;
         let message = if changed {
             "Resumed."
         } else {
             "It was not paused. One that has stopped needs its host restarted."
         };
-        Ok(Account { message: message.into(), facts: json!({ "changed": changed }) })
+        Ok(Account {
+            message: message.into(),
+            facts: json!({ "changed": changed }),
+        })
     })
 }
 
@@ -62,7 +86,10 @@ pub fn reset(args: &Args, out: &mut Out) -> Result<(), Error> {
         counted(found.parked, "parked instance"),
         counted(found.unsent_events, "unsent event"),
     );
-    let plan = Account { message, facts: json!(found) };
+    let plan = Account {
+        message,
+        facts: json!(found),
+    };
     Change { action: "reset", subject, is_irreversible: true, plan }.carry_out(&args.change, out, || {
         let found = servers.call(admin.reset(subject))?;
         let message = if servers.call(admin.is_paused(subject))? {
@@ -84,8 +111,17 @@ pub fn retire(args: &Args, out: &mut Out) -> Result<(), Error> {
         counted(found.parked, "parked instance"),
         counted(found.unsent_events, "unsent event"),
     );
-    let plan = Account { message, facts: json!(found) };
-    Change { action: "retire", subject, is_irreversible: true, plan }.carry_out(&args.change, out, || {
+    let plan = Account {
+        message,
+        facts: json!(found),
+    };
+    Change {
+        action: "retire",
+        subject,
+        is_irreversible: true,
+        plan,
+    }
+    .carry_out(&args.change, out, || {
         let found = servers.call(admin.retire(subject))?;
         Ok(Account {
             message: "Retired. If it is deployed again, it begins anew.".into(),

@@ -48,8 +48,11 @@ pub struct ShowArgs {
 
 fn state() -> impl TypedValueParser<Value = InstanceState> {
     let states = || InstanceState::ALL.iter().copied();
-    PossibleValuesParser::new(states().map(InstanceState::as_str))
-        .try_map(move |name| states().find(|state| state.as_str() == name).ok_or("it is not a state"))
+    PossibleValuesParser::new(states().map(InstanceState::as_str)).try_map(move |name| {
+        states()
+            .find(|state| state.as_str() == name)
+            .ok_or("it is not a state")
+    })
 }
 
 fn time(text: &str) -> Result<EventTime, String> {
@@ -59,10 +62,24 @@ fn time(text: &str) -> Result<EventTime, String> {
 pub fn list(args: &ListArgs, out: &mut Out) -> Result<(), Error> {
     let (servers, admin) = connect()?;
     let mut filter = InstanceFilter::default();
-    (filter.states, filter.subscription, filter.key) =
-        (args.state.clone(), args.subscription.clone(), args.key.clone());
-    (filter.covering, filter.since, filter.oldest_first) = (args.covering, args.since, args.oldest_first);
-    let names = ["id", "subscription", "state", "key", "start", "end", "records", "changed", "error"];
+    (filter.states, filter.subscription, filter.key) = (
+        args.state.clone(),
+        args.subscription.clone(),
+        args.key.clone(),
+    );
+    (filter.covering, filter.since, filter.oldest_first) =
+        (args.covering, args.since, args.oldest_first);
+    let names = [
+        "id",
+        "subscription",
+        "state",
+        "key",
+        "start",
+        "end",
+        "records",
+        "changed",
+        "error",
+    ];
     let columns = names.map(|name| (name, if name == "records" { Right } else { Left }));
     let mut listing = Listing::new(&args.listing, &columns, out);
     for instance in servers.call(admin.instances(&filter, listing.wanted()))? {
@@ -92,18 +109,43 @@ pub fn show(args: &ShowArgs, out: &mut Out) -> Result<(), Error> {
         return Ok(out.json(&detail)?);
     }
     let instance = &detail.summary;
-    let window = instance.start.zip(instance.end).map(|(start, end)| format!("{start} to {end}"));
+    let window = instance
+        .start
+        .zip(instance.end)
+        .map(|(start, end)| format!("{start} to {end}"));
     let facts = [
         ("instance", Some(instance.id.to_string())),
-        ("subscription", Some(format!("{}, version {}", instance.subscription, instance.flow_version))),
-        ("state", Some(format!("{} since {}", instance.state.as_str(), to_the_second(instance.changed_at)))),
+        (
+            "subscription",
+            Some(format!(
+                "{}, version {}",
+                instance.subscription, instance.flow_version
+            )),
+        ),
+        (
+            "state",
+            Some(format!(
+                "{} since {}",
+                instance.state.as_str(),
+                to_the_second(instance.changed_at)
+            )),
+        ),
         ("key", instance.key.clone()),
-        ("records", window.as_ref().map(|_| instance.records.to_string())),
+        (
+            "records",
+            window.as_ref().map(|_| instance.records.to_string()),
+        ),
         ("window", window),
-        ("redrives", (instance.generation > 0).then(|| instance.generation.to_string())),
+        (
+            "redrives",
+            (instance.generation > 0).then(|| instance.generation.to_string()),
+        ),
         ("error", instance.error.clone()),
     ];
-    for (name, value) in facts.iter().filter_map(|(name, value)| Some((name, value.as_ref()?))) {
+    for (name, value) in facts
+        .iter()
+        .filter_map(|(name, value)| Some((name, value.as_ref()?)))
+    {
         out.line(format_args!("{name:<14}{value}"))?;
     }
     out.line("")?;
@@ -121,7 +163,10 @@ pub fn show(args: &ShowArgs, out: &mut Out) -> Result<(), Error> {
         ("outcome", Left),
         ("error", Left),
     ]);
-    detail.attempts.iter().try_for_each(|attempt| table.row(out, attempt_cells(attempt)))?;
+    detail
+        .attempts
+        .iter()
+        .try_for_each(|attempt| table.row(out, attempt_cells(attempt)))?;
     Ok(table.flush(out)?)
 }
 
@@ -131,7 +176,11 @@ fn attempt_cells(attempt: &StepAttempt) -> Vec<String> {
         attempt.generation.to_string(),
         attempt.attempt.to_string(),
         attempt.started_at.to_string(),
-        or_blank(attempt.duration_us.map(|micros| format!("{:.1?}", Duration::from_micros(micros)))),
+        or_blank(
+            attempt
+                .duration_us
+                .map(|micros| format!("{:.1?}", Duration::from_micros(micros))),
+        ),
         attempt.outcome.as_str().into(),
         or_blank(attempt.error.as_ref()),
     ]

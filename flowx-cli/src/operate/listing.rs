@@ -37,15 +37,26 @@ impl<'a> Listing<'a> {
     }
 
     pub fn without_limit(self) -> Self {
-        Self { limit: u64::MAX, ..self }
+        Self {
+            limit: u64::MAX,
+            ..self
+        }
     }
 
     /// How many more rows to fetch: one beyond the limit, to tell whether there are more.
     pub fn wanted(&self) -> u32 {
-        self.limit.saturating_add(1).saturating_sub(self.offered).try_into().unwrap_or(u32::MAX)
+        self.limit
+            .saturating_add(1)
+            .saturating_sub(self.offered)
+            .try_into()
+            .unwrap_or(u32::MAX)
     }
 
-    pub fn row<T: Serialize>(&mut self, row: &T, cells: fn(&T) -> Vec<String>) -> Result<(), Error> {
+    pub fn row<T: Serialize>(
+        &mut self,
+        row: &T,
+        cells: fn(&T) -> Vec<String>,
+    ) -> Result<(), Error> {
         self.offered += 1;
         Ok(match &mut self.table {
             _ if self.offered > self.limit => Ok(()),

@@ -28,7 +28,10 @@ pub struct AcceptLossArgs {
 
 pub fn redrive(args: &RedriveArgs, out: &mut Out) -> Result<(), Error> {
     let (servers, admin) = connect()?;
-    let (id, instance) = (args.id.to_string(), servers.call(admin.instance(args.id))?.summary);
+    let (id, instance) = (
+        args.id.to_string(),
+        servers.call(admin.instance(args.id))?.summary,
+    );
     if instance.state != InstanceState::Parked {
         return Err(Error::refused(format_args!(
             "{id} is {}, and only a parked instance can be redriven; `flowx instances --state parked` lists them",
@@ -42,14 +45,19 @@ pub fn redrive(args: &RedriveArgs, out: &mut Out) -> Result<(), Error> {
         ),
         facts: json!({ "instance": instance }),
     };
-    Change { action: "redrive", subject: &id, is_irreversible: false, plan }.carry_out(
-        &args.change,
-        out,
-        || {
-            servers.call(admin.redrive(args.id))?;
-            Ok(Account { message: "Queued. The host that holds its lease runs it.".into(), facts: json!({}) })
-        },
-    )
+    Change {
+        action: "redrive",
+        subject: &id,
+        is_irreversible: false,
+        plan,
+    }
+    .carry_out(&args.change, out, || {
+        servers.call(admin.redrive(args.id))?;
+        Ok(Account {
+            message: "Queued. The host that holds its lease runs it.".into(),
+            facts: json!({}),
+        })
+    })
 }
 
 pub fn accept_loss(args: &AcceptLossArgs, out: &mut Out) -> Result<(), Error> {
@@ -61,13 +69,18 @@ pub fn accept_loss(args: &AcceptLossArgs, out: &mut Out) -> Result<(), Error> {
         ),
         facts: json!({ "stop": stop }),
     };
-    Change { action: "accept-loss", subject, is_irreversible: true, plan }.carry_out(
-        &args.change,
-        out,
-        || {
-            let stop = servers.call(admin.accept_loss(subject))?;
-            let message = format!("Restart the host to go on. Accepted: {stop}");
-            Ok(Account { message, facts: json!({ "stop": stop }) })
-        },
-    )
+    Change {
+        action: "accept-loss",
+        subject,
+        is_irreversible: true,
+        plan,
+    }
+    .carry_out(&args.change, out, || {
+        let stop = servers.call(admin.accept_loss(subject))?;
+        let message = format!("Restart the host to go on. Accepted: {stop}");
+        Ok(Account {
+            message,
+            facts: json!({ "stop": stop }),
+        })
+    })
 }

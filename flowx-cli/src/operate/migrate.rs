@@ -35,7 +35,9 @@ pub fn run(args: &Args, out: &mut Out) -> Result<(), Error> {
         None => return apply(role, args.json, out),
         Some(Dialect::Postgres) => Admin::postgres_script(role)?,
         Some(Dialect::Sqlite) if role.is_none() => Admin::sqlite_script(),
-        Some(Dialect::Sqlite) => return Err(Error::invalid("SQLite has no roles; leave out --grant")),
+        Some(Dialect::Sqlite) => {
+            return Err(Error::invalid("SQLite has no roles; leave out --grant"));
+        }
     };
     Ok(out.write_all(script.as_bytes())?)
 }
@@ -43,7 +45,11 @@ pub fn run(args: &Args, out: &mut Out) -> Result<(), Error> {
 fn apply(role: Option<&str>, json: bool, out: &mut Out) -> Result<(), Error> {
     let servers = Servers::new()?;
     // Someone who names a role means PostgreSQL, so a forgotten variable must not leave a SQLite file behind.
-    let admin = Admin::new(if role.is_some() { servers.journal()? } else { servers.journal_or_new()? });
+    let admin = Admin::new(if role.is_some() {
+        servers.journal()?
+    } else {
+        servers.journal_or_new()?
+    });
     out.outlive_reader();
     let Migration { from, to, .. } = servers.call(admin.migrate())?;
     if !json {
@@ -53,7 +59,8 @@ fn apply(role: Option<&str>, json: bool, out: &mut Out) -> Result<(), Error> {
             _ => format!("Migrated the journal from version {from} to {to}."),
         })?;
     }
-    role.map(|role| servers.call(admin.grant(role))).transpose()?;
+    role.map(|role| servers.call(admin.grant(role)))
+        .transpose()?;
     Ok(match role {
         _ if json => out.json(&json!({ "from": from, "to": to, "granted": role })),
         Some(role) => out.line(format_args!("{role} has what a host needs.")),

@@ -18,9 +18,23 @@ pub fn run(args: &Args, out: &mut Out) -> Result<(), Error> {
     let columns = ["at", "action", "subject", "detail"].map(|name| (name, Align::Left));
     let mut listing = Listing::new(&args.listing, &columns, out);
     for operation in servers.call(admin.operations(listing.wanted()))? {
-        listing.row(&operation, |Operation { at, action, subject, detail, .. }| {
-            vec![to_the_second(*at), action.clone(), subject.clone(), detail.clone()]
-        })?;
+        listing.row(
+            &operation,
+            |Operation {
+                 at,
+                 action,
+                 subject,
+                 detail,
+                 ..
+             }| {
+                vec![
+                    to_the_second(*at),
+                    action.clone(),
+                    subject.clone(),
+                    detail.clone(),
+                ]
+            },
+        )?;
     }
     listing.finish("No change is recorded.")
 }

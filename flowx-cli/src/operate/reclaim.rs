@@ -48,12 +48,19 @@ pub fn prune(args: &PruneArgs, out: &mut Out) -> Result<(), Error> {
         let (instances, events) = (
             counted(
                 rows.instances,
-                if args.parked { "finished or parked instance" } else { "finished instance" },
+                if args.parked {
+                    "finished or parked instance"
+                } else {
+                    "finished instance"
+                },
             ),
             counted(rows.events, "relayed event"),
         );
         if args.rejected {
-            format!("{instances}, {events} and {}", counted(rows.rejected, "rejected record"))
+            format!(
+                "{instances}, {events} and {}",
+                counted(rows.rejected, "rejected record")
+            )
         } else {
             format!("{instances} and {events}")
         }
@@ -67,9 +74,18 @@ pub fn prune(args: &PruneArgs, out: &mut Out) -> Result<(), Error> {
         facts: json!(pruning),
     };
     let subject = args.subscription.as_deref().unwrap_or("*");
-    Change { action: "prune", subject, is_irreversible: true, plan }.carry_out(&args.change, out, || {
+    Change {
+        action: "prune",
+        subject,
+        is_irreversible: true,
+        plan,
+    }
+    .carry_out(&args.change, out, || {
         let pruned = servers.call_at_length(admin.prune(&pruning))?;
-        Ok(Account { message: format!("Deleted {}.", spelt(pruned)), facts: json!(pruned) })
+        Ok(Account {
+            message: format!("Deleted {}.", spelt(pruned)),
+            facts: json!(pruned),
+        })
     })
 }
 
@@ -85,8 +101,17 @@ pub fn trim(args: &TrimArgs, out: &mut Out) -> Result<(), Error> {
         ),
         facts: json!({ "below": point.id.to_string(), "held_by": point.held_by }),
     };
-    Change { action: "trim", subject, is_irreversible: true, plan }.carry_out(&args.change, out, || {
+    Change {
+        action: "trim",
+        subject,
+        is_irreversible: true,
+        plan,
+    }
+    .carry_out(&args.change, out, || {
         let removed = servers.call_at_length(admin.trim(&redis, subject))?;
-        Ok(Account { message: format!("Entries removed: {removed}."), facts: json!({ "removed": removed }) })
+        Ok(Account {
+            message: format!("Entries removed: {removed}."),
+            facts: json!({ "removed": removed }),
+        })
     })
 }

@@ -27,7 +27,12 @@ pub struct Args {
     #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
     since: Option<Duration>,
     /// Only those after the row with this number
-    #[arg(long, value_name = "NUMBER", default_value_t = 0, hide_default_value = true)]
+    #[arg(
+        long,
+        value_name = "NUMBER",
+        default_value_t = 0,
+        hide_default_value = true
+    )]
     after: u64,
     /// List them all
     #[arg(long, conflicts_with = "limit")]
@@ -41,10 +46,32 @@ pub fn run(args: &Args, out: &mut Out) -> Result<(), Error> {
     let mut filter = RejectedFilter::default();
     (filter.subscription, filter.reason) = (args.subscription.clone(), args.reason.clone());
     (filter.since, filter.after) = (args.since, args.after);
-    let names = ["number", "stored", "key", "reason", "event time", "watermark", "bytes", "detail"];
-    let columns = names.map(|name| (name, if matches!(name, "number" | "bytes") { Right } else { Left }));
+    let names = [
+        "number",
+        "stored",
+        "key",
+        "reason",
+        "event time",
+        "watermark",
+        "bytes",
+        "detail",
+    ];
+    let columns = names.map(|name| {
+        (
+            name,
+            if matches!(name, "number" | "bytes") {
+                Right
+            } else {
+                Left
+            },
+        )
+    });
     let listing = Listing::new(&args.listing, &columns, out);
-    let mut listing = if args.all { listing.without_limit() } else { listing };
+    let mut listing = if args.all {
+        listing.without_limit()
+    } else {
+        listing
+    };
     while listing.wanted() > 0 {
         let page = servers.call(admin.rejected(&filter, listing.wanted()))?;
         let Some(last) = page.last() else { break };
@@ -52,7 +79,8 @@ pub fn run(args: &Args, out: &mut Out) -> Result<(), Error> {
         (filter.after, filter.since) = (last.number, None);
         page.iter().try_for_each(|row| listing.row(row, cells))?;
     }
-    listing.finish("No rejected record matches. Only a `RejectedTable` side output keeps them here.")
+    listing
+        .finish("No rejected record matches. Only a `RejectedTable` side output keeps them here.")
 }
 
 fn cells(row: &RejectedRow) -> Vec<String> {

@@ -35,13 +35,20 @@ pub fn run(args: &Args, out: &mut Out) -> Result<(), Error> {
         return Ok(out.json(&status)?);
     }
     for subscription in &status.subscriptions {
-        out.line(format_args!("{}: {}", subscription.name, subscription.state.as_str()))?;
+        out.line(format_args!(
+            "{}: {}",
+            subscription.name,
+            subscription.state.as_str()
+        ))?;
         out.line(format_args!("  {}", subscription.waiting_for.sentence))?;
         for wait in &subscription.also {
             out.line(format_args!("  Also: {}", wait.sentence))?;
         }
         out.line("")?;
-        for (name, value) in facts(subscription).into_iter().filter(|(_, value)| !value.is_empty()) {
+        for (name, value) in facts(subscription)
+            .into_iter()
+            .filter(|(_, value)| !value.is_empty())
+        {
             out.line(format_args!("  {name:<10}  {value}"))?;
         }
         out.line("")?;
@@ -58,7 +65,15 @@ pub fn run(args: &Args, out: &mut Out) -> Result<(), Error> {
 }
 
 fn facts(status: &SubscriptionStatus) -> Vec<(&'static str, String)> {
-    let Windows { open, waiting, running, pending, queued, parked, .. } = status.windows;
+    let Windows {
+        open,
+        waiting,
+        running,
+        pending,
+        queued,
+        parked,
+        ..
+    } = status.windows;
     let states = [
         ("open", open),
         ("waiting", waiting),
@@ -67,8 +82,9 @@ fn facts(status: &SubscriptionStatus) -> Vec<(&'static str, String)> {
         ("queued", queued),
         ("parked", parked),
     ];
-    let by_name =
-        |counts: &BTreeMap<String, u64>| listed(counts.iter().map(|(name, count)| (&**name, *count)));
+    let by_name = |counts: &BTreeMap<String, u64>| {
+        listed(counts.iter().map(|(name, count)| (&**name, *count)))
+    };
     let join = status.join.map(|join| {
         listed([
             ("matched", join.matched),
@@ -77,27 +93,51 @@ fn facts(status: &SubscriptionStatus) -> Vec<(&'static str, String)> {
             ("evicted", join.evicted),
         ])
     });
-    let delivery = status.effective_delivery.map(|effective| match status.requested_delivery {
-        Some(requested) => format!("{effective}; {requested} is requested"),
-        None => effective.to_string(),
-    });
-    let written = status.shares.iter().filter_map(|share| share.checkpointed_at).max();
+    let delivery = status
+        .effective_delivery
+        .map(|effective| match status.requested_delivery {
+            Some(requested) => format!("{effective}; {requested} is requested"),
+            None => effective.to_string(),
+        });
+    let written = status
+        .shares
+        .iter()
+        .filter_map(|share| share.checkpointed_at)
+        .max();
     // The holder of a share that has lanes is in their table.
-    let laneless =
-        status.shares.iter().find(|share| status.lanes.iter().all(|lane| lane.share != share.number));
+    let laneless = status
+        .shares
+        .iter()
+        .find(|share| status.lanes.iter().all(|lane| lane.share != share.number));
     let holder = or_blank(laneless.and_then(|share| share.holder.as_ref()));
-    let (counted, held) =
-        if status.lanes.is_empty() { ("instances", "holder") } else { ("windows", "merged by") };
+    let (counted, held) = if status.lanes.is_empty() {
+        ("instances", "holder")
+    } else {
+        ("windows", "merged by")
+    };
     vec![
         (counted, listed(states)),
         ("channel", usage(status.channel, "entries")),
-        ("resident", if status.lanes.is_empty() { String::new() } else { usage(status.resident, "records") }),
+        (
+            "resident",
+            if status.lanes.is_empty() {
+                String::new()
+            } else {
+                usage(status.resident, "records")
+            },
+        ),
         ("diverted", by_name(&status.diverted)),
         ("malformed", status.malformed.join(" | ")),
         ("removed", by_name(&status.removed)),
         ("join", or_blank(join)),
-        ("events", listed([("not yet relayed", status.unsent_events)])),
-        ("checkpoint", or_blank(written.map(|at| format!("written {}", to_the_second(at))))),
+        (
+            "events",
+            listed([("not yet relayed", status.unsent_events)]),
+        ),
+        (
+            "checkpoint",
+            or_blank(written.map(|at| format!("written {}", to_the_second(at)))),
+        ),
         ("delivery", or_blank(delivery)),
         (held, holder),
     ]
@@ -106,7 +146,10 @@ fn facts(status: &SubscriptionStatus) -> Vec<(&'static str, String)> {
 /// `3 open, 1 parked`, without those that are 0.
 fn listed<'a>(counts: impl IntoIterator<Item = (&'a str, u64)>) -> String {
     let counts = counts.into_iter().filter(|(_, count)| *count > 0);
-    counts.map(|(name, count)| format!("{} {name}", HumanCount(count))).collect::<Vec<_>>().join(", ")
+    counts
+        .map(|(name, count)| format!("{} {name}", HumanCount(count)))
+        .collect::<Vec<_>>()
+        .join(", ")
 }
 
 fn usage(usage: Usage, unit: &str) -> String {
@@ -143,13 +186,16 @@ fn lanes(lanes: &[LaneStatus], lists_all: bool, out: &mut Out) -> Result<(), Err
         "resumes after",
     ];
     let is_number = |name| matches!(name, "lag" | "behind" | "silent" | "trim margin");
-    let mut table = Table::new(&names.map(|name| (name, if is_number(name) { Right } else { Left })));
+    let mut table =
+        Table::new(&names.map(|name| (name, if is_number(name) { Right } else { Left })));
     let span = |seconds: Option<f64>| {
         or_blank(seconds.map(|seconds| format_duration((seconds as i64).saturating_mul(1_000_000))))
     };
     for lane in &shown {
         let cells = vec![
-            format!("{} {}", lane.number, or_blank(lane.input.as_ref())).trim_end().to_owned(),
+            format!("{} {}", lane.number, or_blank(lane.input.as_ref()))
+                .trim_end()
+                .to_owned(),
             lane.stream.clone(),
             lane.state.as_str().into(),
             or_blank(lane.holder.as_ref()),
@@ -157,7 +203,11 @@ fn lanes(lanes: &[LaneStatus], lists_all: bool, out: &mut Out) -> Result<(), Err
             or_blank(lane.lag.entries.map(HumanCount)),
             span(lane.lag.seconds),
             span(lane.silent_seconds),
-            or_blank(lane.trimming.filter(|at| at.removed > 0).map(|at| HumanCount(at.margin))),
+            or_blank(
+                lane.trimming
+                    .filter(|at| at.removed > 0)
+                    .map(|at| HumanCount(at.margin)),
+            ),
             or_blank(lane.checkpoint.as_ref().map(|at| &at.resume)),
         ];
         table.row(out, cells)?;

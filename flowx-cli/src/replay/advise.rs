@@ -24,7 +24,14 @@ use crate::terminal::{Align, Out, Table, counted, note};
 
 const SECOND: i64 = 1_000_000;
 /// Without `--window`, the shortest of these that holds ten records of a source on average.
-const WINDOWS: [i64; 6] = [SECOND, 10 * SECOND, 60 * SECOND, 300 * SECOND, 3_600 * SECOND, 86_400 * SECOND];
+const WINDOWS: [i64; 6] = [
+    SECOND,
+    10 * SECOND,
+    60 * SECOND,
+    300 * SECOND,
+    3_600 * SECOND,
+    86_400 * SECOND,
+];
 /// The upper ends of the rows that show the distribution.
 const BANDS: [i64; 11] = [
     0,
@@ -80,7 +87,15 @@ struct Trial {
 }
 
 impl Trial {
-    fn of(Driver { summary, peak_bytes, .. }: &Driver, keeps: &'static str, lateness: i64) -> Self {
+    fn of(
+        Driver {
+            summary,
+            peak_bytes,
+            ..
+        }: &Driver,
+        keeps: &'static str,
+        lateness: i64,
+    ) -> Self {
         Self {
             keeps,
             lateness: format_duration(lateness),
@@ -97,7 +112,9 @@ impl Trial {
 }
 
 fn spool_failed(error: impl std::fmt::Display) -> Error {
-    Error::System(format!("cannot use a temporary file: {error}; set TMPDIR to a directory with room"))
+    Error::System(format!(
+        "cannot use a temporary file: {error}; set TMPDIR to a directory with room"
+    ))
 }
 
 /// Also copies the events to `spool`, since standard input cannot be read twice.
@@ -107,7 +124,9 @@ fn survey(input: &mut Input, rules: &Rules, spool: &mut impl Write) -> Result<Su
     let mut keys = foldhash::HashSet::default();
     while let Some((place, fault)) = reader.next()? {
         let event = &reader.event;
-        let clock = fault.is_none().then(|| clock_of(event.time, event.arrival, rules.max_ahead));
+        let clock = fault
+            .is_none()
+            .then(|| clock_of(event.time, event.arrival, rules.max_ahead));
         let Some(clock) = clock.flatten() else {
             survey.left_out += 1;
             continue;
@@ -136,14 +155,21 @@ fn survey(input: &mut Input, rules: &Rules, spool: &mut impl Write) -> Result<Su
         }
         rmp_serde::encode::write(spool, event).map_err(spool_failed)?;
     }
-    Ok(Survey { keys: keys.len(), ..survey })
+    Ok(Survey {
+        keys: keys.len(),
+        ..survey
+    })
 }
 
 impl Survey {
     /// How many stale records no lateness should wait for. Where they are many, the file is merely unsorted.
     fn stale(&self) -> u64 {
         let stale = self.disorder.count() - self.fresh_disorder.count();
-        if stale == 1 || stale * 20 <= self.disorder.count() { stale } else { 0 }
+        if stale == 1 || stale * 20 <= self.disorder.count() {
+            stale
+        } else {
+            0
+        }
     }
 
     fn span(&self) -> i64 {
@@ -152,7 +178,11 @@ impl Survey {
 
     /// The lateness that keeps so many thousandths of the records that are worth waiting for.
     fn lateness(&self, thousandths: u64) -> i64 {
-        let disorder = if self.stale() > 0 { &self.fresh_disorder } else { &self.disorder };
+        let disorder = if self.stale() > 0 {
+            &self.fresh_disorder
+        } else {
+            &self.disorder
+        };
         disorder.quantile(thousandths).min(micros(MAX_DURATION))
     }
 
@@ -163,8 +193,10 @@ impl Survey {
 
     fn window(&self) -> String {
         let interval = self.span() as f64 * self.keys as f64 / self.disorder.count() as f64;
-        let length =
-            WINDOWS.into_iter().find(|length| *length as f64 >= 10.0 * interval).unwrap_or(86_400 * SECOND);
+        let length = WINDOWS
+            .into_iter()
+            .find(|length| *length as f64 >= 10.0 * interval)
+            .unwrap_or(86_400 * SECOND);
         format!("tumbling:{}", format_duration(length))
     }
 
@@ -173,7 +205,8 @@ impl Survey {
         let mut below = 0;
         let band = |limit| {
             let within = self.disorder.count_up_to(limit);
-            (below < self.disorder.count()).then(|| (limit, within - std::mem::replace(&mut below, within)))
+            (below < self.disorder.count())
+                .then(|| (limit, within - std::mem::replace(&mut below, within)))
         };
         BANDS.into_iter().map_while(band).collect()
     }
@@ -185,13 +218,19 @@ pub fn run(Args { common, order }: &Args, out: &mut Out) -> Result<(), Error> {
     let mut spool = BufWriter::new(SpooledTempFile::new(SPOOL_BYTES));
     let survey = survey(&mut input, &provisional, &mut spool)?;
     if survey.disorder.count() == 0 {
-        return Err(Error::invalid("no record is left to measure; check --start, --until and --max-ahead"));
+        return Err(Error::invalid(
+            "no record is left to measure; check --start, --until and --max-ahead",
+        ));
     }
     let base = common.rules(order, Some(&survey.window()))?;
     let latenesses = SHARES.map(|(_, share)| survey.lateness(share));
     let mut drivers = latenesses.map(|lateness| {
         let on_late = base.on_late.without_stopping();
-        Driver::counting(Rules { lateness: Some(lateness), on_late, ..base.clone() })
+        Driver::counting(Rules {
+            lateness: Some(lateness),
+            on_late,
+            ..base.clone()
+        })
     });
     let mut spool = spool.into_inner().map_err(spool_failed)?;
     spool.rewind().map_err(spool_failed)?;
@@ -212,17 +251,31 @@ pub fn run(Args { common, order }: &Args, out: &mut Out) -> Result<(), Error> {
     for ((driver, lateness), (keeps, _)) in drivers.into_iter().zip(latenesses).zip(SHARES) {
         match driver {
             Ok(driver) => trials.push(Trial::of(&driver, keeps, lateness)),
-            Err(limit) => {
-                note(format_args!("A lateness of {} cannot be tried: {limit}.", format_duration(lateness)))
-            }
+            Err(limit) => note(format_args!(
+                "A lateness of {} cannot be tried: {limit}.",
+                format_duration(lateness)
+            )),
         }
     }
     if survey.seems_unsorted() {
         note(UNSORTED);
     }
-    let trigger = trigger(common, &input, &Rules { lateness: Some(latenesses[1]), ..base });
+    let trigger = trigger(
+        common,
+        &input,
+        &Rules {
+            lateness: Some(latenesses[1]),
+            ..base
+        },
+    );
     if !common.json {
-        return Ok(print(out, &survey, &trials, common.window.window.is_none(), &trigger)?);
+        return Ok(print(
+            out,
+            &survey,
+            &trials,
+            common.window.window.is_none(),
+            &trigger,
+        )?);
     }
     for (limit, records) in survey.bands() {
         out.json(&json!({ "type": "disorder", "up_to": (limit < i64::MAX).then(|| format_duration(limit)), "records": records }))?;
@@ -242,7 +295,11 @@ fn print(
     trigger: &str,
 ) -> io::Result<()> {
     let total = survey.disorder.count();
-    writeln!(out, "How far {} were behind the newest one before them:\n", counted(total, "record"))?;
+    writeln!(
+        out,
+        "How far {} were behind the newest one before them:\n",
+        counted(total, "record")
+    )?;
     let mut table = Table::new(&[
         ("behind", Align::Left),
         ("records", Align::Right),
@@ -257,15 +314,30 @@ fn print(
         };
         let share = count as f64 / total as f64;
         let bar = "#".repeat((share * 40.0).ceil() as usize);
-        table.row(out, vec![band, HumanCount(count).to_string(), format!("{:.2}%", share * 100.0), bar])?;
+        table.row(
+            out,
+            vec![
+                band,
+                HumanCount(count).to_string(),
+                format!("{:.2}%", share * 100.0),
+                bar,
+            ],
+        )?;
     }
     table.flush(out)?;
     if let Some((disorder, record, newest)) = survey.worst {
-        writeln!(out, "\nThe worst is {record}, {} behind {newest}.", format_duration(disorder))?;
+        writeln!(
+            out,
+            "\nThe worst is {record}, {} behind {newest}.",
+            format_duration(disorder)
+        )?;
     }
     if survey.stale() > 0 {
         let stale = counted(survey.stale(), "record");
-        writeln!(out, "Stale: {stale} from long before the file began. The shares below are of the others.")?;
+        writeln!(
+            out,
+            "Stale: {stale} from long before the file began. The shares below are of the others."
+        )?;
     }
     if survey.left_out > 0 {
         writeln!(
@@ -276,28 +348,70 @@ fn print(
     }
 
     writeln!(out)?;
-    let columns = ["to keep", "lateness", "late here", "peak records", "peak size", "peak windows"];
-    let mut table =
-        Table::new(&columns.map(|name| (name, if name == columns[0] { Align::Left } else { Align::Right })));
+    let columns = [
+        "to keep",
+        "lateness",
+        "late here",
+        "peak records",
+        "peak size",
+        "peak windows",
+    ];
+    let mut table = Table::new(&columns.map(|name| {
+        (
+            name,
+            if name == columns[0] {
+                Align::Left
+            } else {
+                Align::Right
+            },
+        )
+    }));
     for trial in trials {
-        let [late, records, windows] =
-            [trial.late, trial.peak_records, trial.peak_windows].map(|count| HumanCount(count).to_string());
+        let [late, records, windows] = [trial.late, trial.peak_records, trial.peak_windows]
+            .map(|count| HumanCount(count).to_string());
         let size = HumanBytes(trial.peak_bytes).to_string();
-        table.row(out, vec![trial.keeps.into(), trial.lateness.clone(), late, records, size, windows])?;
+        table.row(
+            out,
+            vec![
+                trial.keeps.into(),
+                trial.lateness.clone(),
+                late,
+                records,
+                size,
+                windows,
+            ],
+        )?;
     }
     table.flush(out)?;
-    let window = if chose_window { " The window is a first guess; try others with --window." } else { "" };
+    let window = if chose_window {
+        " The window is a first guess; try others with --window."
+    } else {
+        ""
+    };
     writeln!(out, "\nThis keeps at least 99.9%.{window}\n")?;
     out.line(trigger)
 }
 
 fn trigger(common: &Common, input: &Input, rules: &Rules) -> String {
-    let stem =
-        common.origin.file.as_ref().and_then(|file| file.file_prefix()?.to_str()).filter(|stem| *stem != "-");
-    let source =
-        common.origin.stream.as_deref().or(stem).filter(|name| check_name(name).is_ok()).unwrap_or("events");
-    let fields: Vec<_> =
-        input.decoder.keys.iter().map(|slot| field_name(&slot.name, input.columns().is_none())).collect();
+    let stem = common
+        .origin
+        .file
+        .as_ref()
+        .and_then(|file| file.file_prefix()?.to_str())
+        .filter(|stem| *stem != "-");
+    let source = common
+        .origin
+        .stream
+        .as_deref()
+        .or(stem)
+        .filter(|name| check_name(name).is_ok())
+        .unwrap_or("events");
+    let fields: Vec<_> = input
+        .decoder
+        .keys
+        .iter()
+        .map(|slot| field_name(&slot.name, input.columns().is_none()))
+        .collect();
     let key = match &fields[..] {
         [] => None,
         [only] => Some(only.clone()),
@@ -306,17 +420,33 @@ fn trigger(common: &Common, input: &Input, rules: &Rules) -> String {
     let max_record = common.layout.max_record;
     let others = [
         ("key", key),
-        ("time", (input.decoder.time_source == TimeSource::EntryId).then(|| "EntryId".into())),
-        ("payload", common.layout.payload.as_ref().map(|field| format!("{field:?}"))),
-        ("max_record", (max_record != 1 << 20).then(|| format!("\"{max_record}\""))),
+        (
+            "time",
+            (input.decoder.time_source == TimeSource::EntryId).then(|| "EntryId".into()),
+        ),
+        (
+            "payload",
+            common
+                .layout
+                .payload
+                .as_ref()
+                .map(|field| format!("{field:?}")),
+        ),
+        (
+            "max_record",
+            (max_record != 1 << 20).then(|| format!("\"{max_record}\"")),
+        ),
     ];
-    let arguments = rules
-        .declaration()
-        .into_iter()
-        .chain(others.into_iter().filter_map(|(key, value)| Some((key, value?))));
+    let arguments = rules.declaration().into_iter().chain(
+        others
+            .into_iter()
+            .filter_map(|(key, value)| Some((key, value?))),
+    );
     format!(
         "#[stream_trigger({source:?}{})]",
-        arguments.map(|(key, value)| format!(", {key} = {value}")).collect::<String>()
+        arguments
+            .map(|(key, value)| format!(", {key} = {value}"))
+            .collect::<String>()
     )
 }
 
@@ -332,5 +462,12 @@ fn field_name(name: &str, may_nest: bool) -> String {
             _ => format!("field_{word}"),
         }
     };
-    if may_nest { name.split('.').map(identifier).collect::<Vec<_>>().join(".") } else { identifier(name) }
+    if may_nest {
+        name.split('.')
+            .map(identifier)
+            .collect::<Vec<_>>()
+            .join(".")
+    } else {
+        identifier(name)
+    }
 }

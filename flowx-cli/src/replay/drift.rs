@@ -11,7 +11,9 @@ use serde::Serialize;
 
 use crate::config::ConfigFile;
 use crate::error::Error;
-use crate::input::{Event, Fault, Input, Layout, Notation, Origin, Place, Reading, Roles, Spelling};
+use crate::input::{
+    Event, Fault, Input, Layout, Notation, Origin, Place, Reading, Roles, Spelling,
+};
 use crate::results::{Diverted, Time};
 use crate::terminal::{Out, counted, note};
 
@@ -79,27 +81,57 @@ fn read(args: &Args) -> Result<(Anchors, Vec<Diverted>), Error> {
         time_is_optional: false,
         flags: ["--observed", "--reference"],
     };
-    let reading = Reading { layout: args.layout.clone(), notation, roles: Roles::default() };
-    let mut input = Input::open(&Origin { file: args.file.clone(), stream: None }, &reading)?;
-    let limit = if args.constant { MAX_OFFSET_ANCHORS } else { MAX_DRIFT_ANCHORS };
+    let reading = Reading {
+        layout: args.layout.clone(),
+        notation,
+        roles: Roles::default(),
+    };
+    let mut input = Input::open(
+        &Origin {
+            file: args.file.clone(),
+            stream: None,
+        },
+        &reading,
+    )?;
+    let limit = if args.constant {
+        MAX_OFFSET_ANCHORS
+    } else {
+        MAX_DRIFT_ANCHORS
+    };
     let (mut anchors, mut unusable, mut event) = (Vec::new(), Vec::new(), Event::default());
     while anchors.len() <= limit
         && unusable.len() <= MAX_UNUSABLE
         && let Some((place, fault)) = input.read(&mut event)?
     {
-        let absent = || Fault::new(Reason::Malformed, format!("`{}` is missing or empty", args.reference));
+        let absent = || {
+            Fault::new(
+                Reason::Malformed,
+                format!("`{}` is missing or empty", args.reference),
+            )
+        };
         match fault.map_or_else(|| event.arrival.ok_or_else(absent), Err) {
             Ok(reference) => {
                 let [observed, reference] = [event.time, reference].map(EventTime::from_micros);
-                anchors.push((place, Anchor { observed, reference }));
+                anchors.push((
+                    place,
+                    Anchor {
+                        observed,
+                        reference,
+                    },
+                ));
             }
             Err(fault) => unusable.push(Diverted::unreadable(Some(place), fault)),
         }
     }
-    let first = unusable.first().map(|first| format!("{}: {}", first.whereabouts(), first.facts()));
+    let first = unusable
+        .first()
+        .map(|first| format!("{}: {}", first.whereabouts(), first.facts()));
     match first {
         Some(first) if anchors.is_empty() => {
-            return Err(Error::invalid(format_args!("no record of {} is usable; {first}", input.name)));
+            return Err(Error::invalid(format_args!(
+                "no record of {} is usable; {first}",
+                input.name
+            )));
         }
         Some(first) if unusable.len() > MAX_UNUSABLE => {
             return Err(Error::Limit(format!(
@@ -128,9 +160,9 @@ pub fn run(args: &Args, out: &mut Out) -> Result<(), Error> {
     };
     let fit = fit.map_err(|error| match error {
         FitError::TooMany { .. } => Error::Limit(error.to_string()),
-        FitError::TooFew { .. } | FitError::Clustered => {
-            Error::invalid(format_args!("{error}, or estimate only an offset with --constant"))
-        }
+        FitError::TooFew { .. } | FitError::Clustered => Error::invalid(format_args!(
+            "{error}, or estimate only an offset with --constant"
+        )),
         _ => Error::invalid(error),
     })?;
     if !args.json {
@@ -148,7 +180,14 @@ pub fn run(args: &Args, out: &mut Out) -> Result<(), Error> {
         option,
         correction: fit.to_string(),
     })?;
-    for (place, anchor @ Anchor { observed, reference }) in placed {
+    for (
+        place,
+        anchor @ Anchor {
+            observed,
+            reference,
+        },
+    ) in placed
+    {
         out.json(&Line::Anchor {
             place,
             observed,
@@ -156,23 +195,40 @@ pub fn run(args: &Args, out: &mut Out) -> Result<(), Error> {
             residual_ms: millis(fit.residual_micros(anchor)),
         })?;
     }
-    Ok(unusable.iter().try_for_each(|diverted| out.json(diverted))?)
+    Ok(unusable
+        .iter()
+        .try_for_each(|diverted| out.json(diverted))?)
 }
 
 fn print(out: &mut Out, fit: &Fit, option: &str, mut anchors: Anchors) -> io::Result<()> {
     writeln!(out, "offset     {}", format_duration(fit.offset_micros()))?;
     let mut used = counted(fit.anchors() as u64, "anchor");
     if fit.pairs() > 0 {
-        writeln!(out, "rate       {} ppm\nepoch      {}", fit.rate_ppm(), fit.epoch())?;
+        writeln!(
+            out,
+            "rate       {} ppm\nepoch      {}",
+            fit.rate_ppm(),
+            fit.epoch()
+        )?;
         used = format!("{used}, {}", counted(fit.pairs() as u64, "pair"));
     }
-    let [median, max] = [fit.median_residual(), fit.max_residual()].map(|size| format_duration(micros(size)));
-    writeln!(out, "from       {used}\nresiduals  median {median}, largest {max}")?;
+    let [median, max] =
+        [fit.median_residual(), fit.max_residual()].map(|size| format_duration(micros(size)));
+    writeln!(
+        out,
+        "from       {used}\nresiduals  median {median}, largest {max}"
+    )?;
     anchors.sort_by_key(|(_, anchor)| Reverse(fit.residual_micros(*anchor).abs()));
-    let residuals = anchors.iter().map(|(place, anchor)| (place, fit.residual_micros(*anchor)));
+    let residuals = anchors
+        .iter()
+        .map(|(place, anchor)| (place, fit.residual_micros(*anchor)));
     for (place, residual) in residuals.take(WORST).filter(|(_, residual)| *residual != 0) {
         writeln!(out, "           {place}: {}", format_duration(residual))?;
     }
     writeln!(out, "\nOn a trigger's input:  {option} = \"{fit}\"")?;
-    writeln!(out, "In a replay:           --set \"NAME.{}={fit}\"", option.replace('_', "-"))
+    writeln!(
+        out,
+        "In a replay:           --set \"NAME.{}={fit}\"",
+        option.replace('_', "-")
+    )
 }

@@ -8,7 +8,8 @@ use std::rc::Rc;
 use flowx::Reason;
 use flowx::fold::Merge;
 use flowx_engine::windowing::{
-    Arrived, DirectScan, END_OF_TIME, Gathered, NO_WATERMARK, Offer, Pull, QuietLanes, ScanError, Silence,
+    Arrived, DirectScan, END_OF_TIME, Gathered, NO_WATERMARK, Offer, Pull, QuietLanes, ScanError,
+    Silence,
 };
 use indicatif::HumanCount;
 
@@ -16,7 +17,9 @@ use super::rules::{LaneRules, OnLate, Rules};
 use super::tally::{Gauges, Keep, Numbers, Tally, Tallying};
 use crate::error::Error;
 use crate::input::{Event, Key, Place};
-use crate::results::{Diverted, InputSummary, Member, Observer, Seen, Shares, Summary, Time, Window};
+use crate::results::{
+    Diverted, InputSummary, Member, Observer, Seen, Shares, Summary, Time, Window,
+};
 
 const MAX_OPEN_WINDOWS: u64 = 2_000_000;
 /// With `--records`. A window that is only counted may have any number.
@@ -60,30 +63,51 @@ fn known(watermark: i64) -> Option<i64> {
 }
 
 fn scan_failure(error: ScanError) -> Error {
-    Error::System(format!("the engine failed, which is a bug in FlowX: {error:?}"))
+    Error::System(format!(
+        "the engine failed, which is a bug in FlowX: {error:?}"
+    ))
 }
 
 fn limit(count: u64, what: &str) -> Result<(), Error> {
-    Err(Error::Limit(format!("the limit is {} {what}", HumanCount(count))))
+    Err(Error::Limit(format!(
+        "the limit is {} {what}",
+        HumanCount(count)
+    )))
 }
 
 impl Driver {
     /// For one input, whose records are only counted.
     pub fn counting(rules: Rules) -> Result<Self, Error> {
         let Rules { lateness, idle, .. } = rules;
-        let lane = LaneRules { name: None, lateness, idle, is_optional: false, keep: Keep::default() };
+        let lane = LaneRules {
+            name: None,
+            lateness,
+            idle,
+            is_optional: false,
+            keep: Keep::default(),
+        };
         Self::new(rules, vec![lane], Interleaving::Free)
     }
 
     /// `lanes` are in order of name.
-    pub fn new(rules: Rules, lanes: Vec<LaneRules>, interleaving: Interleaving) -> Result<Self, Error> {
+    pub fn new(
+        rules: Rules,
+        lanes: Vec<LaneRules>,
+        interleaving: Interleaving,
+    ) -> Result<Self, Error> {
         let trigger = rules.trigger(&lanes)?;
         let gauges = Rc::<Gauges>::default();
-        let tallying = |lane: usize| Tallying { lists: lanes[lane].keep.records, gauges: gauges.clone() };
+        let tallying = |lane: usize| Tallying {
+            lists: lanes[lane].keep.records,
+            gauges: gauges.clone(),
+        };
         let scan = DirectScan::new(&trigger, tallying).map_err(scan_failure)?;
         let incomplete = lanes.iter().any(|lane| lane.name.is_some()).then_some(0);
         let lane = |rules: LaneRules| Lane {
-            counts: InputSummary { optional: rules.is_optional, ..InputSummary::default() },
+            counts: InputSummary {
+                optional: rules.is_optional,
+                ..InputSummary::default()
+            },
             silent_since: None,
             rules,
         };
@@ -95,7 +119,10 @@ impl Driver {
             scan,
             quiet: QuietLanes::new(&trigger, &trigger.lanes()),
             gauges,
-            summary: Summary { incomplete, ..Summary::default() },
+            summary: Summary {
+                incomplete,
+                ..Summary::default()
+            },
             peak_bytes: 0,
         })
     }
@@ -114,10 +141,19 @@ impl Driver {
         }
         let watermark = self.scan.watermark(lane);
         let record = Arrived {
-            value: Member { place, time: Time(event.time), value: event.value },
+            value: Member {
+                place,
+                time: Time(event.time),
+                value: event.value,
+            },
             time: event.time,
             arrival: event.arrival,
-            offer: Offer { key: &event.key, end: event.end, id: event.id.as_bytes(), bytes: event.bytes },
+            offer: Offer {
+                key: &event.key,
+                end: event.end,
+                id: event.id.as_bytes(),
+                bytes: event.bytes,
+            },
         };
         let reason = self.scan.push(lane, record);
         let counts = &mut self.lanes[lane].counts;
@@ -152,8 +188,17 @@ impl Driver {
             self.note_silence(lane, 0);
         }
         self.release(observer)?;
-        observer.record(&Seen { lane, event, reason, watermark: known(self.scan.lowest_watermark()) });
-        let ids = if event.id.is_empty() { 0 } else { self.scan.open().records };
+        observer.record(&Seen {
+            lane,
+            event,
+            reason,
+            watermark: known(self.scan.lowest_watermark()),
+        });
+        let ids = if event.id.is_empty() {
+            0
+        } else {
+            self.scan.open().records
+        };
         self.measure(ids as u64)
     }
 
@@ -165,7 +210,11 @@ impl Driver {
         observer: &mut impl Observer,
     ) -> Result<(), Error> {
         self.summary.records += 1;
-        *self.summary.rejected.entry(diverted.reason.as_str()).or_default() += 1;
+        *self
+            .summary
+            .rejected
+            .entry(diverted.reason.as_str())
+            .or_default() += 1;
         if let Some(Lane { rules, counts, .. }) = lane.map(|lane| &mut self.lanes[lane]) {
             counts.records += 1;
             counts.diverted += 1;
@@ -189,7 +238,10 @@ impl Driver {
         }
         self.summary.skipped = skipped;
         self.summary.records += skipped;
-        let named = self.lanes.iter().filter_map(|lane| Some((lane.rules.name.clone()?, lane.counts)));
+        let named = self
+            .lanes
+            .iter()
+            .filter_map(|lane| Some((lane.rules.name.clone()?, lane.counts)));
         self.summary.inputs = named.collect();
         Ok(())
     }
@@ -202,14 +254,23 @@ impl Driver {
 
     fn note_silence(&mut self, lane: usize, length: i64) {
         let watermark = self.scan.watermark(lane);
-        self.quiet.note_silence(lane, Silence { length, watermark, lead_elsewhere: NO_WATERMARK });
+        self.quiet.note_silence(
+            lane,
+            Silence {
+                length,
+                watermark,
+                lead_elsewhere: NO_WATERMARK,
+            },
+        );
     }
 
     /// Tells the engine of each lane's silence before an arrival, and makes the advances that those earn.
     fn pass_time_until(&mut self, arrival: i64, observer: &mut impl Observer) -> Result<(), Error> {
         let mut has_idle_lane = false;
         for lane in 0..self.lanes.len() {
-            let Some(length) = self.idle_silence(lane, arrival) else { continue };
+            let Some(length) = self.idle_silence(lane, arrival) else {
+                continue;
+            };
             if self.lanes.len() == 1 && self.rules.empty == 0 {
                 self.look_as_windows_fall_due(lane, length);
             } else {
@@ -221,7 +282,16 @@ impl Driver {
         for lane in (0..self.lanes.len()).filter(|_| has_idle_lane) {
             if self.idle_silence(lane, arrival).is_some() {
                 let pull = self.quiet.pull(lane, self.scan.outlook(lane));
-                self.scan.advance(lane, self.quiet.earned(lane, Pull { as_optional: NO_WATERMARK, ..pull }));
+                self.scan.advance(
+                    lane,
+                    self.quiet.earned(
+                        lane,
+                        Pull {
+                            as_optional: NO_WATERMARK,
+                            ..pull
+                        },
+                    ),
+                );
             }
         }
         self.release(observer)
@@ -230,13 +300,17 @@ impl Driver {
     /// How long a lane has been silent at `now`, if that makes it idle and its input has not ended.
     fn idle_silence(&mut self, lane: usize, now: i64) -> Option<i64> {
         let length = now - *self.lanes[lane].silent_since.get_or_insert(now);
-        (self.quiet.is_idle_after(lane, length) && self.scan.watermark(lane) < END_OF_TIME).then_some(length)
+        (self.quiet.is_idle_after(lane, length) && self.scan.watermark(lane) < END_OF_TIME)
+            .then_some(length)
     }
 
     /// Advances a lone input as a host would that looked at each moment of a silence: to each window that falls due.
     fn look_as_windows_fall_due(&mut self, lane: usize, silence: i64) {
         while let Some(due) = self.scan.outlook(lane).due
-            && let Some(length) = self.quiet.silence_to_reach(lane, due).filter(|length| *length <= silence)
+            && let Some(length) = self
+                .quiet
+                .silence_to_reach(lane, due)
+                .filter(|length| *length <= silence)
         {
             self.note_silence(lane, length);
             self.scan.advance(lane, self.quiet.earned(lane, Pull::NONE));
@@ -249,7 +323,11 @@ impl Driver {
         if self.lanes.len() > 1 {
             self.advance_followers();
         }
-        if self.scan.is_due() { self.show_windows(observer) } else { Ok(()) }
+        if self.scan.is_due() {
+            self.show_windows(observer)
+        } else {
+            Ok(())
+        }
     }
 
     fn advance_followers(&mut self) {
@@ -266,7 +344,10 @@ impl Driver {
                 }
             }
             Interleaving::ByTime => {
-                let newest = lanes.clone().filter_map(|lane| known(self.scan.watermark(lane))).max();
+                let newest = lanes
+                    .clone()
+                    .filter_map(|lane| known(self.scan.watermark(lane)))
+                    .max();
                 lanes.for_each(|lane| self.scan.advance(lane, newest.unwrap_or(NO_WATERMARK)));
             }
         }
@@ -274,19 +355,33 @@ impl Driver {
 
     fn show_windows(&mut self, observer: &mut impl Observer) -> Result<(), Error> {
         let mut outcome = Ok(());
-        let show = |Gathered { key, start, end, parts, .. }| {
+        let show = |Gathered {
+                        key,
+                        start,
+                        end,
+                        parts,
+                        ..
+                    }| {
             let mut parts = Vec::into_iter(parts).peekable();
-            let parts = self.lanes.iter_mut().enumerate().map(|(at, Lane { rules, counts, .. })| {
-                let mut part = parts.next_if(|(lane, _)| *lane == at).map(|(_, tally)| tally);
-                match &mut part {
-                    Some(tally) => self.gauges.release(tally),
-                    None => counts.missing += 1,
-                }
-                (&*rules, part.unwrap_or_default())
-            });
+            let parts =
+                self.lanes
+                    .iter_mut()
+                    .enumerate()
+                    .map(|(at, Lane { rules, counts, .. })| {
+                        let mut part = parts
+                            .next_if(|(lane, _)| *lane == at)
+                            .map(|(_, tally)| tally);
+                        match &mut part {
+                            Some(tally) => self.gauges.release(tally),
+                            None => counts.missing += 1,
+                        }
+                        (&*rules, part.unwrap_or_default())
+                    });
             let window = window(key, start, end, parts);
             self.summary.windows += 1;
-            if let Some((incomplete, shares)) = self.summary.incomplete.as_mut().zip(window.shares.as_ref()) {
+            if let Some((incomplete, shares)) =
+                self.summary.incomplete.as_mut().zip(window.shares.as_ref())
+            {
                 *incomplete += u64::from(!shares.complete);
             }
             if outcome.is_ok() && self.summary.windows <= self.rules.max_windows {
@@ -309,7 +404,11 @@ impl Driver {
 
         // Every lane may have a part of the same window.
         let has_several = self.lanes.len() > 1;
-        let fewest = if has_several { open.div_ceil(self.lanes.len() as u64) } else { open };
+        let fewest = if has_several {
+            open.div_ceil(self.lanes.len() as u64)
+        } else {
+            open
+        };
         if self.summary.windows + fewest > self.rules.max_windows {
             limit(
                 self.rules.max_windows,
@@ -321,7 +420,10 @@ impl Driver {
                 "windows open or waiting for an input; use fewer keys or a longer hop, or make a silent input --optional",
             )
         } else if open > MAX_OPEN_WINDOWS {
-            limit(MAX_OPEN_WINDOWS, "windows open at once; use fewer keys, a longer hop or less lateness")
+            limit(
+                MAX_OPEN_WINDOWS,
+                "windows open at once; use fewer keys, a longer hop or less lateness",
+            )
         } else if self.gauges.longest_list.get() > MAX_LISTED_IN_WINDOW {
             limit(
                 MAX_LISTED_IN_WINDOW as u64,
@@ -346,11 +448,31 @@ fn window<'a>(
     parts: impl IntoIterator<Item = (&'a LaneRules, Tally)>,
 ) -> Window<'a> {
     let (start, end) = (Time(start), Time(end));
-    let mut shares = Shares { complete: true, missing: Vec::new(), inputs: Default::default() };
+    let mut shares = Shares {
+        complete: true,
+        missing: Vec::new(),
+        inputs: Default::default(),
+    };
     let (mut keep, mut total, mut all) = (Keep::default(), 0, Numbers::default());
-    for (lane, Tally { count, numbers, members }) in parts {
+    for (
+        lane,
+        Tally {
+            count,
+            numbers,
+            members,
+        },
+    ) in parts
+    {
         let totals = lane.keep.totals(count, &numbers, members);
-        let Some(name) = &lane.name else { return Window { key, start, end, totals, shares: None } };
+        let Some(name) = &lane.name else {
+            return Window {
+                key,
+                start,
+                end,
+                totals,
+                shares: None,
+            };
+        };
         if count == 0 {
             shares.missing.push(name);
             shares.complete &= lane.is_optional;
@@ -360,5 +482,11 @@ fn window<'a>(
         total += count;
         all.merge(numbers);
     }
-    Window { key, start, end, totals: keep.totals(total, &all, Vec::new()), shares: Some(shares) }
+    Window {
+        key,
+        start,
+        end,
+        totals: keep.totals(total, &all, Vec::new()),
+        shares: Some(shares),
+    }
 }

@@ -70,12 +70,20 @@ pub struct Cadence {
 
 impl Cadence {
     pub fn of_keys(declared: Option<i64>) -> Self {
-        Self { declared, ..Self::default() }
+        Self {
+            declared,
+            ..Self::default()
+        }
     }
 
     pub fn of_inputs(inputs: impl Iterator<Item = (String, Option<i64>)>) -> Self {
-        let inputs = inputs.map(|(name, declared)| (name, declared, Source::default())).collect();
-        Self { inputs, ..Self::default() }
+        let inputs = inputs
+            .map(|(name, declared)| (name, declared, Source::default()))
+            .collect();
+        Self {
+            inputs,
+            ..Self::default()
+        }
     }
 
     pub fn record(&mut self, seen: &Seen<'_>) {
@@ -88,8 +96,11 @@ impl Cadence {
     fn add(&mut self, lane: usize, key: &Key, time: i64) {
         let (oldest, newest) = self.span.unwrap_or((time, time));
         self.span = Some((oldest.min(time), newest.max(time)));
-        if let Some(source) =
-            self.inputs.get_mut(lane).map(|input| &mut input.2).or_else(|| self.keys.get_mut(key))
+        if let Some(source) = self
+            .inputs
+            .get_mut(lane)
+            .map(|input| &mut input.2)
+            .or_else(|| self.keys.get_mut(key))
         {
             source.add(time);
         } else if self.keys.len() < MAX_KEYS {
@@ -100,29 +111,44 @@ impl Cadence {
     }
 
     pub fn gaps(self, factor: f64) -> Gaps {
-        let Some((oldest, newest)) = self.span else { return Gaps::default() };
+        let Some((oldest, newest)) = self.span else {
+            return Gaps::default();
+        };
         let mut gaps = Vec::new();
         let mut incomplete = self.has_missed_keys;
         let inputs = self
             .inputs
             .into_iter()
             .map(|(name, declared, source)| (Some(name), Key::new(), declared, source));
-        let keys = self.keys.into_iter().map(|(key, source)| (None, key, self.declared, source));
+        let keys = self
+            .keys
+            .into_iter()
+            .map(|(key, source)| (None, key, self.declared, source));
         for (input, key, declared, mut source) in inputs.chain(keys) {
             while let Some(Reverse(time)) = source.waiting.pop() {
                 source.observe(time);
             }
-            let median = (source.intervals.count() >= MIN_INTERVALS).then(|| source.intervals.quantile(500));
-            let Some(usual_us) = median.or(declared) else { continue };
+            let median =
+                (source.intervals.count() >= MIN_INTERVALS).then(|| source.intervals.quantile(500));
+            let Some(usual_us) = median.or(declared) else {
+                continue;
+            };
             let is_gap = |length: i64| {
-                declared.map_or(length as f64 > usual_us as f64 * factor, |longest| length > longest)
+                declared.map_or(length as f64 > usual_us as f64 * factor, |longest| {
+                    length > longest
+                })
             };
             incomplete |= is_gap(source.pauses.floor());
             let (first, last) = source.pauses.span().unwrap_or((oldest, oldest));
             // Keys come and go, but an input is expected from the start.
             let leading = input.as_ref().map(|_| (oldest, first));
-            let closed =
-                source.pauses.kept().iter().copied().chain(leading).map(|(from, to)| (from, to, false));
+            let closed = source
+                .pauses
+                .kept()
+                .iter()
+                .copied()
+                .chain(leading)
+                .map(|(from, to)| (from, to, false));
             for (from, to, open) in closed.chain([(last, newest, true)]) {
                 if is_gap(to - from) {
                     gaps.push(Gap {
@@ -148,7 +174,12 @@ impl Cadence {
 
 fn longest_first(gaps: &mut [Gap]) {
     gaps.sort_by(|a, b| {
-        (a.from.0 - a.to.0, a.from, &a.input, &a.key).cmp(&(b.from.0 - b.to.0, b.from, &b.input, &b.key))
+        (a.from.0 - a.to.0, a.from, &a.input, &a.key).cmp(&(
+            b.from.0 - b.to.0,
+            b.from,
+            &b.input,
+            &b.key,
+        ))
     });
 }
 
@@ -158,17 +189,30 @@ mod tests {
 
     fn gaps(times: impl IntoIterator<Item = i64>) -> Vec<(i64, i64)> {
         let mut cadence = Cadence::of_keys(None);
-        times.into_iter().for_each(|time| cadence.add(0, &Key::new(), time));
-        cadence.gaps(5.0).gaps.iter().map(|gap| (gap.from.0, gap.to.0)).collect()
+        times
+            .into_iter()
+            .for_each(|time| cadence.add(0, &Key::new(), time));
+        cadence
+            .gaps(5.0)
+            .gaps
+            .iter()
+            .map(|gap| (gap.from.0, gap.to.0))
+            .collect()
     }
 
     #[test]
     fn a_gap_is_found_among_thousands_of_usual_intervals() {
-        assert_eq!(gaps((0..5_000).chain(5_004..6_000).chain(6_010..9_000)), [(5_999, 6_010)]);
+        assert_eq!(
+            gaps((0..5_000).chain(5_004..6_000).chain(6_010..9_000)),
+            [(5_999, 6_010)]
+        );
     }
 
     #[test]
     fn records_that_arrive_long_after_fill_the_gap_that_they_left() {
-        assert_eq!(gaps((0..100).chain(120..2_000).chain(100..110)), [(109, 120)]);
+        assert_eq!(
+            gaps((0..100).chain(120..2_000).chain(100..110)),
+            [(109, 120)]
+        );
     }
 }

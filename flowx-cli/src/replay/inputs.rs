@@ -39,7 +39,16 @@ pub fn interval(text: &str) -> Result<i64, String> {
 impl Settings {
     pub fn new(reading: Reading) -> Self {
         let (name, clock, lateness, idle, cadence, is_optional, own) = Default::default();
-        Self { name, reading, clock, lateness, idle, cadence, is_optional, own }
+        Self {
+            name,
+            reading,
+            clock,
+            lateness,
+            idle,
+            cadence,
+            is_optional,
+            own,
+        }
     }
 
     fn set(&mut self, option: &str, value: &str, settable: Settable) -> Result<(), String> {
@@ -65,13 +74,20 @@ impl Settings {
             "clock-drift" => {
                 self.clock = Some(Correction::parse_drift(value).map_err(|why| why.to_string())?)
             }
-            "lateness" if is_timing => self.lateness = Some(duration(value).map_err(|why| why.to_string())?),
+            "lateness" if is_timing => {
+                self.lateness = Some(duration(value).map_err(|why| why.to_string())?)
+            }
             "idle" if is_timing => self.idle = Some(interval(value)?),
             "cadence" if is_timing => self.cadence = Some(interval(value)?),
             _ if settable.reading && self.reading.set(option, value)? => {}
             _ => {
-                let options = ["clock-offset", "clock-drift"].iter().chain(settable.timing).copied();
-                let options: Vec<_> = options.chain(settable.reading.then_some(Reading::OPTIONS)).collect();
+                let options = ["clock-offset", "clock-drift"]
+                    .iter()
+                    .chain(settable.timing)
+                    .copied();
+                let options: Vec<_> = options
+                    .chain(settable.reading.then_some(Reading::OPTIONS))
+                    .collect();
                 return Err(format!(
                     "an input has no `{option}` of its own here; it may have {}",
                     options.join(", ")
@@ -86,24 +102,34 @@ impl Settings {
 /// The input that a flag names.
 pub fn named<'a>(inputs: &'a mut [Settings], name: &str) -> Result<&'a mut Settings, String> {
     let names: Vec<_> = inputs.iter().map(|input| input.name.as_str()).collect();
-    let unknown = format!("there is no input `{name}`; the inputs are {}", names.join(", "));
-    inputs.iter_mut().find(|input| input.name == name).ok_or(unknown)
+    let unknown = format!(
+        "there is no input `{name}`; the inputs are {}",
+        names.join(", ")
+    );
+    inputs
+        .iter_mut()
+        .find(|input| input.name == name)
+        .ok_or(unknown)
 }
 
 /// Applies each `NAME.OPTION=VALUE`.
 pub fn apply(inputs: &mut [Settings], sets: &[String], settable: Settable) -> Result<(), Error> {
     for set in sets {
-        let parts = set.split_once('=').and_then(|(path, value)| Some((path.rsplit_once('.')?, value)));
+        let parts = set
+            .split_once('=')
+            .and_then(|(path, value)| Some((path.rsplit_once('.')?, value)));
         let applied = match parts {
-            Some(((name, option), value)) => {
-                named(inputs, name).and_then(|input| input.set(&option.replace('_', "-"), value, settable))
-            }
+            Some(((name, option), value)) => named(inputs, name)
+                .and_then(|input| input.set(&option.replace('_', "-"), value, settable)),
             None => Err("write NAME.OPTION=VALUE, as in camera.clock-offset=-250ms".into()),
         };
         applied.map_err(|why| Error::invalid(format_args!("--set {set}: {why}")))?;
     }
     let fields = |input: &Settings| input.reading.roles.key.len();
-    match inputs.windows(2).find(|pair| fields(&pair[0]) != fields(&pair[1])) {
+    match inputs
+        .windows(2)
+        .find(|pair| fields(&pair[0]) != fields(&pair[1]))
+    {
         Some([one, other]) => Err(Error::invalid(format_args!(
             "the keys of {} and {} differ in their number of fields, so none could be equal; give each input as many",
             one.name, other.name
@@ -118,7 +144,10 @@ pub fn correct(event: &mut Event, correction: &Correction) -> Result<(), Fault> 
     event.time += shift;
     event.end = event.end.map(|end| end + shift);
     if event.time < MIN_TIME || event.end.unwrap_or(event.time) > MAX_TIME {
-        return Err(Fault::new(Reason::Malformed, "its corrected time is outside the years 1000 to 8999"));
+        return Err(Fault::new(
+            Reason::Malformed,
+            "its corrected time is outside the years 1000 to 8999",
+        ));
     }
     Ok(())
 }

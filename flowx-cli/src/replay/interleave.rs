@@ -23,12 +23,25 @@ fn give(
 ) -> Result<(), Error> {
     match fault {
         // A record without a lane has a fault.
-        None => driver.take(reader.lane.unwrap_or(0), Some(place), &reader.event, observer),
-        Some(fault) => driver.divert(reader.lane, Diverted::unreadable(Some(place), fault), observer),
+        None => driver.take(
+            reader.lane.unwrap_or(0),
+            Some(place),
+            &reader.event,
+            observer,
+        ),
+        Some(fault) => driver.divert(
+            reader.lane,
+            Diverted::unreadable(Some(place), fault),
+            observer,
+        ),
     }
 }
 
-fn finish(readers: &[Reader<'_>], driver: &mut Driver, observer: &mut impl Observer) -> Result<(), Error> {
+fn finish(
+    readers: &[Reader<'_>],
+    driver: &mut Driver,
+    observer: &mut impl Observer,
+) -> Result<(), Error> {
     driver.finish(readers.iter().map(|reader| reader.skipped).sum(), observer)
 }
 
@@ -40,7 +53,11 @@ pub fn in_turn(
 ) -> Result<(), Error> {
     let is_alone = readers.len() == 1;
     while !driver.summary.stopped
-        && let Some(at) = if is_alone { Some(0) } else { driver.furthest_behind() }
+        && let Some(at) = if is_alone {
+            Some(0)
+        } else {
+            driver.furthest_behind()
+        }
     {
         match readers[at].next()? {
             Some(record) => give(&readers[at], record, driver, observer)?,
@@ -57,13 +74,17 @@ pub fn by_arrival(
     driver: &mut Driver,
     observer: &mut impl Observer,
 ) -> Result<(), Error> {
-    let mut heads = readers.iter_mut().map(Reader::next).collect::<Result<Vec<_>, _>>()?;
+    let mut heads = readers
+        .iter_mut()
+        .map(Reader::next)
+        .collect::<Result<Vec<_>, _>>()?;
     for lane in (0..heads.len()).filter(|lane| heads[*lane].is_none()) {
         driver.end(lane, observer)?;
     }
     while !driver.summary.stopped
-        && let Some(at) =
-            (0..heads.len()).filter(|at| heads[*at].is_some()).min_by_key(|at| readers[*at].event.arrival)
+        && let Some(at) = (0..heads.len())
+            .filter(|at| heads[*at].is_some())
+            .min_by_key(|at| readers[*at].event.arrival)
         && let Some(record) = heads[at].take()
     {
         give(&readers[at], record, driver, observer)?;
@@ -95,12 +116,24 @@ pub fn in_time_order(
     let (mut sources, mut wanted) = (HashSet::<Rc<(usize, Key)>>::default(), (0, Key::new()));
     for reader in &mut readers {
         while let Some((_, fault)) = reader.next()? {
-            let Event { time, end, key, id, value, .. } = &reader.event;
+            let Event {
+                time,
+                end,
+                key,
+                id,
+                value,
+                ..
+            } = &reader.event;
             if let Some(fault) = fault {
                 let text = reader.excerpt();
                 bytes += size_of::<Diverted>() + fault.detail.len() + text.len();
-                unreadable
-                    .push((reader.lane, Diverted { text: Some(text), ..Diverted::unreadable(None, fault) }));
+                unreadable.push((
+                    reader.lane,
+                    Diverted {
+                        text: Some(text),
+                        ..Diverted::unreadable(None, fault)
+                    },
+                ));
             } else {
                 wanted.0 = reader.lane.unwrap_or(0);
                 wanted.1.clone_from(key);
@@ -112,7 +145,13 @@ pub fn in_time_order(
                 });
                 bytes += size_of::<Held>() + id.len();
                 let (id, value) = (id.as_str().into(), value.map(f64::to_bits));
-                held.push(Held { time: *time, end: *end, source, id, value });
+                held.push(Held {
+                    time: *time,
+                    end: *end,
+                    source,
+                    id,
+                    value,
+                });
             }
             if bytes > MAX_SORTED_BYTES {
                 return Err(Error::Limit(format!(
@@ -124,10 +163,20 @@ pub fn in_time_order(
     }
     held.sort_unstable();
     unreadable.sort_unstable();
-    unreadable.into_iter().try_for_each(|(lane, diverted)| driver.divert(lane, diverted, observer))?;
+    unreadable
+        .into_iter()
+        .try_for_each(|(lane, diverted)| driver.divert(lane, diverted, observer))?;
     let mut event = Event::default();
-    for Held { time, end, source, id, value } in held {
-        (event.time, event.end, event.id, event.value) = (time, end, id.into(), value.map(f64::from_bits));
+    for Held {
+        time,
+        end,
+        source,
+        id,
+        value,
+    } in held
+    {
+        (event.time, event.end, event.id, event.value) =
+            (time, end, id.into(), value.map(f64::from_bits));
         event.key.clone_from(&source.1);
         driver.take(source.0, None, &event, observer)?;
     }
@@ -136,5 +185,8 @@ pub fn in_time_order(
 
 /// About what a key costs in a table.
 pub fn key_bytes(key: &Key) -> usize {
-    64 + key.iter().map(|part| size_of::<String>() + part.len()).sum::<usize>()
+    64 + key
+        .iter()
+        .map(|part| size_of::<String>() + part.len())
+        .sum::<usize>()
 }

@@ -116,28 +116,44 @@ struct Loader {
 
 impl Loader {
     fn load(&mut self, side: &Settings, path: &Path) -> Result<(Vec<Held>, Counts), Error> {
-        let origin = Origin { file: Some(path.to_owned()), stream: None };
+        let origin = Origin {
+            file: Some(path.to_owned()),
+            stream: None,
+        };
         let mut input = Input::open_as(&side.name, &origin, &side.reading)?;
         input.show_progress();
         let (mut held, mut counts, mut event) = (Vec::new(), Counts::default(), Event::default());
         let first_fault = self.unusable.len();
         while let Some((place, fault)) = input.read(&mut event)? {
             counts.records += 1;
-            match fault
-                .map_or_else(|| side.clock.iter().try_for_each(|clock| correct(&mut event, clock)), Err)
-            {
+            match fault.map_or_else(
+                || {
+                    side.clock
+                        .iter()
+                        .try_for_each(|clock| correct(&mut event, clock))
+                },
+                Err,
+            ) {
                 Ok(()) => {
                     let key = self.number(&event.key);
                     counts.null_keys += u64::from(key.is_none());
                     // Twice, for its place in the pairing.
                     self.bytes += 2 * size_of::<Held>();
-                    held.push(Held { index: place.index, line: place.line, time: event.time, key });
+                    held.push(Held {
+                        index: place.index,
+                        line: place.line,
+                        time: event.time,
+                        key,
+                    });
                 }
                 Err(fault) => {
                     counts.rejected += 1;
                     self.bytes += size_of::<Diverted>() + fault.detail.len();
                     let input = Some(side.name.clone());
-                    self.unusable.push(Diverted { input, ..Diverted::unreadable(Some(place), fault) });
+                    self.unusable.push(Diverted {
+                        input,
+                        ..Diverted::unreadable(Some(place), fault)
+                    });
                 }
             }
             if self.bytes > MAX_SORTED_BYTES {
@@ -175,9 +191,23 @@ fn windows_at(shape: &Shape, time: i64) -> Vec<Bounds> {
     let mut windower = Windower::new(shape.clone(), OnLate::JoinOpen, Holding);
     let mut windows = Vec::new();
     let record = Record::new((), EventTime::from_micros(time), Position::default());
-    windower.offer(record, &Offer { key: &(), end: None, id: &[], bytes: 0 }, || None);
+    windower.offer(
+        record,
+        &Offer {
+            key: &(),
+            end: None,
+            id: &[],
+            bytes: 0,
+        },
+        || None,
+    );
     windower.raise(END_OF_TIME);
-    windower.close_due(|window| windows.push(Bounds { start: Time(window.start), end: Time(window.end) }));
+    windower.close_due(|window| {
+        windows.push(Bounds {
+            start: Time(window.start),
+            end: Time(window.end),
+        })
+    });
     windows
 }
 
@@ -190,9 +220,9 @@ impl Args {
             .map(|window| shape(window, self.offset.as_deref(), None, zone))
             .transpose()?
         {
-            Some(Shape::Session { .. }) => {
-                Err(Error::invalid("sessions cannot have two inputs; use a tumbling or hopping window"))
-            }
+            Some(Shape::Session { .. }) => Err(Error::invalid(
+                "sessions cannot have two inputs; use a tumbling or hopping window",
+            )),
             None if self.offset.is_some() => Err(Error::invalid(
                 "--offset shifts windows; give --window too, or correct a clock with --set right.clock-offset=DURATION",
             )),
@@ -202,15 +232,38 @@ impl Args {
 
     fn sides(&self) -> Result<[Settings; 2], Error> {
         if self.left == Path::new("-") && self.right == self.left {
-            return Err(Error::invalid("standard input can be only one side; put the other in a file"));
+            return Err(Error::invalid(
+                "standard input can be only one side; put the other in a file",
+            ));
         }
-        let roles = Roles { key: self.key.clone(), ..Roles::default() };
-        let shared =
-            Settings::new(Reading { layout: self.layout.clone(), notation: self.notation.clone(), roles });
-        let mut sides = ["left", "right"].map(|name| Settings { name: name.into(), ..shared.clone() });
-        apply(&mut sides, &self.set, Settable { timing: &[], reading: true })?;
-        let mut options = sides.iter().flat_map(|side| &side.own).map(|(option, _)| option.as_str());
-        match options.find(|option| ["value", "end", "duration", "duration-unit", "id"].contains(option)) {
+        let roles = Roles {
+            key: self.key.clone(),
+            ..Roles::default()
+        };
+        let shared = Settings::new(Reading {
+            layout: self.layout.clone(),
+            notation: self.notation.clone(),
+            roles,
+        });
+        let mut sides = ["left", "right"].map(|name| Settings {
+            name: name.into(),
+            ..shared.clone()
+        });
+        apply(
+            &mut sides,
+            &self.set,
+            Settable {
+                timing: &[],
+                reading: true,
+            },
+        )?;
+        let mut options = sides
+            .iter()
+            .flat_map(|side| &side.own)
+            .map(|(option, _)| option.as_str());
+        match options
+            .find(|option| ["value", "end", "duration", "duration-unit", "id"].contains(option))
+        {
             Some(option) => Err(Error::invalid(format_args!(
                 "a join goes by time and key alone; remove the --set of `{option}`"
             ))),
@@ -220,23 +273,29 @@ impl Args {
 }
 
 pub fn run(args: &Args, out: &mut Out) -> Result<(), Error> {
-    let (shape, [left_side, right_side], mut loader) = (args.shape()?, args.sides()?, Loader::default());
+    let (shape, [left_side, right_side], mut loader) =
+        (args.shape()?, args.sides()?, Loader::default());
     let (lefts, mut left_counts) = loader.load(&left_side, &args.left)?;
     let (rights, mut right_counts) = loader.load(&right_side, &args.right)?;
-    let pairing =
-        Pairing::new(rights.iter().map(|right| (right.key.as_ref(), right.time)), args.before, args.after);
+    let pairing = Pairing::new(
+        rights.iter().map(|right| (right.key.as_ref(), right.time)),
+        args.before,
+        args.after,
+    );
     let matches = |left: &Held| pairing.matches(left.key.as_ref(), left.time);
     let windows = |left: &Held| shape.as_ref().map(|shape| windows_at(shape, left.time));
 
     // The size of each range is known without walking it, so a refusal is quick and prints nothing.
     let (mut pairs, mut comparisons) = (0, 0_u64);
-    for (left, found) in
-        lefts.iter().map(|left| (left, matches(left).len() as u64)).filter(|(_, found)| *found > 0)
+    for (left, found) in lefts
+        .iter()
+        .map(|left| (left, matches(left).len() as u64))
+        .filter(|(_, found)| *found > 0)
     {
         pairs += found;
         left_counts.matched += 1;
-        comparisons =
-            comparisons.saturating_add(found * windows(left).map_or(1, |all| all.len().max(1)) as u64);
+        comparisons = comparisons
+            .saturating_add(found * windows(left).map_or(1, |all| all.len().max(1)) as u64);
         if comparisons > args.max_comparisons {
             return Err(Error::Limit(format!(
                 "the join needs more than {}; use a --key, narrow --before and --after, or raise --max-comparisons",
@@ -245,20 +304,42 @@ pub fn run(args: &Args, out: &mut Out) -> Result<(), Error> {
         }
     }
 
-    let columns = ["left", "left time", "right", "right time", "apart", "shared windows"];
+    let columns = [
+        "left",
+        "left time",
+        "right",
+        "right time",
+        "apart",
+        "shared windows",
+    ];
     let mut table =
         Table::new(&columns.map(|name| (name, Align::Left))[..if shape.is_some() { 6 } else { 5 }]);
-    let (order, mut is_matched) = (pairing.order().collect::<Vec<_>>(), vec![false; rights.len()]);
+    let (order, mut is_matched) = (
+        pairing.order().collect::<Vec<_>>(),
+        vec![false; rights.len()],
+    );
     for left in &lefts {
         let (found, left_time) = (&order[matches(left)], Time(left.time));
-        let row =
-            |rest: Vec<String>| [vec![format!("line {}", left.line), left_time.to_string()], rest].concat();
+        let row = |rest: Vec<String>| {
+            [
+                vec![format!("line {}", left.line), left_time.to_string()],
+                rest,
+            ]
+            .concat()
+        };
         if found.is_empty() {
             let null_key = left.key.is_none();
             if args.json {
-                out.json(&Line::Unmatched { left: left.index, left_time, null_key })?;
+                out.json(&Line::Unmatched {
+                    left: left.index,
+                    left_time,
+                    null_key,
+                })?;
             } else {
-                table.row(out, row(vec![if null_key { "null key" } else { "no match" }.into()]))?;
+                table.row(
+                    out,
+                    row(vec![if null_key { "null key" } else { "no match" }.into()]),
+                )?;
             }
             continue;
         }
@@ -267,7 +348,9 @@ pub fn run(args: &Args, out: &mut Out) -> Result<(), Error> {
             is_matched[*at] = true;
             let (right, right_time) = (&rights[*at], Time(rights[*at].time));
             let holds = |window: &&Bounds| (window.start..window.end).contains(&right_time);
-            let windows = candidates.as_ref().map(|all| all.iter().filter(holds).collect::<Vec<_>>());
+            let windows = candidates
+                .as_ref()
+                .map(|all| all.iter().filter(holds).collect::<Vec<_>>());
             if args.json {
                 out.json(&Line::Match {
                     left: left.index,
@@ -278,24 +361,59 @@ pub fn run(args: &Args, out: &mut Out) -> Result<(), Error> {
                 })?;
             } else {
                 let apart = format_duration(right.time - left.time);
-                let cells = [format!("line {}", right.line), right_time.to_string(), apart];
-                table.row(out, row(cells.into_iter().chain(windows.as_deref().map(listed)).collect()))?;
+                let cells = [
+                    format!("line {}", right.line),
+                    right_time.to_string(),
+                    apart,
+                ];
+                table.row(
+                    out,
+                    row(cells
+                        .into_iter()
+                        .chain(windows.as_deref().map(listed))
+                        .collect()),
+                )?;
             }
         }
     }
     right_counts.matched = is_matched.into_iter().filter(|is| *is).count() as u64;
-    let (left, right, unmatched) = (&left_counts, &right_counts, lefts.len() as u64 - left_counts.matched);
+    let (left, right, unmatched) = (
+        &left_counts,
+        &right_counts,
+        lefts.len() as u64 - left_counts.matched,
+    );
     if args.json {
-        loader.unusable.iter().try_for_each(|diverted| out.json(diverted))?;
-        return Ok(out.json(&Line::Summary { pairs, unmatched, comparisons, left, right })?);
+        loader
+            .unusable
+            .iter()
+            .try_for_each(|diverted| out.json(diverted))?;
+        return Ok(out.json(&Line::Summary {
+            pairs,
+            unmatched,
+            comparisons,
+            left,
+            right,
+        })?);
     }
     table.flush(out)?;
-    Ok(print_summary(out, &loader.unusable, pairs, [("Left", left), ("Right", right)])?)
+    Ok(print_summary(
+        out,
+        &loader.unusable,
+        pairs,
+        [("Left", left), ("Right", right)],
+    )?)
 }
 
 fn listed(windows: &[&Bounds]) -> String {
-    let spans: Vec<_> = windows.iter().map(|window| format!("{} to {}", window.start, window.end)).collect();
-    if spans.is_empty() { "none".into() } else { spans.join(", ") }
+    let spans: Vec<_> = windows
+        .iter()
+        .map(|window| format!("{} to {}", window.start, window.end))
+        .collect();
+    if spans.is_empty() {
+        "none".into()
+    } else {
+        spans.join(", ")
+    }
 }
 
 fn print_summary(
@@ -305,10 +423,18 @@ fn print_summary(
     sides: [(&str, &Counts); 2],
 ) -> io::Result<()> {
     if !unusable.is_empty() {
-        writeln!(out, "\n{}:", counted(unusable.len() as u64, "unusable record"))?;
+        writeln!(
+            out,
+            "\n{}:",
+            counted(unusable.len() as u64, "unusable record")
+        )?;
     }
     for diverted in unusable {
-        out.line(format_args!("  {}: {}", diverted.whereabouts(), diverted.facts()))?;
+        out.line(format_args!(
+            "  {}: {}",
+            diverted.whereabouts(),
+            diverted.facts()
+        ))?;
     }
     writeln!(out, "\n{}.", counted(pairs, "pair"))?;
     sides.into_iter().try_for_each(|(name, side)| {

@@ -36,7 +36,12 @@ pub struct Lookahead {
 
 impl Lookahead {
     pub fn new(reach: i64) -> Self {
-        Self { reach, newest: Vec::new(), held: VecDeque::new(), has_ended: false }
+        Self {
+            reach,
+            newest: Vec::new(),
+            held: VecDeque::new(),
+            has_ended: false,
+        }
     }
 
     /// Whether the record that was just read can go on at once. If not, [`hold`](Self::hold) it.
@@ -82,13 +87,19 @@ impl Lookahead {
     /// Lets a time through, unless it leaps or is its lane's first.
     #[inline]
     fn admits_step(&mut self, lane: Option<usize>, time: i64) -> bool {
-        let newest = self.newest(lane).as_mut().filter(|newest| time - **newest < DAY);
+        let newest = self
+            .newest(lane)
+            .as_mut()
+            .filter(|newest| time - **newest < DAY);
         newest.map(|newest| *newest = time.max(*newest)).is_some()
     }
 
     /// Whether the held records go on far behind `time`. Their median speaks for them, as one may be wrong too.
     fn is_left_behind(&mut self, lane: Option<usize>, time: i64) -> bool {
-        let witnesses = self.held.iter().filter(|held| held.lane == lane && held.fault.is_none());
+        let witnesses = self
+            .held
+            .iter()
+            .filter(|held| held.lane == lane && held.fault.is_none());
         let mut times: Vec<_> = witnesses.map(|held| held.event.time).collect();
         if times.len() < FEWEST_WITNESSES {
             return false;
@@ -98,7 +109,11 @@ impl Lookahead {
         let before = self.newest(lane).unwrap_or(times[0]);
         let lead = time - after.max(before);
         // Where times are dates, a day is the smallest step that there is.
-        let smallest_step = if time % DAY == 0 && before % DAY == 0 { DAY } else { 0 };
+        let smallest_step = if time % DAY == 0 && before % DAY == 0 {
+            DAY
+        } else {
+            0
+        };
         let span = (after - before).abs().max(smallest_step);
         time - before >= DAY && lead > self.reach && lead > LEAP_FACTOR * span
     }

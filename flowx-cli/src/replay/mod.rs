@@ -56,7 +56,11 @@ struct Common {
 
 impl Common {
     fn reading(&self) -> Reading {
-        Reading { layout: self.layout.clone(), notation: self.notation.clone(), roles: self.roles.clone() }
+        Reading {
+            layout: self.layout.clone(),
+            notation: self.notation.clone(),
+            roles: self.roles.clone(),
+        }
     }
 
     fn open(&self) -> Result<Input, Error> {
@@ -78,7 +82,12 @@ pub struct AlignArgs {
     #[command(flatten)]
     inputs: InputOptions,
     /// Also show up to this many empty windows in a row
-    #[arg(long, value_name = "COUNT", default_value_t = 0, help_heading = "Window")]
+    #[arg(
+        long,
+        value_name = "COUNT",
+        default_value_t = 0,
+        help_heading = "Window"
+    )]
     #[arg(value_parser = clap::value_parser!(u32).range(..=i64::from(MAX_EMPTY_WINDOWS)))]
     empty: u32,
     /// List each window's records
@@ -101,7 +110,10 @@ pub struct ReplayArgs {
 }
 
 fn multiple(text: &str) -> Result<f64, &'static str> {
-    text.parse().ok().filter(|factor| (1.0..=1e6).contains(factor)).ok_or("write a number from 1 to 1000000")
+    text.parse()
+        .ok()
+        .filter(|factor| (1.0..=1e6).contains(factor))
+        .ok_or("write a number from 1 to 1000000")
 }
 
 /// Passes each result to standard output, and to the report if there is one.
@@ -129,7 +141,9 @@ impl Observer for Outputs<'_> {
             Some(printer) => printer.window(self.out, window)?,
             None => self.out.json(window)?,
         }
-        self.report.as_mut().map_or(Ok(()), |report| report.window(window))
+        self.report
+            .as_mut()
+            .map_or(Ok(()), |report| report.window(window))
     }
 
     fn diverted(&mut self, diverted: &Diverted) -> Result<(), Error> {
@@ -137,7 +151,9 @@ impl Observer for Outputs<'_> {
             Some(printer) => printer.diverted(diverted)?,
             None => self.out.json(diverted)?,
         }
-        self.report.as_mut().map_or(Ok(()), |report| report.diverted(diverted))
+        self.report
+            .as_mut()
+            .map_or(Ok(()), |report| report.diverted(diverted))
     }
 }
 
@@ -167,7 +183,12 @@ fn run(args: &AlignArgs, order: Option<&OrderOptions>, out: &mut Out) -> Result<
     let printer = (!args.common.json).then(|| Printer::new(plan.has_key(), &lanes));
     let shows_gaps = plan.shows_gaps();
     let cadence = (shows_gaps || report.is_some()).then(|| plan.cadence());
-    let mut outputs = Outputs { out, printer, report: report.transpose()?, cadence };
+    let mut outputs = Outputs {
+        out,
+        printer,
+        report: report.transpose()?,
+        cadence,
+    };
     let mut driver = Driver::new(plan.rules.clone(), lanes, interleaving)?;
     let readers = plan.readers(&mut files)?;
     match interleaving {
@@ -178,11 +199,20 @@ fn run(args: &AlignArgs, order: Option<&OrderOptions>, out: &mut Out) -> Result<
         _ => interleave::in_turn(readers, &mut driver, &mut outputs),
     }?;
 
-    let Outputs { out, printer, mut report, cadence } = outputs;
-    let gaps = cadence.map(|cadence| cadence.gaps(args.gap_factor)).unwrap_or_default();
+    let Outputs {
+        out,
+        printer,
+        mut report,
+        cadence,
+    } = outputs;
+    let gaps = cadence
+        .map(|cadence| cadence.gaps(args.gap_factor))
+        .unwrap_or_default();
     let shown = shows_gaps.then_some(&gaps);
     for gap in shown.iter().flat_map(|gaps| &gaps.gaps) {
-        report.iter_mut().try_for_each(|report| report.result(gap))?;
+        report
+            .iter_mut()
+            .try_for_each(|report| report.result(gap))?;
         if printer.is_none() {
             out.json(gap)?;
         }
@@ -192,7 +222,12 @@ fn run(args: &AlignArgs, order: Option<&OrderOptions>, out: &mut Out) -> Result<
         None => out.json(&driver.summary)?,
     }
     // A tenth is far more than a network leaves behind.
-    let late = driver.summary.rejected.get(Reason::Late.as_str()).copied().unwrap_or(0);
+    let late = driver
+        .summary
+        .rejected
+        .get(Reason::Late.as_str())
+        .copied()
+        .unwrap_or(0);
     if late > 1 && late * 10 >= driver.summary.records {
         out.finish()?;
         note(UNSORTED);
@@ -202,5 +237,9 @@ fn run(args: &AlignArgs, order: Option<&OrderOptions>, out: &mut Out) -> Result<
         out.finish()?;
         note(format_args!("The report is {}", page.display()));
     }
-    Ok(if driver.summary.stopped { Outcome::Finding } else { Outcome::Done })
+    Ok(if driver.summary.stopped {
+        Outcome::Finding
+    } else {
+        Outcome::Done
+    })
 }

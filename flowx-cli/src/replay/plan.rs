@@ -82,9 +82,18 @@ fn is_name(name: &str) -> bool {
 }
 
 fn stem(path: &Path) -> String {
-    let is_packed = path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("gz"));
-    let path = if is_packed { path.with_extension("") } else { path.to_owned() };
-    path.file_stem().unwrap_or(path.as_os_str()).to_string_lossy().into_owned()
+    let is_packed = path
+        .extension()
+        .is_some_and(|extension| extension.eq_ignore_ascii_case("gz"));
+    let path = if is_packed {
+        path.with_extension("")
+    } else {
+        path.to_owned()
+    };
+    path.file_stem()
+        .unwrap_or(path.as_os_str())
+        .to_string_lossy()
+        .into_owned()
 }
 
 /// The files that are inputs of their own, by name. A lone FILE is not one.
@@ -92,15 +101,26 @@ fn named_files(origin: &Origin, options: &InputOptions) -> Result<Vec<(String, P
     if options.more.is_empty() && options.input.is_empty() {
         return Ok(Vec::new());
     }
-    let mut files: Vec<_> =
-        origin.file.iter().chain(&options.more).map(|path| (stem(path), path.clone())).collect();
+    let mut files: Vec<_> = origin
+        .file
+        .iter()
+        .chain(&options.more)
+        .map(|path| (stem(path), path.clone()))
+        .collect();
     for given in &options.input {
         let Some((name, path)) = given.split_once('=') else {
-            return refuse(format_args!("--input {given}: write NAME=FILE, as in camera=frames.csv"));
+            return refuse(format_args!(
+                "--input {given}: write NAME=FILE, as in camera=frames.csv"
+            ));
         };
         files.push((name.into(), path.into()));
     }
-    if files.iter().filter(|(_, path)| path == Path::new("-")).count() > 1 {
+    if files
+        .iter()
+        .filter(|(_, path)| path == Path::new("-"))
+        .count()
+        > 1
+    {
         return refuse("standard input can be only one of the inputs; put the others in files");
     }
     files.sort();
@@ -109,8 +129,9 @@ fn named_files(origin: &Origin, options: &InputOptions) -> Result<Vec<(String, P
 
 /// Reads a file once for the names in it, since a window must know from the start whom to wait for.
 fn names_in(origin: &Origin, reading: &Reading) -> Result<Vec<String>, Error> {
-    let is_once_only =
-        |path: &PathBuf| path == Path::new("-") || path.metadata().is_ok_and(|about| !about.is_file());
+    let is_once_only = |path: &PathBuf| {
+        path == Path::new("-") || path.metadata().is_ok_and(|about| !about.is_file())
+    };
     if origin.file.as_ref().is_none_or(is_once_only) {
         return refuse(
             "only a plain file can be searched for its inputs; list them, as in --inputs camera,sensor",
@@ -128,17 +149,25 @@ fn names_in(origin: &Origin, reading: &Reading) -> Result<Vec<String>, Error> {
                 _ = names.insert(event.input.clone())
             }
             None => {}
-            Some(fault) => _ = first_fault.get_or_insert_with(|| format!("{place}: {}", fault.detail)),
+            Some(fault) => {
+                _ = first_fault.get_or_insert_with(|| format!("{place}: {}", fault.detail))
+            }
         }
     }
     if names.is_empty() {
         let why = first_fault.unwrap_or_else(|| "check --input-field".into());
-        return refuse(format_args!("no usable record of {} names an input; {why}", input.name));
+        return refuse(format_args!(
+            "no usable record of {} names an input; {why}",
+            input.name
+        ));
     }
     input.progress.finish_and_clear();
     let names: Vec<_> = names.into_iter().collect();
     // A misspelt name is an input like any other, and this is where a person sees it.
-    note(format_args!("The inputs are {}; --inputs names others.", names.join(", ")));
+    note(format_args!(
+        "The inputs are {}; --inputs names others.",
+        names.join(", ")
+    ));
     Ok(names)
 }
 
@@ -148,9 +177,14 @@ fn check_names(names: &[String]) -> Result<(), Error> {
             "a replay has at most {MAX_INPUTS} inputs; for many sources of one kind, use --key"
         ))
     } else if let Some(name) = names.iter().find(|name| !is_name(name)) {
-        refuse(format_args!("`{name}` cannot name an input; write 1 to {MAX_NAME_BYTES} bytes"))
+        refuse(format_args!(
+            "`{name}` cannot name an input; write 1 to {MAX_NAME_BYTES} bytes"
+        ))
     } else if let Some(pair) = names.windows(2).find(|pair| pair[0] == pair[1]) {
-        refuse(format_args!("two inputs are called `{}`; name files apart with --input NAME=FILE", pair[0]))
+        refuse(format_args!(
+            "two inputs are called `{}`; name files apart with --input NAME=FILE",
+            pair[0]
+        ))
     } else {
         Ok(())
     }
@@ -159,14 +193,25 @@ fn check_names(names: &[String]) -> Result<(), Error> {
 impl<'a> Plan<'a> {
     /// Without `order`, the order of arrival is ignored.
     pub fn new(args: &'a AlignArgs, order: Option<&OrderOptions>) -> Result<Self, Error> {
-        let AlignArgs { common, inputs: options, .. } = args;
-        let rules =
-            Rules { empty: args.empty, ..common.rules(order.unwrap_or(&OrderOptions::default()), None)? };
+        let AlignArgs {
+            common,
+            inputs: options,
+            ..
+        } = args;
+        let rules = Rules {
+            empty: args.empty,
+            ..common.rules(order.unwrap_or(&OrderOptions::default()), None)?
+        };
         let mut reading = common.reading();
         reading.roles.input.clone_from(&options.input_field);
-        let (mut names, paths): (Vec<_>, Vec<_>) = named_files(&common.origin, options)?.into_iter().unzip();
+        let (mut names, paths): (Vec<_>, Vec<_>) =
+            named_files(&common.origin, options)?.into_iter().unzip();
         let sources = if options.input_field.is_some() {
-            names = options.inputs.iter().map(|name| name.trim().to_owned()).collect();
+            names = options
+                .inputs
+                .iter()
+                .map(|name| name.trim().to_owned())
+                .collect();
             if names.is_empty() {
                 names = names_in(&common.origin, &reading)?;
             }
@@ -179,14 +224,34 @@ impl<'a> Plan<'a> {
         } else if paths.is_empty() {
             Sources::Plain
         } else {
-            Sources::Files(paths.into_iter().map(|path| Origin { file: Some(path), stream: None }).collect())
+            Sources::Files(
+                paths
+                    .into_iter()
+                    .map(|path| Origin {
+                        file: Some(path),
+                        stream: None,
+                    })
+                    .collect(),
+            )
         };
         check_names(&names)?;
 
         let (lateness, idle, cadence) = (rules.lateness, rules.idle, options.cadence);
         let clock = options.clock_offset.or(options.clock_drift);
-        let shared = Settings { lateness, idle, cadence, clock, ..Settings::new(reading) };
-        let mut inputs: Vec<_> = names.into_iter().map(|name| Settings { name, ..shared.clone() }).collect();
+        let shared = Settings {
+            lateness,
+            idle,
+            cadence,
+            clock,
+            ..Settings::new(reading)
+        };
+        let mut inputs: Vec<_> = names
+            .into_iter()
+            .map(|name| Settings {
+                name,
+                ..shared.clone()
+            })
+            .collect();
         if inputs.is_empty() {
             if !options.set.is_empty() || !options.optional.is_empty() {
                 return refuse(
@@ -205,8 +270,21 @@ impl<'a> Plan<'a> {
         } else {
             &["cadence"]
         };
-        apply(&mut inputs, &options.set, Settable { timing, reading: matches!(sources, Sources::Files(_)) })?;
-        let plan = Self { args, is_ordered: order.is_some(), rules, sources, inputs };
+        apply(
+            &mut inputs,
+            &options.set,
+            Settable {
+                timing,
+                reading: matches!(sources, Sources::Files(_)),
+            },
+        )?;
+        let plan = Self {
+            args,
+            is_ordered: order.is_some(),
+            rules,
+            sources,
+            inputs,
+        };
         plan.check().map(|()| plan)
     }
 
@@ -238,10 +316,15 @@ impl<'a> Plan<'a> {
 
     pub fn open(&self) -> Result<Vec<Input>, Error> {
         let Sources::Files(origins) = &self.sources else {
-            return Ok(vec![Input::open(&self.args.common.origin, &self.inputs[0].reading)?]);
+            return Ok(vec![Input::open(
+                &self.args.common.origin,
+                &self.inputs[0].reading,
+            )?]);
         };
         let files = self.inputs.iter().zip(origins);
-        files.map(|(input, origin)| Input::open_as(&input.name, origin, &input.reading)).collect()
+        files
+            .map(|(input, origin)| Input::open_as(&input.name, origin, &input.reading))
+            .collect()
     }
 
     /// Files are merged by arrival only where that changes a result, since one can then run far ahead.
@@ -262,13 +345,20 @@ impl<'a> Plan<'a> {
 
     pub fn readers<'s>(&'s self, files: &'s mut [Input]) -> Result<Vec<Reader<'s>>, Error> {
         let route = |lane: usize| match self.sources {
-            Sources::ByField => {
-                Route::ByField(self.inputs.iter().map(|input| (input.name.clone(), input.clock)).collect())
-            }
+            Sources::ByField => Route::ByField(
+                self.inputs
+                    .iter()
+                    .map(|input| (input.name.clone(), input.clock))
+                    .collect(),
+            ),
             _ => Route::To(lane, self.inputs[lane].clock),
         };
-        let lateness =
-            self.inputs.iter().filter_map(|input| input.lateness).max().filter(|_| self.is_ordered);
+        let lateness = self
+            .inputs
+            .iter()
+            .filter_map(|input| input.lateness)
+            .max()
+            .filter(|_| self.is_ordered);
         let reach = lateness.map(|lateness| lateness + self.rules.longest_window());
         let reader = |(lane, file)| Ok(Reader::new(file, &self.rules, reach)?.routed(route(lane)));
         files.iter_mut().enumerate().map(reader).collect()
@@ -280,7 +370,10 @@ impl<'a> Plan<'a> {
             lateness: input.lateness,
             idle: input.idle,
             is_optional: input.is_optional,
-            keep: Keep { values: input.reading.roles.value.is_some(), records: self.args.records },
+            keep: Keep {
+                values: input.reading.roles.value.is_some(),
+                records: self.args.records,
+            },
         };
         self.inputs.iter().map(lane).collect()
     }
@@ -292,18 +385,30 @@ impl<'a> Plan<'a> {
 
     pub fn cadence(&self) -> Cadence {
         if self.has_names() {
-            Cadence::of_inputs(self.inputs.iter().map(|input| (input.name.clone(), input.cadence)))
+            Cadence::of_inputs(
+                self.inputs
+                    .iter()
+                    .map(|input| (input.name.clone(), input.cadence)),
+            )
         } else {
             Cadence::of_keys(self.args.inputs.cadence)
         }
     }
 
     pub fn heading(&self, files: &[Input], interleaving: Interleaving) -> Heading {
-        let AlignArgs { common, inputs: options, .. } = self.args;
-        let mut declared =
-            if self.is_ordered { self.rules.declaration() } else { self.rules.shape.canonical() };
+        let AlignArgs {
+            common,
+            inputs: options,
+            ..
+        } = self.args;
+        let mut declared = if self.is_ordered {
+            self.rules.declaration()
+        } else {
+            self.rules.shape.canonical()
+        };
         declared.extend(
-            (!self.is_ordered && self.rules.empty > 0).then(|| ("empty", self.rules.empty.to_string())),
+            (!self.is_ordered && self.rules.empty > 0)
+                .then(|| ("empty", self.rules.empty.to_string())),
         );
         let fields = [
             (
@@ -317,19 +422,36 @@ impl<'a> Plan<'a> {
             ("input", options.input_field.clone()),
             ("key", Some(label(&common.roles.key))),
             ("value", common.roles.value.clone()),
-            ("clock_offset", options.clock_offset.map(|clock| clock.to_string())),
-            ("clock_drift", options.clock_drift.map(|clock| clock.to_string())),
+            (
+                "clock_offset",
+                options.clock_offset.map(|clock| clock.to_string()),
+            ),
+            (
+                "clock_drift",
+                options.clock_drift.map(|clock| clock.to_string()),
+            ),
             ("cadence", options.cadence.map(format_duration)),
         ];
-        let fields =
-            fields.into_iter().filter_map(|(role, name)| Some((role, name.filter(|name| !name.is_empty())?)));
-        let names: Vec<_> =
-            files.iter().filter_map(|file| file.name.rsplit(std::path::is_separator).next()).collect();
+        let fields = fields
+            .into_iter()
+            .filter_map(|(role, name)| Some((role, name.filter(|name| !name.is_empty())?)));
+        let names: Vec<_> = files
+            .iter()
+            .filter_map(|file| file.name.rsplit(std::path::is_separator).next())
+            .collect();
         let own = |input: &Settings| {
-            let set = input.own.iter().map(|(option, value)| format!("{option} {value}"));
+            let set = input
+                .own
+                .iter()
+                .map(|(option, value)| format!("{option} {value}"));
             (
                 input.name.clone(),
-                input.is_optional.then(|| "optional".into()).into_iter().chain(set).collect(),
+                input
+                    .is_optional
+                    .then(|| "optional".into())
+                    .into_iter()
+                    .chain(set)
+                    .collect(),
             )
         };
         Heading {
@@ -340,7 +462,12 @@ impl<'a> Plan<'a> {
                 .chain(fields)
                 .collect(),
             gap_factor: self.args.gap_factor,
-            input_options: self.inputs.iter().filter(|_| self.has_names()).map(own).collect(),
+            input_options: self
+                .inputs
+                .iter()
+                .filter(|_| self.has_names())
+                .map(own)
+                .collect(),
             has_order: interleaving == Interleaving::ByArrival,
         }
     }

@@ -24,26 +24,44 @@ pub struct Printer {
 fn number(value: Option<f64>) -> String {
     match value {
         None => "-".into(),
-        Some(value) if value != 0.0 && !(1e-3..1e15).contains(&value.abs()) => format!("{value:.5e}"),
-        Some(value) => format!("{value:.6}").trim_end_matches('0').trim_end_matches('.').to_owned(),
+        Some(value) if value != 0.0 && !(1e-3..1e15).contains(&value.abs()) => {
+            format!("{value:.5e}")
+        }
+        Some(value) => format!("{value:.6}")
+            .trim_end_matches('0')
+            .trim_end_matches('.')
+            .to_owned(),
     }
 }
 
 impl Printer {
     pub fn new(has_key: bool, lanes: &[LaneRules]) -> Self {
         let has_value = lanes.iter().any(|lane| lane.keep.values);
-        let names: Vec<_> = lanes.iter().filter_map(|lane| lane.name.as_deref().map(printable)).collect();
-        let texts = ["start", "end", "key"].into_iter().take(if has_key { 3 } else { 2 });
-        let numbers = ["count", "sum", "min", "max", "mean"].into_iter().take(if has_value { 5 } else { 1 });
+        let names: Vec<_> = lanes
+            .iter()
+            .filter_map(|lane| lane.name.as_deref().map(printable))
+            .collect();
+        let texts = ["start", "end", "key"]
+            .into_iter()
+            .take(if has_key { 3 } else { 2 });
+        let numbers = ["count", "sum", "min", "max", "mean"]
+            .into_iter()
+            .take(if has_value { 5 } else { 1 });
         let numbers = numbers.chain(names.iter().map(AsRef::as_ref));
-        let verdicts = ["complete", "missing"].into_iter().filter(|_| !names.is_empty());
+        let verdicts = ["complete", "missing"]
+            .into_iter()
+            .filter(|_| !names.is_empty());
         let left = |name| (name, Align::Left);
         let columns: Vec<_> = texts
             .map(left)
             .chain(numbers.map(|name| (name, Align::Right)))
             .chain(verdicts.map(left))
             .collect();
-        Self { table: Table::new(&columns), has_key, diverted: BTreeMap::new() }
+        Self {
+            table: Table::new(&columns),
+            has_key,
+            diverted: BTreeMap::new(),
+        }
     }
 
     pub fn window(&mut self, out: &mut Out, window: &Window<'_>) -> io::Result<()> {
@@ -56,7 +74,10 @@ impl Printer {
         }
         if let Some(shares) = shares {
             cells.extend(shares.inputs.values().map(|share| share.count.to_string()));
-            cells.extend([if shares.complete { "yes" } else { "no" }.into(), shares.missing.join(", ")]);
+            cells.extend([
+                if shares.complete { "yes" } else { "no" }.into(),
+                shares.missing.join(", "),
+            ]);
         }
         self.table.row(out, cells)?;
         self.members(out, None, totals)?;
@@ -66,10 +87,19 @@ impl Printer {
 
     fn members(&mut self, out: &mut Out, input: Option<&str>, totals: &Totals) -> io::Result<()> {
         for member in &totals.records {
-            let input = input.map(|name| format!("{}, ", printable(name))).unwrap_or_default();
-            let place = member.place.map(|place| format!("{place}: ")).unwrap_or_default();
-            let value = member.value.map(|value| format!("  {}", number(Some(value)))).unwrap_or_default();
-            self.table.aside(out, format!("    {input}{place}{}{value}", member.time))?;
+            let input = input
+                .map(|name| format!("{}, ", printable(name)))
+                .unwrap_or_default();
+            let place = member
+                .place
+                .map(|place| format!("{place}: "))
+                .unwrap_or_default();
+            let value = member
+                .value
+                .map(|value| format!("  {}", number(Some(value))))
+                .unwrap_or_default();
+            self.table
+                .aside(out, format!("    {input}{place}{}{value}", member.time))?;
         }
         Ok(())
     }
@@ -81,19 +111,35 @@ impl Printer {
             .or_insert_with(|| BufWriter::new(SpooledTempFile::new(SPOOL_BYTES)));
         let place = diverted.whereabouts();
         let colon = if place.is_empty() { "" } else { ": " };
-        writeln!(spool, "  {}{colon}{}", printable(&place), printable(&diverted.facts()))
+        writeln!(
+            spool,
+            "  {}{colon}{}",
+            printable(&place),
+            printable(&diverted.facts())
+        )
     }
 
-    pub fn finish(mut self, out: &mut Out, summary: &Summary, gaps: Option<&Gaps>) -> io::Result<()> {
+    pub fn finish(
+        mut self,
+        out: &mut Out,
+        summary: &Summary,
+        gaps: Option<&Gaps>,
+    ) -> io::Result<()> {
         self.table.flush(out)?;
         for (reason, spool) in self.diverted {
             let count = summary.rejected.get(reason.as_str()).copied().unwrap_or(0);
-            writeln!(out, "\n{} {reason} ({}):", HumanCount(count), meaning(reason))?;
+            writeln!(
+                out,
+                "\n{} {reason} ({}):",
+                HumanCount(count),
+                meaning(reason)
+            )?;
             let mut lines = spool.into_inner()?;
             lines.rewind()?;
             io::copy(&mut lines, out)?;
         }
-        gaps.into_iter().try_for_each(|gaps| print_gaps(out, gaps))?;
+        gaps.into_iter()
+            .try_for_each(|gaps| print_gaps(out, gaps))?;
         print_inputs(out, summary)?;
         let reasons: Vec<_> = summary
             .rejected
@@ -113,9 +159,20 @@ impl Printer {
         if summary.skipped > 0 {
             write!(out, "{} skipped by --start, ", HumanCount(summary.skipped))?;
         }
-        writeln!(out, "{}.", if reasons.is_empty() { "none diverted".into() } else { reasons.join(", ") })?;
+        writeln!(
+            out,
+            "{}.",
+            if reasons.is_empty() {
+                "none diverted".into()
+            } else {
+                reasons.join(", ")
+            }
+        )?;
         if summary.stopped {
-            writeln!(out, "Stopped at the late record, as --on-late says. Open windows are not shown.")?;
+            writeln!(
+                out,
+                "Stopped at the late record, as --on-late says. Open windows are not shown."
+            )?;
         }
         Ok(())
     }
@@ -123,16 +180,30 @@ impl Printer {
 
 fn print_gaps(out: &mut Out, Gaps { gaps, incomplete }: &Gaps) -> io::Result<()> {
     if !gaps.is_empty() {
-        let more = if *incomplete { ", and there may be more" } else { "" };
-        writeln!(out, "\n{}{more}:", counted(gaps.len() as u64, "cadence gap"))?;
+        let more = if *incomplete {
+            ", and there may be more"
+        } else {
+            ""
+        };
+        writeln!(
+            out,
+            "\n{}{more}:",
+            counted(gaps.len() as u64, "cadence gap")
+        )?;
     }
-    gaps.iter().map(|gap| gap.cells()).try_for_each(|[name, from, to, length, usual]| {
-        writeln!(out, "  {name}: silent for {length}, from {from} to {to}; the usual interval is {usual}")
-    })
+    gaps.iter()
+        .map(|gap| gap.cells())
+        .try_for_each(|[name, from, to, length, usual]| {
+            writeln!(
+                out,
+                "  {name}: silent for {length}, from {from} to {to}; the usual interval is {usual}"
+            )
+        })
 }
 
 fn print_inputs(out: &mut Out, summary: &Summary) -> io::Result<()> {
-    let numbers = ["records", "placed", "diverted", "windows missed"].map(|name| (name, Align::Right));
+    let numbers =
+        ["records", "placed", "diverted", "windows missed"].map(|name| (name, Align::Right));
     let mut table = Table::new(&[[("input", Align::Left)].as_slice(), &numbers].concat());
     if !summary.inputs.is_empty() {
         writeln!(out)?;
@@ -142,7 +213,10 @@ fn print_inputs(out: &mut Out, summary: &Summary) -> io::Result<()> {
         let counts = [input.records, input.placed, input.diverted, input.missing];
         table.row(
             out,
-            [name].into_iter().chain(counts.map(|count| HumanCount(count).to_string())).collect(),
+            [name]
+                .into_iter()
+                .chain(counts.map(|count| HumanCount(count).to_string()))
+                .collect(),
         )?;
     }
     table.flush(out)

@@ -73,7 +73,9 @@ impl<'a> Reader<'a> {
                 return Ok(Some((held.place, held.fault)));
             }
             let record = self.read()?;
-            let Some(lookahead) = &mut self.lookahead else { return Ok(record) };
+            let Some(lookahead) = &mut self.lookahead else {
+                return Ok(record);
+            };
             match record {
                 Some((_, ref fault)) if lookahead.lets_pass(self.lane, &self.event, fault) => {
                     return Ok(record);
@@ -113,9 +115,10 @@ impl<'a> Reader<'a> {
             self.skipped += 1;
         }
         match self.first_fault.take().filter(|_| !self.has_usable) {
-            Some(first) => {
-                Err(Error::invalid(format_args!("no record of {} is usable; {first}", self.input.name)))
-            }
+            Some(first) => Err(Error::invalid(format_args!(
+                "no record of {} is usable; {first}",
+                self.input.name
+            ))),
             None => Ok(None),
         }
     }
@@ -125,21 +128,26 @@ impl<'a> Reader<'a> {
     fn route(&mut self, decoded: Result<(), Fault>) -> Result<(), Fault> {
         let (lane, correction) = match &self.route {
             Route::To(lane, correction) => (*lane, correction),
-            Route::ByField(lanes) => match lanes.binary_search_by(|(name, _)| name.cmp(&self.event.input)) {
-                Ok(lane) => (lane, &lanes[lane].1),
-                Err(_) => {
-                    self.lane = None;
-                    let detail = match &self.event.input[..self.event.input.floor_char_boundary(60)] {
-                        "" => "it names no input".to_owned(),
-                        name => format!("\"{name}\" is not one of the inputs"),
-                    };
-                    return decoded.and(Err(Fault::new(Reason::Malformed, detail)));
+            Route::ByField(lanes) => {
+                match lanes.binary_search_by(|(name, _)| name.cmp(&self.event.input)) {
+                    Ok(lane) => (lane, &lanes[lane].1),
+                    Err(_) => {
+                        self.lane = None;
+                        let detail =
+                            match &self.event.input[..self.event.input.floor_char_boundary(60)] {
+                                "" => "it names no input".to_owned(),
+                                name => format!("\"{name}\" is not one of the inputs"),
+                            };
+                        return decoded.and(Err(Fault::new(Reason::Malformed, detail)));
+                    }
                 }
-            },
+            }
         };
         self.lane = Some(lane);
         decoded?;
-        correction.as_ref().map_or(Ok(()), |correction| correct(&mut self.event, correction))
+        correction
+            .as_ref()
+            .map_or(Ok(()), |correction| correct(&mut self.event, correction))
     }
 
     /// How the record just read begins.

@@ -2,8 +2,8 @@
 
 use flowx_engine::trigger::{self, InputSpec, Partitions, StartAt, Trigger, WatermarkRule};
 use flowx_spec::{
-    CalendarUnit, ParseError, Shape, ShapeOptions, TimeFormat, Zone, format_duration, format_time, micros,
-    parse_duration,
+    CalendarUnit, ParseError, Shape, ShapeOptions, TimeFormat, Zone, format_duration, format_time,
+    micros, parse_duration,
 };
 
 use super::tally::Keep;
@@ -41,7 +41,11 @@ pub enum OnLate {
 impl OnLate {
     /// The rule that places records alike, and reads on.
     pub fn without_stopping(self) -> Self {
-        if self == Self::Stop { Self::Divert } else { self }
+        if self == Self::Stop {
+            Self::Divert
+        } else {
+            self
+        }
     }
 }
 
@@ -62,10 +66,22 @@ pub struct OrderOptions {
     #[arg(long, value_name = "DURATION", value_parser = duration)]
     lateness: Option<i64>,
     /// What becomes of a record that has missed a window
-    #[arg(long, value_name = "RULE", value_enum, ignore_case = true, default_value_t)]
+    #[arg(
+        long,
+        value_name = "RULE",
+        value_enum,
+        ignore_case = true,
+        default_value_t
+    )]
     on_late: OnLate,
     /// What moves the watermark
-    #[arg(long, value_name = "RULE", value_enum, ignore_case = true, default_value_t)]
+    #[arg(
+        long,
+        value_name = "RULE",
+        value_enum,
+        ignore_case = true,
+        default_value_t
+    )]
     watermark: Watermark,
     /// After this much silence between arrivals, event time follows the clock
     #[arg(long, value_name = "DURATION", value_parser = duration)]
@@ -98,8 +114,18 @@ pub fn shape(
     // `--zone` is also that of the times, so it is no mistake beside a session, whose bounds need no clock.
     let has_no_grid = window.trim().starts_with("session") && cut.is_none();
     let zone = zone.filter(|_| !has_no_grid).map(Zone::name);
-    Shape::parse(ShapeOptions { window, offset, zone, cut }).map_err(|error| {
-        let advice = if error.key == "zone" { "; --time-zone sets the zone of the times alone" } else { "" };
+    Shape::parse(ShapeOptions {
+        window,
+        offset,
+        zone,
+        cut,
+    })
+    .map_err(|error| {
+        let advice = if error.key == "zone" {
+            "; --time-zone sets the zone of the times alone"
+        } else {
+            ""
+        };
         Error::invalid(format_args!("--{}: {error}{advice}", error.key))
     })
 }
@@ -134,27 +160,45 @@ pub const DAY: i64 = 86_400_000_000;
 const DEFAULT_MAX_AHEAD: i64 = 300_000_000;
 
 impl Rules {
-    pub fn new(window: &WindowOptions, order: &OrderOptions, zone: Option<&Zone>) -> Result<Self, Error> {
+    pub fn new(
+        window: &WindowOptions,
+        order: &OrderOptions,
+        zone: Option<&Zone>,
+    ) -> Result<Self, Error> {
         let refuse = |message| Err(Error::invalid(message));
         let Some(spec) = &window.window else {
-            return refuse("give a window, such as --window tumbling:1m; `flowx advise FILE` suggests one");
+            return refuse(
+                "give a window, such as --window tumbling:1m; `flowx advise FILE` suggests one",
+            );
         };
         let shape = shape(spec, window.offset.as_deref(), window.cut.as_deref(), zone)?;
         let max_ahead = match order.max_ahead.as_deref() {
             None => Some(DEFAULT_MAX_AHEAD),
             Some("off") => None,
-            Some(text) => {
-                Some(duration(text).map_err(|error| Error::invalid(format_args!("--max-ahead: {error}")))?)
-            }
+            Some(text) => Some(
+                duration(text)
+                    .map_err(|error| Error::invalid(format_args!("--max-ahead: {error}")))?,
+            ),
         };
-        let OrderOptions { lateness, on_late, watermark, idle, start, until, .. } = *order;
+        let OrderOptions {
+            lateness,
+            on_late,
+            watermark,
+            idle,
+            start,
+            until,
+            ..
+        } = *order;
         if watermark == Watermark::Off && lateness.or(idle).is_some() {
             return refuse(
                 "with --watermark off only the end of the input closes windows; remove --lateness and --idle",
             );
         } else if idle == Some(0) {
             return refuse("--idle has no length; write a duration above zero");
-        } else if start.zip(until).is_some_and(|(start, until)| until <= start) {
+        } else if start
+            .zip(until)
+            .is_some_and(|(start, until)| until <= start)
+        {
             return refuse("--until is not after --start, so there is nothing to read");
         }
         let lateness = (watermark == Watermark::Lateness).then_some(lateness.unwrap_or(0));
@@ -176,7 +220,11 @@ impl Rules {
         match &self.shape {
             Shape::Fixed { size, .. } | Shape::Session { gap: size, .. } => *size,
             Shape::Calendar { size, calendar, .. } => {
-                size * if calendar.unit == CalendarUnit::Month { 31 * DAY } else { DAY }
+                size * if calendar.unit == CalendarUnit::Month {
+                    31 * DAY
+                } else {
+                    DAY
+                }
             }
         }
     }
@@ -191,14 +239,20 @@ impl Rules {
     pub fn trigger(&self, lanes: &[LaneRules]) -> Result<Trigger, Error> {
         let canonical = self.shape.canonical();
         // A trigger's texts are static. A command makes at most four triggers.
-        let text =
-            |key| canonical.iter().find(|(name, _)| *name == key).map(|(_, text)| &*text.clone().leak());
+        let text = |key| {
+            canonical
+                .iter()
+                .find(|(name, _)| *name == key)
+                .map(|(_, text)| &*text.clone().leak())
+        };
         let input = |lane: &LaneRules| InputSpec {
             name: "",
             source: "",
             partitions: Partitions::Whole,
             key: &[],
-            watermark: lane.lateness.map_or(WatermarkRule::Off, WatermarkRule::Lateness),
+            watermark: lane
+                .lateness
+                .map_or(WatermarkRule::Off, WatermarkRule::Lateness),
             idle: lane.idle,
             optional: lane.is_optional,
             max_ahead: self.max_ahead,
@@ -241,18 +295,38 @@ impl Rules {
         let texts = [
             ("lateness", self.lateness.map(format_duration)),
             ("idle", self.idle.map(format_duration)),
-            ("max_ahead", (self.max_ahead != Some(DEFAULT_MAX_AHEAD)).then_some(max_ahead)),
+            (
+                "max_ahead",
+                (self.max_ahead != Some(DEFAULT_MAX_AHEAD)).then_some(max_ahead),
+            ),
             ("until", self.until.map(format_time)),
         ];
         let words = [
-            ("watermark", self.lateness.is_none().then(|| "Off".to_owned())),
+            (
+                "watermark",
+                self.lateness.is_none().then(|| "Off".to_owned()),
+            ),
             ("empty", (self.empty > 0).then(|| self.empty.to_string())),
-            ("on_late", (self.on_late == OnLate::Divert).then(|| "Divert".to_owned())),
-            ("on_late", (self.on_late == OnLate::Stop).then(|| "Stop".to_owned())),
-            ("start", self.start.map(|start| format!("At({:?})", format_time(start)))),
+            (
+                "on_late",
+                (self.on_late == OnLate::Divert).then(|| "Divert".to_owned()),
+            ),
+            (
+                "on_late",
+                (self.on_late == OnLate::Stop).then(|| "Stop".to_owned()),
+            ),
+            (
+                "start",
+                self.start
+                    .map(|start| format!("At({:?})", format_time(start))),
+            ),
         ];
         let present = |(key, value): (_, Option<String>)| Some((key, value?));
-        let texts = self.shape.canonical().into_iter().chain(texts.into_iter().filter_map(present));
+        let texts = self
+            .shape
+            .canonical()
+            .into_iter()
+            .chain(texts.into_iter().filter_map(present));
         texts
             .map(|(key, text)| (key, format!("{text:?}")))
             .chain(words.into_iter().filter_map(present))

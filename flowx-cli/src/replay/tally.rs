@@ -19,9 +19,21 @@ pub struct Keep {
 }
 
 impl Keep {
-    pub fn totals(self, count: u64, (sum, min, max, mean): &Numbers, records: Vec<Member>) -> Totals {
+    pub fn totals(
+        self,
+        count: u64,
+        (sum, min, max, mean): &Numbers,
+        records: Vec<Member>,
+    ) -> Totals {
         let sum = self.values.then(|| sum.value());
-        Totals { count, sum, min: min.value(), max: max.value(), mean: mean.value(), records }
+        Totals {
+            count,
+            sum,
+            min: min.value(),
+            max: max.value(),
+            mean: mean.value(),
+            records,
+        }
     }
 }
 
@@ -47,7 +59,9 @@ pub struct Tallying {
 
 impl Tallying {
     fn measure(&self, tally: &Tally) {
-        self.gauges.longest_list.update(|longest| longest.max(tally.members.len()));
+        self.gauges
+            .longest_list
+            .update(|longest| longest.max(tally.members.len()));
     }
 }
 
@@ -90,7 +104,8 @@ impl Gauges {
     /// Takes a window that is being shown out of the totals.
     pub fn release(&self, tally: &mut Tally) {
         self.windows.update(|open| open - 1);
-        self.members.update(|held| held - tally.members.len() as u64);
+        self.members
+            .update(|held| held - tally.members.len() as u64);
         // Sessions that merged have their records in two runs.
         tally.members.sort_by_key(|member| member.place);
     }

@@ -28,14 +28,19 @@ struct Problems<'a> {
 impl Observer for Problems<'_> {
     fn diverted(&mut self, diverted: &Diverted) -> Result<(), Error> {
         // These are faults of the window, not of the record.
-        if matches!(diverted.reason, Reason::Late | Reason::PartlyLate | Reason::Unassigned) {
+        if matches!(
+            diverted.reason,
+            Reason::Late | Reason::PartlyLate | Reason::Unassigned
+        ) {
             return Ok(());
         }
         self.count += 1;
         match diverted.place.filter(|_| !self.json) {
-            Some(place) => {
-                Ok(self.out.line(format_args!("{place}: {}: {}", diverted.reason, diverted.facts()))?)
-            }
+            Some(place) => Ok(self.out.line(format_args!(
+                "{place}: {}: {}",
+                diverted.reason,
+                diverted.facts()
+            ))?),
             None => Ok(self.out.json(diverted)?),
         }
     }
@@ -49,17 +54,37 @@ pub fn run(Args { common, order }: &Args, out: &mut Out) -> Result<Outcome, Erro
     let mut input = common.open()?;
     out.share_screen_with(input.progress.clone());
     let mut driver = Driver::counting(rules.clone())?;
-    let mut problems = Problems { out, json: common.json, count: 0 };
-    let window = common.window.window.as_ref().map_or(0, |_| rules.longest_window());
+    let mut problems = Problems {
+        out,
+        json: common.json,
+        count: 0,
+    };
+    let window = common
+        .window
+        .window
+        .as_ref()
+        .map_or(0, |_| rules.longest_window());
     let reach = rules.lateness.map(|lateness| lateness + window);
-    interleave::in_turn(vec![Reader::new(&mut input, &rules, reach)?], &mut driver, &mut problems)?;
+    interleave::in_turn(
+        vec![Reader::new(&mut input, &rules, reach)?],
+        &mut driver,
+        &mut problems,
+    )?;
 
     let (summary, count) = (driver.summary, problems.count);
-    let unplaced = common.window.window.as_ref().map(|_| summary.diverted() - count);
+    let unplaced = common
+        .window
+        .window
+        .as_ref()
+        .map(|_| summary.diverted() - count);
     if common.json {
         out.json(&serde_json::json!({ "type": "summary", "records": summary.records, "problems": count, "unplaced": unplaced }))?;
     } else {
-        out.line(format_args!("{}, {}.", counted(summary.records, "record"), counted(count, "problem")))?;
+        out.line(format_args!(
+            "{}, {}.",
+            counted(summary.records, "record"),
+            counted(count, "problem")
+        ))?;
         if let Some(unplaced @ 1..) = unplaced {
             out.line(format_args!(
                 "Sound, but late or between windows: {}. `flowx replay` lists them.",
@@ -67,5 +92,9 @@ pub fn run(Args { common, order }: &Args, out: &mut Out) -> Result<Outcome, Erro
             ))?;
         }
     }
-    Ok(if count == 0 { Outcome::Done } else { Outcome::Finding })
+    Ok(if count == 0 {
+        Outcome::Done
+    } else {
+        Outcome::Finding
+    })
 }

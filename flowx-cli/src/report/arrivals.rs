@@ -56,19 +56,33 @@ pub struct Arrivals {
 }
 
 impl Arrivals {
-    pub fn add(&mut self, Seen { event, reason, watermark, .. }: &Seen<'_>) {
+    pub fn add(
+        &mut self,
+        Seen {
+            event,
+            reason,
+            watermark,
+            ..
+        }: &Seen<'_>,
+    ) {
         let (at, newest) = match self.last {
             None => {
                 self.by_clock = event.arrival.is_some();
                 (
                     event.arrival.unwrap_or(0),
-                    event.arrival.map_or(event.time, |arrival| arrival.min(event.time)),
+                    event
+                        .arrival
+                        .map_or(event.time, |arrival| arrival.min(event.time)),
                 )
             }
             Some((at, newest)) if self.by_clock => (event.arrival.unwrap_or(at).max(at), newest),
             Some((at, newest)) => (at + 1, newest),
         };
-        let newest_us = if *reason == Some(Reason::Future) { newest } else { newest.max(event.time) };
+        let newest_us = if *reason == Some(Reason::Future) {
+            newest
+        } else {
+            newest.max(event.time)
+        };
         self.last = Some((at, newest_us));
         let (time, behind) = (event.time, (newest_us - event.time).max(0));
         let extent = Some(Extent {
@@ -77,17 +91,33 @@ impl Arrivals {
             least_behind_us: behind,
             most_behind_us: behind,
         });
-        let (placed, rejected) = if reason.is_none() { (extent, None) } else { (None, extent) };
-        self.insert(Slice { at, placed, rejected, newest_us, watermark_us: *watermark });
+        let (placed, rejected) = if reason.is_none() {
+            (extent, None)
+        } else {
+            (None, extent)
+        };
+        self.insert(Slice {
+            at,
+            placed,
+            rejected,
+            newest_us,
+            watermark_us: *watermark,
+        });
         while self.slices.len() > MAX_SLICES {
             self.shift += 1;
-            std::mem::take(&mut self.slices).into_values().for_each(|slice| self.insert(slice));
+            std::mem::take(&mut self.slices)
+                .into_values()
+                .for_each(|slice| self.insert(slice));
         }
     }
 
     fn insert(&mut self, slice: Slice) {
         let number = slice.at >> self.shift;
-        match self.slices.last_entry().filter(|last| *last.key() == number) {
+        match self
+            .slices
+            .last_entry()
+            .filter(|last| *last.key() == number)
+        {
             Some(last) => {
                 let last = last.into_mut();
                 *last = Slice {
@@ -101,6 +131,9 @@ impl Arrivals {
     }
 
     pub fn plot(self) -> Option<Plot> {
-        self.last.map(|_| Plot { by_clock: self.by_clock, slices: self.slices.into_values().collect() })
+        self.last.map(|_| Plot {
+            by_clock: self.by_clock,
+            slices: self.slices.into_values().collect(),
+        })
     }
 }

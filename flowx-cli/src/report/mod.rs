@@ -37,7 +37,10 @@ pub struct Heading {
     pub has_order: bool,
 }
 
-fn as_object<S: serde::Serializer>(pairs: &[(&str, String)], serializer: S) -> Result<S::Ok, S::Error> {
+fn as_object<S: serde::Serializer>(
+    pairs: &[(&str, String)],
+    serializer: S,
+) -> Result<S::Ok, S::Error> {
     serializer.collect_map(pairs.iter().map(|(key, value)| (key, value)))
 }
 
@@ -69,7 +72,14 @@ impl Report {
     pub fn create(directory: &Path, heading: Heading) -> Result<Self, Error> {
         let results = Draft::create(directory, "results.jsonl")?;
         let (timeline, arrivals, examples) = Default::default();
-        Ok(Self { directory: directory.to_owned(), results, heading, timeline, arrivals, examples })
+        Ok(Self {
+            directory: directory.to_owned(),
+            results,
+            heading,
+            timeline,
+            arrivals,
+            examples,
+        })
     }
 
     /// Adds a line to `results.jsonl`.

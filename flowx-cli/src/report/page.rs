@@ -79,7 +79,14 @@ impl<'a> Page<'a> {
             (summary.windows, "windows"),
             (summary.placed, "placed"),
             (summary.diverted(), "diverted"),
-            (gaps.len() as u64, if digest.cadence.incomplete { "or more gaps" } else { "cadence gaps" }),
+            (
+                gaps.len() as u64,
+                if digest.cadence.incomplete {
+                    "or more gaps"
+                } else {
+                    "cadence gaps"
+                },
+            ),
             (summary.peak_records, "resident at peak"),
         ];
         let mut figures = figures.to_vec();
@@ -87,7 +94,10 @@ impl<'a> Page<'a> {
         let reason = |(name, examples): (&&'static str, &Vec<Diverted>)| {
             let count = summary.rejected.get(name).copied().unwrap_or(0);
             let example = |one: &Diverted| {
-                (printable(&one.whereabouts()).into_owned(), printable(&one.facts()).into_owned())
+                (
+                    printable(&one.whereabouts()).into_owned(),
+                    printable(&one.facts()).into_owned(),
+                )
             };
             Reason {
                 name,
@@ -98,11 +108,18 @@ impl<'a> Page<'a> {
                 examples: examples.iter().map(example).collect(),
             }
         };
-        let inputs = summary.inputs.iter().zip(digest.heading.input_options.values());
+        let inputs = summary
+            .inputs
+            .iter()
+            .zip(digest.heading.input_options.values());
         let input = |((name, input), options): ((&String, &InputSummary), &Vec<String>)| {
             let counts = [input.records, input.placed, input.diverted, input.missing];
             let counts = counts.map(|count| HumanCount(count).to_string());
-            (printable(name).into(), counts, printable(&options.join(", ")).into())
+            (
+                printable(name).into(),
+                counts,
+                printable(&options.join(", ")).into(),
+            )
         };
         Self {
             digest,
@@ -110,11 +127,20 @@ impl<'a> Page<'a> {
                 .heading
                 .input
                 .as_ref()
-                .map_or("Windows in event-time order".into(), |name| printable(name).into()),
-            figures: figures.into_iter().map(|(count, name)| (HumanCount(count).to_string(), name)).collect(),
+                .map_or("Windows in event-time order".into(), |name| {
+                    printable(name).into()
+                }),
+            figures: figures
+                .into_iter()
+                .map(|(count, name)| (HumanCount(count).to_string(), name))
+                .collect(),
             timeline: timeline(digest),
             inputs: inputs.map(input).collect(),
-            source: if summary.inputs.is_empty() { "key" } else { "input" },
+            source: if summary.inputs.is_empty() {
+                "key"
+            } else {
+                "input"
+            },
             charts: digest.arrivals.iter().flat_map(charts).collect(),
             reasons: digest.first_rejected.iter().map(reason).collect(),
             gaps: gaps.iter().map(|gap| gap.cells()).collect(),
@@ -125,20 +151,31 @@ impl<'a> Page<'a> {
 fn timeline(digest: &Digest<'_>) -> Option<Timeline> {
     let rows: Vec<_> = digest.timeline.iter().chain(&digest.inputs).collect();
     let bars = || rows.iter().flat_map(|row| &row.bars);
-    let (first, last) = (bars().map(|bar| bar.start).min()?, bars().map(|bar| bar.end).max()?);
+    let (first, last) = (
+        bars().map(|bar| bar.start).min()?,
+        bars().map(|bar| bar.end).max()?,
+    );
     let axis = Axis::over([first.0, last.0].into_iter(), 130.0, 1090.0);
     let fullest = |rows: &[Row]| {
         let bars = rows.iter().flat_map(|row| &row.bars);
-        bars.map(|bar| bar.records as f64 / bar.windows as f64).fold(1.0, f64::max)
+        bars.map(|bar| bar.records as f64 / bar.windows as f64)
+            .fold(1.0, f64::max)
     };
     let fullest_key = fullest(&digest.timeline);
     let (mut labels, mut rects) = (Vec::new(), Vec::new());
     for (number, row) in (1_u32..).zip(&rows) {
         let base = f64::from(number) * ROW_HEIGHT;
-        let full =
-            if row.other_keys { "other keys".into() } else { source_name(row.input.as_deref(), &row.key) };
+        let full = if row.other_keys {
+            "other keys".into()
+        } else {
+            source_name(row.input.as_deref(), &row.key)
+        };
         // Inputs differ in rate by orders of magnitude, so each has a scale of its own.
-        let fullest = if row.input.is_some() { fullest(std::slice::from_ref(row)) } else { fullest_key };
+        let fullest = if row.input.is_some() {
+            fullest(std::slice::from_ref(row))
+        } else {
+            fullest_key
+        };
         let mut rect = |from: i64, to: i64, height: f64, class, tip| {
             let (x, height) = (axis.at(from), height.round());
             let width = axis.at(to) - x;
@@ -161,7 +198,11 @@ fn timeline(digest: &Digest<'_>) -> Option<Timeline> {
                 counted(bar.windows, "window")
             );
             if bar.lacking > 0 {
-                let fault = if row.input.is_some() { "without this input" } else { "incomplete" };
+                let fault = if row.input.is_some() {
+                    "without this input"
+                } else {
+                    "incomplete"
+                };
                 tip += &format!(", {} {fault}", HumanCount(bar.lacking));
             }
             let (height, class) = match (bar.records, bar.lacking, &row.input) {
@@ -173,8 +214,16 @@ fn timeline(digest: &Digest<'_>) -> Option<Timeline> {
             rect(bar.start.0, bar.end.0, height, class, tip);
         }
         let gaps = digest.cadence.gaps.iter();
-        for gap in gaps.filter(|gap| !row.other_keys && (&gap.input, &gap.key) == (&row.input, &row.key)) {
-            rect(gap.from.0, gap.to.0, BAR_HEIGHT, "gap", format!("silent from {} to {}", gap.from, gap.to));
+        for gap in
+            gaps.filter(|gap| !row.other_keys && (&gap.input, &gap.key) == (&row.input, &row.key))
+        {
+            rect(
+                gap.from.0,
+                gap.to.0,
+                BAR_HEIGHT,
+                "gap",
+                format!("silent from {} to {}", gap.from, gap.to),
+            );
         }
         let short = match full.char_indices().nth(LABEL_LETTERS) {
             Some((cut, _)) => format!("{}…", &full[..cut]),
@@ -202,34 +251,45 @@ fn charts(plot: &Plot) -> [Chart; 2] {
     } else {
         (Unit::Count, "records, in order of arrival")
     };
-    let chart =
-        |title, unit, y: Axis, values: fn(&Extent) -> [i64; 2], watermark: fn(&Slice) -> Option<i64>| {
-            // A dot for each extreme: a path of no length, with round caps.
-            let dots = |pick: fn(&Slice) -> Option<Extent>| -> String {
-                let points = slices().filter_map(|slice| Some((x.at(slice.at), values(&pick(slice)?))));
-                points.flat_map(|(x, values)| values.map(|value| format!("M{x} {}h0", y.at(value)))).collect()
-            };
-            let range = |slice: &Slice| {
-                let [from, to] = values(&slice.placed?).map(|value| y.at(value));
-                Some(format!("M{} {from}V{to}", x.at(slice.at)))
-            };
-            let line: Vec<_> = slices()
-                .filter_map(|slice| Some(format!("{} {}", x.at(slice.at), y.at(watermark(slice)?))))
-                .collect();
-            Chart {
-                title,
-                x_title,
-                x_ticks: x.ticks(x_unit, 5),
-                y_ticks: y.ticks(unit, 6),
-                range: slices().filter_map(range).collect(),
-                placed: dots(|slice| slice.placed),
-                rejected: dots(|slice| slice.rejected),
-                watermark: if line.is_empty() { String::new() } else { format!("M{}", line.join("L")) },
-            }
+    let chart = |title,
+                 unit,
+                 y: Axis,
+                 values: fn(&Extent) -> [i64; 2],
+                 watermark: fn(&Slice) -> Option<i64>| {
+        // A dot for each extreme: a path of no length, with round caps.
+        let dots = |pick: fn(&Slice) -> Option<Extent>| -> String {
+            let points = slices().filter_map(|slice| Some((x.at(slice.at), values(&pick(slice)?))));
+            points
+                .flat_map(|(x, values)| values.map(|value| format!("M{x} {}h0", y.at(value))))
+                .collect()
         };
+        let range = |slice: &Slice| {
+            let [from, to] = values(&slice.placed?).map(|value| y.at(value));
+            Some(format!("M{} {from}V{to}", x.at(slice.at)))
+        };
+        let line: Vec<_> = slices()
+            .filter_map(|slice| Some(format!("{} {}", x.at(slice.at), y.at(watermark(slice)?))))
+            .collect();
+        Chart {
+            title,
+            x_title,
+            x_ticks: x.ticks(x_unit, 5),
+            y_ticks: y.ticks(unit, 6),
+            range: slices().filter_map(range).collect(),
+            placed: dots(|slice| slice.placed),
+            rejected: dots(|slice| slice.rejected),
+            watermark: if line.is_empty() {
+                String::new()
+            } else {
+                format!("M{}", line.join("L"))
+            },
+        }
+    };
     let times = |extent: &Extent| [extent.earliest_us, extent.latest_us];
     let lag = |slice: &Slice| Some(slice.newest_us - slice.watermark_us?);
-    let placed = slices().filter_map(|slice| slice.placed).flat_map(|extent| times(&extent));
+    let placed = slices()
+        .filter_map(|slice| slice.placed)
+        .flat_map(|extent| times(&extent));
     let behind = slices()
         .flat_map(|slice| [slice.placed, slice.rejected])
         .flatten()
@@ -238,14 +298,22 @@ fn charts(plot: &Plot) -> [Chart; 2] {
         chart(
             "Event time against arrival",
             Unit::Time,
-            Axis::over(placed.chain(slices().map(|slice| slice.newest_us)), 230.0, 10.0),
+            Axis::over(
+                placed.chain(slices().map(|slice| slice.newest_us)),
+                230.0,
+                10.0,
+            ),
             times,
             |slice| slice.watermark_us,
         ),
         chart(
             "How far behind the newest record",
             Unit::Duration,
-            Axis::over(behind.chain(slices().filter_map(lag)).chain([0, 1_000]), 230.0, 10.0),
+            Axis::over(
+                behind.chain(slices().filter_map(lag)).chain([0, 1_000]),
+                230.0,
+                10.0,
+            ),
             |extent| [extent.least_behind_us, extent.most_behind_us],
             lag,
         ),

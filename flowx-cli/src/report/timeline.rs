@@ -47,14 +47,19 @@ impl Bars {
             known.records += bar.records;
             known.lacking += bar.lacking;
         };
-        self.bars.entry(bar.start.0 >> self.shift).and_modify(merge).or_insert(bar);
+        self.bars
+            .entry(bar.start.0 >> self.shift)
+            .and_modify(merge)
+            .or_insert(bar);
     }
 
     fn add(&mut self, bar: Bar) {
         self.insert(bar);
         while self.bars.len() > MAX_BARS {
             self.shift += 1;
-            std::mem::take(&mut self.bars).into_values().for_each(|bar| self.insert(bar));
+            std::mem::take(&mut self.bars)
+                .into_values()
+                .for_each(|bar| self.insert(bar));
         }
     }
 }
@@ -78,13 +83,21 @@ impl Timeline {
             records,
             lacking: lacks.into(),
         };
-        let is_incomplete = window.shares.as_ref().is_some_and(|shares| !shares.complete);
+        let is_incomplete = window
+            .shares
+            .as_ref()
+            .is_some_and(|shares| !shares.complete);
         self.rows
             .get_mut(&window.key)
             .unwrap_or(&mut self.others)
             .add(bar(window.totals.count, is_incomplete));
         // Every window has every input.
-        for (lane, (name, share)) in window.shares.iter().flat_map(|shares| &shares.inputs).enumerate() {
+        for (lane, (name, share)) in window
+            .shares
+            .iter()
+            .flat_map(|shares| &shares.inputs)
+            .enumerate()
+        {
             if lane == self.inputs.len() {
                 self.inputs.push(((*name).to_owned(), Bars::default()));
             }
@@ -100,10 +113,18 @@ impl Timeline {
             other_keys,
             bars: bars.bars.into_values().collect(),
         };
-        let others = (!self.others.bars.is_empty()).then(|| row(None, Key::new(), true, self.others));
+        let others =
+            (!self.others.bars.is_empty()).then(|| row(None, Key::new(), true, self.others));
         (
-            self.rows.into_iter().map(|(key, bars)| row(None, key, false, bars)).chain(others).collect(),
-            self.inputs.into_iter().map(|(name, bars)| row(Some(name), Key::new(), false, bars)).collect(),
+            self.rows
+                .into_iter()
+                .map(|(key, bars)| row(None, key, false, bars))
+                .chain(others)
+                .collect(),
+            self.inputs
+                .into_iter()
+                .map(|(name, bars)| row(Some(name), Key::new(), false, bars))
+                .collect(),
         )
     }
 }

@@ -31,7 +31,11 @@ struct CountClicks;
 impl CountClicks {
     fn run(&self, batch: &WindowBatch<Click, String>) -> Tally {
         let (window, page, clicks) = (batch.window(), batch.key().clone(), batch.len());
-        Tally { window, page, clicks }
+        Tally {
+            window,
+            page,
+            clicks,
+        }
     }
 }
 
@@ -41,7 +45,10 @@ struct PrintTally;
 #[capability("clicks.print", version = "1.0.0", effects = at_least_once)]
 impl PrintTally {
     fn run(&self, tally: &Tally) {
-        println!("{}  {:?}  clicks: {}", tally.window, tally.page, tally.clicks);
+        println!(
+            "{}  {:?}  clicks: {}",
+            tally.window, tally.page, tally.clicks
+        );
     }
 }
 

@@ -9,7 +9,9 @@ use flowx_hosting::{Config, Error, Host, Producer, RejectedTable};
 
 #[tokio::main]
 async fn main() -> Result<(), Error> {
-    tracing_subscriber::fmt().with_writer(std::io::stderr).init();
+    tracing_subscriber::fmt()
+        .with_writer(std::io::stderr)
+        .init();
     let config = Config::from_env().await?;
 
     // Made-up input. The last click is too late for its window.

@@ -4,8 +4,7 @@ use std::io::Write;
 
 use crate::{Desk, pick};
 
-const CLEAN: &str =
-    "event_time,site,value\n2026-01-13T09:00:00Z,Zürich,1234.5\n2026-01-13T15:30:00Z,Zürich,-0.25\n";
+const CLEAN: &str = "event_time,site,value\n2026-01-13T09:00:00Z,Zürich,1234.5\n2026-01-13T15:30:00Z,Zürich,-0.25\n";
 const FIRST: &str = r#"{"event_time":"2026-01-13T09:00:00Z","site":"Z\u00fcrich","value":1234.5}"#;
 const SECOND: &str = r#"{"event_time":1768318200000,"site":"Zürich","value":"-0.25"}"#;
 const REPLAY: &str = "replay in --window tumbling:1h --key site --value value";
@@ -26,18 +25,33 @@ fn gzip(bytes: &[u8]) -> Vec<u8> {
 
 #[test]
 fn every_encoding_gives_the_same_result() {
-    for text in [CLEAN.to_owned(), format!("{FIRST}\n{SECOND}\n"), format!("[{FIRST},\n{SECOND}]")] {
+    for text in [
+        CLEAN.to_owned(),
+        format!("{FIRST}\n{SECOND}\n"),
+        format!("[{FIRST},\n{SECOND}]"),
+    ] {
         let marked = format!("\u{feff}{text}");
         let little: Vec<_> = marked.encode_utf16().flat_map(u16::to_le_bytes).collect();
         assert_reads_as_clean("a byte-order mark", &marked, "");
         assert_reads_as_clean("UTF-16LE", &little, "");
-        assert_reads_as_clean("a mark against the flag", &marked, "--encoding windows-1252");
+        assert_reads_as_clean(
+            "a mark against the flag",
+            &marked,
+            "--encoding windows-1252",
+        );
         let big: Vec<_> = text.encode_utf16().flat_map(u16::to_be_bytes).collect();
-        for (name, bytes) in
-            [("utf-16be", big), ("windows-1252", encoding_rs::WINDOWS_1252.encode(&text).0.into())]
-        {
+        for (name, bytes) in [
+            ("utf-16be", big),
+            (
+                "windows-1252",
+                encoding_rs::WINDOWS_1252.encode(&text).0.into(),
+            ),
+        ] {
             assert_reads_as_clean(name, &bytes, &format!("--encoding {name}"));
-            Desk::with("in", &bytes).run(REPLAY).exits(2).says("--encoding windows-1252");
+            Desk::with("in", &bytes)
+                .run(REPLAY)
+                .exits(2)
+                .says("--encoding windows-1252");
         }
         assert_reads_as_clean("CRLF", text.replace('\n', "\r\n"), "");
         assert_reads_as_clean("CR", text.replace('\n', "\r"), "");
@@ -73,13 +87,30 @@ fn json_in_each_shape_gives_the_same_result() {
             r#"{{"specversion":"1.0","id":"1","time":"{time}","data":{{"site":"Zürich","value":{value}}}}}"#
         )
     };
-    let events = [event("2026-01-13T09:00:00Z", 1234.5), event("2026-01-13T15:30:00Z", -0.25)];
+    let events = [
+        event("2026-01-13T09:00:00Z", 1234.5),
+        event("2026-01-13T15:30:00Z", -0.25),
+    ];
     for (json, flags) in [
-        (format!(r#"{{"meta":{{"tags":["]"]}},"result":{{"items":[{FIRST},{SECOND}]}}}}"#), ""),
-        (format!(r#"{{"links":[{{"a":1}}],"data":{{"rows":[{FIRST},{SECOND}]}}}}"#), "--path data.rows"),
-        (format!("{{\"rows\":[{FIRST}]}}\n{{\"rows\":[{SECOND}]}}\n"), "--path rows"),
+        (
+            format!(r#"{{"meta":{{"tags":["]"]}},"result":{{"items":[{FIRST},{SECOND}]}}}}"#),
+            "",
+        ),
+        (
+            format!(r#"{{"links":[{{"a":1}}],"data":{{"rows":[{FIRST},{SECOND}]}}}}"#),
+            "--path data.rows",
+        ),
+        (
+            format!("{{\"rows\":[{FIRST}]}}\n{{\"rows\":[{SECOND}]}}\n"),
+            "--path rows",
+        ),
         (format!("// exported today\n[\n{FIRST},\n{SECOND},\n]"), ""),
-        (format!("{FIRST}\n{SECOND}").replace('{', "{\n").replace('}', "\n}"), ""),
+        (
+            format!("{FIRST}\n{SECOND}")
+                .replace('{', "{\n")
+                .replace('}', "\n}"),
+            "",
+        ),
         (
             format!(
                 r#"[{{"days":[{{"rows":[{FIRST}]}},{{"note":1}}]}},{{"days":[{{"rows":[[{SECOND}]]}}]}}]"#
@@ -96,12 +127,21 @@ fn json_in_each_shape_gives_the_same_result() {
 
 #[test]
 fn nested_fields_have_dotted_paths() {
-    let desk = Desk::with("in", r#"{"meta":{"at":"2026-01-01T00:00:00Z"},"a.b":"dotted","m":{"n":{"v":2}}}"#);
+    let desk = Desk::with(
+        "in",
+        r#"{"meta":{"at":"2026-01-01T00:00:00Z"},"a.b":"dotted","m":{"n":{"v":2}}}"#,
+    );
     assert_eq!(
-        pick(&desk.json("replay in --window tumbling:1m --key a.b --value m.n.v"), "window", "key sum"),
+        pick(
+            &desk.json("replay in --window tumbling:1m --key a.b --value m.n.v"),
+            "window",
+            "key sum"
+        ),
         "dotted 2.0"
     );
-    desk.run("replay in --window tumbling:1m --value v").exits(2).says("`a.b`, `m.n.v`, `meta.at`");
+    desk.run("replay in --window tumbling:1m --value v")
+        .exits(2)
+        .says("`a.b`, `m.n.v`, `meta.at`");
 }
 
 #[test]
@@ -111,7 +151,11 @@ fn keys_keep_the_spaces_inside_their_quotes() {
         r#"[{"t":"2026-01-01","k":"x"},{"t":"2026-01-01","k":" x"},{"t":"2026-01-01","k":"x"}]"#,
     ] {
         let lines = Desk::with("in", content).json("replay in --window tumbling:1m --key k");
-        assert_eq!(pick(&lines, "window", "key count"), " x 1; x 2", "{content}");
+        assert_eq!(
+            pick(&lines, "window", "key count"),
+            " x 1; x 2",
+            "{content}"
+        );
     }
 }
 
@@ -119,10 +163,21 @@ fn keys_keep_the_spaces_inside_their_quotes() {
 fn a_name_means_a_cloud_event_s_data_before_its_envelope() {
     let event = r#"{"specversion":"1.0","id":"outer","type":"sale","time":"2026-01-01T00:00:00Z","data":{"id":"inner","paid":"2026-02-01"}}"#;
     let desk = Desk::with("in", event);
-    let window =
-        |flags| pick(&desk.json(&format!("replay in --window tumbling:1d {flags}")), "window", "start key");
-    assert_eq!(window("--key id --key type"), "2026-01-01T00:00:00Z [inner,sale]");
-    assert_eq!(window("--key data.id --time data.paid"), "2026-02-01T00:00:00Z inner");
+    let window = |flags| {
+        pick(
+            &desk.json(&format!("replay in --window tumbling:1d {flags}")),
+            "window",
+            "start key",
+        )
+    };
+    assert_eq!(
+        window("--key id --key type"),
+        "2026-01-01T00:00:00Z [inner,sale]"
+    );
+    assert_eq!(
+        window("--key data.id --time data.paid"),
+        "2026-02-01T00:00:00Z inner"
+    );
 }
 
 #[test]
@@ -152,25 +207,60 @@ fn an_ambiguous_file_names_the_flag_that_settles_it() {
             "--time seen",
             "2026-01-02T00:00:00Z 1.0",
         ),
-        ("t,v\n25/12/31,1\n", "--date-order dmy, mdy or ymd", "--date-order ymd", "2025-12-31T00:00:00Z 1.0"),
-        ("t,v\n2026010100,1\n", "a date or an epoch", "--time-format %Y%m%d%H", "2026-01-01T00:00:00Z 1.0"),
-        ("t,v\n134116992000000000,1\n", "filetime", "--time-unit filetime", "2026-01-01T00:00:00Z 1.0"),
+        (
+            "t,v\n25/12/31,1\n",
+            "--date-order dmy, mdy or ymd",
+            "--date-order ymd",
+            "2025-12-31T00:00:00Z 1.0",
+        ),
+        (
+            "t,v\n2026010100,1\n",
+            "a date or an epoch",
+            "--time-format %Y%m%d%H",
+            "2026-01-01T00:00:00Z 1.0",
+        ),
+        (
+            "t,v\n134116992000000000,1\n",
+            "filetime",
+            "--time-unit filetime",
+            "2026-01-01T00:00:00Z 1.0",
+        ),
         (
             "t,v\n2026-01-01 21:00 PST,1\n",
             "abbreviation",
             "--time-zone America/Vancouver",
             "2026-01-02T00:00:00Z 1.0",
         ),
-        ("t,v\n2026-02,1\n", "--time-format", "--time-format %Y-%m", "2026-02-01T00:00:00Z 1.0"),
-        ("day,hr,v\n2026-01-01,24,1\n", "--time day+hr", "--time day+hr", "2026-01-02T00:00:00Z 1.0"),
+        (
+            "t,v\n2026-02,1\n",
+            "--time-format",
+            "--time-format %Y-%m",
+            "2026-02-01T00:00:00Z 1.0",
+        ),
+        (
+            "day,hr,v\n2026-01-01,24,1\n",
+            "--time day+hr",
+            "--time day+hr",
+            "2026-01-02T00:00:00Z 1.0",
+        ),
         (
             "birth_date,timestamp,v\n1990-04-04,46023.5,1\n",
             "--time: `timestamp`, `birth_date`",
             "--time timestamp --time-unit excel",
             "2026-01-01T00:00:00Z 1.0",
         ),
-        ("t   v\n2026-01-01  1\n", "--delimiter", "--delimiter space", "2026-01-01T00:00:00Z 1.0"),
-        ("t,v\n46023.5,1\n", "--time-unit", "--time-unit excel", "2026-01-01T00:00:00Z 1.0"),
+        (
+            "t   v\n2026-01-01  1\n",
+            "--delimiter",
+            "--delimiter space",
+            "2026-01-01T00:00:00Z 1.0",
+        ),
+        (
+            "t,v\n46023.5,1\n",
+            "--time-unit",
+            "--time-unit excel",
+            "2026-01-01T00:00:00Z 1.0",
+        ),
         (
             r#"{"a":[{"x":1}],"b":[{"t":"2026-01-01","v":1}]}"#,
             "--path: a, b",
@@ -179,17 +269,33 @@ fn an_ambiguous_file_names_the_flag_that_settles_it() {
         ),
     ];
     for (content, said, flag, window) in cases {
-        let (desk, line) = (Desk::with("in", content), "replay in --window tumbling:1d --value v");
+        let (desk, line) = (
+            Desk::with("in", content),
+            "replay in --window tumbling:1d --value v",
+        );
         desk.run(line).exits(2).says(said);
-        assert_eq!(pick(&desk.json(&format!("{line} {flag}")), "window", "start sum"), window);
+        assert_eq!(
+            pick(&desk.json(&format!("{line} {flag}")), "window", "start sum"),
+            window
+        );
     }
 }
 
 #[test]
 fn a_date_far_down_the_file_settles_day_and_month() {
-    let desk = Desk::with("in", format!("t\n{}13/02/2026 10:00\n", "01/02/2026 10:00\n".repeat(3_000)));
+    let desk = Desk::with(
+        "in",
+        format!(
+            "t\n{}13/02/2026 10:00\n",
+            "01/02/2026 10:00\n".repeat(3_000)
+        ),
+    );
     assert_eq!(
-        pick(&desk.json("replay in --window tumbling:1mo"), "window", "start count"),
+        pick(
+            &desk.json("replay in --window tumbling:1mo"),
+            "window",
+            "start count"
+        ),
         "2026-02-01T00:00:00Z 3001"
     );
 }
@@ -197,14 +303,26 @@ fn a_date_far_down_the_file_settles_day_and_month() {
 #[test]
 fn a_bad_record_is_diverted_with_its_line_and_spoils_no_other() {
     let cases = [
-        ("t,n\n2026-01-01,\"open\n\n2026-01-01,a\n2026-01-01,b,c\n2026-01-01,\"d\"\n", "0 2; 2 5"),
-        ("{\"t\":\"2026-01-01\n{\"t\":\"2026-01-01\"}\n\n[1]\n{\"t\":\"2026-01-01\"}\n", "0 1; 2 4"),
-        ("[{\"t\":\"2026-01-01\"},\n7,\n{\"t\":\"2026-01-01\"},\n", "1 2; 3 4"),
+        (
+            "t,n\n2026-01-01,\"open\n\n2026-01-01,a\n2026-01-01,b,c\n2026-01-01,\"d\"\n",
+            "0 2; 2 5",
+        ),
+        (
+            "{\"t\":\"2026-01-01\n{\"t\":\"2026-01-01\"}\n\n[1]\n{\"t\":\"2026-01-01\"}\n",
+            "0 1; 2 4",
+        ),
+        (
+            "[{\"t\":\"2026-01-01\"},\n7,\n{\"t\":\"2026-01-01\"},\n",
+            "1 2; 3 4",
+        ),
     ];
     for (content, diverted) in cases {
         let lines = Desk::with("in", content).json("replay in --window tumbling:1m");
         assert_eq!(
-            (pick(&lines, "window", "count"), pick(&lines, "rejected", "index line")),
+            (
+                pick(&lines, "window", "count"),
+                pick(&lines, "rejected", "index line")
+            ),
             ("2".into(), diverted.into()),
             "{content}"
         );
@@ -246,10 +364,17 @@ fn no_damage_to_a_file_makes_the_command_panic() {
         let mut bytes = samples[round % 3].clone().into_bytes();
         for _ in 0..random.usize(1..6) {
             let at = random.usize(..bytes.len());
-            bytes.splice(at..at + random.usize(..2), random.choice(*b"\"\n\r,;:{}[]\\/-+.9 \xc3\xff\0"));
+            bytes.splice(
+                at..at + random.usize(..2),
+                random.choice(*b"\"\n\r,;:{}[]\\/-+.9 \xc3\xff\0"),
+            );
         }
         desk.write("in", &bytes);
         let ran = desk.run(&format!("{REPLAY} --output out"));
-        assert!(matches!(ran.code, 0 | 2), "{ran:?} for {}", bytes.escape_ascii());
+        assert!(
+            matches!(ran.code, 0 | 2),
+            "{ran:?} for {}",
+            bytes.escape_ascii()
+        );
     }
 }

@@ -1,6 +1,9 @@
 //! Runs the built `flowx` command as a person would.
 
-#![allow(clippy::unwrap_used, reason = "a test's helpers have no caller to report to")]
+#![allow(
+    clippy::unwrap_used,
+    reason = "a test's helpers have no caller to report to"
+)]
 
 mod agreement;
 mod commands;
@@ -42,7 +45,11 @@ struct Ran {
 
 impl Desk {
     fn new() -> Self {
-        Self { directory: tempfile::tempdir().unwrap(), redis: None, postgres: None }
+        Self {
+            directory: tempfile::tempdir().unwrap(),
+            redis: None,
+            postgres: None,
+        }
     }
 
     fn with(name: &str, content: impl AsRef<[u8]>) -> Self {
@@ -65,12 +72,23 @@ impl Desk {
 
     fn command(&self, line: &str) -> Command {
         let mut command = Command::new(env!("CARGO_BIN_EXE_flowx"));
-        command.args(line.split_whitespace()).current_dir(&self.directory).stdin(Stdio::null());
-        for name in ["FLOWX_REDIS_CONNECTION", "FLOWX_POSTGRES_CONNECTION", "FLOWX_DATA_DIR"] {
+        command
+            .args(line.split_whitespace())
+            .current_dir(&self.directory)
+            .stdin(Stdio::null());
+        for name in [
+            "FLOWX_REDIS_CONNECTION",
+            "FLOWX_POSTGRES_CONNECTION",
+            "FLOWX_DATA_DIR",
+        ] {
             command.env_remove(name);
         }
         command.envs(self.redis.iter().map(|url| ("FLOWX_REDIS_CONNECTION", url)));
-        command.envs(self.postgres.iter().map(|url| ("FLOWX_POSTGRES_CONNECTION", url)));
+        command.envs(
+            self.postgres
+                .iter()
+                .map(|url| ("FLOWX_POSTGRES_CONNECTION", url)),
+        );
         command
     }
 
@@ -87,8 +105,13 @@ impl Desk {
 impl Ran {
     fn of(command: &mut Command) -> Self {
         let output = command.output().unwrap();
-        let [out, err] = [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
-        Self { code: output.status.code().unwrap(), out, err }
+        let [out, err] =
+            [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
+        Self {
+            code: output.status.code().unwrap(),
+            out,
+            err,
+        }
     }
 
     #[track_caller]
@@ -109,13 +132,27 @@ impl Ran {
     }
 
     fn lines(&self) -> Vec<Value> {
-        self.out.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
+        self.out
+            .lines()
+            .map(|line| serde_json::from_str(line).unwrap())
+            .collect()
     }
 }
 
 /// Some fields of each line of one type, as `a b; a b`.
 fn pick(lines: &[Value], kind: &str, fields: &str) -> String {
-    let row =
-        |line: &Value| fields.split(' ').map(|field| line[field].to_string()).collect::<Vec<_>>().join(" ");
-    lines.iter().filter(|line| line["type"] == kind).map(row).collect::<Vec<_>>().join("; ").replace('"', "")
+    let row = |line: &Value| {
+        fields
+            .split(' ')
+            .map(|field| line[field].to_string())
+            .collect::<Vec<_>>()
+            .join(" ")
+    };
+    lines
+        .iter()
+        .filter(|line| line["type"] == kind)
+        .map(row)
+        .collect::<Vec<_>>()
+        .join("; ")
+        .replace('"', "")
 }

@@ -37,11 +37,14 @@ fn step(name: &str) -> Value {
 
 /// The library's manifest, with a branch and an event added.
 fn base() -> Value {
-    let mut manifest: Value = serde_json::from_str(&Manifest::new().flow(per_minute).to_json()).unwrap();
-    let choice =
-        json!({ "name": "big", "kind": "choice", "branches": { "yes": [step("alert")], "zero": [] } });
+    let mut manifest: Value =
+        serde_json::from_str(&Manifest::new().flow(per_minute).to_json()).unwrap();
+    let choice = json!({ "name": "big", "kind": "choice", "branches": { "yes": [step("alert")], "zero": [] } });
     let emit = json!({ "name": "tell", "kind": "emit", "event": "counted" });
-    manifest["flows"]["ticks.per-minute"]["steps"].as_array_mut().unwrap().extend([choice, emit]);
+    manifest["flows"]["ticks.per-minute"]["steps"]
+        .as_array_mut()
+        .unwrap()
+        .extend([choice, emit]);
     let schema = json!({ "type": "object", "properties": { "n": { "type": "integer" } }, "required": ["n"] });
     manifest["events"]["counted"] = json!({ "version": "1.0.0", "schema": schema });
     manifest
@@ -77,42 +80,77 @@ fn a_changed_window_shows_no_difference() {
 #[test]
 fn a_change_of_steps_breaks_when_it_would_park_an_unfinished_instance() {
     let steps = |edit: fn(&mut Vec<Value>)| {
-        classes(&format!("{FLOW}/steps"), |steps| edit(steps.as_array_mut().unwrap()))
+        classes(&format!("{FLOW}/steps"), |steps| {
+            edit(steps.as_array_mut().unwrap())
+        })
     };
     assert_eq!(steps(|steps| steps.push(step("last"))), "additive");
     assert_eq!(steps(|steps| steps.insert(0, step("first"))), "breaking");
     assert_eq!(steps(|steps| drop(steps.remove(0))), "breaking");
     assert_eq!(steps(|steps| steps.swap(0, 1)), "breaking");
-    assert_eq!(steps(|steps| steps[1]["branches"]["no"] = json!([step("rest")])), "additive");
-    assert_eq!(steps(|steps| steps[1]["branches"]["yes"] = json!([step("alert"), step("page")])), "breaking");
-    assert_eq!(steps(|steps| steps[0]["policies"] = json!(["retry:often"])), "neutral");
+    assert_eq!(
+        steps(|steps| steps[1]["branches"]["no"] = json!([step("rest")])),
+        "additive"
+    );
+    assert_eq!(
+        steps(|steps| steps[1]["branches"]["yes"] = json!([step("alert"), step("page")])),
+        "breaking"
+    );
+    assert_eq!(
+        steps(|steps| steps[0]["policies"] = json!(["retry:often"])),
+        "neutral"
+    );
 }
 
 #[test]
 fn an_input_may_widen_and_an_event_may_gain_fields() {
     let record = format!("{FLOW}/input/$defs/Tick");
-    assert_eq!(classes(&record, |tick| tick["properties"]["n"] = json!({ "type": "string" })), "additive");
-    assert_eq!(classes(&record, |tick| tick["required"] = json!([])), "additive");
-    assert_eq!(classes(&record, |tick| tick["required"] = json!(["at", "n"])), "breaking");
-    assert_eq!(classes(&record, |tick| tick["description"] = json!("A tick.")), "neutral");
+    assert_eq!(
+        classes(&record, |tick| tick["properties"]["n"] =
+            json!({ "type": "string" })),
+        "additive"
+    );
+    assert_eq!(
+        classes(&record, |tick| tick["required"] = json!([])),
+        "additive"
+    );
+    assert_eq!(
+        classes(&record, |tick| tick["required"] = json!(["at", "n"])),
+        "breaking"
+    );
+    assert_eq!(
+        classes(&record, |tick| tick["description"] = json!("A tick.")),
+        "neutral"
+    );
 
     let event = "/events/counted/schema";
     let gain = |schema: &mut Value| {
         (schema["properties"]["m"], schema["required"]) = (json!(true), json!(["n", "m"]))
     };
     assert_eq!(classes(event, gain), "additive");
-    assert_eq!(classes(event, |schema| schema["required"] = json!([])), "breaking");
     assert_eq!(
-        classes(event, |schema| schema["properties"]["n"]["type"] = json!(["integer", "null"])),
+        classes(event, |schema| schema["required"] = json!([])),
+        "breaking"
+    );
+    assert_eq!(
+        classes(event, |schema| schema["properties"]["n"]["type"] =
+            json!(["integer", "null"])),
         "breaking"
     );
 }
 
 #[test]
 fn a_narrower_output_suits_a_caller_but_not_the_journal() {
-    assert_eq!(classes(&format!("{FLOW}/output"), |output| output["maximum"] = json!(9)), "additive");
     assert_eq!(
-        classes("/capabilities/ticks.count/output", |output| output["maximum"] = json!(9)),
+        classes(&format!("{FLOW}/output"), |output| output["maximum"] =
+            json!(9)),
+        "additive"
+    );
+    assert_eq!(
+        classes(
+            "/capabilities/ticks.count/output",
+            |output| output["maximum"] = json!(9)
+        ),
         "breaking"
     );
 }
@@ -121,11 +159,24 @@ fn a_narrower_output_suits_a_caller_but_not_the_journal() {
 fn contracts_beside_schemas_are_classed_too() {
     assert_eq!(classes("/flows", |flows| *flows = json!({})), "breaking");
     assert_eq!(classes("/events", |events| *events = json!({})), "breaking");
-    assert_eq!(classes(FLOW, |flow| flow["delivery"] = json!("at_least_once")), "breaking");
-    assert_eq!(classes(FLOW, |flow| flow["triggers"][0]["inputs"][0]["source"] = json!("tocks")), "breaking");
-    assert_eq!(classes(FLOW, |flow| flow["owner"] = json!("clocks")), "neutral");
     assert_eq!(
-        classes("/capabilities/ticks.count", |count| count["authorization"] = json!("authenticated")),
+        classes(FLOW, |flow| flow["delivery"] = json!("at_least_once")),
+        "breaking"
+    );
+    assert_eq!(
+        classes(FLOW, |flow| flow["triggers"][0]["inputs"][0]["source"] =
+            json!("tocks")),
+        "breaking"
+    );
+    assert_eq!(
+        classes(FLOW, |flow| flow["owner"] = json!("clocks")),
+        "neutral"
+    );
+    assert_eq!(
+        classes(
+            "/capabilities/ticks.count",
+            |count| count["authorization"] = json!("authenticated")
+        ),
         "breaking"
     );
 }
@@ -150,14 +201,20 @@ fn a_graph_has_every_path_and_names_stay_text() {
   end
 "#;
     assert_eq!(desk.run("graph m").exits(0).out, expected);
-    desk.run("graph m --flow other").exits(2).says("it has ticks.per-minute");
+    desk.run("graph m --flow other")
+        .exits(2)
+        .says("it has ticks.per-minute");
 }
 
 #[test]
 fn what_is_no_manifest_is_refused_rather_than_called_breaking() {
     let desk = Desk::with("newer", r#"{"manifest_version":2}"#);
     desk.write("other", "[]");
-    desk.run("diff newer newer").exits(2).says("manifest version 2");
-    desk.run("diff other other").exits(2).says("is not a manifest");
+    desk.run("diff newer newer")
+        .exits(2)
+        .says("manifest version 2");
+    desk.run("diff other other")
+        .exits(2)
+        .says("is not a manifest");
     desk.run("diff gone gone").exits(2).says("cannot read gone");
 }

@@ -13,8 +13,9 @@ use crate::Desk;
 
 /// In every record and step output, and so in nothing that `show` prints.
 pub const SECRET: &str = "open-sesame";
-const QUICKLY: Retry =
-    Retry::named("quickly").attempts(3).backoff(Duration::from_millis(1), Duration::from_millis(1));
+const QUICKLY: Retry = Retry::named("quickly")
+    .attempts(3)
+    .backoff(Duration::from_millis(1), Duration::from_millis(1));
 
 #[derive(Event, Serialize, Deserialize, JsonSchema)]
 pub struct Tick {
@@ -64,7 +65,9 @@ pub fn per_minute(flow: Start<WindowBatch<Tick, String>>) -> Flow<()> {
     flow.step::<Join>()
         .step::<Report>()
         .retry(QUICKLY)
-        .emit::<Counted>(|ctx| Counted { words: ctx.get::<String>().clone() })
+        .emit::<Counted>(|ctx| Counted {
+            words: ctx.get::<String>().clone(),
+        })
         .done()
 }
 
@@ -90,15 +93,25 @@ impl Site {
             postgres: postgres.as_ref().map(TestPostgres::url),
             ..Desk::new()
         };
-        let site = Self { desk, key: redis.key("ticks"), redis, postgres };
+        let site = Self {
+            desk,
+            key: redis.key("ticks"),
+            redis,
+            postgres,
+        };
         (1..=3).for_each(|minute| site.tick(minute, minute));
         site
     }
 
     pub fn tick(&self, id: u32, minute: u32) {
-        let (id, at, clock) =
-            (format!("{id}-0"), format!("2026-01-01T00:{minute:02}:00Z"), format!("c{minute}"));
-        self.redis.call::<String>(&["XADD", &self.key, &id, "at", &at, "clock", &clock, "word", SECRET]);
+        let (id, at, clock) = (
+            format!("{id}-0"),
+            format!("2026-01-01T00:{minute:02}:00Z"),
+            format!("c{minute}"),
+        );
+        self.redis.call::<String>(&[
+            "XADD", &self.key, &id, "at", &at, "clock", &clock, "word", SECRET,
+        ]);
     }
 
     pub fn len(&self) -> u64 {
@@ -114,10 +127,22 @@ impl Site {
 
     /// Runs a statement in which `flowx.` leads a table's name, and returns the number that it gives, if any.
     pub fn sql(&self, statement: &str) -> Option<i64> {
-        let statement =
-            statement.replace("flowx.", if self.postgres.is_some() { "flowx." } else { "flowx_" });
-        let rows =
-            block_on(async { self.journal().await.unwrap().query(statement.leak(), ()).await.unwrap() });
+        let statement = statement.replace(
+            "flowx.",
+            if self.postgres.is_some() {
+                "flowx."
+            } else {
+                "flowx_"
+            },
+        );
+        let rows = block_on(async {
+            self.journal()
+                .await
+                .unwrap()
+                .query(statement.leak(), ())
+                .await
+                .unwrap()
+        });
         rows.first().map(|row| row.get(0).unwrap())
     }
 
@@ -126,10 +151,20 @@ impl Site {
             let config = Config::new()
                 .streams(Redis::connect(&self.redis.url()).await?)
                 .journal(self.journal().await?);
-            let config =
-                config.map_stream("ticks", &self.key).map_stream("ticks.counted", self.redis.key("counted"));
-            let host = Host::builder(config.clone()).subscribe(per_minute, RejectedTable::new(&config)?);
-            host.provide(Report { is_broken, calls: 0.into() }).until_caught_up().start().await?.wait().await
+            let config = config
+                .map_stream("ticks", &self.key)
+                .map_stream("ticks.counted", self.redis.key("counted"));
+            let host =
+                Host::builder(config.clone()).subscribe(per_minute, RejectedTable::new(&config)?);
+            host.provide(Report {
+                is_broken,
+                calls: 0.into(),
+            })
+            .until_caught_up()
+            .start()
+            .await?
+            .wait()
+            .await
         })
     }
 
@@ -145,5 +180,9 @@ impl Site {
 }
 
 fn block_on<T>(work: impl Future<Output = T>) -> T {
-    tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap().block_on(work)
+    tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build()
+        .unwrap()
+        .block_on(work)
 }

@@ -40,10 +40,19 @@ impl Scene {
         if self.step_fails.load(Ordering::SeqCst) {
             return Err(format!("cannot say {}", beats.key()).into());
         }
-        let (window, hour) = (beats.window(), |time: EventTime| time.as_millis() / 1_000 % 3_600);
-        let (start, end, doubt) =
-            (hour(window.start()), hour(window.end()), if window.is_partial() { "?" } else { "" });
-        self.ran.lock().unwrap().push(format!("{start}+{}:{}{doubt}", end - start, beats.iter().count()));
+        let (window, hour) = (beats.window(), |time: EventTime| {
+            time.as_millis() / 1_000 % 3_600
+        });
+        let (start, end, doubt) = (
+            hour(window.start()),
+            hour(window.end()),
+            if window.is_partial() { "?" } else { "" },
+        );
+        self.ran.lock().unwrap().push(format!(
+            "{start}+{}:{}{doubt}",
+            end - start,
+            beats.iter().count()
+        ));
         Ok(())
     }
 }
@@ -101,45 +110,75 @@ impl Node {
 impl Stage {
     pub fn new() -> Self {
         let (redis, postgres) = (TestRedis::start(), TestPostgres::start());
-        let desk = Desk { redis: Some(redis.url()), postgres: Some(postgres.url()), ..Desk::new() };
+        let desk = Desk {
+            redis: Some(redis.url()),
+            postgres: Some(postgres.url()),
+            ..Desk::new()
+        };
         desk.run("migrate").exits(0);
-        Self { desk, key: redis.key("beats"), redis, scene: Scene::default(), _postgres: postgres }
+        Self {
+            desk,
+            key: redis.key("beats"),
+            redis,
+            scene: Scene::default(),
+            _postgres: postgres,
+        }
     }
 
     /// Appends a beat for each of these seconds of 2026, as if it had arrived `ago` seconds ago.
     pub fn beat(&self, seconds: impl IntoIterator<Item = u32>, ago: u64) {
-        let id = format!("{}-*", EventTime::from(SystemTime::now() - Duration::from_secs(ago)).as_millis());
+        let id = format!(
+            "{}-*",
+            EventTime::from(SystemTime::now() - Duration::from_secs(ago)).as_millis()
+        );
         for second in seconds {
             let at = format!("2026-01-01T00:{:02}:{:02}Z", second / 60, second % 60);
-            self.redis.call::<String>(&["XADD", &self.key, &id, "at", &at, "word", SECRET]);
+            self.redis
+                .call::<String>(&["XADD", &self.key, &id, "at", &at, "word", SECRET]);
         }
     }
 
     pub fn start(&self, name: &str, flow: impl StreamFlow, tune: fn(Config) -> Config) -> Node {
-        let runtime =
-            tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build().unwrap();
+        let runtime = tokio::runtime::Builder::new_multi_thread()
+            .worker_threads(1)
+            .enable_all()
+            .build()
+            .unwrap();
         let job = runtime.block_on(async {
             let config = Config::new()
                 .streams(Redis::connect(&self.redis.url()).await?)
                 .journal(Database::postgres(self.desk.postgres.as_ref().unwrap()).await?);
-            let config = config.map_stream("beats", &self.key).node(name).lease_ttl(Duration::from_secs(3));
+            let config = config
+                .map_stream("beats", &self.key)
+                .node(name)
+                .lease_ttl(Duration::from_secs(3));
             Host::builder(tune(config))
                 .subscribe(flow, self.scene.clone())
                 .provide(self.scene.clone())
                 .start()
                 .await
         });
-        Node { job: job.unwrap(), runtime }
+        Node {
+            job: job.unwrap(),
+            runtime,
+        }
     }
 
     /// Runs `flowx status --json` until it says so.
-    pub fn until(&self, what: &str, holds: impl Fn(&SubscriptionStatus) -> bool) -> SubscriptionStatus {
+    pub fn until(
+        &self,
+        what: &str,
+        holds: impl Fn(&SubscriptionStatus) -> bool,
+    ) -> SubscriptionStatus {
         let mut last = String::new();
         for _ in 0..600 {
             last = self.desk.run("status --json").exits(0).out;
             assert!(!last.contains(SECRET), "{last}");
-            if let Some(status) =
-                serde_json::from_str::<Status>(&last).unwrap().subscriptions.pop().filter(&holds)
+            if let Some(status) = serde_json::from_str::<Status>(&last)
+                .unwrap()
+                .subscriptions
+                .pop()
+                .filter(&holds)
             {
                 return status;
             }
@@ -151,8 +190,14 @@ impl Stage {
     /// Waits for this reason, and sees that a person is told these things.
     #[track_caller]
     pub fn diagnose(&self, reason: Reason, says: &[&str]) -> SubscriptionStatus {
-        let status = self.until(&format!("{reason:?}"), |status| status.waiting_for.reason == reason);
-        let shown = says.iter().fold(self.desk.run("status").exits(0), |shown, part| shown.says(part));
+        let status = self.until(&format!("{reason:?}"), |status| {
+            status.waiting_for.reason == reason
+        });
+        let shown = says
+            .iter()
+            .fold(self.desk.run("status").exits(0), |shown, part| {
+                shown.says(part)
+            });
         assert!(!shown.out.contains(SECRET), "{}", shown.out);
         status
     }
@@ -160,7 +205,10 @@ impl Stage {
     /// Waits until these windows have run, and nothing is wrong.
     pub fn is_mended(&self, windows: &str) {
         self.until(windows, |status| {
-            let is_well = matches!(status.waiting_for.reason, Reason::Input | Reason::SilentStream);
+            let is_well = matches!(
+                status.waiting_for.reason,
+                Reason::Input | Reason::SilentStream
+            );
             is_well && self.scene.ran.lock().unwrap().join(" ") == windows
         });
     }

@@ -33,7 +33,10 @@ pub struct StepContext {
 
 impl From<Attempt> for StepContext {
     fn from(attempt: Attempt) -> Self {
-        Self { attempt, ids_drawn: AtomicU64::new(0) }
+        Self {
+            attempt,
+            ids_drawn: AtomicU64::new(0),
+        }
     }
 }
 
@@ -51,7 +54,10 @@ impl StepContext {
     /// A key that every attempt at this step shares, and no other step has: the instance id, its
     /// generation and the step's path. Give it to a service that ignores repeats.
     pub fn idempotency_key(&self) -> String {
-        format!("{}/{}/{}", self.attempt.instance, self.attempt.generation, self.attempt.path)
+        format!(
+            "{}/{}/{}",
+            self.attempt.instance, self.attempt.generation, self.attempt.path
+        )
     }
 
     /// When this step was first attempted. A repeated attempt sees the same time.
@@ -62,7 +68,10 @@ impl StepContext {
     /// A new id. A repeated attempt draws the same ids in the same order.
     pub fn new_id(&self) -> Uuid {
         let drawn = self.ids_drawn.fetch_add(1, Ordering::Relaxed);
-        Uuid::new_v5(&self.attempt.instance, format!("{}/{drawn}", self.idempotency_key()).as_bytes())
+        Uuid::new_v5(
+            &self.attempt.instance,
+            format!("{}/{drawn}", self.idempotency_key()).as_bytes(),
+        )
     }
 
     /// When this attempt will be cut off, by the step's time-out or the flow's deadline.
@@ -120,12 +129,18 @@ pub struct Principal {
 impl Principal {
     /// An authenticated caller with no permissions.
     pub fn new(id: impl Into<String>) -> Self {
-        Self { id: Some(id.into()), permissions: BTreeSet::new() }
+        Self {
+            id: Some(id.into()),
+            permissions: BTreeSet::new(),
+        }
     }
 
     /// A caller whom nobody has identified.
     pub fn anonymous() -> Self {
-        Self { id: None, permissions: BTreeSet::new() }
+        Self {
+            id: None,
+            permissions: BTreeSet::new(),
+        }
     }
 
     /// Grants a permission.

@@ -9,7 +9,9 @@ use std::sync::Arc;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Authorization, Binding, Effects, Lifecycle, Step, StepContext, StepError, TwoPhaseSink};
+use super::{
+    Authorization, Binding, Effects, Lifecycle, Step, StepContext, StepError, TwoPhaseSink,
+};
 use crate::Data;
 use crate::data::{DataType, SchemaFn, Value, schema_of};
 
@@ -33,7 +35,10 @@ pub struct RustType {
 
 impl RustType {
     pub fn of<T: 'static>() -> Self {
-        Self { id: TypeId::of::<T>(), name: type_name::<T>() }
+        Self {
+            id: TypeId::of::<T>(),
+            name: type_name::<T>(),
+        }
     }
 }
 
@@ -74,10 +79,15 @@ pub fn typed<T: 'static>(value: &Value) -> Result<&T, StepError> {
         .ok_or_else(|| StepError::terminal(format!("a value is not a `{}`", type_name::<T>())))
 }
 
-pub fn transaction<T: 'static>(transaction: Option<&mut (dyn Any + Send)>) -> Result<&mut T, StepError> {
+pub fn transaction<T: 'static>(
+    transaction: Option<&mut (dyn Any + Send)>,
+) -> Result<&mut T, StepError> {
     let typed = transaction.and_then(|transaction| transaction.downcast_mut());
     typed.ok_or_else(|| {
-        StepError::terminal(format!("the journal's transaction is not a `{}`", type_name::<T>()))
+        StepError::terminal(format!(
+            "the journal's transaction is not a `{}`",
+            type_name::<T>()
+        ))
     })
 }
 
@@ -87,8 +97,10 @@ pub fn guarded<R>(code: impl FnOnce() -> R) -> Result<R, StepError> {
 }
 
 pub fn panic_error(panic: Box<dyn Any + Send>) -> StepError {
-    let text =
-        panic.downcast_ref::<String>().map(String::as_str).or_else(|| panic.downcast_ref::<&str>().copied());
+    let text = panic
+        .downcast_ref::<String>()
+        .map(String::as_str)
+        .or_else(|| panic.downcast_ref::<&str>().copied());
     StepError::terminal(format!("panicked: {}", text.unwrap_or("no message")))
 }
 
@@ -138,7 +150,9 @@ impl Action {
                     if call.context.attempt() > 1 {
                         sink.call_recover(call.context).await?;
                     }
-                    sink.call_stage(typed(call.input)?, call.context).await.map(erase)
+                    sink.call_stage(typed(call.input)?, call.context)
+                        .await
+                        .map(erase)
                 })
             },
         }
@@ -164,9 +178,12 @@ impl Action {
             capability: C::info(),
             output: <()>::data_type(),
             run: |call| {
-                Box::pin(
-                    async move { typed::<C>(call.capability)?.call_recover(call.context).await.map(erase) },
-                )
+                Box::pin(async move {
+                    typed::<C>(call.capability)?
+                        .call_recover(call.context)
+                        .await
+                        .map(erase)
+                })
             },
         }
     }

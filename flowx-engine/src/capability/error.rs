@@ -25,12 +25,18 @@ pub struct StepError {
 impl StepError {
     /// A failure that may pass, such as a time-out.
     pub fn retryable(cause: impl Into<Cause>) -> Self {
-        Self { cause: cause.into(), terminal: false }
+        Self {
+            cause: cause.into(),
+            terminal: false,
+        }
     }
 
     /// A failure that trying again cannot mend. The flow compensates, and its instance is parked.
     pub fn terminal(cause: impl Into<Cause>) -> Self {
-        Self { cause: cause.into(), terminal: true }
+        Self {
+            cause: cause.into(),
+            terminal: true,
+        }
     }
 
     /// Whether trying again is pointless.
@@ -64,6 +70,9 @@ pub trait Terminal<T> {
 
 impl<T, E: Into<StepError>> Terminal<T> for Result<T, E> {
     fn terminal(self) -> Result<T, StepError> {
-        self.map_err(|error| StepError { terminal: true, ..error.into() })
+        self.map_err(|error| StepError {
+            terminal: true,
+            ..error.into()
+        })
     }
 }

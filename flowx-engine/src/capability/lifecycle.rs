@@ -36,7 +36,11 @@ pub struct Binding {
 
 impl Binding {
     /// Adds a static input.
-    pub fn with_static_input(mut self, name: impl Into<String>, bytes: impl Into<Arc<[u8]>>) -> Self {
+    pub fn with_static_input(
+        mut self,
+        name: impl Into<String>,
+        bytes: impl Into<Arc<[u8]>>,
+    ) -> Self {
         self.statics.insert(name.into(), bytes.into());
         self
     }

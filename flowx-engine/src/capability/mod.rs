@@ -89,7 +89,8 @@ pub trait TwoPhaseSink: Capability {
     ) -> BoxFuture<'a, Result<(), StepError>>;
 
     #[doc(hidden)]
-    fn call_recover<'a>(&'a self, context: &'a StepContext) -> BoxFuture<'a, Result<(), StepError>>;
+    fn call_recover<'a>(&'a self, context: &'a StepContext)
+    -> BoxFuture<'a, Result<(), StepError>>;
 }
 
 #[diagnostic::on_unimplemented(

@@ -3,7 +3,10 @@
 //! A branch is a closure from a builder to a builder. It sees the values produced before it, and
 //! its own value is the newest one at its end.
 
-#![allow(clippy::type_complexity, reason = "an alias would hide what a branch's closure takes")]
+#![allow(
+    clippy::type_complexity,
+    reason = "an alias would hide what a branch's closure takes"
+)]
 
 use std::marker::PhantomData;
 use std::sync::Arc;
@@ -36,7 +39,10 @@ impl<T: Send + Sync + 'static, L: List, P, S> Branch for Builder<Cons<T, L>, P, 
     type Value = T;
 
     fn into_sequence(self) -> Sequence {
-        Sequence { result: Some(L::LEN), ..self.body }
+        Sequence {
+            result: Some(L::LEN),
+            ..self.body
+        }
     }
 }
 
@@ -51,7 +57,11 @@ fn label_of<T: Serialize>(case: &T) -> Option<String> {
     let plain = !word.is_empty()
         && word != Choice::OTHERWISE
         && word.chars().all(|c| c.is_alphanumeric() || c == '_');
-    Some(if plain { word.to_owned() } else { json.replace('/', "\\u002f") })
+    Some(if plain {
+        word.to_owned()
+    } else {
+        json.replace('/', "\\u002f")
+    })
 }
 
 fn choice<C: Step<Output: Serialize>>(slot: usize, arms: Vec<(String, Sequence)>) -> NodeKind {
@@ -77,7 +87,10 @@ fn repeated(mut names: impl Iterator<Item = String>) -> Option<String> {
 /// takes the same branch.
 pub trait Branching<L, P, Index, A, B> {
     /// Runs `then` if `C` returns `true`. Values that the branch produces stay inside it.
-    fn when<C: Step<Output: YesOrNo, Itself: Pure>>(self, then: fn(Builder<L, P>) -> A) -> Builder<L, P>
+    fn when<C: Step<Output: YesOrNo, Itself: Pure>>(
+        self,
+        then: fn(Builder<L, P>) -> A,
+    ) -> Builder<L, P>
     where
         L: Has<C::Input, Index>,
         C::Itself: CalledBy<P>,
@@ -112,7 +125,13 @@ impl<L: List, P, S, Index, A, B> Branching<L, P, Index, A, B> for Builder<L, P, 
         A: Branch,
     {
         let arms = vec![
-            ("true".into(), Sequence { result: None, ..declare(then) }),
+            (
+                "true".into(),
+                Sequence {
+                    result: None,
+                    ..declare(then)
+                },
+            ),
             ("false".into(), Sequence::default()),
         ];
         self.then(C::info().id, choice::<C>(L::SLOT, arms))
@@ -130,7 +149,13 @@ impl<L: List, P, S, Index, A, B> Branching<L, P, Index, A, B> for Builder<L, P, 
     {
         self.then(
             C::info().id,
-            choice::<C>(L::SLOT, vec![("true".into(), declare(then)), ("false".into(), declare(otherwise))]),
+            choice::<C>(
+                L::SLOT,
+                vec![
+                    ("true".into(), declare(then)),
+                    ("false".into(), declare(otherwise)),
+                ],
+            ),
         )
     }
 
@@ -143,7 +168,14 @@ impl<L: List, P, S, Index, A, B> Branching<L, P, Index, A, B> for Builder<L, P, 
     {
         self.then(
             C::info().id,
-            choice::<C>(L::SLOT, cases(Cases { arms: Vec::new(), types: PhantomData }).arms),
+            choice::<C>(
+                L::SLOT,
+                cases(Cases {
+                    arms: Vec::new(),
+                    types: PhantomData,
+                })
+                .arms,
+            ),
         )
     }
 }
@@ -156,8 +188,13 @@ pub struct Cases<L, P, K, T> {
 
 impl<L, P, K: Serialize, T> Cases<L, P, K, T> {
     /// Runs `branch` when the condition returns `case`.
-    pub fn case<B: Branch<Value: Same<T>>>(mut self, case: K, branch: fn(Builder<L, P>) -> B) -> Self {
-        self.arms.push((label_of(&case).unwrap_or_default(), declare(branch)));
+    pub fn case<B: Branch<Value: Same<T>>>(
+        mut self,
+        case: K,
+        branch: fn(Builder<L, P>) -> B,
+    ) -> Self {
+        self.arms
+            .push((label_of(&case).unwrap_or_default(), declare(branch)));
         self
     }
 
@@ -181,7 +218,10 @@ impl<L, P, Joined> Branches<L, P, Joined> {
         branch: fn(Builder<L, P>) -> B,
     ) -> Branches<L, P, Cons<B::Value, Joined>> {
         self.branches.push(declare(branch));
-        Branches { branches: self.branches, types: PhantomData }
+        Branches {
+            branches: self.branches,
+            types: PhantomData,
+        }
     }
 }
 
@@ -191,12 +231,16 @@ impl<L: List, P, S> Builder<L, P, S> {
         self,
         branches: fn(Branches<L, P, L>) -> Branches<L, P, Joined>,
     ) -> Builder<Joined, P> {
-        let branches = branches(Branches { branches: Vec::new(), types: PhantomData }).branches;
+        let branches = branches(Branches {
+            branches: Vec::new(),
+            types: PhantomData,
+        })
+        .branches;
         let with_nodes = branches.iter().filter(|branch| !branch.nodes.is_empty());
         let kind = match repeated(with_nodes.map(Sequence::title)) {
-            Some(name) => {
-                NodeKind::Mistake(format!("two parallel branches begin with `{name}`; use `.for_each`"))
-            }
+            Some(name) => NodeKind::Mistake(format!(
+                "two parallel branches begin with `{name}`; use `.for_each`"
+            )),
             None => NodeKind::Parallel(branches),
         };
         self.then("parallel", kind)
@@ -212,15 +256,25 @@ impl<L: List, P, S> Builder<L, P, S> {
         body: fn(Builder<Cons<T, L>, P>) -> B,
     ) -> Builder<Cons<Vec<B::Value>, L>, P> {
         let items = Box::new(move |slots: &[Value]| {
-            items(&Values::new(slots)).into_iter().map(|item| Arc::new(item) as Value).collect()
+            items(&Values::new(slots))
+                .into_iter()
+                .map(|item| Arc::new(item) as Value)
+                .collect()
         });
         let collect = |values: Vec<Value>| -> Value {
-            let typed = values.into_iter().filter_map(|value| value.downcast::<B::Value>().ok());
+            let typed = values
+                .into_iter()
+                .filter_map(|value| value.downcast::<B::Value>().ok());
             Arc::new(typed.map(Arc::unwrap_or_clone).collect::<Vec<_>>())
         };
         let kind = match concurrency {
             0 => NodeKind::Mistake("`.for_each` has a concurrency of 0; give it at least 1".into()),
-            _ => NodeKind::ForEach(ForEach { items, concurrency, body: declare(body), collect }),
+            _ => NodeKind::ForEach(ForEach {
+                items,
+                concurrency,
+                body: declare(body),
+                collect,
+            }),
         };
         self.then("for_each", kind)
     }

@@ -46,7 +46,10 @@ impl<L, P> OpenedBy<P> for Builder<L, ByCaller> {
 
 impl<L, P> Default for Builder<L, P> {
     fn default() -> Self {
-        Self { body: Sequence::default(), types: PhantomData }
+        Self {
+            body: Sequence::default(),
+            types: PhantomData,
+        }
     }
 }
 
@@ -58,13 +61,23 @@ thread_local! {
 impl<L: List, P, S> Builder<L, P, S> {
     pub(super) fn then<L2, S2>(mut self, name: &str, kind: NodeKind) -> Builder<L2, P, S2> {
         self.body.push(name, kind);
-        Builder { body: self.body, types: PhantomData }
+        Builder {
+            body: self.body,
+            types: PhantomData,
+        }
     }
 
-    fn then_step<C: Step, L2>(self, input: Input, destination: Destination) -> Builder<L2, P, C::Itself> {
+    fn then_step<C: Step, L2>(
+        self,
+        input: Input,
+        destination: Destination,
+    ) -> Builder<L2, P, C::Itself> {
         self.then(
             C::info().id,
-            NodeKind::Step(Box::new(StepPlan::new(Action::step::<C>(), input)), destination),
+            NodeKind::Step(
+                Box::new(StepPlan::new(Action::step::<C>(), input)),
+                destination,
+            ),
         )
     }
 
@@ -73,15 +86,24 @@ impl<L: List, P, S> Builder<L, P, S> {
         stage.compensation = Some((Action::recover::<C>(), Input::Slot(0)));
         let commit = StepPlan::new(Action::commit::<C>(), Input::Previous);
         let id = C::info().id;
-        self.then::<L, C>(&format!("{id}:stage"), NodeKind::Step(Box::new(stage), Destination::Nowhere))
-            .then(&format!("{id}:commit"), NodeKind::Step(Box::new(commit), Destination::Nowhere))
+        self.then::<L, C>(
+            &format!("{id}:stage"),
+            NodeKind::Step(Box::new(stage), Destination::Nowhere),
+        )
+        .then(
+            &format!("{id}:commit"),
+            NodeKind::Step(Box::new(commit), Destination::Nowhere),
+        )
     }
 
     fn then_subflow<F: FlowDefinition>(self, input: Input) -> Builder<Cons<F::Output, L>, P> {
         if EXPANDING.with_borrow(|flows| flows.contains(&F::ID)) {
             return self.then(
                 F::ID,
-                NodeKind::Mistake(format!("the subflow `{}` calls itself; use `.for_each`", F::ID)),
+                NodeKind::Mistake(format!(
+                    "the subflow `{}` calls itself; use `.for_each`",
+                    F::ID
+                )),
             );
         }
         EXPANDING.with_borrow_mut(|flows| flows.push(F::ID));
@@ -93,7 +115,9 @@ impl<L: List, P, S> Builder<L, P, S> {
     /// Changes the last step, or both halves of the last sink.
     fn amend(mut self, mut change: impl FnMut(&mut StepPlan)) -> Self {
         for node in self.body.nodes.iter_mut().rev() {
-            let NodeKind::Step(step, _) = &mut node.kind else { break };
+            let NodeKind::Step(step, _) = &mut node.kind else {
+                break;
+            };
             change(step);
             if !step.commits_sink() {
                 break;
@@ -115,7 +139,10 @@ impl<L: List, P, S> Builder<L, P, S> {
     }
 
     /// Writes what `map` builds through the two-phase sink `C`.
-    pub fn sink_with<C: TwoPhaseSink>(self, map: fn(&Values<'_, L>) -> C::Input) -> Builder<L, P, C::Itself>
+    pub fn sink_with<C: TwoPhaseSink>(
+        self,
+        map: fn(&Values<'_, L>) -> C::Input,
+    ) -> Builder<L, P, C::Itself>
     where
         C::Input: Described,
         C::Itself: CalledBy<P>,
@@ -133,8 +160,14 @@ impl<L: List, P, S> Builder<L, P, S> {
 
     /// Writes the event that `map` builds to the outbox, from which it is relayed to its stream.
     pub fn emit<E: Published + Emittable>(self, map: fn(&Values<'_, L>) -> E) -> Builder<L, P> {
-        let payload = Box::new(move |slots: &[_], id| crate::event::payload(&map(&Values::new(slots)), id));
-        let emit = EmitPlan { event: E::NAME, version: E::VERSION, schema: schema_of::<E>, payload };
+        let payload =
+            Box::new(move |slots: &[_], id| crate::event::payload(&map(&Values::new(slots)), id));
+        let emit = EmitPlan {
+            event: E::NAME,
+            version: E::VERSION,
+            schema: schema_of::<E>,
+            payload,
+        };
         self.then(&format!("emit:{}", E::NAME), NodeKind::Emit(emit))
     }
 
@@ -193,7 +226,10 @@ impl<L: List, P, S> Builder<L, P, S> {
 
     /// Ends a flow that returns nothing.
     pub fn done(self) -> Flow<()> {
-        Flow { body: self.body, output: PhantomData }
+        Flow {
+            body: self.body,
+            output: PhantomData,
+        }
     }
 }
 
@@ -282,6 +318,9 @@ impl<L, P, S, Index> Returns<L, Index> for Builder<L, P, S> {
         L: Has<O, Index>,
     {
         self.body.result = Some(L::SLOT);
-        Flow { body: self.body, output: PhantomData }
+        Flow {
+            body: self.body,
+            output: PhantomData,
+        }
     }
 }

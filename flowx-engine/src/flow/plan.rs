@@ -114,7 +114,9 @@ impl StepPlan {
 
     pub fn actions(&self) -> impl Iterator<Item = &Action> {
         let compensation = self.compensation.as_ref().map(|(action, _)| action);
-        [Some(&self.action), self.fallback.as_ref(), compensation].into_iter().flatten()
+        [Some(&self.action), self.fallback.as_ref(), compensation]
+            .into_iter()
+            .flatten()
     }
 
     /// Whether this is the second half of a two-phase sink, after which the first cannot be undone.
@@ -168,8 +170,15 @@ impl Node {
     /// The sequences inside this node, each with its segment of a path. A loop's is `*`.
     pub fn children(&self) -> Vec<(String, &Sequence)> {
         match &self.kind {
-            NodeKind::Choice(choice) => choice.arms.iter().map(|(label, arm)| (label.clone(), arm)).collect(),
-            NodeKind::Parallel(branches) => branches.iter().map(|branch| (branch.title(), branch)).collect(),
+            NodeKind::Choice(choice) => choice
+                .arms
+                .iter()
+                .map(|(label, arm)| (label.clone(), arm))
+                .collect(),
+            NodeKind::Parallel(branches) => branches
+                .iter()
+                .map(|branch| (branch.title(), branch))
+                .collect(),
             NodeKind::ForEach(each) => vec![("*".into(), &each.body)],
             NodeKind::Subflow(_, plan) => vec![("steps".into(), &plan.body)],
             NodeKind::Step(..) | NodeKind::Emit(_) | NodeKind::Mistake(_) => Vec::new(),
@@ -180,14 +189,24 @@ impl Node {
 impl Sequence {
     /// Appends a node. The second of one name is `name#2`, so that paths stay unique.
     pub(super) fn push(&mut self, name: &str, kind: NodeKind) {
-        let earlier = self.nodes.iter().filter(|node| node.name.split('#').next() == Some(name)).count();
-        let name = if earlier == 0 { name.to_owned() } else { format!("{name}#{}", earlier + 1) };
+        let earlier = self
+            .nodes
+            .iter()
+            .filter(|node| node.name.split('#').next() == Some(name))
+            .count();
+        let name = if earlier == 0 {
+            name.to_owned()
+        } else {
+            format!("{name}#{}", earlier + 1)
+        };
         self.nodes.push(Node { name, kind });
     }
 
     /// What a parallel branch is called: its first node's name, so that reordering branches is harmless.
     pub fn title(&self) -> String {
-        self.nodes.first().map_or_else(|| "empty".into(), |node| node.name.clone())
+        self.nodes
+            .first()
+            .map_or_else(|| "empty".into(), |node| node.name.clone())
     }
 
     /// Every node at any depth, in order, with its path.
@@ -210,13 +229,22 @@ impl Sequence {
 
 impl Plan {
     pub fn new<O>(info: FlowInfo, flow: super::Flow<O>) -> Self {
-        Self { info, body: flow.body }
+        Self {
+            info,
+            body: flow.body,
+        }
     }
 
     /// Every action that can run, with the path of its step.
     pub fn actions(&self) -> Vec<(String, &Action)> {
-        let steps = self.body.walk().into_iter().filter_map(|(path, node)| Some((path, node.step()?)));
-        steps.flat_map(|(path, step)| step.actions().map(move |action| (path.clone(), action))).collect()
+        let steps = self
+            .body
+            .walk()
+            .into_iter()
+            .filter_map(|(path, node)| Some((path, node.step()?)));
+        steps
+            .flat_map(|(path, step)| step.actions().map(move |action| (path.clone(), action)))
+            .collect()
     }
 
     /// The weakest delivery of any step, and that step's path.
@@ -225,14 +253,25 @@ impl Plan {
             Role::Sink => Delivery::ExactlyOnce,
             _ => action.capability.effects.delivery(),
         };
-        let actions = self.actions().into_iter().map(|(path, action)| (of_action(action), path));
-        let emits = self.body.walk().into_iter().filter(|(_, node)| matches!(node.kind, NodeKind::Emit(_)));
+        let actions = self
+            .actions()
+            .into_iter()
+            .map(|(path, action)| (of_action(action), path));
+        let emits = self
+            .body
+            .walk()
+            .into_iter()
+            .filter(|(_, node)| matches!(node.kind, NodeKind::Emit(_)));
         actions
             .chain(emits.map(|(path, _)| (Delivery::EffectivelyOnce, path)))
             .min_by_key(|(delivery, _)| *delivery)
     }
 }
 
-pub(super) fn mapped<L: 'static, T: Send + Sync + 'static>(map: fn(&super::Values<'_, L>) -> T) -> Input {
-    Input::Mapped(Box::new(move |slots| Arc::new(map(&super::Values::new(slots)))))
+pub(super) fn mapped<L: 'static, T: Send + Sync + 'static>(
+    map: fn(&super::Values<'_, L>) -> T,
+) -> Input {
+    Input::Mapped(Box::new(move |slots| {
+        Arc::new(map(&super::Values::new(slots)))
+    }))
 }

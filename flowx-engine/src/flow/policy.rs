@@ -20,7 +20,12 @@ pub struct Retry {
 impl Retry {
     /// Three attempts, with a backoff from 100 ms up to 10 s.
     pub const fn named(name: &'static str) -> Self {
-        Self { name, attempts: 3, first: Duration::from_millis(100), longest: Duration::from_secs(10) }
+        Self {
+            name,
+            attempts: 3,
+            first: Duration::from_millis(100),
+            longest: Duration::from_secs(10),
+        }
     }
 
     /// How many attempts to make, the first included. At least one is made.
@@ -30,13 +35,20 @@ impl Retry {
 
     /// The pause after the first failure, which doubles up to `longest`. Jitter takes up to half off each.
     pub const fn backoff(self, first: Duration, longest: Duration) -> Self {
-        Self { first, longest, ..self }
+        Self {
+            first,
+            longest,
+            ..self
+        }
     }
 
     /// The pause after `failures` failures, or `None` when no attempt is left. `seed` picks the jitter.
     #[doc(hidden)]
     pub fn pause(&self, failures: u32, seed: u64) -> Option<Duration> {
-        let full = self.first.saturating_mul(1 << failures.saturating_sub(1).min(31)).min(self.longest);
+        let full = self
+            .first
+            .saturating_mul(1 << failures.saturating_sub(1).min(31))
+            .min(self.longest);
         let jitter = xxhash_rust::xxh3::xxh3_64_with_seed(&failures.to_le_bytes(), seed) % 501;
         (failures < self.attempts).then(|| full / 1_000 * (1_000 - jitter as u32))
     }
@@ -76,7 +88,11 @@ pub struct CircuitBreaker {
 impl CircuitBreaker {
     /// A breaker that opens for `open_for` after `failures` failures in a row.
     pub const fn named(name: &'static str, failures: u32, open_for: Duration) -> Self {
-        Self { name, failures, open_for }
+        Self {
+            name,
+            failures,
+            open_for,
+        }
     }
 }
 
@@ -93,6 +109,9 @@ pub struct Concurrency {
 impl Concurrency {
     /// A limit of `limit` attempts.
     pub const fn named(name: &'static str, limit: u32) -> Self {
-        Self { name, limit: if limit == 0 { 1 } else { limit } }
+        Self {
+            name,
+            limit: if limit == 0 { 1 } else { limit },
+        }
     }
 }

@@ -52,7 +52,10 @@ pub struct Values<'a, L> {
 
 impl<'a, L> Values<'a, L> {
     pub(super) fn new(slots: &'a [Value]) -> Self {
-        Self { slots, types: PhantomData }
+        Self {
+            slots,
+            types: PhantomData,
+        }
     }
 }
 
@@ -69,7 +72,12 @@ impl<'a, L, Index> Get<'a, L, Index> for Values<'a, L> {
     where
         L: Has<T, Index>,
     {
-        let found = self.slots.get(L::SLOT).and_then(|value| value.downcast_ref());
-        found.unwrap_or_else(|| unreachable!("the type list puts a `{}` in this slot", type_name::<T>()))
+        let found = self
+            .slots
+            .get(L::SLOT)
+            .and_then(|value| value.downcast_ref());
+        found.unwrap_or_else(|| {
+            unreachable!("the type list puts a `{}` in this slot", type_name::<T>())
+        })
     }
 }

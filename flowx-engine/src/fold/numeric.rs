@@ -42,13 +42,20 @@ impl Sum {
     /// Adds a value, unless it is `None` or NaN.
     pub fn add(&mut self, value: impl Into<Option<f64>>) {
         if let Some(total) = present(value) {
-            self.merge(Self { total, rounding: 0.0 });
+            self.merge(Self {
+                total,
+                rounding: 0.0,
+            });
         }
     }
 
     /// The sum: zero of no values, and NaN only when infinities of both signs have met.
     pub fn value(&self) -> f64 {
-        if self.total.is_finite() { self.total + self.rounding } else { self.total }
+        if self.total.is_finite() {
+            self.total + self.rounding
+        } else {
+            self.total
+        }
     }
 }
 
@@ -57,7 +64,8 @@ impl Merge for Sum {
         let total = self.total + later.total;
         let taken = total - self.total;
         if total.is_finite() {
-            self.rounding += (self.total - (total - taken)) + (later.total - taken) + later.rounding;
+            self.rounding +=
+                (self.total - (total - taken)) + (later.total - taken) + later.rounding;
         }
         self.total = total;
     }

@@ -56,7 +56,11 @@ impl<'a> Times<'a> {
 
     /// What the record's time field is to hold instead of what it has, if anything.
     pub fn replacement(self, has_own_time: impl FnOnce() -> bool) -> Option<Cow<'a, str>> {
-        let fallback = || self.fallback.filter(|_| !has_own_time()).map(|time| time.to_string().into());
+        let fallback = || {
+            self.fallback
+                .filter(|_| !has_own_time())
+                .map(|time| time.to_string().into())
+        };
         self.apart.map(Cow::Borrowed).or_else(fallback)
     }
 }
@@ -66,15 +70,25 @@ pub struct Standard;
 
 #[diagnostic::do_not_recommend]
 impl<T: Event + DeserializeOwned + JsonSchema> Decoder<T> for Standard {
-    const BY_PARTS: Option<ByParts<T>> = Some(ByParts { fields: Fields::of::<T>, decode });
+    const BY_PARTS: Option<ByParts<T>> = Some(ByParts {
+        fields: Fields::of::<T>,
+        decode,
+    });
 
     /// Decodes the entry's first record.
     fn decode(entry: Entry<'_>) -> Result<T, DecodeError> {
         let mut first = None;
         for_each_part(entry, None, |part| first = first.or(part.body));
         let apart = time_apart(entry);
-        let times = Times { apart: apart.as_deref(), fallback: None };
-        decode(first.unwrap_or(Body::Flat(entry)), times, &LazyCell::new(Fields::of::<T>))
+        let times = Times {
+            apart: apart.as_deref(),
+            fallback: None,
+        };
+        decode(
+            first.unwrap_or(Body::Flat(entry)),
+            times,
+            &LazyCell::new(Fields::of::<T>),
+        )
     }
 }
 
@@ -104,8 +118,9 @@ fn any_body<T: Event + DeserializeOwned>(
     match body {
         Body::MessagePack(record) if times.is_empty() && !mentions_specversion(record) => {
             let record = messagepack::standard(record);
-            T::deserialize(&mut messagepack::reader(&record))
-                .map_err(|error| DecodeError::locate::<T>(error, &mut messagepack::reader(&record), fields))
+            T::deserialize(&mut messagepack::reader(&record)).map_err(|error| {
+                DecodeError::locate::<T>(error, &mut messagepack::reader(&record), fields)
+            })
         }
         Body::Flat(entry) if entry.field(SPECVERSION.as_bytes()).is_none() => {
             flat::decode(entry, times, fields)
@@ -138,7 +153,11 @@ fn from_json<T: Event + DeserializeOwned>(
     let json = with_times(json, T::TIME_FIELD, times).map_or(Cow::Borrowed(json), Cow::Owned);
     serde_json::from_str(&json).map_err(|error| match serde_json::from_str::<&RawValue>(&json) {
         Err(syntax) => DecodeError::new(format_args!("{NOT_JSON}: {syntax}")),
-        Ok(_) => DecodeError::locate::<T>(error, &mut serde_json::Deserializer::from_str(&json), fields),
+        Ok(_) => DecodeError::locate::<T>(
+            error,
+            &mut serde_json::Deserializer::from_str(&json),
+            fields,
+        ),
     })
 }
 
@@ -148,7 +167,11 @@ fn with_times(object: &str, field: &str, times: Times<'_>) -> Option<String> {
         return None;
     }
     let mut members: BTreeMap<String, &RawValue> = serde_json::from_str(object).ok()?;
-    let has_own_time = || members.get(field).is_some_and(|own| !matches!(own.get(), "null" | "\"\""));
+    let has_own_time = || {
+        members
+            .get(field)
+            .is_some_and(|own| !matches!(own.get(), "null" | "\"\""))
+    };
     let time = to_raw_value(&times.replacement(has_own_time)?).ok()?;
     members.insert(field.to_owned(), &time);
     serde_json::to_string(&members).ok()

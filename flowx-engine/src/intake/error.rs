@@ -17,16 +17,34 @@ pub(super) const NOT_JSON: &str = "the record is not JSON";
 pub(super) const NOT_MESSAGEPACK: &str = "the record is not MessagePack that JSON could hold";
 pub(super) const NOT_BASE64: &str = "the CloudEvent's `data_base64` is not Base64";
 pub(super) const ID_IS_NO_TIME: &str = "its id is not a time";
-pub(super) const IMPOSSIBLE_TIMES: &str = "it ends before it starts, or lies outside the years 1000 to 8999";
+pub(super) const IMPOSSIBLE_TIMES: &str =
+    "it ends before it starts, or lies outside the years 1000 to 8999";
 /// Messages that are the whole of a cause, whatever follows them.
-const FIXED: [&str; 6] = [NOT_UTF_8, NOT_JSON, NOT_MESSAGEPACK, NOT_BASE64, ID_IS_NO_TIME, IMPOSSIBLE_TIMES];
+const FIXED: [&str; 6] = [
+    NOT_UTF_8,
+    NOT_JSON,
+    NOT_MESSAGEPACK,
+    NOT_BASE64,
+    ID_IS_NO_TIME,
+    IMPOSSIBLE_TIMES,
+];
 
 const BAD_TIME: &str = "expected a time, but ";
 /// How the messages begin that go on with words of the program alone.
-const PLAIN: [&str; 4] = ["missing field `", "duplicate field `", "data did not match any variant", BAD_TIME];
+const PLAIN: [&str; 4] = [
+    "missing field `",
+    "duplicate field `",
+    "data did not match any variant",
+    BAD_TIME,
+];
 /// How the messages of serde begin that quote a value and then say what was expected.
-const QUOTING: [&str; 5] =
-    ["invalid type: ", "invalid value: ", "invalid length ", "unknown variant `", "unknown field `"];
+const QUOTING: [&str; 5] = [
+    "invalid type: ",
+    "invalid value: ",
+    "invalid length ",
+    "unknown variant `",
+    "unknown field `",
+];
 
 /// Why an entry or a time does not decode. It becomes the detail of a `malformed` record.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
@@ -41,7 +59,9 @@ impl DecodeError {
 
     pub(crate) fn of_time(error: TimeError) -> Self {
         let advice = match error {
-            TimeError::UnknownSpelling | TimeError::UnknownOrder => "; declare `format` in `#[event_time]`",
+            TimeError::UnknownSpelling | TimeError::UnknownOrder => {
+                "; declare `format` in `#[event_time]`"
+            }
             TimeError::UnknownUnit => "; declare `unit` or `format` in `#[event_time]`",
             TimeError::Abbreviation => "; declare its `zone` in `#[event_time]`",
             _ => "",
@@ -58,7 +78,10 @@ impl DecodeError {
         fields: &Fields,
     ) -> Self {
         let failure = serde_path_to_error::deserialize::<_, T>(reader).err();
-        match failure.map(|failure| dotted(failure.path(), fields)).filter(|path| !path.is_empty()) {
+        match failure
+            .map(|failure| dotted(failure.path(), fields))
+            .filter(|path| !path.is_empty())
+        {
             Some(path) => Self(format!("field `{path}`: {error}")),
             None => Self::new(error),
         }
@@ -68,7 +91,9 @@ impl DecodeError {
 /// A path in which `*` stands for each index, and for each name that the payload chose.
 fn dotted(path: &Path, fields: &Fields) -> String {
     let names = path.iter().map(|segment| match segment {
-        Segment::Map { key: name } | Segment::Enum { variant: name } if fields.declares(name) => name,
+        Segment::Map { key: name } | Segment::Enum { variant: name } if fields.declares(name) => {
+            name
+        }
         _ => "*",
     });
     names.collect::<Vec<_>>().join(".")
@@ -76,15 +101,24 @@ fn dotted(path: &Path, fields: &Fields) -> String {
 
 /// Why a record is malformed, from its detail: the field and what was expected, and nothing of the payload.
 pub(crate) fn cause_without_value(detail: &str) -> String {
-    let located = detail.strip_prefix("field `").and_then(|rest| rest.split_once("`: "));
+    let located = detail
+        .strip_prefix("field `")
+        .and_then(|rest| rest.split_once("`: "));
     let message = located.map_or(detail, |(_, message)| message);
     let cause = without_value(message)
         .unwrap_or("its type or its decoder refuses it, and the side output has their words");
-    located.map_or(cause.to_owned(), |(field, _)| format!("field `{field}`: {cause}"))
+    located.map_or(cause.to_owned(), |(field, _)| {
+        format!("field `{field}`: {cause}")
+    })
 }
 
 fn without_value(message: &str) -> Option<&str> {
-    let beginning = |starts: &[&'static str]| starts.iter().copied().find(|start| message.starts_with(start));
+    let beginning = |starts: &[&'static str]| {
+        starts
+            .iter()
+            .copied()
+            .find(|start| message.starts_with(start))
+    };
     let cause = if beginning(&QUOTING).is_some() {
         &message[message.rfind(", expected ")? + ", ".len()..]
     } else if beginning(&PLAIN).is_some() {
@@ -93,5 +127,9 @@ fn without_value(message: &str) -> Option<&str> {
         beginning(&FIXED)?
     };
     // serde_json ends a message with its place, which differs from record to record.
-    Some(cause.rsplit_once(" at line ").map_or(cause, |(cause, _)| cause))
+    Some(
+        cause
+            .rsplit_once(" at line ")
+            .map_or(cause, |(cause, _)| cause),
+    )
 }

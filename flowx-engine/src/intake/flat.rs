@@ -4,7 +4,9 @@
 //! under `#[serde(flatten)]`, the record's schema says whether `1234` is a number.
 
 use serde::de::value::MapDeserializer;
-use serde::de::{DeserializeOwned, Deserializer, Error as _, IntoDeserializer, Unexpected, Visitor};
+use serde::de::{
+    DeserializeOwned, Deserializer, Error as _, IntoDeserializer, Unexpected, Visitor,
+};
 use serde_json::Error;
 
 use super::decoder::Times;
@@ -25,9 +27,17 @@ pub(super) fn decode<T: Event + DeserializeOwned>(
     let mut values = Vec::with_capacity(entry.fields().len() + 1);
     for (name, bytes) in kept.chain(time.as_ref().map(|time| (time_field, time.as_bytes()))) {
         let name = text(name)?;
-        values.push((name, Text { bytes, types: fields.types_of(name), asker: Asker::Field }));
+        values.push((
+            name,
+            Text {
+                bytes,
+                types: fields.types_of(name),
+                asker: Asker::Field,
+            },
+        ));
     }
-    T::deserialize(Record(&values)).map_err(|error| DecodeError::locate::<T>(error, Record(&values), fields))
+    T::deserialize(Record(&values))
+        .map_err(|error| DecodeError::locate::<T>(error, Record(&values), fields))
 }
 
 /// The names and values of an entry.
@@ -38,7 +48,15 @@ impl<'de> Deserializer<'de> for Record<'_, 'de> {
 
     /// serde asks for a map in place of a struct that has a flattened field.
     fn deserialize_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
-        let values = self.0.iter().map(|(name, value)| (*name, Text { asker: Asker::Buffer, ..*value }));
+        let values = self.0.iter().map(|(name, value)| {
+            (
+                *name,
+                Text {
+                    asker: Asker::Buffer,
+                    ..*value
+                },
+            )
+        });
         MapDeserializer::new(values).deserialize_any(visitor)
     }
 
@@ -85,8 +103,12 @@ impl<'a> Text<'a> {
 
     /// Whether it stands for no value: it is empty, or it is `nan` or `inf` where a number belongs.
     fn is_none(&self) -> bool {
-        let number = self.as_str().ok().and_then(|text| text.trim().parse::<f64>().ok());
-        self.bytes.is_empty() || (self.types.number && number.is_some_and(|number| !number.is_finite()))
+        let number = self
+            .as_str()
+            .ok()
+            .and_then(|text| text.trim().parse::<f64>().ok());
+        self.bytes.is_empty()
+            || (self.types.number && number.is_some_and(|number| !number.is_finite()))
     }
 
     /// Gives a number as one, unless it would lose digits that the asker could keep.
@@ -99,7 +121,8 @@ impl<'a> Text<'a> {
             visitor.visit_i64(whole)
         } else if let Ok(number) = text.parse::<f64>()
             && number.is_finite()
-            && (may_be_rounded || significant_digits(&number.to_string()) == significant_digits(text))
+            && (may_be_rounded
+                || significant_digits(&number.to_string()) == significant_digits(text))
         {
             visitor.visit_f64(number)
         } else {
@@ -110,7 +133,10 @@ impl<'a> Text<'a> {
 
 fn significant_digits(number: &str) -> String {
     let mantissa = number.split(['e', 'E']).next().unwrap_or_default();
-    mantissa.replace(['.', '-', '+'], "").trim_matches('0').to_owned()
+    mantissa
+        .replace(['.', '-', '+'], "")
+        .trim_matches('0')
+        .to_owned()
 }
 
 fn refusal(expected: &str) -> Error {
@@ -139,7 +165,13 @@ impl<'de> Deserializer<'de> for Text<'de> {
     type Error = Error;
 
     fn deserialize_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
-        let Types { string, number, boolean, null, nested } = self.types;
+        let Types {
+            string,
+            number,
+            boolean,
+            null,
+            nested,
+        } = self.types;
         if null && self.is_none() {
             visitor.visit_unit()
         } else if string && !number && !nested {
@@ -193,7 +225,11 @@ impl<'de> Deserializer<'de> for Text<'de> {
     }
 
     fn deserialize_option<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
-        if self.is_none() { visitor.visit_none() } else { visitor.visit_some(self) }
+        if self.is_none() {
+            visitor.visit_none()
+        } else {
+            visitor.visit_some(self)
+        }
     }
 
     fn deserialize_newtype_struct<V: Visitor<'de>>(

@@ -32,7 +32,11 @@ pub fn standard_json(json: &str) -> Cow<'_, str> {
             rest = after;
             continue;
         }
-        let length = if first == '"' { string_length(rest) } else { first.len_utf8() };
+        let length = if first == '"' {
+            string_length(rest)
+        } else {
+            first.len_utf8()
+        };
         standard.push_str(&rest[..length]);
         rest = &rest[length..];
     }
@@ -82,7 +86,9 @@ impl CloudEvent {
         if !Self::may_be(json) {
             return Ok(None);
         }
-        let Ok(envelope) = serde_json::from_str::<Envelope<'_>>(json) else { return Ok(None) };
+        let Ok(envelope) = serde_json::from_str::<Envelope<'_>>(json) else {
+            return Ok(None);
+        };
         let data = match (envelope.data, envelope.data_base64) {
             (Some(data), _) => unquoted(data),
             (None, Some(encoded)) => {
@@ -93,7 +99,10 @@ impl CloudEvent {
             // It has nothing else of a CloudEvent, so the name is the record's own.
             (None, None) => return Ok(None),
         };
-        Ok(Some(Self { data: standard_json(&data).into_owned(), time: envelope.time.map(unquoted) }))
+        Ok(Some(Self {
+            data: standard_json(&data).into_owned(),
+            time: envelope.time.map(unquoted),
+        }))
     }
 }
 

@@ -46,18 +46,34 @@ pub enum Body<'a> {
 
 /// Gives `take` each record of an entry, and there is at least one. `payload_field` names a field that
 /// holds JSON as `payload` does.
-pub fn for_each_part<'a>(entry: Entry<'a>, payload_field: Option<&str>, mut take: impl FnMut(EntryPart<'a>)) {
-    if let Some(packed) = entry.field(PACKED_JSON).filter(|lines| !lines.trim_ascii().is_empty()) {
+pub fn for_each_part<'a>(
+    entry: Entry<'a>,
+    payload_field: Option<&str>,
+    mut take: impl FnMut(EntryPart<'a>),
+) {
+    if let Some(packed) = entry
+        .field(PACKED_JSON)
+        .filter(|lines| !lines.trim_ascii().is_empty())
+    {
         return unpack(packed, next_line, Body::Json, take);
     }
-    if let Some(packed) = entry.field(PACKED_MESSAGEPACK).filter(|values| !values.is_empty()) {
+    if let Some(packed) = entry
+        .field(PACKED_MESSAGEPACK)
+        .filter(|values| !values.is_empty())
+    {
         return unpack(packed, messagepack::next_value, Body::MessagePack, take);
     }
     // A CloudEvent in flat fields has a `data` field too, but its time is beside that.
     let named = payload_field.filter(|_| entry.field(SPECVERSION.as_bytes()).is_none());
-    let payload = named.and_then(|name| entry.field(name.as_bytes())).or(entry.payload());
+    let payload = named
+        .and_then(|name| entry.field(name.as_bytes()))
+        .or(entry.payload());
     let body = payload.map_or(Body::Flat(entry), Body::Json);
-    take(EntryPart { number: 0, bytes: 0..entry.size(), body: Some(body) });
+    take(EntryPart {
+        number: 0,
+        bytes: 0..entry.size(),
+        body: Some(body),
+    });
 }
 
 fn unpack<'a>(
@@ -68,13 +84,21 @@ fn unpack<'a>(
 ) {
     let mut bytes = next(packed, 0);
     for number in 1..=MAX_PARTS {
-        take(EntryPart { number, bytes: bytes.clone(), body: Some(body(&packed[bytes.clone()])) });
+        take(EntryPart {
+            number,
+            bytes: bytes.clone(),
+            body: Some(body(&packed[bytes.clone()])),
+        });
         bytes = next(packed, bytes.end);
         if bytes.is_empty() {
             return;
         }
     }
-    take(EntryPart { number: MAX_PARTS + 1, bytes: bytes.start..packed.len(), body: None });
+    take(EntryPart {
+        number: MAX_PARTS + 1,
+        bytes: bytes.start..packed.len(),
+        body: None,
+    });
 }
 
 /// The next line that is not blank; empty at the end.
@@ -92,9 +116,13 @@ impl<'a> Body<'a> {
             Self::Flat(entry) => {
                 // A record may leave a binary field unread, so such a field is no fault.
                 let lossy = String::from_utf8_lossy;
-                let fields = entry.fields().map(|(name, value)| (lossy(name), lossy(value)));
+                let fields = entry
+                    .fields()
+                    .map(|(name, value)| (lossy(name), lossy(value)));
                 let mut json = Vec::new();
-                serde_json::Serializer::new(&mut json).collect_map(fields).map_err(DecodeError::new)?;
+                serde_json::Serializer::new(&mut json)
+                    .collect_map(fields)
+                    .map_err(DecodeError::new)?;
                 Ok(String::from_utf8(json).map_err(DecodeError::new)?.into())
             }
         }
@@ -113,21 +141,29 @@ pub fn time_apart<'a>(entry: Entry<'a>) -> Option<Cow<'a, str>> {
 
 /// Every record of a packed entry gets a copy, so it is cut at a length that no time has.
 fn time_field<'a>(entry: Entry<'a>) -> Option<&'a [u8]> {
-    entry.field(EVENT_TIME).map(|time| &time[..time.len().min(MAX_TIME_BYTES + 1)])
+    entry
+        .field(EVENT_TIME)
+        .map(|time| &time[..time.len().min(MAX_TIME_BYTES + 1)])
 }
 
 /// A copy of what a record was decoded from: its entry, or its own part of a packed one.
 pub(crate) fn own_fields(entry: Entry<'_>, origin: &Origin) -> Arc<[(Vec<u8>, Vec<u8>)]> {
     let copy = |(name, value): (&[u8], &[u8])| (name.to_vec(), value.to_vec());
-    let packed =
-        [PACKED_JSON, PACKED_MESSAGEPACK].into_iter().find_map(|name| Some((name, entry.field(name)?)));
+    let packed = [PACKED_JSON, PACKED_MESSAGEPACK]
+        .into_iter()
+        .find_map(|name| Some((name, entry.field(name)?)));
     let Some((name, all)) = packed.filter(|_| origin.part > 0) else {
         return entry.fields().map(copy).collect();
     };
-    let part = all.get(origin.bytes.start as usize..origin.bytes.end as usize).unwrap_or(all);
-    [Some((name, part)), time_field(entry).map(|time| (EVENT_TIME, time))]
-        .into_iter()
-        .flatten()
-        .map(copy)
-        .collect()
+    let part = all
+        .get(origin.bytes.start as usize..origin.bytes.end as usize)
+        .unwrap_or(all);
+    [
+        Some((name, part)),
+        time_field(entry).map(|time| (EVENT_TIME, time)),
+    ]
+    .into_iter()
+    .flatten()
+    .map(copy)
+    .collect()
 }

@@ -35,7 +35,12 @@ fn end_of_value(bytes: &[u8], mut at: usize) -> Option<usize> {
 fn first_token(bytes: &[u8]) -> Option<(&[u8], usize)> {
     let marker = *bytes.first()?;
     let size = |width: usize| {
-        Some(bytes.get(1..1 + width)?.iter().fold(0, |size, byte| size << 8 | usize::from(*byte)))
+        Some(
+            bytes
+                .get(1..1 + width)?
+                .iter()
+                .fold(0, |size, byte| size << 8 | usize::from(*byte)),
+        )
     };
     let low = usize::from(marker & 0x1f);
     let nth = |first: u8| usize::from(marker - first);
@@ -89,11 +94,16 @@ fn replacement(token: &[u8]) -> Option<Vec<u8>> {
         }
         [0xc7, 12, 0xff, both @ ..] => {
             let (nanos, seconds) = both.split_first_chunk()?;
-            (i64::from_be_bytes(seconds.try_into().ok()?), u32::from_be_bytes(*nanos))
+            (
+                i64::from_be_bytes(seconds.try_into().ok()?),
+                u32::from_be_bytes(*nanos),
+            )
         }
         _ => return None,
     };
-    let micros = seconds.saturating_mul(1_000_000).saturating_add(i64::from(nanos / 1_000));
+    let micros = seconds
+        .saturating_mul(1_000_000)
+        .saturating_add(i64::from(nanos / 1_000));
     encode(&format_time(micros)).ok()
 }
 
@@ -119,19 +129,32 @@ mod tests {
 
     #[test]
     fn every_kind_of_value_ends_where_its_encoding_does() {
-        let mut encoded = vec![encode(&1.5_f32).unwrap(), vec![0xd6, 0xff, 0, 0, 0, 1], vec![0xc7, 1, 5, 9]];
+        let mut encoded = vec![
+            encode(&1.5_f32).unwrap(),
+            vec![0xd6, 0xff, 0, 0, 0, 1],
+            vec![0xc7, 1, 5, 9],
+        ];
         for size in [0, 15, 16, 31, 32, 255, 256, 70_000_usize] {
-            let map: serde_json::Map<_, _> =
-                (0..size).map(|key| (key.to_string(), json!([null, true]))).collect();
+            let map: serde_json::Map<_, _> = (0..size)
+                .map(|key| (key.to_string(), json!([null, true])))
+                .collect();
             let numbers = json!([size, size << 20, -(size as i64), -(size as i64) << 20, 0.5]);
             encoded.extend(
-                [json!("x".repeat(size)), json!(vec![1; size]), map.into(), numbers]
-                    .map(|value| encode(&value).unwrap()),
+                [
+                    json!("x".repeat(size)),
+                    json!(vec![1; size]),
+                    map.into(),
+                    numbers,
+                ]
+                .map(|value| encode(&value).unwrap()),
             );
             encoded.push(encode(serde_bytes::Bytes::new(&vec![0xc1; size])).unwrap());
         }
         for value in encoded {
-            assert_eq!(next_value(&[&[0][..], &value, &[0]].concat(), 1), 1..1 + value.len());
+            assert_eq!(
+                next_value(&[&[0][..], &value, &[0]].concat(), 1),
+                1..1 + value.len()
+            );
             assert_eq!(next_value(&value[..value.len() - 1], 0), 0..value.len() - 1);
         }
     }

@@ -59,7 +59,13 @@ impl Origin {
     fn new(entry: u32, part: u32, bytes: Range<usize>) -> Self {
         let narrow = |offset: usize| u32::try_from(offset).unwrap_or(u32::MAX);
         let bytes = narrow(bytes.start)..narrow(bytes.end);
-        Self { entry, part, piece: 0, weight: bytes.end - bytes.start, bytes }
+        Self {
+            entry,
+            part,
+            piece: 0,
+            weight: bytes.end - bytes.start,
+            bytes,
+        }
     }
 }
 
@@ -80,14 +86,22 @@ pub(crate) struct Refusal {
 impl<T> Fate<T> {
     #[cold]
     fn rejected(reason: Reason, detail: impl ToString) -> Self {
-        Self::Rejected(Box::new(Refusal { reason, detail: detail.to_string(), time: None }))
+        Self::Rejected(Box::new(Refusal {
+            reason,
+            detail: detail.to_string(),
+            time: None,
+        }))
     }
 }
 
 impl InputSpec {
     /// The time that places a record, before its clock is corrected. `arrival` gives its entry's.
     #[inline(always)]
-    pub(crate) fn time_of(&self, record: &impl Event, arrival: impl FnOnce() -> Option<EventTime>) -> i64 {
+    pub(crate) fn time_of(
+        &self,
+        record: &impl Event,
+        arrival: impl FnOnce() -> Option<EventTime>,
+    ) -> i64 {
         let of_entry = self.time_from_entry_id.then(arrival).flatten();
         of_entry.unwrap_or_else(|| record.event_time()).as_micros()
     }
@@ -100,7 +114,9 @@ impl<T: Event> Fate<T> {
         let uncorrected = input.time_of(&record, || arrival);
         let shift = input.clock.shift(uncorrected);
         let time = uncorrected.saturating_add(shift);
-        let end = record.event_end().map_or(time, |end| end.as_micros().saturating_add(shift));
+        let end = record
+            .event_end()
+            .map_or(time, |end| end.as_micros().saturating_add(shift));
         if time < flowx_spec::MIN_TIME || end > flowx_spec::MAX_TIME || end < time {
             return Self::rejected(Reason::Malformed, error::IMPOSSIBLE_TIMES);
         }
@@ -131,7 +147,10 @@ pub struct Decoded {
 impl Registration {
     /// Decodes a page. It keeps no state, so pages may be decoded on several threads at once.
     pub fn decode(&self, input: usize, page: Page) -> Decoded {
-        Decoded { items: (self.inputs[input].decode)(&page, &self.trigger.inputs[input]), page }
+        Decoded {
+            items: (self.inputs[input].decode)(&page, &self.trigger.inputs[input]),
+            page,
+        }
     }
 }
 
@@ -155,7 +174,12 @@ impl<T> Intake<T> {
             ("event_time zone", T::TIME_ZONE),
             ("event_time format", T::TIME_FORMAT),
         ];
-        Self { decode: unpack::decode_page::<T, D>, stages: Vec::new(), time_meaning, record: PhantomData }
+        Self {
+            decode: unpack::decode_page::<T, D>,
+            stages: Vec::new(),
+            time_meaning,
+            record: PhantomData,
+        }
     }
 
     pub fn then<S: Stage>(mut self) -> Intake<S::Output>

@@ -14,7 +14,18 @@ pub const PAYLOAD: &[u8] = b"payload";
 ///
 /// In Redis it is the entry id. In a file it is the line number and the line's byte offset.
 #[derive(
-    Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema,
+    Debug,
+    Clone,
+    Copy,
+    Default,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Hash,
+    Serialize,
+    Deserialize,
+    JsonSchema,
 )]
 pub struct EntryId(u64, u64);
 
@@ -43,7 +54,9 @@ impl EntryId {
     pub fn as_clock(self) -> Option<i64> {
         const YEAR_2000: i64 = 946_684_800_000_000;
         let micros = i64::try_from(self.0).ok()?.checked_mul(1_000)?;
-        (YEAR_2000..=flowx_spec::MAX_TIME).contains(&micros).then_some(micros)
+        (YEAR_2000..=flowx_spec::MAX_TIME)
+            .contains(&micros)
+            .then_some(micros)
     }
 }
 
@@ -110,19 +123,29 @@ impl Page {
     }
 
     /// Appends an entry with named fields.
-    pub fn push_fields<'a>(&mut self, id: EntryId, fields: impl IntoIterator<Item = (&'a [u8], &'a [u8])>) {
+    pub fn push_fields<'a>(
+        &mut self,
+        id: EntryId,
+        fields: impl IntoIterator<Item = (&'a [u8], &'a [u8])>,
+    ) {
         for (name, value) in fields {
             let start = self.bytes.len();
             self.bytes.extend_from_slice(name);
             self.bytes.extend_from_slice(value);
-            self.index_field(start..start + name.len(), start + name.len()..self.bytes.len());
+            self.index_field(
+                start..start + name.len(),
+                start + name.len()..self.bytes.len(),
+            );
         }
         self.index_entry(id);
     }
 
     /// Says that the major part of each id is the entry's time of arrival, in milliseconds.
     pub fn with_arrival_ids(self) -> Self {
-        Self { ids_are_arrivals: true, ..self }
+        Self {
+            ids_are_arrivals: true,
+            ..self
+        }
     }
 
     /// How many entries there are.
@@ -154,7 +177,8 @@ impl Page {
     /// Keeps only the first `len` entries.
     pub fn truncate(&mut self, len: usize) {
         self.entries.truncate(len);
-        self.fields.truncate(self.entries.last().map_or(0, |(_, fields)| fields.end));
+        self.fields
+            .truncate(self.entries.last().map_or(0, |(_, fields)| fields.end));
     }
 
     /// Drops the first entry, which is the one that the page follows, read again to check it.
@@ -206,7 +230,9 @@ impl Page {
     }
 
     pub(crate) fn cursor_before(&self, index: usize) -> Cursor {
-        let Some(last) = index.checked_sub(1).map(|index| self.entry(index)) else { return self.after };
+        let Some(last) = index.checked_sub(1).map(|index| self.entry(index)) else {
+            return self.after;
+        };
         Cursor {
             id: last.id,
             ordinal: self.after.ordinal + index as u64,
@@ -218,7 +244,10 @@ impl Page {
 
 impl fmt::Debug for Page {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Page").field("after", &self.after).field("len", &self.len()).finish_non_exhaustive()
+        f.debug_struct("Page")
+            .field("after", &self.after)
+            .field("len", &self.len())
+            .finish_non_exhaustive()
     }
 }
 
@@ -241,13 +270,16 @@ impl<'a> Entry<'a> {
     #[inline]
     pub fn fields(&self) -> impl ExactSizeIterator<Item = (&'a [u8], &'a [u8])> + use<'a> {
         let bytes = self.bytes;
-        self.fields.iter().map(move |field| (&bytes[field.name.clone()], &bytes[field.value.clone()]))
+        self.fields
+            .iter()
+            .map(move |field| (&bytes[field.name.clone()], &bytes[field.value.clone()]))
     }
 
     /// The value of the first field with this name.
     #[inline]
     pub fn field(&self, name: &[u8]) -> Option<&'a [u8]> {
-        self.fields().find_map(|(found, value)| (found == name).then_some(value))
+        self.fields()
+            .find_map(|(found, value)| (found == name).then_some(value))
     }
 
     /// The `payload` field, or a file's line.
@@ -258,20 +290,31 @@ impl<'a> Entry<'a> {
 
     /// A hash of its fields. It is stored in checkpoints, so it never changes.
     pub fn hash(&self) -> u64 {
-        self.fields().fold(0, |hash, (name, value)| xxh3_64_with_seed(value, xxh3_64_with_seed(name, hash)))
+        self.fields().fold(0, |hash, (name, value)| {
+            xxh3_64_with_seed(value, xxh3_64_with_seed(name, hash))
+        })
     }
 
     /// When it arrived, if its source says.
     #[inline]
     pub fn arrival(&self) -> Option<crate::EventTime> {
-        self.id.as_clock().filter(|_| self.id_is_arrival).map(crate::EventTime::from_micros)
+        self.id
+            .as_clock()
+            .filter(|_| self.id_is_arrival)
+            .map(crate::EventTime::from_micros)
     }
 
     /// The size that `max_record` limits: a lone payload's, or that of all names and values.
     #[inline]
     pub(crate) fn size(&self) -> usize {
-        self.lone_payload()
-            .map_or_else(|| self.fields().map(|(name, value)| name.len() + value.len()).sum(), <[u8]>::len)
+        self.lone_payload().map_or_else(
+            || {
+                self.fields()
+                    .map(|(name, value)| name.len() + value.len())
+                    .sum()
+            },
+            <[u8]>::len,
+        )
     }
 
     /// The payload, if that is its only field.

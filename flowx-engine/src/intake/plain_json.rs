@@ -13,8 +13,9 @@ use serde::de::{self, Deserialize, DeserializeSeed, Deserializer, MapAccess, Seq
 
 const MAX_DEPTH: u8 = 16;
 /// Each is exact as an `f64`, so dividing a mantissa of up to 15 digits by one rounds correctly.
-const POWERS_OF_TEN: [f64; 16] =
-    [1e0, 1e1, 1e2, 1e3, 1e4, 1e5, 1e6, 1e7, 1e8, 1e9, 1e10, 1e11, 1e12, 1e13, 1e14, 1e15];
+const POWERS_OF_TEN: [f64; 16] = [
+    1e0, 1e1, 1e2, 1e3, 1e4, 1e5, 1e6, 1e7, 1e8, 1e9, 1e10, 1e11, 1e12, 1e13, 1e14, 1e15,
+];
 
 /// Whether some crate has switched on serde_json's `arbitrary_precision`, which alone reads this number.
 static KEEPS_DIGITS: LazyLock<bool> =
@@ -47,7 +48,11 @@ impl de::Error for GiveUp {
 #[inline]
 pub fn from_plain_json<'a, T: Deserialize<'a>>(text: &'a str) -> Option<T> {
     HAS_GIVEN_UP.set(false);
-    let mut plain = Plain { text, at: 0, depth: 0 };
+    let mut plain = Plain {
+        text,
+        at: 0,
+        depth: 0,
+    };
     let value = T::deserialize(&mut plain).ok()?;
     (plain.peek() == 0 && plain.at == text.len() && !HAS_GIVEN_UP.get()).then_some(value)
 }
@@ -94,7 +99,11 @@ impl<'a> Plain<'a> {
 
     #[inline(always)]
     fn expect(&mut self, byte: u8) -> Result<(), GiveUp> {
-        if self.eat(byte) { Ok(()) } else { Err(give_up()) }
+        if self.eat(byte) {
+            Ok(())
+        } else {
+            Err(give_up())
+        }
     }
 
     #[inline(always)]
@@ -124,16 +133,22 @@ impl<'a> Plain<'a> {
                 break;
             };
             // Eight bytes at a time: the lowest bit set marks the first quote, backslash or control character.
-            let below = |bytes: u64, limit: u64| bytes.wrapping_sub(ONES * limit) & !bytes & (ONES << 7);
+            let below =
+                |bytes: u64, limit: u64| bytes.wrapping_sub(ONES * limit) & !bytes & (ONES << 7);
             let bytes = u64::from_le_bytes(*chunk);
-            let special =
-                below(bytes, 0x20) | below(bytes ^ (ONES * 0x22), 1) | below(bytes ^ (ONES * 0x5c), 1);
+            let special = below(bytes, 0x20)
+                | below(bytes ^ (ONES * 0x22), 1)
+                | below(bytes ^ (ONES * 0x5c), 1);
             self.at += special.trailing_zeros() as usize / 8;
             if special != 0 {
                 break;
             }
         }
-        let string = self.text.get(start..self.at).filter(|_| self.byte() == b'"').ok_or_else(give_up);
+        let string = self
+            .text
+            .get(start..self.at)
+            .filter(|_| self.byte() == b'"')
+            .ok_or_else(give_up);
         self.at += 1;
         string
     }
@@ -143,9 +158,16 @@ impl<'a> Plain<'a> {
     fn digits(&mut self, number: &mut u64) -> Result<usize, GiveUp> {
         let start = self.at;
         while let digit @ b'0'..=b'9' = self.byte() {
-            (*number, self.at) = (number.wrapping_mul(10).wrapping_add((digit - b'0').into()), self.at + 1);
+            (*number, self.at) = (
+                number.wrapping_mul(10).wrapping_add((digit - b'0').into()),
+                self.at + 1,
+            );
         }
-        if self.at > start { Ok(self.at - start) } else { Err(give_up()) }
+        if self.at > start {
+            Ok(self.at - start)
+        } else {
+            Err(give_up())
+        }
     }
 
     #[inline(always)]
@@ -153,7 +175,11 @@ impl<'a> Plain<'a> {
         let is_negative = self.eat(b'-');
         let (start, first, mut mantissa) = (self.at, self.byte(), 0);
         let whole = self.digits(&mut mantissa)?;
-        let decimals = if self.byte() == b'.' && self.eat(b'.') { self.digits(&mut mantissa)? } else { 0 };
+        let decimals = if self.byte() == b'.' && self.eat(b'.') {
+            self.digits(&mut mantissa)?
+        } else {
+            0
+        };
         if (first == b'0' && whole > 1) || matches!(self.byte(), b'e' | b'E') || whole > 19 {
             return Err(give_up());
         }
@@ -170,10 +196,13 @@ impl<'a> Plain<'a> {
             }
             // serde_json then gives the digits themselves, in a form of its own.
             _ if wanted == Wanted::Any && *KEEPS_DIGITS => return Err(give_up()),
-            _ if wanted == Wanted::F32 => {
-                self.text[start..self.at].parse::<f32>().map_err(|_| give_up())?.into()
+            _ if wanted == Wanted::F32 => self.text[start..self.at]
+                .parse::<f32>()
+                .map_err(|_| give_up())?
+                .into(),
+            _ if whole + decimals < POWERS_OF_TEN.len() => {
+                mantissa as i64 as f64 / POWERS_OF_TEN[decimals]
             }
-            _ if whole + decimals < POWERS_OF_TEN.len() => mantissa as i64 as f64 / POWERS_OF_TEN[decimals],
             _ => self.text[start..self.at].parse().map_err(|_| give_up())?,
         };
         visitor.visit_f64(if is_negative { -magnitude } else { magnitude })
@@ -186,8 +215,14 @@ impl<'a> Plain<'a> {
         visit: impl FnOnce(Members<'_, 'a>) -> Result<T, GiveUp>,
     ) -> Result<T, GiveUp> {
         self.expect(open)?;
-        self.depth = Some(self.depth + 1).filter(|depth| *depth < MAX_DEPTH).ok_or_else(give_up)?;
-        let value = visit(Members { plain: self, close, is_first: true })?;
+        self.depth = Some(self.depth + 1)
+            .filter(|depth| *depth < MAX_DEPTH)
+            .ok_or_else(give_up)?;
+        let value = visit(Members {
+            plain: self,
+            close,
+            is_first: true,
+        })?;
         self.depth -= 1;
         self.expect(close).map(|()| value)
     }
@@ -214,12 +249,16 @@ impl<'a> MapAccess<'a> for Members<'_, 'a> {
     type Error = GiveUp;
 
     #[inline(always)]
-    fn next_key_seed<K: DeserializeSeed<'a>>(&mut self, seed: K) -> Result<Option<K::Value>, GiveUp> {
+    fn next_key_seed<K: DeserializeSeed<'a>>(
+        &mut self,
+        seed: K,
+    ) -> Result<Option<K::Value>, GiveUp> {
         if !self.has_next()? {
             return Ok(None);
         }
         let key = self.plain.string()?;
-        seed.deserialize(BorrowedStrDeserializer::new(key)).map(Some)
+        seed.deserialize(BorrowedStrDeserializer::new(key))
+            .map(Some)
     }
 
     #[inline(always)]
@@ -233,8 +272,15 @@ impl<'a> SeqAccess<'a> for Members<'_, 'a> {
     type Error = GiveUp;
 
     #[inline]
-    fn next_element_seed<T: DeserializeSeed<'a>>(&mut self, seed: T) -> Result<Option<T::Value>, GiveUp> {
-        if self.has_next()? { seed.deserialize(&mut *self.plain).map(Some) } else { Ok(None) }
+    fn next_element_seed<T: DeserializeSeed<'a>>(
+        &mut self,
+        seed: T,
+    ) -> Result<Option<T::Value>, GiveUp> {
+        if self.has_next()? {
+            seed.deserialize(&mut *self.plain).map(Some)
+        } else {
+            Ok(None)
+        }
     }
 }
 
@@ -270,7 +316,11 @@ impl<'a> Deserializer<'a> for &mut Plain<'a> {
         visitor: V,
     ) -> Result<V::Value, GiveUp> {
         // serde_json's own types, such as `RawValue`, signal by such names.
-        if name.starts_with('$') { Err(give_up()) } else { visitor.visit_newtype_struct(self) }
+        if name.starts_with('$') {
+            Err(give_up())
+        } else {
+            visitor.visit_newtype_struct(self)
+        }
     }
 
     methods! {

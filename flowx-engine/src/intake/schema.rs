@@ -22,7 +22,9 @@ pub(super) struct Types {
 
 impl Types {
     fn add(&mut self, schema: &Value) {
-        let listed = schema["type"].as_array().map_or(std::slice::from_ref(&schema["type"]), Vec::as_slice);
+        let listed = schema["type"]
+            .as_array()
+            .map_or(std::slice::from_ref(&schema["type"]), Vec::as_slice);
         for name in listed.iter().filter_map(Value::as_str) {
             match name {
                 "string" => self.string = true,
@@ -49,7 +51,10 @@ pub(super) struct Fields {
 impl Fields {
     pub fn of<T: JsonSchema>() -> Self {
         let settings = SchemaSettings::default().with(|settings| settings.inline_subschemas = true);
-        let schema = settings.into_generator().into_root_schema_for::<T>().to_value();
+        let schema = settings
+            .into_generator()
+            .into_root_schema_for::<T>()
+            .to_value();
         let mut fields = Self::default();
         fields.add_types(&schema);
         fields.add_names(&schema);
@@ -75,7 +80,8 @@ impl Fields {
     }
 
     fn add_names(&mut self, schema: &Value) {
-        self.names.extend(properties(schema).map(|(name, _)| name.clone()));
+        self.names
+            .extend(properties(schema).map(|(name, _)| name.clone()));
         match schema {
             Value::Object(members) => members.values().for_each(|inner| self.add_names(inner)),
             Value::Array(items) => items.iter().for_each(|inner| self.add_names(inner)),
@@ -89,5 +95,8 @@ fn properties(schema: &Value) -> impl Iterator<Item = (&String, &Value)> {
 }
 
 fn combined(schema: &Value) -> impl Iterator<Item = &Value> {
-    COMBINATIONS.iter().filter_map(|keyword| schema[*keyword].as_array()).flatten()
+    COMBINATIONS
+        .iter()
+        .filter_map(|keyword| schema[*keyword].as_array())
+        .flatten()
 }

@@ -41,7 +41,11 @@ pub enum Made<T> {
 
 impl<T> Made<T> {
     pub fn kept_if(keep: bool, record: T) -> Self {
-        if keep { Self::One(record) } else { Self::Many(Vec::new()) }
+        if keep {
+            Self::One(record)
+        } else {
+            Self::Many(Vec::new())
+        }
     }
 }
 
@@ -61,14 +65,25 @@ pub(crate) struct StageRun<'a> {
 
 impl StagePlan {
     pub(super) fn of<S: Stage>() -> Self {
-        Self { capability: S::info(), run: run::<S> }
+        Self {
+            capability: S::info(),
+            run: run::<S>,
+        }
     }
 }
 
 fn run<S: Stage>(run: StageRun<'_>, items: Items) -> Option<Items> {
     let items = *items.downcast::<Vec<Item<S::Input>>>().ok()?;
-    let (mut records, mut shells) = (Vec::with_capacity(items.len()), Vec::with_capacity(items.len()));
-    for Item { origin, clock, fate } in items {
+    let (mut records, mut shells) = (
+        Vec::with_capacity(items.len()),
+        Vec::with_capacity(items.len()),
+    );
+    for Item {
+        origin,
+        clock,
+        fate,
+    } in items
+    {
         let settled = match fate {
             Fate::Record(record) => {
                 records.push(record);
@@ -81,7 +96,10 @@ fn run<S: Stage>(run: StageRun<'_>, items: Items) -> Option<Items> {
     }
 
     let mut results = results(run.stage.downcast_ref::<S>()?, records).into_iter();
-    let mut out = Output::<S::Output> { items: Vec::with_capacity(shells.len()), run };
+    let mut out = Output::<S::Output> {
+        items: Vec::with_capacity(shells.len()),
+        run,
+    };
     for (origin, clock, settled) in shells {
         match settled.ok_or_else(|| results.next()) {
             Ok(fate) => out.push(origin, clock, fate),
@@ -118,7 +136,9 @@ fn apply<S: Stage>(
     results: &mut Vec<Made<S::Output>>,
 ) -> Result<(), StepError> {
     let (before, wanted) = (results.len(), records.len());
-    guarded(|| stage.apply(records, results)).flatten().inspect_err(|_| results.truncate(before))?;
+    guarded(|| stage.apply(records, results))
+        .flatten()
+        .inspect_err(|_| results.truncate(before))?;
     debug_assert_eq!(results.len() - before, wanted);
     Ok(())
 }
@@ -127,7 +147,9 @@ fn apply<S: Stage>(
 pub fn one_each<T>(records: usize, results: Vec<T>) -> Result<Vec<T>, StepError> {
     match results.len() {
         count if count == records => Ok(results),
-        count => Err(StepError::terminal(format!("it returned {count} results for {records} records"))),
+        count => Err(StepError::terminal(format!(
+            "it returned {count} results for {records} records"
+        ))),
     }
 }
 
@@ -137,7 +159,13 @@ struct Output<'a, T> {
 }
 
 impl<T: Event> Output<'_, T> {
-    fn push_made(&mut self, origin: Origin, clock: i64, made: Made<T>, info: fn() -> CapabilityInfo) {
+    fn push_made(
+        &mut self,
+        origin: Origin,
+        clock: i64,
+        made: Made<T>,
+        info: fn() -> CapabilityInfo,
+    ) {
         let arrival = self.run.page.entry(origin.entry as usize).arrival();
         let input = self.run.input;
         let fate = match made {
@@ -146,7 +174,9 @@ impl<T: Event> Output<'_, T> {
                 Fate::rejected(Reason::StageFailed, format_args!("{}: {error}", info().id))
             }
             Made::Many(records) if records.is_empty() => Fate::Removed(self.run.index),
-            Made::Many(records) if records.len() >= usize::from(u16::MAX - self.last_piece(&origin)) => {
+            Made::Many(records)
+                if records.len() >= usize::from(u16::MAX - self.last_piece(&origin)) =>
+            {
                 Fate::rejected(
                     Reason::Oversized,
                     format_args!("{}: a record expands to at most 65,534", info().id),
@@ -154,12 +184,19 @@ impl<T: Event> Output<'_, T> {
             }
             Made::Many(records) => {
                 // The watermark moves after the last piece, so that no piece is made late by its own record.
-                let (last, weight) = (records.len() - 1, origin.weight.div_ceil(records.len() as u32));
+                let (last, weight) = (
+                    records.len() - 1,
+                    origin.weight.div_ceil(records.len() as u32),
+                );
                 for (index, record) in records.into_iter().enumerate() {
                     let piece = self.last_piece(&origin) + 1;
                     let clock = if index == last { clock } else { NO_CLOCK };
                     self.push(
-                        Origin { piece, weight, ..origin.clone() },
+                        Origin {
+                            piece,
+                            weight,
+                            ..origin.clone()
+                        },
                         clock,
                         Fate::of(record, arrival, input),
                     );
@@ -175,7 +212,11 @@ impl<T: Event> Output<'_, T> {
         if origin.piece > 0 {
             origin.piece = self.last_piece(&origin).saturating_add(1);
         }
-        self.items.push(Item { origin, clock, fate });
+        self.items.push(Item {
+            origin,
+            clock,
+            fate,
+        });
     }
 
     fn last_piece(&self, origin: &Origin) -> u16 {

@@ -36,10 +36,15 @@ struct Decoding<'a, T, const GUARDED: bool> {
 
 impl<'a, T: Event, const GUARDED: bool> Decoding<'a, T, GUARDED> {
     fn page<D: Decoder<T>>(page: &Page, input: &'a InputSpec) -> Vec<Item<T>> {
-        let mut decoding = Self { input, items: Vec::with_capacity(page.len()) };
+        let mut decoding = Self {
+            input,
+            items: Vec::with_capacity(page.len()),
+        };
         let Some(ByParts { fields, decode }) = D::BY_PARTS else {
             for (index, entry) in (0..).zip(page.entries()) {
-                decoding.record(Origin::new(index, 0, 0..entry.size()), entry, || D::decode(entry));
+                decoding.record(Origin::new(index, 0, 0..entry.size()), entry, || {
+                    D::decode(entry)
+                });
             }
             return decoding.items;
         };
@@ -49,7 +54,9 @@ impl<'a, T: Event, const GUARDED: bool> Decoding<'a, T, GUARDED> {
             match entry.lone_payload().filter(|_| !input.time_from_entry_id) {
                 Some(json) => {
                     let origin = Origin::new(index, 0, 0..json.len());
-                    decoding.record(origin, entry, || decode(Body::Json(json), Times::default(), &fields));
+                    decoding.record(origin, entry, || {
+                        decode(Body::Json(json), Times::default(), &fields)
+                    });
                 }
                 None => decoding.parts::<D>(index, entry, &fields),
             }
@@ -65,7 +72,10 @@ impl<'a, T: Event, const GUARDED: bool> Decoding<'a, T, GUARDED> {
             return self.refuse(origin, Reason::Malformed, ID_IS_NO_TIME);
         }
         let apart = time_apart(entry);
-        let times = Times { apart: apart.as_deref(), fallback };
+        let times = Times {
+            apart: apart.as_deref(),
+            fallback,
+        };
         for_each_part(entry, self.input.payload, |part| {
             let origin = Origin::new(index, part.number, part.bytes);
             match part.body.zip(D::BY_PARTS) {
@@ -78,10 +88,18 @@ impl<'a, T: Event, const GUARDED: bool> Decoding<'a, T, GUARDED> {
     }
 
     #[inline(always)]
-    fn record(&mut self, origin: Origin, entry: Entry<'_>, decode: impl FnOnce() -> Result<T, DecodeError>) {
+    fn record(
+        &mut self,
+        origin: Origin,
+        entry: Entry<'_>,
+        decode: impl FnOnce() -> Result<T, DecodeError>,
+    ) {
         if origin.bytes.len() > self.input.max_record {
-            let detail =
-                format!("it has {} bytes, and `max_record` is {}", origin.bytes.len(), self.input.max_record);
+            let detail = format!(
+                "it has {} bytes, and `max_record` is {}",
+                origin.bytes.len(),
+                self.input.max_record
+            );
             return self.refuse(origin, Reason::Oversized, &detail);
         }
         let arrival = entry.arrival();
@@ -98,14 +116,23 @@ impl<'a, T: Event, const GUARDED: bool> Decoding<'a, T, GUARDED> {
             Fate::Record(record) => {
                 let time = self.input.time_of(record, || arrival);
                 let latest = arrival.filter(|_| self.input.max_ahead.is_some());
-                (time + self.input.clock.shift(time)).min(latest.map_or(i64::MAX, EventTime::as_micros))
+                (time + self.input.clock.shift(time))
+                    .min(latest.map_or(i64::MAX, EventTime::as_micros))
             }
             _ => NO_CLOCK,
         };
-        self.items.push(Item { origin, clock, fate });
+        self.items.push(Item {
+            origin,
+            clock,
+            fate,
+        });
     }
 
     fn refuse(&mut self, origin: Origin, reason: Reason, detail: &str) {
-        self.items.push(Item { origin, clock: NO_CLOCK, fate: Fate::rejected(reason, detail) });
+        self.items.push(Item {
+            origin,
+            clock: NO_CLOCK,
+            fate: Fate::rejected(reason, detail),
+        });
     }
 }

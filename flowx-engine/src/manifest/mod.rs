@@ -33,7 +33,10 @@ impl Manifest {
 
     /// Adds a flow, with its subflows and everything that they use.
     pub fn flow<F: FlowDefinition>(mut self, _flow: F) -> Self {
-        let triggers = F::registrations().iter().map(|registration| self.trigger(registration)).collect();
+        let triggers = F::registrations()
+            .iter()
+            .map(|registration| self.trigger(registration))
+            .collect();
         self.plan(&F::plan()).triggers = triggers;
         self
     }
@@ -57,11 +60,21 @@ impl Manifest {
     }
 
     fn trigger(&mut self, registration: &Registration) -> model::Trigger {
-        let inputs =
-            registration.trigger.inputs.iter().zip(&registration.inputs).map(|(input, plan)| model::Input {
-                name: Some(input.name).filter(|name| !name.is_empty()).map(Into::into),
+        let inputs = registration
+            .trigger
+            .inputs
+            .iter()
+            .zip(&registration.inputs)
+            .map(|(input, plan)| model::Input {
+                name: Some(input.name)
+                    .filter(|name| !name.is_empty())
+                    .map(Into::into),
                 source: input.source.into(),
-                stages: plan.stages.iter().map(|stage| self.capability(&stage.capability)).collect(),
+                stages: plan
+                    .stages
+                    .iter()
+                    .map(|stage| self.capability(&stage.capability))
+                    .collect(),
             });
         model::Trigger {
             name: registration.trigger.name.into(),
@@ -72,7 +85,9 @@ impl Manifest {
 
     fn plan(&mut self, plan: &Plan) -> &mut model::Flow {
         let info = &plan.info;
-        let of_steps = plan.weakest_step().map_or(Delivery::ExactlyOnce, |(delivery, _)| delivery);
+        let of_steps = plan
+            .weakest_step()
+            .map_or(Delivery::ExactlyOnce, |(delivery, _)| delivery);
         let flow = model::Flow {
             version: info.version.into(),
             profile: info.profile,
@@ -80,7 +95,11 @@ impl Manifest {
             deadline: format_duration(micros(info.deadline)),
             on_exhausted: info.on_exhausted,
             requested_delivery: info.delivery,
-            delivery: if info.profile == Profile::Ephemeral { Delivery::BestEffort } else { of_steps },
+            delivery: if info.profile == Profile::Ephemeral {
+                Delivery::BestEffort
+            } else {
+                of_steps
+            },
             input: (info.input.schema)(),
             output: (info.output.schema)(),
             triggers: Vec::new(),
@@ -94,12 +113,20 @@ impl Manifest {
     }
 
     fn node(&mut self, node: &Node) -> model::Step {
-        let mut step = model::Step { name: node.name.clone(), ..model::Step::default() };
+        let mut step = model::Step {
+            name: node.name.clone(),
+            ..model::Step::default()
+        };
         if let Some(plan) = node.step() {
             step.capability = Some(self.capability(&plan.action.capability));
-            step.fallback = plan.fallback.as_ref().map(|action| self.capability(&action.capability));
-            step.compensation =
-                plan.compensation.as_ref().map(|(action, _)| self.capability(&action.capability));
+            step.fallback = plan
+                .fallback
+                .as_ref()
+                .map(|action| self.capability(&action.capability));
+            step.compensation = plan
+                .compensation
+                .as_ref()
+                .map(|(action, _)| self.capability(&action.capability));
             step.policies = self.policies(plan);
         }
         step.kind = match &node.kind {
@@ -114,30 +141,43 @@ impl Manifest {
             NodeKind::Emit(emit) => {
                 self.0.events.insert(
                     emit.event.into(),
-                    model::Event { version: emit.version.into(), schema: (emit.schema)() },
+                    model::Event {
+                        version: emit.version.into(),
+                        schema: (emit.schema)(),
+                    },
                 );
                 step.event = Some(emit.event.into());
                 model::Kind::Emit
             }
             NodeKind::Subflow(_, plan) => {
                 self.plan(plan);
-                return model::Step { kind: model::Kind::Subflow, flow: Some(plan.info.id.into()), ..step };
+                return model::Step {
+                    kind: model::Kind::Subflow,
+                    flow: Some(plan.info.id.into()),
+                    ..step
+                };
             }
         };
-        step.branches =
-            node.children().into_iter().map(|(label, branch)| (label, self.sequence(branch))).collect();
+        step.branches = node
+            .children()
+            .into_iter()
+            .map(|(label, branch)| (label, self.sequence(branch)))
+            .collect();
         step
     }
 
     fn capability(&mut self, info: &CapabilityInfo) -> String {
-        self.0.capabilities.entry(info.id.into()).or_insert_with(|| model::Capability {
-            version: info.version.into(),
-            role: info.role,
-            effects: info.effects,
-            authorization: info.authorization.to_string(),
-            input: (info.input)(),
-            output: (info.output)(),
-        });
+        self.0
+            .capabilities
+            .entry(info.id.into())
+            .or_insert_with(|| model::Capability {
+                version: info.version.into(),
+                role: info.role,
+                effects: info.effects,
+                authorization: info.authorization.to_string(),
+                input: (info.input)(),
+                output: (info.output)(),
+            });
         info.id.into()
     }
 
@@ -159,19 +199,34 @@ pub fn policies_of(step: &StepPlan) -> BTreeMap<String, model::Policy> {
             let (first_backoff, longest_backoff) = (text(retry.first), text(retry.longest));
             (
                 format!("retry:{}", retry.name),
-                Policy::Retry { attempts: retry.attempts, first_backoff, longest_backoff },
+                Policy::Retry {
+                    attempts: retry.attempts,
+                    first_backoff,
+                    longest_backoff,
+                },
             )
         }),
         step.timeout.map(|timeout| {
-            (format!("timeout:{}", timeout.name), Policy::Timeout { limit: text(timeout.limit) })
+            (
+                format!("timeout:{}", timeout.name),
+                Policy::Timeout {
+                    limit: text(timeout.limit),
+                },
+            )
         }),
         step.breaker.map(|breaker| {
-            let policy =
-                Policy::CircuitBreaker { failures: breaker.failures, open_for: text(breaker.open_for) };
+            let policy = Policy::CircuitBreaker {
+                failures: breaker.failures,
+                open_for: text(breaker.open_for),
+            };
             (format!("circuit_breaker:{}", breaker.name), policy)
         }),
-        step.concurrency
-            .map(|limit| (format!("concurrency:{}", limit.name), Policy::Concurrency { limit: limit.limit })),
+        step.concurrency.map(|limit| {
+            (
+                format!("concurrency:{}", limit.name),
+                Policy::Concurrency { limit: limit.limit },
+            )
+        }),
     ];
     policies.into_iter().flatten().collect()
 }

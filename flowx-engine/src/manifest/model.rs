@@ -31,7 +31,13 @@ pub struct Manifest {
 impl Default for Manifest {
     fn default() -> Self {
         let (flows, capabilities, events, policies) = Default::default();
-        Self { manifest_version: VERSION, flows, capabilities, events, policies }
+        Self {
+            manifest_version: VERSION,
+            flows,
+            capabilities,
+            events,
+            policies,
+        }
     }
 }
 
@@ -142,8 +148,19 @@ pub struct Event {
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(tag = "kind", rename_all = "snake_case")]
 pub enum Policy {
-    Retry { attempts: u32, first_backoff: String, longest_backoff: String },
-    Timeout { limit: String },
-    CircuitBreaker { failures: u32, open_for: String },
-    Concurrency { limit: u32 },
+    Retry {
+        attempts: u32,
+        first_backoff: String,
+        longest_backoff: String,
+    },
+    Timeout {
+        limit: String,
+    },
+    CircuitBreaker {
+        failures: u32,
+        open_for: String,
+    },
+    Concurrency {
+        limit: u32,
+    },
 }

@@ -22,7 +22,11 @@ pub struct Aligned<I: RecordTypes, K = ()> {
 impl<I: RecordTypes, K> Aligned<I, K> {
     /// Makes a window from a tuple of [`Input`]s, for a test of a capability.
     pub fn new(window: Window, key: K, inputs: I::Inputs) -> Self {
-        Self { window, key, inputs }
+        Self {
+            window,
+            key,
+            inputs,
+        }
     }
 
     /// The window's bounds.
@@ -42,12 +46,17 @@ impl<I: RecordTypes, K> Aligned<I, K> {
 
     /// The names of the inputs that gave it no record, optional ones included.
     pub fn missing(&self) -> Vec<&str> {
-        I::missing(&self.inputs).into_iter().map(|(name, _)| name).collect()
+        I::missing(&self.inputs)
+            .into_iter()
+            .map(|(name, _)| name)
+            .collect()
     }
 
     /// Whether every required input gave it a record.
     pub fn is_complete(&self) -> bool {
-        I::missing(&self.inputs).into_iter().all(|(_, is_optional)| is_optional)
+        I::missing(&self.inputs)
+            .into_iter()
+            .all(|(_, is_optional)| is_optional)
     }
 }
 
@@ -66,12 +75,20 @@ impl<T> Input<T> {
     where
         T: Event,
     {
-        Self { name: name.to_owned(), optional: false, records: numbered(events), gaps: Vec::new() }
+        Self {
+            name: name.to_owned(),
+            optional: false,
+            records: numbered(events),
+            gaps: Vec::new(),
+        }
     }
 
     /// The same input, optional.
     pub fn optional(self) -> Self {
-        Self { optional: true, ..self }
+        Self {
+            optional: true,
+            ..self
+        }
     }
 
     /// The same input, with a gap between two times.
@@ -126,12 +143,21 @@ impl Gap {
         window: Window,
         cadence: i64,
     ) -> Vec<Self> {
-        times
-            .extend([previous.filter(|time| *time < window.start()).unwrap_or(window.start()), window.end()]);
+        times.extend([
+            previous
+                .filter(|time| *time < window.start())
+                .unwrap_or(window.start()),
+            window.end(),
+        ]);
         times.sort_unstable();
-        let pauses = times.windows(2).map(|pair| Self { from: pair[0], to: pair[1] });
+        let pauses = times.windows(2).map(|pair| Self {
+            from: pair[0],
+            to: pair[1],
+        });
         pauses
-            .filter(|gap| gap.to >= window.start() && gap.to.as_micros() - gap.from.as_micros() > cadence)
+            .filter(|gap| {
+                gap.to >= window.start() && gap.to.as_micros() - gap.from.as_micros() > cadence
+            })
             .collect()
     }
 

@@ -28,11 +28,19 @@ impl<L, R, K> Joined<L, R, K> {
     {
         let (left, matches): (Vec<L>, Vec<Vec<R>>) = rows.into_iter().unzip();
         let mut end = 0;
-        let left = numbered(left).into_iter().zip(&matches).map(|(record, matches)| {
-            end += matches.len();
-            (record, end - matches.len(), end)
-        });
-        Self { window, key, left: left.collect(), right: numbered(matches.into_iter().flatten()) }
+        let left = numbered(left)
+            .into_iter()
+            .zip(&matches)
+            .map(|(record, matches)| {
+                end += matches.len();
+                (record, end - matches.len(), end)
+            });
+        Self {
+            window,
+            key,
+            left: left.collect(),
+            right: numbered(matches.into_iter().flatten()),
+        }
     }
 
     /// The window's bounds, within which the left records' times lie.
@@ -47,16 +55,21 @@ impl<L, R, K> Joined<L, R, K> {
 
     /// Each left record with its matches, or with none.
     pub fn iter(&self) -> impl ExactSizeIterator<Item = (&Record<L>, &[Record<R>])> {
-        self.left.iter().map(|(left, start, end)| (left, self.right.get(*start..*end).unwrap_or_default()))
+        self.left
+            .iter()
+            .map(|(left, start, end)| (left, self.right.get(*start..*end).unwrap_or_default()))
     }
 
     /// Each pair that matches.
     pub fn pairs(&self) -> impl Iterator<Item = (&Record<L>, &Record<R>)> {
-        self.iter().flat_map(|(left, matches)| matches.iter().map(move |right| (left, right)))
+        self.iter()
+            .flat_map(|(left, matches)| matches.iter().map(move |right| (left, right)))
     }
 
     /// The left records that have no match.
     pub fn unmatched(&self) -> impl Iterator<Item = &Record<L>> {
-        self.iter().filter(|(_, matches)| matches.is_empty()).map(|(left, _)| left)
+        self.iter()
+            .filter(|(_, matches)| matches.is_empty())
+            .map(|(left, _)| left)
     }
 }

@@ -16,7 +16,11 @@ impl<K: Clone + Ord + Hash + Serialize + DeserializeOwned + Send + Sync + 'stati
 
 /// The XXH3-64 of a key's JSON, modulo `partitions`. Producers depend on it, so it is frozen.
 #[inline]
-pub fn partition_of(key: &impl Serialize, partitions: u16, scratch: &mut Vec<u8>) -> serde_json::Result<u16> {
+pub fn partition_of(
+    key: &impl Serialize,
+    partitions: u16,
+    scratch: &mut Vec<u8>,
+) -> serde_json::Result<u16> {
     scratch.clear();
     serde_json::to_writer(&mut *scratch, key)?;
     Ok((xxhash_rust::xxh3::xxh3_64(scratch) % u64::from(partitions.max(1))) as u16)

@@ -15,7 +15,18 @@ use crate::{EntryId, Event, EventTime};
 /// It prints as the entry id, then `#n` for the nth record of a packed entry, then `.n` for the
 /// nth record that a stage made of it. Both count from 1.
 #[derive(
-    Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema,
+    Debug,
+    Clone,
+    Copy,
+    Default,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Hash,
+    Serialize,
+    Deserialize,
+    JsonSchema,
 )]
 pub struct Position {
     pub(crate) lane: u16,
@@ -39,14 +50,20 @@ impl Position {
     #[inline]
     pub(crate) fn digest(&self) -> u64 {
         let mix = |value: u64| (value ^ (value >> 31)).wrapping_mul(0x9e37_79b9_7f4a_7c15);
-        let within = u64::from(self.lane) << 48 | u64::from(self.piece) << 32 | u64::from(self.part);
-        mix(mix(mix(mix(self.entry.major()) ^ self.entry.minor()) ^ within))
+        let within =
+            u64::from(self.lane) << 48 | u64::from(self.piece) << 32 | u64::from(self.part);
+        mix(mix(
+            mix(mix(self.entry.major()) ^ self.entry.minor()) ^ within
+        ))
     }
 }
 
 impl From<EntryId> for Position {
     fn from(entry: EntryId) -> Self {
-        Self { entry, ..Self::default() }
+        Self {
+            entry,
+            ..Self::default()
+        }
     }
 }
 
@@ -81,7 +98,11 @@ enum Held<T> {
 impl<T> Record<T> {
     /// Makes a record, for a test of a fold.
     pub fn new(value: T, time: EventTime, position: Position) -> Self {
-        Self { value: Held::Alone(value), time, position }
+        Self {
+            value: Held::Alone(value),
+            time,
+            position,
+        }
     }
 
     /// The time that placed the record: its event time, or its entry's under `time = EntryId`, with its input's
@@ -103,8 +124,16 @@ impl<T> Record<T> {
         };
         let (time, position) = (self.time, self.position);
         (
-            Self { value: Held::Shared(shared.clone()), time, position },
-            Self { value: Held::Shared(shared), time, position },
+            Self {
+                value: Held::Shared(shared.clone()),
+                time,
+                position,
+            },
+            Self {
+                value: Held::Shared(shared),
+                time,
+                position,
+            },
         )
     }
 }

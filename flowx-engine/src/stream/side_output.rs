@@ -81,7 +81,12 @@ pub struct Rejected {
 impl Rejected {
     /// A key that is the same whenever this record is sent again: subscription, lane and position.
     pub fn key(&self) -> String {
-        format!("{}/{}/{}", self.subscription, self.position.lane(), self.position)
+        format!(
+            "{}/{}/{}",
+            self.subscription,
+            self.position.lane(),
+            self.position
+        )
     }
 
     /// The subscription that read it, as `flow/name`.
@@ -121,7 +126,9 @@ impl Rejected {
 
     /// The entry's fields, byte for byte. A record of a packed entry has that entry's field with its own bytes alone.
     pub fn fields(&self) -> impl ExactSizeIterator<Item = (&[u8], &[u8])> {
-        self.fields.iter().map(|(name, value)| (&name[..], &value[..]))
+        self.fields
+            .iter()
+            .map(|(name, value)| (&name[..], &value[..]))
     }
 
     /// The record's bytes: the payload when that is all the entry has, and otherwise its fields as a RESP array.

@@ -21,7 +21,11 @@ pub struct Window {
 impl Window {
     /// A whole window with these bounds, for a test.
     pub fn new(start: EventTime, end: EventTime) -> Self {
-        Self { start, end, partial: false }
+        Self {
+            start,
+            end,
+            partial: false,
+        }
     }
 
     /// The same window, marked partial or not.
@@ -65,7 +69,11 @@ impl<T, K> WindowBatch<T, K> {
     where
         T: Event,
     {
-        Self { window, key, records: numbered(events) }
+        Self {
+            window,
+            key,
+            records: numbered(events),
+        }
     }
 
     /// The window's bounds.
@@ -114,7 +122,12 @@ pub struct Folded<F: Fold, K = ()> {
 impl<F: Fold, K> Folded<F, K> {
     /// Makes a folded window of `count` records, for a test of a capability.
     pub fn new(window: Window, key: K, count: u64, value: F::Accumulator) -> Self {
-        Self { window, key, count, value }
+        Self {
+            window,
+            key,
+            count,
+            value,
+        }
     }
 
     /// The window's bounds.

@@ -66,7 +66,11 @@ impl<T: Serialize> Accumulate<T> for Holding {
     }
 
     fn record_bytes(record: &T) -> usize {
-        if std::mem::needs_drop::<T>() { Footprint::of(record).heap } else { 0 }
+        if std::mem::needs_drop::<T>() {
+            Footprint::of(record).heap
+        } else {
+            0
+        }
     }
 
     fn merge(&self, records: &mut Self::State, later: Self::State) {
@@ -80,7 +84,11 @@ impl<T: Serialize> Accumulate<T> for Holding {
     }
 
     fn last_before(records: &Self::State, bound: i64) -> Option<i64> {
-        records.iter().map(|record| record.time().as_micros()).filter(|time| *time < bound).max()
+        records
+            .iter()
+            .map(|record| record.time().as_micros())
+            .filter(|time| *time < bound)
+            .max()
     }
 }
 
@@ -106,6 +114,11 @@ impl<F: Fold<Accumulator: Serialize>> Accumulate<F::Record> for Folding<F> {
 
     fn bytes(accumulator: &Self::State) -> usize {
         let footprint = Footprint::of(accumulator);
-        footprint.stored + if std::mem::needs_drop::<Self::State>() { footprint.heap } else { 0 }
+        footprint.stored
+            + if std::mem::needs_drop::<Self::State>() {
+                footprint.heap
+            } else {
+                0
+            }
     }
 }

@@ -70,26 +70,48 @@ pub(super) fn holding(_: Option<&Value>) -> Result<Holding, ScanError> {
 }
 
 fn folding<F: Fold>(fold: Option<&Value>) -> Result<Folding<F>, ScanError> {
-    fold.and_then(|fold| fold.clone().downcast().ok()).map(Folding).ok_or_else(mistyped)
+    fold.and_then(|fold| fold.clone().downcast().ok())
+        .map(Folding)
+        .ok_or_else(mistyped)
 }
 
 impl<K> Whole<'_, K> {
     /// Takes out an input's records.
     pub fn records<T: Event>(&mut self, input: usize) -> Result<Vec<Record<T>>, ScanError> {
         let mut all = Vec::new();
-        for (_, part) in self.parts.extract_if(.., |(lane, _)| self.lanes[*lane].input == input) {
-            let records = *part.state.downcast::<Vec<Record<T>>>().map_err(|_| mistyped())?;
-            if all.is_empty() { all = records } else { all.extend(records) }
+        for (_, part) in self
+            .parts
+            .extract_if(.., |(lane, _)| self.lanes[*lane].input == input)
+        {
+            let records = *part
+                .state
+                .downcast::<Vec<Record<T>>>()
+                .map_err(|_| mistyped())?;
+            if all.is_empty() {
+                all = records
+            } else {
+                all.extend(records)
+            }
         }
         Ok(all)
     }
 
     fn input<T: Event>(&mut self, index: usize) -> Result<Input<T>, ScanError> {
-        let own = self.parts.iter().find(|(lane, _)| self.lanes[*lane].input == index);
-        let previous = own.and_then(|(_, part)| part.previous).map(EventTime::from_micros);
+        let own = self
+            .parts
+            .iter()
+            .find(|(lane, _)| self.lanes[*lane].input == index);
+        let previous = own
+            .and_then(|(_, part)| part.previous)
+            .map(EventTime::from_micros);
         let (spec, records) = (self.trigger.inputs[index], self.records::<T>(index)?);
         let gaps = spec.cadence.map(|cadence| {
-            Gap::among(records.iter().map(Record::time).collect(), previous, self.window, cadence)
+            Gap::among(
+                records.iter().map(Record::time).collect(),
+                previous,
+                self.window,
+                cadence,
+            )
         });
         Ok(Input {
             name: spec.name.to_owned(),
@@ -105,18 +127,27 @@ impl<T: Event + Serialize + DeserializeOwned, K: Key> Windowed for WindowBatch<T
     type Inlets = (Inlet<T, K>,);
 
     fn wire((inlet,): Self::Inlets) -> Wiring<K> {
-        Wiring { inputs: vec![inlet.erase(holding)], assembler: assembler::<Self, K>() }
+        Wiring {
+            inputs: vec![inlet.erase(holding)],
+            assembler: assembler::<Self, K>(),
+        }
     }
 }
 
 impl<T: Event, K: Key> Assemble<K> for Of<WindowBatch<T, K>> {
     fn assemble(&self, mut whole: Whole<'_, K>) -> Result<Option<Value>, ScanError> {
         let records = whole.records::<T>(0)?;
-        Ok(Some(Arc::new(WindowBatch { window: whole.window, key: whole.key, records })))
+        Ok(Some(Arc::new(WindowBatch {
+            window: whole.window,
+            key: whole.key,
+            records,
+        })))
     }
 }
 
-impl<F: Fold<Record: Event, Accumulator: Serialize + DeserializeOwned>, K: Key> Windowed for Folded<F, K> {
+impl<F: Fold<Record: Event, Accumulator: Serialize + DeserializeOwned>, K: Key> Windowed
+    for Folded<F, K>
+{
     type Key = K;
     type Inlets = (Inlet<F::Record, K>,);
 
@@ -125,7 +156,10 @@ impl<F: Fold<Record: Event, Accumulator: Serialize + DeserializeOwned>, K: Key> 
     }
 
     fn wire((inlet,): Self::Inlets) -> Wiring<K> {
-        Wiring { inputs: vec![inlet.erase(folding::<F>)], assembler: assembler::<Self, K>() }
+        Wiring {
+            inputs: vec![inlet.erase(folding::<F>)],
+            assembler: assembler::<Self, K>(),
+        }
     }
 }
 
@@ -133,24 +167,43 @@ impl<F: Fold<Accumulator: Serialize + DeserializeOwned>, K: Key> Assemble<K> for
     fn assemble(&self, whole: Whole<'_, K>) -> Result<Option<Value>, ScanError> {
         let (fold, mut merged) = (folding::<F>(whole.fold)?, None);
         for (_, part) in whole.parts {
-            let later = *part.state.downcast::<F::Accumulator>().map_err(|_| mistyped())?;
+            let later = *part
+                .state
+                .downcast::<F::Accumulator>()
+                .map_err(|_| mistyped())?;
             match &mut merged {
                 Some(merged) => fold.merge(merged, later),
                 None => merged = Some(later),
             }
         }
         let value = merged.unwrap_or_else(|| fold.init());
-        Ok(Some(Arc::new(Folded::<F, K>::new(whole.window, whole.key, whole.count, value))))
+        Ok(Some(Arc::new(Folded::<F, K>::new(
+            whole.window,
+            whole.key,
+            whole.count,
+            value,
+        ))))
     }
 
     fn write_part(&self, part: &Part, bytes: &mut Vec<u8>) -> Result<(), String> {
-        encode_into(bytes, part.state.downcast_ref::<F::Accumulator>().ok_or("it has another type")?)
+        encode_into(
+            bytes,
+            part.state
+                .downcast_ref::<F::Accumulator>()
+                .ok_or("it has another type")?,
+        )
     }
 
     fn read_part(&self, bytes: &mut &[u8], key: &Footprint) -> Result<(Part, usize), String> {
         let accumulator = decode_next::<F::Accumulator>(bytes)?;
         let resident = Folding::<F>::bytes(&accumulator) + closed_bytes::<K, F::Accumulator>(key);
-        Ok((Part { state: Box::new(accumulator), previous: None }, resident))
+        Ok((
+            Part {
+                state: Box::new(accumulator),
+                previous: None,
+            },
+            resident,
+        ))
     }
 }
 

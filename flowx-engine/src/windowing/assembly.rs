@@ -11,9 +11,9 @@ use super::grid::Grid;
 use super::lane::{Lane, LaneOutput, LaneSetup, Progress};
 use super::scan::mistyped;
 use super::{
-    Checkpoint, ClockReadings, ClosedBytes, ClosedWindow, Frontier, Gather, Gathered, JoinCounts, LaneMark,
-    LaneState, Load, Mark, NO_WATERMARK, Outlook, Partial, Produced, Released, Resident, Scan, ScanError,
-    ScanSetup, Snapshot, Unjudged, partial,
+    Checkpoint, ClockReadings, ClosedBytes, ClosedWindow, Frontier, Gather, Gathered, JoinCounts,
+    LaneMark, LaneState, Load, Mark, NO_WATERMARK, Outlook, Partial, Produced, Released, Resident,
+    Scan, ScanError, ScanSetup, Snapshot, Unjudged, partial,
 };
 use crate::capability::erased::guarded;
 use crate::data::Value;
@@ -63,31 +63,53 @@ impl<K: Key> Assembly<K> {
         setup: ScanSetup,
     ) -> Result<Self, ScanError> {
         if setup.share.lanes.len() != setup.checkpoint.lanes.len() {
-            return Err(ScanError::Inconsistent("the checkpoint has other lanes than the trigger".into()));
+            return Err(ScanError::Inconsistent(
+                "the checkpoint has other lanes than the trigger".into(),
+            ));
         }
-        let lanes = setup.share.lanes.iter().zip(&setup.checkpoint.lanes).map(|(spec, checkpoint)| {
-            factories[spec.input](LaneSetup { registration, scan: &setup, spec: *spec, checkpoint })
-        });
+        let lanes =
+            setup
+                .share
+                .lanes
+                .iter()
+                .zip(&setup.checkpoint.lanes)
+                .map(|(spec, checkpoint)| {
+                    factories[spec.input](LaneSetup {
+                        registration,
+                        scan: &setup,
+                        spec: *spec,
+                        checkpoint,
+                    })
+                });
         let lanes = lanes.collect::<Result<_, _>>()?;
         let fold = setup.fold(registration).cloned();
-        let mut assembly =
-            Self::new(registration.trigger.clone(), registration.shape()?, lanes, assembler, setup)?;
+        let mut assembly = Self::new(
+            registration.trigger.clone(),
+            registration.shape()?,
+            lanes,
+            assembler,
+            setup,
+        )?;
         assembly.fold = fold;
         assembly.fold_version = registration.fold.as_ref().map_or("", |fold| fold.version);
         Ok(assembly)
     }
 
     fn take_snapshot(&mut self) -> Result<Snapshot, String> {
-        let ([tracked], Some(_)) = (&mut self.lanes[..], &self.fold) else { return Ok(Snapshot::default()) };
+        let ([tracked], Some(_)) = (&mut self.lanes[..], &self.fold) else {
+            return Ok(Snapshot::default());
+        };
         let mut snapshot = tracked.lane.snapshot(self.fold_version)?;
         if self.duty == Duty::Contribute {
             let origin = (self.specs[0].number, self.fold_version);
             let mut packed = Ok(());
-            self.gather.release(tracked.lane.frontier().passed, |window| {
-                if packed.is_ok() {
-                    packed = partial::pack(&mut snapshot.partials, window, origin, &*self.assembler);
-                }
-            });
+            self.gather
+                .release(tracked.lane.frontier().passed, |window| {
+                    if packed.is_ok() {
+                        packed =
+                            partial::pack(&mut snapshot.partials, window, origin, &*self.assembler);
+                    }
+                });
             packed?;
             self.report_waiting();
         }
@@ -113,7 +135,11 @@ impl<K: Key, L: Progress<K> + ?Sized> Assembly<K, L> {
             holds: VecDeque::new(),
         };
         let duty = setup.share.duty;
-        let specs = if duty == Duty::Merge { trigger.lanes() } else { setup.share.lanes };
+        let specs = if duty == Duty::Merge {
+            trigger.lanes()
+        } else {
+            setup.share.lanes
+        };
         let mut gather = Gather::new(shape.clone(), specs.len(), setup.checkpoint.released);
         if trigger.empty > 0 && duty != Duty::Contribute {
             gather = gather.with_empty(trigger.empty, absent_key()?);
@@ -153,7 +179,9 @@ impl<K: Key, L: Progress<K> + ?Sized> Assembly<K, L> {
 
     /// Has every lane asked for its output again.
     pub(super) fn wake_lanes(&mut self) {
-        self.lanes.iter_mut().for_each(|tracked| tracked.is_drained = false);
+        self.lanes
+            .iter_mut()
+            .for_each(|tracked| tracked.is_drained = false);
     }
 
     /// No watermark below this releases a window of which a part is waiting, or an empty one.
@@ -164,25 +192,44 @@ impl<K: Key, L: Progress<K> + ?Sized> Assembly<K, L> {
 
     fn present(&self) -> Mark {
         let of = |tracked: &Tracked<L>| {
-            tracked.holds.front().map_or_else(|| tracked.lane.mark(), |(mark, _)| mark.clone())
+            tracked
+                .holds
+                .front()
+                .map_or_else(|| tracked.lane.mark(), |(mark, _)| mark.clone())
         };
         let lanes: Vec<LaneMark> = self.lanes.iter().map(of).collect();
         let released = match (self.duty, &lanes[..]) {
-            (Duty::Contribute, [lane]) => Released { watermark: lane.settled.watermark, last_full: None },
+            (Duty::Contribute, [lane]) => Released {
+                watermark: lane.settled.watermark,
+                last_full: None,
+            },
             _ => self.gather.released(),
         };
-        Mark { lanes, released, joined: self.joined }
+        Mark {
+            lanes,
+            released,
+            joined: self.joined,
+        }
     }
 
     pub(super) fn outlook_of(&self, index: usize) -> Outlook {
         let watermark = self.lanes[index].lane.watermark();
         let lag = |spec: &LaneSpec| self.trigger.lag(spec.input);
-        let lanes = || self.specs.iter().zip(self.lanes.iter().map(|tracked| &tracked.lane));
+        let lanes = || {
+            self.specs
+                .iter()
+                .zip(self.lanes.iter().map(|tracked| &tracked.lane))
+        };
         let due = match self.duty {
             // Another node's lane may have records for any window.
-            Duty::Contribute => self.grid.as_ref().and_then(|grid| grid.boundary_after(watermark)),
+            Duty::Contribute => self
+                .grid
+                .as_ref()
+                .and_then(|grid| grid.boundary_after(watermark)),
             _ => {
-                let ends = lanes().filter_map(|(_, lane)| lane.next_due()).chain(self.gather.next_due());
+                let ends = lanes()
+                    .filter_map(|(_, lane)| lane.next_due())
+                    .chain(self.gather.next_due());
                 ends.filter(|due| *due > watermark).min()
             }
         };
@@ -193,8 +240,13 @@ impl<K: Key, L: Progress<K> + ?Sized> Assembly<K, L> {
         });
         Outlook {
             due,
-            required: required.map(|(_, lane)| lane.watermark()).min().unwrap_or(NO_WATERMARK),
-            lead: newest.max().map_or(NO_WATERMARK, |newest| newest.saturating_sub(lag(&self.specs[index]))),
+            required: required
+                .map(|(_, lane)| lane.watermark())
+                .min()
+                .unwrap_or(NO_WATERMARK),
+            lead: newest.max().map_or(NO_WATERMARK, |newest| {
+                newest.saturating_sub(lag(&self.specs[index]))
+            }),
         }
     }
 
@@ -205,13 +257,17 @@ impl<K: Key, L: Progress<K> + ?Sized> Assembly<K, L> {
     }
 
     fn furthest_behind(&self) -> Option<usize> {
-        let ready =
-            (0..self.lanes.len()).filter(|lane| !self.lanes[*lane].is_drained && !self.is_ahead(*lane));
+        let ready = (0..self.lanes.len())
+            .filter(|lane| !self.lanes[*lane].is_drained && !self.is_ahead(*lane));
         ready.min_by_key(|lane| self.lanes[*lane].lane.watermark())
     }
 
     fn frontier(&self) -> Option<Frontier> {
-        self.lanes.iter().map(|tracked| tracked.lane.frontier()).reduce(Frontier::and).or(self.collected)
+        self.lanes
+            .iter()
+            .map(|tracked| tracked.lane.frontier())
+            .reduce(Frontier::and)
+            .or(self.collected)
     }
 
     /// Moves one lane on, within what the other lanes leave of the limits.
@@ -222,8 +278,11 @@ impl<K: Key, L: Progress<K> + ?Sized> Assembly<K, L> {
         let mut side = Load::default();
         let mut room = self.resident.limits.less(others);
         if let Some(limits) = input.limits {
-            let siblings =
-                self.specs.iter().zip(&self.lanes).filter(|(spec, _)| spec.input == self.specs[index].input);
+            let siblings = self
+                .specs
+                .iter()
+                .zip(&self.lanes)
+                .filter(|(spec, _)| spec.input == self.specs[index].input);
             siblings.for_each(|(_, tracked)| side += tracked.open);
             side -= own;
             room = room.least(limits.less(side));
@@ -242,8 +301,15 @@ impl<K: Key, L: Progress<K> + ?Sized> Assembly<K, L> {
         held += tracked.open;
         side += tracked.open;
         Err(match input.limits.filter(|limits| side.exceeds(*limits)) {
-            Some(limits) => ScanError::JoinSide { input: input.name, held: side, limits },
-            None => ScanError::Overflow { held, limits: self.resident.limits },
+            Some(limits) => ScanError::JoinSide {
+                input: input.name,
+                held: side,
+                limits,
+            },
+            None => ScanError::Overflow {
+                held,
+                limits: self.resident.limits,
+            },
         })
     }
 
@@ -267,20 +333,33 @@ impl<K: Key, L: Progress<K> + ?Sized> Assembly<K, L> {
 
             // A lane's watermark may be past a window whose part it has not handed over yet.
             let has_all_parts = !self.lanes().any(L::has_output);
-            let frontier = self.frontier().filter(|_| has_all_parts && self.duty != Duty::Contribute);
+            let frontier = self
+                .frontier()
+                .filter(|_| has_all_parts && self.duty != Duty::Contribute);
             let is_due = frontier.is_some_and(|frontier| self.gather.is_due(frontier.passed));
             let mark = (is_due || !rejected.is_empty()).then(|| self.present());
             let gathered = self.gathered();
-            let windows = frontier.map(|frontier| self.release(frontier)).transpose()?.unwrap_or_default();
+            let windows = frontier
+                .map(|frontier| self.release(frontier))
+                .transpose()?
+                .unwrap_or_default();
             let released_bytes = gathered.bytes - self.gathered().bytes;
             self.report_waiting();
             let released = self.gather.released().watermark;
             for Tracked { holds, .. } in &mut self.lanes {
-                while holds.pop_front_if(|(_, last_end)| *last_end <= released).is_some() {}
+                while holds
+                    .pop_front_if(|(_, last_end)| *last_end <= released)
+                    .is_some()
+                {}
             }
             if mark.is_some() || behind.is_none() {
                 let resident = self.resident.count_closed(released_bytes);
-                return Ok(mark.map(|mark| Produced { mark, windows, resident, rejected }));
+                return Ok(mark.map(|mark| Produced {
+                    mark,
+                    windows,
+                    resident,
+                    rejected,
+                }));
             }
         }
     }
@@ -288,7 +367,9 @@ impl<K: Key, L: Progress<K> + ?Sized> Assembly<K, L> {
     /// What waits here for the slowest lane.
     #[inline]
     pub(super) fn gathered(&self) -> Load {
-        (0..self.specs.len()).map(|lane| self.gather.load(lane)).sum()
+        (0..self.specs.len())
+            .map(|lane| self.gather.load(lane))
+            .sum()
     }
 
     /// A window is still open while any lane has not passed it, so its closed parts count against the limits.
@@ -296,20 +377,50 @@ impl<K: Key, L: Progress<K> + ?Sized> Assembly<K, L> {
         for (index, tracked) in self.lanes.iter_mut().enumerate() {
             let waiting = self.gather.load(index).less(self.ahead);
             if waiting != tracked.waiting {
-                self.resident.replace(std::mem::replace(&mut tracked.waiting, waiting), waiting);
+                self.resident
+                    .replace(std::mem::replace(&mut tracked.waiting, waiting), waiting);
             }
         }
     }
 
     fn release(&mut self, frontier: Frontier) -> Result<Vec<ClosedWindow>, ScanError> {
         let cut_after = self.cut_after(frontier);
-        let Self { gather, specs: lanes, trigger, fold, joined, assembler, .. } = self;
-        let mut assemble = |Gathered { start, end, key, count, digest, parts }| {
-            let is_partial = Some(start) <= frontier.partial_until || cut_after.is_some_and(|cut| end > cut);
+        let Self {
+            gather,
+            specs: lanes,
+            trigger,
+            fold,
+            joined,
+            assembler,
+            ..
+        } = self;
+        let mut assemble = |Gathered {
+                                start,
+                                end,
+                                key,
+                                count,
+                                digest,
+                                parts,
+                            }| {
+            let is_partial =
+                Some(start) <= frontier.partial_until || cut_after.is_some_and(|cut| end > cut);
             let window = Window::new(EventTime::from_micros(start), EventTime::from_micros(end))
                 .with_partial(is_partial);
-            let json = if trigger.inputs[0].key.is_empty() { String::new() } else { json_of(&key)? };
-            let whole = Whole { window, key, count, parts, lanes, trigger, fold: fold.as_ref(), joined };
+            let json = if trigger.inputs[0].key.is_empty() {
+                String::new()
+            } else {
+                json_of(&key)?
+            };
+            let whole = Whole {
+                window,
+                key,
+                count,
+                parts,
+                lanes,
+                trigger,
+                fold: fold.as_ref(),
+                joined,
+            };
             Ok(assembler.assemble(whole)?.map(|input| ClosedWindow {
                 window,
                 key: json,
@@ -333,7 +444,9 @@ impl<K: Key, L: Progress<K> + ?Sized> Assembly<K, L> {
     fn cut_after(&self, frontier: Frontier) -> Option<i64> {
         let (until, ended_at) = self.trigger.until.zip(frontier.ended_at)?;
         // A quiet lane ended at a low watermark, yet `until` cut off no more of it than of the busy ones.
-        let lag = (0..self.trigger.inputs.len()).map(|input| self.trigger.lag(input)).max()?;
+        let lag = (0..self.trigger.inputs.len())
+            .map(|input| self.trigger.lag(input))
+            .max()?;
         let cut = ended_at.max(frontier.passed.live.min(until - lag));
         // A session's end is inclusive.
         Some(cut.saturating_sub(self.grid.is_none().into()))
@@ -342,7 +455,9 @@ impl<K: Key, L: Progress<K> + ?Sized> Assembly<K, L> {
 
 /// The key of a trigger that has none: the unit, or an empty list where keys are lists of fields.
 fn absent_key<K: Key>() -> Result<K, ScanError> {
-    serde_json::from_str("null").or_else(|_| serde_json::from_str("[]")).map_err(|_| mistyped())
+    serde_json::from_str("null")
+        .or_else(|_| serde_json::from_str("[]"))
+        .map_err(|_| mistyped())
 }
 
 /// A key's JSON, in no more memory than it needs: the serialiser's own buffer has at least 128 bytes.
@@ -379,7 +494,11 @@ impl<K: Key> Scan for Assembly<K> {
         self.lanes[lane].lane.advance(watermark);
     }
 
-    fn collect(&mut self, partials: &[Partial], frontier: Frontier) -> Result<ClosedBytes, ScanError> {
+    fn collect(
+        &mut self,
+        partials: &[Partial],
+        frontier: Frontier,
+    ) -> Result<ClosedBytes, ScanError> {
         for stored in partials {
             let lane = Some(usize::from(stored.id.lane))
                 .filter(|lane| *lane < self.specs.len())
@@ -406,14 +525,22 @@ impl<K: Key> Scan for Assembly<K> {
     }
 
     fn snapshot(&mut self) -> Result<Snapshot, ScanError> {
-        let snapshot = guarded(|| self.take_snapshot()).map_err(|panic| panic.to_string()).flatten();
-        snapshot
-            .map_err(|why| ScanError::FoldFailed(format!("has an accumulator that cannot be stored: {why}")))
+        let snapshot = guarded(|| self.take_snapshot())
+            .map_err(|panic| panic.to_string())
+            .flatten();
+        snapshot.map_err(|why| {
+            ScanError::FoldFailed(format!("has an accumulator that cannot be stored: {why}"))
+        })
     }
 
     fn has_news(&self) -> bool {
-        let next = || self.grid.as_ref()?.boundary_after(self.gather.released().watermark);
-        self.duty == Duty::Contribute && next().is_some_and(|next| self.lanes[0].lane.watermark() >= next)
+        let next = || {
+            self.grid
+                .as_ref()?
+                .boundary_after(self.gather.released().watermark)
+        };
+        self.duty == Duty::Contribute
+            && next().is_some_and(|next| self.lanes[0].lane.watermark() >= next)
     }
 
     fn measure_gaps(&self, checkpoint: &mut Checkpoint) {
@@ -424,7 +551,12 @@ impl<K: Key> Scan for Assembly<K> {
     }
 
     fn lane(&self, index: usize) -> LaneState {
-        let Tracked { lane, open, is_drained, .. } = &self.lanes[index];
+        let Tracked {
+            lane,
+            open,
+            is_drained,
+            ..
+        } = &self.lanes[index];
         LaneState {
             watermark: lane.watermark(),
             is_drained: *is_drained,
@@ -447,6 +579,8 @@ impl<K: Key> Scan for Assembly<K> {
     }
 
     fn first_waiting(&self) -> Option<i64> {
-        self.gather.first_waiting().filter(|_| self.duty != Duty::Contribute)
+        self.gather
+            .first_waiting()
+            .filter(|_| self.duty != Duty::Contribute)
     }
 }

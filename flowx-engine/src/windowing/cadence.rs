@@ -18,12 +18,20 @@ pub struct Pauses {
 impl Pauses {
     /// Keeps every pause that is longer than `cadence`.
     pub fn longer_than(cadence: i64) -> Self {
-        Self { span: None, kept: Vec::new(), floor: cadence, limit: usize::MAX }
+        Self {
+            span: None,
+            kept: Vec::new(),
+            floor: cadence,
+            limit: usize::MAX,
+        }
     }
 
     /// Keeps at least the `limit` longest pauses, and fewer than twice as many.
     pub fn longest(limit: usize) -> Self {
-        Self { limit, ..Self::longer_than(0) }
+        Self {
+            limit,
+            ..Self::longer_than(0)
+        }
     }
 
     /// Takes the time of an observation. If it is the newest, returns how long after the one before it comes.
@@ -38,7 +46,10 @@ impl Pauses {
         if time < first {
             self.keep(time, first);
         } else if time < last
-            && let Some(at) = self.kept.iter().position(|(from, to)| *from < time && time < *to)
+            && let Some(at) = self
+                .kept
+                .iter()
+                .position(|(from, to)| *from < time && time < *to)
         {
             let (from, to) = self.kept.swap_remove(at);
             self.keep(from, time);
@@ -53,8 +64,13 @@ impl Pauses {
             self.kept.push((from, to));
         }
         if self.kept.len() / 2 >= self.limit {
-            self.kept.sort_unstable_by_key(|(from, to)| (Reverse(to - from), *from));
-            self.floor = self.kept.drain(self.limit..).map(|(from, to)| to - from).fold(self.floor, i64::max);
+            self.kept
+                .sort_unstable_by_key(|(from, to)| (Reverse(to - from), *from));
+            self.floor = self
+                .kept
+                .drain(self.limit..)
+                .map(|(from, to)| to - from)
+                .fold(self.floor, i64::max);
         }
     }
 

@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    ClockReadings, END_OF_TIME, Frontier, Inherited, JoinCounts, Jump, Malformation, NO_WATERMARK, Passed,
-    Released, RuleHistory, Rules,
+    ClockReadings, END_OF_TIME, Frontier, Inherited, JoinCounts, Jump, Malformation, NO_WATERMARK,
+    Passed, Released, RuleHistory, Rules,
 };
 use crate::{Cursor, EntryId, EventTime};
 
@@ -43,18 +43,28 @@ impl Checkpoint {
     }
 
     pub fn move_to(&mut self, mark: Mark) {
-        self.lanes.iter_mut().zip(mark.lanes).for_each(|(lane, mark)| lane.move_to(mark));
+        self.lanes
+            .iter_mut()
+            .zip(mark.lanes)
+            .for_each(|(lane, mark)| lane.move_to(mark));
         (self.released, self.joined) = (mark.released, mark.joined);
     }
 
     /// What the merge needs to know of a contributor's checkpoint.
     pub fn frontier(&self) -> Frontier {
         let of = |lane: &LaneCheckpoint| lane.frontier_at(self.released.watermark, lane.mark.live);
-        let passed = Passed { all: self.released.watermark, live: NO_WATERMARK };
-        self.lanes
-            .iter()
-            .map(of)
-            .fold(Frontier { passed, partial_until: None, ended_at: None }, Frontier::and)
+        let passed = Passed {
+            all: self.released.watermark,
+            live: NO_WATERMARK,
+        };
+        self.lanes.iter().map(of).fold(
+            Frontier {
+                passed,
+                partial_until: None,
+                ended_at: None,
+            },
+            Frontier::and,
+        )
     }
 }
 
@@ -78,7 +88,8 @@ pub struct LaneMark {
 impl LaneMark {
     /// Whether this is no step back from `other`. A rebuilt scan is behind until it reaches `settled` again.
     fn has_reached(&self, other: &Self) -> bool {
-        self.settled.cursor.id >= other.settled.cursor.id && self.settled.watermark >= other.settled.watermark
+        self.settled.cursor.id >= other.settled.cursor.id
+            && self.settled.watermark >= other.settled.watermark
     }
 }
 
@@ -114,7 +125,10 @@ pub struct LaneCheckpoint {
 impl LaneCheckpoint {
     /// The checkpoint of a lane that begins at `cursor`.
     pub fn at(number: u16, cursor: Cursor) -> Self {
-        let point = Point { cursor, watermark: NO_WATERMARK };
+        let point = Point {
+            cursor,
+            watermark: NO_WATERMARK,
+        };
         let mark = LaneMark {
             resume: point,
             settled: point,
@@ -174,16 +188,25 @@ impl LaneCheckpoint {
         if tail.id < self.mark.settled.cursor.id {
             self.mark.settled.cursor = tail;
         }
-        self.advances.iter_mut().for_each(|(after, _)| *after = tail.id.min(*after));
+        self.advances
+            .iter_mut()
+            .for_each(|(after, _)| *after = tail.id.min(*after));
         self.gap_through = self.gap_through.map(|through| through.min(tail.id));
-        self.rules.iter_mut().for_each(|rules| rules.pull_back(tail.id));
+        self.rules
+            .iter_mut()
+            .for_each(|rules| rules.pull_back(tail.id));
         self.clock.pull_back(tail.id);
-        self.inherited.iter_mut().for_each(|inherited| inherited.through = inherited.through.min(tail.id));
+        self.inherited
+            .iter_mut()
+            .for_each(|inherited| inherited.through = inherited.through.min(tail.id));
     }
 
     pub(super) fn frontier_at(&self, watermark: i64, live: i64) -> Frontier {
         Frontier {
-            passed: Passed { all: watermark, live },
+            passed: Passed {
+                all: watermark,
+                live,
+            },
             partial_until: self.gap_through.map(|_| i64::MAX).or(self.partial_until),
             ended_at: (watermark == END_OF_TIME).then_some(live),
         }
@@ -193,20 +216,26 @@ impl LaneCheckpoint {
     pub fn ended_after(&self) -> Option<EntryId> {
         let settled = (self.mark.settled.cursor.id, self.mark.settled.watermark);
         let mut places = self.advances.iter().chain([&settled]);
-        places.find(|(_, watermark)| *watermark == END_OF_TIME).map(|(after, _)| *after)
+        places
+            .find(|(_, watermark)| *watermark == END_OF_TIME)
+            .map(|(after, _)| *after)
     }
 
     /// Records an advance after the entry `after`.
     pub fn add_advance(&mut self, after: EntryId, watermark: i64) {
         // The end leaves the advance before it, which decides which empty windows run.
-        self.advances.pop_if(|(earlier, _)| *earlier == after && watermark != END_OF_TIME);
+        self.advances
+            .pop_if(|(earlier, _)| *earlier == after && watermark != END_OF_TIME);
         self.advances.push((after, watermark));
     }
 
     /// Moves to `mark`, and forgets the advances, rules and readings that no restart will replay.
     fn move_to(&mut self, mark: LaneMark) {
-        self.advances.retain(|(_, watermark)| *watermark > mark.resume.watermark);
-        self.rules.iter_mut().for_each(|rules| rules.forget_through(mark.resume.cursor.id));
+        self.advances
+            .retain(|(_, watermark)| *watermark > mark.resume.watermark);
+        self.rules
+            .iter_mut()
+            .for_each(|rules| rules.forget_through(mark.resume.cursor.id));
         self.clock.forget_through(mark.resume.cursor.id);
         self.mark = mark;
     }

@@ -8,14 +8,17 @@ use super::footprint::drain_shrinking;
 use super::lane::{Placer, Progress};
 use super::scan::mistyped;
 use super::{
-    Accumulate, Assembly, Checkpoint, ClosedWindow, END_OF_TIME, Gathered, LaneCheckpoint, Load, Offer,
-    Outlook, Resident, ScanError, ScanSetup,
+    Accumulate, Assembly, Checkpoint, ClosedWindow, END_OF_TIME, Gathered, LaneCheckpoint, Load,
+    Offer, Outlook, Resident, ScanError, ScanSetup,
 };
 use crate::data::Value;
 use crate::trigger::{Share, Trigger};
 use crate::{Cursor, EntryId, EventTime, Key, Position, Reason, Record};
 
-const UNLIMITED: Load = Load { records: usize::MAX, bytes: usize::MAX };
+const UNLIMITED: Load = Load {
+    records: usize::MAX,
+    bytes: usize::MAX,
+};
 
 /// Returns the time for which a record counts towards the watermark, or `None` if it is from the future.
 ///
@@ -54,16 +57,28 @@ pub struct DirectScan<T, K: Key, A: Accumulate<T>> {
 
 impl<T, K: Key, A: Accumulate<T, State: Send + Sync + 'static>> DirectScan<T, K, A> {
     /// Makes a scan of all a trigger's lanes. `accumulate` is called with the number of each.
-    pub fn new(trigger: &Trigger, mut accumulate: impl FnMut(usize) -> A) -> Result<Self, ScanError> {
+    pub fn new(
+        trigger: &Trigger,
+        mut accumulate: impl FnMut(usize) -> A,
+    ) -> Result<Self, ScanError> {
         let shape = flowx_spec::Shape::parse(trigger.shape)
             .map_err(|error| ScanError::Inconsistent(error.to_string()))?;
         let specs = trigger.lanes();
         let lanes = specs.iter().map(|spec| {
             let checkpoint = LaneCheckpoint::at(spec.number, Cursor::default());
-            Box::new(Placer::new(trigger, shape.clone(), *spec, checkpoint, accumulate(spec.number.into())))
+            Box::new(Placer::new(
+                trigger,
+                shape.clone(),
+                *spec,
+                checkpoint,
+                accumulate(spec.number.into()),
+            ))
         });
         let lanes = lanes.collect();
-        let max_ahead = specs.iter().map(|spec| trigger.inputs[spec.input].max_ahead).collect();
+        let max_ahead = specs
+            .iter()
+            .map(|spec| trigger.inputs[spec.input].max_ahead)
+            .collect();
         let setup = ScanSetup {
             subscription: Arc::default(),
             share: Share::whole(specs),
@@ -75,7 +90,10 @@ impl<T, K: Key, A: Accumulate<T, State: Send + Sync + 'static>> DirectScan<T, K,
         };
         let assembler = Arc::new(Unmerged::<A::State>(PhantomData));
         let assembly = Assembly::new(trigger.clone(), shape, lanes, assembler, setup)?;
-        Ok(Self { assembly, max_ahead })
+        Ok(Self {
+            assembly,
+            max_ahead,
+        })
     }
 
     /// Gives a lane its next record, and returns why that is diverted, if it is.
@@ -83,11 +101,20 @@ impl<T, K: Key, A: Accumulate<T, State: Send + Sync + 'static>> DirectScan<T, K,
     /// Under `on_late = Stop` a late record is reported like any other, and stopping is left to the caller.
     #[inline]
     pub fn push(&mut self, lane: usize, record: Arrived<'_, T, K>) -> Option<Reason> {
-        let Arrived { value, time, arrival, offer } = record;
-        let Some(clock) = clock_of(time, arrival, self.max_ahead[lane]) else { return Some(Reason::Future) };
+        let Arrived {
+            value,
+            time,
+            arrival,
+            offer,
+        } = record;
+        let Some(clock) = clock_of(time, arrival, self.max_ahead[lane]) else {
+            return Some(Reason::Future);
+        };
         let placer = self.assembly.lane_mut(lane);
-        let reason =
-            placer.place(Record::new(value, EventTime::from_micros(time), Position::default()), &offer);
+        let reason = placer.place(
+            Record::new(value, EventTime::from_micros(time), Position::default()),
+            &offer,
+        );
         placer.follow_clock(EntryId::default(), clock);
         placer.settle_watermark();
         reason
@@ -105,7 +132,10 @@ impl<T, K: Key, A: Accumulate<T, State: Send + Sync + 'static>> DirectScan<T, K,
     #[inline]
     pub fn is_due(&self) -> bool {
         self.assembly.lanes().any(Placer::has_output)
-            || self.assembly.next_release().is_some_and(|due| due <= self.lowest_watermark())
+            || self
+                .assembly
+                .next_release()
+                .is_some_and(|due| due <= self.lowest_watermark())
     }
 
     /// Gives the windows that every lane has passed, in order of end, start and key.
@@ -113,7 +143,11 @@ impl<T, K: Key, A: Accumulate<T, State: Send + Sync + 'static>> DirectScan<T, K,
         self.assembly.wake_lanes();
         while let Some(produced) = self.assembly.produce()? {
             for ClosedWindow { input, digest, .. } in drain_shrinking(produced.windows) {
-                let window = input.downcast().ok().and_then(Arc::into_inner).ok_or_else(mistyped)?;
+                let window = input
+                    .downcast()
+                    .ok()
+                    .and_then(Arc::into_inner)
+                    .ok_or_else(mistyped)?;
                 out(Gathered { digest, ..window });
             }
         }
@@ -129,7 +163,10 @@ impl<T, K: Key, A: Accumulate<T, State: Send + Sync + 'static>> DirectScan<T, K,
     /// Returns the watermark of the lane that is furthest behind.
     #[inline]
     pub fn lowest_watermark(&self) -> i64 {
-        self.assembly.lanes().map(Placer::watermark).fold(END_OF_TIME, i64::min)
+        self.assembly
+            .lanes()
+            .map(Placer::watermark)
+            .fold(END_OF_TIME, i64::min)
     }
 
     /// Returns what decides whether a lane is to be advanced.
@@ -155,8 +192,10 @@ struct Unmerged<S>(PhantomData<fn() -> S>);
 
 impl<K: Key, S: Send + Sync + 'static> Assemble<K> for Unmerged<S> {
     fn assemble(&self, whole: Whole<'_, K>) -> Result<Option<Value>, ScanError> {
-        let parts =
-            whole.parts.into_iter().map(|(lane, part)| Some((lane, *part.state.downcast::<S>().ok()?)));
+        let parts = whole
+            .parts
+            .into_iter()
+            .map(|(lane, part)| Some((lane, *part.state.downcast::<S>().ok()?)));
         Ok(Some(Arc::new(Gathered {
             start: whole.window.start().as_micros(),
             end: whole.window.end().as_micros(),

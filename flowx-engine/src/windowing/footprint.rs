@@ -64,7 +64,12 @@ impl Footprint {
 
     fn compound(&mut self, layout: Layout) -> Result<Compound<'_>, Unmeasurable> {
         self.stored += 1;
-        Ok(Compound { footprint: self, layout, items: 0, inline: 0 })
+        Ok(Compound {
+            footprint: self,
+            layout,
+            items: 0,
+            inline: 0,
+        })
     }
 }
 
@@ -104,10 +109,14 @@ impl Compound<'_> {
     }
 
     fn finish(self) -> Inline {
-        let Layout::Collection(fewest) = self.layout else { return Ok(self.inline) };
+        let Layout::Collection(fewest) = self.layout else {
+            return Ok(self.inline);
+        };
         if let Some(each) = self.inline.checked_div(self.items) {
             // Lists and hash tables both grow by doubling.
-            let slots = (self.items + self.items / 7).next_power_of_two().max(fewest);
+            let slots = (self.items + self.items / 7)
+                .next_power_of_two()
+                .max(fewest);
             self.footprint.heap += allocation(slots * each);
         }
         Ok(size_of::<Vec<u8>>())
@@ -196,7 +205,11 @@ impl<'a> ser::Serializer for &'a mut Footprint {
         self.compound(Layout::Fields)
     }
 
-    fn serialize_tuple_struct(self, _: &'static str, _: usize) -> Result<Compound<'a>, Unmeasurable> {
+    fn serialize_tuple_struct(
+        self,
+        _: &'static str,
+        _: usize,
+    ) -> Result<Compound<'a>, Unmeasurable> {
         self.compound(Layout::Fields)
     }
 

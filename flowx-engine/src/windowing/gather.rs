@@ -21,7 +21,10 @@ pub struct Released {
 
 impl Default for Released {
     fn default() -> Self {
-        Self { watermark: NO_WATERMARK, last_full: None }
+        Self {
+            watermark: NO_WATERMARK,
+            last_full: None,
+        }
     }
 }
 
@@ -36,7 +39,11 @@ pub struct Passed {
 
 impl Passed {
     fn empty_through(self) -> i64 {
-        if self.all == END_OF_TIME { self.live } else { self.all }
+        if self.all == END_OF_TIME {
+            self.live
+        } else {
+            self.all
+        }
     }
 }
 
@@ -94,12 +101,20 @@ impl<K: Ord, S> Eq for Due<K, S> {}
 impl<K: Ord + Clone, S> Gather<K, S> {
     pub fn new(shape: Shape, lanes: usize, released: Released) -> Self {
         let waiting = (0..lanes).map(|_| Default::default()).collect();
-        Self { waiting, grid: Grid::of(shape).ok(), empty: None, released }
+        Self {
+            waiting,
+            grid: Grid::of(shape).ok(),
+            empty: None,
+            released,
+        }
     }
 
     /// Also releases up to `limit` empty windows after each one that has records.
     pub fn with_empty(self, limit: u32, key: K) -> Self {
-        Self { empty: Some((limit, key)), ..self }
+        Self {
+            empty: Some((limit, key)),
+            ..self
+        }
     }
 
     /// Takes a lane's next part, unless its window was released before a restart.
@@ -114,20 +129,40 @@ impl<K: Ord + Clone, S> Gather<K, S> {
     /// Whether [`release`](Self::release) would give a window.
     pub fn is_due(&self, passed: Passed) -> bool {
         self.first_waiting().is_some_and(|end| end <= passed.all)
-            || self.next_empty().is_some_and(|(_, end)| end <= passed.empty_through())
+            || self
+                .next_empty()
+                .is_some_and(|(_, end)| end <= passed.empty_through())
     }
 
     /// Gives the windows that all lanes have passed, in order of end, start and key.
     pub fn release(&mut self, passed: Passed, mut out: impl FnMut(Gathered<K, S>)) {
         // Each lane's parts are in order already, so only the first of each has to be compared.
-        let mut due: BinaryHeap<_> =
-            (0..self.waiting.len()).filter_map(|lane| self.take_due(lane, passed)).collect();
+        let mut due: BinaryHeap<_> = (0..self.waiting.len())
+            .filter_map(|lane| self.take_due(lane, passed))
+            .collect();
         while let Some(Reverse(Due(lane, first))) = due.pop() {
             due.extend(self.take_due(lane, passed));
-            let Closed { start, end, key, state, count, digest, .. } = first;
+            let Closed {
+                start,
+                end,
+                key,
+                state,
+                count,
+                digest,
+                ..
+            } = first;
             self.release_empty(end - 1, &mut out);
-            let mut window = Gathered { start, end, key, count, digest, parts: vec![(lane, state)] };
-            while due.peek().is_some_and(|Reverse(next)| next.window() == (end, start, &window.key))
+            let mut window = Gathered {
+                start,
+                end,
+                key,
+                count,
+                digest,
+                parts: vec![(lane, state)],
+            };
+            while due
+                .peek()
+                .is_some_and(|Reverse(next)| next.window() == (end, start, &window.key))
                 && let Some(Reverse(Due(lane, part))) = due.pop()
             {
                 due.extend(self.take_due(lane, passed));
@@ -155,28 +190,48 @@ impl<K: Ord + Clone, S> Gather<K, S> {
             && let Some((_, key)) = &self.empty
         {
             self.released.watermark = end;
-            out(Gathered { start, end, key: key.clone(), count: 0, digest: 0, parts: Vec::new() });
+            out(Gathered {
+                start,
+                end,
+                key: key.clone(),
+                count: 0,
+                digest: 0,
+                parts: Vec::new(),
+            });
         }
     }
 
     /// The bounds of the next window that is released if it stays empty.
     fn next_empty(&self) -> Option<(i64, i64)> {
-        let ((limit, _), grid, last_full) =
-            (self.empty.as_ref()?, self.grid.as_ref()?, self.released.last_full?);
-        let after = Some(last_full.max(self.released.watermark)).filter(|after| *after < MAX_TIME)?;
-        let numbers = grid.first_ending_after(after)..grid.first_ending_after(last_full) + i64::from(*limit);
+        let ((limit, _), grid, last_full) = (
+            self.empty.as_ref()?,
+            self.grid.as_ref()?,
+            self.released.last_full?,
+        );
+        let after =
+            Some(last_full.max(self.released.watermark)).filter(|after| *after < MAX_TIME)?;
+        let numbers =
+            grid.first_ending_after(after)..grid.first_ending_after(last_full) + i64::from(*limit);
         // A zone can skip a whole day, which then has no window.
-        numbers.map(|number| (grid.start(number), grid.end(number))).find(|(start, end)| start < end)
+        numbers
+            .map(|number| (grid.start(number), grid.end(number)))
+            .find(|(start, end)| start < end)
     }
 
     /// The end of the first window of which a part is here.
     pub fn first_waiting(&self) -> Option<i64> {
-        self.waiting.iter().filter_map(|(parts, _)| Some(parts.front()?.end)).min()
+        self.waiting
+            .iter()
+            .filter_map(|(parts, _)| Some(parts.front()?.end))
+            .min()
     }
 
     /// No watermark below this releases a window that is here, or an empty one.
     pub fn next_due(&self) -> Option<i64> {
-        self.first_waiting().into_iter().chain(self.next_empty().map(|(_, end)| end)).min()
+        self.first_waiting()
+            .into_iter()
+            .chain(self.next_empty().map(|(_, end)| end))
+            .min()
     }
 
     pub fn released(&self) -> Released {

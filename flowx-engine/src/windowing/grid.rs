@@ -32,10 +32,21 @@ pub(super) enum Layout {
 
 impl Layout {
     pub fn of(shape: Shape) -> Self {
-        let grid = |size, hop, units| Self::Grid(Grid { size, hop, units, recent: (0..0, 0..=0) });
+        let grid = |size, hop, units| {
+            Self::Grid(Grid {
+                size,
+                hop,
+                units,
+                recent: (0..0, 0..=0),
+            })
+        };
         match shape {
             Shape::Fixed { size, hop, offset } => grid(size, hop, Units::Micros { offset }),
-            Shape::Calendar { size, hop, calendar } => grid(size, hop, Units::Calendar(calendar)),
+            Shape::Calendar {
+                size,
+                hop,
+                calendar,
+            } => grid(size, hop, Units::Calendar(calendar)),
             Shape::Session { gap, cut } => Self::Sessions { gap, cut },
         }
     }
@@ -87,12 +98,15 @@ impl Grid {
     }
 
     fn work_out(&mut self, first: i64, last: i64) -> RangeInclusive<i64> {
-        let (earliest, latest) = (self.first_ending_after(first), self.unit(last).div_euclid(self.hop));
+        let (earliest, latest) = (
+            self.first_ending_after(first),
+            self.unit(last).div_euclid(self.hop),
+        );
         if first != last {
             return earliest..=latest;
         }
-        let instants =
-            self.start(latest).max(self.end(earliest - 1))..self.start(latest + 1).min(self.end(earliest));
+        let instants = self.start(latest).max(self.end(earliest - 1))
+            ..self.start(latest + 1).min(self.end(earliest));
         self.recent = (instants, earliest..=latest);
         earliest..=latest
     }

@@ -53,8 +53,10 @@ impl LaneCheckpoint {
         }
         // A join's right records only serve as matches, and may do so on both sides of the cut.
         let is_right_side = trigger.join.is_some() && input == 1;
-        lane.inherited =
-            Some(Inherited { through: settled.cursor.id, cut: if is_right_side { i64::MIN } else { cut } });
+        lane.inherited = Some(Inherited {
+            through: settled.cursor.id,
+            cut: if is_right_side { i64::MIN } else { cut },
+        });
         lane.add_advance(settled.cursor.id, settled.watermark);
         if cut > i64::MIN {
             let gap = match Shape::parse(trigger.shape) {

@@ -34,7 +34,10 @@ pub struct Unjudged {
 impl ClockReadings {
     /// For entries that were placed before any reading was kept.
     pub(super) fn unbounded_through(last: EntryId) -> Self {
-        Self { exceeded: vec![(last, i64::MAX)], latest: None }
+        Self {
+            exceeded: vec![(last, i64::MAX)],
+            latest: None,
+        }
     }
 
     /// Takes the reading for these entries. Returns whether anything changed, and so has to be stored first.
@@ -58,12 +61,20 @@ impl ClockReadings {
     }
 
     pub(super) fn pull_back(&mut self, tail: EntryId) {
-        self.exceeded.iter_mut().for_each(|(through, _)| *through = tail.min(*through));
+        self.exceeded
+            .iter_mut()
+            .for_each(|(through, _)| *through = tail.min(*through));
     }
 
     fn for_entry(&self, entry: EntryId) -> i64 {
-        let index = self.exceeded.partition_point(|(through, _)| *through < entry);
-        self.exceeded.get(index).map(|(_, reading)| *reading).or(self.latest).unwrap_or(i64::MAX)
+        let index = self
+            .exceeded
+            .partition_point(|(through, _)| *through < entry);
+        self.exceeded
+            .get(index)
+            .map(|(_, reading)| *reading)
+            .or(self.latest)
+            .unwrap_or(i64::MAX)
     }
 
     /// `None` if no record of the page needs a reading.
@@ -81,15 +92,23 @@ impl ClockReadings {
             let entry = page.entry(item.origin.entry as usize);
             Some(entry.id()) > judged && entry.arrival().is_none()
         };
-        let newest =
-            items.iter().filter(is_unjudged).map(|item| item.clock.max(time_of(item, input))).max()?;
-        Some(Unjudged { newest, last: page.entries().next_back()?.id() })
+        let newest = items
+            .iter()
+            .filter(is_unjudged)
+            .map(|item| item.clock.max(time_of(item, input)))
+            .max()?;
+        Some(Unjudged {
+            newest,
+            last: page.entries().next_back()?.id(),
+        })
     }
 
     /// Diverts the records that are too far ahead of their reading, and lets no other count for later than that.
     pub(super) fn judge<T: Event>(&self, page: &Page, items: &mut [Item<T>], input: &InputSpec) {
         // Where no reading was ever exceeded, all that is left of a page lies below the latest.
-        let Some(max_ahead) = input.max_ahead.filter(|_| !self.exceeded.is_empty() && !has_arrivals(page))
+        let Some(max_ahead) = input
+            .max_ahead
+            .filter(|_| !self.exceeded.is_empty() && !has_arrivals(page))
         else {
             return;
         };
@@ -102,10 +121,18 @@ impl ClockReadings {
             let limit = reading.saturating_add(max_ahead);
             let time = time_of(item, input);
             if time > limit {
-                let refusal = Refusal { reason: Reason::Future, detail: String::new(), time: Some(time) };
+                let refusal = Refusal {
+                    reason: Reason::Future,
+                    detail: String::new(),
+                    time: Some(time),
+                };
                 item.fate = Fate::Rejected(Box::new(refusal));
             }
-            item.clock = if item.clock > limit { NO_CLOCK } else { item.clock.min(reading) };
+            item.clock = if item.clock > limit {
+                NO_CLOCK
+            } else {
+                item.clock.min(reading)
+            };
         }
     }
 }
@@ -113,11 +140,16 @@ impl ClockReadings {
 /// Ids rise, so the entries between two that have arrival times have them too.
 fn has_arrivals(page: &Page) -> bool {
     let mut entries = page.entries();
-    [entries.next(), entries.next_back()].iter().flatten().all(|entry| entry.arrival().is_some())
+    [entries.next(), entries.next_back()]
+        .iter()
+        .flatten()
+        .all(|entry| entry.arrival().is_some())
 }
 
 fn time_of<T: Event>(item: &Item<T>, input: &InputSpec) -> i64 {
-    let Fate::Record(record) = &item.fate else { return NO_CLOCK };
+    let Fate::Record(record) = &item.fate else {
+        return NO_CLOCK;
+    };
     let time = record.event_time().as_micros();
     time + input.clock.shift(time)
 }

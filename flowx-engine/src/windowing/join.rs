@@ -59,7 +59,10 @@ pub trait MatchesWith<Right>: Sized + 'static {
 
 #[diagnostic::do_not_recommend]
 impl<J: Ord + 'static> MatchesWith<J> for J {
-    fn matcher<L: Event, R: Event, K: Key>(left: JoinKeyFn<L, J>, right: JoinKeyFn<R, J>) -> Matcher<K> {
+    fn matcher<L: Event, R: Event, K: Key>(
+        left: JoinKeyFn<L, J>,
+        right: JoinKeyFn<R, J>,
+    ) -> Matcher<K> {
         Matcher(Arc::new(Keys { left, right }))
     }
 }
@@ -69,8 +72,14 @@ pub enum Unmatchable {}
 
 #[diagnostic::do_not_recommend]
 impl<J: 'static> MatchesWith<Unmatchable> for J {
-    fn matcher<L: Event, R: Event, K: Key>(_: JoinKeyFn<L, J>, _: JoinKeyFn<R, Unmatchable>) -> Matcher<K> {
-        Matcher(Arc::new(Keys::<L, R, ()> { left: |_| None, right: |_| None }))
+    fn matcher<L: Event, R: Event, K: Key>(
+        _: JoinKeyFn<L, J>,
+        _: JoinKeyFn<R, Unmatchable>,
+    ) -> Matcher<K> {
+        Matcher(Arc::new(Keys::<L, R, ()> {
+            left: |_| None,
+            right: |_| None,
+        }))
     }
 }
 
@@ -83,7 +92,10 @@ pub struct Matcher<K>(Arc<dyn Assemble<K>>);
 pub struct JoinKey<T, J>(pub JoinKeyFn<T, J>);
 
 impl<K: Key> Matcher<K> {
-    pub fn new<L: Event, R: Event, A: MatchesWith<B>, B>(left: JoinKey<L, A>, right: JoinKey<R, B>) -> Self {
+    pub fn new<L: Event, R: Event, A: MatchesWith<B>, B>(
+        left: JoinKey<L, A>,
+        right: JoinKey<R, B>,
+    ) -> Self {
         A::matcher(left.0, right.0)
     }
 }
@@ -102,16 +114,27 @@ where
     type Inlets = (Inlet<L, K>, Inlet<R, K>, Matcher<K>);
 
     fn wire((left, right, matcher): Self::Inlets) -> Wiring<K> {
-        Wiring { inputs: vec![left.erase(holding), right.erase(holding)], assembler: matcher.0 }
+        Wiring {
+            inputs: vec![left.erase(holding), right.erase(holding)],
+            assembler: matcher.0,
+        }
     }
 }
 
 impl<L: Event, R: Event, J: Ord, K: Key> Assemble<K> for Keys<L, R, J> {
     fn assemble(&self, mut whole: Whole<'_, K>) -> Result<Option<Value>, ScanError> {
         let (left, right) = (whole.records::<L>(0)?, whole.records::<R>(1)?);
-        let Whole { window, key, trigger, joined: counts, .. } = whole;
+        let Whole {
+            window,
+            key,
+            trigger,
+            joined: counts,
+            ..
+        } = whole;
         let join = trigger.join.ok_or_else(mistyped)?;
-        let keyed = right.iter().map(|record| ((self.right)(record), record.time().as_micros()));
+        let keyed = right
+            .iter()
+            .map(|record| ((self.right)(record), record.time().as_micros()));
         let pairing = Pairing::new(keyed, join.before, join.after);
         let ranges: Vec<_> = left
             .iter()
@@ -119,14 +142,26 @@ impl<L: Event, R: Event, J: Ord, K: Key> Assemble<K> for Keys<L, R, J> {
             .collect();
         let matches = ranges.iter().map(|range| range.len() as u64).sum();
         if matches > join.max_matches {
-            return Err(ScanError::JoinMatches { window, matches, limit: join.max_matches });
+            return Err(ScanError::JoinMatches {
+                window,
+                matches,
+                limit: join.max_matches,
+            });
         }
 
         // A right record is in several windows, and is counted in the last.
-        let is_last =
-            |record: &&Record<R>| record.time().as_micros() + join.before < window.end().as_micros();
-        let null_keys = right.iter().filter(is_last).filter(|record| (self.right)(record).is_none()).count()
-            + left.iter().filter(|record| (self.left)(record).is_none()).count();
+        let is_last = |record: &&Record<R>| {
+            record.time().as_micros() + join.before < window.end().as_micros()
+        };
+        let null_keys = right
+            .iter()
+            .filter(is_last)
+            .filter(|record| (self.right)(record).is_none())
+            .count()
+            + left
+                .iter()
+                .filter(|record| (self.left)(record).is_none())
+                .count();
         counts.matched += matches;
         counts.unmatched += ranges.iter().filter(|range| range.is_empty()).count() as u64;
         counts.null_keys += null_keys as u64;
@@ -137,9 +172,20 @@ impl<L: Event, R: Event, J: Ord, K: Key> Assemble<K> for Keys<L, R, J> {
 
         let order: Vec<usize> = pairing.order().collect();
         let mut right: Vec<_> = right.into_iter().map(Some).collect();
-        let right = order.into_iter().filter_map(|index| right[index].take()).collect();
-        let left =
-            left.into_iter().zip(ranges).map(|(record, range)| (record, range.start, range.end)).collect();
-        Ok(Some(Arc::new(Joined { window, key, left, right })))
+        let right = order
+            .into_iter()
+            .filter_map(|index| right[index].take())
+            .collect();
+        let left = left
+            .into_iter()
+            .zip(ranges)
+            .map(|(record, range)| (record, range.start, range.end))
+            .collect();
+        Ok(Some(Arc::new(Joined {
+            window,
+            key,
+            left,
+            right,
+        })))
     }
 }

@@ -31,7 +31,10 @@ pub(super) struct JumpWatch {
 
 impl JumpWatch {
     pub fn new(culprit: Option<Jump>) -> Self {
-        Self { culprit, ..Self::default() }
+        Self {
+            culprit,
+            ..Self::default()
+        }
     }
 
     pub fn suspect(&mut self, entry: EntryId, time: i64, from: i64) {
@@ -39,12 +42,24 @@ impl JumpWatch {
         if !std::mem::take(&mut self.is_harming) {
             self.culprit.take_if(|culprit| culprit.entry < entry);
         }
-        self.suspect = Some(Jump { entry, time, from, made_late: 0 });
+        self.suspect = Some(Jump {
+            entry,
+            time,
+            from,
+            made_late: 0,
+        });
     }
 
     pub fn note_late(&mut self, time: i64) {
         let explains = |jump: &&mut Jump| (jump.from..jump.time).contains(&time);
-        let Some(jump) = self.culprit.iter_mut().chain(&mut self.suspect).find(explains) else { return };
+        let Some(jump) = self
+            .culprit
+            .iter_mut()
+            .chain(&mut self.suspect)
+            .find(explains)
+        else {
+            return;
+        };
         jump.made_late += 1;
         if jump.made_late >= MANY {
             self.culprit = Some(*jump);

@@ -33,7 +33,10 @@ impl Load {
     }
 
     pub(super) fn least(self, other: Self) -> Self {
-        Self { records: self.records.min(other.records), bytes: self.bytes.min(other.bytes) }
+        Self {
+            records: self.records.min(other.records),
+            bytes: self.bytes.min(other.bytes),
+        }
     }
 }
 
@@ -113,7 +116,11 @@ pub(super) fn closed_bytes<K, S>(key: &Footprint) -> usize {
 fn id_bytes(held: usize, id: &[u8]) -> usize {
     // A node of the tree has room for eleven, and ids that rise leave it half full.
     const SLOT: usize = size_of::<(i64, ByteBuf)>();
-    let in_tree = if held == 0 { allocation(12 * SLOT) } else { 2 * SLOT };
+    let in_tree = if held == 0 {
+        allocation(12 * SLOT)
+    } else {
+        2 * SLOT
+    };
     let stored = id.len() + 12;
     in_tree + allocation(id.len()) + stored
 }
@@ -183,9 +190,20 @@ impl<A> Keeper<A> {
         let key_bytes = key.heap + if A::HOLDS_RECORDS { 0 } else { key.stored };
         // It must have room to close, which can cost more than being open.
         let window_bytes = slot_bytes.max(closed_bytes::<K, A::State>(&key));
-        let ids: usize = window.ids.iter().enumerate().map(|(held, (_, id))| id_bytes(held, id)).sum();
+        let ids: usize = window
+            .ids
+            .iter()
+            .enumerate()
+            .map(|(held, (_, id))| id_bytes(held, id))
+            .sum();
         let records = usize::from(!A::HOLDS_RECORDS) + window.ids.len();
-        self.charge(window, Load { records, bytes: key_bytes + window_bytes + ids });
+        self.charge(
+            window,
+            Load {
+                records,
+                bytes: key_bytes + window_bytes + ids,
+            },
+        );
         self.measure(window);
     }
 
@@ -232,28 +250,49 @@ impl<A> Keeper<A> {
 
     /// Adds a record to the last of its windows.
     #[inline]
-    pub fn add<T, K>(&mut self, window: &mut Open<A::State>, record: Record<T>, offer: &Offer<'_, K>)
-    where
+    pub fn add<T, K>(
+        &mut self,
+        window: &mut Open<A::State>,
+        record: Record<T>,
+        offer: &Offer<'_, K>,
+    ) where
         A: Accumulate<T>,
     {
         if A::HOLDS_RECORDS {
-            self.charge(window, Load { records: 1, bytes: offer.bytes });
+            self.charge(
+                window,
+                Load {
+                    records: 1,
+                    bytes: offer.bytes,
+                },
+            );
         }
         if !offer.id.is_empty() {
-            let load =
-                Load { records: usize::from(!A::HOLDS_RECORDS), bytes: id_bytes(window.ids.len(), offer.id) };
+            let load = Load {
+                records: usize::from(!A::HOLDS_RECORDS),
+                bytes: id_bytes(window.ids.len(), offer.id),
+            };
             self.charge(window, load);
-            window.ids.insert((record.time().as_micros(), ByteBuf::from(offer.id)));
+            window
+                .ids
+                .insert((record.time().as_micros(), ByteBuf::from(offer.id)));
         }
         self.share(window, record);
     }
 
     /// Merges two windows of one key. `later` gives up what it cost as a window, which was `own_bytes`.
-    pub fn merge<T>(&mut self, window: &mut Open<A::State>, mut later: Open<A::State>, own_bytes: usize)
-    where
+    pub fn merge<T>(
+        &mut self,
+        window: &mut Open<A::State>,
+        mut later: Open<A::State>,
+        own_bytes: usize,
+    ) where
         A: Accumulate<T>,
     {
-        let spare = Load { records: usize::from(!A::HOLDS_RECORDS), bytes: own_bytes + later.state_bytes };
+        let spare = Load {
+            records: usize::from(!A::HOLDS_RECORDS),
+            bytes: own_bytes + later.state_bytes,
+        };
         self.segments.make_stale(&later.row);
         self.load -= spare;
         window.load += later.load;
@@ -265,10 +304,29 @@ impl<A> Keeper<A> {
         self.measure(window);
     }
 
-    pub fn close<K, S>(&mut self, (start, end): (i64, i64), key: K, window: Open<S>) -> Closed<K, S> {
+    pub fn close<K, S>(
+        &mut self,
+        (start, end): (i64, i64),
+        key: K,
+        window: Open<S>,
+    ) -> Closed<K, S> {
         self.segments.make_stale(&window.row);
         self.load -= window.load;
-        let Open { state, count, digest, load, .. } = window;
-        Closed { start, end, key, state, count, digest, load }
+        let Open {
+            state,
+            count,
+            digest,
+            load,
+            ..
+        } = window;
+        Closed {
+            start,
+            end,
+            key,
+            state,
+            count,
+            digest,
+            load,
+        }
     }
 }

@@ -14,20 +14,36 @@ pub struct Pairing<'a, K: ?Sized> {
 
 impl<'a, K: Ord + ?Sized> Pairing<'a, K> {
     /// Takes each right record's key and time. One without a key matches nothing.
-    pub fn new(rights: impl IntoIterator<Item = (Option<&'a K>, i64)>, before: i64, after: i64) -> Self {
-        let keyed =
-            rights.into_iter().enumerate().filter_map(|(index, (key, time))| Some((key?, time, index)));
+    pub fn new(
+        rights: impl IntoIterator<Item = (Option<&'a K>, i64)>,
+        before: i64,
+        after: i64,
+    ) -> Self {
+        let keyed = rights
+            .into_iter()
+            .enumerate()
+            .filter_map(|(index, (key, time))| Some((key?, time, index)));
         let mut rights: Vec<_> = keyed.collect();
         rights.sort_unstable();
-        Self { rights, before, after }
+        Self {
+            rights,
+            before,
+            after,
+        }
     }
 
     /// The places in [`order`](Self::order) of the right records with this key and a time from `time − before` to `time + after`.
     pub fn matches(&self, key: Option<&K>, time: i64) -> Range<usize> {
         let Some(key) = key else { return 0..0 };
-        let (first, last) = (time.saturating_sub(self.before), time.saturating_add(self.after));
-        self.rights.partition_point(|right| (right.0, right.1) < (key, first))
-            ..self.rights.partition_point(|right| (right.0, right.1) <= (key, last))
+        let (first, last) = (
+            time.saturating_sub(self.before),
+            time.saturating_add(self.after),
+        );
+        self.rights
+            .partition_point(|right| (right.0, right.1) < (key, first))
+            ..self
+                .rights
+                .partition_point(|right| (right.0, right.1) <= (key, last))
     }
 
     /// The indexes of the right records that have keys, by key, then time, then index.

@@ -50,14 +50,16 @@ fn widen(hash: u32) -> u64 {
 impl<K: Key, S> Pane<K, S> {
     #[inline]
     fn find(&self, hash: u32, key: &K) -> Option<usize> {
-        let found =
-            self.index.find(widen(hash), |(of, at)| *of == hash && self.windows[*at as usize].0 == *key);
+        let found = self.index.find(widen(hash), |(of, at)| {
+            *of == hash && self.windows[*at as usize].0 == *key
+        });
         found.map(|(_, at)| *at as usize)
     }
 
     fn insert(&mut self, hash: u32, key: K, window: Open<S>) -> usize {
         let at = self.windows.len();
-        self.index.insert_unique(widen(hash), (hash, at as u32), |(hash, _)| widen(*hash));
+        self.index
+            .insert_unique(widen(hash), (hash, at as u32), |(hash, _)| widen(*hash));
         self.windows.push((key, window));
         at
     }
@@ -105,7 +107,9 @@ impl<K: Key, S> Panes<K, S> {
         let hash = self.hash(offer.key);
         if !offer.id.is_empty()
             && let Some(pane) = self.panes.get(&last)
-            && pane.find(hash, offer.key).is_some_and(|at| pane.windows[at].1.repeats(time, offer))
+            && pane
+                .find(hash, offer.key)
+                .is_some_and(|at| pane.windows[at].1.repeats(time, offer))
         {
             return Some(Reason::Duplicate);
         }
@@ -121,7 +125,13 @@ impl<K: Key, S> Panes<K, S> {
         let window = self.window(keeper, last, hash, offer.key, &origin);
         if A::HOLDS_RECORDS && first < last {
             let shared = allocation(2 * size_of::<usize>() + size_of::<T>());
-            keeper.charge(window, Load { records: 0, bytes: shared });
+            keeper.charge(
+                window,
+                Load {
+                    records: 0,
+                    bytes: shared,
+                },
+            );
         }
         keeper.add(window, record, offer);
         (first < first_open).then_some(Reason::PartlyLate)
@@ -144,14 +154,23 @@ impl<K: Key, S> Panes<K, S> {
         key: &K,
         origin: impl Fn() -> Option<Point>,
     ) -> &mut Open<S> {
-        let pane =
-            self.panes.entry(number).or_insert_with(|| new_pane(&self.grid, number, keeper.hold(origin())));
+        let pane = self
+            .panes
+            .entry(number)
+            .or_insert_with(|| new_pane(&self.grid, number, keeper.hold(origin())));
         let at = pane.find(hash, key).unwrap_or_else(|| {
             let mut window = keeper.open(key, Self::SLOT_BYTES);
             if pane.windows.is_empty() {
                 // A pane's list begins with room for four windows, and its place in two trees is half empty.
-                let pane_bytes = 3 * Self::SLOT_BYTES + 2 * size_of::<(i64, Pane<K, S>, u64, Point)>();
-                keeper.charge(&mut window, Load { records: 0, bytes: pane_bytes });
+                let pane_bytes =
+                    3 * Self::SLOT_BYTES + 2 * size_of::<(i64, Pane<K, S>, u64, Point)>();
+                keeper.charge(
+                    &mut window,
+                    Load {
+                        records: 0,
+                        bytes: pane_bytes,
+                    },
+                );
             }
             // Growing a long list by doubling copies it, and has the allocator sweep its free lists each time.
             A::reserve(&mut window.state, std::mem::take(&mut self.last_count));
@@ -169,8 +188,18 @@ impl<K: Key, S> Panes<K, S> {
     /// misses in a chain; taken a link at a time for many keys, they overlap.
     pub fn warm<'k>(&self, keys: impl Iterator<Item = &'k K>) {
         let hashes: Vec<u32> = keys.map(|key| self.hash(key)).collect();
-        for pane in self.panes.values().rev().take(2).filter(|pane| pane.windows.len() > CACHED_WINDOWS) {
-            let bucket = |hash: &u32| pane.index.find(widen(*hash), |_| true).map(|(_, at)| *at as usize);
+        for pane in self
+            .panes
+            .values()
+            .rev()
+            .take(2)
+            .filter(|pane| pane.windows.len() > CACHED_WINDOWS)
+        {
+            let bucket = |hash: &u32| {
+                pane.index
+                    .find(widen(*hash), |_| true)
+                    .map(|(_, at)| *at as usize)
+            };
             let found: Vec<usize> = hashes.iter().filter_map(bucket).collect();
             let windows = || found.iter().map(|at| &pane.windows[*at]);
             black_box(windows().fold(0, |all, (_, window)| {
@@ -181,7 +210,11 @@ impl<K: Key, S> Panes<K, S> {
     }
 
     pub fn outgrows_cache(&self) -> bool {
-        self.panes.values().rev().take(2).any(|pane| pane.windows.len() > CACHED_WINDOWS)
+        self.panes
+            .values()
+            .rev()
+            .take(2)
+            .any(|pane| pane.windows.len() > CACHED_WINDOWS)
     }
 
     /// The start of the window after the one that ends at `end`.
@@ -205,11 +238,18 @@ impl<K: Key, S> Panes<K, S> {
         watermark: i64,
         out: &mut impl FnMut(Closed<K, S>),
     ) {
-        while let Some(first) = self.panes.first_entry().filter(|first| first.get().bounds.1 <= watermark) {
+        while let Some(first) = self
+            .panes
+            .first_entry()
+            .filter(|first| first.get().bounds.1 <= watermark)
+        {
             let mut pane = first.remove();
             keeper.release(pane.hold);
-            self.last_count =
-                if let [(_, only)] = &pane.windows[..] { (only.count + only.count / 16) as usize } else { 0 };
+            self.last_count = if let [(_, only)] = &pane.windows[..] {
+                (only.count + only.count / 16) as usize
+            } else {
+                0
+            };
             pane.windows.sort_unstable_by(|a, b| a.0.cmp(&b.0));
             drop(pane.index);
             for (key, window) in drain_shrinking(pane.windows) {
@@ -220,24 +260,38 @@ impl<K: Key, S> Panes<K, S> {
 
     pub fn windows(&mut self) -> impl Iterator<Item = (Place, &K, &mut Open<S>)> {
         self.panes.iter_mut().flat_map(|(number, pane)| {
-            let place = Place { group: *number, start: pane.bounds.0, end: pane.bounds.1 };
-            pane.windows.iter_mut().map(move |(key, window)| (place, &*key, window))
+            let place = Place {
+                group: *number,
+                start: pane.bounds.0,
+                end: pane.bounds.1,
+            };
+            pane.windows
+                .iter_mut()
+                .map(move |(key, window)| (place, &*key, window))
         })
     }
 
     pub fn has(&self, place: Place, key: &K) -> bool {
-        self.panes.get(&place.group).is_some_and(|pane| pane.find(self.hash(key), key).is_some())
+        self.panes
+            .get(&place.group)
+            .is_some_and(|pane| pane.find(self.hash(key), key).is_some())
     }
 
     pub fn restore(&mut self, place: Place, key: K, window: Open<S>) {
         let hash = self.hash(&key);
-        let pane = self.panes.entry(place.group).or_insert_with(|| new_pane(&self.grid, place.group, 0));
+        let pane = self
+            .panes
+            .entry(place.group)
+            .or_insert_with(|| new_pane(&self.grid, place.group, 0));
         pane.bounds = (place.start, place.end);
         pane.insert(hash, key, window);
     }
 
     pub fn bookkeeping(&self) -> usize {
-        self.panes.values().map(|pane| 1 + pane.windows.capacity()).sum()
+        self.panes
+            .values()
+            .map(|pane| 1 + pane.windows.capacity())
+            .sum()
     }
 }
 

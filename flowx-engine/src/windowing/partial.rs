@@ -58,24 +58,42 @@ impl Frontier {
 /// Adds a lane's closed window to the last of `partials`, or to a new one.
 pub(super) fn pack<K: Key>(
     partials: &mut Vec<Partial>,
-    Gathered { start, end, key, count, digest, parts }: Gathered<K, Part>,
+    Gathered {
+        start,
+        end,
+        key,
+        count,
+        digest,
+        parts,
+    }: Gathered<K, Part>,
     (lane, version): (u16, &str),
     assembler: &dyn Assemble<K>,
 ) -> Result<(), String> {
-    let id = PartialId { first_end: end, lane, serial: partials.len() as u32 };
-    let mut partial = partials.pop_if(|last| last.body.len() < SEGMENT_BYTES).unwrap_or_else(|| Partial {
-        id,
-        last_end: end,
-        version: version.to_owned(),
-        body: Vec::new(),
-    });
+    let id = PartialId {
+        first_end: end,
+        lane,
+        serial: partials.len() as u32,
+    };
+    let mut partial = partials
+        .pop_if(|last| last.body.len() < SEGMENT_BYTES)
+        .unwrap_or_else(|| Partial {
+            id,
+            last_end: end,
+            version: version.to_owned(),
+            body: Vec::new(),
+        });
     let before = partial.body.len();
     encode_into::<Head<K>>(&mut partial.body, &(start, end, key, count, digest))?;
-    parts.iter().try_for_each(|(_, part)| assembler.write_part(part, &mut partial.body))?;
+    parts
+        .iter()
+        .try_for_each(|(_, part)| assembler.write_part(part, &mut partial.body))?;
     if partial.body.len() - before > MAX_STORED_BYTES {
         return Err("it has more than 256 MiB".into());
     }
-    partials.push(Partial { last_end: end, ..partial });
+    partials.push(Partial {
+        last_end: end,
+        ..partial
+    });
     Ok(())
 }
 
@@ -98,7 +116,10 @@ pub(super) fn unpack<K: Key>(
                 state,
                 count,
                 digest,
-                load: Load { records: 1, bytes: key_footprint.heap + part_bytes },
+                load: Load {
+                    records: 1,
+                    bytes: key_footprint.heap + part_bytes,
+                },
             });
         }
         Ok(())

@@ -34,7 +34,10 @@ pub struct Pull {
 
 impl Pull {
     /// No lane calls for an advance.
-    pub const NONE: Self = Self { as_optional: NO_WATERMARK, as_idle: NO_WATERMARK };
+    pub const NONE: Self = Self {
+        as_optional: NO_WATERMARK,
+        as_idle: NO_WATERMARK,
+    };
 
     /// Returns the higher of the two watermarks.
     pub fn furthest(self) -> i64 {
@@ -75,7 +78,9 @@ impl QuietLanes {
             before_silence: None,
             idle: None,
         };
-        Self { lanes: lanes.iter().map(quiet_lane).collect() }
+        Self {
+            lanes: lanes.iter().map(quiet_lane).collect(),
+        }
     }
 
     /// Ends a lane's silence, because it has given a record or its input has ended.
@@ -86,14 +91,19 @@ impl QuietLanes {
 
     /// Returns whether a silence of this many microseconds makes a lane idle.
     pub fn is_idle_after(&self, lane: usize, length: i64) -> bool {
-        self.lanes[lane].idle_after.is_some_and(|idle| length >= idle)
+        self.lanes[lane]
+            .idle_after
+            .is_some_and(|idle| length >= idle)
     }
 
     /// Notes that a lane is silent.
     pub fn note_silence(&mut self, lane: usize, silence: Silence) {
         let is_idle = self.is_idle_after(lane, silence.length);
         let lane = &mut self.lanes[lane];
-        let before = lane.before_silence.filter(|_| silence.length != 0).unwrap_or(silence.watermark);
+        let before = lane
+            .before_silence
+            .filter(|_| silence.length != 0)
+            .unwrap_or(silence.watermark);
         lane.before_silence = Some(before);
         lane.idle = is_idle.then(|| Idle {
             paced: (before != NO_WATERMARK).then(|| before.saturating_add(silence.length)),
@@ -105,7 +115,9 @@ impl QuietLanes {
     /// `watermark`, or `None` if no silence would.
     pub fn silence_to_reach(&self, lane: usize, watermark: i64) -> Option<i64> {
         let lane = &self.lanes[lane];
-        let before = lane.before_silence.filter(|before| *before != NO_WATERMARK)?;
+        let before = lane
+            .before_silence
+            .filter(|before| *before != NO_WATERMARK)?;
         Some(lane.idle_after?.max(watermark.saturating_sub(before)))
     }
 
@@ -118,11 +130,17 @@ impl QuietLanes {
     pub fn pull(&self, lane: usize, outlook: Outlook) -> Pull {
         let lane = &self.lanes[lane];
         let as_idle = |idle: Idle| {
-            let paced = self.latest_paced_time().map_or(NO_WATERMARK, |time| time.saturating_sub(lane.lag));
+            let paced = self
+                .latest_paced_time()
+                .map_or(NO_WATERMARK, |time| time.saturating_sub(lane.lag));
             idle.lead_elsewhere.max(outlook.lead).max(paced)
         };
         Pull {
-            as_optional: if lane.is_optional { outlook.required } else { NO_WATERMARK },
+            as_optional: if lane.is_optional {
+                outlook.required
+            } else {
+                NO_WATERMARK
+            },
             as_idle: lane.idle.map_or(NO_WATERMARK, as_idle),
         }
     }
@@ -138,7 +156,10 @@ impl QuietLanes {
 
     /// The highest event time to which the clock has brought any idle lane.
     fn latest_paced_time(&self) -> Option<i64> {
-        self.lanes.iter().filter_map(|lane| Some(lane.idle?.paced?.saturating_add(lane.lag))).max()
+        self.lanes
+            .iter()
+            .filter_map(|lane| Some(lane.idle?.paced?.saturating_add(lane.lag)))
+            .max()
     }
 }
 
@@ -146,19 +167,35 @@ impl QuietLanes {
 mod tests {
     use super::*;
 
-    const ALONE: Outlook = Outlook { due: None, required: NO_WATERMARK, lead: NO_WATERMARK };
+    const ALONE: Outlook = Outlook {
+        due: None,
+        required: NO_WATERMARK,
+        lead: NO_WATERMARK,
+    };
 
     fn idle_after(idle: i64, lag: i64) -> QuietLane {
-        QuietLane { is_optional: false, idle_after: Some(idle), lag, before_silence: None, idle: None }
+        QuietLane {
+            is_optional: false,
+            idle_after: Some(idle),
+            lag,
+            before_silence: None,
+            idle: None,
+        }
     }
 
     fn silence(length: i64, watermark: i64) -> Silence {
-        Silence { length, watermark, lead_elsewhere: NO_WATERMARK }
+        Silence {
+            length,
+            watermark,
+            lead_elsewhere: NO_WATERMARK,
+        }
     }
 
     #[test]
     fn an_idle_lane_counts_from_the_watermark_before_its_silence() {
-        let mut quiet = QuietLanes { lanes: vec![idle_after(10, 0)] };
+        let mut quiet = QuietLanes {
+            lanes: vec![idle_after(10, 0)],
+        };
         quiet.note_silence(0, silence(0, 100));
         quiet.note_silence(0, silence(9, 100));
         assert_eq!(quiet.earned(0, Pull::NONE), NO_WATERMARK);
@@ -172,7 +209,9 @@ mod tests {
 
     #[test]
     fn a_lane_that_never_had_a_record_keeps_up_with_another_idle_lane() {
-        let mut quiet = QuietLanes { lanes: vec![idle_after(10, 5), idle_after(10, 2)] };
+        let mut quiet = QuietLanes {
+            lanes: vec![idle_after(10, 5), idle_after(10, 2)],
+        };
         quiet.note_silence(0, silence(20, 100));
         quiet.note_silence(1, silence(20, NO_WATERMARK));
         assert_eq!(quiet.earned(1, Pull::NONE), NO_WATERMARK);
@@ -181,9 +220,21 @@ mod tests {
 
     #[test]
     fn a_record_cancels_the_pull_on_an_idle_lane_but_not_on_an_optional_one() {
-        let mut quiet = QuietLanes { lanes: vec![QuietLane { is_optional: true, ..idle_after(10, 0) }] };
+        let mut quiet = QuietLanes {
+            lanes: vec![QuietLane {
+                is_optional: true,
+                ..idle_after(10, 0)
+            }],
+        };
         quiet.note_silence(0, silence(10, 0));
-        let pull = quiet.pull(0, Outlook { required: 50, lead: 80, ..ALONE });
+        let pull = quiet.pull(
+            0,
+            Outlook {
+                required: 50,
+                lead: 80,
+                ..ALONE
+            },
+        );
         assert_eq!(quiet.earned(0, pull), 80);
         quiet.end_silence(0);
         assert_eq!(quiet.earned(0, pull), 50);

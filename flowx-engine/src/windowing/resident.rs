@@ -24,7 +24,12 @@ impl Drop for ClosedBytes {
 
 impl Resident {
     pub fn new(limits: Load) -> Self {
-        Self { limits, records: AtomicUsize::new(0), bytes: AtomicUsize::new(0), closed: AtomicUsize::new(0) }
+        Self {
+            limits,
+            records: AtomicUsize::new(0),
+            bytes: AtomicUsize::new(0),
+            closed: AtomicUsize::new(0),
+        }
     }
 
     pub(super) fn count_closed(self: &Arc<Self>, bytes: usize) -> ClosedBytes {
@@ -39,11 +44,16 @@ impl Resident {
     }
 
     pub fn held(&self) -> Load {
-        Load { records: self.records.load(Relaxed), bytes: self.bytes.load(Relaxed) }
+        Load {
+            records: self.records.load(Relaxed),
+            bytes: self.bytes.load(Relaxed),
+        }
     }
 
     pub(super) fn replace(&self, was: Load, is: Load) {
-        self.records.fetch_add(is.records.wrapping_sub(was.records), Relaxed);
-        self.bytes.fetch_add(is.bytes.wrapping_sub(was.bytes), Relaxed);
+        self.records
+            .fetch_add(is.records.wrapping_sub(was.records), Relaxed);
+        self.bytes
+            .fetch_add(is.bytes.wrapping_sub(was.bytes), Relaxed);
     }
 }

@@ -58,7 +58,9 @@ impl Rules {
 
     pub(super) fn applied_to(self, input: InputSpec) -> InputSpec {
         InputSpec {
-            watermark: self.lateness.map_or(input.watermark, WatermarkRule::Lateness),
+            watermark: self
+                .lateness
+                .map_or(input.watermark, WatermarkRule::Lateness),
             max_ahead: self.max_ahead,
             max_record: self.max_record,
             ..input
@@ -76,12 +78,19 @@ pub struct RuleHistory {
 
 impl RuleHistory {
     pub fn new(present: Rules) -> Self {
-        Self { earlier: Vec::new(), present }
+        Self {
+            earlier: Vec::new(),
+            present,
+        }
     }
 
     /// Applies `rules` to the entries after `last`, or after the last to which earlier rules still apply.
     pub fn change_after(&mut self, last: EntryId, rules: Rules) {
-        if self.earlier.last().is_none_or(|(through, _)| *through < last) {
+        if self
+            .earlier
+            .last()
+            .is_none_or(|(through, _)| *through < last)
+        {
             self.earlier.push((last, self.present));
         }
         self.present = rules;
@@ -90,8 +99,13 @@ impl RuleHistory {
     /// The rules for a page's first entry, and the last entry to which they apply if they have been replaced.
     pub fn at_start_of(&self, page: &Page) -> (Rules, Option<EntryId>) {
         let first = page.entries().next().map(|entry| entry.id());
-        let earlier = self.earlier.iter().find(|(through, _)| first.is_some_and(|first| first <= *through));
-        earlier.map_or((self.present, None), |(through, rules)| (*rules, Some(*through)))
+        let earlier = self
+            .earlier
+            .iter()
+            .find(|(through, _)| first.is_some_and(|first| first <= *through));
+        earlier.map_or((self.present, None), |(through, rules)| {
+            (*rules, Some(*through))
+        })
     }
 
     pub(super) fn forget_through(&mut self, entry: EntryId) {
@@ -99,7 +113,9 @@ impl RuleHistory {
     }
 
     pub(super) fn pull_back(&mut self, tail: EntryId) {
-        self.earlier.iter_mut().for_each(|(through, _)| *through = tail.min(*through));
+        self.earlier
+            .iter_mut()
+            .for_each(|(through, _)| *through = tail.min(*through));
     }
 }
 
@@ -107,6 +123,9 @@ impl Registration {
     /// Decodes a page under the rules that apply to all its entries.
     pub fn decode_under(&self, rules: Rules, input: usize, page: Page) -> Decoded {
         let spec = rules.applied_to(self.trigger.inputs[input]);
-        Decoded { items: (self.inputs[input].decode)(&page, &spec), page }
+        Decoded {
+            items: (self.inputs[input].decode)(&page, &spec),
+            page,
+        }
     }
 }

@@ -5,8 +5,8 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use super::{
-    Checkpoint, ClockReadings, ClosedBytes, Frontier, Load, Mark, Partial, Resident, Segment, Snapshot,
-    Unjudged,
+    Checkpoint, ClockReadings, ClosedBytes, Frontier, Load, Mark, Partial, Resident, Segment,
+    Snapshot, Unjudged,
 };
 use crate::data::Value;
 use crate::intake::Decoded;
@@ -57,9 +57,20 @@ pub struct Produced {
 /// Why a scan cannot go on. Its memory is then in doubt, and nothing new may be checkpointed.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum ScanError {
-    Overflow { held: Load, limits: Load },
-    JoinSide { input: &'static str, held: Load, limits: Load },
-    JoinMatches { window: Window, matches: u64, limit: u64 },
+    Overflow {
+        held: Load,
+        limits: Load,
+    },
+    JoinSide {
+        input: &'static str,
+        held: Load,
+        limits: Load,
+    },
+    JoinMatches {
+        window: Window,
+        matches: u64,
+        limit: u64,
+    },
     Late(Position),
     FoldFailed(String),
     FoldChanged(String),
@@ -116,7 +127,11 @@ pub trait Scan: Send {
     /// Gives the merge its next partials. With them it has all those of the windows that `frontier` has passed.
     ///
     /// It returns what the merge then holds, to keep if more partials follow at once.
-    fn collect(&mut self, partials: &[Partial], frontier: Frontier) -> Result<ClosedBytes, ScanError>;
+    fn collect(
+        &mut self,
+        partials: &[Partial],
+        frontier: Frontier,
+    ) -> Result<ClosedBytes, ScanError>;
 
     /// Takes entries until there is work to do; `None` once every lane is drained or ahead.
     fn next(&mut self) -> Result<Option<Produced>, ScanError>;

@@ -34,13 +34,19 @@ fn first_reaching<S>(sessions: &VecDeque<Session<S>>, group: i64, instant: i64) 
 
 impl<K: Key, S> Sessions<K, S> {
     pub fn new(gap: i64, cut: Option<i64>) -> Self {
-        Self { gap, cut, by_key: HashMap::default(), reminders: BTreeMap::new() }
+        Self {
+            gap,
+            cut,
+            by_key: HashMap::default(),
+            reminders: BTreeMap::new(),
+        }
     }
 
     /// What a session of this key takes in the tables here, and in the list of those that close together.
     pub fn slot_bytes(key: &K) -> usize {
         // A hash table that grows has its old and its new buckets at once, and a tree is half empty.
-        let by_key = 3 * size_of::<(K, VecDeque<Session<S>>)>() + allocation(size_of::<Session<S>>());
+        let by_key =
+            3 * size_of::<(K, VecDeque<Session<S>>)>() + allocation(size_of::<Session<S>>());
         let reminder = 2 * size_of::<((i64, u64), (K, Place))>() + Footprint::of(key).heap;
         let hold = 2 * size_of::<(u64, Point)>();
         by_key + reminder + hold + size_of::<Closed<K, S>>()
@@ -56,18 +62,27 @@ impl<K: Key, S> Sessions<K, S> {
     ) -> Option<Reason> {
         let start = record.time().as_micros();
         let group = self.cut.map_or(0, |cut| start.div_euclid(cut));
-        let place = Place { group, start, end: offer.end.unwrap_or(start) + self.gap };
+        let place = Place {
+            group,
+            start,
+            end: offer.end.unwrap_or(start) + self.gap,
+        };
         if let Some(sessions) = self.by_key.get_mut(offer.key) {
             let first = first_reaching(sessions, group, start);
             let touching = sessions
                 .range(first..)
                 .take_while(|next| next.place.group == group && next.place.start <= place.end)
                 .count();
-            if sessions.range(first..first + touching).any(|session| session.window.repeats(start, offer)) {
+            if sessions
+                .range(first..first + touching)
+                .any(|session| session.window.repeats(start, offer))
+            {
                 return Some(Reason::Duplicate);
             }
             for _ in 1..touching {
-                let Some(mut later) = sessions.remove(first + 1) else { break };
+                let Some(mut later) = sessions.remove(first + 1) else {
+                    break;
+                };
                 let session = &mut sessions[first];
                 // The older reminder survives, as its hold is the earlier one.
                 if later.reminder.1 < session.reminder.1 {
@@ -76,7 +91,11 @@ impl<K: Key, S> Sessions<K, S> {
                 self.reminders.remove(&later.reminder);
                 keeper.release(later.reminder.1);
                 session.place.end = later.place.end;
-                keeper.merge(&mut session.window, later.window, Self::slot_bytes(offer.key));
+                keeper.merge(
+                    &mut session.window,
+                    later.window,
+                    Self::slot_bytes(offer.key),
+                );
             }
             if touching > 0 {
                 let session = &mut sessions[first];
@@ -110,15 +129,26 @@ impl<K: Key, S> Sessions<K, S> {
     pub fn insert(&mut self, hold: u64, place: Place, key: K, window: Open<S>) {
         let reminder = (place.end, hold);
         self.reminders.insert(reminder, (key.clone(), place));
-        let sessions = self.by_key.entry(key).or_insert_with(|| VecDeque::with_capacity(1));
-        sessions
-            .insert(first_reaching(sessions, place.group, place.start), Session { place, reminder, window });
+        let sessions = self
+            .by_key
+            .entry(key)
+            .or_insert_with(|| VecDeque::with_capacity(1));
+        sessions.insert(
+            first_reaching(sessions, place.group, place.start),
+            Session {
+                place,
+                reminder,
+                window,
+            },
+        );
     }
 
     /// A watermark at or below the lowest that closes a session.
     #[inline]
     pub fn next_due(&self) -> Option<i64> {
-        self.reminders.first_key_value().map(|((end, _), _)| end + 1)
+        self.reminders
+            .first_key_value()
+            .map(|((end, _), _)| end + 1)
     }
 
     pub fn open_windows(&self) -> usize {
@@ -127,11 +157,19 @@ impl<K: Key, S> Sessions<K, S> {
 
     /// Moves due reminders to their sessions' present ends, until the first is a session that closes.
     pub fn is_due(&mut self, watermark: i64) -> bool {
-        while let Some(first) = self.reminders.first_entry().filter(|first| first.key().0 < watermark) {
+        while let Some(first) = self
+            .reminders
+            .first_entry()
+            .filter(|first| first.key().0 < watermark)
+        {
             let (key, place) = first.get();
-            let Some(sessions) = self.by_key.get_mut(key) else { return true };
+            let Some(sessions) = self.by_key.get_mut(key) else {
+                return true;
+            };
             let at = first_reaching(sessions, place.group, place.start);
-            let Some(session) = sessions.get_mut(at).filter(|session| session.place.end > first.key().0)
+            let Some(session) = sessions
+                .get_mut(at)
+                .filter(|session| session.place.end > first.key().0)
             else {
                 return true;
             };
@@ -153,14 +191,21 @@ impl<K: Key, S> Sessions<K, S> {
             && let Some(((_, hold), (key, place))) = self.reminders.pop_first()
         {
             keeper.release(hold);
-            let Some(sessions) = self.by_key.get_mut(&key) else { continue };
-            let Some(session) = sessions.remove(first_reaching(sessions, place.group, place.start)) else {
+            let Some(sessions) = self.by_key.get_mut(&key) else {
+                continue;
+            };
+            let Some(session) = sessions.remove(first_reaching(sessions, place.group, place.start))
+            else {
                 continue;
             };
             if sessions.is_empty() {
                 self.by_key.remove(&key);
             }
-            closed.push(keeper.close((session.place.start, session.place.end), key, session.window));
+            closed.push(keeper.close(
+                (session.place.start, session.place.end),
+                key,
+                session.window,
+            ));
         }
         if self.by_key.capacity() > 4 * self.by_key.len() + 64 {
             self.by_key.shrink_to(2 * self.by_key.len());
@@ -172,7 +217,9 @@ impl<K: Key, S> Sessions<K, S> {
     pub fn windows(&mut self) -> impl Iterator<Item = (Place, &K, &mut Open<S>)> {
         let by_key = self.by_key.iter_mut();
         by_key.flat_map(|(key, sessions)| {
-            sessions.iter_mut().map(move |session| (session.place, key, &mut session.window))
+            sessions
+                .iter_mut()
+                .map(move |session| (session.place, key, &mut session.window))
         })
     }
 

@@ -68,7 +68,9 @@ pub(super) fn check_fold_version(
         Err(format!("the deployed fold is version {deployed}"))
     };
     outcome.map_err(|why| {
-        ScanError::FoldChanged(format!("an accumulator was stored by version {stored}, and {why}"))
+        ScanError::FoldChanged(format!(
+            "an accumulator was stored by version {stored}, and {why}"
+        ))
     })
 }
 
@@ -82,7 +84,10 @@ pub(super) struct Segments {
 
 impl Segments {
     pub fn make_stale(&mut self, row: &Row) {
-        self.sizes.get_mut(&row.segment).into_iter().for_each(|(_, live)| *live -= row.bytes as usize);
+        self.sizes
+            .get_mut(&row.segment)
+            .into_iter()
+            .for_each(|(_, live)| *live -= row.bytes as usize);
     }
 
     pub fn len(&self) -> usize {
@@ -91,7 +96,11 @@ impl Segments {
 
     /// Segments that are three quarters stale. Their other copies move, so that storage follows the open windows.
     fn sparse(&self) -> Vec<u64> {
-        self.sizes.iter().filter(|(_, (all, live))| live * 4 < *all).map(|(serial, _)| *serial).collect()
+        self.sizes
+            .iter()
+            .filter(|(_, (all, live))| live * 4 < *all)
+            .map(|(serial, _)| *serial)
+            .collect()
     }
 }
 
@@ -107,7 +116,10 @@ impl<T, K: Key, A: Accumulate<T, State: Serialize + DeserializeOwned>> Windower<
             if !window.row.changed && sparse.binary_search(&window.row.segment).is_err() {
                 continue;
             }
-            if added.last().is_none_or(|segment| segment.body.len() >= SEGMENT_BYTES) {
+            if added
+                .last()
+                .is_none_or(|segment| segment.body.len() >= SEGMENT_BYTES)
+            {
                 segments.last_serial += 1;
                 added.push(Segment {
                     serial: segments.last_serial,
@@ -115,15 +127,35 @@ impl<T, K: Key, A: Accumulate<T, State: Serialize + DeserializeOwned>> Windower<
                     body: Vec::new(),
                 });
             }
-            let Some(Segment { serial, body, .. }) = added.last_mut() else { continue };
+            let Some(Segment { serial, body, .. }) = added.last_mut() else {
+                continue;
+            };
             Keeper::<A>::remeasure(load, window);
             let before = body.len();
-            let Open { state, count, digest, load: own, ids, row, .. } = window;
-            let place = Some((group, start, end)).filter(|place| before == 0 || Some(*place) != last_place);
+            let Open {
+                state,
+                count,
+                digest,
+                load: own,
+                ids,
+                row,
+                ..
+            } = window;
+            let place =
+                Some((group, start, end)).filter(|place| before == 0 || Some(*place) != last_place);
             last_place = Some((group, start, end));
             encode_into::<Stored<_, _, _>>(
                 body,
-                &(place, key, *count, *digest, own.records, own.bytes, ids, state),
+                &(
+                    place,
+                    key,
+                    *count,
+                    *digest,
+                    own.records,
+                    own.bytes,
+                    ids,
+                    state,
+                ),
             )?;
             let bytes = body.len() - before;
             if bytes > MAX_STORED_BYTES {
@@ -133,14 +165,27 @@ impl<T, K: Key, A: Accumulate<T, State: Serialize + DeserializeOwned>> Windower<
                 read::<K, A::State>(&mut &body[..], None)?;
             }
             segments.make_stale(row);
-            *row = Row { segment: *serial, bytes: bytes as u32, changed: false };
+            *row = Row {
+                segment: *serial,
+                bytes: bytes as u32,
+                changed: false,
+            };
         }
-        let dropped =
-            segments.sizes.extract_if(.., |_, (_, live)| *live == 0).map(|(serial, _)| serial).collect();
-        segments
+        let dropped = segments
             .sizes
-            .extend(added.iter().map(|segment| (segment.serial, (segment.body.len(), segment.body.len()))));
-        Ok(Snapshot { added, dropped, partials: Vec::new() })
+            .extract_if(.., |_, (_, live)| *live == 0)
+            .map(|(serial, _)| serial)
+            .collect();
+        segments.sizes.extend(
+            added
+                .iter()
+                .map(|segment| (segment.serial, (segment.body.len(), segment.body.len()))),
+        );
+        Ok(Snapshot {
+            added,
+            dropped,
+            partials: Vec::new(),
+        })
     }
 
     /// Takes a segment's copies that are not stale. Give it the checkpoint's watermark first, and then the newest segment first.
@@ -157,21 +202,29 @@ impl<T, K: Key, A: Accumulate<T, State: Serialize + DeserializeOwned>> Windower<
             if is_known || self.closes(self.watermark(), place.end) {
                 continue;
             }
-            window.row = Row { segment: segment.serial, bytes: (before - rest.len()) as u32, changed: false };
+            window.row = Row {
+                segment: segment.serial,
+                bytes: (before - rest.len()) as u32,
+                changed: false,
+            };
             live += before - rest.len();
             match &mut self.windows {
                 Windows::Panes(panes) => {
-                    self.keeper.admit(&mut window, &key, Panes::<K, A::State>::SLOT_BYTES);
+                    self.keeper
+                        .admit(&mut window, &key, Panes::<K, A::State>::SLOT_BYTES);
                     panes.restore(place, key, window);
                 }
                 Windows::Sessions(sessions) => {
-                    self.keeper.admit(&mut window, &key, Sessions::<K, A::State>::slot_bytes(&key));
+                    self.keeper
+                        .admit(&mut window, &key, Sessions::<K, A::State>::slot_bytes(&key));
                     sessions.insert(self.keeper.hold(None), place, key, window);
                 }
             }
         }
         let segments = &mut self.keeper.segments;
-        segments.sizes.insert(segment.serial, (segment.body.len(), live));
+        segments
+            .sizes
+            .insert(segment.serial, (segment.body.len(), live));
         segments.last_serial = segments.last_serial.max(segment.serial);
         Ok(())
     }
@@ -189,6 +242,14 @@ fn read<K: Key, S: DeserializeOwned>(
     Ok((
         place,
         key,
-        Open { state, count, digest, load: Load::default(), state_bytes: 0, ids, row: Row::default() },
+        Open {
+            state,
+            count,
+            digest,
+            load: Load::default(),
+            state_bytes: 0,
+            ids,
+            row: Row::default(),
+        },
     ))
 }

@@ -46,7 +46,12 @@ impl<T, K: Key, A: Accumulate<T>> Windower<T, K, A> {
             Layout::Grid(grid) => Windows::Panes(Panes::new(grid, on_late)),
             Layout::Sessions { gap, cut } => Windows::Sessions(Sessions::new(gap, cut)),
         };
-        Self { windows, keeper: Keeper::new(accumulate), watermark: NO_WATERMARK, record: PhantomData }
+        Self {
+            windows,
+            keeper: Keeper::new(accumulate),
+            watermark: NO_WATERMARK,
+            record: PhantomData,
+        }
     }
 
     /// Places a record, and says why it goes to the side output, if it does. `origin` is asked
@@ -59,7 +64,9 @@ impl<T, K: Key, A: Accumulate<T>> Windower<T, K, A> {
         origin: impl Fn() -> Option<Point>,
     ) -> Option<Reason> {
         match &mut self.windows {
-            Windows::Panes(panes) => panes.place(&mut self.keeper, self.watermark, record, offer, origin),
+            Windows::Panes(panes) => {
+                panes.place(&mut self.keeper, self.watermark, record, offer, origin)
+            }
             Windows::Sessions(sessions) => {
                 sessions.place(&mut self.keeper, self.watermark, record, offer, origin)
             }
@@ -83,7 +90,9 @@ impl<T, K: Key, A: Accumulate<T>> Windower<T, K, A> {
     pub fn close_due(&mut self, mut out: impl FnMut(Closed<K, A::State>)) {
         match &mut self.windows {
             Windows::Panes(panes) => panes.close_due(&mut self.keeper, self.watermark, &mut out),
-            Windows::Sessions(sessions) => sessions.close_due(&mut self.keeper, self.watermark, &mut out),
+            Windows::Sessions(sessions) => {
+                sessions.close_due(&mut self.keeper, self.watermark, &mut out)
+            }
         }
     }
 

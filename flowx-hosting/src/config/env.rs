@@ -36,7 +36,9 @@ fn set<T: Into<S>, S, E: Display>(
 }
 
 fn count<T: FromStr>(text: &str) -> Result<T, String> {
-    text.replace('_', "").parse().map_err(|_| format!("{text:?} is not a count; write a whole number"))
+    text.replace('_', "")
+        .parse()
+        .map_err(|_| format!("{text:?} is not a count; write a whole number"))
 }
 
 impl Config {
@@ -51,33 +53,70 @@ impl Config {
             (Some(redis), Some(postgres)) => servers(&redis, &postgres).await?,
             (None, None) => embedded().await?,
             (redis, _) => {
-                let (set, unset) = if redis.is_some() { (REDIS, POSTGRES) } else { (POSTGRES, REDIS) };
+                let (set, unset) = if redis.is_some() {
+                    (REDIS, POSTGRES)
+                } else {
+                    (POSTGRES, REDIS)
+                };
                 return Err(invalid(
                     unset,
-                    format_args!("it is not set, although {set} is; set both, or neither to run embedded"),
+                    format_args!(
+                        "it is not set, although {set} is; set both, or neither to run embedded"
+                    ),
                 ));
             }
         };
-        Ok(Self { tuning: tuned.tuning, ..connected })
+        Ok(Self {
+            tuning: tuned.tuning,
+            ..connected
+        })
     }
 
     /// Overrides each tuning option whose variable is set: `lease_ttl` by `FLOWX_LEASE_TTL`, and so on.
     pub fn tuning_from_env(mut self) -> Result<Self, Error> {
         let tuning = &mut self.tuning;
         set(&mut tuning.node, "FLOWX_NODE", String::from_str)?;
-        set(&mut tuning.channel_capacity, "FLOWX_CHANNEL_CAPACITY", count::<usize>)?;
+        set(
+            &mut tuning.channel_capacity,
+            "FLOWX_CHANNEL_CAPACITY",
+            count::<usize>,
+        )?;
         set(&mut tuning.channel_bytes, "FLOWX_CHANNEL_BYTES", parse_size)?;
-        set(&mut tuning.resident_records, "FLOWX_RESIDENT_RECORDS", count::<usize>)?;
-        set(&mut tuning.resident_bytes, "FLOWX_RESIDENT_BYTES", parse_size)?;
+        set(
+            &mut tuning.resident_records,
+            "FLOWX_RESIDENT_RECORDS",
+            count::<usize>,
+        )?;
+        set(
+            &mut tuning.resident_bytes,
+            "FLOWX_RESIDENT_BYTES",
+            parse_size,
+        )?;
         set(&mut tuning.lease_ttl, "FLOWX_LEASE_TTL", parse_duration)?;
         set(&mut tuning.checkpoint, "FLOWX_CHECKPOINT", parse_duration)?;
         set(&mut tuning.parallelism, "FLOWX_PARALLELISM", count::<u32>)?;
-        set(&mut tuning.transactions, "FLOWX_TRANSACTIONS", count::<usize>)?;
+        set(
+            &mut tuning.transactions,
+            "FLOWX_TRANSACTIONS",
+            count::<usize>,
+        )?;
         set(&mut tuning.io_timeout, "FLOWX_IO_TIMEOUT", parse_duration)?;
-        set(&mut tuning.shutdown_timeout, "FLOWX_SHUTDOWN_TIMEOUT", parse_duration)?;
+        set(
+            &mut tuning.shutdown_timeout,
+            "FLOWX_SHUTDOWN_TIMEOUT",
+            parse_duration,
+        )?;
         set(&mut tuning.retention, "FLOWX_RETENTION", parse_duration)?;
-        set(&mut tuning.max_parked_run, "FLOWX_MAX_PARKED_RUN", count::<u32>)?;
-        set(&mut tuning.max_event_stream_len, "FLOWX_MAX_EVENT_STREAM_LEN", count::<u64>)?;
+        set(
+            &mut tuning.max_parked_run,
+            "FLOWX_MAX_PARKED_RUN",
+            count::<u32>,
+        )?;
+        set(
+            &mut tuning.max_event_stream_len,
+            "FLOWX_MAX_EVENT_STREAM_LEN",
+            count::<u64>,
+        )?;
         set(&mut tuning.http, "FLOWX_HTTP", String::from_str)?;
         set(&mut tuning.http_token, "FLOWX_HTTP_TOKEN", String::from_str)?;
         match &tuning.problems()[..] {

@@ -55,7 +55,11 @@ pub(crate) struct Tuning {
 impl Default for Tuning {
     fn default() -> Self {
         Self {
-            node: format!("{}:{}", gethostname::gethostname().to_string_lossy(), std::process::id()),
+            node: format!(
+                "{}:{}",
+                gethostname::gethostname().to_string_lossy(),
+                std::process::id()
+            ),
             channel_capacity: 32_768,
             channel_bytes: 16 << 20,
             resident_records: 5_000_000,
@@ -80,34 +84,67 @@ impl Tuning {
     pub fn problems(&self) -> Vec<String> {
         let (tick, day) = (Duration::from_millis(1), Duration::from_secs(86_400));
         let checks = [
-            ("channel_capacity", (1..=1 << 24).contains(&self.channel_capacity), "1 to 16,777,216"),
-            ("channel_bytes", (1024..=1 << 32).contains(&(self.channel_bytes as u64)), "1KiB to 4GiB"),
+            (
+                "channel_capacity",
+                (1..=1 << 24).contains(&self.channel_capacity),
+                "1 to 16,777,216",
+            ),
+            (
+                "channel_bytes",
+                (1024..=1 << 32).contains(&(self.channel_bytes as u64)),
+                "1KiB to 4GiB",
+            ),
             (
                 "resident_records",
                 (1..=u32::MAX as usize / 2).contains(&self.resident_records),
                 "1 to 2,147,483,647",
             ),
             ("resident_bytes", self.resident_bytes > 0, "above zero"),
-            ("lease_ttl", (100 * tick..=day).contains(&self.lease_ttl), "100ms to 1d"),
-            ("checkpoint", self.checkpoint.is_none_or(|every| (tick..=day).contains(&every)), "1ms to 1d"),
+            (
+                "lease_ttl",
+                (100 * tick..=day).contains(&self.lease_ttl),
+                "100ms to 1d",
+            ),
+            (
+                "checkpoint",
+                self.checkpoint
+                    .is_none_or(|every| (tick..=day).contains(&every)),
+                "1ms to 1d",
+            ),
             (
                 "parallelism",
-                self.parallelism.is_none_or(|slots| (1..=flowx_spec::MAX_PARALLELISM).contains(&slots)),
+                self.parallelism
+                    .is_none_or(|slots| (1..=flowx_spec::MAX_PARALLELISM).contains(&slots)),
                 "1 to 4096",
             ),
-            ("transactions", (1..=4096).contains(&self.transactions), "1 to 4096"),
-            ("io_timeout", (100 * tick..=day).contains(&self.io_timeout), "100ms to 1d"),
-            ("shutdown_timeout", self.shutdown_timeout <= day, "at most 1d"),
+            (
+                "transactions",
+                (1..=4096).contains(&self.transactions),
+                "1 to 4096",
+            ),
+            (
+                "io_timeout",
+                (100 * tick..=day).contains(&self.io_timeout),
+                "100ms to 1d",
+            ),
+            (
+                "shutdown_timeout",
+                self.shutdown_timeout <= day,
+                "at most 1d",
+            ),
             ("max_parked_run", self.max_parked_run > 0, "above zero"),
             (
                 "max_event_stream_len",
-                self.max_event_stream_len.is_none_or(|cap| (1..=i64::MAX as u64).contains(&cap)),
+                self.max_event_stream_len
+                    .is_none_or(|cap| (1..=i64::MAX as u64).contains(&cap)),
                 "above zero",
             ),
         ];
         let failed = checks.into_iter().filter(|(_, holds, _)| !holds);
         failed
-            .map(|(name, _, range)| format!("`{name}` (FLOWX_{}) must be {range}", name.to_uppercase()))
+            .map(|(name, _, range)| {
+                format!("`{name}` (FLOWX_{}) must be {range}", name.to_uppercase())
+            })
             .collect()
     }
 }
@@ -133,13 +170,19 @@ impl Config {
     pub async fn embedded(directory: impl AsRef<std::path::Path>) -> Result<Self, crate::Error> {
         let directory = directory.as_ref();
         let database = crate::Database::sqlite(directory.join("journal.sqlite")).await?;
-        Ok(Self::new().streams(crate::Files::new(directory)).journal(database))
+        Ok(Self::new()
+            .streams(crate::Files::new(directory))
+            .journal(database))
     }
 
     /// Journals in this database.
     #[cfg(any(feature = "postgres", feature = "sqlite"))]
     pub fn journal(self, database: crate::Database) -> Self {
-        Self { store: Some(Arc::new(database.clone())), database: Some(database), ..self }
+        Self {
+            store: Some(Arc::new(database.clone())),
+            database: Some(database),
+            ..self
+        }
     }
 
     /// The journal's database, for your own tables.
@@ -157,12 +200,19 @@ impl Config {
     /// Reads from these streams, and relays emitted events to them.
     pub fn streams(self, streams: impl Source + Publisher) -> Self {
         let streams = Arc::new(streams);
-        Self { source: Some(streams.clone()), publisher: Some(streams), ..self }
+        Self {
+            source: Some(streams.clone()),
+            publisher: Some(streams),
+            ..self
+        }
     }
 
     /// Reads from this source. Emitted events still go where [`streams`](Self::streams) said.
     pub fn source(self, source: impl Source) -> Self {
-        Self { source: Some(Arc::new(source)), ..self }
+        Self {
+            source: Some(Arc::new(source)),
+            ..self
+        }
     }
 
     /// Uses the stream `key` wherever a trigger or an event says `declared`.
@@ -173,9 +223,13 @@ impl Config {
 
     /// The kinds of source and journal, such as `Redis streams and a PostgreSQL journal`.
     pub fn summary(&self) -> String {
-        let source = self.source.as_ref().map_or("no source", |source| source.traits().name);
-        let journal =
-            self.store.as_ref().map_or("no journal".into(), |store| format!("a {} journal", store.name()));
+        let source = self
+            .source
+            .as_ref()
+            .map_or("no source", |source| source.traits().name);
+        let journal = self.store.as_ref().map_or("no journal".into(), |store| {
+            format!("a {} journal", store.name())
+        });
         format!("{source} and {journal}")
     }
 
@@ -229,7 +283,11 @@ impl Config {
     /// Journals in a simulated store, and reads the time from tokio's clock, starting at `epoch`.
     #[doc(hidden)]
     pub fn simulated(self, store: Arc<dyn Store>, epoch: (EventTime, Instant)) -> Self {
-        Self { store: Some(store), virtual_clock: Some(epoch), ..self }
+        Self {
+            store: Some(store),
+            virtual_clock: Some(epoch),
+            ..self
+        }
     }
 
     pub(crate) fn key<'a>(&'a self, declared: &'a str) -> &'a str {
@@ -237,6 +295,9 @@ impl Config {
     }
 
     pub(crate) fn now(&self) -> EventTime {
-        self.virtual_clock.map_or_else(|| SystemTime::now().into(), |(epoch, began)| epoch + began.elapsed())
+        self.virtual_clock.map_or_else(
+            || SystemTime::now().into(),
+            |(epoch, began)| epoch + began.elapsed(),
+        )
     }
 }

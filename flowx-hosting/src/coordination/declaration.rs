@@ -17,10 +17,19 @@ const REMOVED: &str = "removed";
 /// The field that names the subscription which has taken over from this one.
 pub(crate) const SUCCESSOR: &str = "taken over by";
 /// The fields that give windows their bounds. A host can run the old windows of a trigger that differs only in these.
-const BOUNDS: [&str; 8] = ["window", "offset", "zone", "cut", "empty", "before", "after", "until"];
+const BOUNDS: [&str; 8] = [
+    "window", "offset", "zone", "cut", "empty", "before", "after", "until",
+];
 /// The fields that give a record its time. Only where they agree is a cut in time the same for both triggers.
-const TIMES: [&str; 7] =
-    ["inputs", "time", "event_time", "event_time unit", "event_time zone", "clock_offset", "clock_drift"];
+const TIMES: [&str; 7] = [
+    "inputs",
+    "time",
+    "event_time",
+    "event_time unit",
+    "event_time zone",
+    "clock_offset",
+    "clock_drift",
+];
 
 #[derive(Clone, Default)]
 pub(crate) struct Statics {
@@ -30,21 +39,29 @@ pub(crate) struct Statics {
 }
 
 fn digest(bytes: &[u8]) -> String {
-    Sha256::digest(bytes).iter().map(|byte| format!("{byte:02x}")).collect()
+    Sha256::digest(bytes)
+        .iter()
+        .map(|byte| format!("{byte:02x}"))
+        .collect()
 }
 
 pub(crate) fn declare(registration: &Registration, statics: &Statics) -> Declaration {
-    let digests = registration
-        .trigger
-        .statics
-        .iter()
-        .filter_map(|name| Some((format!("{STATIC}{name}"), digest(statics.inputs.get(*name)?))));
+    let digests = registration.trigger.statics.iter().filter_map(|name| {
+        Some((
+            format!("{STATIC}{name}"),
+            digest(statics.inputs.get(*name)?),
+        ))
+    });
     registration.meaning().into_iter().chain(digests).collect()
 }
 
 /// A field's own name, without that of its input.
 fn own_name(field: &str) -> &str {
-    if field.starts_with(STATIC) { field } else { field.rsplit('.').next().unwrap_or(field) }
+    if field.starts_with(STATIC) {
+        field
+    } else {
+        field.rsplit('.').next().unwrap_or(field)
+    }
 }
 
 fn is_rule(field: &str) -> bool {
@@ -52,23 +69,37 @@ fn is_rule(field: &str) -> bool {
 }
 
 /// The fields that differ, apart from the rules, which simply take effect.
-fn differences<'a>(stored: &'a Declaration, deployed: &'a Declaration) -> impl Iterator<Item = &'a String> {
+fn differences<'a>(
+    stored: &'a Declaration,
+    deployed: &'a Declaration,
+) -> impl Iterator<Item = &'a String> {
     let fields: BTreeSet<&String> = stored.keys().chain(deployed.keys()).collect();
-    fields.into_iter().filter(|field| !is_rule(field) && stored.get(*field) != deployed.get(*field))
+    fields
+        .into_iter()
+        .filter(|field| !is_rule(field) && stored.get(*field) != deployed.get(*field))
 }
 
 fn describe(field: &str, stored: &Declaration, deployed: &Declaration) -> String {
     let spelt = |declaration: &Declaration| {
-        declaration.get(field).map_or("not set".into(), |value| format!("{value:?}"))
+        declaration
+            .get(field)
+            .map_or("not set".into(), |value| format!("{value:?}"))
     };
-    format!("`{field}` was {}, and is now {}", spelt(stored), spelt(deployed))
+    format!(
+        "`{field}` was {}, and is now {}",
+        spelt(stored),
+        spelt(deployed)
+    )
 }
 
 /// The deployed declaration, with the rules that the subscription began with. Checkpoints of format 1 rely on those.
 pub(crate) fn to_store(stored: &Declaration, deployed: &Declaration) -> Declaration {
     let rules = stored.iter().filter(|(field, _)| is_rule(field));
     let others = deployed.iter().filter(|(field, _)| !is_rule(field));
-    rules.chain(others).map(|(field, value)| (field.clone(), value.clone())).collect()
+    rules
+        .chain(others)
+        .map(|(field, value)| (field.clone(), value.clone()))
+        .collect()
 }
 
 fn changed(message: String) -> Error {
@@ -88,11 +119,16 @@ pub(super) fn repeated_by<'a>(
     relatives: &'a [Relative],
 ) -> Option<&'a Relative> {
     let named = |name: &str| relatives.iter().find(|relative| relative.name == name);
-    if named(trigger.name).or_else(|| named(trigger.renamed_from?)).is_some() {
+    if named(trigger.name)
+        .or_else(|| named(trigger.renamed_from?))
+        .is_some()
+    {
         return None;
     }
     match trigger.start {
-        StartAt::After(old) if named(old).is_some_and(|old| !old.subscription.declaration.is_empty()) => {
+        StartAt::After(old)
+            if named(old).is_some_and(|old| !old.subscription.declaration.is_empty()) =>
+        {
             return None;
         }
         StartAt::Unstated | StartAt::After(_) => {}
@@ -101,7 +137,9 @@ pub(super) fn repeated_by<'a>(
     // A retired subscription no longer says what it read.
     let shares_history =
         |other: &[String]| other.is_empty() || other.iter().any(|stream| streams.contains(stream));
-    relatives.iter().find(|relative| relative.has_run && shares_history(&relative.subscription.streams))
+    relatives
+        .iter()
+        .find(|relative| relative.has_run && shares_history(&relative.subscription.streams))
 }
 
 pub(crate) fn repeats_history(other: &Relative) -> Error {
@@ -110,7 +148,9 @@ pub(crate) fn repeats_history(other: &Relative) -> Error {
         _ if other.subscription.declaration.is_empty() => {
             "that has been reset or retired, so nothing says where its windows ended".into()
         }
-        Some(successor) => format!("to take up where those ended, write `start = After({successor:?})`"),
+        Some(successor) => {
+            format!("to take up where those ended, write `start = After({successor:?})`")
+        }
         None => format!("to take up where those ended, write `start = After({name:?})`"),
     };
     changed(format!(
@@ -119,13 +159,21 @@ pub(crate) fn repeats_history(other: &Relative) -> Error {
 }
 
 /// Refuses to take over from a subscription that read other streams or other times.
-pub(crate) fn check_cutover(old: &Relative, streams: &[String], deployed: &Declaration) -> Result<(), Error> {
+pub(crate) fn check_cutover(
+    old: &Relative,
+    streams: &[String],
+    deployed: &Declaration,
+) -> Result<(), Error> {
     let stored = &old.subscription.declaration;
     if let Some(successor) = stored.get(SUCCESSOR) {
-        return Err(taken_over(successor).within(format_args!("it cannot take over from {:?}", old.name)));
+        return Err(
+            taken_over(successor).within(format_args!("it cannot take over from {:?}", old.name))
+        );
     }
     let times = differences(stored, deployed).filter(|field| TIMES.contains(&own_name(field)));
-    let mut changes: Vec<String> = times.map(|field| describe(field, stored, deployed)).collect();
+    let mut changes: Vec<String> = times
+        .map(|field| describe(field, stored, deployed))
+        .collect();
     if old.subscription.streams != streams {
         changes.push("it reads other streams".into());
     }
@@ -144,7 +192,9 @@ pub(crate) fn check_finishing(old: &Relative, deployed: &Declaration) -> Result<
     let stored = &old.subscription.declaration;
     let others = differences(stored, deployed)
         .filter(|field| !BOUNDS.contains(&&***field) && !field.starts_with(STATIC));
-    let changes: Vec<String> = others.map(|field| describe(field, stored, deployed)).collect();
+    let changes: Vec<String> = others
+        .map(|field| describe(field, stored, deployed))
+        .collect();
     if changes.is_empty() {
         return Ok(());
     }
@@ -173,7 +223,11 @@ pub(super) fn check(
             continue;
         };
         let now = is.map_or(REMOVED, String::as_str);
-        if statics.accepted.get(name).is_none_or(|accepted| accepted != now) {
+        if statics
+            .accepted
+            .get(name)
+            .is_none_or(|accepted| accepted != now)
+        {
             let change = match (was, is) {
                 (None, _) => "is new",
                 (_, None) => "is no longer listed",
@@ -195,5 +249,9 @@ pub(super) fn check(
         };
         return Err(changed(format!("{}; {way_on}", meaning.join("; "))));
     }
-    if inputs.is_empty() { Ok(()) } else { Err(Error::new(Code::StaticInputChanged, inputs.join("; "))) }
+    if inputs.is_empty() {
+        Ok(())
+    } else {
+        Err(Error::new(Code::StaticInputChanged, inputs.join("; ")))
+    }
 }

@@ -20,7 +20,15 @@ impl Siblings {
         flows.for_each(|flow| *counts.entry(flow).or_default() += 1);
         counts
             .into_iter()
-            .map(|(flow, count)| (flow, Arc::new(Self { count, entered: Semaphore::new(0) })))
+            .map(|(flow, count)| {
+                (
+                    flow,
+                    Arc::new(Self {
+                        count,
+                        entered: Semaphore::new(0),
+                    }),
+                )
+            })
             .collect()
     }
 

@@ -86,9 +86,18 @@ impl Steward {
     }
 
     fn report(&self) -> String {
-        let gauges: Vec<_> = self.desks().values().map(|desk| desk.gauge.clone()).collect();
-        serde_json::to_string(&gauges.iter().map(|gauge| gauge.report()).collect::<Vec<_>>())
-            .unwrap_or_default()
+        let gauges: Vec<_> = self
+            .desks()
+            .values()
+            .map(|desk| desk.gauge.clone())
+            .collect();
+        serde_json::to_string(
+            &gauges
+                .iter()
+                .map(|gauge| gauge.report())
+                .collect::<Vec<_>>(),
+        )
+        .unwrap_or_default()
     }
 
     /// Has the next round begin at once.
@@ -119,7 +128,11 @@ impl Steward {
     async fn rounds(&self, is_leaving: &Signals) -> bool {
         let announced = &mut None;
         let mut backoff = Backoff::shown_in(&self.outage, "the journal's roster".into());
-        if is_leaving.unless_reached(Signal::Shutdown, self.changed.notified()).await.is_none() {
+        if is_leaving
+            .unless_reached(Signal::Shutdown, self.changed.notified())
+            .await
+            .is_none()
+        {
             return false;
         }
         let mut renewed = Instant::now();
@@ -134,8 +147,10 @@ impl Steward {
                     } else {
                         (self.ttl / 8).min(Duration::from_millis(500))
                     };
-                    let next =
-                        timeout_at((began + pause).min(renewed + self.heartbeat()), self.changed.notified());
+                    let next = timeout_at(
+                        (began + pause).min(renewed + self.heartbeat()),
+                        self.changed.notified(),
+                    );
                     is_leaving.unless_reached(Signal::Shutdown, next).await;
                 }
                 Err(error) => {
@@ -144,7 +159,9 @@ impl Steward {
                     } else if renewed.elapsed() > self.ttl {
                         self.tell(|_| News::Lapsed);
                     }
-                    is_leaving.unless_reached(Signal::Shutdown, backoff.failed(error)).await;
+                    is_leaving
+                        .unless_reached(Signal::Shutdown, backoff.failed(error))
+                        .await;
                 }
             }
         }
@@ -152,18 +169,31 @@ impl Steward {
     }
 
     /// Returns whether this node holds every share of its subscriptions.
-    async fn round(&self, announced: &mut Option<Vec<i64>>, renewed: &mut Instant) -> StoreResult<bool> {
+    async fn round(
+        &self,
+        announced: &mut Option<Vec<i64>>,
+        renewed: &mut Instant,
+    ) -> StoreResult<bool> {
         let (mut subscriptions, mut held) = (Vec::new(), Vec::new());
         for ((subscription, _), desk) in &*self.desks() {
             subscriptions.extend(desk.offers.then_some(*subscription));
-            held.extend(
-                desk.held.iter().map(|number| ShareId { subscription: *subscription, number: *number }),
-            );
+            held.extend(desk.held.iter().map(|number| ShareId {
+                subscription: *subscription,
+                number: *number,
+            }));
         }
         if announced.as_ref() != Some(&subscriptions) || renewed.elapsed() >= self.heartbeat() {
-            let (member, began) = (Member { holder: self.holder.clone(), subscriptions }, Instant::now());
+            let (member, began) = (
+                Member {
+                    holder: self.holder.clone(),
+                    subscriptions,
+                },
+                Instant::now(),
+            );
             announced.get_or_insert_default();
-            self.store.renew(&member, &held, self.ttl, &self.report()).await?;
+            self.store
+                .renew(&member, &held, self.ttl, &self.report())
+                .await?;
             (*announced, *renewed) = (Some(member.subscriptions), began);
         }
         Ok(self.publish(&self.store.roster().await?))
@@ -173,25 +203,30 @@ impl Steward {
         let (me, mut holds_all) = (self.holder.id, true);
         let mut standings = BTreeMap::<i64, Vec<_>>::new();
         for (lease, owner) in roster.leases.iter().zip(level(roster)) {
-            standings.entry(lease.share.subscription).or_default().push(Standing {
-                number: lease.share.number,
-                token: lease.token,
-                witness: lease.witness,
-                is_available: lease.holder.is_none_or(|holder| holder == me),
-                is_mine: lease.holder == Some(me),
-                holder: roster
-                    .members
-                    .iter()
-                    .find(|member| Some(member.holder.id) == lease.holder)
-                    .map(|member| member.holder.node.clone()),
-                is_anothers: owner.is_some_and(|owner| owner != me),
-                has_queued: lease.has_queued,
-                is_paused: lease.is_paused,
-            });
+            standings
+                .entry(lease.share.subscription)
+                .or_default()
+                .push(Standing {
+                    number: lease.share.number,
+                    token: lease.token,
+                    witness: lease.witness,
+                    is_available: lease.holder.is_none_or(|holder| holder == me),
+                    is_mine: lease.holder == Some(me),
+                    holder: roster
+                        .members
+                        .iter()
+                        .find(|member| Some(member.holder.id) == lease.holder)
+                        .map(|member| member.holder.node.clone()),
+                    is_anothers: owner.is_some_and(|owner| owner != me),
+                    has_queued: lease.has_queued,
+                    is_paused: lease.is_paused,
+                });
         }
         self.tell(|subscription| {
             let standings = standings.get(&subscription).cloned().unwrap_or_default();
-            holds_all &= standings.iter().all(|share| share.is_available && !share.is_anothers);
+            holds_all &= standings
+                .iter()
+                .all(|share| share.is_available && !share.is_anothers);
             News::Roster(standings)
         });
         holds_all

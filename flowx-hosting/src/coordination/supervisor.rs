@@ -49,8 +49,10 @@ impl Worker {
     pub async fn supervise(self: Arc<Self>) -> Result<(), Error> {
         let outcome = async {
             loop {
-                let Some(enlisted) =
-                    self.signals.unless_reached(Signal::Shutdown, self.enlist_with_siblings()).await
+                let Some(enlisted) = self
+                    .signals
+                    .unless_reached(Signal::Shutdown, self.enlist_with_siblings())
+                    .await
                 else {
                     return Ok(());
                 };
@@ -71,7 +73,11 @@ impl Worker {
 
     async fn enlist_with_siblings(&self) -> Result<Subscription, Error> {
         let enlisted = self.enlist().await;
-        if let Some(siblings) = self.stream.as_ref().and_then(|stream| stream.siblings.as_ref()) {
+        if let Some(siblings) = self
+            .stream
+            .as_ref()
+            .and_then(|stream| stream.siblings.as_ref())
+        {
             siblings.enter_and_wait().await;
         }
         enlisted
@@ -80,19 +86,35 @@ impl Worker {
     /// Keeps a refusal with a subscription. No lease is taken, so a status would otherwise know nothing of it.
     async fn refuse(&self, subscription: i64, error: Error) -> Fault {
         let node = Some(self.steward.holder.node.clone());
-        let refusal = Halt { node, at: Some(self.flow.config.now().as_micros()), ..Halt::of(&error) };
+        let refusal = Halt {
+            node,
+            at: Some(self.flow.config.now().as_micros()),
+            ..Halt::of(&error)
+        };
         let refusal = &serde_json::to_string(&refusal).unwrap_or_default();
-        _ = self.journal().await.note_deploy(subscription, Deploy::Refused { refusal }).await;
+        _ = self
+            .journal()
+            .await
+            .note_deploy(subscription, Deploy::Refused { refusal })
+            .await;
         error.into()
     }
 
     /// Refuses a new name under which the flow would run its history again, unasked.
     async fn check_history(&self) -> Result<(), Fault> {
-        let Some(stream) = &self.stream else { return Ok(()) };
+        let Some(stream) = &self.stream else {
+            return Ok(());
+        };
         self.journal().await.migrate().await?;
-        let relatives = self.journal().await.relatives(self.flow.plan.info.id).await?;
+        let relatives = self
+            .journal()
+            .await
+            .relatives(self.flow.plan.info.id)
+            .await?;
         match declaration::repeated_by(&stream.registration.trigger, &self.streams(), &relatives) {
-            Some(other) => Err(self.refuse(other.subscription.id, declaration::repeats_history(other)).await),
+            Some(other) => Err(self
+                .refuse(other.subscription.id, declaration::repeats_history(other))
+                .await),
             None => Ok(()),
         }
     }
@@ -110,7 +132,9 @@ impl Worker {
                 let journal = self.journal().await;
                 journal.add_shares(subscription.id, &outline.shares).await?;
                 let outline = &serde_json::to_string(outline).unwrap_or_default();
-                journal.note_deploy(subscription.id, Deploy::Accepted { outline }).await?;
+                journal
+                    .note_deploy(subscription.id, Deploy::Accepted { outline })
+                    .await?;
                 Ok(subscription)
             };
             match enlisted.await {
@@ -146,14 +170,20 @@ impl Worker {
     async fn find(&self) -> Result<Subscription, Fault> {
         let journal = self.journal().await;
         journal.migrate().await?;
-        let trigger = self.stream.as_ref().map(|stream| &stream.registration.trigger);
+        let trigger = self
+            .stream
+            .as_ref()
+            .map(|stream| &stream.registration.trigger);
         let none = Declaration::new();
         let wanted = Registering {
             flow: self.flow.plan.info.id,
             name: trigger.map_or("", |trigger| trigger.name),
             renamed_from: trigger.and_then(|trigger| trigger.renamed_from),
             streams: &self.streams(),
-            declaration: self.stream.as_ref().map_or(&none, |stream| &stream.declaration),
+            declaration: self
+                .stream
+                .as_ref()
+                .map_or(&none, |stream| &stream.declaration),
             shares: &self.gauge.outline.shares,
         };
         Ok(journal.register(&wanted).await?)
@@ -163,7 +193,12 @@ impl Worker {
     async fn outdated(&self, key: DeskKey) -> Error {
         loop {
             sleep(self.flow.config.tuning.lease_ttl / 2).await;
-            if !self.steward.desks().get(&key).is_some_and(|desk| desk.held.is_empty()) {
+            if !self
+                .steward
+                .desks()
+                .get(&key)
+                .is_some_and(|desk| desk.held.is_empty())
+            {
                 continue;
             }
             match self.register().await {
@@ -178,8 +213,13 @@ impl Worker {
 impl Supervisor {
     fn new(worker: Arc<Worker>, subscription: Subscription) -> Self {
         let (gauge, has_news) = (worker.gauge.clone(), Arc::<Notify>::default());
-        let desk =
-            Desk { gauge, offers: false, held: BTreeSet::new(), news: None, has_news: has_news.clone() };
+        let desk = Desk {
+            gauge,
+            offers: false,
+            held: BTreeSet::new(),
+            news: None,
+            has_news: has_news.clone(),
+        };
         let key = (subscription.id, worker.flow.label.clone());
         worker.steward.desks().insert(key.clone(), desk);
         Self {
@@ -204,7 +244,9 @@ impl Supervisor {
         worker.shares_done.store(0, Ordering::SeqCst);
         self.update_desk();
         worker.steward.hurry();
-        while !(self.running.is_empty() && (self.is_ending || self.done.len() == worker.seats.len())) {
+        while !(self.running.is_empty()
+            && (self.is_ending || self.done.len() == worker.seats.len()))
+        {
             tokio::select! {
                 biased;
                 () = worker.signals.reached(Signal::Cancel), if !is_cancelled => {
@@ -222,7 +264,11 @@ impl Supervisor {
             }
             self.update_desk();
         }
-        let end = if self.is_forgotten { End::Forgotten } else { End::Finished };
+        let end = if self.is_forgotten {
+            End::Forgotten
+        } else {
+            End::Finished
+        };
         self.failure.take().map_or(Ok(end), Err)
     }
 
@@ -237,7 +283,10 @@ impl Supervisor {
     }
 
     fn update_desk(&self) {
-        let is_ailing = self.worker.ailing_until().is_some_and(|until| until > Instant::now());
+        let is_ailing = self
+            .worker
+            .ailing_until()
+            .is_some_and(|until| until > Instant::now());
         let offers = !(self.is_ending || self.takes_all() || is_ailing);
         if let Some(desk) = self.worker.steward.desks().get_mut(&self.key) {
             desk.held = self.tenures.keys().copied().collect();
@@ -248,15 +297,24 @@ impl Supervisor {
     }
 
     fn heed(&mut self) {
-        let news = self.worker.steward.desks().get_mut(&self.key).and_then(|desk| desk.news.take());
+        let news = self
+            .worker
+            .steward
+            .desks()
+            .get_mut(&self.key)
+            .and_then(|desk| desk.news.take());
         match news {
             Some(News::Roster(standings)) => {
                 // One such roster may have been read before the leases were added.
-                if std::mem::replace(&mut self.was_unlisted, standings.is_empty()) && standings.is_empty() {
+                if std::mem::replace(&mut self.was_unlisted, standings.is_empty())
+                    && standings.is_empty()
+                {
                     self.forget();
                 }
                 standings.iter().for_each(|standing| self.follow(standing));
-                let taken = standings.into_iter().filter(|standing| !standing.is_available);
+                let taken = standings
+                    .into_iter()
+                    .filter(|standing| !standing.is_available);
                 let awaited = taken
                     .filter(|_| self.tenures.is_empty() && !self.is_ending)
                     .find_map(|standing| standing.holder);
@@ -266,28 +324,42 @@ impl Supervisor {
                 }
                 self.awaited = awaited;
             }
-            Some(News::Lapsed) => {
-                self.tenures.values().for_each(|tenure| tenure.signals.raise(Signal::Cancel))
-            }
+            Some(News::Lapsed) => self
+                .tenures
+                .values()
+                .for_each(|tenure| tenure.signals.raise(Signal::Cancel)),
             Some(News::Failed(error)) => self.fail(error.within(&self.worker.flow.label)),
             None => {}
         }
     }
 
     fn follow(&mut self, standing: &Standing) {
-        let (number, should_leave) =
-            (standing.number, standing.is_paused || (standing.is_anothers && !self.takes_all()));
-        if let Some(tenure) = self.tenures.get(&number).filter(|tenure| tenure.is_in_doubt(standing)) {
+        let (number, should_leave) = (
+            standing.number,
+            standing.is_paused || (standing.is_anothers && !self.takes_all()),
+        );
+        if let Some(tenure) = self
+            .tenures
+            .get(&number)
+            .filter(|tenure| tenure.is_in_doubt(standing))
+        {
             tenure.doubt.notify_one();
         }
-        if self.done.get(&number).is_some_and(|tenure| tenure.is_in_doubt(standing)) {
+        if self
+            .done
+            .get(&number)
+            .is_some_and(|tenure| tenure.is_in_doubt(standing))
+        {
             self.done.remove(&number);
-            self.worker.shares_done.store(self.done.len(), Ordering::SeqCst);
+            self.worker
+                .shares_done
+                .store(self.done.len(), Ordering::SeqCst);
         }
         match self.tenures.get(&number) {
             // A roster may be older than the tenure, which its token shows.
             Some(tenure) if !standing.is_available => {
-                let is_superseded = (1..standing.token).contains(&tenure.token.load(Ordering::Relaxed));
+                let is_superseded =
+                    (1..standing.token).contains(&tenure.token.load(Ordering::Relaxed));
                 if is_superseded {
                     tenure.signals.raise(Signal::Cancel);
                 }
@@ -296,30 +368,46 @@ impl Supervisor {
             Some(tenure) if standing.has_queued => tenure.seat().submitted.notify_one(),
             None if should_leave || self.done.contains_key(&number) => {
                 // Its release timed out, or its grant went unheard. Others should not have to wait for it to expire.
-                if let Some(tenure) =
-                    (standing.is_mine && !self.is_ending).then(|| self.tenure(number)).flatten()
+                if let Some(tenure) = (standing.is_mine && !self.is_ending)
+                    .then(|| self.tenure(number))
+                    .flatten()
                 {
                     tenure.token.store(standing.token, Ordering::Relaxed);
                     tenure.signals.raise(Signal::Shutdown);
                     self.begin(tenure);
                 }
             }
-            None if standing.is_available && !self.is_ending => {
-                self.tenure(number).into_iter().for_each(|tenure| self.begin(tenure))
-            }
+            None if standing.is_available && !self.is_ending => self
+                .tenure(number)
+                .into_iter()
+                .for_each(|tenure| self.begin(tenure)),
             _ => {}
         }
     }
 
     fn tenure(&self, number: i32) -> Option<Arc<Tenure>> {
-        let seat = self.worker.seats.binary_search_by_key(&number, |seat| seat.share.number).ok()?;
-        Some(Arc::new(Tenure::new(self.worker.clone(), seat, self.subscription.clone())))
+        let seat = self
+            .worker
+            .seats
+            .binary_search_by_key(&number, |seat| seat.share.number)
+            .ok()?;
+        Some(Arc::new(Tenure::new(
+            self.worker.clone(),
+            seat,
+            self.subscription.clone(),
+        )))
     }
 
     fn begin(&mut self, tenure: Arc<Tenure>) {
         let number = tenure.share().number;
         self.tenures.insert(number, tenure.clone());
-        self.worker.flow.threads.spawn_in(&mut self.running, async move { (number, tenure.run().await) });
+        self.worker
+            .flow
+            .threads
+            .spawn_in(
+                &mut self.running,
+                async move { (number, tenure.run().await) },
+            );
     }
 
     fn parted(&mut self, number: i32, parting: Parting) {
@@ -327,7 +415,9 @@ impl Supervisor {
         match parting {
             Parting::Done => {
                 self.done.extend(tenure.map(|tenure| (number, tenure)));
-                self.worker.shares_done.store(self.done.len(), Ordering::SeqCst);
+                self.worker
+                    .shares_done
+                    .store(self.done.len(), Ordering::SeqCst);
                 self.worker.contributed.notify_one();
             }
             Parting::Left => {}
@@ -342,7 +432,9 @@ impl Supervisor {
 
     fn end(&mut self, signal: Signal) {
         self.is_ending = true;
-        self.tenures.values().for_each(|tenure| tenure.signals.raise(signal));
+        self.tenures
+            .values()
+            .for_each(|tenure| tenure.signals.raise(signal));
     }
 }
 

@@ -73,14 +73,23 @@ impl Tenure {
         let label = &self.worker.flow.label;
         match self.share() {
             _ if self.worker.seats.len() == 1 => label.clone(),
-            Share { duty: Duty::Merge, .. } => format!("{label} (merge)"),
+            Share {
+                duty: Duty::Merge, ..
+            } => format!("{label} (merge)"),
             Share { number, .. } => format!("{label} (partition {number})"),
         }
     }
 
     fn fence(&self) -> Fence {
-        let share = ShareId { subscription: self.subscription.id, number: self.share().number };
-        Fence { share, token: self.token.load(Ordering::Relaxed), holder: self.worker.steward.holder.id }
+        let share = ShareId {
+            subscription: self.subscription.id,
+            number: self.share().number,
+        };
+        Fence {
+            share,
+            token: self.token.load(Ordering::Relaxed),
+            holder: self.worker.steward.holder.id,
+        }
     }
 
     fn commits(&self) -> MutexGuard<'_, Commits> {
@@ -94,7 +103,10 @@ impl Tenure {
     /// Whether the roster lacks something that the latest session has done, or no longer shows its token as this node's.
     pub(super) fn is_in_doubt(&self, standing: &Standing) -> bool {
         let mut commits = self.commits();
-        let Some(confirmed) = commits.writer.as_ref().map(|writer| (writer.fence.token, writer.confirmed()))
+        let Some(confirmed) = commits
+            .writer
+            .as_ref()
+            .map(|writer| (writer.fence.token, writer.confirmed()))
         else {
             return false;
         };
@@ -104,7 +116,10 @@ impl Tenure {
     }
 
     pub(super) async fn run(self: Arc<Self>) -> Parting {
-        let outcome = self.sessions().await.map_err(|error| error.within(&self.worker.flow.label));
+        let outcome = self
+            .sessions()
+            .await
+            .map_err(|error| error.within(&self.worker.flow.label));
         self.seat().checkpoints().take();
         if self.fence().token > 0 {
             drop(timeout(self.farewell(), self.let_go(outcome.as_ref().err())).await);
@@ -119,8 +134,10 @@ impl Tenure {
 
     /// Returns whether a session came to its end.
     async fn sessions(self: &Arc<Self>) -> Result<bool, Error> {
-        let mut backoff =
-            Backoff::shown_in(&self.seat().gauge.journal, format!("{}: the journal", self.label()));
+        let mut backoff = Backoff::shown_in(
+            &self.seat().gauge.journal,
+            format!("{}: the journal", self.label()),
+        );
         loop {
             let acquired = self.acquire().await;
             let outcome = match acquired {
@@ -142,12 +159,15 @@ impl Tenure {
                             self.label(),
                             one_line(cause)
                         );
-                        self.worker.has_missed_checkpoint.store(true, Ordering::Relaxed);
+                        self.worker
+                            .has_missed_checkpoint
+                            .store(true, Ordering::Relaxed);
                     }
                     return Ok(false);
                 }
                 Err(Fault::Rebuild(cause)) => {
-                    self.unless_leaving(Duration::ZERO, backoff.failed(cause)).await;
+                    self.unless_leaving(Duration::ZERO, backoff.failed(cause))
+                        .await;
                 }
             }
         }
@@ -176,12 +196,21 @@ impl Tenure {
         };
         // A lease that is granted unheard could not be released, and would have to expire.
         let granted = self
-            .unless_leaving(self.farewell(), journal.acquire(self.fence().share, &worker.steward.holder, ttl))
+            .unless_leaving(
+                self.farewell(),
+                journal.acquire(self.fence().share, &worker.steward.holder, ttl),
+            )
             .await;
         drop(journal);
-        let Some(Fence { token, .. }) = granted.transpose()?.flatten() else { return Ok(None) };
+        let Some(Fence { token, .. }) = granted.transpose()?.flatten() else {
+            return Ok(None);
+        };
         if self.token.swap(token, Ordering::Relaxed) == 0 {
-            let verb = if token == 1 { "holds the lease" } else { "takes over" };
+            let verb = if token == 1 {
+                "holds the lease"
+            } else {
+                "takes over"
+            };
             tracing::info!("{}: {} {verb}", self.label(), worker.steward.holder.node);
         }
         self.seat().gauge.reset(true);
@@ -190,8 +219,14 @@ impl Tenure {
             self.tell_if_gone_back(token).await?;
             worker.register().await
         };
-        let current = self.unless_leaving(Duration::ZERO, current).await.transpose()?;
-        if current.as_ref().is_some_and(|current| current.id != self.subscription.id) {
+        let current = self
+            .unless_leaving(Duration::ZERO, current)
+            .await
+            .transpose()?;
+        if current
+            .as_ref()
+            .is_some_and(|current| current.id != self.subscription.id)
+        {
             worker.forgotten.notify_one();
             return Ok(None);
         }
@@ -200,7 +235,9 @@ impl Tenure {
 
     /// A restore shows first as an outage, after which the share is rebuilt anyway. An operator should still hear of it.
     async fn tell_if_gone_back(&self, token: i64) -> Result<(), Fault> {
-        let Some(last) = self.commits().writer.clone() else { return Ok(()) };
+        let Some(last) = self.commits().writer.clone() else {
+            return Ok(());
+        };
         // If another session has come between, it has deleted the witnesses.
         let has_gone_back = token <= last.fence.token
             || (token == last.fence.token + 1
@@ -216,11 +253,19 @@ impl Tenure {
         let journal = self.worker.journal().await;
         if let Some(error) = error.filter(|error| error.code() != Code::SchemaNewer) {
             let (code, lane) = (error.code().as_str(), self.failed_lane.get().copied());
-            let stop = Writes::Stopped { code, message: &error.to_string(), lane };
+            let stop = Writes::Stopped {
+                code,
+                message: &error.to_string(),
+                lane,
+            };
             // No session has written under this token if the stop came before one began.
-            let writer = self.commits().writer.clone().filter(|writer| writer.fence == self.fence());
-            let writer =
-                writer.unwrap_or_else(|| Arc::new(Writer::new(self.worker.store.clone(), self.fence())));
+            let writer = self
+                .commits()
+                .writer
+                .clone()
+                .filter(|writer| writer.fence == self.fence());
+            let writer = writer
+                .unwrap_or_else(|| Arc::new(Writer::new(self.worker.store.clone(), self.fence())));
             writer.write(stop).await?;
         }
         Ok(journal.release(self.fence()).await?)

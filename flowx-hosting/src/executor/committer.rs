@@ -18,7 +18,8 @@ use tokio::time::{Instant, timeout, timeout_at};
 
 use super::Fault;
 use crate::journal::{
-    Blame, InstanceWrite, OutboxEvent, Purpose, StoreError, StoreResult, Transaction, Writer, Writes,
+    Blame, InstanceWrite, OutboxEvent, Purpose, StoreError, StoreResult, Transaction, Writer,
+    Writes,
 };
 
 /// A step that takes longer than this does not share a transaction.
@@ -52,7 +53,10 @@ pub(crate) struct Connections {
 
 impl Connections {
     pub fn new(steps: usize) -> Self {
-        Self { steps: Arc::new(Semaphore::new(steps)), bookkeeping: Arc::new(Semaphore::new(BOOKKEEPING)) }
+        Self {
+            steps: Arc::new(Semaphore::new(steps)),
+            bookkeeping: Arc::new(Semaphore::new(BOOKKEEPING)),
+        }
     }
 }
 
@@ -101,7 +105,11 @@ impl Committer {
         for _ in 0..GROUPS {
             tasks.spawn(journal.clone().group_turns(turn_queue.clone()));
         }
-        Self { journal, writes, turns }
+        Self {
+            journal,
+            writes,
+            turns,
+        }
     }
 
     /// Makes each group wait, briefly, until it has this many members.
@@ -111,9 +119,18 @@ impl Committer {
 
     /// Adds events that belong to no instance to the outbox.
     pub async fn emit(&self, events: &[OutboxEvent]) -> Result<(), Fault> {
-        let _permit = self.journal.connections.bookkeeping.acquire().await.map_err(ended)?;
+        let _permit = self
+            .journal
+            .connections
+            .bookkeeping
+            .acquire()
+            .await
+            .map_err(ended)?;
         let transaction = self.journal.writer.begin(Purpose::Journal).await?;
-        Ok(self.journal.commit_events(transaction, Writes::Events(events)).await?)
+        Ok(self
+            .journal
+            .commit_events(transaction, Writes::Events(events))
+            .await?)
     }
 
     pub(super) async fn write(&self, write: InstanceWrite) -> Result<(), Fault> {
@@ -125,9 +142,19 @@ impl Committer {
     /// An open transaction for one transactional step.
     pub(super) async fn turn(&self, alone: bool) -> Result<Turn, Fault> {
         if alone {
-            let permit = self.journal.connections.steps.clone().acquire_owned().await.map_err(ended)?;
+            let permit = self
+                .journal
+                .connections
+                .steps
+                .clone()
+                .acquire_owned()
+                .await
+                .map_err(ended)?;
             let transaction = self.journal.writer.begin(Purpose::Steps).await?;
-            return Ok(Turn { transaction, owner: Owner::Step(self.journal.clone(), permit) });
+            return Ok(Turn {
+                transaction,
+                owner: Owner::Step(self.journal.clone(), permit),
+            });
         }
         let (reply, turn) = oneshot::channel();
         self.turns.send(reply).map_err(ended)?;
@@ -159,19 +186,27 @@ impl Turn {
         match self.transaction.end_step().await {
             Ok(()) => {}
             Err(StoreError::Aborted(why, blame)) => {
-                return Ok(self.end(Verdict::RolledBack(rolled_back(&why), blame)).await);
+                return Ok(self
+                    .end(Verdict::RolledBack(rolled_back(&why), blame))
+                    .await);
             }
             Err(outage) => return Ok(self.owner.unless_shared(Verdict::Lost(outage.to_string()))),
         }
         match self.owner {
-            Owner::Step(journal, _permit) => match journal.commit(self.transaction, &[&write]).await {
-                Ok(()) => Ok(Verdict::Committed),
-                Err(StoreError::Aborted(why, blame)) => Ok(Verdict::RolledBack(rolled_back(&why), blame)),
-                Err(other) => Err(other.into()),
-            },
+            Owner::Step(journal, _permit) => {
+                match journal.commit(self.transaction, &[&write]).await {
+                    Ok(()) => Ok(Verdict::Committed),
+                    Err(StoreError::Aborted(why, blame)) => {
+                        Ok(Verdict::RolledBack(rolled_back(&why), blame))
+                    }
+                    Err(other) => Err(other.into()),
+                }
+            }
             Owner::Group(group) => {
                 let (reply, verdict) = oneshot::channel();
-                group.send((self.transaction, (write, reply))).map_err(ended)?;
+                group
+                    .send((self.transaction, (write, reply)))
+                    .map_err(ended)?;
                 verdict.await.map_err(ended)?
             }
         }
@@ -202,23 +237,42 @@ impl Owner {
 }
 
 impl Journal {
-    async fn commit(&self, transaction: Box<dyn Transaction>, writes: &[&InstanceWrite]) -> StoreResult<()> {
+    async fn commit(
+        &self,
+        transaction: Box<dyn Transaction>,
+        writes: &[&InstanceWrite],
+    ) -> StoreResult<()> {
         if writes.iter().any(|write| !write.events.is_empty()) {
-            self.commit_events(transaction, Writes::Instances(writes)).await
+            self.commit_events(transaction, Writes::Instances(writes))
+                .await
         } else {
-            self.writer.commit(transaction, Writes::Instances(writes)).await
+            self.writer
+                .commit(transaction, Writes::Instances(writes))
+                .await
         }
     }
 
-    async fn commit_events(&self, transaction: Box<dyn Transaction>, writes: Writes<'_>) -> StoreResult<()> {
+    async fn commit_events(
+        &self,
+        transaction: Box<dyn Transaction>,
+        writes: Writes<'_>,
+    ) -> StoreResult<()> {
         let _in_order = self.outbox.lock().await;
         self.writer.commit(transaction, writes).await?;
         self.emitted.notify_one();
         Ok(())
     }
 
-    async fn commit_group(&self, transaction: Box<dyn Transaction>, members: &[Member]) -> StoreResult<()> {
-        self.commit(transaction, &members.iter().map(|(write, _)| write).collect::<Vec<_>>()).await
+    async fn commit_group(
+        &self,
+        transaction: Box<dyn Transaction>,
+        members: &[Member],
+    ) -> StoreResult<()> {
+        self.commit(
+            transaction,
+            &members.iter().map(|(write, _)| write).collect::<Vec<_>>(),
+        )
+        .await
     }
 
     async fn next_member<T>(
@@ -234,22 +288,35 @@ impl Journal {
         } else if let Ok(next) = queue.try_recv() {
             Some(next)
         } else if members.len() < self.quorum.load(Ordering::Relaxed) && all_have_ended() {
-            timeout_at(began + MAX_AGE, queue.recv()).await.ok().flatten()
+            timeout_at(began + MAX_AGE, queue.recv())
+                .await
+                .ok()
+                .flatten()
         } else {
             None
         }
     }
 
-    async fn group_writes(self: Arc<Self>, mut queue: mpsc::UnboundedReceiver<Member>) -> Result<(), Fault> {
+    async fn group_writes(
+        self: Arc<Self>,
+        mut queue: mpsc::UnboundedReceiver<Member>,
+    ) -> Result<(), Fault> {
         let mut members = Vec::new();
         while queue.recv_many(&mut members, MAX_GROUP).await > 0 {
             let began = Instant::now();
             while let Some(next) = self.next_member(&mut queue, &members, began).await {
                 members.push(next);
             }
-            let _permit = self.connections.bookkeeping.acquire().await.map_err(ended)?;
+            let _permit = self
+                .connections
+                .bookkeeping
+                .acquire()
+                .await
+                .map_err(ended)?;
             let transaction = self.writer.begin(Purpose::Journal).await?;
-            members.extend(std::iter::from_fn(|| queue.try_recv().ok()).take(MAX_GROUP - members.len()));
+            members.extend(
+                std::iter::from_fn(|| queue.try_recv().ok()).take(MAX_GROUP - members.len()),
+            );
             self.commit_group(transaction, &members).await?;
             answer(members.drain(..), || Verdict::Committed);
         }
@@ -263,7 +330,9 @@ impl Journal {
         loop {
             // Only the holder of the queue gathers, so groups are as large as they can be.
             let mut gathering = queue.lock().await;
-            let Some(first) = gathering.recv().await else { return Ok(()) };
+            let Some(first) = gathering.recv().await else {
+                return Ok(());
+            };
             let _permit = self.connections.steps.acquire().await.map_err(ended)?;
             let mut transaction = Some(self.writer.begin(Purpose::Steps).await?);
             let mut next = Some(first);
@@ -275,7 +344,10 @@ impl Journal {
                 && let Some(open) = transaction.take()
             {
                 let (group, mut returned) = oneshot::channel();
-                drop(asking.send(Ok(Turn { transaction: open, owner: Owner::Group(group) })));
+                drop(asking.send(Ok(Turn {
+                    transaction: open,
+                    owner: Owner::Group(group),
+                })));
                 let returned = match timeout(QUICK, &mut returned).await {
                     Ok(returned) => returned,
                     Err(_) => {
@@ -299,7 +371,13 @@ impl Journal {
                 },
                 None => false,
             };
-            answer(members.into_iter(), || if committed { Verdict::Committed } else { Verdict::RunAlone });
+            answer(members.into_iter(), || {
+                if committed {
+                    Verdict::Committed
+                } else {
+                    Verdict::RunAlone
+                }
+            });
         }
     }
 }

@@ -22,8 +22,9 @@ use crate::{Code, Error};
 use flowx_connect::backoff::Causes;
 
 /// The pauses between the tries of a pending instance.
-const PENDING: Retry =
-    Retry::named("pending").attempts(u32::MAX).backoff(Duration::from_millis(200), Duration::from_secs(30));
+const PENDING: Retry = Retry::named("pending")
+    .attempts(u32::MAX)
+    .backoff(Duration::from_millis(200), Duration::from_secs(30));
 const MAX_INPUT_BYTES: usize = 512 << 20;
 
 /// What the journal keeps of a queued or parked instance. Stored, so its field names are a format.
@@ -44,10 +45,17 @@ impl StoredInput {
         let data = flow.plan.info.input;
         let input = guarded(|| (data.encode)(input)).map_err(|panic| panic.to_string())??;
         if input.len() > MAX_INPUT_BYTES {
-            return Err(format!("it has {} bytes, and the limit is 512 MiB", input.len()));
+            return Err(format!(
+                "it has {} bytes, and the limit is 512 MiB",
+                input.len()
+            ));
         }
         guarded(|| (data.decode)(&input)).map_err(|panic| panic.to_string())??;
-        encode(&Self { window, principal, input: input.into() })
+        encode(&Self {
+            window,
+            principal,
+            input: input.into(),
+        })
     }
 }
 
@@ -75,7 +83,10 @@ pub(crate) struct Instance<'a> {
 
 impl<'a> Instance<'a> {
     pub fn ephemeral(flow: &'a Executable, id: Uuid, input: Value, principal: Principal) -> Self {
-        Self { principal: Some(Arc::new(principal)), ..Self::new(flow, None, id, input) }
+        Self {
+            principal: Some(Arc::new(principal)),
+            ..Self::new(flow, None, id, input)
+        }
     }
 
     /// A window's instance, with what the journal has of it if it was running.
@@ -107,16 +118,24 @@ impl<'a> Instance<'a> {
     ) -> Result<Self, Fault> {
         debug_assert_eq!(stored.state, State::Queued);
         let blank = Self::new(flow, Some(committer), id, Arc::new(()));
-        let blank = Self { log: Mutex::new(load_log(stored)?), input_is_stored: true, ..blank };
+        let blank = Self {
+            log: Mutex::new(load_log(stored)?),
+            input_is_stored: true,
+            ..blank
+        };
         let read = decode::<StoredInput>(stored.input.as_deref().unwrap_or_default())
             .and_then(|stored| Ok(((flow.plan.info.input.decode)(&stored.input)?, stored)));
         Ok(match read {
-            Ok((input, stored)) => {
-                Self { input, window: stored.window, principal: stored.principal.map(Arc::new), ..blank }
-            }
-            Err(why) => {
-                Self { misfit: Some(format!("its stored input no longer fits the flow: {why}")), ..blank }
-            }
+            Ok((input, stored)) => Self {
+                input,
+                window: stored.window,
+                principal: stored.principal.map(Arc::new),
+                ..blank
+            },
+            Err(why) => Self {
+                misfit: Some(format!("its stored input no longer fits the flow: {why}")),
+                ..blank
+            },
         })
     }
 
@@ -169,7 +188,8 @@ impl<'a> Instance<'a> {
         if let Some(misfit) = self.misfit().await {
             return self.park(Code::FlowFailed, misfit).await;
         }
-        let gives_up = self.committer.is_none() || self.flow.plan.info.on_exhausted == OnExhausted::Park;
+        let gives_up =
+            self.committer.is_none() || self.flow.plan.info.on_exhausted == OnExhausted::Park;
         let (mut tries, mut code) = (0_u32, Code::FlowFailed);
         let mut causes = Causes::default();
         loop {
@@ -188,9 +208,11 @@ impl<'a> Instance<'a> {
                 Halt::Fault(fault) => return Err(fault),
                 Halt::Failed(failure) => failure,
                 Halt::EndOfLog => {
-                    return Err(
-                        Error::new(Code::Internal, "a running instance reached the end of its log").into()
-                    );
+                    return Err(Error::new(
+                        Code::Internal,
+                        "a running instance reached the end of its log",
+                    )
+                    .into());
                 }
             };
             let is_final = match failure.severity {
@@ -201,12 +223,20 @@ impl<'a> Instance<'a> {
             if is_final {
                 if let Some(first) = failed_for_good {
                     return self
-                        .park(code, format!("{first}; then compensation failed: {}", failure.message))
+                        .park(
+                            code,
+                            format!("{first}; then compensation failed: {}", failure.message),
+                        )
                         .await;
                 }
                 code = failure.code;
-                let entry =
-                    self.log().entry("", self.flow.config.now(), Fact::Failed { message: failure.message });
+                let entry = self.log().entry(
+                    "",
+                    self.flow.config.now(),
+                    Fact::Failed {
+                        message: failure.message,
+                    },
+                );
                 self.commit(entry.into()).await?;
                 continue;
             }
@@ -222,7 +252,13 @@ impl<'a> Instance<'a> {
                 interceptor.pending(&failure.message);
             }
             tries = (tries + 1).min(u32::MAX - 1);
-            if !pause(&failure.path, PENDING.pause(tries, self.id.as_u64_pair().0).unwrap_or_default()).await
+            if !pause(
+                &failure.path,
+                PENDING
+                    .pause(tries, self.id.as_u64_pair().0)
+                    .unwrap_or_default(),
+            )
+            .await
             {
                 return Ok(Ending::Interrupted);
             }
@@ -250,7 +286,10 @@ impl<'a> Instance<'a> {
                 Error::new(Code::CannotPark, message)
             })?;
             self.commit(Record {
-                outcome: Some(Outcome::Parked { input, error: reason.clone() }),
+                outcome: Some(Outcome::Parked {
+                    input,
+                    error: reason.clone(),
+                }),
                 ..Record::default()
             })
             .await?;

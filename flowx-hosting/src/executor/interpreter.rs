@@ -63,12 +63,25 @@ impl Failure {
 
 impl Halt {
     pub fn failed(path: &str, error: &StepError) -> Self {
-        Self::failed_as(if error.is_terminal() { Severity::Terminal } else { Severity::Passing }, path, error)
+        Self::failed_as(
+            if error.is_terminal() {
+                Severity::Terminal
+            } else {
+                Severity::Passing
+            },
+            path,
+            error,
+        )
     }
 
     pub fn failed_as(severity: Severity, path: &str, why: impl Display) -> Self {
         let message = format!("step `{path}`: {}", one_line(why));
-        Self::Failed(Failure { code: Code::FlowFailed, path: path.to_owned(), message, severity })
+        Self::Failed(Failure {
+            code: Code::FlowFailed,
+            path: path.to_owned(),
+            message,
+            severity,
+        })
     }
 
     pub fn terminal(path: &str, why: impl Display) -> Self {
@@ -116,7 +129,11 @@ pub(super) struct Undo<'a> {
 }
 
 fn child(prefix: &str, name: impl Display) -> String {
-    if prefix.is_empty() { name.to_string() } else { format!("{prefix}/{name}") }
+    if prefix.is_empty() {
+        name.to_string()
+    } else {
+        format!("{prefix}/{name}")
+    }
 }
 
 /// The values of a sequence, and the output of its last step.
@@ -128,7 +145,10 @@ struct Scope {
 
 impl Scope {
     fn of(input: &Value) -> Self {
-        Self { slots: vec![input.clone()], previous: None }
+        Self {
+            slots: vec![input.clone()],
+            previous: None,
+        }
     }
 
     fn read(&self, input: &Input) -> Result<Value, StepError> {
@@ -137,7 +157,9 @@ impl Scope {
             Input::Previous => self.previous.as_ref(),
             Input::Mapped(map) => return guarded(|| map(&self.slots)),
         };
-        found.cloned().ok_or_else(|| StepError::terminal("its input is missing"))
+        found
+            .cloned()
+            .ok_or_else(|| StepError::terminal("its input is missing"))
     }
 
     fn write(&mut self, destination: &Destination, value: Value) {
@@ -171,8 +193,9 @@ impl<'a> Pass<'a> {
     pub async fn flow(&self) -> Result<Value, Halt> {
         let body = &self.instance.flow.plan.body;
         let is_emit = |node: &&Node| matches!(node.kind, NodeKind::Emit(_));
-        let (nodes, emits) =
-            body.nodes.split_at(body.nodes.len() - body.nodes.iter().rev().take_while(is_emit).count());
+        let (nodes, emits) = body
+            .nodes
+            .split_at(body.nodes.len() - body.nodes.iter().rev().take_while(is_emit).count());
         let mut scope = Scope::of(&self.instance.input);
         for (index, node) in nodes.iter().enumerate() {
             match &node.kind {
@@ -189,7 +212,9 @@ impl<'a> Pass<'a> {
             }
         }
         if !self.concluded.load(Ordering::Relaxed) {
-            self.instance.commit(self.conclusion(emits, &scope)?).await?;
+            self.instance
+                .commit(self.conclusion(emits, &scope)?)
+                .await?;
         }
         Ok(scope.result(body).unwrap_or_else(unit))
     }
@@ -203,10 +228,21 @@ impl<'a> Pass<'a> {
                 self.emit_into(&mut record, &node.name, emit, scope)?;
             }
         }
-        let output = (plan.info.profile == Profile::Durable)
-            .then(|| stored_form(&plan.info.output, &scope.result(&plan.body).unwrap_or_else(unit)));
-        let output = output.transpose().map_err(|error| Halt::failed("returns", &error))?;
-        Ok(Record { outcome: Some(Outcome::Finished { output: output.map(|(bytes, _)| bytes) }), ..record })
+        let output = (plan.info.profile == Profile::Durable).then(|| {
+            stored_form(
+                &plan.info.output,
+                &scope.result(&plan.body).unwrap_or_else(unit),
+            )
+        });
+        let output = output
+            .transpose()
+            .map_err(|error| Halt::failed("returns", &error))?;
+        Ok(Record {
+            outcome: Some(Outcome::Finished {
+                output: output.map(|(bytes, _)| bytes),
+            }),
+            ..record
+        })
     }
 
     /// Undoes the committed steps, the last first.
@@ -214,7 +250,13 @@ impl<'a> Pass<'a> {
         let mut undos = self.replayed().await.0.undos;
         undos.sort_by_key(|undo| std::cmp::Reverse(undo.seq));
         for undo in &undos {
-            self.undo(undo, undo.input.as_ref().map_err(|error| Halt::failed(&undo.path, error))?).await?;
+            self.undo(
+                undo,
+                undo.input
+                    .as_ref()
+                    .map_err(|error| Halt::failed(&undo.path, error))?,
+            )
+            .await?;
         }
         Ok(())
     }
@@ -232,20 +274,36 @@ impl<'a> Pass<'a> {
             Some(Halt::Failed(failure)) => failure.message,
             _ => "the step was removed or moved, or another was put before it".into(),
         };
-        Some(format!("its committed step `{stray}` does not fit the deployed flow ({why})"))
+        Some(format!(
+            "its committed step `{stray}` does not fit the deployed flow ({why})"
+        ))
     }
 
     async fn replayed(&self) -> (Replay<'a>, Option<Halt>) {
-        let pass = Self { replay: Some(Mutex::default()), ..Self::forward(self.instance) };
+        let pass = Self {
+            replay: Some(Mutex::default()),
+            ..Self::forward(self.instance)
+        };
         let halt = pass
-            .sequence(String::new(), &self.instance.flow.plan.body, &mut Scope::of(&self.instance.input))
+            .sequence(
+                String::new(),
+                &self.instance.flow.plan.body,
+                &mut Scope::of(&self.instance.input),
+            )
             .await
             .err();
-        (pass.replay().map(|mut replay| std::mem::take(&mut *replay)).unwrap_or_default(), halt)
+        (
+            pass.replay()
+                .map(|mut replay| std::mem::take(&mut *replay))
+                .unwrap_or_default(),
+            halt,
+        )
     }
 
     fn replay(&self) -> Option<MutexGuard<'_, Replay<'a>>> {
-        self.replay.as_ref().map(|replay| replay.lock().unwrap_or_else(PoisonError::into_inner))
+        self.replay
+            .as_ref()
+            .map(|replay| replay.lock().unwrap_or_else(PoisonError::into_inner))
     }
 
     fn sequence<'s>(
@@ -274,8 +332,9 @@ impl<'a> Pass<'a> {
             NodeKind::Choice(choice) => self.choose(&path, choice, scope).await?,
             NodeKind::Parallel(branches) => {
                 self.before_fan_out().await?;
-                let run =
-                    |branch: &'a Sequence| self.branch(child(&path, branch.title()), branch, scope.clone());
+                let run = |branch: &'a Sequence| {
+                    self.branch(child(&path, branch.title()), branch, scope.clone())
+                };
                 let values = gravest(join_all(branches.iter().map(run)).await)?;
                 scope.slots.extend(values);
             }
@@ -284,8 +343,12 @@ impl<'a> Pass<'a> {
                 scope.slots.push((each.collect)(values));
             }
             NodeKind::Subflow(input, plan) => {
-                let input = scope.read(input).map_err(|error| Halt::failed(&path, &error))?;
-                let output = self.branch(child(&path, "steps"), &plan.body, Scope::of(&input)).await?;
+                let input = scope
+                    .read(input)
+                    .map_err(|error| Halt::failed(&path, &error))?;
+                let output = self
+                    .branch(child(&path, "steps"), &plan.body, Scope::of(&input))
+                    .await?;
                 scope.slots.push(output);
             }
             NodeKind::Mistake(mistake) => return Err(Halt::terminal(&path, mistake)),
@@ -293,8 +356,16 @@ impl<'a> Pass<'a> {
         Ok(())
     }
 
-    async fn branch(&self, prefix: String, sequence: &'a Sequence, mut scope: Scope) -> Result<Value, Halt> {
-        Ok(self.sequence(prefix, sequence, &mut scope).await?.unwrap_or_else(unit))
+    async fn branch(
+        &self,
+        prefix: String,
+        sequence: &'a Sequence,
+        mut scope: Scope,
+    ) -> Result<Value, Halt> {
+        Ok(self
+            .sequence(prefix, sequence, &mut scope)
+            .await?
+            .unwrap_or_else(unit))
     }
 
     async fn step(
@@ -304,18 +375,28 @@ impl<'a> Pass<'a> {
         scope: &Scope,
         conclude: Option<Conclusion<'_>>,
     ) -> Result<Value, Halt> {
-        let logged = self.instance.log().done.get_mut(path).map(|done| done.output(&step.action.output));
+        let logged = self
+            .instance
+            .log()
+            .done
+            .get_mut(path)
+            .map(|done| done.output(&step.action.output));
         match (logged, self.replay.is_some()) {
             (Some(output), _) => {
                 let output = output.map_err(|why| {
-                    Halt::terminal(path, format_args!("its stored output has changed shape: {why}"))
+                    Halt::terminal(
+                        path,
+                        format_args!("its stored output has changed shape: {why}"),
+                    )
                 })?;
                 self.visit(path);
                 Ok(output)
             }
             (None, true) => Err(Halt::EndOfLog),
             (None, false) => {
-                let input = scope.read(&step.input).map_err(|error| Halt::failed(path, &error))?;
+                let input = scope
+                    .read(&step.input)
+                    .map_err(|error| Halt::failed(path, &error))?;
                 self.run_step(path, step, &input, conclude).await
             }
         }
@@ -328,10 +409,16 @@ impl<'a> Pass<'a> {
     }
 
     fn note_undo(&self, path: String, step: &'a StepPlan, scope: &Scope) {
-        let Some(mut replay) = self.replay() else { return };
+        let Some(mut replay) = self.replay() else {
+            return;
+        };
         if step.commits_sink() {
-            let staged = path.rsplit_once(":commit").map(|(before, after)| format!("{before}:stage{after}"));
-            replay.undos.retain(|undo| Some(&undo.path) != staged.as_ref());
+            let staged = path
+                .rsplit_once(":commit")
+                .map(|(before, after)| format!("{before}:stage{after}"));
+            replay
+                .undos
+                .retain(|undo| Some(&undo.path) != staged.as_ref());
         }
         let seq = self
             .instance
@@ -341,7 +428,12 @@ impl<'a> Pass<'a> {
             .filter(|done| !done.undone && !done.by_fallback)
             .map(|done| done.seq);
         if let (Some(seq), Some((action, input))) = (seq, &step.compensation) {
-            replay.undos.push(Undo { seq, path, action, input: scope.read(input) });
+            replay.undos.push(Undo {
+                seq,
+                path,
+                action,
+                input: scope.read(input),
+            });
         }
     }
 
@@ -357,32 +449,57 @@ impl<'a> Pass<'a> {
         Ok(self.instance.commit(record).await?)
     }
 
-    fn emit_into(&self, record: &mut Record, path: &str, emit: &EmitPlan, scope: &Scope) -> Result<(), Halt> {
+    fn emit_into(
+        &self,
+        record: &mut Record,
+        path: &str,
+        emit: &EmitPlan,
+        scope: &Scope,
+    ) -> Result<(), Halt> {
         if self.instance.log().done.contains_key(path) {
             return Ok(());
         }
         let id = Uuid::new_v5(&self.instance.id, path.as_bytes());
-        let payload =
-            match guarded(|| (emit.payload)(&scope.slots, id)).map_err(|panic| Halt::failed(path, &panic))? {
-                Ok(payload) if payload.len() > MAX_EVENT_BYTES => {
-                    Err(format!("it has {} bytes, and the limit is 1 MiB", payload.len()))
-                }
-                other => other,
-            };
-        let payload =
-            payload.map_err(|why| Halt::terminal(path, format_args!("the event cannot be sent: {why}")))?;
-        let done = Fact::Done { output: Vec::new().into(), pure: false, by_fallback: false };
-        record.entries.push(self.instance.log().entry(path, self.instance.flow.config.now(), done));
-        record.events.push(OutboxEvent { name: emit.event.to_owned(), payload });
+        let payload = match guarded(|| (emit.payload)(&scope.slots, id))
+            .map_err(|panic| Halt::failed(path, &panic))?
+        {
+            Ok(payload) if payload.len() > MAX_EVENT_BYTES => Err(format!(
+                "it has {} bytes, and the limit is 1 MiB",
+                payload.len()
+            )),
+            other => other,
+        };
+        let payload = payload
+            .map_err(|why| Halt::terminal(path, format_args!("the event cannot be sent: {why}")))?;
+        let done = Fact::Done {
+            output: Vec::new().into(),
+            pure: false,
+            by_fallback: false,
+        };
+        record.entries.push(
+            self.instance
+                .log()
+                .entry(path, self.instance.flow.config.now(), done),
+        );
+        record.events.push(OutboxEvent {
+            name: emit.event.to_owned(),
+            payload,
+        });
         Ok(())
     }
 
     async fn choose(&self, path: &str, choice: &'a Choice, scope: &mut Scope) -> Result<(), Halt> {
         let label = (choice.label)(&self.step(path, &choice.selector, scope, None).await?);
         let arm = |wanted: &str| choice.arms.iter().find(|(label, _)| label == wanted);
-        let (label, arm) =
-            label.as_deref().and_then(arm).or_else(|| arm(Choice::OTHERWISE)).ok_or_else(|| {
-                Halt::terminal(path, "no case matches its output; add the case, or `.otherwise`")
+        let (label, arm) = label
+            .as_deref()
+            .and_then(arm)
+            .or_else(|| arm(Choice::OTHERWISE))
+            .ok_or_else(|| {
+                Halt::terminal(
+                    path,
+                    "no case matches its output; add the case, or `.otherwise`",
+                )
             })?;
         // The arm works on this very scope, so that an `.update` in it lasts.
         let before = scope.slots.len();
@@ -393,11 +510,15 @@ impl<'a> Pass<'a> {
     }
 
     async fn each(&self, path: &str, each: &'a ForEach, scope: &Scope) -> Result<Vec<Value>, Halt> {
-        let items = guarded(|| (each.items)(&scope.slots)).map_err(|panic| Halt::failed(path, &panic))?;
+        let items =
+            guarded(|| (each.items)(&scope.slots)).map_err(|panic| Halt::failed(path, &panic))?;
         if items.len() > ForEach::MAX_ITEMS {
             return Err(Halt::terminal(
                 path,
-                format_args!("it has {} items, and a loop takes at most 100,000", items.len()),
+                format_args!(
+                    "it has {} items, and a loop takes at most 100,000",
+                    items.len()
+                ),
             ));
         }
         self.before_fan_out().await?;
@@ -415,8 +536,10 @@ impl<'a> Pass<'a> {
             })
         };
         let running: Vec<_> = items.into_iter().enumerate().map(run).collect();
-        let mut values: Vec<_> =
-            futures_util::stream::iter(running).buffer_unordered(each.concurrency).collect().await;
+        let mut values: Vec<_> = futures_util::stream::iter(running)
+            .buffer_unordered(each.concurrency)
+            .collect()
+            .await;
         values.sort_by_key(|(index, _)| *index);
         gravest(values.into_iter().map(|(_, value)| value).collect())
     }
@@ -437,5 +560,9 @@ fn gravest(results: Vec<Result<Value, Halt>>) -> Result<Vec<Value>, Halt> {
     for result in results {
         result.map_or_else(|halt| halts.push(halt), |value| values.push(value));
     }
-    halts.into_iter().rev().max_by_key(Halt::gravity).map_or(Ok(values), Err)
+    halts
+        .into_iter()
+        .rev()
+        .max_by_key(Halt::gravity)
+        .map_or(Ok(values), Err)
 }

@@ -24,7 +24,10 @@ pub(super) struct Done {
 
 impl Done {
     pub fn output(&mut self, data: &DataType) -> Result<Value, String> {
-        let value = self.decoded.take().map_or_else(|| (data.decode)(&self.output), Ok)?;
+        let value = self
+            .decoded
+            .take()
+            .map_or_else(|| (data.decode)(&self.output), Ok)?;
         Ok(self.decoded.insert(value).clone())
     }
 }
@@ -52,7 +55,10 @@ pub(super) struct Prepared {
 
 impl Log {
     pub fn new(instance: NewInstance) -> Self {
-        Self { uncreated: Some(instance), ..Self::default() }
+        Self {
+            uncreated: Some(instance),
+            ..Self::default()
+        }
     }
 
     pub fn load(generation: u32, chunks: &[(u32, Vec<u8>)]) -> Result<Self, String> {
@@ -64,7 +70,11 @@ impl Log {
         entries.dedup_by_key(|entry| entry.seq);
         let mut log = Self {
             next_seq: entries.last().map_or(0, |entry| entry.seq + 1),
-            next_chunk: chunks.iter().map(|(number, _)| number + 1).max().unwrap_or(0),
+            next_chunk: chunks
+                .iter()
+                .map(|(number, _)| number + 1)
+                .max()
+                .unwrap_or(0),
             ..Self::default()
         };
         for entry in entries {
@@ -84,11 +94,21 @@ impl Log {
         if generation == self.generation {
             return;
         }
-        let first_undone = self.done.values().filter(|done| done.undone).map(|done| done.seq).min();
-        let last_effect =
-            self.done.values().filter(|done| !done.pure && !done.undone).map(|done| done.seq).max();
+        let first_undone = self
+            .done
+            .values()
+            .filter(|done| done.undone)
+            .map(|done| done.seq)
+            .min();
+        let last_effect = self
+            .done
+            .values()
+            .filter(|done| !done.pure && !done.undone)
+            .map(|done| done.seq)
+            .max();
         let stands = |seq| Some(seq) < last_effect && first_undone.is_none_or(|first| seq < first);
-        self.done.retain(|_, done| !done.undone && (!done.pure || stands(done.seq)));
+        self.done
+            .retain(|_, done| !done.undone && (!done.pure || stands(done.seq)));
         self.attempts.clear();
         (self.generation, self.failure) = (generation, None);
     }
@@ -96,14 +116,29 @@ impl Log {
     fn apply(&mut self, entry: Entry) {
         match entry.fact {
             Fact::Begun | Fact::Errored { .. } => {}
-            Fact::Done { output, pure, by_fallback } => {
+            Fact::Done {
+                output,
+                pure,
+                by_fallback,
+            } => {
                 self.attempts.remove(&entry.path);
                 self.done.insert(
                     entry.path,
-                    Done { seq: entry.seq, by_fallback, undone: false, pure, output, decoded: None },
+                    Done {
+                        seq: entry.seq,
+                        by_fallback,
+                        undone: false,
+                        pure,
+                        output,
+                        decoded: None,
+                    },
                 );
             }
-            Fact::Undone => self.done.get_mut(&entry.path).into_iter().for_each(|done| done.undone = true),
+            Fact::Undone => self
+                .done
+                .get_mut(&entry.path)
+                .into_iter()
+                .for_each(|done| done.undone = true),
             Fact::Failed { message } => self.failure = Some(message),
         }
     }
@@ -144,7 +179,10 @@ impl Log {
     }
 
     pub fn remember_output(&mut self, path: &str, output: Value) {
-        self.done.get_mut(path).into_iter().for_each(|done| done.decoded = Some(output.clone()));
+        self.done
+            .get_mut(path)
+            .into_iter()
+            .for_each(|done| done.decoded = Some(output.clone()));
     }
 
     pub fn is_created(&self) -> bool {
@@ -174,8 +212,12 @@ impl Log {
 
     pub fn committed(&mut self, prepared: Prepared) {
         self.uncreated = None;
-        self.unflushed.retain(|entry| prepared.carried.binary_search(&entry.seq).is_err());
-        prepared.entries.into_iter().for_each(|entry| self.apply(entry));
+        self.unflushed
+            .retain(|entry| prepared.carried.binary_search(&entry.seq).is_err());
+        prepared
+            .entries
+            .into_iter()
+            .for_each(|entry| self.apply(entry));
     }
 }
 
@@ -189,6 +231,9 @@ pub(super) struct Record {
 
 impl From<Entry> for Record {
     fn from(entry: Entry) -> Self {
-        Self { entries: vec![entry], ..Self::default() }
+        Self {
+            entries: vec![entry],
+            ..Self::default()
+        }
     }
 }

@@ -80,7 +80,11 @@ pub(crate) trait Interceptor: Send + Sync {
 
     fn started(&self, instance: Uuid, input: &Value);
 
-    fn call<'a>(&'a self, action: &'a Action, call: Call<'a>) -> BoxFuture<'a, Result<Value, StepError>>;
+    fn call<'a>(
+        &'a self,
+        action: &'a Action,
+        call: Call<'a>,
+    ) -> BoxFuture<'a, Result<Value, StepError>>;
 
     /// An instance has used up its policy, and is about to wait.
     fn pending(&self, failure: &str);

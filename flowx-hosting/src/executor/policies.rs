@@ -22,10 +22,19 @@ struct Breaker {
 
 impl Policies {
     pub fn of<'a>(plans: impl Iterator<Item = &'a Plan>) -> Self {
-        let limits = plans.flat_map(|plan| plan.body.walk()).filter_map(|(_, node)| node.step()?.concurrency);
-        let limits = limits
-            .map(|policy| (policy.name, Semaphore::new((policy.limit as usize).min(Semaphore::MAX_PERMITS))));
-        Self { limits: limits.collect(), ..Self::default() }
+        let limits = plans
+            .flat_map(|plan| plan.body.walk())
+            .filter_map(|(_, node)| node.step()?.concurrency);
+        let limits = limits.map(|policy| {
+            (
+                policy.name,
+                Semaphore::new((policy.limit as usize).min(Semaphore::MAX_PERMITS)),
+            )
+        });
+        Self {
+            limits: limits.collect(),
+            ..Self::default()
+        }
     }
 
     pub(super) async fn enter(&self, limit: Option<Concurrency>) -> Option<SemaphorePermit<'_>> {
@@ -34,7 +43,11 @@ impl Policies {
 
     /// Refuses while the breaker is open. The first call after that probes, and keeps it open for the others.
     pub(super) fn admit(&self, policy: CircuitBreaker) -> Result<(), StepError> {
-        match self.breakers().get_mut(policy.name).and_then(|breaker| breaker.open_until.as_mut()) {
+        match self
+            .breakers()
+            .get_mut(policy.name)
+            .and_then(|breaker| breaker.open_until.as_mut())
+        {
             Some(until) if Instant::now() < *until => {
                 Err(format!("the circuit breaker `{}` is open", policy.name).into())
             }
@@ -49,9 +62,13 @@ impl Policies {
     pub(super) fn report(&self, policy: CircuitBreaker, failed: bool) {
         let mut breakers = self.breakers();
         let breaker = breakers.entry(policy.name).or_default();
-        breaker.failures = if failed { breaker.failures.saturating_add(1) } else { 0 };
-        breaker.open_until =
-            (failed && breaker.failures >= policy.failures).then(|| super::step::after(policy.open_for));
+        breaker.failures = if failed {
+            breaker.failures.saturating_add(1)
+        } else {
+            0
+        };
+        breaker.open_until = (failed && breaker.failures >= policy.failures)
+            .then(|| super::step::after(policy.open_for));
     }
 
     fn breakers(&self) -> MutexGuard<'_, HashMap<&'static str, Breaker>> {

@@ -42,7 +42,8 @@ pub(super) fn stored_form(data: &DataType, value: &Value) -> Result<(Vec<u8>, Va
         }
         (data.decode)(&bytes).map(|value| (bytes, value))
     };
-    guarded(round_trip)?.map_err(|why| StepError::terminal(format!("its output cannot be journaled: {why}")))
+    guarded(round_trip)?
+        .map_err(|why| StepError::terminal(format!("its output cannot be journaled: {why}")))
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -70,7 +71,12 @@ struct Task<'a> {
 }
 
 impl<'a> Task<'a> {
-    fn new(purpose: Purpose, (path, key): (&'a str, &'a str), action: &'a Action, input: &'a Value) -> Self {
+    fn new(
+        purpose: Purpose,
+        (path, key): (&'a str, &'a str),
+        action: &'a Action,
+        input: &'a Value,
+    ) -> Self {
         Self {
             path,
             key,
@@ -98,7 +104,13 @@ impl Pass<'_> {
         input: &Value,
         conclude: Option<Conclusion<'_>>,
     ) -> Result<Value, Halt> {
-        let StepPlan { retry, timeout, breaker, concurrency, .. } = *step;
+        let StepPlan {
+            retry,
+            timeout,
+            breaker,
+            concurrency,
+            ..
+        } = *step;
         let task = Task {
             conclude,
             retry,
@@ -110,8 +122,11 @@ impl Pass<'_> {
         match (self.perform(task).await, &step.fallback) {
             (Err(Halt::Failed(failure)), Some(fallback)) if failure.is_for_policies() => {
                 let key = format!("{path}/fallback");
-                self.perform(Task { conclude, ..Task::new(Purpose::Fallback, (path, &key), fallback, input) })
-                    .await
+                self.perform(Task {
+                    conclude,
+                    ..Task::new(Purpose::Fallback, (path, &key), fallback, input)
+                })
+                .await
             }
             (outcome, _) => outcome,
         }
@@ -125,14 +140,21 @@ impl Pass<'_> {
             format!("{}/undo", undo.path)
         };
         let task = Task::new(Purpose::Undo, (&undo.path, &key), undo.action, input);
-        self.perform(Task { retry: Some(COMPENSATION), ..task }).await.map(drop)
+        self.perform(Task {
+            retry: Some(COMPENSATION),
+            ..task
+        })
+        .await
+        .map(drop)
     }
 
     async fn perform(&self, task: Task<'_>) -> Result<Value, Halt> {
         let capability = &task.action.capability;
         // Undoing is the flow's own act: a caller who may reserve need not be allowed to release.
         if task.purpose != Purpose::Undo
-            && !capability.authorization.admits(self.instance.principal.as_deref())
+            && !capability
+                .authorization
+                .admits(self.instance.principal.as_deref())
         {
             let message = format!(
                 "step `{}`: the caller may not run `{}`, which asks for {}",
@@ -152,7 +174,10 @@ impl Pass<'_> {
                 settled => return settled,
             };
             failures += 1;
-            match task.retry.and_then(|retry| retry.pause(failures, self.instance.id.as_u64_pair().1)) {
+            match task
+                .retry
+                .and_then(|retry| retry.pause(failures, self.instance.id.as_u64_pair().1))
+            {
                 Some(pause) if after(pause) < self.deadline => sleep(pause).await,
                 _ => return Err(Halt::Failed(failure)),
             }
@@ -165,14 +190,24 @@ impl Pass<'_> {
             .await
             .ok()
             .filter(|_| Instant::now() < self.deadline);
-        let _permit =
-            permit.ok_or_else(|| task.failed("the flow's deadline passed before it could start"))?;
-        let Some(breaker) = task.breaker else { return self.attempt(task).await };
+        let _permit = permit
+            .ok_or_else(|| task.failed("the flow's deadline passed before it could start"))?;
+        let Some(breaker) = task.breaker else {
+            return self.attempt(task).await;
+        };
         policies.admit(breaker).map_err(|open| task.failed(open))?;
         let outcome = self.attempt(task).await;
         match &outcome {
-            Err(Halt::Fault(_) | Halt::Failed(Failure { severity: Severity::Interrupted, .. })) => {}
-            Err(Halt::Failed(failure)) => policies.report(breaker, failure.severity == Severity::Passing),
+            Err(
+                Halt::Fault(_)
+                | Halt::Failed(Failure {
+                    severity: Severity::Interrupted,
+                    ..
+                }),
+            ) => {}
+            Err(Halt::Failed(failure)) => {
+                policies.report(breaker, failure.severity == Severity::Passing)
+            }
             _ => policies.report(breaker, false),
         }
         outcome
@@ -181,7 +216,11 @@ impl Pass<'_> {
     async fn attempt(&self, task: &Task<'_>) -> Result<Value, Halt> {
         let (instance, began) = (self.instance, self.instance.flow.config.now());
         let (now, earlier) = instance.log().attempt(task.key, began);
-        let attempt = Attempt { now, earlier, ..Attempt::default() };
+        let attempt = Attempt {
+            now,
+            earlier,
+            ..Attempt::default()
+        };
         let stamp = (earlier.saturating_add(1), began);
         let capability = task.action.capability.id;
         let span = tracing::info_span!(
@@ -192,42 +231,73 @@ impl Pass<'_> {
             outcome = field::Empty
         );
         let timer = Instant::now();
-        let outcome = self.call_and_log(task, &attempt, stamp).instrument(span.clone()).await;
+        let outcome = self
+            .call_and_log(task, &attempt, stamp)
+            .instrument(span.clone())
+            .await;
         let measured = match outcome {
             Ok(_) => StepOutcome::Done,
             Err(Halt::Failed(_)) => StepOutcome::Failed,
             Err(_) => StepOutcome::Interrupted,
         };
         span.record("outcome", measured.as_str());
-        instance.flow.meter.step(capability, measured, timer.elapsed());
+        instance
+            .flow
+            .meter
+            .step(capability, measured, timer.elapsed());
         if let Err(Halt::Failed(failure)) = &outcome {
             // The entry names the step itself.
-            let cause = failure.message.strip_prefix(&format!("step `{}`: ", task.key));
-            let fact = Fact::Errored { message: cause.unwrap_or(&failure.message).to_owned() };
-            let entry = instance.log().entry(task.key, instance.flow.config.now(), fact);
+            let cause = failure
+                .message
+                .strip_prefix(&format!("step `{}`: ", task.key));
+            let fact = Fact::Errored {
+                message: cause.unwrap_or(&failure.message).to_owned(),
+            };
+            let entry = instance
+                .log()
+                .entry(task.key, instance.flow.config.now(), fact);
             instance.log().defer_error(entry.of_attempt(stamp));
         }
         outcome
     }
 
-    async fn call_and_log(&self, task: &Task<'_>, attempt: &Attempt, stamp: Stamp) -> Result<Value, Halt> {
+    async fn call_and_log(
+        &self,
+        task: &Task<'_>,
+        attempt: &Attempt,
+        stamp: Stamp,
+    ) -> Result<Value, Halt> {
         let (instance, capability) = (self.instance, &task.action.capability);
         let provided = instance
             .flow
             .capabilities
             .get(&capability.rust_type.id)
             .ok_or_else(|| Halt::terminal(task.key, "it is not provided"))?;
-        if let (Effects::Transactional, Some(committer)) = (capability.effects, instance.committer) {
-            return self.attempt_in_transaction(task, provided, attempt, stamp, committer).await;
+        if let (Effects::Transactional, Some(committer)) = (capability.effects, instance.committer)
+        {
+            return self
+                .attempt_in_transaction(task, provided, attempt, stamp, committer)
+                .await;
         }
         if capability.effects.is_outside() {
             // This proves the lease, and makes the steps before it and its clock reading durable.
-            let begun = instance.log().entry(task.key, attempt.now, Fact::Begun).of_attempt(stamp);
+            let begun = instance
+                .log()
+                .entry(task.key, attempt.now, Fact::Begun)
+                .of_attempt(stamp);
             instance.commit(begun.into()).await?;
         }
-        let output = self.call(task, provided, attempt, None).await.unwrap_or_else(Err);
-        let (fact, output) = self.fact_of(task, output).map_err(|error| task.failed(error))?;
-        let entry = instance.log().entry(task.path, instance.flow.config.now(), fact).of_attempt(stamp);
+        let output = self
+            .call(task, provided, attempt, None)
+            .await
+            .unwrap_or_else(Err);
+        let (fact, output) = self
+            .fact_of(task, output)
+            .map_err(|error| task.failed(error))?;
+        let entry = instance
+            .log()
+            .entry(task.path, instance.flow.config.now(), fact)
+            .of_attempt(stamp);
         if capability.effects == Effects::None && task.purpose != Purpose::Undo {
             instance.log().defer(entry);
         } else {
@@ -251,19 +321,26 @@ impl Pass<'_> {
         let mut has_met_duplicate = false;
         loop {
             let mut turn = committer.turn(alone).await?;
-            let transaction = task.action.capability.transaction.and_then(|wanted| turn.lend(wanted.id));
+            let transaction = task
+                .action
+                .capability
+                .transaction
+                .and_then(|wanted| turn.lend(wanted.id));
             let began = Instant::now();
             let called = self.call(task, provided, attempt, transaction).await;
-            provided
-                .is_quick
-                .store(matches!(called, Ok(Ok(_))) && began.elapsed() < QUICK, Ordering::Relaxed);
+            provided.is_quick.store(
+                matches!(called, Ok(Ok(_))) && began.elapsed() < QUICK,
+                Ordering::Relaxed,
+            );
             // A call that was cut off may have left a statement in flight, so its turn is dropped, not rolled back.
             let output = called.map_err(|error| task.failed(error))?;
 
             let verdict = match self.fact_of(task, output) {
                 Ok((fact, output)) => {
-                    let entry =
-                        instance.log().entry(task.path, instance.flow.config.now(), fact).of_attempt(stamp);
+                    let entry = instance
+                        .log()
+                        .entry(task.path, instance.flow.config.now(), fact)
+                        .of_attempt(stamp);
                     let (record, concludes) = with_conclusion(task, entry.into(), &output);
                     let (write, prepared) = instance.log().prepare(instance.id, record);
                     let verdict = turn.commit(write).await?;
@@ -281,10 +358,14 @@ impl Pass<'_> {
             }
             match verdict {
                 Verdict::Committed | Verdict::RunAlone => {}
-                Verdict::RolledBack(error, _) if error.is_terminal() => return Err(task.failed(error)),
+                Verdict::RolledBack(error, _) if error.is_terminal() => {
+                    return Err(task.failed(error));
+                }
                 Verdict::RolledBack(error, Blame::Unknown) => return Err(task.failed(error)),
                 // If it only lost a race for the key, it now finds the row.
-                Verdict::RolledBack(_, Blame::Duplicate) if !has_met_duplicate => has_met_duplicate = true,
+                Verdict::RolledBack(_, Blame::Duplicate) if !has_met_duplicate => {
+                    has_met_duplicate = true
+                }
                 Verdict::RolledBack(error, _) => {
                     return Err(Halt::failed_as(Severity::Refused, task.key, error));
                 }
@@ -306,7 +387,9 @@ impl Pass<'_> {
         transaction: Option<&mut (dyn Any + Send)>,
     ) -> Result<Result<Value, StepError>, StepError> {
         let instance = self.instance;
-        let limit = task.timeout.map_or(self.deadline, |timeout| after(timeout.limit).min(self.deadline));
+        let limit = task.timeout.map_or(self.deadline, |timeout| {
+            after(timeout.limit).min(self.deadline)
+        });
         let context = StepContext::from(Attempt {
             instance: instance.id,
             generation: instance.log().generation,
@@ -316,25 +399,40 @@ impl Pass<'_> {
             principal: instance.principal.clone(),
             ..*attempt
         });
-        let call = Call { capability: &provided.value, input: task.input, context: &context, transaction };
+        let call = Call {
+            capability: &provided.value,
+            input: task.input,
+            context: &context,
+            transaction,
+        };
         let running = match &instance.flow.interceptor {
             Some(interceptor) => interceptor.call(task.action, call),
             None => (task.action.run)(call),
         };
-        match (timeout_at(limit, AssertUnwindSafe(running).catch_unwind()).await, task.timeout) {
+        match (
+            timeout_at(limit, AssertUnwindSafe(running).catch_unwind()).await,
+            task.timeout,
+        ) {
             (Ok(returned), _) => returned.map_err(panic_error),
-            (Err(_), Some(timeout)) if limit < self.deadline => {
-                Err(format!("it outlasted the time-out `{}` of {:?}", timeout.name, timeout.limit).into())
-            }
-            (Err(_), _) => {
-                Err(format!("it outlasted the flow's deadline of {:?}", instance.flow.plan.info.deadline)
-                    .into())
-            }
+            (Err(_), Some(timeout)) if limit < self.deadline => Err(format!(
+                "it outlasted the time-out `{}` of {:?}",
+                timeout.name, timeout.limit
+            )
+            .into()),
+            (Err(_), _) => Err(format!(
+                "it outlasted the flow's deadline of {:?}",
+                instance.flow.plan.info.deadline
+            )
+            .into()),
         }
     }
 
     /// What to log for a call's result, and the output to pass on.
-    fn fact_of(&self, task: &Task<'_>, output: Result<Value, StepError>) -> Result<(Fact, Value), StepError> {
+    fn fact_of(
+        &self,
+        task: &Task<'_>,
+        output: Result<Value, StepError>,
+    ) -> Result<(Fact, Value), StepError> {
         let output = output?;
         if task.purpose == Purpose::Undo {
             return Ok((Fact::Undone, output));
@@ -345,14 +443,20 @@ impl Pass<'_> {
         };
         let pure = task.action.capability.effects == Effects::None;
         Ok((
-            Fact::Done { output: bytes.into(), pure, by_fallback: task.purpose == Purpose::Fallback },
+            Fact::Done {
+                output: bytes.into(),
+                pure,
+                by_fallback: task.purpose == Purpose::Fallback,
+            },
             output,
         ))
     }
 
     fn remember(&self, task: &Task<'_>, output: Value) -> Value {
         if task.purpose != Purpose::Undo {
-            self.instance.log().remember_output(task.path, output.clone());
+            self.instance
+                .log()
+                .remember_output(task.path, output.clone());
         }
         output
     }

@@ -67,10 +67,17 @@ impl Job {
         let unknown = || {
             Error::new(
                 Code::NotRunning,
-                format_args!("the job does not have the flow `{}`; add it with `.register`", F::ID),
+                format_args!(
+                    "the job does not have the flow `{}`; add it with `.register`",
+                    F::ID
+                ),
             )
         };
-        let callable = self.callables.get(&TypeId::of::<F>()).ok_or_else(unknown)?.clone();
+        let callable = self
+            .callables
+            .get(&TypeId::of::<F>())
+            .ok_or_else(unknown)?
+            .clone();
         if !(1..=flowx_spec::MAX_NAME_BYTES).contains(&id.len()) || id.contains(char::is_control) {
             return Err(Error::new(
                 Code::InvalidInput,
@@ -78,15 +85,29 @@ impl Job {
             ));
         }
         callable.authorize(&caller)?;
-        let (key, id, input) =
-            (id, instance_id(&[F::ID.as_bytes(), id.as_bytes()]), Arc::new(input) as Value);
+        let (key, id, input) = (
+            id,
+            instance_id(&[F::ID.as_bytes(), id.as_bytes()]),
+            Arc::new(input) as Value,
+        );
         let running = match &callable.worker {
-            Some(worker) => {
-                callable.while_running(submit(worker, id, key, &input, caller)).await.map(|()| None)?
-            }
-            None => Some(callable.flow.threads.spawn(callable.clone().run_ephemeral(id, input, caller))),
+            Some(worker) => callable
+                .while_running(submit(worker, id, key, &input, caller))
+                .await
+                .map(|()| None)?,
+            None => Some(
+                callable
+                    .flow
+                    .threads
+                    .spawn(callable.clone().run_ephemeral(id, input, caller)),
+            ),
         };
-        Ok(Instance { id, callable, running, output: PhantomData })
+        Ok(Instance {
+            id,
+            callable,
+            running,
+            output: PhantomData,
+        })
     }
 }
 
@@ -100,7 +121,11 @@ impl<O: Clone + Send + Sync + 'static> Instance<O> {
     pub async fn result(self) -> Result<O, Error> {
         let output = match (self.running, &self.callable.worker) {
             (Some(running), _) => running.await.map_err(|_| self.callable.has_ended())??,
-            (None, Some(worker)) => self.callable.while_running(outcome(worker, self.id)).await?,
+            (None, Some(worker)) => {
+                self.callable
+                    .while_running(outcome(worker, self.id))
+                    .await?
+            }
             (None, None) => return Err(self.callable.has_ended()),
         };
         output
@@ -121,9 +146,9 @@ impl Callable {
             .iter()
             .filter_map(|node| node.step())
             .map(|step| &step.action.capability);
-        always.find(|capability| !capability.authorization.admits(Some(caller))).map_or(
-            Ok(()),
-            |capability| {
+        always
+            .find(|capability| !capability.authorization.admits(Some(caller)))
+            .map_or(Ok(()), |capability| {
                 Err(Error::new(
                     Code::Forbidden,
                     format_args!(
@@ -131,18 +156,23 @@ impl Callable {
                         capability.id, capability.authorization
                     ),
                 ))
-            },
-        )
+            })
     }
 
     fn has_ended(&self) -> Error {
         let stopped = self.ended.borrow().clone().and_then(Result::err);
         stopped.unwrap_or_else(|| {
-            Error::new(Code::NotRunning, format_args!("`{}` has shut down on this node", self.flow.label))
+            Error::new(
+                Code::NotRunning,
+                format_args!("`{}` has shut down on this node", self.flow.label),
+            )
         })
     }
 
-    async fn while_running<T>(&self, call: impl Future<Output = Result<T, Error>>) -> Result<T, Error> {
+    async fn while_running<T>(
+        &self,
+        call: impl Future<Output = Result<T, Error>>,
+    ) -> Result<T, Error> {
         let mut ended = self.ended.subscribe();
         tokio::select! {
             biased;
@@ -184,10 +214,19 @@ impl Callable {
     }
 }
 
-async fn submit(worker: &Worker, id: Uuid, key: &str, input: &Value, caller: Principal) -> Result<(), Error> {
+async fn submit(
+    worker: &Worker,
+    id: Uuid,
+    key: &str,
+    input: &Value,
+    caller: Principal,
+) -> Result<(), Error> {
     let input = StoredInput::encode(&worker.flow, input, None, Some(caller));
     let input = input.map_err(|why| {
-        Error::new(Code::InvalidInput, format_args!("the input cannot be journaled: {why}"))
+        Error::new(
+            Code::InvalidInput,
+            format_args!("the input cannot be journaled: {why}"),
+        )
     })?;
     let new = NewInstance {
         flow_version: worker.flow.plan.info.version,
@@ -203,7 +242,10 @@ async fn submit(worker: &Worker, id: Uuid, key: &str, input: &Value, caller: Pri
         .ok()
         .and_then(|id| *id)
         .unwrap_or_default();
-    until_it_works(worker, || worker.store.submit(subscription, id, &new, &input)).await?;
+    until_it_works(worker, || {
+        worker.store.submit(subscription, id, &new, &input)
+    })
+    .await?;
     worker.seats[0].submitted.notify_one();
     Ok(())
 }
@@ -216,15 +258,23 @@ async fn outcome(worker: &Worker, id: Uuid) -> Result<Value, Error> {
             .ok_or_else(|| Error::new(Code::FlowFailed, "the journal no longer has the instance; it was pruned after `retention`, or the journal has gone back to before it began"))?;
         match stored.state {
             State::Finished => {
-                let output = (worker.flow.plan.info.output.decode)(&stored.output.unwrap_or_default());
+                let output =
+                    (worker.flow.plan.info.output.decode)(&stored.output.unwrap_or_default());
                 return output.map_err(|why| {
                     Error::new(
                         Code::FlowFailed,
-                        format_args!("the instance finished under another version of the flow: {why}"),
+                        format_args!(
+                            "the instance finished under another version of the flow: {why}"
+                        ),
                     )
                 });
             }
-            State::Parked => return Err(Error::new(Code::FlowFailed, stored.error.unwrap_or_default())),
+            State::Parked => {
+                return Err(Error::new(
+                    Code::FlowFailed,
+                    stored.error.unwrap_or_default(),
+                ));
+            }
             State::Queued | State::Running => drop(tokio::time::timeout(POLL, settled).await),
         }
     }
@@ -234,7 +284,10 @@ async fn until_it_works<T, F: Future<Output = StoreResult<T>>>(
     worker: &Worker,
     call: impl Fn() -> F,
 ) -> Result<T, Error> {
-    let mut backoff = Backoff::new(format!("{}: a caller's use of the journal", worker.flow.label));
+    let mut backoff = Backoff::new(format!(
+        "{}: a caller's use of the journal",
+        worker.flow.label
+    ));
     loop {
         let outcome = {
             let _permit = worker.connections.steps.acquire().await;

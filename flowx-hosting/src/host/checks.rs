@@ -14,7 +14,10 @@ use super::{Host, Unit};
 use crate::{Code, Error};
 
 pub(super) fn check(host: &Host) -> Result<(), Error> {
-    let mut checks = Checks { host, problems: host.config.tuning.problems() };
+    let mut checks = Checks {
+        host,
+        problems: host.config.tuning.problems(),
+    };
     if host.units.is_empty() {
         checks.add("the host has no flows; add one with `.subscribe` or `.register`".into());
     }
@@ -29,13 +32,20 @@ pub(super) fn check(host: &Host) -> Result<(), Error> {
     for unit in &host.units {
         checks.flow(unit);
         checks.delivery(unit);
-        unit.capabilities().into_iter().for_each(|capability| checks.capability(unit, capability));
-        unit.registration().into_iter().for_each(|registration| checks.trigger(&unit.label(), registration));
+        unit.capabilities()
+            .into_iter()
+            .for_each(|capability| checks.capability(unit, capability));
+        unit.registration()
+            .into_iter()
+            .for_each(|registration| checks.trigger(&unit.label(), registration));
     }
     match &checks.problems[..] {
         [] => Ok(()),
         [only] => Err(Error::new(Code::Start, only)),
-        all => Err(Error::new(Code::Start, format_args!("{} problems:\n- {}", all.len(), all.join("\n- ")))),
+        all => Err(Error::new(
+            Code::Start,
+            format_args!("{} problems:\n- {}", all.len(), all.join("\n- ")),
+        )),
     }
 }
 
@@ -52,11 +62,17 @@ impl Checks<'_> {
     }
 
     fn names(&mut self) {
-        let (mut flows, mut workers, mut capabilities, mut policies) =
-            (BTreeMap::new(), BTreeSet::new(), BTreeMap::new(), BTreeMap::new());
+        let (mut flows, mut workers, mut capabilities, mut policies) = (
+            BTreeMap::new(),
+            BTreeSet::new(),
+            BTreeMap::new(),
+            BTreeMap::new(),
+        );
         for unit in &self.host.units {
             let id = unit.plan.info.id;
-            let trigger = unit.registration().map(|registration| &registration.trigger);
+            let trigger = unit
+                .registration()
+                .map(|registration| &registration.trigger);
             let mut names = [
                 Some(trigger.map_or("", |trigger| trigger.name)),
                 trigger.and_then(|trigger| trigger.renamed_from),
@@ -72,7 +88,11 @@ impl Checks<'_> {
                 ));
             }
             if let Some(StartAt::After(old)) = trigger.map(|trigger| trigger.start)
-                && self.host.units.iter().any(|other| other.label() == format!("{id}/{old}"))
+                && self
+                    .host
+                    .units
+                    .iter()
+                    .any(|other| other.label() == format!("{id}/{old}"))
             {
                 self.add(format!(
                     "`{}` takes over from `{old}`, which is deployed too; give the trigger a new `name`, and remove the old one",
@@ -80,7 +100,9 @@ impl Checks<'_> {
                 ));
             }
             for capability in unit.capabilities() {
-                let first = *capabilities.entry(capability.id).or_insert(capability.rust_type);
+                let first = *capabilities
+                    .entry(capability.id)
+                    .or_insert(capability.rust_type);
                 if first != capability.rust_type {
                     self.add(format!(
                         "`{}` and `{}` both have the id `{}`; give one another",
@@ -88,11 +110,22 @@ impl Checks<'_> {
                     ));
                 }
             }
-            for (name, policy) in
-                unit.plan.body.walk().into_iter().filter_map(|(_, node)| node.step()).flat_map(policies_of)
+            for (name, policy) in unit
+                .plan
+                .body
+                .walk()
+                .into_iter()
+                .filter_map(|(_, node)| node.step())
+                .flat_map(policies_of)
             {
-                if *policies.entry(name.clone()).or_insert_with(|| policy.clone()) != policy {
-                    self.add(format!("two different policies are called `{name}`; rename one"));
+                if *policies
+                    .entry(name.clone())
+                    .or_insert_with(|| policy.clone())
+                    != policy
+                {
+                    self.add(format!(
+                        "two different policies are called `{name}`; rename one"
+                    ));
                 }
             }
         }
@@ -100,11 +133,21 @@ impl Checks<'_> {
 
     fn static_inputs(&mut self) {
         let registrations = self.host.units.iter().filter_map(Unit::registration);
-        let listed: BTreeSet<&str> =
-            registrations.flat_map(|registration| registration.trigger.statics).copied().collect();
-        let given: BTreeSet<&str> = self.host.statics.inputs.keys().map(String::as_str).collect();
+        let listed: BTreeSet<&str> = registrations
+            .flat_map(|registration| registration.trigger.statics)
+            .copied()
+            .collect();
+        let given: BTreeSet<&str> = self
+            .host
+            .statics
+            .inputs
+            .keys()
+            .map(String::as_str)
+            .collect();
         for name in listed.difference(&given) {
-            self.add(format!("the static input `{name}` is missing; add `.static_input({name:?}, bytes)`"));
+            self.add(format!(
+                "the static input `{name}` is missing; add `.static_input({name:?}, bytes)`"
+            ));
         }
         for name in given.difference(&listed) {
             self.add(format!(
@@ -120,7 +163,9 @@ impl Checks<'_> {
         }
         for (path, node) in unit.plan.body.walk() {
             match &node.kind {
-                NodeKind::Mistake(mistake) => self.add(format!("flow `{id}`, at `{path}`: {mistake}")),
+                NodeKind::Mistake(mistake) => {
+                    self.add(format!("flow `{id}`, at `{path}`: {mistake}"))
+                }
                 NodeKind::Emit(_) if profile == Profile::Ephemeral => {
                     self.add(format!(
                         "the Ephemeral flow `{id}` has no outbox for `{path}`; make it Durable"
@@ -138,11 +183,20 @@ impl Checks<'_> {
     }
 
     fn delivery(&mut self, unit: &Unit) {
-        let Some(requested) = unit.plan.info.delivery else { return };
-        let of_steps =
-            unit.plan.weakest_step().map(|(delivery, path)| (delivery, format!("the step `{path}`")));
-        let source = unit.stream.as_ref().and(self.host.config.source.as_ref()).map(|source| source.traits());
-        let of_source = source.map(|traits| (traits.delivery(), format!("its source ({})", traits.name)));
+        let Some(requested) = unit.plan.info.delivery else {
+            return;
+        };
+        let of_steps = unit
+            .plan
+            .weakest_step()
+            .map(|(delivery, path)| (delivery, format!("the step `{path}`")));
+        let source = unit
+            .stream
+            .as_ref()
+            .and(self.host.config.source.as_ref())
+            .map(|source| source.traits());
+        let of_source =
+            source.map(|traits| (traits.delivery(), format!("its source ({})", traits.name)));
         let of_profile = (unit.plan.info.profile == Profile::Ephemeral)
             .then(|| (Delivery::BestEffort, "the Ephemeral profile".to_owned()));
         for (delivery, part) in [of_steps, of_source, of_profile]
@@ -162,13 +216,19 @@ impl Checks<'_> {
                 unit.plan.info.id
             ));
         }
-        if host.interceptor.as_ref().is_some_and(|interceptor| interceptor.replaces(rust_type.id)) {
+        if host
+            .interceptor
+            .as_ref()
+            .is_some_and(|interceptor| interceptor.replaces(rust_type.id))
+        {
             return;
         }
         if capability.automatic.is_none() && !host.provided.contains_key(&rust_type.id) {
             self.add(format!("the capability `{id}` is not provided; add `.provide(…)` with a `{}`, or derive `Default` if it has no fields", rust_type.name));
         }
-        if capability.effects == Effects::Transactional && unit.plan.info.profile == Profile::Ephemeral {
+        if capability.effects == Effects::Transactional
+            && unit.plan.info.profile == Profile::Ephemeral
+        {
             self.add(format!(
                 "the Ephemeral flow `{}` has no transaction for `{id}`; make it Durable",
                 unit.plan.info.id
@@ -185,12 +245,21 @@ impl Checks<'_> {
     }
 
     fn trigger(&mut self, label: &str, registration: &Registration) {
-        let Some(traits) = self.host.config.source.as_ref().map(|source| source.traits()) else {
+        let Some(traits) = self
+            .host
+            .config
+            .source
+            .as_ref()
+            .map(|source| source.traits())
+        else {
             return self.add(format!(
                 "`{label}` has no source; use `Config::from_env`, `Config::embedded` or `.streams`"
             ));
         };
-        let (trigger, capacity) = (&registration.trigger, self.host.config.tuning.channel_capacity);
+        let (trigger, capacity) = (
+            &registration.trigger,
+            self.host.config.tuning.channel_capacity,
+        );
         let needs_arrivals = trigger.inputs.iter().any(|input| input.time_from_entry_id)
             || trigger.until.is_some()
             || matches!(trigger.start, StartAt::At(_));
@@ -220,7 +289,10 @@ impl Checks<'_> {
             .filter(|(applies, _)| *applies && self.host.interceptor.is_none())
             .collect::<Vec<_>>()
         {
-            self.add(format!("`{label}`: its source ({}) {mismatch}", traits.name));
+            self.add(format!(
+                "`{label}`: its source ({}) {mismatch}",
+                traits.name
+            ));
         }
     }
 }

@@ -55,7 +55,9 @@ impl Job {
     /// [Waits](Self::wait), and says how the job ended. No task or lease of it is then left.
     pub async fn outcome(&self) -> Outcome {
         let mut progress = self.progress.clone();
-        let ended = progress.wait_for(|progress| progress.outcome.is_some()).await;
+        let ended = progress
+            .wait_for(|progress| progress.outcome.is_some())
+            .await;
         ended
             .ok()
             .and_then(|ended| ended.outcome.clone())
@@ -70,7 +72,11 @@ impl Job {
     pub async fn checkpoint(&self) -> Result<(), Error> {
         let mut answers = Vec::new();
         for worker in self.workers.iter().filter_map(Weak::upgrade) {
-            for feed in worker.seats.iter().filter_map(|seat| seat.checkpoints().clone()) {
+            for feed in worker
+                .seats
+                .iter()
+                .filter_map(|seat| seat.checkpoints().clone())
+            {
                 let (caller, answer) = oneshot::channel();
                 drop(feed.send(caller));
                 answers.push((worker.gauge.clone(), answer));
@@ -86,14 +92,21 @@ impl Job {
         let progress = self.progress.borrow();
         match progress.stopped.first() {
             Some(stop) => Err(stop.error.clone()),
-            None if progress.outcome.is_some() => Err(Error::new(Code::NotRunning, "the job has ended")),
+            None if progress.outcome.is_some() => {
+                Err(Error::new(Code::NotRunning, "the job has ended"))
+            }
             None => Ok(()),
         }
     }
 
     /// The errors of the subscriptions that have stopped so far.
     pub fn stopped(&self) -> Vec<Error> {
-        self.progress.borrow().stopped.iter().map(|stop| stop.error.clone()).collect()
+        self.progress
+            .borrow()
+            .stopped
+            .iter()
+            .map(|stop| stop.error.clone())
+            .collect()
     }
 
     /// Stops reading, lets running instances finish within `shutdown_timeout`, checkpoints and releases the leases.
@@ -113,8 +126,12 @@ impl Job {
 
     /// [Waits](Self::wait); but shuts down on SIGINT or SIGTERM, and cancels on a second.
     pub async fn run_until_signal(&self) -> Result<(), Error> {
-        let mut signals = OsSignals::new()
-            .map_err(|error| Error::new(Code::Start, format_args!("cannot listen for signals: {error}")))?;
+        let mut signals = OsSignals::new().map_err(|error| {
+            Error::new(
+                Code::Start,
+                format_args!("cannot listen for signals: {error}"),
+            )
+        })?;
         loop {
             tokio::select! {
                 outcome = self.wait() => return outcome,
@@ -136,7 +153,9 @@ impl Drop for Job {
 
 impl std::fmt::Debug for Job {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_struct("Job").field("outcome", &self.progress.borrow().outcome).finish_non_exhaustive()
+        f.debug_struct("Job")
+            .field("outcome", &self.progress.borrow().outcome)
+            .finish_non_exhaustive()
     }
 }
 
@@ -147,7 +166,10 @@ struct OsSignals([tokio::signal::unix::Signal; 2]);
 impl OsSignals {
     fn new() -> std::io::Result<Self> {
         use tokio::signal::unix::{SignalKind, signal};
-        Ok(Self([signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?]))
+        Ok(Self([
+            signal(SignalKind::interrupt())?,
+            signal(SignalKind::terminate())?,
+        ]))
     }
 
     async fn next(&mut self) {

@@ -23,7 +23,11 @@ pub(super) struct Bound(HashMap<TypeId, (Value, Option<(Hooks, Value)>)>);
 pub(super) struct Initialised(Vec<(Hooks, Value)>);
 
 fn refusal(hook: &str, capability: &CapabilityInfo, error: &StepError) -> String {
-    format!("`{hook}` of the capability `{}` failed: {}", capability.id, one_line(error))
+    format!(
+        "`{hook}` of the capability `{}` failed: {}",
+        capability.id,
+        one_line(error)
+    )
 }
 
 pub(super) fn bind(host: &Host) -> Result<Bound, Error> {
@@ -31,12 +35,18 @@ pub(super) fn bind(host: &Host) -> Result<Bound, Error> {
         .statics
         .inputs
         .iter()
-        .fold(Binding::default(), |job, (name, bytes)| job.with_static_input(name, bytes.clone()));
+        .fold(Binding::default(), |job, (name, bytes)| {
+            job.with_static_input(name, bytes.clone())
+        });
     let (mut bound, mut problems) = (HashMap::new(), Vec::new());
     for capability in host.units.iter().flat_map(Unit::capabilities) {
         let id = capability.rust_type.id;
         bound.entry(id).or_insert_with(|| {
-            if host.interceptor.as_ref().is_some_and(|interceptor| interceptor.replaces(id)) {
+            if host
+                .interceptor
+                .as_ref()
+                .is_some_and(|interceptor| interceptor.replaces(id))
+            {
                 return (Arc::new(()) as Value, None);
             }
             let value = host
@@ -55,7 +65,11 @@ pub(super) fn bind(host: &Host) -> Result<Bound, Error> {
             (value, hooks)
         });
     }
-    if problems.is_empty() { Ok(Bound(bound)) } else { Err(Error::new(Code::Start, problems.join("\n- "))) }
+    if problems.is_empty() {
+        Ok(Bound(bound))
+    } else {
+        Err(Error::new(Code::Start, problems.join("\n- ")))
+    }
 }
 
 impl Bound {
@@ -74,15 +88,22 @@ impl Bound {
                         .await
                         .map_err(panic_error)
                         .flatten();
-                    let copy =
-                        copy.map_err(|error| Error::new(Code::Start, refusal("init", capability, &error)))?;
+                    let copy = copy.map_err(|error| {
+                        Error::new(Code::Start, refusal("init", capability, &error))
+                    })?;
                     initialised.0.push((*hooks, copy.clone()));
                     copy
                 }
                 Some((provided, None)) => provided.clone(),
                 None => continue,
             };
-            capabilities.insert(capability.rust_type.id, Provided { value, is_quick: Arc::default() });
+            capabilities.insert(
+                capability.rust_type.id,
+                Provided {
+                    value,
+                    is_quick: Arc::default(),
+                },
+            );
         }
         Ok(capabilities)
     }

@@ -54,21 +54,34 @@ pub(crate) struct Unit {
 
 impl Unit {
     pub fn registration(&self) -> Option<&Registration> {
-        self.stream.as_ref().map(|(registration, _)| &**registration)
+        self.stream
+            .as_ref()
+            .map(|(registration, _)| &**registration)
     }
 
     fn label(&self) -> String {
         let id = self.plan.info.id;
-        self.registration()
-            .map_or_else(|| id.to_owned(), |registration| format!("{id}/{}", registration.trigger.name))
+        self.registration().map_or_else(
+            || id.to_owned(),
+            |registration| format!("{id}/{}", registration.trigger.name),
+        )
     }
 
     /// Each capability that it uses, once: stages, fold, then steps.
     fn capabilities(&self) -> Vec<&flowx_engine::capability::erased::CapabilityInfo> {
-        let of_steps = self.plan.actions().into_iter().map(|(_, action)| &action.capability);
+        let of_steps = self
+            .plan
+            .actions()
+            .into_iter()
+            .map(|(_, action)| &action.capability);
         let mut seen = std::collections::HashSet::new();
-        let all = self.registration().into_iter().flat_map(Registration::capabilities).chain(of_steps);
-        all.filter(|capability| seen.insert(capability.rust_type.id)).collect()
+        let all = self
+            .registration()
+            .into_iter()
+            .flat_map(Registration::capabilities)
+            .chain(of_steps);
+        all.filter(|capability| seen.insert(capability.rust_type.id))
+            .collect()
     }
 }
 
@@ -87,7 +100,10 @@ impl Host {
 
     /// Subscribes each of the flow's triggers. `side_output` gets the records that they cannot place.
     pub fn subscribe<F: StreamFlow>(mut self, _flow: F, side_output: impl SideOutput) -> Self {
-        let (plan, side_output) = (Arc::new(F::plan()), Arc::new(side_output) as Arc<dyn ErasedSideOutput>);
+        let (plan, side_output) = (
+            Arc::new(F::plan()),
+            Arc::new(side_output) as Arc<dyn ErasedSideOutput>,
+        );
         let unit = |registration| Unit {
             plan: plan.clone(),
             flow_type: TypeId::of::<F>(),
@@ -99,31 +115,47 @@ impl Host {
 
     /// Adds a `Durable` or `Ephemeral` flow, for [`Job::run`].
     pub fn register<F: CallableFlow>(mut self, _flow: F) -> Self {
-        self.units.push(Unit { plan: Arc::new(F::plan()), flow_type: TypeId::of::<F>(), stream: None });
+        self.units.push(Unit {
+            plan: Arc::new(F::plan()),
+            flow_type: TypeId::of::<F>(),
+            stream: None,
+        });
         self
     }
 
     /// Gives the flows a capability. One that is zero-sized and `Default` needs no providing.
     pub fn provide<C: Capability>(mut self, capability: C) -> Self {
-        self.provided.insert(TypeId::of::<C>(), Arc::new(capability));
+        self.provided
+            .insert(TypeId::of::<C>(), Arc::new(capability));
         self
     }
 
     /// Latches a value that triggers list in `statics`. Capabilities read it in [`bind`](flowx::Lifecycle::bind).
     pub fn static_input(mut self, name: impl Into<String>, bytes: impl AsRef<[u8]>) -> Self {
-        self.statics.inputs.insert(name.into(), bytes.as_ref().into());
+        self.statics
+            .inputs
+            .insert(name.into(), bytes.as_ref().into());
         self
     }
 
     /// Lets a static input change to the value with this SHA-256 digest, or be `"removed"`. The refusal gives the digest.
-    pub fn accept_static_change(mut self, name: impl Into<String>, digest: impl Into<String>) -> Self {
-        self.statics.accepted.insert(name.into(), digest.into().to_ascii_lowercase());
+    pub fn accept_static_change(
+        mut self,
+        name: impl Into<String>,
+        digest: impl Into<String>,
+    ) -> Self {
+        self.statics
+            .accepted
+            .insert(name.into(), digest.into().to_ascii_lowercase());
         self
     }
 
     /// Ends each subscription once it has read to the tail, finished the closed windows and checkpointed.
     pub fn until_caught_up(self) -> Self {
-        Self { until_caught_up: true, ..self }
+        Self {
+            until_caught_up: true,
+            ..self
+        }
     }
 
     /// Checks everything that needs no server, reporting all mistakes at once, and starts the job.

@@ -71,9 +71,10 @@ impl Outcome {
 
     pub(super) fn into_result(self) -> Result<(), Error> {
         match self {
-            Self::Cancelled(Cancellation::RuntimeEnded) => {
-                Err(Error::new(Code::NotRunning, "the job's runtime has shut down"))
-            }
+            Self::Cancelled(Cancellation::RuntimeEnded) => Err(Error::new(
+                Code::NotRunning,
+                "the job's runtime has shut down",
+            )),
             Self::Completed(_) | Self::Cancelled(_) => Ok(()),
             Self::Failed(stop) | Self::RecoveryRequired(stop) => Err(stop.error),
         }

@@ -30,8 +30,12 @@ pub(super) async fn start(host: Host) -> Result<Job, Error> {
     #[cfg(feature = "http")]
     let server = crate::http::Server::bind(&host.config.tuning, &telemetry).await?;
     let threads = user_threads(&host)?;
-    let siblings =
-        Siblings::of(host.units.iter().filter(|unit| unit.stream.is_some()).map(|unit| unit.plan.info.id));
+    let siblings = Siblings::of(
+        host.units
+            .iter()
+            .filter(|unit| unit.stream.is_some())
+            .map(|unit| unit.plan.info.id),
+    );
     let bound = lifecycle::bind(&host)?;
     let mut ready: Vec<(_, Initialised)> = Vec::new();
     for unit in &host.units {
@@ -50,12 +54,22 @@ pub(super) async fn start(host: Host) -> Result<Job, Error> {
 
     let (config, statics) = (Arc::new(host.config), Arc::new(host.statics));
     let policies = Arc::new(Policies::of(host.units.iter().map(|unit| &*unit.plan)));
-    config.store.iter().for_each(|store| store.set_timeout(config.tuning.io_timeout));
+    config
+        .store
+        .iter()
+        .for_each(|store| store.set_timeout(config.tuning.io_timeout));
     let signals = Signals::default();
-    let holder = Holder { id: Uuid::new_v4(), node: flowx_connect::one_line(&config.tuning.node) };
+    let holder = Holder {
+        id: Uuid::new_v4(),
+        node: flowx_connect::one_line(&config.tuning.node),
+    };
     let has_overrun = Arc::<AtomicBool>::default();
     let shared = config.store.clone().map(|store| Shared {
-        steward: Arc::new(Steward::new(store.clone(), holder.clone(), config.tuning.lease_ttl)),
+        steward: Arc::new(Steward::new(
+            store.clone(),
+            holder.clone(),
+            config.tuning.lease_ttl,
+        )),
         store,
         connections: Connections::new(config.tuning.transactions),
         until_caught_up: host.until_caught_up,
@@ -71,7 +85,10 @@ pub(super) async fn start(host: Host) -> Result<Job, Error> {
         units: host.units.clone(),
         gauges: Vec::new(),
         holder,
-        journal: shared.as_ref().map(|shared| shared.steward.outage.clone()).unwrap_or_default(),
+        journal: shared
+            .as_ref()
+            .map(|shared| shared.steward.outage.clone())
+            .unwrap_or_default(),
         last: Default::default(),
         signals: signals.clone(),
     };
@@ -88,25 +105,42 @@ pub(super) async fn start(host: Host) -> Result<Job, Error> {
             interceptor: host.interceptor.clone(),
         });
         let stream =
-            unit.stream.zip(config.source.clone()).map(|((registration, side_output), source)| Stream {
-                declaration: declare(&registration, &statics),
-                registration,
-                source,
-                side_output,
-                statics: statics.clone(),
-                siblings: siblings.get(flow.plan.info.id).cloned(),
-                ends_at_tail: false,
-            });
-        let journaled = shared.clone().filter(|_| flow.plan.info.profile != Profile::Ephemeral);
+            unit.stream
+                .zip(config.source.clone())
+                .map(|((registration, side_output), source)| Stream {
+                    declaration: declare(&registration, &statics),
+                    registration,
+                    source,
+                    side_output,
+                    statics: statics.clone(),
+                    siblings: siblings.get(flow.plan.info.id).cloned(),
+                    ends_at_tail: false,
+                });
+        let journaled = shared
+            .clone()
+            .filter(|_| flow.plan.info.profile != Profile::Ephemeral);
         let worker = journaled.map(|shared| Arc::new(Worker::new(shared, flow.clone(), stream)));
-        watched.gauges.extend(worker.iter().map(|worker| worker.gauge.clone()));
+        watched
+            .gauges
+            .extend(worker.iter().map(|worker| worker.gauge.clone()));
         workers.extend(worker.iter().map(Arc::downgrade));
         let (ended, open) = (watch::Sender::new(None), RwLock::new(true));
-        let callable = Arc::new(Callable { flow, worker, signals, open, ended });
+        let callable = Arc::new(Callable {
+            flow,
+            worker,
+            signals,
+            open,
+            ended,
+        });
         if callable.flow.plan.info.profile != Profile::Streaming {
             callables.insert(unit.flow_type, callable.clone());
         }
-        tasks.spawn(work(callable, initialised, host.until_caught_up, progress.clone()));
+        tasks.spawn(work(
+            callable,
+            initialised,
+            host.until_caught_up,
+            progress.clone(),
+        ));
     }
     let asked = signals.clone();
     let monitor = Monitor(Arc::new(watched));
@@ -132,7 +166,8 @@ pub(super) async fn start(host: Host) -> Result<Job, Error> {
             Outcome::Cancelled(Cancellation::Requested)
         } else if has_overrun.load(Ordering::Relaxed) {
             Outcome::Cancelled(Cancellation::TimeLimit)
-        } else if shared.is_some_and(|shared| shared.has_missed_checkpoint.load(Ordering::Relaxed)) {
+        } else if shared.is_some_and(|shared| shared.has_missed_checkpoint.load(Ordering::Relaxed))
+        {
             Outcome::Cancelled(Cancellation::JournalFailed)
         } else if asked.has_reached(Signal::Shutdown) {
             Outcome::Completed(Completion::Shutdown)
@@ -152,7 +187,13 @@ pub(super) async fn start(host: Host) -> Result<Job, Error> {
         let outcome = sampled.await;
         sentry.dismiss();
         progress.send_modify(|progress| {
-            progress.outcome = Some(progress.stopped.first().cloned().map_or(outcome, Outcome::of_stop));
+            progress.outcome = Some(
+                progress
+                    .stopped
+                    .first()
+                    .cloned()
+                    .map_or(outcome, Outcome::of_stop),
+            );
         });
     });
     Ok(job)
@@ -195,9 +236,15 @@ async fn work(
     _ = callable.flow.threads.spawn(initialised.close()).await;
     callable.ended.send_replace(Some(outcome.clone()));
     if let Err(error) = outcome {
-        callable.worker.iter().for_each(|worker| _ = worker.gauge.stop.set(error.clone()));
+        callable
+            .worker
+            .iter()
+            .for_each(|worker| _ = worker.gauge.stop.set(error.clone()));
         progress.send_modify(|progress| {
-            progress.stopped.push(Stop { subscription: callable.flow.label.clone(), error })
+            progress.stopped.push(Stop {
+                subscription: callable.flow.label.clone(),
+                error,
+            })
         });
     }
 }

@@ -30,7 +30,8 @@ impl Access {
     ///
     /// It must be 16 to 512 visible ASCII characters.
     pub fn token(token: &str) -> Result<Self, Error> {
-        if !(16..=512).contains(&token.len()) || !token.bytes().all(|byte| byte.is_ascii_graphic()) {
+        if !(16..=512).contains(&token.len()) || !token.bytes().all(|byte| byte.is_ascii_graphic())
+        {
             return Err(Error::new(
                 Code::Config,
                 "the HTTP token must be 16 to 512 visible ASCII characters; `openssl rand -hex 24` makes one",
@@ -55,9 +56,12 @@ impl Access {
     /// The answer to a request that may not pass.
     pub(super) fn refusal(&self, request: &Request) -> Option<Response> {
         match &self.0 {
-            Rule::Token(wanted) if !offered(request).is_some_and(|digest| digest.ct_eq(wanted).into()) => {
+            Rule::Token(wanted)
+                if !offered(request).is_some_and(|digest| digest.ct_eq(wanted).into()) =>
+            {
                 let challenge = [(header::WWW_AUTHENTICATE, "Basic realm=\"FlowX\"")];
-                let text = "send the token as `Authorization: Bearer`, or as the password of any user\n";
+                let text =
+                    "send the token as `Authorization: Bearer`, or as the password of any user\n";
                 Some((StatusCode::UNAUTHORIZED, challenge, text).into_response())
             }
             Rule::Loopback if !is_addressed_to_loopback(request) => {
@@ -81,21 +85,36 @@ impl std::fmt::Debug for Access {
 
 /// The digest of the request's token.
 fn offered(request: &Request) -> Option<[u8; 32]> {
-    let (scheme, value) = request.headers().get(header::AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
+    let (scheme, value) = request
+        .headers()
+        .get(header::AUTHORIZATION)?
+        .to_str()
+        .ok()?
+        .split_once(' ')?;
     let value = value.trim_start();
     if scheme.eq_ignore_ascii_case("bearer") {
         return Some(Sha256::digest(value).into());
     }
-    let pair = BASE64_STANDARD.decode(value).ok().filter(|_| scheme.eq_ignore_ascii_case("basic"))?;
+    let pair = BASE64_STANDARD
+        .decode(value)
+        .ok()
+        .filter(|_| scheme.eq_ignore_ascii_case("basic"))?;
     Some(Sha256::digest(pair.splitn(2, |&byte| byte == b':').nth(1)?).into())
 }
 
 fn is_addressed_to_loopback(request: &Request) -> bool {
     // HTTP/2, which the user's own server may speak, has the name in the URI.
     let in_header = || Authority::try_from(request.headers().get(header::HOST)?.as_bytes()).ok();
-    request.uri().authority().cloned().or_else(in_header).is_some_and(|authority| {
-        let host = authority.host().trim_matches(['[', ']']);
-        host.eq_ignore_ascii_case("localhost")
-            || host.parse::<IpAddr>().is_ok_and(|address| address.to_canonical().is_loopback())
-    })
+    request
+        .uri()
+        .authority()
+        .cloned()
+        .or_else(in_header)
+        .is_some_and(|authority| {
+            let host = authority.host().trim_matches(['[', ']']);
+            host.eq_ignore_ascii_case("localhost")
+                || host
+                    .parse::<IpAddr>()
+                    .is_ok_and(|address| address.to_canonical().is_loopback())
+        })
 }

@@ -27,7 +27,12 @@ impl Open {
     }
 
     fn safe_until(&self) -> Instant {
-        self.since + if self.has_asked() { TIME_TO_FINISH } else { TIME_TO_ASK }
+        self.since
+            + if self.has_asked() {
+                TIME_TO_FINISH
+            } else {
+                TIME_TO_ASK
+            }
     }
 }
 
@@ -51,7 +56,11 @@ impl Connections {
         }
         let has_asked = Arc::new(AtomicBool::new(false));
         let task = self.tasks.spawn(serve(has_asked.clone()));
-        self.open.push(Open { task, since: Instant::now(), has_asked });
+        self.open.push(Open {
+            task,
+            since: Instant::now(),
+            has_asked,
+        });
     }
 
     pub async fn close_all(&mut self) {
@@ -60,10 +69,19 @@ impl Connections {
 
     /// Closes the oldest connection that has not asked, or else the oldest, unless one ends while that is still safe.
     async fn make_room(&mut self) {
-        let Some(oldest) = self.open.iter().min_by_key(|open| (open.has_asked(), open.since)) else { return };
+        let Some(oldest) = self
+            .open
+            .iter()
+            .min_by_key(|open| (open.has_asked(), open.since))
+        else {
+            return;
+        };
         let safe_until = oldest.safe_until();
         let ended = if Instant::now() < safe_until {
-            timeout_at(safe_until, self.tasks.join_next_with_id()).await.ok().flatten()
+            timeout_at(safe_until, self.tasks.join_next_with_id())
+                .await
+                .ok()
+                .flatten()
         } else {
             oldest.task.abort();
             self.tasks.join_next_with_id().await

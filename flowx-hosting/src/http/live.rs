@@ -34,11 +34,19 @@ pub(super) async fn answer(sampler: &Sampler) -> Response {
         status.shares.clear();
         status.lanes.sort_by_key(|lane| {
             let is_well = matches!(lane.state, State::Running | State::Completed);
-            (whole.waiting_for.lane != Some(lane.number), is_well, Reverse(lane.lag.entries))
+            (
+                whole.waiting_for.lane != Some(lane.number),
+                is_well,
+                Reverse(lane.lag.entries),
+            )
         });
         status.lanes.truncate(MAX_LANES);
         status.lanes.sort_by_key(|lane| lane.number);
-        Card { status, lane_count: whole.lanes.len(), trend: sampler.trends.of(&whole.name) }
+        Card {
+            status,
+            lane_count: whole.lanes.len(),
+            trend: sampler.trends.of(&whole.name),
+        }
     };
     super::json(&Live {
         is_ready: sampler.is_ready(),

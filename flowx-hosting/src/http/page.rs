@@ -20,7 +20,8 @@ const SCRIPT: &str = concat!(
 /// The document, and a policy that lets it run its own script and style, and call only its own server.
 static PAGE: LazyLock<(String, String)> = LazyLock::new(|| {
     // A browser hashes after it has normalised line ends, which a checkout on Windows changes.
-    let [style, script] = [include_str!("page/style.css"), SCRIPT].map(|text| text.replace('\r', ""));
+    let [style, script] =
+        [include_str!("page/style.css"), SCRIPT].map(|text| text.replace('\r', ""));
     let hash = |text: &str| BASE64_STANDARD.encode(Sha256::digest(text));
     let policy = format!(
         "default-src 'none'; script-src 'sha256-{}'; style-src 'sha256-{}'; connect-src 'self'; img-src data:; \
@@ -28,10 +29,21 @@ static PAGE: LazyLock<(String, String)> = LazyLock::new(|| {
         hash(&script),
         hash(&style)
     );
-    (format!(include_str!("page/index.html"), style = style, script = script), policy)
+    (
+        format!(
+            include_str!("page/index.html"),
+            style = style,
+            script = script
+        ),
+        policy,
+    )
 });
 
 pub(super) async fn page() -> Response {
     let (document, policy) = &*PAGE;
-    ([(header::CONTENT_SECURITY_POLICY, policy.as_str())], Html(document.as_str())).into_response()
+    (
+        [(header::CONTENT_SECURITY_POLICY, policy.as_str())],
+        Html(document.as_str()),
+    )
+        .into_response()
 }

@@ -32,7 +32,12 @@ struct Reading {
 struct Recent(Mutex<(Option<Instant>, Reading)>);
 
 pub(super) fn route<S: Clone + Send + Sync + 'static>(monitor: &Monitor) -> MethodRouter<S> {
-    let mut flows: Vec<_> = monitor.0.units.iter().map(|unit| unit.plan.info.id).collect();
+    let mut flows: Vec<_> = monitor
+        .0
+        .units
+        .iter()
+        .map(|unit| unit.plan.info.id)
+        .collect();
     flows.sort_unstable();
     flows.dedup();
     let (recent, admin) = (Arc::new(Recent::default()), monitor.admin());
@@ -50,7 +55,12 @@ impl Recent {
             // Set first, as a client that leaves drops this future.
             *due = Some(began + MIN_REST);
             match timeout(TIME_LIMIT, newest(admin, flows, &reading.instances)).await {
-                Ok(Ok(instances)) => *reading = Reading { instances, error: None },
+                Ok(Ok(instances)) => {
+                    *reading = Reading {
+                        instances,
+                        error: None,
+                    }
+                }
                 // An error's text may name a server or a file.
                 Ok(Err(error)) => {
                     reading.error = Some(format!("The journal cannot be read: {}.", error.code()))
@@ -72,14 +82,23 @@ async fn newest(
     for flow in flows {
         let mut filter = InstanceFilter::default();
         filter.subscription = Some(flow.to_string());
-        summaries
-            .extend(present(admin.instances(&filter, MAX_INSTANCES as u32).await)?.into_iter().flatten());
+        summaries.extend(
+            present(admin.instances(&filter, MAX_INSTANCES as u32).await)?
+                .into_iter()
+                .flatten(),
+        );
     }
     summaries.sort_by_key(|summary| Reverse(summary.changed_at));
     let mut details = Vec::new();
     for summary in summaries.into_iter().take(MAX_INSTANCES) {
-        let has_ended = matches!(summary.state, InstanceState::Finished | InstanceState::Parked);
-        match known.iter().find(|known| has_ended && known.summary == summary) {
+        let has_ended = matches!(
+            summary.state,
+            InstanceState::Finished | InstanceState::Parked
+        );
+        match known
+            .iter()
+            .find(|known| has_ended && known.summary == summary)
+        {
             Some(known) => details.push(known.clone()),
             None => details.extend(present(admin.instance(summary.id).await)?.map(shortened)),
         }

@@ -38,7 +38,9 @@ fn invalid(why: impl std::fmt::Display) -> Error {
 impl Server {
     /// Listens, if the configuration has an address.
     pub async fn bind(tuning: &Tuning, telemetry: &Telemetry) -> Result<Option<Self>, Error> {
-        let Some(wanted) = &tuning.http else { return Ok(None) };
+        let Some(wanted) = &tuning.http else {
+            return Ok(None);
+        };
         let token = tuning.http_token.as_deref().map(Access::token).transpose();
         let token = token.map_err(|error| error.within("`http_token` (FLOWX_HTTP_TOKEN)"))?;
         // The value is not repeated, since a URL given by mistake may hold the token.
@@ -46,11 +48,15 @@ impl Server {
         if wanted.contains(['/', '@']) {
             return Err(unusable("it is a URL".to_owned()));
         }
-        let mut addresses: Vec<_> =
-            lookup_host(wanted).await.map_err(|error| unusable(error.to_string()))?.collect();
+        let mut addresses: Vec<_> = lookup_host(wanted)
+            .await
+            .map_err(|error| unusable(error.to_string()))?
+            .collect();
         // `localhost` may give both families, and every client reaches IPv4.
         addresses.sort_by_key(SocketAddr::is_ipv6);
-        let exposed = addresses.iter().find(|address| !address.ip().to_canonical().is_loopback());
+        let exposed = addresses
+            .iter()
+            .find(|address| !address.ip().to_canonical().is_loopback());
         if let (Some(exposed), None) = (exposed, &token) {
             return Err(invalid(format_args!(
                 "{exposed} is beyond loopback, so it needs a token; set FLOWX_HTTP_TOKEN, or listen on 127.0.0.1"
@@ -65,12 +71,22 @@ impl Server {
         let address = listener.local_addr().map_err(taken)?;
         // Before any worker starts, so that `/metrics` misses nothing.
         telemetry.exporter();
-        Ok(Some(Self { listener, address, access: token.unwrap_or_else(Access::loopback) }))
+        Ok(Some(Self {
+            listener,
+            address,
+            access: token.unwrap_or_else(Access::loopback),
+        }))
     }
 
     /// Runs `job`. If there is a server, it serves until then, and closes its port and every connection.
-    pub async fn beside<T>(server: Option<Self>, sampler: Arc<Sampler>, job: impl Future<Output = T>) -> T {
-        let Some(server) = server else { return job.await };
+    pub async fn beside<T>(
+        server: Option<Self>,
+        sampler: Arc<Sampler>,
+        job: impl Future<Output = T>,
+    ) -> T {
+        let Some(server) = server else {
+            return job.await;
+        };
         let router = super::router(sampler, server.access.clone());
         tracing::info!("serving status at http://{}/", server.address);
         let mut connections = Connections::default();
@@ -84,7 +100,8 @@ impl Server {
 
     async fn accept(&self, router: Router, connections: &mut Connections) -> Infallible {
         let mut http = http1::Builder::new();
-        http.timer(TokioTimer::new()).header_read_timeout(HEAD_TIMEOUT);
+        http.timer(TokioTimer::new())
+            .header_read_timeout(HEAD_TIMEOUT);
         http.max_buf_size(MAX_HEAD_BYTES).keep_alive(false);
         loop {
             let Ok((socket, _)) = self.listener.accept().await else {

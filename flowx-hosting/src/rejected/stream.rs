@@ -29,7 +29,9 @@ pub(crate) async fn collecting<T>(
         let outcome = write.await;
         (outcome, FOR_OUTBOX.with(|(_, events)| events.take()))
     };
-    FOR_OUTBOX.scope((publisher, RefCell::default()), collect).await
+    FOR_OUTBOX
+        .scope((publisher, RefCell::default()), collect)
+        .await
 }
 
 /// A side output that appends each record to a stream, which it never trims.
@@ -60,7 +62,10 @@ impl RejectedStream {
                 "there is nowhere to write rejected records; give the configuration `.streams`",
             )
         })?;
-        Ok(Self { publisher, key: config.key(stream).to_owned() })
+        Ok(Self {
+            publisher,
+            key: config.key(stream).to_owned(),
+        })
     }
 }
 
@@ -68,7 +73,9 @@ impl SideOutput for RejectedStream {
     async fn write(&self, rejected: &[Rejected]) -> Result<(), StepError> {
         let entries = RejectedRecord::json_of(rejected)?;
         let is_hosts_own = |(publisher, _): &(Option<Arc<dyn Publisher>>, _)| {
-            publisher.as_ref().is_some_and(|publisher| Arc::ptr_eq(publisher, &self.publisher))
+            publisher
+                .as_ref()
+                .is_some_and(|publisher| Arc::ptr_eq(publisher, &self.publisher))
         };
         if FOR_OUTBOX.try_with(is_hosts_own).unwrap_or(false) {
             for entry in entries {
@@ -81,7 +88,9 @@ impl SideOutput for RejectedStream {
             return Ok(());
         }
         let entries: Vec<&[u8]> = entries.iter().map(Vec::as_slice).collect();
-        self.publisher.publish(&self.key, PAYLOAD, &entries, Confirm::Accepted).await?;
+        self.publisher
+            .publish(&self.key, PAYLOAD, &entries, Confirm::Accepted)
+            .await?;
         Ok(())
     }
 }

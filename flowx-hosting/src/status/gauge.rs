@@ -88,10 +88,17 @@ struct LaneState {
 }
 
 impl Gauge {
-    pub fn new(outline: Outline, shares: &[Share], resident: Arc<Resident>, config: Arc<Config>) -> Self {
+    pub fn new(
+        outline: Outline,
+        shares: &[Share],
+        resident: Arc<Resident>,
+        config: Arc<Config>,
+    ) -> Self {
         let of_share = |share: &Share| {
-            let lanes =
-                share.lanes.iter().map(|lane| LaneGauge { number: lane.number, ..Default::default() });
+            let lanes = share.lanes.iter().map(|lane| LaneGauge {
+                number: lane.number,
+                ..Default::default()
+            });
             Arc::new(ShareGauge {
                 number: share.number,
                 lanes: lanes.map(Arc::new).collect(),
@@ -116,12 +123,23 @@ impl Gauge {
     }
 
     pub fn report(&self) -> Report {
-        let (held, limits, now) = (self.resident.held(), self.resident.limits, self.config.now());
+        let (held, limits, now) = (
+            self.resident.held(),
+            self.resident.limits,
+            self.config.now(),
+        );
         Report {
             subscription: self.id.borrow().unwrap_or(-1),
             resident: Usage::new(held, limits),
-            channel: self.channel.get().map_or((0, 0), |room| (room.records as u64, room.bytes as u64)),
-            shares: self.shares.iter().filter_map(|share| share.report(now)).collect(),
+            channel: self
+                .channel
+                .get()
+                .map_or((0, 0), |room| (room.records as u64, room.bytes as u64)),
+            shares: self
+                .shares
+                .iter()
+                .filter_map(|share| share.report(now))
+                .collect(),
         }
     }
 }
@@ -130,7 +148,9 @@ impl ShareGauge {
     /// Forgets the last session, as one begins or the share is let go.
     pub fn reset(&self, is_held: bool) {
         *lock(&self.session) = is_held.then(SessionState::default);
-        self.lanes.iter().for_each(|lane| *lock(&lane.state) = LaneState::default());
+        self.lanes
+            .iter()
+            .for_each(|lane| *lock(&lane.state) = LaneState::default());
     }
 
     fn note(&self, change: impl FnOnce(&mut SessionState)) {
@@ -139,7 +159,12 @@ impl ShareGauge {
 
     /// Notes that the session serves, and how its windows stand if it has any.
     pub fn serving(&self, scan: Option<&dyn Scan>) {
-        for (index, (lane, scan)) in self.lanes.iter().zip(std::iter::from_fn(|| scan)).enumerate() {
+        for (index, (lane, scan)) in self
+            .lanes
+            .iter()
+            .zip(std::iter::from_fn(|| scan))
+            .enumerate()
+        {
             let (watermark, (open, due)) = (scan.lane(index).watermark, scan.open_windows(index));
             let mut state = lock(&lane.state);
             (state.watermark, state.open, state.due) =
@@ -161,7 +186,10 @@ impl ShareGauge {
 
     pub fn pending(&self, instance: Uuid, step: &str) {
         self.note(|state| {
-            let noted = state.pending.entry(instance).or_insert_with(|| (Instant::now(), String::new(), 0));
+            let noted = state
+                .pending
+                .entry(instance)
+                .or_insert_with(|| (Instant::now(), String::new(), 0));
             (noted.1, noted.2) = (step.to_owned(), noted.2.saturating_add(1));
         });
     }
@@ -180,7 +208,9 @@ impl ShareGauge {
             first_waiting: state.first_waiting,
             waiting: state.waiting as u64,
             running: state.running as u64,
-            busy: state.busy_since.map_or(0.0, |since| seconds(since.elapsed())),
+            busy: state
+                .busy_since
+                .map_or(0.0, |since| seconds(since.elapsed())),
             pending: state.pending.len() as u64,
             failing: oldest.map(|(instance, (since, step, tries))| Failing {
                 instance: *instance,
@@ -206,15 +236,28 @@ impl LaneGauge {
     pub fn read(&self, extent: Option<Extent>, page: Option<&Page>, now: EventTime) {
         let mut state = lock(&self.state);
         if let Some((page, first)) = page.and_then(|page| Some((page, page.entries().next()?))) {
-            let load = Load { records: page.len(), bytes: page.bytes() };
-            let last = page.entries().next_back().map_or(first.id(), |last| last.id());
-            state.pages.push_back((last, first.arrival().unwrap_or(now), load));
+            let load = Load {
+                records: page.len(),
+                bytes: page.bytes(),
+            };
+            let last = page
+                .entries()
+                .next_back()
+                .map_or(first.id(), |last| last.id());
+            state
+                .pages
+                .push_back((last, first.arrival().unwrap_or(now), load));
             (state.read.id, state.read.ordinal) = (last, state.read.ordinal + page.len() as u64);
-            (state.heard, state.unread_since) =
-                (Some(Instant::now()), last.as_clock().map(EventTime::from_micros));
+            (state.heard, state.unread_since) = (
+                Some(Instant::now()),
+                last.as_clock().map(EventTime::from_micros),
+            );
         }
         let has_unread = extent.is_some_and(|extent| extent.added > state.read.ordinal);
-        (state.extent, state.unread_since) = (extent, has_unread.then(|| state.unread_since.unwrap_or(now)));
+        (state.extent, state.unread_since) = (
+            extent,
+            has_unread.then(|| state.unread_since.unwrap_or(now)),
+        );
     }
 
     /// The scan has taken the entries up to this one.
@@ -225,10 +268,20 @@ impl LaneGauge {
     fn report(&self, now: EventTime) -> LaneReport {
         let (state, mut held) = (lock(&self.state), Load::default());
         state.pages.iter().for_each(|(.., load)| held += *load);
-        let oldest = state.pages.front().map(|(_, arrival, _)| *arrival).or(state.unread_since);
-        let unread = state.extent.map(|extent| extent.added.saturating_sub(state.read.ordinal));
+        let oldest = state
+            .pages
+            .front()
+            .map(|(_, arrival, _)| *arrival)
+            .or(state.unread_since);
+        let unread = state
+            .extent
+            .map(|extent| extent.added.saturating_sub(state.read.ordinal));
         // An id that is a clock's reading tells of the silence before this session, too.
-        let by_id = state.read.id.as_clock().map(|arrival| now.since(EventTime::from_micros(arrival)));
+        let by_id = state
+            .read
+            .id
+            .as_clock()
+            .map(|arrival| now.since(EventTime::from_micros(arrival)));
         let down = self.source.length().map(seconds);
         let silent = state.heard.filter(|_| oldest.is_none() && down.is_none());
         LaneReport {

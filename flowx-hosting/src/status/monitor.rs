@@ -37,24 +37,46 @@ impl Monitor {
         let (fresh, job) = (self.survey().await, &self.0);
         let mut survey = {
             let mut last = job.last.lock().unwrap_or_else(PoisonError::into_inner);
-            *last = fresh.unwrap_or_else(|| Survey { is_stale: true, ..std::mem::take(&mut last) });
+            *last = fresh.unwrap_or_else(|| Survey {
+                is_stale: true,
+                ..std::mem::take(&mut last)
+            });
             last.clone()
         };
         if survey.is_stale || survey.now == 0 {
             survey.now = job.config.now().as_micros();
         }
         let mut rows = std::mem::take(&mut survey.subscriptions);
-        survey.subscriptions = job.gauges.iter().map(|gauge| own_row(gauge, &mut rows)).collect();
+        survey.subscriptions = job
+            .gauges
+            .iter()
+            .map(|gauge| own_row(gauge, &mut rows))
+            .collect();
         survey.nodes.retain(|node| node.holder != job.holder.id);
         let live = || job.gauges.iter().filter(|gauge| gauge.stop.get().is_none());
         let reports: Vec<_> = live().map(|gauge| gauge.report()).collect();
         let is_ending = job.signals.has_reached(Signal::Shutdown);
-        if reports.iter().any(|report| !is_ending || !report.shares.is_empty()) {
-            let offers = reports.iter().filter(|_| !is_ending).map(|report| report.subscription).collect();
+        if reports
+            .iter()
+            .any(|report| !is_ending || !report.shares.is_empty())
+        {
+            let offers = reports
+                .iter()
+                .filter(|_| !is_ending)
+                .map(|report| report.subscription)
+                .collect();
             let (holder, name) = (job.holder.id, job.holder.node.clone());
-            survey
-                .nodes
-                .insert(0, NodeRow { holder, name, renewed_at: survey.now, offers, reports, is_local: true });
+            survey.nodes.insert(
+                0,
+                NodeRow {
+                    holder,
+                    name,
+                    renewed_at: survey.now,
+                    offers,
+                    reports,
+                    is_local: true,
+                },
+            );
         }
         compose(&survey)
     }
@@ -63,7 +85,12 @@ impl Monitor {
     async fn survey(&self) -> Option<Survey> {
         #[cfg(any(feature = "postgres", feature = "sqlite"))]
         if let Some(admin) = self.admin() {
-            let ids: Vec<i64> = self.0.gauges.iter().filter_map(|gauge| *gauge.id.borrow()).collect();
+            let ids: Vec<i64> = self
+                .0
+                .gauges
+                .iter()
+                .filter_map(|gauge| *gauge.id.borrow())
+                .collect();
             return tokio::time::timeout(std::time::Duration::from_secs(2), admin.survey_of(&ids))
                 .await
                 .ok()?
@@ -77,15 +104,18 @@ impl Monitor {
     pub fn is_ready(&self) -> bool {
         !self.0.signals.has_reached(Signal::Shutdown)
             && self.0.journal.length().is_none()
-            && self.0.gauges.iter().all(|gauge| gauge.id.borrow().is_some() && gauge.stop.get().is_none())
+            && self
+                .0
+                .gauges
+                .iter()
+                .all(|gauge| gauge.id.borrow().is_some() && gauge.stop.get().is_none())
     }
 
     /// The manifest of the job's flows, built anew at each call.
     pub fn manifest(&self) -> Manifest {
-        self.0
-            .units
-            .iter()
-            .fold(Manifest::new(), |manifest, unit| manifest.with(&unit.plan, unit.registration()))
+        self.0.units.iter().fold(Manifest::new(), |manifest, unit| {
+            manifest.with(&unit.plan, unit.registration())
+        })
     }
 
     /// The operator's calls on the job's journal, if it has one.
@@ -98,16 +128,27 @@ impl Monitor {
 /// A subscription's row, with what this node knows better; or, before the journal has one, with that alone.
 fn own_row(gauge: &Gauge, rows: &mut Vec<SubscriptionRow>) -> SubscriptionRow {
     let id = gauge.id.borrow().unwrap_or(-1);
-    let mut row = rows.extract_if(.., |row| row.id == id).next().unwrap_or_default();
+    let mut row = rows
+        .extract_if(.., |row| row.id == id)
+        .next()
+        .unwrap_or_default();
     if row.shares.is_empty() {
         row.shares = gauge
             .outline
             .shares
             .iter()
-            .map(|number| ShareRow { number: *number, ..ShareRow::default() })
+            .map(|number| ShareRow {
+                number: *number,
+                ..ShareRow::default()
+            })
             .collect();
     }
-    SubscriptionRow { id, outline: gauge.outline.clone(), local_stop: gauge.stop.get().map(Halt::of), ..row }
+    SubscriptionRow {
+        id,
+        outline: gauge.outline.clone(),
+        local_stop: gauge.stop.get().map(Halt::of),
+        ..row
+    }
 }
 
 impl std::fmt::Debug for Monitor {

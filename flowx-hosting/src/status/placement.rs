@@ -24,16 +24,25 @@ impl Placement {
             *self = Self::Nothing(BTreeMap::new());
         }
         if let Self::Nothing(diverted) = self {
-            rejected.iter().for_each(|record| *diverted.entry(record.reason()).or_default() += 1);
+            rejected
+                .iter()
+                .for_each(|record| *diverted.entry(record.reason()).or_default() += 1);
         }
     }
 
     /// Logs that the subscription has placed nothing, if that is so.
     pub fn tell(&self, subscription: &str) {
-        let Self::Nothing(diverted) = self else { return };
-        let counts: Vec<_> = diverted.iter().map(|(reason, count)| format!("{count} as {reason}")).collect();
+        let Self::Nothing(diverted) = self else {
+            return;
+        };
+        let counts: Vec<_> = diverted
+            .iter()
+            .map(|(reason, count)| format!("{count} as {reason}"))
+            .collect();
         if counts.is_empty() {
-            tracing::info!("{subscription}: this job has placed no record in any window, and diverted none");
+            tracing::info!(
+                "{subscription}: this job has placed no record in any window, and diverted none"
+            );
         } else {
             tracing::warn!(
                 "{subscription}: this job has placed no record in any window; it diverted {}",

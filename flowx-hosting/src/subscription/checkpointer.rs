@@ -45,7 +45,12 @@ pub(super) struct Checkpointer {
 impl Checkpointer {
     pub fn new(session: Arc<Session>, stored: Checkpoint, registration: &Registration) -> Self {
         let worker = &session.worker;
-        let interval = worker.flow.config.tuning.checkpoint.unwrap_or(registration.trigger.checkpoint);
+        let interval = worker
+            .flow
+            .config
+            .tuning
+            .checkpoint
+            .unwrap_or(registration.trigger.checkpoint);
         let (asking, requests) = mpsc::unbounded_channel();
         *session.tenure.seat().checkpoints() = Some(asking);
         Self {
@@ -77,7 +82,9 @@ impl Checkpointer {
 
     /// Waits until a caller asks for a checkpoint. Cancel-safe.
     pub async fn take_request(&mut self, ledger: &Ledger) {
-        let Some(caller) = self.requests.recv().await else { return std::future::pending().await };
+        let Some(caller) = self.requests.recv().await else {
+            return std::future::pending().await;
+        };
         // Callers may give up while an instance is pending.
         self.callers.retain(|(_, caller)| !caller.is_closed());
         self.callers.push((ledger.horizon(), caller));
@@ -85,7 +92,10 @@ impl Checkpointer {
 
     /// Writes a deferred snapshot if it is ready, and a new checkpoint if one is due.
     pub async fn tend(&mut self, scan: &mut dyn Scan, ledger: &Ledger) -> Result<(), Fault> {
-        let is_asked = self.callers.first().is_some_and(|(horizon, _)| ledger.is_done_before(*horizon));
+        let is_asked = self
+            .callers
+            .first()
+            .is_some_and(|(horizon, _)| ledger.is_done_before(*horizon));
         if self.due.take_if(|due| *due <= Instant::now()).is_some() || is_asked {
             let began = Instant::now();
             self.checkpoint(Some(scan), ledger).await?;
@@ -98,10 +108,16 @@ impl Checkpointer {
     }
 
     /// Moves the checkpoint as far as it may go. There is no `scan` when its memory is in doubt.
-    pub async fn checkpoint(&mut self, scan: Option<&mut dyn Scan>, ledger: &Ledger) -> Result<(), Fault> {
+    pub async fn checkpoint(
+        &mut self,
+        scan: Option<&mut dyn Scan>,
+        ledger: &Ledger,
+    ) -> Result<(), Fault> {
         let is_sound = scan.is_some();
         self.move_on(scan, ledger).await?;
-        let served = self.callers.extract_if(.., |(horizon, _)| is_sound && ledger.is_done_before(*horizon));
+        let served = self.callers.extract_if(.., |(horizon, _)| {
+            is_sound && ledger.is_done_before(*horizon)
+        });
         self.promised.extend(served.map(|(_, caller)| caller));
         self.write_deferred(ledger).await
     }
@@ -110,13 +126,18 @@ impl Checkpointer {
         self.write_deferred(ledger).await?;
         let held = ledger.oldest().filter(|_| !self.is_fold).cloned();
         let mark = held.or_else(|| scan.as_ref().map(|scan| scan.mark()));
-        let Some(mark) = mark.filter(|mark| self.deferred.is_none() && self.stored.is_behind(mark)) else {
+        let Some(mark) = mark.filter(|mark| self.deferred.is_none() && self.stored.is_behind(mark))
+        else {
             return Ok(());
         };
         match scan {
             Some(scan) if self.is_fold => {
                 self.learn_from(scan);
-                self.deferred = Some((ledger.horizon(), mark, scan.snapshot().map_err(scan_failure)?));
+                self.deferred = Some((
+                    ledger.horizon(),
+                    mark,
+                    scan.snapshot().map_err(scan_failure)?,
+                ));
                 self.write_deferred(ledger).await
             }
             scan => {
@@ -127,14 +148,33 @@ impl Checkpointer {
     }
 
     fn learn_from(&mut self, scan: &dyn Scan) {
-        let known: Vec<_> = self.stored.lanes.iter().map(|lane| lane.jump.map(|jump| jump.entry)).collect();
-        let old: BTreeSet<_> = self.stored.lanes.iter().flat_map(|lane| lane.malformed.clone()).collect();
+        let known: Vec<_> = self
+            .stored
+            .lanes
+            .iter()
+            .map(|lane| lane.jump.map(|jump| jump.entry))
+            .collect();
+        let old: BTreeSet<_> = self
+            .stored
+            .lanes
+            .iter()
+            .flat_map(|lane| lane.malformed.clone())
+            .collect();
         scan.measure_gaps(&mut self.stored);
-        let new =
-            self.stored.lanes.iter().flat_map(|lane| &lane.malformed).filter(|found| !old.contains(found));
+        let new = self
+            .stored
+            .lanes
+            .iter()
+            .flat_map(|lane| &lane.malformed)
+            .filter(|found| !old.contains(found));
         for Malformation { entry, cause } in new {
-            if self.logged_causes.len() < MAX_LOGGED_CAUSES && self.logged_causes.insert(cause.clone()) {
-                tracing::warn!("{}: a record at {entry} is malformed: {cause}", self.session.tenure.label());
+            if self.logged_causes.len() < MAX_LOGGED_CAUSES
+                && self.logged_causes.insert(cause.clone())
+            {
+                tracing::warn!(
+                    "{}: a record at {entry} is malformed: {cause}",
+                    self.session.tenure.label()
+                );
             }
         }
         for (lane, known) in self.stored.lanes.iter().zip(known) {
@@ -157,11 +197,18 @@ impl Checkpointer {
         }
         stored.pull_back(tail);
         self.store(&Snapshot::default()).await?;
-        Err(Fault::Rebuild("its checkpoint named lost entries, and was moved back to the tail".into()))
+        Err(Fault::Rebuild(
+            "its checkpoint named lost entries, and was moved back to the tail".into(),
+        ))
     }
 
     /// Stores an advance after the last entry taken, and only then applies it. Returns whether there was one to make.
-    pub async fn advance(&mut self, scan: &mut dyn Scan, lane: usize, watermark: i64) -> Result<bool, Fault> {
+    pub async fn advance(
+        &mut self,
+        scan: &mut dyn Scan,
+        lane: usize,
+        watermark: i64,
+    ) -> Result<bool, Fault> {
         let (stored, entry) = (&mut self.stored.lanes[lane], scan.cursor(lane).id);
         // While entries are read again, the stored advances are the only ones.
         if watermark <= scan.lane(lane).watermark || stored.reaches_past(entry) {
@@ -191,17 +238,25 @@ impl Checkpointer {
     }
 
     async fn store(&self, snapshot: &Snapshot) -> Result<(), Fault> {
-        self.session.write(Writes::Checkpoint { checkpoint: &self.stored, snapshot }).await
+        self.session
+            .write(Writes::Checkpoint {
+                checkpoint: &self.stored,
+                snapshot,
+            })
+            .await
     }
 
     async fn write_deferred(&mut self, ledger: &Ledger) -> Result<(), Fault> {
-        if let Some((_, mark, snapshot)) =
-            self.deferred.take_if(|(horizon, ..)| ledger.is_done_before(*horizon))
+        if let Some((_, mark, snapshot)) = self
+            .deferred
+            .take_if(|(horizon, ..)| ledger.is_done_before(*horizon))
         {
             self.write(mark, &snapshot).await?;
         }
         if self.deferred.is_none() {
-            self.promised.drain(..).for_each(|caller| _ = caller.send(()));
+            self.promised
+                .drain(..)
+                .for_each(|caller| _ = caller.send(()));
         }
         Ok(())
     }

@@ -32,7 +32,9 @@ pub(super) async fn collect(session: Arc<Session>, outlet: Outlet) -> Result<(),
         let lanes_are_done = worker.shares_done.load(Ordering::SeqCst) == worker.lane_count();
         let lanes = worker.journal().await.frontiers(subscription).await?;
         if newer_frontier(worker, &lanes, sent).is_some() {
-            let Some((partials, mut frontier)) = read(&session, after, sent).await? else { continue };
+            let Some((partials, mut frontier)) = read(&session, after, sent).await? else {
+                continue;
+            };
             let is_full = partials.len() == AT_ONCE;
             after = partials.last().map(|last| last.id).or(after);
             if let Some(last) = after.filter(|_| is_full) {
@@ -41,8 +43,19 @@ pub(super) async fn collect(session: Arc<Session>, outlet: Outlet) -> Result<(),
             sent = frontier.passed.all;
             pause = SHORTEST_PAUSE;
             waiting_since = Some(Instant::now());
-            let backlog = if is_full { Backlog::MoreWaiting } else { Backlog::CaughtUp };
-            outlet.send(Message::Partials { partials, frontier, backlog }, room);
+            let backlog = if is_full {
+                Backlog::MoreWaiting
+            } else {
+                Backlog::CaughtUp
+            };
+            outlet.send(
+                Message::Partials {
+                    partials,
+                    frontier,
+                    backlog,
+                },
+                room,
+            );
         } else if sent == END_OF_TIME || (worker.until_caught_up && lanes_are_done) {
             outlet.send(Message::End, room);
             break;
@@ -62,7 +75,10 @@ pub(super) async fn collect(session: Arc<Session>, outlet: Outlet) -> Result<(),
 
 /// The frontier of all the lanes together, if it has passed `sent`.
 fn newer_frontier(worker: &Worker, lanes: &[(i32, Frontier)], sent: i64) -> Option<Frontier> {
-    let together = lanes.iter().map(|(_, frontier)| *frontier).reduce(Frontier::and)?;
+    let together = lanes
+        .iter()
+        .map(|(_, frontier)| *frontier)
+        .reduce(Frontier::and)?;
     (lanes.len() == worker.lane_count() && together.passed.all > sent).then_some(together)
 }
 
@@ -76,7 +92,12 @@ async fn read(
     let _permit = session.worker.journal().await;
     let mut transaction = session.writer.begin(Purpose::Journal).await?;
     let read = match newer_frontier(&session.worker, &transaction.frontiers().await?, sent) {
-        Some(frontier) => Some((transaction.partials(after, frontier.passed.all, AT_ONCE).await?, frontier)),
+        Some(frontier) => Some((
+            transaction
+                .partials(after, frontier.passed.all, AT_ONCE)
+                .await?,
+            frontier,
+        )),
         None => None,
     };
     session.writer.commit(transaction, Writes::Nothing).await?;
@@ -86,12 +107,20 @@ async fn read(
 /// Warns if a lane holds back a window that another has closed, and returns whether one does.
 async fn log_stalled_lane(session: &Session, lanes: &[(i32, Frontier)]) -> Result<bool, Fault> {
     let worker = &session.worker;
-    let Some((slowest, frontier)) = lanes.iter().min_by_key(|(_, frontier)| frontier.passed.all) else {
+    let Some((slowest, frontier)) = lanes.iter().min_by_key(|(_, frontier)| frontier.passed.all)
+    else {
         return Ok(false);
     };
-    let newest = lanes.iter().map(|(_, frontier)| frontier.passed.all).max().unwrap_or(NO_WATERMARK);
+    let newest = lanes
+        .iter()
+        .map(|(_, frontier)| frontier.passed.all)
+        .max()
+        .unwrap_or(NO_WATERMARK);
     let is_stalled = worker.stream.as_ref().is_some_and(|stream| {
-        stream.registration.boundary_after(frontier.passed.all).is_some_and(|boundary| boundary <= newest)
+        stream
+            .registration
+            .boundary_after(frontier.passed.all)
+            .is_some_and(|boundary| boundary <= newest)
     });
     if is_stalled {
         tracing::warn!(
@@ -110,7 +139,11 @@ impl Worker {
             return Ok(lead);
         }
         let lanes = self.journal().await.frontiers(subscription).await?;
-        let lead = lanes.iter().map(|(_, frontier)| frontier.passed.live).max().unwrap_or(NO_WATERMARK);
+        let lead = lanes
+            .iter()
+            .map(|(_, frontier)| frontier.passed.live)
+            .max()
+            .unwrap_or(NO_WATERMARK);
         *cached = Some((lead, Instant::now()));
         Ok(lead)
     }

@@ -28,10 +28,18 @@ pub(super) struct Connection {
 }
 
 impl Connection {
-    pub fn new(worker: &Arc<Worker>, stream: &Stream, lane: LaneSpec, gauge: &Arc<LaneGauge>) -> Self {
+    pub fn new(
+        worker: &Arc<Worker>,
+        stream: &Stream,
+        lane: LaneSpec,
+        gauge: &Arc<LaneGauge>,
+    ) -> Self {
         let key = worker.key(stream, lane);
-        let subject =
-            if worker.lane_count() == 1 { "the source".into() } else { format!("the source `{key}`") };
+        let subject = if worker.lane_count() == 1 {
+            "the source".into()
+        } else {
+            format!("the source `{key}`")
+        };
         Self {
             worker: worker.clone(),
             source: stream.source.clone(),
@@ -58,7 +66,12 @@ impl Connection {
         let limit = self.limit;
         let read = match read_within(timeout, self.reader().await?.as_mut(), after, limit).await? {
             Read::Page(page) if page.is_empty() => Read::Idle,
-            Read::Page(page) if page.entries().next().is_some_and(|first| first.id() <= after.id) => {
+            Read::Page(page)
+                if page
+                    .entries()
+                    .next()
+                    .is_some_and(|first| first.id() <= after.id) =>
+            {
                 return Err(SourceError::unusable(
                     "the source returned an entry whose id is not above its cursor's",
                 ));
@@ -75,8 +88,14 @@ impl Connection {
 
     /// Asks for the stream's size and no entries, if the source can tell it. The next read meets any error again.
     pub async fn measure(&mut self) -> Option<Extent> {
-        let reader = self.reader.as_mut().filter(|reader| reader.extent().is_some())?;
-        within(self.timeout, reader.earliest()).await.ok().and_then(|_| reader.extent())
+        let reader = self
+            .reader
+            .as_mut()
+            .filter(|reader| reader.extent().is_some())?;
+        within(self.timeout, reader.earliest())
+            .await
+            .ok()
+            .and_then(|_| reader.extent())
     }
 
     /// Pauses after an outage. Any other error stops the subscription.
@@ -96,7 +115,12 @@ impl Connection {
         }
         // Another node may be able to reach what this one cannot.
         let ttl = self.worker.flow.config.tuning.lease_ttl;
-        if self.gauge.source.length().is_some_and(|length| length >= ttl) {
+        if self
+            .gauge
+            .source
+            .length()
+            .is_some_and(|length| length >= ttl)
+        {
             *self.worker.ailing_until() = Some(Instant::now() + 6 * ttl);
         }
         self.backoff.failed(error).await;

@@ -74,21 +74,30 @@ pub(super) async fn take_over(
     stream: &Stream,
     own: &Subscription,
 ) -> Result<Option<Arc<Predecessor>>, Fault> {
-    let StartAt::After(name) = stream.registration.trigger.start else { return Ok(None) };
+    let StartAt::After(name) = stream.registration.trigger.start else {
+        return Ok(None);
+    };
     let worker = &session.worker;
     let mut known = worker.predecessor.lock().await;
     let mut has_waited = false;
     let mut has_finished = false;
     loop {
-        let relatives = worker.journal().await.relatives(worker.flow.plan.info.id).await?;
-        let old =
-            relatives.iter().find(|relative| relative.name == name && relative.subscription.id != own.id);
+        let relatives = worker
+            .journal()
+            .await
+            .relatives(worker.flow.plan.info.id)
+            .await?;
+        let old = relatives
+            .iter()
+            .find(|relative| relative.name == name && relative.subscription.id != own.id);
         let Some(old) = old else { return Ok(None) };
         let declaration = &old.subscription.declaration;
         match declaration.get(SUCCESSOR) {
             Some(successor) if *successor == own.first_name => {
                 if known.is_none() {
-                    *known = Some(Arc::new(Predecessor::read(worker, &old.subscription).await?));
+                    *known = Some(Arc::new(
+                        Predecessor::read(worker, &old.subscription).await?,
+                    ));
                 }
                 return Ok(known.clone());
             }
@@ -118,7 +127,12 @@ pub(super) async fn take_over(
             _ => {
                 let mut retired = declaration.clone();
                 retired.insert(SUCCESSOR.into(), own.first_name.clone());
-                if worker.journal().await.hand_over(old.subscription.id, seal, &retired, own.id).await? {
+                if worker
+                    .journal()
+                    .await
+                    .hand_over(old.subscription.id, seal, &retired, own.id)
+                    .await?
+                {
                     tracing::info!("{}: it has taken over from `{name}`", worker.flow.label);
                 }
             }
@@ -130,8 +144,14 @@ pub(super) async fn take_over(
 async fn seal(worker: &Worker, id: i64) -> Result<Option<i64>, Fault> {
     let journal = worker.journal().await;
     let roster = journal.roster().await?;
-    let mut leases = roster.leases.iter().filter(|lease| lease.share.subscription == id);
-    let is_offered = roster.members.iter().any(|member| member.subscriptions.contains(&id));
+    let mut leases = roster
+        .leases
+        .iter()
+        .filter(|lease| lease.share.subscription == id);
+    let is_offered = roster
+        .members
+        .iter()
+        .any(|member| member.subscriptions.contains(&id));
     if leases.any(|lease| lease.holder.is_some() || (is_offered && !lease.is_paused)) {
         return Ok(None);
     }
@@ -144,13 +164,23 @@ impl Predecessor {
         let shape = Shape::parse(shape_options(&declaration)).map_err(|error| {
             Error::new(
                 Code::JournalUnusable,
-                format_args!("the stored window of `{}` does not parse: {error}", old.first_name),
+                format_args!(
+                    "the stored window of `{}` does not parse: {error}",
+                    old.first_name
+                ),
             )
         })?;
         let roster = worker.journal().await.roster().await?;
-        let shares =
-            roster.leases.iter().map(|lease| lease.share).filter(|share| share.subscription == old.id);
-        let mut predecessor = Self { declaration, lanes: BTreeMap::new(), is_unsettled: false };
+        let shares = roster
+            .leases
+            .iter()
+            .map(|lease| lease.share)
+            .filter(|share| share.subscription == old.id);
+        let mut predecessor = Self {
+            declaration,
+            lanes: BTreeMap::new(),
+            is_unsettled: false,
+        };
         // Where there is a merge, it comes first, and it alone runs windows.
         let mut merged = None;
         for share @ ShareId { number, .. } in shares {
@@ -165,11 +195,19 @@ impl Predecessor {
             let released = merged.unwrap_or(checkpoint.released.watermark);
             for lane in checkpoint.lanes {
                 let holds_records = lane.mark.resume.cursor.id < lane.mark.settled.cursor.id;
-                let may_hold_more = holds_records || merged.is_some() || !restored.segments.is_empty();
+                let may_hold_more =
+                    holds_records || merged.is_some() || !restored.segments.is_empty();
                 let has_open_windows =
                     released != END_OF_TIME && (may_hold_more || lane.ended_after().is_some());
                 let cut = cut_of(shape.clone(), released);
-                predecessor.lanes.insert(lane.number, OldLane { checkpoint: lane, cut, has_open_windows });
+                predecessor.lanes.insert(
+                    lane.number,
+                    OldLane {
+                        checkpoint: lane,
+                        cut,
+                        has_open_windows,
+                    },
+                );
             }
         }
         Ok(predecessor)
@@ -186,19 +224,30 @@ impl Predecessor {
             .max_ahead
     }
 
-    async fn left_to_finish(&self, worker: &Arc<Worker>, stream: &Stream) -> Result<Option<Finish>, Error> {
+    async fn left_to_finish(
+        &self,
+        worker: &Arc<Worker>,
+        stream: &Stream,
+    ) -> Result<Option<Finish>, Error> {
         let trigger = &stream.registration.trigger;
         let mut finish = self.is_unsettled.then_some(Finish::ClosedWindows);
         let has_ended = |lane: &OldLane| lane.checkpoint.ended_after().is_some();
         // An earlier host has begun to end it.
-        if self.lanes.values().any(has_ended) && self.lanes.values().any(|lane| lane.has_open_windows) {
+        if self.lanes.values().any(has_ended)
+            && self.lanes.values().any(|lane| lane.has_open_windows)
+        {
             return Ok(Some(Finish::AllWindows));
         }
         for spec in trigger.lanes() {
-            let Some(lane) = self.lanes.get(&spec.number).filter(|lane| !has_ended(lane)) else { continue };
+            let Some(lane) = self.lanes.get(&spec.number).filter(|lane| !has_ended(lane)) else {
+                continue;
+            };
             let mut connection = Connection::new(worker, stream, spec, &Arc::default());
             // The old trigger stops for a loss in its own name, under which an operator can accept it.
-            if locate::loss(&mut connection, &lane.checkpoint.mark).await?.is_some() {
+            if locate::loss(&mut connection, &lane.checkpoint.mark)
+                .await?
+                .is_some()
+            {
                 finish = Some(Finish::ClosedWindows);
             }
             let can_be_read_again = match lane.cut {
@@ -223,7 +272,9 @@ impl Predecessor {
         connection: &mut Connection,
         trigger: &Trigger,
     ) -> Result<Option<LaneCheckpoint>, Error> {
-        let Some(lane) = self.lanes.get(&connection.lane.number) else { return Ok(None) };
+        let Some(lane) = self.lanes.get(&connection.lane.number) else {
+            return Ok(None);
+        };
         let cut = lane.cut.unwrap_or(i64::MIN);
         let (from, is_whole) = if self.is_fold() && lane.has_open_windows {
             let max_ahead = self.max_ahead(lane, connection, trigger);
@@ -234,10 +285,12 @@ impl Predecessor {
             (lane.checkpoint.mark.settled.cursor, true)
         };
         let before = trigger.join.map_or(0, |join| join.before);
-        let missing_reach =
-            before.saturating_sub(duration(&self.declaration, "before").unwrap_or(before)).max(0);
+        let missing_reach = before
+            .saturating_sub(duration(&self.declaration, "before").unwrap_or(before))
+            .max(0);
         let mut successor =
-            lane.checkpoint.successor(from, cut, trigger, connection.lane.input, missing_reach);
+            lane.checkpoint
+                .successor(from, cut, trigger, connection.lane.input, missing_reach);
         // The stream was trimmed between the handover and now.
         if !is_whole {
             successor.gap_through = successor.gap_through.max(Some(from.id));
@@ -249,8 +302,11 @@ impl Predecessor {
 /// The deployed trigger with the old one's name and windows.
 fn old_registration(deployed: &Registration, old: &Relative, how: Finish) -> Registration {
     // A trigger's texts are static. These few bytes are kept once for each try at a handover.
-    let declaration: &'static Declaration = Box::leak(Box::new(old.subscription.declaration.clone()));
-    let until = declaration.get("until").and_then(|until| TimeFormat::default().parse(until).ok());
+    let declaration: &'static Declaration =
+        Box::leak(Box::new(old.subscription.declaration.clone()));
+    let until = declaration
+        .get("until")
+        .and_then(|until| TimeFormat::default().parse(until).ok());
     let join = deployed.trigger.join.map(|join| Join {
         before: duration(declaration, "before").unwrap_or(join.before),
         after: duration(declaration, "after").unwrap_or(join.after),
@@ -261,7 +317,10 @@ fn old_registration(deployed: &Registration, old: &Relative, how: Finish) -> Reg
         name: old.name.clone().leak(),
         renamed_from: None,
         shape: shape_options(declaration),
-        empty: declaration.get("empty").and_then(|empty| empty.parse().ok()).unwrap_or(0),
+        empty: declaration
+            .get("empty")
+            .and_then(|empty| empty.parse().ok())
+            .unwrap_or(0),
         join,
         start: StartAt::Earliest,
         // With an `until`, the windows that the end cuts short are marked partial.
@@ -286,9 +345,16 @@ fn finish<'a>(
             Finish::ClosedWindows => "closed windows",
             Finish::AllWindows => "open windows, which are marked partial",
         };
-        tracing::info!("{}: before it takes over, {label} runs its {which}", worker.flow.label);
+        tracing::info!(
+            "{}: before it takes over, {label} runs its {which}",
+            worker.flow.label
+        );
         let signals = session.tenure.signals.clone();
-        let shared = Shared { until_caught_up: true, signals: signals.clone(), ..worker.job.clone() };
+        let shared = Shared {
+            until_caught_up: true,
+            signals: signals.clone(),
+            ..worker.job.clone()
+        };
         let stream = Stream {
             registration: Arc::new(old_registration(&stream.registration, old, how)),
             source: stream.source.clone(),
@@ -298,8 +364,13 @@ fn finish<'a>(
             siblings: None,
             ends_at_tail: how == Finish::AllWindows,
         };
-        let flow = Arc::new(Executable { label, ..Executable::clone(&worker.flow) });
-        let finished = Arc::new(Worker::new(shared, flow, Some(stream))).supervise().await;
+        let flow = Arc::new(Executable {
+            label,
+            ..Executable::clone(&worker.flow)
+        });
+        let finished = Arc::new(Worker::new(shared, flow, Some(stream)))
+            .supervise()
+            .await;
         if signals.has_reached(Signal::Shutdown) {
             return Err(Fault::Rebuild(super::LEFT_BEFORE_START.into()));
         }

@@ -60,9 +60,13 @@ impl Diverter {
                 // A slow side output gets more time at each try, so that a large batch cannot fail for ever.
                 let mut limit = config.tuning.io_timeout;
                 let events = loop {
-                    let write = timeout(limit, AssertUnwindSafe(side_output.write(&batch)).catch_unwind());
+                    let write = timeout(
+                        limit,
+                        AssertUnwindSafe(side_output.write(&batch)).catch_unwind(),
+                    );
                     let (outcome, events) = collecting(config.publisher.clone(), write).await;
-                    let error = match outcome.map(|outcome| outcome.map_err(panic_error).flatten()) {
+                    let error = match outcome.map(|outcome| outcome.map_err(panic_error).flatten())
+                    {
                         Ok(Ok(())) => break events,
                         Ok(Err(error)) => error,
                         Err(_) => {
@@ -76,18 +80,34 @@ impl Diverter {
                     session.committer.emit(&events).await?;
                 }
                 backoff.succeeded();
-                done.into_iter().for_each(|receipt| drop(written.send(receipt)));
+                done.into_iter()
+                    .for_each(|receipt| drop(written.send(receipt)));
             }
             Ok(())
         });
-        Self { batches, receipts, backlog: (0, 0), max_records: BACKLOG.0.min(tuning.channel_capacity) }
+        Self {
+            batches,
+            receipts,
+            backlog: (0, 0),
+            max_records: BACKLOG.0.min(tuning.channel_capacity),
+        }
     }
 
     pub fn add(&mut self, unit: UnitId, batch: Vec<Rejected>) {
-        let bytes =
-            batch.iter().flat_map(Rejected::fields).map(|(name, value)| name.len() + value.len()).sum();
+        let bytes = batch
+            .iter()
+            .flat_map(Rejected::fields)
+            .map(|(name, value)| name.len() + value.len())
+            .sum();
         self.backlog = (self.backlog.0 + batch.len(), self.backlog.1 + bytes);
-        drop(self.batches.send((Receipt { unit, records: batch.len(), bytes }, batch)));
+        drop(self.batches.send((
+            Receipt {
+                unit,
+                records: batch.len(),
+                bytes,
+            },
+            batch,
+        )));
     }
 
     pub fn has_room(&self) -> bool {
@@ -101,7 +121,10 @@ impl Diverter {
     /// The unit of the next batch that is written. Cancel-safe.
     pub async fn next(&mut self) -> Option<UnitId> {
         let receipt = self.receipts.recv().await?;
-        self.backlog = (self.backlog.0 - receipt.records, self.backlog.1 - receipt.bytes);
+        self.backlog = (
+            self.backlog.0 - receipt.records,
+            self.backlog.1 - receipt.bytes,
+        );
         Some(receipt.unit)
     }
 }

@@ -109,12 +109,21 @@ pub(super) struct Inboxes {
 impl Inboxes {
     pub fn new() -> (Self, Sender) {
         let (sender, channel) = mpsc::unbounded_channel();
-        (Self { channel, each: Vec::new() }, sender)
+        (
+            Self {
+                channel,
+                each: Vec::new(),
+            },
+            sender,
+        )
     }
 
     pub fn add(&mut self, channel: &Sender, room: usize) -> Outlet {
         let looks = Arc::<Looks>::default();
-        self.each.push(Inbox { messages: VecDeque::new(), looks: looks.clone() });
+        self.each.push(Inbox {
+            messages: VecDeque::new(),
+            looks: looks.clone(),
+        });
         Outlet {
             index: self.each.len() - 1,
             channel: channel.clone(),
@@ -125,9 +134,12 @@ impl Inboxes {
 
     /// Waits for a message, and sorts all that have come into their inboxes. Cancel-safe.
     pub async fn receive(&mut self) {
-        let Some(first) = self.channel.recv().await else { return std::future::pending().await };
-        for (index, message, room) in
-            [first].into_iter().chain(std::iter::from_fn(|| self.channel.try_recv().ok()))
+        let Some(first) = self.channel.recv().await else {
+            return std::future::pending().await;
+        };
+        for (index, message, room) in [first]
+            .into_iter()
+            .chain(std::iter::from_fn(|| self.channel.try_recv().ok()))
         {
             self.each[index].messages.push_back((message, room));
         }

@@ -38,10 +38,24 @@ pub(super) fn page_limit(worker: &Worker, stream: &Stream) -> (Limit, usize) {
     let lanes = worker.lane_count();
     let own = |whole: usize, least: usize| (whole / lanes).max(least.min(whole));
     let capacity = own(tuning.channel_capacity, LEAST_FOR_A_LANE.entries);
-    let least = if lanes == 1 { 1 } else { capacity.min(LEAST_FOR_A_LANE.entries) };
-    let entries = (capacity / PAGES).max(least).min(traits.max_batch).max(traits.min_batch).max(1);
+    let least = if lanes == 1 {
+        1
+    } else {
+        capacity.min(LEAST_FOR_A_LANE.entries)
+    };
+    let entries = (capacity / PAGES)
+        .max(least)
+        .min(traits.max_batch)
+        .max(traits.min_batch)
+        .max(1);
     let pages = (capacity / entries).clamp(1, PAGES);
-    (Limit::new(entries, own(tuning.channel_bytes, LEAST_FOR_A_LANE.bytes) / pages), pages)
+    (
+        Limit::new(
+            entries,
+            own(tuning.channel_bytes, LEAST_FOR_A_LANE.bytes) / pages,
+        ),
+        pages,
+    )
 }
 
 /// How long a reader at the tail waits before it reads again. A new entry wakes it sooner, so this
@@ -92,7 +106,9 @@ impl LaneReader {
         let deployed = Rules::of(trigger, connection.lane.input);
         let mark = &checkpoint.mark;
         let longest = longest_wait(worker);
-        let wait = input.idle.map_or(longest, |idle| Duration::from_micros(idle.unsigned_abs() / 4));
+        let wait = input.idle.map_or(longest, |idle| {
+            Duration::from_micros(idle.unsigned_abs() / 4)
+        });
         connection.gauge.begin(mark.resume.cursor);
         Self {
             connection,
@@ -102,7 +118,8 @@ impl LaneReader {
             unseen: Some(mark.settled.cursor)
                 .filter(|settled| settled.hash.is_some() && settled.id > mark.resume.cursor.id),
             first_page,
-            obeys_watermarks: input.watermark == WatermarkRule::Source || worker.flow.interceptor.is_some(),
+            obeys_watermarks: input.watermark == WatermarkRule::Source
+                || worker.flow.interceptor.is_some(),
             silence: None,
             wait: wait.clamp(Duration::from_millis(10), longest),
             has_just_reached_tail: false,
@@ -112,7 +129,10 @@ impl LaneReader {
             ended_after: checkpoint.ended_after().filter(|_| stream.ends_at_tail),
             // The reader of an optional lane must stay, as the driver asks it to look whenever the others pass a window.
             stops_at_tail: worker.until_caught_up && !input.optional,
-            rules: checkpoint.rules.clone().unwrap_or_else(|| RuleHistory::new(deployed)),
+            rules: checkpoint
+                .rules
+                .clone()
+                .unwrap_or_else(|| RuleHistory::new(deployed)),
             decoders: (worker.lane_count() == 1).then(|| worker.flow.threads.clone()),
             outlet,
         }
@@ -128,12 +148,15 @@ impl LaneReader {
 
     async fn run(mut self, measure_every: Duration) -> Result<(), Fault> {
         while let Some(room) = self.room(measure_every).await {
-            let message = AssertUnwindSafe(self.next()).catch_unwind().await.unwrap_or_else(|_| {
-                Err(Error::new(
-                    Code::SourceUnusable,
-                    "the source's reader panicked; see the log, and restart",
-                ))
-            });
+            let message = AssertUnwindSafe(self.next())
+                .catch_unwind()
+                .await
+                .unwrap_or_else(|_| {
+                    Err(Error::new(
+                        Code::SourceUnusable,
+                        "the source's reader panicked; see the log, and restart",
+                    ))
+                });
             let message = message.unwrap_or_else(Message::Stop);
             let is_last = matches!(message, Message::End | Message::Stop(_))
                 || (self.stops_at_tail && matches!(message, Message::Silence { .. }));
@@ -152,8 +175,13 @@ impl LaneReader {
             if let Ok(room) = timeout(every, self.outlet.room()).await {
                 return room;
             }
-            if let Ok(Some(extent)) = AssertUnwindSafe(self.connection.measure()).catch_unwind().await {
-                self.connection.gauge.read(Some(extent), None, self.config.now());
+            if let Ok(Some(extent)) = AssertUnwindSafe(self.connection.measure())
+                .catch_unwind()
+                .await
+            {
+                self.connection
+                    .gauge
+                    .read(Some(extent), None, self.config.now());
             }
         }
     }
@@ -197,17 +225,25 @@ impl LaneReader {
         self.check_replay(&read)?;
         Ok(match read {
             Read::Page(page) => self.page(page, until),
-            Read::Watermark(watermark) => {
-                self.obeys_watermarks.then(|| Message::Watermark(watermark.as_micros()))
-            }
+            Read::Watermark(watermark) => self
+                .obeys_watermarks
+                .then(|| Message::Watermark(watermark.as_micros())),
             Read::Idle if !is_overdue => {
                 // A hung server or a frozen process is not silence, so a round counts for little more than its wait.
                 let silence = self.silence.map_or(Duration::ZERO, |(so_far, as_of)| {
-                    so_far + as_of.elapsed().min(2 * self.wait + Duration::from_millis(100))
+                    so_far
+                        + as_of
+                            .elapsed()
+                            .min(2 * self.wait + Duration::from_millis(100))
                 });
                 self.silence = Some((silence, Instant::now()));
-                self.connection.gauge.read(self.connection.extent(), None, self.config.now());
-                Some(Message::Silence { length: silence, looks })
+                self.connection
+                    .gauge
+                    .read(self.connection.extent(), None, self.config.now());
+                Some(Message::Silence {
+                    length: silence,
+                    looks,
+                })
             }
             Read::Idle | Read::End => Some(Message::End),
         })
@@ -215,11 +251,14 @@ impl LaneReader {
 
     /// The source vouches only for what follows `resume`. What was read beyond it must still be there too.
     fn check_replay(&mut self, read: &Read) -> Result<(), SourceError> {
-        let Some(settled) = self.unseen else { return Ok(()) };
+        let Some(settled) = self.unseen else {
+            return Ok(());
+        };
         let is_intact = match read {
             Read::Page(page) if page.end().id >= settled.id => {
                 self.unseen = None;
-                page.entries().any(|entry| entry.id() == settled.id && Some(entry.hash()) == settled.hash)
+                page.entries()
+                    .any(|entry| entry.id() == settled.id && Some(entry.hash()) == settled.hash)
             }
             Read::Page(page) => page.end().ordinal < settled.ordinal,
             Read::Watermark(_) => true,
@@ -239,11 +278,16 @@ impl LaneReader {
         // One page has one set of rules. What is cut off here is read again.
         let (rules, rules_end) = self.rules.at_start_of(&page);
         if let Some(last) = rules_end.into_iter().chain(self.ended_after).min() {
-            page.truncate(page.entries().take_while(|entry| entry.id() <= last).count());
+            page.truncate(
+                page.entries()
+                    .take_while(|entry| entry.id() <= last)
+                    .count(),
+            );
             self.past_until = page.is_empty();
         }
         let beyond = until.and_then(|until| {
-            page.entries().position(|entry| entry.arrival().is_some_and(|at| at.as_micros() >= until))
+            page.entries()
+                .position(|entry| entry.arrival().is_some_and(|at| at.as_micros() >= until))
         });
         if let Some(beyond) = beyond {
             page.truncate(beyond);
@@ -253,7 +297,9 @@ impl LaneReader {
         self.silence = None;
         // Entries beyond `until` will never be read, so they do not count as lag.
         let extent = self.connection.extent().filter(|_| !self.past_until);
-        self.connection.gauge.read(extent, Some(&page), self.config.now());
+        self.connection
+            .gauge
+            .read(extent, Some(&page), self.config.now());
         let Limit { entries, bytes, .. } = self.connection.limit;
         let is_full = page.len() >= entries || page.bytes() >= bytes / 2;
         self.has_just_reached_tail =
@@ -269,7 +315,11 @@ impl LaneReader {
             }
             _ => Decoding::NotBegun(page, rules),
         };
-        let backlog = if is_full { Backlog::MoreWaiting } else { Backlog::CaughtUp };
+        let backlog = if is_full {
+            Backlog::MoreWaiting
+        } else {
+            Backlog::CaughtUp
+        };
         Some(Message::Page { decoding, backlog })
     }
 }

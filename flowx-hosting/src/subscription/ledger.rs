@@ -42,6 +42,9 @@ impl Ledger {
     }
 
     pub fn is_done_before(&self, horizon: UnitId) -> bool {
-        self.units.keys().next().is_none_or(|oldest| *oldest >= horizon)
+        self.units
+            .keys()
+            .next()
+            .is_none_or(|oldest| *oldest >= horizon)
     }
 }

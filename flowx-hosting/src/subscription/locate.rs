@@ -28,13 +28,17 @@ pub(super) async fn beginning(
     let skips = |entry: Entry<'_>, stream: &Earliest| match trigger.start {
         StartAt::Unstated | StartAt::Earliest | StartAt::After(_) => false,
         StartAt::Latest => stream.newest.is_none_or(|newest| entry.id() <= newest),
-        StartAt::At(time) => entry.arrival().is_none_or(|arrival| arrival.as_micros() < time),
+        StartAt::At(time) => entry
+            .arrival()
+            .is_none_or(|arrival| arrival.as_micros() < time),
     };
     let located = locate(connection, &skips).await?;
     let mut checkpoint = LaneCheckpoint::at(connection.lane.number, located.cursor);
     if located.skipped.is_some() || located.earliest.is_incomplete {
         let input = connection.lane.input;
-        let reach = trigger.inputs[input].max_ahead.map(|ahead| ahead + trigger.reach(input));
+        let reach = trigger.inputs[input]
+            .max_ahead
+            .map(|ahead| ahead + trigger.reach(input));
         checkpoint.note_skipped(located.skipped.flatten(), reach);
     }
     Ok((checkpoint, located.page))
@@ -46,21 +50,35 @@ pub(super) async fn oldest(
     from: i64,
     max_ahead: Option<i64>,
 ) -> Result<(Cursor, bool), Error> {
-    let Located { earliest, cursor, page, .. } = locate(connection, &|_, _| false).await?;
-    let arrival = page.as_ref().and_then(|page| page.entries().next()?.arrival());
-    let lost_through =
-        arrival.zip(max_ahead).map(|(arrival, ahead)| arrival.as_micros().saturating_add(ahead));
+    let Located {
+        earliest,
+        cursor,
+        page,
+        ..
+    } = locate(connection, &|_, _| false).await?;
+    let arrival = page
+        .as_ref()
+        .and_then(|page| page.entries().next()?.arrival());
+    let lost_through = arrival
+        .zip(max_ahead)
+        .map(|(arrival, ahead)| arrival.as_micros().saturating_add(ahead));
     let lost_nothing_since =
         earliest.latest_hole.is_none() && lost_through.is_some_and(|through| through < from);
     Ok((cursor, !earliest.is_incomplete || lost_nothing_since))
 }
 
 /// The id of a stream's newest entry, which is at or after `known`.
-pub(super) async fn newest(connection: &mut Connection, mut known: Cursor) -> Result<EntryId, Error> {
+pub(super) async fn newest(
+    connection: &mut Connection,
+    mut known: Cursor,
+) -> Result<EntryId, Error> {
     loop {
         let timeout = connection.timeout;
         let look = async {
-            if let Some(newest) = within(timeout, connection.reader().await?.earliest()).await?.newest {
+            if let Some(newest) = within(timeout, connection.reader().await?.earliest())
+                .await?
+                .newest
+            {
                 return Ok(newest.max(known.id));
             }
             loop {
@@ -79,9 +97,13 @@ pub(super) async fn newest(connection: &mut Connection, mut known: Cursor) -> Re
 }
 
 /// The loss that a read reports at either point of a lane's checkpoint, if any.
-pub(super) async fn loss(connection: &mut Connection, mark: &LaneMark) -> Result<Option<Code>, Error> {
-    for cursor in
-        [mark.resume.cursor].into_iter().chain(mark.settled.cursor.hash.map(|_| mark.settled.cursor))
+pub(super) async fn loss(
+    connection: &mut Connection,
+    mark: &LaneMark,
+) -> Result<Option<Code>, Error> {
+    for cursor in [mark.resume.cursor]
+        .into_iter()
+        .chain(mark.settled.cursor.hash.map(|_| mark.settled.cursor))
     {
         while let Err(error) = connection.read(cursor).await {
             if error.is_loss() {
@@ -107,17 +129,26 @@ pub(super) async fn past_loss(
     checkpoint: &mut LaneCheckpoint,
     code: &str,
 ) -> Result<(Option<Page>, Resumption), Error> {
-    let (resume, settled) = (checkpoint.mark.resume.cursor.id, checkpoint.mark.settled.cursor.id);
+    let (resume, settled) = (
+        checkpoint.mark.resume.cursor.id,
+        checkpoint.mark.settled.cursor.id,
+    );
     let rewound = code == Code::Rewound.as_str();
     // Ids that are times still say what was read before a rewind. Line numbers do not.
     let is_new = |entry: Entry<'_>| rewound && entry.arrival().is_none();
-    let located = locate(connection, &|entry, _| entry.id() <= resume && !is_new(entry)).await?;
+    let located = locate(connection, &|entry, _| {
+        entry.id() <= resume && !is_new(entry)
+    })
+    .await?;
     let mut hole = located.earliest.latest_hole.unwrap_or_default();
     if !rewound && located.skipped.is_some() && hole <= resume {
         // Older entries remain, so the loss is a hole, and the source cannot say where.
         hole = located.earliest.newest.unwrap_or(hole);
     }
-    checkpoint.rebase(located.cursor, hole.max(if rewound { settled } else { resume }));
+    checkpoint.rebase(
+        located.cursor,
+        hole.max(if rewound { settled } else { resume }),
+    );
     let first = located.page.as_ref().and_then(|page| page.entries().next());
     // An empty stream may yet be filled with the same entries again.
     let is_from_the_top = first.map_or(rewound && resume.as_clock().is_none(), is_new);
@@ -145,16 +176,27 @@ async fn locate(connection: &mut Connection, skips: Skips<'_>) -> Result<Located
 async fn search(connection: &mut Connection, skips: Skips<'_>) -> Result<Located, SourceError> {
     let timeout = connection.timeout;
     let earliest = within(timeout, connection.reader().await?.earliest()).await?;
-    let mut located = Located { earliest, cursor: earliest.cursor, page: None, skipped: None };
+    let mut located = Located {
+        earliest,
+        cursor: earliest.cursor,
+        page: None,
+        skipped: None,
+    };
     loop {
         let mut page = match connection.read(located.cursor).await? {
             Read::Page(page) => page,
             Read::Watermark(_) => continue,
             Read::Idle | Read::End => return Ok(located),
         };
-        let skipped = page.entries().take_while(|entry| skips(*entry, &earliest)).count();
+        let skipped = page
+            .entries()
+            .take_while(|entry| skips(*entry, &earliest))
+            .count();
         if skipped == 0 {
-            return Ok(Located { page: Some(page), ..located });
+            return Ok(Located {
+                page: Some(page),
+                ..located
+            });
         }
         page.truncate(skipped);
         located.skipped = page.entries().next_back().map(|last| last.arrival());

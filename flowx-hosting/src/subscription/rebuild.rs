@@ -43,7 +43,12 @@ pub(super) async fn rebuild(
     let streams = worker.streams();
     let declaration = to_store(&subscription.declaration, &stream.declaration);
     if (&subscription.declaration, &subscription.streams) != (&declaration, &streams) {
-        session.write(Writes::Declaration { streams: &streams, declaration: &declaration }).await?;
+        session
+            .write(Writes::Declaration {
+                streams: &streams,
+                declaration: &declaration,
+            })
+            .await?;
     }
     let mut restored = worker.journal().await.restore(session.fence.share).await?;
 
@@ -58,10 +63,16 @@ pub(super) async fn rebuild(
             None => cutover::take_over(session, stream, subscription).await?,
             Some(_) => None,
         };
-        let placing =
-            Placing { stream, subscription, restored: &restored, predecessor: predecessor.as_deref() };
-        let places =
-            connections.iter_mut().enumerate().map(|(index, connection)| placing.place(connection, index));
+        let placing = Placing {
+            stream,
+            subscription,
+            restored: &restored,
+            predecessor: predecessor.as_deref(),
+        };
+        let places = connections
+            .iter_mut()
+            .enumerate()
+            .map(|(index, connection)| placing.place(connection, index));
         Ok::<_, Fault>(try_join_all(places).await?)
     };
     let places = tokio::select! {
@@ -71,27 +82,53 @@ pub(super) async fn rebuild(
     };
     let mut snapshot = Snapshot::default();
     // A fold that reads its stream from the top would add to its accumulators what they already hold.
-    if places.iter().any(|place| place.resumption == Resumption::FromTheTop) {
-        snapshot.dropped = restored.segments.drain(..).map(|segment| segment.serial).collect();
+    if places
+        .iter()
+        .any(|place| place.resumption == Resumption::FromTheTop)
+    {
+        snapshot.dropped = restored
+            .segments
+            .drain(..)
+            .map(|segment| segment.serial)
+            .collect();
     }
-    let (lanes, pages): (Vec<_>, Vec<_>) = places.into_iter().map(|place| (place.lane, place.page)).unzip();
-    let mut checkpoint = Checkpoint { lanes, ..restored.checkpoint.clone().unwrap_or_default() };
+    let (lanes, pages): (Vec<_>, Vec<_>) = places
+        .into_iter()
+        .map(|place| (place.lane, place.page))
+        .unzip();
+    let mut checkpoint = Checkpoint {
+        lanes,
+        ..restored.checkpoint.clone().unwrap_or_default()
+    };
     if restored.checkpoint.as_ref() != Some(&checkpoint) || restored.accepted_loss.is_some() {
-        session.write(Writes::Checkpoint { checkpoint: &checkpoint, snapshot: &snapshot }).await?;
+        session
+            .write(Writes::Checkpoint {
+                checkpoint: &checkpoint,
+                snapshot: &snapshot,
+            })
+            .await?;
     }
     if !stream.source.traits().replays {
-        checkpoint.lanes.iter_mut().for_each(|lane| lane.mark.resume = lane.mark.settled);
+        checkpoint
+            .lanes
+            .iter_mut()
+            .for_each(|lane| lane.mark.resume = lane.mark.settled);
     }
 
     let provided = worker.flow.capabilities.iter();
     let (limit, pages_held) = lane_reader::page_limit(worker, stream);
-    let room = Load { records: limit.entries * pages_held, bytes: limit.bytes * pages_held };
+    let room = Load {
+        records: limit.entries * pages_held,
+        bytes: limit.bytes * pages_held,
+    };
     let setup = ScanSetup {
         subscription: format!("{}/{}", worker.flow.plan.info.id, subscription.first_name).into(),
         share: share.clone(),
         checkpoint: checkpoint.clone(),
         stored: restored.segments,
-        provided: provided.map(|(id, provided)| (*id, provided.value.clone())).collect(),
+        provided: provided
+            .map(|(id, provided)| (*id, provided.value.clone()))
+            .collect(),
         resident: worker.resident.clone(),
         ahead: *worker.gauge.channel.get_or_init(|| room),
     };
@@ -100,12 +137,21 @@ pub(super) async fn rebuild(
     let (mut inboxes, channel) = Inboxes::new();
     for ((connection, lane), page) in connections.into_iter().zip(&checkpoint.lanes).zip(pages) {
         let outlet = inboxes.add(&channel, pages_held);
-        LaneReader::new(worker, stream, connection, lane, page, outlet).spawn(worker, stream, tasks);
+        LaneReader::new(worker, stream, connection, lane, page, outlet)
+            .spawn(worker, stream, tasks);
     }
     if share.duty == Duty::Merge {
-        tasks.spawn(collector::collect(session.clone(), inboxes.add(&channel, 1)));
+        tasks.spawn(collector::collect(
+            session.clone(),
+            inboxes.add(&channel, 1),
+        ));
     }
-    Ok(Rebuilt { scan, checkpoint, inboxes, newest_end: restored.newest_end })
+    Ok(Rebuilt {
+        scan,
+        checkpoint,
+        inboxes,
+        newest_end: restored.newest_end,
+    })
 }
 
 /// Where a lane is to read from, and the page that was read while finding out.
@@ -137,10 +183,17 @@ impl Placing<'_> {
                 None => locate::beginning(connection, trigger).await?,
             };
             lane.rules = Some(RuleHistory::new(deployed));
-            return Ok(Place { lane, page, resumption: Resumption::AfterWhatItRead });
+            return Ok(Place {
+                lane,
+                page,
+                resumption: Resumption::AfterWhatItRead,
+            });
         };
         let mut lane = stored.lanes.get(index).cloned().ok_or_else(|| {
-            Error::new(Code::JournalUnusable, "a checkpoint lacks a lane; restore the database from a backup")
+            Error::new(
+                Code::JournalUnusable,
+                "a checkpoint lacks a lane; restore the database from a backup",
+            )
         })?;
         let input = &trigger.inputs[connection.lane.input];
         lane.upgrade(Rules::declared(&self.subscription.declaration, input).unwrap_or(deployed));
@@ -156,19 +209,31 @@ impl Placing<'_> {
     ) -> Result<Place, Error> {
         // An operator accepts a loss for the whole subscription, and some lanes may have lost nothing.
         let loss = match &self.restored.accepted_loss {
-            Some(code) if self.restored.stopped_lane == Some(connection.lane.number) => Some(code.as_str()),
-            Some(_) => locate::loss(connection, &lane.mark).await?.map(Code::as_str),
+            Some(code) if self.restored.stopped_lane == Some(connection.lane.number) => {
+                Some(code.as_str())
+            }
+            Some(_) => locate::loss(connection, &lane.mark)
+                .await?
+                .map(Code::as_str),
             None => None,
         };
         let Some(code) = loss else {
-            return Ok(Place { lane, page: None, resumption: Resumption::AfterWhatItRead });
+            return Ok(Place {
+                lane,
+                page: None,
+                resumption: Resumption::AfterWhatItRead,
+            });
         };
         let folded = lane.folded_through.max(Some(lane.mark.settled.cursor.id));
         let (page, resumption) = locate::past_loss(connection, &mut lane, code).await?;
         let keeps_accumulators =
             self.stream.registration.fold.is_some() && resumption == Resumption::AfterWhatItRead;
         lane.folded_through = folded.filter(|_| keeps_accumulators);
-        Ok(Place { lane, page, resumption })
+        Ok(Place {
+            lane,
+            page,
+            resumption,
+        })
     }
 
     /// Applies changed rules from the first entry on which nothing can have acted under the old ones.
@@ -178,12 +243,18 @@ impl Placing<'_> {
         lane: &mut LaneCheckpoint,
         deployed: Rules,
     ) -> Result<(), Error> {
-        let Some(rules) = lane.rules.as_mut().filter(|rules| rules.present != deployed) else {
+        let Some(rules) = lane
+            .rules
+            .as_mut()
+            .filter(|rules| rules.present != deployed)
+        else {
             return Ok(());
         };
         let registration = &self.stream.registration;
         let last = if self.stream.source.traits().replays
-            && self.restored.has_run_past_checkpoint(registration.has_sessions())
+            && self
+                .restored
+                .has_run_past_checkpoint(registration.has_sessions())
         {
             locate::newest(connection, lane.mark.resume.cursor).await?
         } else {
@@ -203,19 +274,33 @@ pub(super) fn scan_failure(error: ScanError) -> Error {
                 held.records, held.bytes, limits.records, limits.bytes
             ),
         ),
-        ScanError::JoinSide { input, held, limits } => {
+        ScanError::JoinSide {
+            input,
+            held,
+            limits,
+        } => {
             let explain = |key: &str, held: usize, limit: usize, unit: &str| {
                 format!(
                     "the join's input `{input}` holds {held} {unit}, and its `{key}` is {limit}; raise that and deploy"
                 )
             };
             if held.records > limits.records {
-                Error::new(Code::JoinRecords, explain("max_held", held.records, limits.records, "records"))
+                Error::new(
+                    Code::JoinRecords,
+                    explain("max_held", held.records, limits.records, "records"),
+                )
             } else {
-                Error::new(Code::JoinBytes, explain("max_held_bytes", held.bytes, limits.bytes, "bytes"))
+                Error::new(
+                    Code::JoinBytes,
+                    explain("max_held_bytes", held.bytes, limits.bytes, "bytes"),
+                )
             }
         }
-        ScanError::JoinMatches { window, matches, limit } => Error::new(
+        ScanError::JoinMatches {
+            window,
+            matches,
+            limit,
+        } => Error::new(
             Code::JoinMatches,
             format!(
                 "the window {window} has {matches} matches, and `max_matches` is {limit}; raise that and deploy, or filter out the key that matches so often"

@@ -47,8 +47,13 @@ impl Relay {
         loop {
             relay.drain(&session).await?;
             sleep(LINGER).await;
-            let has_receipts =
-                relay.state.lock().await.receipts.as_ref().is_some_and(|latest| !latest.is_empty());
+            let has_receipts = relay
+                .state
+                .lock()
+                .await
+                .receipts
+                .as_ref()
+                .is_some_and(|latest| !latest.is_empty());
             if has_receipts {
                 _ = timeout(LOOK_AGAIN, relay.emitted.notified()).await;
             } else {
@@ -59,13 +64,26 @@ impl Relay {
 
     /// Returns when the events committed before the call are published.
     pub async fn drain(&self, session: &Session) -> Result<(), Fault> {
-        let Some(publisher) = session.worker.flow.config.publisher.as_deref() else { return Ok(()) };
+        let Some(publisher) = session.worker.flow.config.publisher.as_deref() else {
+            return Ok(());
+        };
         let mut state = self.state.lock().await;
         let receipts = match state.receipts.take() {
             Some(receipts) => receipts,
-            None => session.worker.journal().await.receipts(session.fence.share).await?,
+            None => {
+                session
+                    .worker
+                    .journal()
+                    .await
+                    .receipts(session.fence.share)
+                    .await?
+            }
         };
-        let mut round = Round { session, publisher, receipts };
+        let mut round = Round {
+            session,
+            publisher,
+            receipts,
+        };
         while round.send_batch(&mut state.cap_failures).await? {}
         state.receipts = Some(round.receipts);
         Ok(())
@@ -74,7 +92,8 @@ impl Relay {
 
 /// The key of the stream to which the outbox's rows of this name go.
 fn key_of<'a>(config: &'a Config, name: &'a str) -> &'a str {
-    name.strip_prefix(OUTBOX_PREFIX).unwrap_or_else(|| config.key(name))
+    name.strip_prefix(OUTBOX_PREFIX)
+        .unwrap_or_else(|| config.key(name))
 }
 
 struct Round<'a> {
@@ -88,18 +107,34 @@ impl Round<'_> {
     async fn send_batch(&mut self, cap_failures: &mut Causes) -> Result<bool, Fault> {
         self.take_back_what_is_lost().await?;
         let session = self.session;
-        let events = session.worker.journal().await.unrelayed(session.fence.share, BATCH).await?;
-        let Some((last, _)) = events.last() else { return Ok(false) };
+        let events = session
+            .worker
+            .journal()
+            .await
+            .unrelayed(session.fence.share, BATCH)
+            .await?;
+        let Some((last, _)) = events.last() else {
+            return Ok(false);
+        };
         let receipts = self.publish(&events).await?;
         if self.take_back_what_is_lost().await? {
             return Ok(true);
         }
-        session.write(Writes::Relayed { last: *last, receipts: &receipts }).await?;
+        session
+            .write(Writes::Relayed {
+                last: *last,
+                receipts: &receipts,
+            })
+            .await?;
         for sent in receipts {
             self.receipts.retain(|earlier| earlier.name != sent.name);
             self.receipts.push(sent);
         }
-        for name in events.iter().map(|(_, event)| &event.name).collect::<BTreeSet<_>>() {
+        for name in events
+            .iter()
+            .map(|(_, event)| &event.name)
+            .collect::<BTreeSet<_>>()
+        {
             self.cap(name, cap_failures).await?;
         }
         let bytes: usize = events.iter().map(|(_, event)| event.payload.len()).sum();
@@ -115,10 +150,20 @@ impl Round<'_> {
         for run in by_stream.chunk_by(|a, b| a.1.name == b.1.name) {
             let (first, OutboxEvent { name, .. }) = run[0];
             let key = key_of(config, name);
-            let payloads: Vec<&[u8]> = run.iter().map(|(_, event)| event.payload.as_bytes()).collect();
-            let publish = || self.publisher.publish(key, PAYLOAD, &payloads, Confirm::WithReceipt);
+            let payloads: Vec<&[u8]> = run
+                .iter()
+                .map(|(_, event)| event.payload.as_bytes())
+                .collect();
+            let publish = || {
+                self.publisher
+                    .publish(key, PAYLOAD, &payloads, Confirm::WithReceipt)
+            };
             if let Some(Receipt(receipt)) = self.until_it_works(key, publish).await? {
-                receipts.push(Sent { name: name.clone(), first: *first, receipt });
+                receipts.push(Sent {
+                    name: name.clone(),
+                    first: *first,
+                    receipt,
+                });
             }
         }
         Ok(receipts)
@@ -138,7 +183,12 @@ impl Round<'_> {
                 );
             }
             session.write(Writes::Lost(&lost)).await?;
-            self.receipts = session.worker.journal().await.receipts(session.fence.share).await?;
+            self.receipts = session
+                .worker
+                .journal()
+                .await
+                .receipts(session.fence.share)
+                .await?;
         }
         Ok(has_lost)
     }
@@ -147,7 +197,10 @@ impl Round<'_> {
         for sent in &self.receipts {
             let key = key_of(&self.session.worker.flow.config, &sent.name);
             let receipt = Receipt(sent.receipt.clone());
-            if self.until_it_works(key, || self.publisher.has_lost(key, &receipt)).await? {
+            if self
+                .until_it_works(key, || self.publisher.has_lost(key, &receipt))
+                .await?
+            {
                 return Ok(Some(sent.clone()));
             }
         }
@@ -158,15 +211,26 @@ impl Round<'_> {
     async fn cap(&self, name: &str, failures: &mut Causes) -> Result<(), Fault> {
         let worker = &self.session.worker;
         let config = &worker.flow.config;
-        let max_len = config.tuning.max_event_stream_len.filter(|_| !name.starts_with(OUTBOX_PREFIX));
-        let Some(max_len) = max_len else { return Ok(()) };
+        let max_len = config
+            .tuning
+            .max_event_stream_len
+            .filter(|_| !name.starts_with(OUTBOX_PREFIX));
+        let Some(max_len) = max_len else {
+            return Ok(());
+        };
         let key = config.key(name);
         let needed_from = worker.journal().await.needed_from(key).await?;
-        if let Err(error) =
-            within(config.tuning.io_timeout, self.publisher.cap(key, max_len, needed_from)).await
+        if let Err(error) = within(
+            config.tuning.io_timeout,
+            self.publisher.cap(key, max_len, needed_from),
+        )
+        .await
             && failures.is_news(&error.to_string())
         {
-            tracing::warn!("{}: the stream `{key}` was not trimmed to its cap: {error}", worker.flow.label);
+            tracing::warn!(
+                "{}: the stream `{key}` was not trimmed to its cap: {error}",
+                worker.flow.label
+            );
         }
         Ok(())
     }
@@ -187,7 +251,9 @@ impl Round<'_> {
                 }
                 Err(outage) if outage.code().is_none() => backoff.failed(outage).await,
                 Err(error) => {
-                    return Err(Error::from(error).within(format_args!("events cannot be sent to `{key}`")));
+                    return Err(
+                        Error::from(error).within(format_args!("events cannot be sent to `{key}`"))
+                    );
                 }
             }
         }

@@ -24,7 +24,9 @@ const DURABLE_SLOTS: u32 = 64;
 
 /// How many instances one share runs at once.
 pub(super) fn slots(registration: Option<&Registration>, config: &Config) -> usize {
-    let declared = registration.map_or(DURABLE_SLOTS, |registration| registration.trigger.parallelism);
+    let declared = registration.map_or(DURABLE_SLOTS, |registration| {
+        registration.trigger.parallelism
+    });
     config.tuning.parallelism.unwrap_or(declared) as usize
 }
 
@@ -71,10 +73,19 @@ struct Shared {
 
 impl Runner {
     pub fn new(session: Arc<Session>) -> Self {
-        let (worker, has_instances) = (&session.worker, session.tenure.share().duty != Duty::Contribute);
+        let (worker, has_instances) = (
+            &session.worker,
+            session.tenure.share().duty != Duty::Contribute,
+        );
         Self {
-            slots: slots(worker.stream.as_ref().map(|stream| &*stream.registration), &worker.flow.config),
-            shared: Arc::new(Shared { session, pending: AtomicUsize::new(0) }),
+            slots: slots(
+                worker.stream.as_ref().map(|stream| &*stream.registration),
+                &worker.flow.config,
+            ),
+            shared: Arc::new(Shared {
+                session,
+                pending: AtomicUsize::new(0),
+            }),
             waiting: VecDeque::new(),
             running: JoinSet::new(),
             taken: BTreeSet::new(),
@@ -86,7 +97,11 @@ impl Runner {
 
     pub fn add(&mut self, unit: UnitId, windows: Vec<ClosedWindow>, resident: ClosedBytes) {
         if !windows.is_empty() {
-            self.waiting.push_back(Waiting::Windows { unit, windows: windows.into(), _resident: resident });
+            self.waiting.push_back(Waiting::Windows {
+                unit,
+                windows: windows.into(),
+                _resident: resident,
+            });
             self.fill_slots(false);
         }
     }
@@ -100,7 +115,10 @@ impl Runner {
 
     /// While the reader is behind, throughput counts for more than latency, so commits wait for company.
     pub fn set_catching_up(&self, is_behind: bool) {
-        self.shared.session.committer.gather(if is_behind { self.slots * 3 / 4 } else { 0 });
+        self.shared
+            .session
+            .committer
+            .gather(if is_behind { self.slots * 3 / 4 } else { 0 });
     }
 
     pub fn is_idle(&self) -> bool {
@@ -123,21 +141,33 @@ impl Runner {
     /// Takes redriven instances, and those that callers have started.
     pub async fn poll_queue(&mut self) -> Result<(), Fault> {
         let session = &self.shared.session;
-        let queued = session.worker.journal().await.queued(session.fence.share, 2 * self.slots).await?;
+        let queued = session
+            .worker
+            .journal()
+            .await
+            .queued(session.fence.share, 2 * self.slots)
+            .await?;
         for id in queued {
             if self.taken.insert(id) {
                 self.waiting.push_back(Waiting::Queued(id));
             }
         }
         // A caller on another node should not wait for the roster.
-        self.next_poll = session.worker.stream.is_none().then(|| Instant::now() + Duration::from_millis(200));
+        self.next_poll = session
+            .worker
+            .stream
+            .is_none()
+            .then(|| Instant::now() + Duration::from_millis(200));
         self.fill_slots(false);
         Ok(())
     }
 
     /// Waits until an instance ends or the queue is due, and returns the unit of a window that has ended. Cancel-safe.
     pub async fn next(&mut self) -> Result<Option<UnitId>, Fault> {
-        let (worker, seat) = (&self.shared.session.worker, self.shared.session.tenure.seat());
+        let (worker, seat) = (
+            &self.shared.session.worker,
+            self.shared.session.tenure.seat(),
+        );
         let ended = match self.running.try_join_next() {
             Some(ended) => ended,
             None => tokio::select! {
@@ -179,7 +209,12 @@ impl Runner {
         if self.is_stopping || !self.is_idle() || !self.has_parked_too_many() {
             return Ok(());
         }
-        let count = self.shared.session.worker.parked_in_a_row.load(Ordering::Relaxed);
+        let count = self
+            .shared
+            .session
+            .worker
+            .parked_in_a_row
+            .load(Ordering::Relaxed);
         let message = format!(
             "{count} windows in a row were parked, and none succeeded; mend the cause that `flowx instances --state parked` shows, restart, and redrive them"
         );
@@ -188,9 +223,10 @@ impl Runner {
 
     fn next_work(&mut self) -> Option<Work> {
         let (work, is_used_up) = match self.waiting.front_mut()? {
-            Waiting::Windows { unit, windows, .. } => {
-                (Work::Window(*unit, pop_shrinking(windows)?), windows.is_empty())
-            }
+            Waiting::Windows { unit, windows, .. } => (
+                Work::Window(*unit, pop_shrinking(windows)?),
+                windows.is_empty(),
+            ),
             Waiting::Queued(id) => (Work::Queued(*id), true),
         };
         if is_used_up {
@@ -204,18 +240,29 @@ impl Runner {
             && let Some(work) = self.next_work()
         {
             let (shared, newest_end) = (self.shared.clone(), self.newest_end);
-            self.shared.session.worker.flow.threads.spawn_in(&mut self.running, async move {
-                match work {
-                    Work::Window(unit, window) => shared.run_window(unit, window, newest_end).await,
-                    Work::Queued(id) => shared.run_queued(id).await,
-                }
-            });
+            self.shared
+                .session
+                .worker
+                .flow
+                .threads
+                .spawn_in(&mut self.running, async move {
+                    match work {
+                        Work::Window(unit, window) => {
+                            shared.run_window(unit, window, newest_end).await
+                        }
+                        Work::Queued(id) => shared.run_queued(id).await,
+                    }
+                });
         }
         let waiting = self.waiting.iter().map(|waiting| match waiting {
             Waiting::Windows { windows, .. } => windows.len(),
             Waiting::Queued(_) => 1,
         });
-        self.shared.session.tenure.seat().gauge.slots(waiting.sum(), self.running.len(), has_one_ended);
+        self.shared.session.tenure.seat().gauge.slots(
+            waiting.sum(),
+            self.running.len(),
+            has_one_ended,
+        );
     }
 }
 
@@ -227,7 +274,13 @@ impl Shared {
         newest_end: Option<i64>,
     ) -> Result<Ended, Fault> {
         let (worker, flow) = (&self.session.worker, &self.session.worker.flow);
-        let ClosedWindow { window, key, count, digest, input } = closed;
+        let ClosedWindow {
+            window,
+            key,
+            count,
+            digest,
+            input,
+        } = closed;
         let (start, end) = (window.start().as_micros(), window.end().as_micros());
         let info = &flow.plan.info;
         let resets = self.session.resets;
@@ -241,8 +294,15 @@ impl Shared {
         ];
         let id = instance_id(&parts[..if resets == 0 { 5 } else { 6 }]);
 
-        let stored = if Some(end) <= newest_end { self.look_up(id).await? } else { None };
-        if let Some(stored) = stored.as_ref().filter(|stored| stored.state != State::Running) {
+        let stored = if Some(end) <= newest_end {
+            self.look_up(id).await?
+        } else {
+            None
+        };
+        if let Some(stored) = stored
+            .as_ref()
+            .filter(|stored| stored.state != State::Running)
+        {
             if (stored.count, stored.digest) != (count, digest) {
                 tracing::warn!(
                     "{}: the window {window} ran with {} records, and was rebuilt with {count} that are not the same; its result stands",
@@ -252,9 +312,20 @@ impl Shared {
             }
             return Ok(Ended::Window(unit));
         }
-        let new = NewInstance { flow_version: info.version, key, bounds: Some((start, end)), count, digest };
-        let instance =
-            Instance::of_window(flow, &self.session.committer, (id, new), (window, input), stored.as_ref())?;
+        let new = NewInstance {
+            flow_version: info.version,
+            key,
+            bounds: Some((start, end)),
+            count,
+            digest,
+        };
+        let instance = Instance::of_window(
+            flow,
+            &self.session.committer,
+            (id, new),
+            (window, input),
+            stored.as_ref(),
+        )?;
         match self.run(instance, true).await? {
             Ending::Finished(_) => worker.parked_in_a_row.store(0, Ordering::Relaxed),
             Ending::Failed(_) => drop(worker.parked_in_a_row.fetch_add(1, Ordering::Relaxed)),
@@ -264,8 +335,17 @@ impl Shared {
     }
 
     async fn run_queued(&self, id: Uuid) -> Result<Ended, Fault> {
-        if let Some(stored) = self.look_up(id).await?.filter(|stored| stored.state == State::Queued) {
-            let instance = Instance::queued(&self.session.worker.flow, &self.session.committer, id, &stored)?;
+        if let Some(stored) = self
+            .look_up(id)
+            .await?
+            .filter(|stored| stored.state == State::Queued)
+        {
+            let instance = Instance::queued(
+                &self.session.worker.flow,
+                &self.session.committer,
+                id,
+                &stored,
+            )?;
             drop(stored);
             self.run(instance, false).await?;
         }
@@ -297,7 +377,8 @@ impl Shared {
         let ending = instance.run(pause).await;
         if is_pending {
             gauge.no_longer_pending(id);
-            self.pending.fetch_sub(usize::from(holds_stream), Ordering::Relaxed);
+            self.pending
+                .fetch_sub(usize::from(holds_stream), Ordering::Relaxed);
         }
         ending
     }

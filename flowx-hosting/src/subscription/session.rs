@@ -55,9 +55,12 @@ impl Session {
 
     /// Gives unsent events what is left of a shutdown's time.
     pub async fn relay_until(&self, deadline: Instant) -> Result<(), Fault> {
-        timeout_at(deadline.min(Instant::now() + Duration::from_secs(2)), self.relay.drain(self))
-            .await
-            .unwrap_or(Ok(()))
+        timeout_at(
+            deadline.min(Instant::now() + Duration::from_secs(2)),
+            self.relay.drain(self),
+        )
+        .await
+        .unwrap_or(Ok(()))
     }
 
     /// Relays everything, unless a shutdown comes first.
@@ -71,7 +74,10 @@ impl Session {
 }
 
 pub(crate) fn crashed(error: JoinError) -> Error {
-    Error::new(Code::Internal, format_args!("a task ended abnormally: {error}; restart, and report this"))
+    Error::new(
+        Code::Internal,
+        format_args!("a task ended abnormally: {error}; restart, and report this"),
+    )
 }
 
 pub(crate) async fn run(
@@ -83,8 +89,12 @@ pub(crate) async fn run(
     let (worker, signals) = (&tenure.worker, &tenure.signals);
     let (mut background, mut feeding) = (Tasks::new(), Tasks::new());
     let relay = Relay::default();
-    let committer =
-        Committer::spawn(writer.clone(), worker.connections.clone(), relay.emitted.clone(), &mut background);
+    let committer = Committer::spawn(
+        writer.clone(),
+        worker.connections.clone(),
+        relay.emitted.clone(),
+        &mut background,
+    );
     let session = Arc::new(Session {
         worker: worker.clone(),
         tenure: tenure.clone(),
@@ -97,7 +107,10 @@ pub(crate) async fn run(
     });
     background.spawn(prune(session.clone()));
     background.spawn(settle_doubts(session.clone()));
-    worker.flow.threads.spawn_in(&mut background, Relay::run(session.clone()));
+    worker
+        .flow
+        .threads
+        .spawn_in(&mut background, Relay::run(session.clone()));
     // The proof has a task of its own, as it must not hold a connection while a fold holds this one.
     let (proved, proof) = oneshot::channel();
     if backoff.is_failing() {
@@ -113,7 +126,10 @@ pub(crate) async fn run(
         match &worker.stream {
             Some(stream) if !has_begun(tenure, stream).await => Ok(()),
             Some(stream) => {
-                Driver::start(&session, stream, subscription, &mut runner, &mut feeding).await?.run().await
+                Driver::start(&session, stream, subscription, &mut runner, &mut feeding)
+                    .await?
+                    .run()
+                    .await
             }
             None => serve_callers(&session, &mut runner).await,
         }
@@ -147,7 +163,9 @@ pub(crate) async fn run(
 /// Waits for a `start` that lies ahead, since entries that arrive before it have to be skipped too.
 async fn has_begun(tenure: &Tenure, stream: &Stream) -> bool {
     let worker = &tenure.worker;
-    let StartAt::At(start) = stream.registration.trigger.start else { return true };
+    let StartAt::At(start) = stream.registration.trigger.start else {
+        return true;
+    };
     while (worker.flow.config.now() - CLOCK_SKEW).as_micros() < start {
         if worker.until_caught_up || tenure.signals.has_reached(Signal::Shutdown) {
             return false;
@@ -184,7 +202,13 @@ async fn serve_callers(session: &Session, runner: &mut Runner) -> Result<(), Fau
     }
     let deadline = Instant::now() + worker.flow.config.tuning.shutdown_timeout;
     runner.stop_starting();
-    while !runner.is_idle() && timeout_at(deadline, runner.next()).await.ok().transpose()?.is_some() {}
+    while !runner.is_idle()
+        && timeout_at(deadline, runner.next())
+            .await
+            .ok()
+            .transpose()?
+            .is_some()
+    {}
     if !runner.is_idle() {
         worker.note_overrun();
     }
@@ -204,7 +228,11 @@ async fn prune(session: Arc<Session>) -> Result<(), Fault> {
     let mut pause = Duration::from_millis(100);
     loop {
         sleep(pause).await;
-        let more = worker.journal().await.prune(session.fence.share, retention, PRUNE_BATCH).await?;
+        let more = worker
+            .journal()
+            .await
+            .prune(session.fence.share, retention, PRUNE_BATCH)
+            .await?;
         pause = if more {
             Duration::from_millis(5)
         } else {

@@ -26,7 +26,11 @@ impl Signals {
     }
 
     /// Does `work`, unless the job asks for `signal` or more first.
-    pub async fn unless_reached<T>(&self, signal: Signal, work: impl Future<Output = T>) -> Option<T> {
+    pub async fn unless_reached<T>(
+        &self,
+        signal: Signal,
+        work: impl Future<Output = T>,
+    ) -> Option<T> {
         tokio::select! {
             biased;
             () = self.reached(signal) => None,

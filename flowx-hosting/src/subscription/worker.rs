@@ -69,8 +69,12 @@ pub(crate) struct Seat {
 
 impl Seat {
     /// The way to ask its feed for a checkpoint; `None` unless this node holds it and has begun to read.
-    pub fn checkpoints(&self) -> MutexGuard<'_, Option<mpsc::UnboundedSender<oneshot::Sender<()>>>> {
-        self.checkpoints.lock().unwrap_or_else(PoisonError::into_inner)
+    pub fn checkpoints(
+        &self,
+    ) -> MutexGuard<'_, Option<mpsc::UnboundedSender<oneshot::Sender<()>>>> {
+        self.checkpoints
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
     }
 }
 
@@ -91,7 +95,9 @@ pub(crate) fn user_tasks(registration: Option<&Registration>, config: &Config) -
     // Beside its instances, a share has its feed, its side output and its relay.
     let of_share = runner::slots(registration, config) + 3;
     registration.map_or(of_share, |registration| {
-        registration.shares().len() * of_share + registration.trigger.lanes().len() + lane_reader::PAGES
+        registration.shares().len() * of_share
+            + registration.trigger.lanes().len()
+            + lane_reader::PAGES
     })
 }
 
@@ -101,7 +107,12 @@ impl Stream {
     }
 
     fn keys(&self, config: &Config) -> Vec<String> {
-        self.registration.trigger.lanes().into_iter().map(|lane| self.key(config, lane)).collect()
+        self.registration
+            .trigger
+            .lanes()
+            .into_iter()
+            .map(|lane| self.key(config, lane))
+            .collect()
     }
 }
 
@@ -113,23 +124,43 @@ pub(crate) struct Journal<'a>(
 
 impl Worker {
     pub fn new(job: Shared, flow: Arc<Executable>, stream: Option<Stream>) -> Self {
-        let shares = stream
-            .as_ref()
-            .map_or_else(|| vec![Share::whole(Vec::new())], |stream| stream.registration.shares());
+        let shares = stream.as_ref().map_or_else(
+            || vec![Share::whole(Vec::new())],
+            |stream| stream.registration.shares(),
+        );
         let (config, tuning) = (&flow.config, &flow.config.tuning);
-        let resident =
-            Arc::new(Resident::new(Load { records: tuning.resident_records, bytes: tuning.resident_bytes }));
-        let of_stream = stream
-            .as_ref()
-            .map(|stream| (&*stream.registration, stream.keys(config), stream.source.traits().delivery()));
+        let resident = Arc::new(Resident::new(Load {
+            records: tuning.resident_records,
+            bytes: tuning.resident_bytes,
+        }));
+        let of_stream = stream.as_ref().map(|stream| {
+            (
+                &*stream.registration,
+                stream.keys(config),
+                stream.source.traits().delivery(),
+            )
+        });
         let outline = Outline::new(&flow.label, &flow.plan, &shares, of_stream);
-        let gauge = Arc::new(Gauge::new(outline, &shares, resident.clone(), config.clone()));
-        let seat =
-            |(share, gauge)| Seat { share, submitted: Notify::new(), gauge, checkpoints: Mutex::default() };
+        let gauge = Arc::new(Gauge::new(
+            outline,
+            &shares,
+            resident.clone(),
+            config.clone(),
+        ));
+        let seat = |(share, gauge)| Seat {
+            share,
+            submitted: Notify::new(),
+            gauge,
+            checkpoints: Mutex::default(),
+        };
         Self {
             job,
             stream,
-            seats: shares.into_iter().zip(gauge.shares.iter().cloned()).map(seat).collect(),
+            seats: shares
+                .into_iter()
+                .zip(gauge.shares.iter().cloned())
+                .map(seat)
+                .collect(),
             resident,
             gauge,
             parked_in_a_row: AtomicU32::new(0),
@@ -145,7 +176,10 @@ impl Worker {
     }
 
     pub async fn journal(&self) -> Journal<'_> {
-        Journal(&*self.store, Semaphore::acquire(&self.connections.bookkeeping).await.ok())
+        Journal(
+            &*self.store,
+            Semaphore::acquire(&self.connections.bookkeeping).await.ok(),
+        )
     }
 
     /// The key of a lane's stream.
@@ -155,12 +189,17 @@ impl Worker {
 
     /// The key of each lane's stream, in order of lane.
     pub fn streams(&self) -> Vec<String> {
-        self.stream.as_ref().map_or_else(Vec::new, |stream| stream.keys(&self.flow.config))
+        self.stream
+            .as_ref()
+            .map_or_else(Vec::new, |stream| stream.keys(&self.flow.config))
     }
 
     /// A session has given up on its work. In a handover that says nothing about the job.
     pub(super) fn note_overrun(&self) {
-        self.has_overrun.fetch_or(self.signals.has_reached(Signal::Shutdown), Ordering::Relaxed);
+        self.has_overrun.fetch_or(
+            self.signals.has_reached(Signal::Shutdown),
+            Ordering::Relaxed,
+        );
     }
 
     pub fn lane_count(&self) -> usize {
@@ -169,7 +208,9 @@ impl Worker {
 
     /// Until when this node leaves the shares to others, as it cannot reach the source.
     pub fn ailing_until(&self) -> MutexGuard<'_, Option<Instant>> {
-        self.ailing_until.lock().unwrap_or_else(PoisonError::into_inner)
+        self.ailing_until
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
     }
 }
 

@@ -8,7 +8,9 @@ use flowx_engine::flow::plan::Plan;
 use metrics::{Key, Label};
 
 use super::Telemetry;
-use super::catalogue::{INSTANCE_DURATION, INSTANCES, METADATA, Metric, STEP_ATTEMPTS, STEP_DURATION};
+use super::catalogue::{
+    INSTANCE_DURATION, INSTANCES, METADATA, Metric, STEP_ATTEMPTS, STEP_DURATION,
+};
 
 #[derive(Clone, Copy)]
 pub(crate) enum InstanceOutcome {
@@ -58,24 +60,46 @@ struct Keys {
 
 impl Keys {
     fn new(count: &Metric, duration: &Metric, labels: &[Label], outcomes: &[&'static str]) -> Self {
-        let counted =
-            |&outcome| count.key([labels, &[Label::from_static_parts("outcome", outcome)]].concat());
-        Self { by_outcome: outcomes.iter().map(counted).collect(), duration: duration.key(labels.to_vec()) }
+        let counted = |&outcome| {
+            count.key([labels, &[Label::from_static_parts("outcome", outcome)]].concat())
+        };
+        Self {
+            by_outcome: outcomes.iter().map(counted).collect(),
+            duration: duration.key(labels.to_vec()),
+        }
     }
 }
 
 impl Meter {
     pub fn new(telemetry: Arc<Telemetry>, subscription: &str, plan: &Plan) -> Self {
         let subscription = Label::new("subscription", Arc::<str>::from(subscription));
-        let steps = plan.actions().into_iter().map(|(_, action)| action.capability.id).map(|id| {
-            let labels = [subscription.clone(), Label::new("capability", id)];
-            (id, Keys::new(&STEP_ATTEMPTS, &STEP_DURATION, &labels, &STEP_OUTCOMES))
-        });
+        let steps = plan
+            .actions()
+            .into_iter()
+            .map(|(_, action)| action.capability.id)
+            .map(|id| {
+                let labels = [subscription.clone(), Label::new("capability", id)];
+                (
+                    id,
+                    Keys::new(&STEP_ATTEMPTS, &STEP_DURATION, &labels, &STEP_OUTCOMES),
+                )
+            });
         let steps = steps.collect();
-        let instances = Keys::new(&INSTANCES, &INSTANCE_DURATION, &[subscription], &INSTANCE_OUTCOMES);
-        let meter = Self { telemetry, instances, steps };
+        let instances = Keys::new(
+            &INSTANCES,
+            &INSTANCE_DURATION,
+            &[subscription],
+            &INSTANCE_OUTCOMES,
+        );
+        let meter = Self {
+            telemetry,
+            instances,
+            steps,
+        };
         let all = meter.steps.values().chain([&meter.instances]);
-        meter.telemetry.start_at_zero(all.flat_map(|keys| keys.by_outcome.clone()));
+        meter
+            .telemetry
+            .start_at_zero(all.flat_map(|keys| keys.by_outcome.clone()));
         meter
     }
 
@@ -91,8 +115,12 @@ impl Meter {
 
     fn record(&self, keys: &Keys, outcome: usize, took: Duration) {
         self.telemetry.each_recorder(|recorder| {
-            recorder.register_counter(&keys.by_outcome[outcome], &METADATA).increment(1);
-            recorder.register_histogram(&keys.duration, &METADATA).record(took);
+            recorder
+                .register_counter(&keys.by_outcome[outcome], &METADATA)
+                .increment(1);
+            recorder
+                .register_histogram(&keys.duration, &METADATA)
+                .record(took);
         });
     }
 }

@@ -39,7 +39,10 @@ impl Telemetry {
     }
 
     fn start_at_zero(&self, counters: impl Iterator<Item = Key>) {
-        self.counters.lock().unwrap_or_else(PoisonError::into_inner).extend(counters);
+        self.counters
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+            .extend(counters);
     }
 
     /// Describes the metrics, and makes the counters exist: `increase` misses the event that creates a series.
@@ -53,10 +56,17 @@ impl Telemetry {
     /// The job's own recorder, which records from the first call on.
     #[cfg(feature = "http")]
     pub fn exporter(&self) -> PrometheusHandle {
-        const SECONDS: &[f64] =
-            &[0.0001, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 10.0, 60.0];
+        const SECONDS: &[f64] = &[
+            0.0001, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5,
+            10.0, 60.0,
+        ];
         // Only an empty list of buckets is refused.
-        let build = || PrometheusBuilder::new().set_buckets(SECONDS).unwrap_or_default().build_recorder();
+        let build = || {
+            PrometheusBuilder::new()
+                .set_buckets(SECONDS)
+                .unwrap_or_default()
+                .build_recorder()
+        };
         self.exporter.get_or_init(build).handle()
     }
 }

@@ -68,7 +68,11 @@ impl Sampler {
                 }
                 // Histograms keep their samples until this, or a scrape that may never come.
                 #[cfg(feature = "http")]
-                self.telemetry.exporter.get().into_iter().for_each(|exporter| exporter.handle().run_upkeep());
+                self.telemetry
+                    .exporter
+                    .get()
+                    .into_iter()
+                    .for_each(|exporter| exporter.handle().run_upkeep());
                 sleep(PERIOD).await;
             }
         };
@@ -114,8 +118,11 @@ impl Sampler {
     /// Returns whether any recorder took it.
     fn publish_readiness(&self) -> bool {
         let (key, is_ready, taken) = (READY.key(Vec::new()), self.is_ready(), Cell::new(false));
-        self.telemetry
-            .each_recorder(|recorder| recorder.register_gauge(&key, &METADATA).set(Probe(is_ready, &taken)));
+        self.telemetry.each_recorder(|recorder| {
+            recorder
+                .register_gauge(&key, &METADATA)
+                .set(Probe(is_ready, &taken))
+        });
         taken.get()
     }
 }
@@ -129,7 +136,8 @@ mod tests {
         let taken = Cell::new(false);
         metrics::Gauge::noop().set(Probe(true, &taken));
         assert!(!taken.get());
-        metrics::Gauge::from_arc(Arc::new(metrics::atomics::AtomicU64::new(0))).set(Probe(true, &taken));
+        metrics::Gauge::from_arc(Arc::new(metrics::atomics::AtomicU64::new(0)))
+            .set(Probe(true, &taken));
         assert!(taken.get());
     }
 }

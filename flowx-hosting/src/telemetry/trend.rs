@@ -36,7 +36,10 @@ pub(crate) struct Point {
 impl Trends {
     pub(super) fn add(&self, at: Instant, status: &Status) {
         let mut all = self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        for subscription in status.subscriptions.iter().filter(|subscription| !subscription.lanes.is_empty())
+        for subscription in status
+            .subscriptions
+            .iter()
+            .filter(|subscription| !subscription.lanes.is_empty())
         {
             let readings = all.entry(subscription.name.clone()).or_default();
             if readings.back().is_some_and(|last| at - last.at < SPACING) {
@@ -44,21 +47,38 @@ impl Trends {
             }
             readings.retain(|reading| at - reading.at <= SPAN);
             let entries: u64 = subscription.lanes.iter().map(|lane| lane.entries).sum();
-            let earlier = readings.iter().rfind(|reading| at - reading.at >= RATE_OVER).or(readings.front());
+            let earlier = readings
+                .iter()
+                .rfind(|reading| at - reading.at >= RATE_OVER)
+                .or(readings.front());
             // A count that leaves 0 may only have found its place in the stream.
-            let rate = earlier.filter(|earlier| earlier.entries > 0 || entries == 0).map(|earlier| {
-                entries.saturating_sub(earlier.entries) as f64 / (at - earlier.at).as_secs_f64()
+            let rate = earlier
+                .filter(|earlier| earlier.entries > 0 || entries == 0)
+                .map(|earlier| {
+                    entries.saturating_sub(earlier.entries) as f64 / (at - earlier.at).as_secs_f64()
+                });
+            readings.push_back(Reading {
+                at,
+                entries,
+                rate,
+                lag: subscription.lag.entries,
             });
-            readings.push_back(Reading { at, entries, rate, lag: subscription.lag.entries });
         }
     }
 
     /// The oldest first.
     pub fn of(&self, subscription: &str) -> Vec<Point> {
         let all = self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        let point =
-            |&Reading { at, rate, lag, .. }| Point { age_seconds: at.elapsed().as_secs_f64(), rate, lag };
-        all.get(subscription).into_iter().flatten().map(point).collect()
+        let point = |&Reading { at, rate, lag, .. }| Point {
+            age_seconds: at.elapsed().as_secs_f64(),
+            rate,
+            lag,
+        };
+        all.get(subscription)
+            .into_iter()
+            .flatten()
+            .map(point)
+            .collect()
     }
 }
 
@@ -87,6 +107,9 @@ mod tests {
 
     #[test]
     fn an_hour_leaves_ten_minutes() {
-        assert_eq!(rates((1..3_600).map(|second| (second, 3 * second))), [Some(3.0); 301]);
+        assert_eq!(
+            rates((1..3_600).map(|second| (second, 3 * second))),
+            [Some(3.0); 301]
+        );
     }
 }

@@ -4,8 +4,8 @@ use std::any::TypeId;
 use std::sync::Arc;
 
 use flowx::{
-    CallableFlow, Capability, EventTime, FlowDefinition, Principal, Published, Rejected, Step, StepContext,
-    StepError, StreamFlow,
+    CallableFlow, Capability, EventTime, FlowDefinition, Principal, Published, Rejected, Step,
+    StepContext, StepError, StreamFlow,
 };
 use flowx_engine::capability::erased::typed;
 use flowx_engine::data::Value;
@@ -36,29 +36,49 @@ pub struct Harness<F> {
 impl<F: FlowDefinition + Copy> Harness<F> {
     /// A harness with an empty stream and an empty journal.
     pub async fn new(flow: F) -> Self {
-        let directory =
-            tempfile::tempdir().unwrap_or_else(|error| panic!("cannot make a temporary directory: {error}"));
+        let directory = tempfile::tempdir()
+            .unwrap_or_else(|error| panic!("cannot make a temporary directory: {error}"));
         let database = Database::sqlite(directory.path().join("journal.sqlite"))
             .await
             .unwrap_or_else(|error| panic!("{error}"));
         let (streams, recorder) = (Memory::default(), Arc::new(Recorder::default()));
-        let mut host =
-            Host::builder(Config::new().streams(streams.clone()).journal(database.clone()).parallelism(1));
+        let mut host = Host::builder(
+            Config::new()
+                .streams(streams.clone())
+                .journal(database.clone())
+                .parallelism(1),
+        );
         host.interceptor = Some(recorder.clone());
-        let source = F::registrations().first().map_or_else(String::new, |registration| {
-            registration.trigger.lanes()[0].stream(registration.trigger.inputs[0].source)
-        });
-        Self { flow, host, streams, source, database, recorder, _directory: directory }
+        let source = F::registrations()
+            .first()
+            .map_or_else(String::new, |registration| {
+                registration.trigger.lanes()[0].stream(registration.trigger.inputs[0].source)
+            });
+        Self {
+            flow,
+            host,
+            streams,
+            source,
+            database,
+            recorder,
+            _directory: directory,
+        }
     }
 
     /// Gives the flow a capability, as [`Host::provide`] does.
     pub fn provide(self, capability: impl Capability) -> Self {
-        Self { host: self.host.provide(capability), ..self }
+        Self {
+            host: self.host.provide(capability),
+            ..self
+        }
     }
 
     /// Gives the flow a static input, as [`Host::static_input`] does.
     pub fn static_input(self, name: &str, bytes: impl AsRef<[u8]>) -> Self {
-        Self { host: self.host.static_input(name, bytes), ..self }
+        Self {
+            host: self.host.static_input(name, bytes),
+            ..self
+        }
     }
 
     /// Runs a closure in place of the step `C`, which then needs no providing.
@@ -66,9 +86,13 @@ impl<F: FlowDefinition + Copy> Harness<F> {
         self,
         run: impl Fn(&C::Input, &StepContext) -> Result<C::Output, StepError> + Send + Sync + 'static,
     ) -> Self {
-        let erased =
-            move |input: &Value, context: &StepContext| Ok(Arc::new(run(typed(input)?, context)?) as Value);
-        self.recorder.state().replacements.insert(TypeId::of::<C>(), Arc::new(erased));
+        let erased = move |input: &Value, context: &StepContext| {
+            Ok(Arc::new(run(typed(input)?, context)?) as Value)
+        };
+        self.recorder
+            .state()
+            .replacements
+            .insert(TypeId::of::<C>(), Arc::new(erased));
         self
     }
 
@@ -98,25 +122,43 @@ impl<F: FlowDefinition + Copy> Harness<F> {
 
     /// The input of each instance so far. For a stream flow, these are its windows.
     pub fn inputs(&self) -> Vec<Arc<F::Input>> {
-        self.recorder.state().inputs.iter().filter_map(|(_, input)| input.clone().downcast().ok()).collect()
+        self.recorder
+            .state()
+            .inputs
+            .iter()
+            .filter_map(|(_, input)| input.clone().downcast().ok())
+            .collect()
     }
 
     /// What the step `C` has returned, once for each time that the flow reached it.
     pub fn outputs<C: Step>(&self) -> Vec<Arc<C::Output>> {
         let state = self.recorder.state();
-        let of_step = state.outputs.iter().filter(|((capability, _), _)| *capability == TypeId::of::<C>());
-        of_step.filter_map(|(_, output)| output.clone().downcast().ok()).collect()
+        let of_step = state
+            .outputs
+            .iter()
+            .filter(|((capability, _), _)| *capability == TypeId::of::<C>());
+        of_step
+            .filter_map(|(_, output)| output.clone().downcast().ok())
+            .collect()
     }
 
     /// How often `C` has been called as a step, counting failures and repeats.
     pub fn calls<C: Capability>(&self) -> usize {
-        self.recorder.state().calls.iter().filter(|capability| **capability == TypeId::of::<C>()).count()
+        self.recorder
+            .state()
+            .calls
+            .iter()
+            .filter(|capability| **capability == TypeId::of::<C>())
+            .count()
     }
 
     /// The events of type `E` that have been relayed, each once.
     #[track_caller]
     pub fn emitted<E: Published + DeserializeOwned>(&self) -> Vec<E> {
-        let (mut payloads, mut seen) = (self.streams.values(E::NAME), std::collections::HashSet::new());
+        let (mut payloads, mut seen) = (
+            self.streams.values(E::NAME),
+            std::collections::HashSet::new(),
+        );
         payloads.retain(|payload| seen.insert(payload.clone()));
         payloads
             .iter()
@@ -129,7 +171,10 @@ impl<F: FlowDefinition + Copy> Harness<F> {
 
     /// The instances that are parked.
     pub async fn parked(&self) -> Vec<InstanceSummary> {
-        Admin::new(self.database.clone()).parked(u32::MAX).await.unwrap_or_else(|error| panic!("{error}"))
+        Admin::new(self.database.clone())
+            .parked(u32::MAX)
+            .await
+            .unwrap_or_else(|error| panic!("{error}"))
     }
 
     /// Queues every parked instance, for the next run or call.
@@ -143,7 +188,11 @@ impl<F: FlowDefinition + Copy> Harness<F> {
     }
 
     /// Starts jobs until one gets through `work` without a crash.
-    async fn drive<T>(&self, host: Host, work: impl AsyncFn(&Job) -> Result<T, Error>) -> Result<T, Error> {
+    async fn drive<T>(
+        &self,
+        host: Host,
+        work: impl AsyncFn(&Job) -> Result<T, Error>,
+    ) -> Result<T, Error> {
         loop {
             let job = host.clone().start().await?;
             let halted = async {
@@ -198,7 +247,11 @@ impl<F: StreamFlow + Copy> Harness<F> {
     ///
     /// Where a host would wait and try a failing instance again, this returns its error.
     pub async fn run(&self) -> Result<(), Error> {
-        let host = self.host.clone().subscribe(self.flow, Recording(self.recorder.clone())).until_caught_up();
+        let host = self
+            .host
+            .clone()
+            .subscribe(self.flow, Recording(self.recorder.clone()))
+            .until_caught_up();
         self.drive(host, Job::wait).await
     }
 
@@ -210,7 +263,12 @@ impl<F: StreamFlow + Copy> Harness<F> {
 
 impl<F: CallableFlow<Input: Clone, Output: Clone> + Copy> Harness<F> {
     /// Runs an instance to its end, as [`Job::run`] does, and relays its events.
-    pub async fn call(&self, id: &str, input: F::Input, caller: Principal) -> Result<F::Output, Error> {
+    pub async fn call(
+        &self,
+        id: &str,
+        input: F::Input,
+        caller: Principal,
+    ) -> Result<F::Output, Error> {
         self.drive(self.host.clone().register(self.flow), async |job| {
             job.run(self.flow, id, input.clone(), caller.clone()).await
         })

@@ -6,7 +6,9 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use async_trait::async_trait;
 use flowx::{Cursor, EntryId, EventTime, Page};
 
-use crate::source::{Confirm, Limit, Publisher, Read, Reader, Receipt, Source, SourceError, Traits};
+use crate::source::{
+    Confirm, Limit, Publisher, Read, Reader, Receipt, Source, SourceError, Traits,
+};
 
 /// Streams in memory, for the test kit and the simulation. Clones share them.
 #[derive(Clone, Default)]
@@ -23,13 +25,19 @@ struct Stream {
 
 impl Memory {
     pub fn push(&self, stream: &str, field: &[u8], value: &[u8]) {
-        self.streams().entry(stream.into()).or_default().entries.push((field.into(), value.into()));
+        self.streams()
+            .entry(stream.into())
+            .or_default()
+            .entries
+            .push((field.into(), value.into()));
     }
 
     pub fn push_watermark(&self, stream: &str, watermark: EventTime) {
         let mut streams = self.streams();
         let stream = streams.entry(stream.into()).or_default();
-        stream.watermarks.push((stream.entries.len() as u64, watermark));
+        stream
+            .watermarks
+            .push((stream.entries.len() as u64, watermark));
     }
 
     pub fn end(&self, stream: &str) {
@@ -60,7 +68,11 @@ impl Source for Memory {
     }
 
     async fn open(&self, stream: &str) -> Result<Box<dyn Reader>, SourceError> {
-        Ok(Box::new(MemoryReader { memory: self.clone(), stream: stream.into(), watermarks_given: 0 }))
+        Ok(Box::new(MemoryReader {
+            memory: self.clone(),
+            stream: stream.into(),
+            watermarks_given: 0,
+        }))
     }
 }
 
@@ -73,7 +85,9 @@ impl Publisher for Memory {
         values: &[&[u8]],
         _: Confirm,
     ) -> Result<Option<Receipt>, SourceError> {
-        values.iter().for_each(|value| self.push(stream, field, value));
+        values
+            .iter()
+            .for_each(|value| self.push(stream, field, value));
         Ok(None)
     }
 }
@@ -88,9 +102,14 @@ struct MemoryReader {
 impl Reader for MemoryReader {
     async fn read(&mut self, after: Cursor, limit: Limit) -> Result<Read, SourceError> {
         let streams = self.memory.streams();
-        let Some(stream) = streams.get(&self.stream) else { return Ok(Read::Idle) };
-        self.watermarks_given =
-            self.watermarks_given.max(stream.watermarks.partition_point(|(at, _)| *at < after.ordinal));
+        let Some(stream) = streams.get(&self.stream) else {
+            return Ok(Read::Idle);
+        };
+        self.watermarks_given = self.watermarks_given.max(
+            stream
+                .watermarks
+                .partition_point(|(at, _)| *at < after.ordinal),
+        );
         let next_watermark = stream.watermarks.get(self.watermarks_given);
         if let Some((_, watermark)) = next_watermark.filter(|(at, _)| *at == after.ordinal) {
             self.watermarks_given += 1;
@@ -98,8 +117,9 @@ impl Reader for MemoryReader {
         }
         let mut page = Page::after(after);
         let numbers = after.ordinal + 1..=next_watermark.map_or(u64::MAX, |(at, _)| *at);
-        for (number, (field, value)) in
-            numbers.zip(stream.entries.iter().skip(after.ordinal as usize)).take(limit.entries)
+        for (number, (field, value)) in numbers
+            .zip(stream.entries.iter().skip(after.ordinal as usize))
+            .take(limit.entries)
         {
             page.push_fields(EntryId::new(number, 0), [(&field[..], &value[..])]);
             if page.bytes() >= limit.bytes {

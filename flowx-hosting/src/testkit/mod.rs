@@ -24,7 +24,9 @@ pub fn assert_manifest(manifest: &Manifest, path: impl AsRef<Path>) {
         return std::fs::write(path, current)
             .unwrap_or_else(|error| panic!("cannot write {}: {error}", path.display()));
     }
-    let committed = std::fs::read_to_string(path).unwrap_or_default().replace("\r\n", "\n");
+    let committed = std::fs::read_to_string(path)
+        .unwrap_or_default()
+        .replace("\r\n", "\n");
     let diff = similar::TextDiff::from_lines(&committed, &current)
         .unified_diff()
         .header("committed", "current")

@@ -14,7 +14,8 @@ use uuid::Uuid;
 use crate::Sql;
 use crate::executor::Interceptor;
 
-pub(super) type Replacement = Arc<dyn Fn(&Value, &StepContext) -> Result<Value, StepError> + Send + Sync>;
+pub(super) type Replacement =
+    Arc<dyn Fn(&Value, &StepContext) -> Result<Value, StepError> + Send + Sync>;
 
 #[derive(Default)]
 pub(super) struct Recorder {
@@ -88,9 +89,15 @@ impl Recorder {
     async fn rehearse(&self, action: &Action, call: &mut Call<'_>) -> Result<Value, StepError> {
         script(&mut call.transaction, "savepoint flowx_rehearsal").await?;
         let context = call.context.repeated();
-        let again = Call { context: &context, transaction: call.transaction.as_deref_mut(), ..*call };
+        let again = Call {
+            context: &context,
+            transaction: call.transaction.as_deref_mut(),
+            ..*call
+        };
         let output = self.once(action, again).await?;
-        script(&mut call.transaction, "rollback to flowx_rehearsal").await.map(|()| output)
+        script(&mut call.transaction, "rollback to flowx_rehearsal")
+            .await
+            .map(|()| output)
     }
 }
 
@@ -98,7 +105,9 @@ async fn script(
     transaction: &mut Option<&mut (dyn Any + Send)>,
     statement: &'static str,
 ) -> Result<(), StepError> {
-    let Some(transaction) = transaction else { return Ok(()) };
+    let Some(transaction) = transaction else {
+        return Ok(());
+    };
     if let Some(sql) = transaction.downcast_mut::<Sql>() {
         sql.execute(statement, ()).await?;
     } else if let Some(connection) = transaction.downcast_mut::<crate::SqliteConnection>() {
@@ -109,7 +118,8 @@ async fn script(
 
 /// Compares through JSON where that works, so that the order of a map does not count.
 fn alike(action: &Action, first: &Value, second: &Value) -> bool {
-    let [first, second] = [first, second].map(|value| (action.output.encode)(value).unwrap_or_default());
+    let [first, second] =
+        [first, second].map(|value| (action.output.encode)(value).unwrap_or_default());
     first == second
         || matches!([&first, &second].map(|bytes| decode::<serde_json::Value>(bytes)), [Ok(first), Ok(second)] if first == second)
 }
@@ -123,23 +133,37 @@ impl Interceptor for Recorder {
         upsert(&mut self.state().inputs, instance, input.clone());
     }
 
-    fn call<'a>(&'a self, action: &'a Action, mut call: Call<'a>) -> BoxFuture<'a, Result<Value, StepError>> {
+    fn call<'a>(
+        &'a self,
+        action: &'a Action,
+        mut call: Call<'a>,
+    ) -> BoxFuture<'a, Result<Value, StepError>> {
         Box::pin(async move {
             let (capability, key) = (&action.capability, call.context.idempotency_key());
             if self.crashes_before(capability.rust_type.id) {
                 return self.halt(Halt::Crash).await;
             }
             let twice = self.state().twice;
-            let first = if twice { Some(self.rehearse(action, &mut call).await?) } else { None };
+            let first = if twice {
+                Some(self.rehearse(action, &mut call).await?)
+            } else {
+                None
+            };
             let second = self.once(action, call).await;
             // A transactional step may read a sequence, which no rollback resets.
             let must_agree = matches!(capability.effects, Effects::None | Effects::Idempotent);
             if must_agree
-                && first
-                    .is_some_and(|first| !second.as_ref().is_ok_and(|second| alike(action, &first, second)))
+                && first.is_some_and(|first| {
+                    !second
+                        .as_ref()
+                        .is_ok_and(|second| alike(action, &first, second))
+                })
             {
-                let claim =
-                    if capability.effects == Effects::None { "has no effects" } else { "is idempotent" };
+                let claim = if capability.effects == Effects::None {
+                    "has no effects"
+                } else {
+                    "is idempotent"
+                };
                 return self
                     .halt(Halt::Failure(format!(
                         "`{}` says that it {claim}, but gave another result when it ran again",
@@ -148,7 +172,11 @@ impl Interceptor for Recorder {
                     .await;
             }
             second.inspect(|output| {
-                upsert(&mut self.state().outputs, (capability.rust_type.id, key), output.clone())
+                upsert(
+                    &mut self.state().outputs,
+                    (capability.rust_type.id, key),
+                    output.clone(),
+                )
             })
         })
     }

@@ -23,7 +23,8 @@ const EVENTS: &str = "insert into flowx.outbox (subscription, share, name, paylo
 const SEGMENTS: &str = "
     insert into flowx.segment (subscription, share, serial, version, body) select $1, $5, * from unnest($2::bigint[], $3::text[], $4::bytea[])";
 
-const DROPPED: &str = "delete from flowx.segment where subscription = $1 and share = $3 and serial = any($2)";
+const DROPPED: &str =
+    "delete from flowx.segment where subscription = $1 and share = $3 and serial = any($2)";
 
 pub(super) fn column<'a, R, T>(rows: &'a [R], of: impl Fn(&'a R) -> T) -> Vec<T> {
     rows.iter().map(of).collect()
@@ -32,8 +33,10 @@ pub(super) fn column<'a, R, T>(rows: &'a [R], of: impl Fn(&'a R) -> T) -> Vec<T>
 pub(super) fn statement(batch: Batch<'_>) -> Query<'_, Postgres, PgArguments> {
     match batch {
         Batch::Instances(share, writes) => {
-            let new: Vec<_> =
-                writes.iter().filter_map(|write| Some((*write, write.create.as_ref()?))).collect();
+            let new: Vec<_> = writes
+                .iter()
+                .filter_map(|write| Some((*write, write.create.as_ref()?)))
+                .collect();
             let events: Vec<_> = writes.iter().flat_map(|write| &write.events).collect();
             sqlx::query(INSTANCES)
                 .bind(share.subscription)

@@ -10,7 +10,8 @@ use sqlx::postgres::types::Oid;
 use sqlx::postgres::{PgArgumentBuffer, PgArguments, PgRow, PgTypeInfo};
 use sqlx::query::Query;
 use sqlx::{
-    Column, Connection as _, Encode, PgConnection, Postgres, Row as _, SqlStr, Type, TypeInfo, ValueRef,
+    Column, Connection as _, Encode, PgConnection, Postgres, Row as _, SqlStr, Type, TypeInfo,
+    ValueRef,
 };
 
 use super::connect::Target;
@@ -33,7 +34,10 @@ pub(super) async fn connect(target: &Target) -> Result<(PgConnection, bool), Sql
     // The journal opens its transactions by hand. Leaving sqlx in the belief that one is open makes
     // a step's `connection.begin()` a savepoint; otherwise its `commit()` would commit the journal's.
     std::mem::forget(connection.begin().await.map_err(classify)?);
-    let watches_client = connection.script(SqlStr::from_static(WATCH_CLIENT)).await.is_ok();
+    let watches_client = connection
+        .script(SqlStr::from_static(WATCH_CLIENT))
+        .await
+        .is_ok();
     connection.script(SqlStr::from_static("commit")).await?;
     Ok((connection, watches_client))
 }
@@ -48,7 +52,9 @@ pub(super) fn fault_of(refusal: &dyn DatabaseError) -> Fault {
         // PgBouncer gives all its errors one code.
         b"08P01" if refusal.message().contains("no more connections") => Fault::Crowded,
         // A trigger's exception; bad data, a constraint, a view's check, and a limit such as that on an index's row.
-        b"P0001" | b"P0004" | [b'2', b'1' | b'2' | b'3', ..] | [b'4' | b'5', b'4', ..] => Fault::Value,
+        b"P0001" | b"P0004" | [b'2', b'1' | b'2' | b'3', ..] | [b'4' | b'5', b'4', ..] => {
+            Fault::Value
+        }
         // Read-only; a transaction timed out; connection, resource, operator and system errors.
         b"25006"
         | b"25P03"
@@ -70,7 +76,8 @@ pub(super) fn classify(error: sqlx::Error) -> SqlError {
     match error.as_database_error() {
         // A prepared statement is missing, or there already.
         Some(refusal) if matches!(refusal.code().as_deref(), Some("26000" | "42P05")) => {
-            let way_on = "behind PgBouncer, use 1.21 or later and set `max_prepared_statements` to 200";
+            let way_on =
+                "behind PgBouncer, use 1.21 or later and set `max_prepared_statements` to 200";
             SqlError::new(fault, format_args!("{}; {way_on}", refusal.message()))
         }
         Some(refusal) => SqlError::new(fault, refusal.message()),
@@ -94,15 +101,17 @@ impl Encode<'_, Postgres> for Timestamptz {
 }
 
 fn bound(statement: SqlStr, params: Vec<Cell>) -> Query<'static, Postgres, PgArguments> {
-    params.into_iter().fold(sqlx::query(statement), |query, param| match param {
-        Cell::Bool(value) => query.bind(value),
-        Cell::Int(value) => query.bind(value),
-        Cell::Float(value) => query.bind(value),
-        Cell::Text(value) => query.bind(value),
-        Cell::Bytes(value) => query.bind(value),
-        Cell::Time(value) => query.bind(value.map(Timestamptz)),
-        Cell::Uuid(value) => query.bind(value),
-    })
+    params
+        .into_iter()
+        .fold(sqlx::query(statement), |query, param| match param {
+            Cell::Bool(value) => query.bind(value),
+            Cell::Int(value) => query.bind(value),
+            Cell::Float(value) => query.bind(value),
+            Cell::Text(value) => query.bind(value),
+            Cell::Bytes(value) => query.bind(value),
+            Cell::Time(value) => query.bind(value.map(Timestamptz)),
+            Cell::Uuid(value) => query.bind(value),
+        })
 }
 
 fn cell(row: &PgRow, index: usize) -> Result<Cell, sqlx::Error> {
@@ -120,11 +129,13 @@ fn cell(row: &PgRow, index: usize) -> Result<Cell, sqlx::Error> {
         "BYTEA" => Cell::Bytes(row.try_get(index)?),
         "UUID" => Cell::Uuid(row.try_get(index)?),
         "TIMESTAMPTZ" => Cell::Time(Some(EventTime::from_micros(
-            row.try_get_unchecked::<i64, _>(index)?.saturating_add(YEAR_2000),
+            row.try_get_unchecked::<i64, _>(index)?
+                .saturating_add(YEAR_2000),
         ))),
         other => {
             return Err(sqlx::Error::Decode(
-                format!("column {index} is a {other}; cast it to bigint, double precision or text").into(),
+                format!("column {index} is a {other}; cast it to bigint, double precision or text")
+                    .into(),
             ));
         }
     })
@@ -133,11 +144,18 @@ fn cell(row: &PgRow, index: usize) -> Result<Cell, sqlx::Error> {
 #[async_trait]
 impl Connection for PgConnection {
     async fn execute(&mut self, statement: SqlStr, params: Vec<Cell>) -> Result<u64, SqlError> {
-        Ok(bound(statement, params).execute(self).await.map_err(classify)?.rows_affected())
+        Ok(bound(statement, params)
+            .execute(self)
+            .await
+            .map_err(classify)?
+            .rows_affected())
     }
 
     async fn query(&mut self, statement: SqlStr, params: Vec<Cell>) -> Result<Vec<Row>, SqlError> {
-        let rows = bound(statement, params).fetch_all(self).await.map_err(classify)?;
+        let rows = bound(statement, params)
+            .fetch_all(self)
+            .await
+            .map_err(classify)?;
         let read = |row: &PgRow| {
             (0..row.len())
                 .map(|index| cell(row, index))
@@ -149,15 +167,26 @@ impl Connection for PgConnection {
     }
 
     async fn script(&mut self, statements: SqlStr) -> Result<usize, SqlError> {
-        Ok(sqlx::Executor::fetch_all(self, sqlx::raw_sql(statements)).await.map_err(classify)?.len())
+        Ok(sqlx::Executor::fetch_all(self, sqlx::raw_sql(statements))
+            .await
+            .map_err(classify)?
+            .len())
     }
 
     async fn append(&mut self, batch: Batch<'_>) -> Result<(), SqlError> {
-        super::append::statement(batch).execute(self).await.map(drop).map_err(classify)
+        super::append::statement(batch)
+            .execute(self)
+            .await
+            .map(drop)
+            .map_err(classify)
     }
 
     async fn keep_rejected(&mut self, records: &[RejectedRecord]) -> Result<(), SqlError> {
-        super::rejected::statement(records).execute(self).await.map(drop).map_err(classify)
+        super::rejected::statement(records)
+            .execute(self)
+            .await
+            .map(drop)
+            .map_err(classify)
     }
 
     fn native(&mut self) -> &mut (dyn Any + Send) {

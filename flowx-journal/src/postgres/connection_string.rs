@@ -7,7 +7,10 @@ use super::keywords::{Given, Keyword};
 
 pub(super) fn parse(text: &str) -> Result<Given, Invalid> {
     let text = text.trim();
-    if let Some(rest) = text.strip_prefix("postgres://").or_else(|| text.strip_prefix("postgresql://")) {
+    if let Some(rest) = text
+        .strip_prefix("postgres://")
+        .or_else(|| text.strip_prefix("postgresql://"))
+    {
         return url(rest);
     }
     let (first_key, rest) = text.split_once('=').unwrap_or_default();
@@ -17,7 +20,13 @@ pub(super) fn parse(text: &str) -> Result<Given, Invalid> {
         return with_semicolons(text);
     }
     // The form with semicolons takes libpq's spelling of a key too, and a value with spaces in it.
-    with_spaces(text).or_else(|invalid| if text.contains(';') { with_semicolons(text) } else { Err(invalid) })
+    with_spaces(text).or_else(|invalid| {
+        if text.contains(';') {
+            with_semicolons(text)
+        } else {
+            Err(invalid)
+        }
+    })
 }
 
 /// What follows the scheme in `postgres://user:password@host:port,host:port/database?name=value`.
@@ -30,20 +39,33 @@ fn url(text: &str) -> Result<Given, Invalid> {
     }
     let (login, servers) = authority.rsplit_once('@').unwrap_or(("", authority));
     let (user, password) = login.split_once(':').unwrap_or((login, ""));
-    let servers = servers.split(',').map(host_and_port).collect::<Option<Vec<_>>>().ok_or(Invalid::Url)?;
+    let servers = servers
+        .split(',')
+        .map(host_and_port)
+        .collect::<Option<Vec<_>>>()
+        .ok_or(Invalid::Url)?;
     let (hosts, ports): (Vec<_>, Vec<_>) = servers.into_iter().unzip();
 
     let mut given = Given::new();
     let hosts = hosts.join(",");
-    let ports = if ports.iter().all(|port| port.is_empty()) { String::new() } else { ports.join(",") };
-    for (name, value) in
-        [("user", user), ("password", password), ("host", &hosts), ("port", &ports), ("dbname", database)]
-    {
+    let ports = if ports.iter().all(|port| port.is_empty()) {
+        String::new()
+    } else {
+        ports.join(",")
+    };
+    for (name, value) in [
+        ("user", user),
+        ("password", password),
+        ("host", &hosts),
+        ("port", &ports),
+        ("dbname", database),
+    ] {
         if !value.is_empty() {
             given.insert(name, decoded(value)?);
         }
     }
-    for (number, parameter) in (1..).zip(query.split('&').filter(|parameter| !parameter.is_empty())) {
+    for (number, parameter) in (1..).zip(query.split('&').filter(|parameter| !parameter.is_empty()))
+    {
         let (key, value) = parameter.split_once('=').unwrap_or((parameter, ""));
         let (key, value) = match (key, value) {
             // libpq takes this for the sake of JDBC's URLs.
@@ -52,7 +74,12 @@ fn url(text: &str) -> Result<Given, Invalid> {
             ("options" | "application_name", _) => (key, decoded(&value.replace('+', " "))?),
             _ => (key, decoded(value)?),
         };
-        given.insert(Keyword::named(key).ok_or(Invalid::UnknownParameter(number))?.name, value);
+        given.insert(
+            Keyword::named(key)
+                .ok_or(Invalid::UnknownParameter(number))?
+                .name,
+            value,
+        );
     }
     Ok(given)
 }
@@ -65,11 +92,16 @@ fn host_and_port(server: &str) -> Option<(&str, &str)> {
         },
         None => server.split_once(':').unwrap_or((server, "")),
     };
-    port.bytes().all(|byte| byte.is_ascii_digit()).then_some((host, port))
+    port.bytes()
+        .all(|byte| byte.is_ascii_digit())
+        .then_some((host, port))
 }
 
 fn decoded(text: &str) -> Result<String, Invalid> {
-    percent_decode_str(text).decode_utf8().map(String::from).map_err(|_| Invalid::Url)
+    percent_decode_str(text)
+        .decode_utf8()
+        .map(String::from)
+        .map_err(|_| Invalid::Url)
 }
 
 /// libpq's `host=… port=…`.
@@ -80,7 +112,8 @@ fn with_spaces(mut text: &str) -> Result<Given, Invalid> {
         number += 1;
         let (key, rest) = text.split_once('=').ok_or(Invalid::NoEquals(number))?;
         let keyword = Keyword::named(key.trim_end()).ok_or(Invalid::UnknownKey(number))?;
-        let (value, rest) = escaped_value(rest.trim_start()).ok_or(Invalid::StrayQuote(number, "`\\'`"))?;
+        let (value, rest) =
+            escaped_value(rest.trim_start()).ok_or(Invalid::StrayQuote(number, "`\\'`"))?;
         given.insert(keyword.name, value);
         text = rest.trim_start();
     }
@@ -112,7 +145,8 @@ fn with_semicolons(mut text: &str) -> Result<Given, Invalid> {
     while !text.is_empty() {
         number += 1;
         let (key, rest) = text.split_once('=').ok_or(Invalid::NoEquals(number))?;
-        let (value, rest) = doubled_value(rest.trim_start()).ok_or(Invalid::StrayQuote(number, "two"))?;
+        let (value, rest) =
+            doubled_value(rest.trim_start()).ok_or(Invalid::StrayQuote(number, "two"))?;
         let key = key.replace([' ', '_'], "").to_ascii_lowercase();
         let key = match key.as_str() {
             "server" => "host",
@@ -125,15 +159,28 @@ fn with_semicolons(mut text: &str) -> Result<Given, Invalid> {
             "targetsessionattributes" => "targetsessionattrs",
             other => other,
         };
-        given.insert(Keyword::squeezed(key).ok_or(Invalid::UnknownKey(number))?.name, value);
+        given.insert(
+            Keyword::squeezed(key)
+                .ok_or(Invalid::UnknownKey(number))?
+                .name,
+            value,
+        );
         text = rest.trim_start_matches([';', ' ']);
     }
-    if given.contains_key("host") { Ok(given) } else { Err(Invalid::NoHost) }
+    if given.contains_key("host") {
+        Ok(given)
+    } else {
+        Err(Invalid::NoHost)
+    }
 }
 
 /// A value that ends at a semicolon or is in quotes, and what follows it. A quote inside quotes is doubled.
 fn doubled_value(text: &str) -> Option<(String, &str)> {
-    let Some(quote) = text.chars().next().filter(|first| ['"', '\''].contains(first)) else {
+    let Some(quote) = text
+        .chars()
+        .next()
+        .filter(|first| ['"', '\''].contains(first))
+    else {
         let (value, rest) = text.split_once(';').unwrap_or((text, ""));
         return Some((value.trim().to_owned(), rest));
     };
@@ -154,7 +201,11 @@ mod tests {
 
     fn values(text: &str) -> String {
         let given = parse(text).unwrap();
-        given.iter().map(|(name, value)| format!("{name}:{value}")).collect::<Vec<_>>().join("|")
+        given
+            .iter()
+            .map(|(name, value)| format!("{name}:{value}"))
+            .collect::<Vec<_>>()
+            .join("|")
     }
 
     #[test]
@@ -166,7 +217,10 @@ mod tests {
             "Host=db.example,::1; Port=6000,6001; User Id=ann; password=x; Database=shop;",
             "host=db.example,::1;port=6000,6001;user=ann;password=x;dbname=shop",
         ] {
-            assert_eq!(values(text), "dbname:shop|host:db.example,::1|password:x|port:6000,6001|user:ann");
+            assert_eq!(
+                values(text),
+                "dbname:shop|host:db.example,::1|password:x|port:6000,6001|user:ann"
+            );
         }
     }
 
@@ -181,7 +235,11 @@ mod tests {
             ("postgres://:a@b+c%2F@db", "a@b+c/"),
             ("postgres://db?password=a+b%26", "a+b&"),
         ] {
-            assert_eq!(values(text), format!("host:db|password:{password}"), "{text}");
+            assert_eq!(
+                values(text),
+                format!("host:db|password:{password}"),
+                "{text}"
+            );
         }
     }
 
@@ -201,7 +259,10 @@ mod tests {
             "hunter2",
             "",
         ] {
-            assert!(!parse(text).unwrap_err().to_string().contains("hunter2"), "{text}");
+            assert!(
+                !parse(text).unwrap_err().to_string().contains("hunter2"),
+                "{text}"
+            );
         }
     }
 }

@@ -12,7 +12,9 @@ pub(super) enum Invalid {
     NoEquals(usize),
     #[error("part {0} has a stray quote; inside quotes, write a quote as {1}")]
     StrayQuote(usize, &'static str),
-    #[error("part {0} has an unknown key; put a value that has a space or `;` in quotes, and {FORMS}")]
+    #[error(
+        "part {0} has an unknown key; put a value that has a space or `;` in quotes, and {FORMS}"
+    )]
     UnknownKey(usize),
     #[error("parameter {0} of the URL is unknown; the known ones are those of libpq")]
     UnknownParameter(usize),

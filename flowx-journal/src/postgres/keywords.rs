@@ -17,7 +17,11 @@ enum Support {
 }
 
 const fn full(name: &'static str, variable: Option<&'static str>) -> Keyword {
-    Keyword { name, variable, support: Support::Full }
+    Keyword {
+        name,
+        variable,
+        support: Support::Full,
+    }
 }
 
 const fn only(
@@ -25,7 +29,11 @@ const fn only(
     variable: Option<&'static str>,
     values: &'static [&'static str],
 ) -> Keyword {
-    Keyword { name, variable, support: Support::Only(values, "remove it") }
+    Keyword {
+        name,
+        variable,
+        support: Support::Only(values, "remove it"),
+    }
 }
 
 /// A parameter that FlowX cannot honour has its variable here if ignoring that would be less safe than asked for.
@@ -58,7 +66,10 @@ const KEYWORDS: &[Keyword] = &[
     Keyword {
         name: "service",
         variable: None,
-        support: Support::Only(&[], "write the service's parameters into the connection string"),
+        support: Support::Only(
+            &[],
+            "write the service's parameters into the connection string",
+        ),
     },
     only("client_encoding", None, &["auto", "utf8", "utf-8"]),
     only("gssdelegation", None, &["0"]),
@@ -83,7 +94,11 @@ const KEYWORDS: &[Keyword] = &[
     only("scram_client_key", None, &[]),
     only("scram_server_key", None, &[]),
     only("ssl_max_protocol_version", None, &["TLSv1.3"]),
-    only("ssl_min_protocol_version", Some("PGSSLMINPROTOCOLVERSION"), &["TLSv1", "TLSv1.1", "TLSv1.2"]),
+    only(
+        "ssl_min_protocol_version",
+        Some("PGSSLMINPROTOCOLVERSION"),
+        &["TLSv1", "TLSv1.1", "TLSv1.2"],
+    ),
     only("sslcertmode", Some("PGSSLCERTMODE"), &["allow"]),
     only("sslcompression", None, &["0"]),
     only("sslcrl", Some("PGSSLCRL"), &[]),
@@ -102,7 +117,9 @@ impl Keyword {
 
     /// By a name in lower case from which the underscores are gone.
     pub fn squeezed(name: &str) -> Option<&'static Self> {
-        KEYWORDS.iter().find(|keyword| keyword.name.replace('_', "") == name)
+        KEYWORDS
+            .iter()
+            .find(|keyword| keyword.name.replace('_', "") == name)
     }
 }
 
@@ -124,19 +141,35 @@ pub(super) struct Parameters(BTreeMap<&'static str, Parameter>);
 impl Parameters {
     pub fn merge(mut given: Given, environment: Environment<'_>) -> Result<Self, Invalid> {
         // A service's file could name any server, which is not to be guessed at.
-        if !given.contains_key("host") && environment("PGSERVICE").is_some_and(|name| !name.is_empty()) {
-            return Err(Invalid::Unsupported("PGSERVICE", "name the host in the connection string"));
+        if !given.contains_key("host")
+            && environment("PGSERVICE").is_some_and(|name| !name.is_empty())
+        {
+            return Err(Invalid::Unsupported(
+                "PGSERVICE",
+                "name the host in the connection string",
+            ));
         }
         let mut parameters = BTreeMap::new();
         for keyword in KEYWORDS {
-            let in_string = given.remove(keyword.name).map(|value| Parameter { origin: keyword.name, value });
-            let in_environment = keyword
-                .variable
-                .and_then(|variable| Some(Parameter { origin: variable, value: environment(variable)? }));
-            let found = in_string.into_iter().chain(in_environment).find(|found| !found.value.is_empty());
+            let in_string = given.remove(keyword.name).map(|value| Parameter {
+                origin: keyword.name,
+                value,
+            });
+            let in_environment = keyword.variable.and_then(|variable| {
+                Some(Parameter {
+                    origin: variable,
+                    value: environment(variable)?,
+                })
+            });
+            let found = in_string
+                .into_iter()
+                .chain(in_environment)
+                .find(|found| !found.value.is_empty());
             let Some(parameter) = found else { continue };
             if let Support::Only(values, way_on) = keyword.support
-                && !values.iter().any(|value| value.eq_ignore_ascii_case(&parameter.value))
+                && !values
+                    .iter()
+                    .any(|value| value.eq_ignore_ascii_case(&parameter.value))
             {
                 return Err(Invalid::Unsupported(parameter.origin, way_on));
             }
@@ -155,6 +188,9 @@ impl Parameters {
 
     /// The error for a parameter whose value is not `wanted`.
     pub fn must_be(&self, name: &'static str, wanted: &'static str) -> Invalid {
-        Invalid::Value(self.get(name).map_or(name, |parameter| parameter.origin), wanted)
+        Invalid::Value(
+            self.get(name).map_or(name, |parameter| parameter.origin),
+            wanted,
+        )
     }
 }

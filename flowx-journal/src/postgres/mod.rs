@@ -41,7 +41,14 @@ impl Database {
     pub async fn postgres_as(origin: &str, connection: &str) -> Result<Self, Error> {
         let target = Target::parse(connection)
             .map_err(|why| Error::new(Code::Config, format_args!("{origin}: {why}")))?;
-        Self::open(Postgres { target, watches_client: AtomicBool::new(false) }, origin).await
+        Self::open(
+            Postgres {
+                target,
+                watches_client: AtomicBool::new(false),
+            },
+            origin,
+        )
+        .await
     }
 }
 
@@ -52,18 +59,26 @@ struct Postgres {
 
 /// The dialect alone, to spell statements with.
 pub(super) fn unconnected() -> Box<dyn Dialect> {
-    Box::new(Postgres { target: Target::nowhere(), watches_client: AtomicBool::new(false) })
+    Box::new(Postgres {
+        target: Target::nowhere(),
+        watches_client: AtomicBool::new(false),
+    })
 }
 
 /// The two halves of the advisory lock that every transaction under a token shares.
 fn lock_of(share: ShareId, token: i64) -> (i64, i64) {
-    let share = share.subscription * 2 * i64::from(flowx_spec::MAX_PARTITIONS) + i64::from(share.number);
+    let share =
+        share.subscription * 2 * i64::from(flowx_spec::MAX_PARTITIONS) + i64::from(share.number);
     ((0x666c_0000 + share) & 0x7fff_ffff, token & 0x7fff_ffff)
 }
 
 impl Postgres {
     fn watch_client(&self) -> &'static str {
-        if self.watches_client.load(Ordering::Relaxed) { connection::WATCH_CLIENT } else { "" }
+        if self.watches_client.load(Ordering::Relaxed) {
+            connection::WATCH_CLIENT
+        } else {
+            ""
+        }
     }
 }
 
@@ -106,7 +121,10 @@ impl Dialect for Postgres {
     fn schema(&self) -> String {
         let [first, second] = SCHEMAS.map(|schema| {
             schema
-                .replace("{serial}", "bigint generated always as identity primary key")
+                .replace(
+                    "{serial}",
+                    "bigint generated always as identity primary key",
+                )
                 .replace("{uuid}", "uuid")
                 .replace("{bytes}", "bytea")
         });
@@ -137,9 +155,19 @@ impl Dialect for Postgres {
         "begin isolation level read committed"
     }
 
-    fn begin_fenced(&self, Fence { share, token, holder }: Fence) -> String {
+    fn begin_fenced(
+        &self,
+        Fence {
+            share,
+            token,
+            holder,
+        }: Fence,
+    ) -> String {
         let (class, object) = lock_of(share, token);
-        let ShareId { subscription, number } = share;
+        let ShareId {
+            subscription,
+            number,
+        } = share;
         let begin = self.begin();
         let watch = self.watch_client();
         format!(
@@ -159,7 +187,10 @@ impl Dialect for Postgres {
 
     /// `reset all` leaves the role alone.
     fn reset_settings(&self) -> String {
-        format!("reset session authorization; reset role; reset all; {}", self.watch_client())
+        format!(
+            "reset session authorization; reset role; reset all; {}",
+            self.watch_client()
+        )
     }
 
     /// Nothing restores each constraint's own timing. Deferred is the one that refuses no sound step after this one.

@@ -36,10 +36,14 @@ fn read_private(path: &Path) -> io::Result<String> {
     }
     #[cfg(unix)]
     if std::os::unix::fs::MetadataExt::mode(&metadata) & 0o077 != 0 {
-        return Err(io::Error::other("others have access to it; run `chmod 600` on it"));
+        return Err(io::Error::other(
+            "others have access to it; run `chmod 600` on it",
+        ));
     }
     let mut bytes = Vec::new();
-    File::open(path)?.take(MAX_FILE_BYTES).read_to_end(&mut bytes)?;
+    File::open(path)?
+        .take(MAX_FILE_BYTES)
+        .read_to_end(&mut bytes)?;
     Ok(String::from_utf8_lossy(&bytes).into())
 }
 
@@ -47,14 +51,16 @@ fn read_private(path: &Path) -> io::Result<String> {
 pub(super) fn find(text: &str, login: &Login<'_>) -> Option<String> {
     let port = login.port.to_string();
     let wanted = [login.hosts, &[&port], &[login.database], &[login.user]];
-    text.lines().filter(|line| !line.starts_with('#')).find_map(|mut line| {
-        for names in wanted {
-            let (value, rest) = field(line);
-            let matches = line.starts_with("*:") || names.contains(&value.as_str());
-            line = rest.filter(|_| matches)?;
-        }
-        Some(field(line).0)
-    })
+    text.lines()
+        .filter(|line| !line.starts_with('#'))
+        .find_map(|mut line| {
+            for names in wanted {
+                let (value, rest) = field(line);
+                let matches = line.starts_with("*:") || names.contains(&value.as_str());
+                line = rest.filter(|_| matches)?;
+            }
+            Some(field(line).0)
+        })
 }
 
 /// The text up to a colon, and what follows that colon if there is one. A backslash escapes any character.
@@ -78,7 +84,17 @@ mod tests {
     #[test]
     fn the_first_line_that_matches_gives_the_password() {
         let text = "#db:*:*:*:comment\nlocalhost:*:*:*:local\ndb:6000\ndb:5432:*:*:port\n\\:\\:1:*:shop:ann:a\\:b\\\\\r\ndb:6000:*:ann:first\n*:*:*:ann:any";
-        let password = |host, user| find(text, &Login { hosts: &[host], port: 6000, database: "shop", user });
+        let password = |host, user| {
+            find(
+                text,
+                &Login {
+                    hosts: &[host],
+                    port: 6000,
+                    database: "shop",
+                    user,
+                },
+            )
+        };
         assert_eq!(password("db", "ann").unwrap(), "first");
         assert_eq!(password("::1", "ann").unwrap(), "a:b\\");
         assert_eq!(password("other", "ann").unwrap(), "any");

@@ -25,8 +25,12 @@ pub(super) fn statement(records: &[RejectedRecord]) -> Query<'_, Postgres, PgArg
         .bind(column(records, |record| record.position.as_str()))
         .bind(column(records, |record| record.reason.as_str()))
         .bind(column(records, |record| record.detail.as_deref()))
-        .bind(column(records, |record| record.event_time.map(EventTime::as_micros)))
-        .bind(column(records, |record| record.watermark.map(EventTime::as_micros)))
+        .bind(column(records, |record| {
+            record.event_time.map(EventTime::as_micros)
+        }))
+        .bind(column(records, |record| {
+            record.watermark.map(EventTime::as_micros)
+        }))
         .bind(column(records, |record| record.field.as_deref()))
         .bind(column(records, |record| &record.raw[..]))
         .bind(column(records, |record| record.input.as_deref()))

@@ -17,7 +17,12 @@ use super::tls::Tls;
 const MAX_HOSTS: usize = 16;
 const DEFAULT_PORT: u16 = 5432;
 /// Where builds of PostgreSQL keep their socket. The password file calls each of them `localhost`.
-const SOCKET_DIRECTORIES: [&str; 4] = ["/var/run/postgresql", "/run/postgresql", "/private/tmp", "/tmp"];
+const SOCKET_DIRECTORIES: [&str; 4] = [
+    "/var/run/postgresql",
+    "/run/postgresql",
+    "/private/tmp",
+    "/tmp",
+];
 /// How long one of several hosts may take without a `connect_timeout`. One that hangs must not hide the others.
 const TIMEOUT_AMONG_SEVERAL: Duration = Duration::from_secs(3);
 
@@ -74,7 +79,12 @@ impl Settings {
 
 fn servers(parameters: &Parameters, home: Option<&Path>) -> Result<Vec<Server>, Invalid> {
     let list = |name| -> Vec<&str> {
-        parameters.value(name).into_iter().flat_map(|list| list.split(',')).map(str::trim).collect()
+        parameters
+            .value(name)
+            .into_iter()
+            .flat_map(|list| list.split(','))
+            .map(str::trim)
+            .collect()
     };
     let hosts = list("host");
     let addresses = list("hostaddr");
@@ -92,41 +102,79 @@ fn servers(parameters: &Parameters, home: Option<&Path>) -> Result<Vec<Server>, 
     let passwords = passwords(parameters, home);
     let mut servers = Vec::new();
     for index in 0..count {
-        let port = match ports.get(index).or(ports.first()).filter(|port| !port.is_empty()) {
-            Some(port) => port.parse().map_err(|_| parameters.must_be("port", "a number up to 65535"))?,
+        let port = match ports
+            .get(index)
+            .or(ports.first())
+            .filter(|port| !port.is_empty())
+        {
+            Some(port) => port
+                .parse()
+                .map_err(|_| parameters.must_be("port", "a number up to 65535"))?,
             None => DEFAULT_PORT,
         };
         let address = addresses.get(index).filter(|address| !address.is_empty());
         let address = address.map(|address| address.parse()).transpose();
         let address = address.map_err(|_| parameters.must_be("hostaddr", "an IP address"))?;
-        let host = host(hosts.get(index).copied().unwrap_or_default(), address, port).ok_or_else(|| {
-            parameters.must_be("host", "a name, an IP address or a directory, with no port")
-        })?;
+        let host = host(hosts.get(index).copied().unwrap_or_default(), address, port).ok_or_else(
+            || parameters.must_be("host", "a name, an IP address or a directory, with no port"),
+        )?;
 
         let user = common.get_username();
-        let alias = if SOCKET_DIRECTORIES.contains(&host.as_str()) { "localhost" } else { &host };
-        let login =
-            Login { hosts: &[&host, alias], port, database: common.get_database().unwrap_or(user), user };
+        let alias = if SOCKET_DIRECTORIES.contains(&host.as_str()) {
+            "localhost"
+        } else {
+            &host
+        };
+        let login = Login {
+            hosts: &[&host, alias],
+            port,
+            database: common.get_database().unwrap_or(user),
+            user,
+        };
         let password = parameters.value("password").map(String::from);
-        let password = password.or_else(|| password_file::find(&passwords, &login)).unwrap_or_default();
+        let password = password
+            .or_else(|| password_file::find(&passwords, &login))
+            .unwrap_or_default();
         let options = common.clone().host(&host).port(port).password(&password);
-        servers.push(Server { host, address, port, options });
+        servers.push(Server {
+            host,
+            address,
+            port,
+            options,
+        });
     }
     Ok(servers)
 }
 
 /// The host that one item of the list stands for, or `None` if it cannot be one.
 fn host(item: &str, address: Option<IpAddr>, port: u16) -> Option<String> {
-    let item = item.strip_prefix('[').and_then(|item| item.strip_suffix(']')).unwrap_or(item);
+    let item = item
+        .strip_prefix('[')
+        .and_then(|item| item.strip_suffix(']'))
+        .unwrap_or(item);
     let is_directory = item.starts_with('/');
-    let is_name = item.chars().all(|letter| letter.is_alphanumeric() || "-._".contains(letter));
-    let is_ipv6 = item.split('%').next().is_some_and(|address| address.parse::<Ipv6Addr>().is_ok());
+    let is_name = item
+        .chars()
+        .all(|letter| letter.is_alphanumeric() || "-._".contains(letter));
+    let is_ipv6 = item
+        .split('%')
+        .next()
+        .is_some_and(|address| address.parse::<Ipv6Addr>().is_ok());
     match address {
         Some(address) if item.is_empty() || is_directory => Some(address.to_string()),
         None if item.is_empty() => {
-            let has_socket =
-                |directory: &&str| Path::new(directory).join(format!(".s.PGSQL.{port}")).exists();
-            Some(SOCKET_DIRECTORIES.into_iter().find(has_socket).unwrap_or("localhost").to_owned())
+            let has_socket = |directory: &&str| {
+                Path::new(directory)
+                    .join(format!(".s.PGSQL.{port}"))
+                    .exists()
+            };
+            Some(
+                SOCKET_DIRECTORIES
+                    .into_iter()
+                    .find(has_socket)
+                    .unwrap_or("localhost")
+                    .to_owned(),
+            )
         }
         _ => (is_directory || is_name || is_ipv6).then(|| item.to_owned()),
     }
@@ -134,7 +182,10 @@ fn host(item: &str, address: Option<IpAddr>, port: u16) -> Option<String> {
 
 /// The password file's text, unless a password is given.
 fn passwords(parameters: &Parameters, home: Option<&Path>) -> String {
-    let path = parameters.value("passfile").map(PathBuf::from).or_else(|| Some(home?.join(".pgpass")));
+    let path = parameters
+        .value("passfile")
+        .map(PathBuf::from)
+        .or_else(|| Some(home?.join(".pgpass")));
     match path {
         Some(path) if parameters.get("password").is_none() => password_file::read(&path),
         _ => String::new(),
@@ -146,7 +197,10 @@ fn common_options(parameters: &Parameters) -> Result<PgConnectOptions, Invalid> 
     // sqlx takes `options` as they are only from a URL. The empty password keeps it from reading the password file.
     let mut url = "postgres:///?password=".to_owned();
     if let Some(options) = parameters.value("options") {
-        url += &format!("&options={}", utf8_percent_encode(options, NON_ALPHANUMERIC));
+        url += &format!(
+            "&options={}",
+            utf8_percent_encode(options, NON_ALPHANUMERIC)
+        );
     }
     let mut options: PgConnectOptions = url.parse().map_err(|_| Invalid::Url)?;
     if let Some(user) = parameters.value("user") {
@@ -155,13 +209,19 @@ fn common_options(parameters: &Parameters) -> Result<PgConnectOptions, Invalid> 
     if let Some(database) = parameters.value("dbname") {
         options = options.database(database);
     }
-    let name = parameters.value("application_name").or(parameters.value("fallback_application_name"));
+    let name = parameters
+        .value("application_name")
+        .or(parameters.value("fallback_application_name"));
     // PgBouncer refuses `extra_float_digits` at start-up, and floats are exact without it.
-    Ok(options.application_name(name.unwrap_or("flowx")).extra_float_digits(None).disable_statement_logging())
+    Ok(options
+        .application_name(name.unwrap_or("flowx"))
+        .extra_float_digits(None)
+        .disable_statement_logging())
 }
 
 fn wanted(parameters: &Parameters) -> Result<Wanted, Invalid> {
-    const VALUES: &str = "`any`, `read-write`, `read-only`, `primary`, `standby` or `prefer-standby`";
+    const VALUES: &str =
+        "`any`, `read-write`, `read-only`, `primary`, `standby` or `prefer-standby`";
     let value = parameters.value("target_session_attrs").unwrap_or("any");
     Ok(match value.replace('-', "").to_ascii_lowercase().as_str() {
         "any" => Wanted::Any,
@@ -176,9 +236,12 @@ fn wanted(parameters: &Parameters) -> Result<Wanted, Invalid> {
 
 /// As in libpq, a number below one sets no limit.
 fn timeout(parameters: &Parameters) -> Result<Option<Duration>, Invalid> {
+    let seconds = parameters
+        .value("connect_timeout")
+        .map(|seconds| seconds.trim().parse::<i32>())
+        .transpose();
     let seconds =
-        parameters.value("connect_timeout").map(|seconds| seconds.trim().parse::<i32>()).transpose();
-    let seconds = seconds.map_err(|_| parameters.must_be("connect_timeout", "a whole number of seconds"))?;
+        seconds.map_err(|_| parameters.must_be("connect_timeout", "a whole number of seconds"))?;
     Ok(seconds
         .filter(|seconds| *seconds > 0)
         .map(|seconds| Duration::from_secs(seconds.unsigned_abs().into())))
@@ -190,7 +253,10 @@ mod tests {
 
     fn settings(connection: &str, variables: &[(&str, &str)]) -> Result<Settings, Invalid> {
         let environment = |name: &str| {
-            variables.iter().find(|(variable, _)| *variable == name).map(|(_, value)| value.to_string())
+            variables
+                .iter()
+                .find(|(variable, _)| *variable == name)
+                .map(|(_, value)| value.to_string())
         };
         Settings::of(connection, &environment)
     }
@@ -203,11 +269,16 @@ mod tests {
             ("postgres://a,b/shop", "a:7000 b:7000"),
             ("dbname=shop", "x:7000 y:7000"),
             ("host=a,[::1] port=1", "a:1 ::1:1"),
-            ("host=/run/a,b hostaddr=127.0.0.2, port=1,2", "127.0.0.2:1 b:2"),
+            (
+                "host=/run/a,b hostaddr=127.0.0.2, port=1,2",
+                "127.0.0.2:1 b:2",
+            ),
         ] {
             let servers = settings(connection, &variables).unwrap().servers;
-            let servers: Vec<_> =
-                servers.iter().map(|server| format!("{}:{}", server.host, server.port)).collect();
+            let servers: Vec<_> = servers
+                .iter()
+                .map(|server| format!("{}:{}", server.host, server.port))
+                .collect();
             assert_eq!(servers.join(" "), wanted, "{connection}");
         }
     }
@@ -218,14 +289,26 @@ mod tests {
         for (connection, variable, name) in [
             ("host=db channel_binding=require", None, "`channel_binding`"),
             ("Host=db;Channel Binding=Require", None, "`channel_binding`"),
-            ("host=db", Some(("PGCHANNELBINDING", "require")), "`PGCHANNELBINDING`"),
+            (
+                "host=db",
+                Some(("PGCHANNELBINDING", "require")),
+                "`PGCHANNELBINDING`",
+            ),
             ("host=db", Some(("PGSSLMODE", "hunter2")), "`PGSSLMODE`"),
             ("host=db", Some(("PGSSLCRL", "hunter2")), "`PGSSLCRL`"),
             ("dbname=shop", Some(("PGSERVICE", "hunter2")), "`PGSERVICE`"),
             ("postgres://db?sslpassword=hunter2", None, "`sslpassword`"),
             ("postgres://db?gssencmode=require", None, "`gssencmode`"),
-            ("host=db sslrootcert=system sslmode=require", None, "`verify-full`"),
-            ("host=db target_session_attrs=hunter2", None, "`target_session_attrs`"),
+            (
+                "host=db sslrootcert=system sslmode=require",
+                None,
+                "`verify-full`",
+            ),
+            (
+                "host=db target_session_attrs=hunter2",
+                None,
+                "`target_session_attrs`",
+            ),
             ("host=db connect_timeout=hunter2", None, "`connect_timeout`"),
             ("host=a,b,c port=1,2", None, "`port`"),
             ("host=a,b hostaddr=::1", None, "`hostaddr`"),
@@ -233,8 +316,14 @@ mod tests {
             ("Host=db Password=hunter2", None, "`host`"),
             (&many, None, "at most 16"),
         ] {
-            let error = settings(connection, variable.as_slice()).err().unwrap().to_string();
-            assert!(error.contains(name) && !error.contains("hunter2"), "{connection}: {error}");
+            let error = settings(connection, variable.as_slice())
+                .err()
+                .unwrap()
+                .to_string();
+            assert!(
+                error.contains(name) && !error.contains("hunter2"),
+                "{connection}: {error}"
+            );
         }
         assert!(settings("host=db channel_binding=prefer gssencmode=disable", &[]).is_ok());
     }

@@ -5,14 +5,18 @@ use std::sync::Arc;
 
 use sqlx::postgres::{PgConnectOptions, PgSslMode};
 use tokio_rustls::TlsConnector;
-use tokio_rustls::rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
+use tokio_rustls::rustls::client::danger::{
+    HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier,
+};
 use tokio_rustls::rustls::client::{verify_server_cert_signed_by_trust_anchor, verify_server_name};
 use tokio_rustls::rustls::crypto::{
     WebPkiSupportedAlgorithms, verify_tls12_signature, verify_tls13_signature,
 };
 use tokio_rustls::rustls::pki_types::{CertificateDer, ServerName, UnixTime};
 use tokio_rustls::rustls::server::ParsedCertificate;
-use tokio_rustls::rustls::{self, ClientConfig, DigitallySignedStruct, RootCertStore, SignatureScheme};
+use tokio_rustls::rustls::{
+    self, ClientConfig, DigitallySignedStruct, RootCertStore, SignatureScheme,
+};
 
 use super::invalid::Invalid;
 use super::keywords::Parameters;
@@ -58,7 +62,9 @@ impl Tls {
         }
         let mode = match mode.unwrap_or(Mode::Prefer) {
             // libpq would check less here. Whoever names an authority in the string itself gets the whole check.
-            Mode::Prefer | Mode::Require if authority.is_some_and(|found| found.origin == "sslrootcert") => {
+            Mode::Prefer | Mode::Require
+                if authority.is_some_and(|found| found.origin == "sslrootcert") =>
+            {
                 Mode::VerifyFull
             }
             mode => mode,
@@ -67,7 +73,10 @@ impl Tls {
             return Ok(Self::Driver(mode, identity));
         };
         if default_file(home, "root.crl").is_some() {
-            return Err(Invalid::Unsupported("~/.postgresql/root.crl", "it checks no revocation list"));
+            return Err(Invalid::Unsupported(
+                "~/.postgresql/root.crl",
+                "it checks no revocation list",
+            ));
         }
         let origin = authority.map_or("~/.postgresql/root.crt", |authority| authority.origin);
         let verifier = Verifier::load(origin, &path, mode)?;
@@ -76,7 +85,9 @@ impl Tls {
 
     /// Options with which sqlx does the TLS that is left to it.
     pub fn apply_to(&self, options: PgConnectOptions) -> PgConnectOptions {
-        let Self::Driver(mode, identity) = self else { return options.ssl_mode(PgSslMode::Disable) };
+        let Self::Driver(mode, identity) = self else {
+            return options.ssl_mode(PgSslMode::Disable);
+        };
         let mode = match mode {
             Mode::Disable => PgSslMode::Disable,
             Mode::Prefer => PgSslMode::Prefer,
@@ -87,7 +98,9 @@ impl Tls {
         // sqlx has read PGSSLROOTCERT for itself, and would take `system` for a file.
         let options = options.ssl_mode(mode).ssl_root_cert_from_pem(Vec::new());
         match identity {
-            Some(identity) => options.ssl_client_cert(&identity.certificate).ssl_client_key(&identity.key),
+            Some(identity) => options
+                .ssl_client_cert(&identity.certificate)
+                .ssl_client_key(&identity.key),
             None => options,
         }
     }
@@ -95,20 +108,32 @@ impl Tls {
 
 fn mode(parameters: &Parameters) -> Result<Option<Mode>, Invalid> {
     const VALUES: &str = "`disable`, `allow`, `prefer`, `require`, `verify-ca` or `verify-full`";
-    let Some(value) = parameters.value("sslmode") else { return Ok(None) };
-    Ok(Some(match value.replace('-', "").to_ascii_lowercase().as_str() {
-        "disable" => Mode::Disable,
-        "allow" | "prefer" => Mode::Prefer,
-        "require" => Mode::Require,
-        "verifyca" => Mode::VerifyCa,
-        "verifyfull" => Mode::VerifyFull,
-        _ => return Err(parameters.must_be("sslmode", VALUES)),
-    }))
+    let Some(value) = parameters.value("sslmode") else {
+        return Ok(None);
+    };
+    Ok(Some(
+        match value.replace('-', "").to_ascii_lowercase().as_str() {
+            "disable" => Mode::Disable,
+            "allow" | "prefer" => Mode::Prefer,
+            "require" => Mode::Require,
+            "verifyca" => Mode::VerifyCa,
+            "verifyfull" => Mode::VerifyFull,
+            _ => return Err(parameters.must_be("sslmode", VALUES)),
+        },
+    ))
 }
 
 /// The file that a parameter names, or else the one that libpq would find.
-fn file(parameters: &Parameters, name: &str, home: Option<&Path>, default: &str) -> Option<PathBuf> {
-    parameters.value(name).map(PathBuf::from).or_else(|| default_file(home, default))
+fn file(
+    parameters: &Parameters,
+    name: &str,
+    home: Option<&Path>,
+    default: &str,
+) -> Option<PathBuf> {
+    parameters
+        .value(name)
+        .map(PathBuf::from)
+        .or_else(|| default_file(home, default))
 }
 
 fn default_file(home: Option<&Path>, name: &str) -> Option<PathBuf> {
@@ -134,12 +159,18 @@ fn identity(parameters: &Parameters, home: Option<&Path>) -> Result<Option<Ident
 }
 
 fn connector(verifier: Verifier, identity: Option<Identity>) -> Result<TlsConnector, Invalid> {
-    let config = ClientConfig::builder_with_provider(pem::provider()).with_safe_default_protocol_versions();
     let config =
-        config.map_err(Invalid::Identity)?.dangerous().with_custom_certificate_verifier(Arc::new(verifier));
+        ClientConfig::builder_with_provider(pem::provider()).with_safe_default_protocol_versions();
+    let config = config
+        .map_err(Invalid::Identity)?
+        .dangerous()
+        .with_custom_certificate_verifier(Arc::new(verifier));
     let config = match identity {
         Some(Identity { certificate, key }) => config
-            .with_client_auth_cert(pem::certificates("sslcert", &certificate)?, pem::key("sslkey", &key)?)
+            .with_client_auth_cert(
+                pem::certificates("sslcert", &certificate)?,
+                pem::key("sslkey", &key)?,
+            )
             .map_err(Invalid::Identity)?,
         None => config.with_no_client_auth(),
     };
@@ -161,7 +192,11 @@ impl Verifier {
         if authorities.is_empty() {
             return Err(PemError::NoCertificate(origin));
         }
-        Ok(Self { authorities, algorithms: pem::provider().signature_verification_algorithms, mode })
+        Ok(Self {
+            authorities,
+            algorithms: pem::provider().signature_verification_algorithms,
+            mode,
+        })
     }
 }
 

@@ -28,14 +28,17 @@ pub(super) async fn secure(
     host: &str,
     address: SocketAddr,
 ) -> Result<Option<TlsStream<TcpStream>>, sqlx::Error> {
-    let name = ServerName::try_from(host.to_owned()).map_err(|error| sqlx::Error::Tls(error.into()))?;
+    let name =
+        ServerName::try_from(host.to_owned()).map_err(|error| sqlx::Error::Tls(error.into()))?;
     let mut socket = TcpStream::connect(address).await?;
     socket.set_nodelay(true)?;
     socket.write_all(&SSL_REQUEST).await?;
     match socket.read_u8().await? {
         b'S' => Ok(Some(connector.connect(name, socket).await?)),
         b'N' => Ok(None),
-        _ => Err(sqlx::Error::Protocol("the server did not answer the request for TLS".into())),
+        _ => Err(sqlx::Error::Protocol(
+            "the server did not answer the request for TLS".into(),
+        )),
     }
 }
 
@@ -46,9 +49,15 @@ pub(super) async fn log_in(
 ) -> Result<PgConnection, sqlx::Error> {
     let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?;
     let secret = Uuid::new_v4().simple().to_string();
-    let name = format!("{secret}{}", options.get_application_name().unwrap_or_default());
+    let name = format!(
+        "{secret}{}",
+        options.get_application_name().unwrap_or_default()
+    );
     let port = listener.local_addr()?.port();
-    let options = options.hostaddr(Ipv4Addr::LOCALHOST).port(port).application_name(&name);
+    let options = options
+        .hostaddr(Ipv4Addr::LOCALHOST)
+        .port(port)
+        .application_name(&name);
 
     let mut login = pin!(PgConnection::connect_with(&options));
     let (client, startup) = tokio::select! {
@@ -60,9 +69,12 @@ pub(super) async fn log_in(
     let copying = tokio::spawn(copy_both_ways(client, server));
     match login.await {
         // sqlx sees only that its socket has closed. The task knows if the server refused the client's certificate.
-        Err(sqlx::Error::Io(closed)) => {
-            Err(copying.await.ok().and_then(Result::err).unwrap_or(closed).into())
-        }
+        Err(sqlx::Error::Io(closed)) => Err(copying
+            .await
+            .ok()
+            .and_then(Result::err)
+            .unwrap_or(closed)
+            .into()),
         outcome => outcome,
     }
 }
@@ -81,7 +93,15 @@ async fn admit(listener: TcpListener, secret: &str) -> io::Result<(TcpStream, Ve
     client.read_exact(&mut body).await?;
     let at = memchr::memmem::find(&body, secret.as_bytes()).ok_or_else(stranger)?;
     let length = (length - secret.len()) as u32;
-    Ok((client, [&length.to_be_bytes(), &body[..at], &body[at + secret.len()..]].concat()))
+    Ok((
+        client,
+        [
+            &length.to_be_bytes(),
+            &body[..at],
+            &body[at + secret.len()..],
+        ]
+        .concat(),
+    ))
 }
 
 /// It ends with the first side that closes, so that a server which hangs cannot keep it.
@@ -110,7 +130,16 @@ mod tests {
 
     #[tokio::test]
     async fn only_a_client_with_the_secret_is_admitted_and_the_secret_goes_no_further() {
-        assert_eq!(admitted("name\0secretflowx\0").await.unwrap(), b"\0\0\0\x0fname\0flowx\0");
-        assert!(admitted("name\0flowx\0").await.unwrap_err().to_string().contains("another program"));
+        assert_eq!(
+            admitted("name\0secretflowx\0").await.unwrap(),
+            b"\0\0\0\x0fname\0flowx\0"
+        );
+        assert!(
+            admitted("name\0flowx\0")
+                .await
+                .unwrap_err()
+                .to_string()
+                .contains("another program")
+        );
     }
 }

@@ -45,7 +45,13 @@ async fn find_loss(sql: &mut Sql, subscription: &str) -> Result<(i64, String, St
     const FIND: &str = "select c.subscription, c.stop_code, c.stop_message from flowx.subscription s join flowx.checkpoint c on c.subscription = coalesce(s.continues, s.id)
         where s.flow = $1 and s.name = $2 and c.stop_code in ($3, $4) order by c.share limit 1";
     let (flow, name) = subscription.split_once('/').unwrap_or_default();
-    let Some(row) = sql.rows(FIND, (flow, name, Code::Trimmed.as_str(), Code::Rewound.as_str())).await?.pop()
+    let Some(row) = sql
+        .rows(
+            FIND,
+            (flow, name, Code::Trimmed.as_str(), Code::Rewound.as_str()),
+        )
+        .await?
+        .pop()
     else {
         return Err(refused(format_args!(
             "{subscription:?} is not a subscription that has stopped for a loss; write `flow/name` as its error does"
@@ -86,8 +92,14 @@ impl Admin {
             stop_lane = case when stop_code in ($3, $4) then stop_lane end where subscription = $1";
         let mut sql = self.begin().await?;
         let (id, code, stop) = find_loss(&mut sql, subscription).await?;
-        sql.run(ACCEPT, (id, code, Code::Trimmed.as_str(), Code::Rewound.as_str())).await?;
-        commit(sql, "accept-loss", subscription, &stop).await.map(|()| stop)
+        sql.run(
+            ACCEPT,
+            (id, code, Code::Trimmed.as_str(), Code::Rewound.as_str()),
+        )
+        .await?;
+        commit(sql, "accept-loss", subscription, &stop)
+            .await
+            .map(|()| stop)
     }
 
     async fn open(&self) -> Result<Sql, Error> {
@@ -108,12 +120,18 @@ impl Admin {
 }
 
 async fn number(sql: &mut Sql, query: &str, params: impl Params) -> Result<i64, SqlError> {
-    sql.rows(query, params).await?.pop().ok_or_else(|| SqlError::misuse("a query gave no row"))?.get(0)
+    sql.rows(query, params)
+        .await?
+        .pop()
+        .ok_or_else(|| SqlError::misuse("a query gave no row"))?
+        .get(0)
 }
 
 /// The time this long ago, by the database's clock.
 async fn ago(sql: &mut Sql, age: Duration) -> Result<i64, SqlError> {
-    Ok(number(sql, "select {now}", ()).await?.saturating_sub(flowx_spec::micros(age)))
+    Ok(number(sql, "select {now}", ())
+        .await?
+        .saturating_sub(flowx_spec::micros(age)))
 }
 
 fn time(row: &Row, index: usize) -> Result<Option<EventTime>, SqlError> {

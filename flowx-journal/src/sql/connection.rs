@@ -15,9 +15,17 @@ const TRIES: u32 = 8;
 
 #[async_trait]
 pub(crate) trait Connection: Send {
-    async fn execute(&mut self, statement: sqlx::SqlStr, params: Vec<Cell>) -> Result<u64, SqlError>;
+    async fn execute(
+        &mut self,
+        statement: sqlx::SqlStr,
+        params: Vec<Cell>,
+    ) -> Result<u64, SqlError>;
 
-    async fn query(&mut self, statement: sqlx::SqlStr, params: Vec<Cell>) -> Result<Vec<Row>, SqlError>;
+    async fn query(
+        &mut self,
+        statement: sqlx::SqlStr,
+        params: Vec<Cell>,
+    ) -> Result<Vec<Row>, SqlError>;
 
     /// Runs several statements in one round trip, and returns how many rows they gave.
     async fn script(&mut self, statements: sqlx::SqlStr) -> Result<usize, SqlError>;
@@ -71,7 +79,11 @@ impl Sql {
     }
 
     /// Runs a statement, and returns how many rows it changed.
-    pub async fn execute(&mut self, statement: &'static str, params: impl Params) -> Result<u64, SqlError> {
+    pub async fn execute(
+        &mut self,
+        statement: &'static str,
+        params: impl Params,
+    ) -> Result<u64, SqlError> {
         let outcome = match params.cells() {
             Ok(params) => {
                 self.call(false, |connection| {
@@ -92,8 +104,10 @@ impl Sql {
     ) -> Result<Vec<Row>, SqlError> {
         let outcome = match params.cells() {
             Ok(params) => {
-                self.call(false, |connection| connection.query(sqlx::SqlStr::from_static(statement), params))
-                    .await
+                self.call(false, |connection| {
+                    connection.query(sqlx::SqlStr::from_static(statement), params)
+                })
+                .await
             }
             Err(error) => Err(error),
         };
@@ -106,31 +120,50 @@ impl Sql {
         outcome: Result<T, SqlError>,
     ) -> Result<T, SqlError> {
         self.may_have_settings |= self.database.dialect.may_change_settings(statement);
-        self.user_fault = outcome.as_ref().err().map(|error| self.user_fault.unwrap_or(error.fault));
+        self.user_fault = outcome
+            .as_ref()
+            .err()
+            .map(|error| self.user_fault.unwrap_or(error.fault));
         outcome
     }
 
     /// Runs one of the journal's own statements, in which `flowx.` leads a table's name and `{now}` is the time.
-    pub(crate) async fn run(&mut self, statement: &str, params: impl Params) -> Result<u64, SqlError> {
+    pub(crate) async fn run(
+        &mut self,
+        statement: &str,
+        params: impl Params,
+    ) -> Result<u64, SqlError> {
         let params = params.cells()?;
         let mut attempt = 0;
         loop {
             attempt += 1;
             let statement = self.database.dialect.translate(statement);
-            let outcome = self.call(true, |connection| connection.execute(statement, params.clone())).await;
+            let outcome = self
+                .call(true, |connection| {
+                    connection.execute(statement, params.clone())
+                })
+                .await;
             if !self.should_repeat(&outcome, attempt) {
                 return outcome;
             }
         }
     }
 
-    pub(crate) async fn rows(&mut self, statement: &str, params: impl Params) -> Result<Vec<Row>, SqlError> {
+    pub(crate) async fn rows(
+        &mut self,
+        statement: &str,
+        params: impl Params,
+    ) -> Result<Vec<Row>, SqlError> {
         let params = params.cells()?;
         let mut attempt = 0;
         loop {
             attempt += 1;
             let statement = self.database.dialect.translate(statement);
-            let outcome = self.call(true, |connection| connection.query(statement, params.clone())).await;
+            let outcome = self
+                .call(true, |connection| {
+                    connection.query(statement, params.clone())
+                })
+                .await;
             if !self.should_repeat(&outcome, attempt) {
                 return outcome;
             }
@@ -141,12 +174,15 @@ impl Sql {
     fn should_repeat<T>(&self, outcome: &Result<T, SqlError>, attempt: u32) -> bool {
         !self.in_transaction
             && attempt < TRIES
-            && outcome.as_ref().is_err_and(|error| error.fault == Fault::Conflict)
+            && outcome
+                .as_ref()
+                .is_err_and(|error| error.fault == Fault::Conflict)
     }
 
     pub(crate) async fn script(&mut self, statements: &str) -> Result<usize, SqlError> {
         let statements = self.database.dialect.translate(statements);
-        self.call(true, |connection| connection.script(statements)).await
+        self.call(true, |connection| connection.script(statements))
+            .await
     }
 
     /// Opens a transaction for the journal's own statements.
@@ -184,8 +220,11 @@ impl Sql {
             .as_deref_mut()
             .ok_or_else(|| SqlError::new(Fault::Outage, "the connection is closed"))?;
         self.in_flight = true;
-        let outcome =
-            if timed { self.database.within_timeout(call(connection)).await } else { call(connection).await };
+        let outcome = if timed {
+            self.database.within_timeout(call(connection)).await
+        } else {
+            call(connection).await
+        };
         match &outcome {
             // The others are most likely dead too, or lead to a server that is no longer the primary.
             Err(error) if error.fault == Fault::Outage => self.database.pool.close_idle(),

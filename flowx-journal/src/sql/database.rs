@@ -134,7 +134,9 @@ impl Database {
             has_connected: AtomicBool::new(false),
         }));
         match tokio::time::timeout(Duration::from_secs(3), database.connection()).await {
-            Ok(Err(error)) if error.fault == Fault::Credentials => Err(Error::new(Code::Config, error)),
+            Ok(Err(error)) if error.fault == Fault::Credentials => {
+                Err(Error::new(Code::Config, error))
+            }
             _ => Ok(database),
         }
     }
@@ -149,7 +151,8 @@ impl Database {
             let outcome = async {
                 let mut sql = self.connection().await?;
                 sql.in_transaction = true;
-                sql.call(true, |connection| connection.script(statements)).await?;
+                sql.call(true, |connection| connection.script(statements))
+                    .await?;
                 sql.in_transaction = false;
                 sql.may_have_settings = true;
                 Self::leave_clean(sql, Ok(())).await
@@ -164,7 +167,11 @@ impl Database {
     /// Runs a statement in a transaction of its own, as a side output would, and returns how many rows it changed.
     ///
     /// A transactional step must use its [`Sql`] instead: on SQLite this would wait for that very step.
-    pub async fn execute(&self, statement: &'static str, params: impl Params) -> Result<u64, SqlError> {
+    pub async fn execute(
+        &self,
+        statement: &'static str,
+        params: impl Params,
+    ) -> Result<u64, SqlError> {
         let _permit = self.0.application.acquire().await;
         let mut sql = self.for_application().await?;
         let outcome = self.0.within_timeout(sql.execute(statement, params)).await;
@@ -172,7 +179,11 @@ impl Database {
     }
 
     /// Runs a query, and returns all its rows.
-    pub async fn query(&self, statement: &'static str, params: impl Params) -> Result<Vec<Row>, SqlError> {
+    pub async fn query(
+        &self,
+        statement: &'static str,
+        params: impl Params,
+    ) -> Result<Vec<Row>, SqlError> {
         let _permit = self.0.application.acquire().await;
         let mut sql = self.for_application().await?;
         let outcome = self.0.within_timeout(sql.query(statement, params)).await;
@@ -182,12 +193,19 @@ impl Database {
     async fn for_application(&self) -> Result<Sql, SqlError> {
         let lending = self.lend(Purpose::Steps, Duration::ZERO);
         // Its caller may be a step that holds the very connection for which it waits.
-        if self.0.dialect.is_exclusive() { lending.await } else { self.0.within_timeout(lending).await }
+        if self.0.dialect.is_exclusive() {
+            lending.await
+        } else {
+            self.0.within_timeout(lending).await
+        }
     }
 
     async fn leave_clean<T>(mut sql: Sql, outcome: Result<T, SqlError>) -> Result<T, SqlError> {
         // The statement has had its effect. A connection that cannot be reset is merely closed.
-        if !outcome.as_ref().is_err_and(|error| error.fault == Fault::Outage) {
+        if !outcome
+            .as_ref()
+            .is_err_and(|error| error.fault == Fault::Outage)
+        {
             _ = sql.reset_settings().await;
         }
         outcome
@@ -201,7 +219,11 @@ impl Database {
     /// Opens a transaction under a fence, and says whether that holds.
     ///
     /// Opening it can safely be repeated, so it serves as its own probe and saves a round trip.
-    pub(super) async fn begin_fenced(&self, fence: Fence, purpose: Purpose) -> Result<(Sql, bool), SqlError> {
+    pub(super) async fn begin_fenced(
+        &self,
+        fence: Fence,
+        purpose: Purpose,
+    ) -> Result<(Sql, bool), SqlError> {
         let mut trusted_for = FRESH;
         loop {
             let mut sql = self.lend(purpose, trusted_for).await?;
@@ -242,10 +264,16 @@ impl Database {
                 }
                 return Err(self.refusal(&error));
             }
-            let probe = inner.dialect.probe().filter(|_| loan.was_idle_for >= trusted_for);
+            let probe = inner
+                .dialect
+                .probe()
+                .filter(|_| loan.was_idle_for >= trusted_for);
             let mut sql = Sql::new(loan, inner.clone());
             let Some(probe) = probe else { return Ok(sql) };
-            if matches!(tokio::time::timeout(PROBE_TIMEOUT, sql.script(probe)).await, Ok(Ok(_))) {
+            if matches!(
+                tokio::time::timeout(PROBE_TIMEOUT, sql.script(probe)).await,
+                Ok(Ok(_))
+            ) {
                 return Ok(sql);
             }
             sql.close();
@@ -255,14 +283,21 @@ impl Database {
 
     fn refusal(&self, error: &SqlError) -> SqlError {
         // Credentials that worked once are being rotated, or the server is being restored.
-        let is_final = error.fault == Fault::Credentials && !self.0.has_connected.load(Ordering::Relaxed);
-        let fault = if is_final { Fault::Credentials } else { Fault::Outage };
+        let is_final =
+            error.fault == Fault::Credentials && !self.0.has_connected.load(Ordering::Relaxed);
+        let fault = if is_final {
+            Fault::Credentials
+        } else {
+            Fault::Outage
+        };
         SqlError::new(fault, format_args!("{}: {error}", self.0.origin))
     }
 }
 
 impl std::fmt::Debug for Database {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_tuple("Database").field(&self.0.dialect.name()).finish()
+        f.debug_tuple("Database")
+            .field(&self.0.dialect.name())
+            .finish()
     }
 }

@@ -46,7 +46,10 @@ impl Fault {
 
 impl SqlError {
     pub(crate) fn new(fault: Fault, message: impl Display) -> Self {
-        Self { fault, message: one_line(message) }
+        Self {
+            fault,
+            message: one_line(message),
+        }
     }
 
     pub(crate) fn misuse(message: impl Display) -> Self {
@@ -57,9 +60,11 @@ impl SqlError {
 impl From<SqlError> for StoreError {
     fn from(error: SqlError) -> Self {
         match error.fault {
-            Fault::Outage | Fault::Crowded | Fault::Spoiled | Fault::Conflict | Fault::Duplicate => {
-                Self::Unavailable(error.message)
-            }
+            Fault::Outage
+            | Fault::Crowded
+            | Fault::Spoiled
+            | Fault::Conflict
+            | Fault::Duplicate => Self::Unavailable(error.message),
             Fault::Credentials => Self::Fatal(Error::new(Code::Config, error)),
             Fault::Value | Fault::Statement => Self::Fatal(Error::new(
                 Code::JournalUnusable,

@@ -13,10 +13,13 @@ use super::{Dialect, Row, Sql, SqlError};
 use crate::store::{Fence, Holder, LeaseState, Member, Roster, ShareId, StoreError, StoreResult};
 
 pub(super) async fn add(sql: &mut Sql, subscription: i64, numbers: &[i32]) -> Result<(), SqlError> {
-    let rows: Vec<String> =
-        numbers.iter().map(|number| format!("({subscription}, {number}, 0, 0)")).collect();
+    let rows: Vec<String> = numbers
+        .iter()
+        .map(|number| format!("({subscription}, {number}, 0, 0)"))
+        .collect();
     // Nodes that died are swept as others start.
-    sql.run("delete from flowx.node where expires_at < {now}", ()).await?;
+    sql.run("delete from flowx.node where expires_at < {now}", ())
+        .await?;
     let add = format!(
         "insert into flowx.lease (subscription, share, token, expires_at) values {} on conflict do nothing",
         rows.join(", ")
@@ -39,16 +42,34 @@ pub(super) async fn acquire(
          where (subscription, share) in (select subscription, share from flowx.lease where {FREE} {}) returning token",
         dialect.skip_locked()
     );
-    let (look, ShareId { subscription, number }) =
-        (format!("select token from flowx.lease where {FREE}"), share);
+    let (
+        look,
+        ShareId {
+            subscription,
+            number,
+        },
+    ) = (format!("select token from flowx.lease where {FREE}"), share);
     // Ending a backend takes a moment, and a live holder may open another transaction meanwhile.
     for pause in [2, 10, 25, 50, 100, 0] {
-        if let Some(taken) =
-            sql.rows(&take, (subscription, number, holder.id, &holder.node, micros(ttl))).await?.pop()
+        if let Some(taken) = sql
+            .rows(
+                &take,
+                (subscription, number, holder.id, &holder.node, micros(ttl)),
+            )
+            .await?
+            .pop()
         {
-            return Ok(Some(Fence { share, token: taken.get(0)?, holder: holder.id }));
+            return Ok(Some(Fence {
+                share,
+                token: taken.get(0)?,
+                holder: holder.id,
+            }));
         }
-        let Some(locked) = sql.rows(&look, (subscription, number, holder.id)).await?.pop() else {
+        let Some(locked) = sql
+            .rows(&look, (subscription, number, holder.id))
+            .await?
+            .pop()
+        else {
             return Ok(None);
         };
         if let Some(evict) = dialect.evict(share, locked.get(0)?) {
@@ -60,7 +81,9 @@ pub(super) async fn acquire(
         }
         tokio::time::sleep(Duration::from_millis(pause)).await;
     }
-    Err(StoreError::Unavailable("the lease's last holder still has a transaction open".into()))
+    Err(StoreError::Unavailable(
+        "the lease's last holder still has a transaction open".into(),
+    ))
 }
 
 pub(super) async fn renew(
@@ -73,14 +96,37 @@ pub(super) async fn renew(
     const ANNOUNCE: &str =
         "insert into flowx.node (holder, node, subscriptions, expires_at, report, renewed_at) values ($1, $2, $3, {now} + $4, $5, {now})
         on conflict (holder) do update set subscriptions = $3, expires_at = excluded.expires_at, report = $5, renewed_at = excluded.renewed_at";
-    let Member { holder, subscriptions } = member;
+    let Member {
+        holder,
+        subscriptions,
+    } = member;
     // The node comes first, so that it has left the roster by the time its leases expire.
-    sql.run(ANNOUNCE, (holder.id, &holder.node, json(subscriptions)?, micros(ttl), report)).await?;
+    sql.run(
+        ANNOUNCE,
+        (
+            holder.id,
+            &holder.node,
+            json(subscriptions)?,
+            micros(ttl),
+            report,
+        ),
+    )
+    .await?;
     let of_one = |shares: &[ShareId]| {
-        let numbers: Vec<String> = shares.iter().map(|share| share.number.to_string()).collect();
-        format!("(subscription = {} and share in ({}))", shares[0].subscription, numbers.join(", "))
+        let numbers: Vec<String> = shares
+            .iter()
+            .map(|share| share.number.to_string())
+            .collect();
+        format!(
+            "(subscription = {} and share in ({}))",
+            shares[0].subscription,
+            numbers.join(", ")
+        )
     };
-    let shares: Vec<String> = held.chunk_by(|a, b| a.subscription == b.subscription).map(of_one).collect();
+    let shares: Vec<String> = held
+        .chunk_by(|a, b| a.subscription == b.subscription)
+        .map(of_one)
+        .collect();
     // SQLite limits the depth of an expression.
     for shares in shares.chunks(500) {
         let extend = format!(
@@ -92,16 +138,28 @@ pub(super) async fn renew(
     Ok(())
 }
 
-pub(super) async fn release(sql: &mut Sql, Fence { share, token, holder }: Fence) -> Result<(), SqlError> {
+pub(super) async fn release(
+    sql: &mut Sql,
+    Fence {
+        share,
+        token,
+        holder,
+    }: Fence,
+) -> Result<(), SqlError> {
     const RELEASE: &str = "update flowx.lease set holder = null, expires_at = 0 where subscription = $1 and share = $2 and token = $3 and holder = $4";
-    sql.run(RELEASE, (share.subscription, share.number, token, holder)).await.map(drop)
+    sql.run(RELEASE, (share.subscription, share.number, token, holder))
+        .await
+        .map(drop)
 }
 
 /// Ends the transactions of holders whose leases have expired. One that froze inside a transaction would block [`fence_all`].
 pub(super) async fn evict_expired(sql: &mut Sql, subscription: i64) -> Result<(), SqlError> {
     const EXPIRED: &str = "select share, token from flowx.lease where subscription = $1 and holder is not null and expires_at <= {now}";
     for row in sql.rows(EXPIRED, (subscription,)).await? {
-        let share = ShareId { subscription, number: row.get::<i64>(0)? as i32 };
+        let share = ShareId {
+            subscription,
+            number: row.get::<i64>(0)? as i32,
+        };
         if let Some(evict) = sql.database.dialect.evict(share, row.get(1)?) {
             sql.script(&evict).await?;
         }
@@ -112,10 +170,12 @@ pub(super) async fn evict_expired(sql: &mut Sql, subscription: i64) -> Result<()
 /// Gives each lease of a subscription a new token, so that no earlier holder can commit. Call it in a transaction.
 ///
 /// Returns the sum of the tokens before and after; `None` if a live node holds one of the leases.
-pub(super) async fn fence_all(sql: &mut Sql, subscription: i64) -> Result<Option<(i64, i64)>, SqlError> {
+pub(super) async fn fence_all(
+    sql: &mut Sql,
+    subscription: i64,
+) -> Result<Option<(i64, i64)>, SqlError> {
     const FENCE: &str = "update flowx.lease set token = token + 1, holder = null, expires_at = 0 where subscription = $1 and (holder is null or expires_at <= {now})";
-    const SUMS: &str =
-        "select count(*), cast(coalesce(sum(token), 0) as bigint) from flowx.lease where subscription = $1";
+    const SUMS: &str = "select count(*), cast(coalesce(sum(token), 0) as bigint) from flowx.lease where subscription = $1";
     let fenced = sql.run(FENCE, (subscription,)).await? as i64;
     let sums = one(sql.rows(SUMS, (subscription,)).await?)?;
     let tokens: i64 = sums.get(1)?;
@@ -124,8 +184,14 @@ pub(super) async fn fence_all(sql: &mut Sql, subscription: i64) -> Result<Option
 
 pub(super) async fn withdraw(sql: &mut Sql, holder: Uuid) -> Result<(), SqlError> {
     // A job that ends while a lease is being granted never learns its token.
-    sql.run("update flowx.lease set holder = null, expires_at = 0 where holder = $1", (holder,)).await?;
-    sql.run("delete from flowx.node where holder = $1", (holder,)).await.map(drop)
+    sql.run(
+        "update flowx.lease set holder = null, expires_at = 0 where holder = $1",
+        (holder,),
+    )
+    .await?;
+    sql.run("delete from flowx.node where holder = $1", (holder,))
+        .await
+        .map(drop)
 }
 
 pub(super) async fn roster(sql: &mut Sql) -> Result<Roster, SqlError> {
@@ -136,7 +202,10 @@ pub(super) async fn roster(sql: &mut Sql) -> Result<Roster, SqlError> {
         from flowx.lease l order by subscription, share";
     let mut roster = Roster::default();
     for row in sql.rows(LEASES, ()).await? {
-        let share = ShareId { subscription: row.get(0)?, number: row.get::<i64>(1)? as i32 };
+        let share = ShareId {
+            subscription: row.get(0)?,
+            number: row.get::<i64>(1)? as i32,
+        };
         roster.leases.push(LeaseState {
             share,
             token: row.get(2)?,
@@ -152,10 +221,20 @@ pub(super) async fn roster(sql: &mut Sql) -> Result<Roster, SqlError> {
 
 pub(super) async fn members(sql: &mut Sql) -> Result<Vec<Member>, SqlError> {
     let member = |row: &Row| {
-        let holder = Holder { id: row.get(0)?, node: row.get(1)? };
-        Ok(Member { holder, subscriptions: from_json(&row.get::<String>(2)?)? })
+        let holder = Holder {
+            id: row.get(0)?,
+            node: row.get(1)?,
+        };
+        Ok(Member {
+            holder,
+            subscriptions: from_json(&row.get::<String>(2)?)?,
+        })
     };
-    let rows =
-        sql.rows("select holder, node, subscriptions from flowx.node where expires_at > {now}", ()).await?;
+    let rows = sql
+        .rows(
+            "select holder, node, subscriptions from flowx.node where expires_at > {now}",
+            (),
+        )
+        .await?;
     rows.iter().map(member).collect()
 }

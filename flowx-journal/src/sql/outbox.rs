@@ -3,8 +3,15 @@
 use super::{Row, Sql, SqlError};
 use crate::store::{OutboxEvent, Sent, ShareId, UNRELAYED_BYTES};
 
-pub(super) async fn add(sql: &mut Sql, share: ShareId, events: &[OutboxEvent]) -> Result<(), SqlError> {
-    sql.call(true, |connection| connection.append(super::Batch::Events(share, events))).await
+pub(super) async fn add(
+    sql: &mut Sql,
+    share: ShareId,
+    events: &[OutboxEvent],
+) -> Result<(), SqlError> {
+    sql.call(true, |connection| {
+        connection.append(super::Batch::Events(share, events))
+    })
+    .await
 }
 
 pub(super) async fn unrelayed(
@@ -17,12 +24,23 @@ pub(super) async fn unrelayed(
                 select seq, name, payload from flowx.outbox where subscription = $1 and share = $2 and relayed_at is null order by seq limit $3
             ) as oldest
         ) as measured where bytes_before < $4 order by seq";
-    let event = |row: &Row| Ok((row.get(0)?, OutboxEvent { name: row.get(1)?, payload: row.get(2)? }));
-    sql.rows(UNSENT, (share.subscription, share.number, limit, UNRELAYED_BYTES))
-        .await?
-        .iter()
-        .map(event)
-        .collect()
+    let event = |row: &Row| {
+        Ok((
+            row.get(0)?,
+            OutboxEvent {
+                name: row.get(1)?,
+                payload: row.get(2)?,
+            },
+        ))
+    };
+    sql.rows(
+        UNSENT,
+        (share.subscription, share.number, limit, UNRELAYED_BYTES),
+    )
+    .await?
+    .iter()
+    .map(event)
+    .collect()
 }
 
 pub(super) async fn mark_relayed(
@@ -34,9 +52,20 @@ pub(super) async fn mark_relayed(
     const RELAYED: &str = "update flowx.outbox set relayed_at = {now} where subscription = $1 and share = $2 and relayed_at is null and seq <= $3";
     const KEEP: &str = "insert into flowx.receipt (subscription, share, name, first_seq, body, relayed_at) values ($1, $2, $3, $4, $5, {now})
         on conflict (subscription, share, name, first_seq) do update set body = $5, relayed_at = excluded.relayed_at";
-    sql.run(RELAYED, (share.subscription, share.number, last)).await?;
+    sql.run(RELAYED, (share.subscription, share.number, last))
+        .await?;
     for sent in receipts {
-        sql.run(KEEP, (share.subscription, share.number, &sent.name, sent.first, &sent.receipt)).await?;
+        sql.run(
+            KEEP,
+            (
+                share.subscription,
+                share.number,
+                &sent.name,
+                sent.first,
+                &sent.receipt,
+            ),
+        )
+        .await?;
     }
     Ok(())
 }
@@ -45,10 +74,24 @@ pub(super) async fn mark_lost(sql: &mut Sql, share: ShareId, sent: &Sent) -> Res
     // A loss is undone from its end, a receipt at a time. The upper bound keeps each from passing over all the later events again.
     const UNSENT: &str = "update flowx.outbox set relayed_at = null where subscription = $1 and share = $2 and name = $3 and relayed_at is not null and seq >= $4
         and seq < coalesce((select min(seq) from flowx.outbox where subscription = $1 and share = $2 and name = $3 and relayed_at is null and seq > $4), $5)";
-    const FORGET: &str =
-        "delete from flowx.receipt where subscription = $1 and share = $2 and name = $3 and first_seq >= $4";
-    sql.run(UNSENT, (share.subscription, share.number, &sent.name, sent.first, i64::MAX)).await?;
-    sql.run(FORGET, (share.subscription, share.number, &sent.name, sent.first)).await.map(drop)
+    const FORGET: &str = "delete from flowx.receipt where subscription = $1 and share = $2 and name = $3 and first_seq >= $4";
+    sql.run(
+        UNSENT,
+        (
+            share.subscription,
+            share.number,
+            &sent.name,
+            sent.first,
+            i64::MAX,
+        ),
+    )
+    .await?;
+    sql.run(
+        FORGET,
+        (share.subscription, share.number, &sent.name, sent.first),
+    )
+    .await
+    .map(drop)
 }
 
 /// It steps from name to name by the primary key, since grouping would read a week of receipts.
@@ -58,19 +101,35 @@ pub(super) async fn latest_receipts(sql: &mut Sql, share: ShareId) -> Result<Vec
     let mut latest = Vec::<Sent>::new();
     loop {
         let after = latest.last().map_or("", |sent| &sent.name);
-        let Some(row) = sql.rows(NEXT, (share.subscription, share.number, after)).await?.pop() else {
+        let Some(row) = sql
+            .rows(NEXT, (share.subscription, share.number, after))
+            .await?
+            .pop()
+        else {
             return Ok(latest);
         };
-        latest.push(Sent { name: row.get(0)?, first: row.get(1)?, receipt: row.get(2)? });
+        latest.push(Sent {
+            name: row.get(0)?,
+            first: row.get(1)?,
+            receipt: row.get(2)?,
+        });
     }
 }
 
 /// Deletes up to `limit` events, and as many receipts, that were relayed before this time. Returns the greater number.
-pub(super) async fn prune(sql: &mut Sql, share: ShareId, before: i64, limit: usize) -> Result<u64, SqlError> {
+pub(super) async fn prune(
+    sql: &mut Sql,
+    share: ShareId,
+    before: i64,
+    limit: usize,
+) -> Result<u64, SqlError> {
     const EVENTS: &str = "delete from flowx.outbox where seq in (
         select seq from flowx.outbox where subscription = $1 and share = $2 and relayed_at < $3 order by relayed_at limit $4)";
     const RECEIPTS: &str = "delete from flowx.receipt where subscription = $1 and share = $2 and (name, first_seq) in (
         select name, first_seq from flowx.receipt where subscription = $1 and share = $2 and relayed_at < $3 order by relayed_at limit $4)";
     let old = (share.subscription, share.number, before, limit);
-    Ok(sql.run(EVENTS, old).await?.max(sql.run(RECEIPTS, old).await?))
+    Ok(sql
+        .run(EVENTS, old)
+        .await?
+        .max(sql.run(RECEIPTS, old).await?))
 }

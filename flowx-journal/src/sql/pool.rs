@@ -47,7 +47,9 @@ impl State {
     }
 
     fn ceiling(&self) -> usize {
-        self.ceiling.filter(|(_, until)| *until > Instant::now()).map_or(usize::MAX, |(ceiling, _)| ceiling)
+        self.ceiling
+            .filter(|(_, until)| *until > Instant::now())
+            .map_or(usize::MAX, |(ceiling, _)| ceiling)
     }
 }
 
@@ -64,7 +66,11 @@ pub(super) struct Loan {
 impl Pool {
     pub fn new(is_exclusive: bool) -> Arc<Self> {
         let exclusive = is_exclusive.then(|| Arc::new(Semaphore::new(1)));
-        Arc::new(Self { exclusive, state: Mutex::default(), returned: Notify::new() })
+        Arc::new(Self {
+            exclusive,
+            state: Mutex::default(),
+            returned: Notify::new(),
+        })
     }
 
     fn state(&self) -> MutexGuard<'_, State> {
@@ -89,7 +95,11 @@ impl Pool {
 
     fn try_borrow(self: &Arc<Self>, purpose: Purpose) -> Option<Loan> {
         let mut state = self.state();
-        while state.idle.pop_front_if(|(_, since)| since.elapsed() > LONGEST_IDLE).is_some() {}
+        while state
+            .idle
+            .pop_front_if(|(_, since)| since.elapsed() > LONGEST_IDLE)
+            .is_some()
+        {}
         let may_open = state.open() < state.ceiling();
         let leaves_one = state.open() - state.lent_to_steps >= 2;
         let is_the_only_one = state.open() == 1 && !may_open;
@@ -101,7 +111,9 @@ impl Pool {
         state.lent += 1;
         state.lent_to_steps += usize::from(purpose == Purpose::Steps);
         Some(Loan {
-            was_idle_for: idle.as_ref().map_or(Duration::ZERO, |(_, since)| since.elapsed()),
+            was_idle_for: idle
+                .as_ref()
+                .map_or(Duration::ZERO, |(_, since)| since.elapsed()),
             connection: idle.map(|(connection, _)| connection),
             pool: self.clone(),
             purpose,

@@ -13,7 +13,8 @@ impl Database {
     pub async fn keep_rejected(&self, records: &[RejectedRecord]) -> Result<(), SqlError> {
         let mut sql = self.connection().await?;
         sql.in_transaction = true;
-        sql.call(false, |connection| connection.keep_rejected(records)).await?;
+        sql.call(false, |connection| connection.keep_rejected(records))
+            .await?;
         sql.in_transaction = false;
         Ok(())
     }

@@ -12,11 +12,13 @@ use serde::de::DeserializeOwned;
 use uuid::Uuid;
 
 use super::transaction::Fenced;
-use super::{Database, Row, SCHEMA_VERSION, Sql, SqlError, leases, outbox, partials, subscriptions};
+use super::{
+    Database, Row, SCHEMA_VERSION, Sql, SqlError, leases, outbox, partials, subscriptions,
+};
 use crate::store::{
-    Declaration, Deploy, Fence, Holder, Member, NewInstance, OutboxEvent, Purpose, Registering, Relative,
-    Restored, Roster, Sent, ShareId, State, Store, StoreError, StoreResult, StoredInstance, Subscription,
-    Transaction,
+    Declaration, Deploy, Fence, Holder, Member, NewInstance, OutboxEvent, Purpose, Registering,
+    Relative, Restored, Roster, Sent, ShareId, State, Store, StoreError, StoreResult,
+    StoredInstance, Subscription, Transaction,
 };
 use crate::{Admin, Code, Error};
 
@@ -24,17 +26,27 @@ const SEGMENTS_AT_ONCE: usize = 64;
 
 pub(super) fn from_json<T: DeserializeOwned>(text: &str) -> Result<T, SqlError> {
     serde_json::from_str(text).map_err(|error| {
-        SqlError::misuse(format_args!("a stored checkpoint or declaration is damaged ({error})"))
+        SqlError::misuse(format_args!(
+            "a stored checkpoint or declaration is damaged ({error})"
+        ))
     })
 }
 
 impl Database {
     /// The stored schema's version; 0 if there is none. A newer one is an error.
     pub(super) async fn schema_version(&self, sql: &mut Sql) -> StoreResult<i64> {
-        if sql.rows(self.0.dialect.find_migrations(), ()).await?.is_empty() {
+        if sql
+            .rows(self.0.dialect.find_migrations(), ())
+            .await?
+            .is_empty()
+        {
             return Ok(0);
         }
-        match one(sql.rows("select coalesce(max(version), 0) from flowx.migration", ()).await?)?.get(0)? {
+        match one(sql
+            .rows("select coalesce(max(version), 0) from flowx.migration", ())
+            .await?)?
+        .get(0)?
+        {
             version if version > SCHEMA_VERSION => Err(StoreError::Fatal(Error::new(
                 Code::SchemaNewer,
                 format_args!(
@@ -47,7 +59,9 @@ impl Database {
 }
 
 pub(super) fn one(rows: Vec<Row>) -> Result<Row, SqlError> {
-    rows.into_iter().next().ok_or_else(|| SqlError::misuse("a row of the journal has vanished"))
+    rows.into_iter()
+        .next()
+        .ok_or_else(|| SqlError::misuse("a row of the journal has vanished"))
 }
 
 #[async_trait]
@@ -61,7 +75,9 @@ impl Store for Database {
     }
 
     fn set_timeout(&self, timeout: Duration) {
-        self.0.timeout_millis.store(timeout.as_millis() as u64, Ordering::Relaxed);
+        self.0
+            .timeout_millis
+            .store(timeout.as_millis() as u64, Ordering::Relaxed);
     }
 
     async fn migrate(&self) -> StoreResult<()> {
@@ -105,17 +121,39 @@ impl Store for Database {
         Ok(leases::add(&mut self.connection().await?, subscription, numbers).await?)
     }
 
-    async fn acquire(&self, share: ShareId, holder: &Holder, ttl: Duration) -> StoreResult<Option<Fence>> {
-        leases::acquire(&mut self.connection().await?, &*self.0.dialect, share, holder, ttl).await
+    async fn acquire(
+        &self,
+        share: ShareId,
+        holder: &Holder,
+        ttl: Duration,
+    ) -> StoreResult<Option<Fence>> {
+        leases::acquire(
+            &mut self.connection().await?,
+            &*self.0.dialect,
+            share,
+            holder,
+            ttl,
+        )
+        .await
     }
 
     async fn witness(&self, Fence { share, token, .. }: Fence) -> StoreResult<i64> {
         const HIGHEST: &str = "select coalesce(max(serial), 0) from flowx.witness where subscription = $1 and share = $2 and token = $3";
-        Ok(one(self.connection().await?.rows(HIGHEST, (share.subscription, share.number, token)).await?)?
-            .get(0)?)
+        Ok(one(self
+            .connection()
+            .await?
+            .rows(HIGHEST, (share.subscription, share.number, token))
+            .await?)?
+        .get(0)?)
     }
 
-    async fn renew(&self, member: &Member, held: &[ShareId], ttl: Duration, report: &str) -> StoreResult<()> {
+    async fn renew(
+        &self,
+        member: &Member,
+        held: &[ShareId],
+        ttl: Duration,
+        report: &str,
+    ) -> StoreResult<()> {
         Ok(leases::renew(&mut self.connection().await?, member, held, ttl, report).await?)
     }
 
@@ -135,12 +173,26 @@ impl Store for Database {
         Ok(partials::frontiers(&mut self.connection().await?, subscription).await?)
     }
 
-    async fn restore(&self, ShareId { subscription, number }: ShareId) -> StoreResult<Restored> {
+    async fn restore(
+        &self,
+        ShareId {
+            subscription,
+            number,
+        }: ShareId,
+    ) -> StoreResult<Restored> {
         const STATE: &str = "select body, (select max(window_end) from flowx.instance where subscription = $1 and share = $2), accepted_loss, stop_lane
             from flowx.subscription left join flowx.checkpoint on subscription = id and share = $2 where id = $1";
         const SEGMENTS: &str = "select serial, version, body from flowx.segment where subscription = $1 and share = $2 and serial > $3 order by serial limit $4";
-        let row = one(self.connection().await?.rows(STATE, (subscription, number)).await?)?;
-        let checkpoint = row.get::<Option<String>>(0)?.as_deref().map(from_json).transpose()?;
+        let row = one(self
+            .connection()
+            .await?
+            .rows(STATE, (subscription, number))
+            .await?)?;
+        let checkpoint = row
+            .get::<Option<String>>(0)?
+            .as_deref()
+            .map(from_json)
+            .transpose()?;
         let mut restored = Restored {
             checkpoint,
             segments: Vec::new(),
@@ -176,7 +228,9 @@ impl Store for Database {
     async fn instance(&self, id: Uuid) -> StoreResult<Option<StoredInstance>> {
         const FIND: &str = "select state, generation, records, digest, case when state = 'queued' then input end, output, error from flowx.instance where id = $1";
         let mut sql = self.connection().await?;
-        let Some(row) = sql.rows(FIND, (id,)).await?.pop() else { return Ok(None) };
+        let Some(row) = sql.rows(FIND, (id,)).await?.pop() else {
+            return Ok(None);
+        };
         let state = match row.get::<String>(0)?.as_str() {
             "running" => State::Running,
             "queued" => State::Queued,
@@ -185,7 +239,13 @@ impl Store for Database {
         };
         let mut log = Vec::new();
         if matches!(state, State::Running | State::Queued) {
-            for chunk in sql.rows("select chunk, body from flowx.log where instance = $1", (id,)).await? {
+            for chunk in sql
+                .rows(
+                    "select chunk, body from flowx.log where instance = $1",
+                    (id,),
+                )
+                .await?
+            {
                 log.push((chunk.get::<i64>(0)? as u32, chunk.get(1)?));
             }
         }
@@ -214,18 +274,38 @@ impl Store for Database {
             values ($1, $2, 0, $3, $4, 0, 0, 'queued', $5, {now}) on conflict (id) do nothing";
         self.connection()
             .await?
-            .run(QUEUE, (id, subscription, instance.flow_version, &instance.key, input))
+            .run(
+                QUEUE,
+                (
+                    id,
+                    subscription,
+                    instance.flow_version,
+                    &instance.key,
+                    input,
+                ),
+            )
             .await?;
         Ok(())
     }
 
     async fn queued(&self, share: ShareId, limit: usize) -> StoreResult<Vec<Uuid>> {
         const QUEUED: &str = "select id from flowx.instance where subscription = $1 and share = $3 and state = 'queued' order by started_at, window_end limit $2";
-        let rows = self.connection().await?.rows(QUEUED, (share.subscription, limit, share.number)).await?;
-        Ok(rows.iter().map(|row| row.get(0)).collect::<Result<_, _>>()?)
+        let rows = self
+            .connection()
+            .await?
+            .rows(QUEUED, (share.subscription, limit, share.number))
+            .await?;
+        Ok(rows
+            .iter()
+            .map(|row| row.get(0))
+            .collect::<Result<_, _>>()?)
     }
 
-    async fn unrelayed(&self, share: ShareId, limit: usize) -> StoreResult<Vec<(i64, OutboxEvent)>> {
+    async fn unrelayed(
+        &self,
+        share: ShareId,
+        limit: usize,
+    ) -> StoreResult<Vec<(i64, OutboxEvent)>> {
         Ok(outbox::unrelayed(&mut self.connection().await?, share, limit).await?)
     }
 
@@ -243,7 +323,10 @@ impl Store for Database {
 
     async fn prune(
         &self,
-        ShareId { subscription, number }: ShareId,
+        ShareId {
+            subscription,
+            number,
+        }: ShareId,
         retention: Duration,
         limit: usize,
     ) -> StoreResult<bool> {
@@ -265,9 +348,22 @@ impl Store for Database {
         let before = one(sql.rows("select {now}", ()).await?)?.get::<i64>(0)? - micros(retention);
         // A finished instance is never read back from its log, so a crash between these two is harmless.
         let old = (subscription, before, limit, number);
-        sql.run(&format!("delete from flowx.log where instance in ({OLD})"), old).await?;
+        sql.run(
+            &format!("delete from flowx.log where instance in ({OLD})"),
+            old,
+        )
+        .await?;
         let instances = sql.run(&format!("delete from flowx.instance where id in ({OLD}) and not exists (select 1 from flowx.log where instance = id)"), old).await?;
-        let events = outbox::prune(&mut sql, ShareId { subscription, number }, before, limit).await?;
+        let events = outbox::prune(
+            &mut sql,
+            ShareId {
+                subscription,
+                number,
+            },
+            before,
+            limit,
+        )
+        .await?;
         Ok(instances.max(events) >= limit as u64)
     }
 }

@@ -8,7 +8,10 @@ use super::transaction::json;
 use super::{Row, Sql, SqlError, leases};
 use crate::store::{Declaration, Deploy, Registering, Relative, Subscription};
 
-pub(super) async fn register(sql: &mut Sql, wanted: &Registering<'_>) -> Result<Subscription, SqlError> {
+pub(super) async fn register(
+    sql: &mut Sql,
+    wanted: &Registering<'_>,
+) -> Result<Subscription, SqlError> {
     const FIND: &str = "select first.id, first.name, first.streams, first.declaration, first.resets, first.declaration is null and first.paused_at is null
         from flowx.subscription named join flowx.subscription first on first.id = coalesce(named.continues, named.id)
         where named.flow = $1 and named.name = $2";
@@ -18,8 +21,17 @@ pub(super) async fn register(sql: &mut Sql, wanted: &Registering<'_>) -> Result<
     let (flow, name) = (wanted.flow, wanted.name);
     let mut found = sql.rows(FIND, (flow, name)).await?;
     if found.is_empty() {
-        sql.run(ADD, (flow, name, json(&wanted.streams)?, json(wanted.declaration)?, wanted.renamed_from))
-            .await?;
+        sql.run(
+            ADD,
+            (
+                flow,
+                name,
+                json(&wanted.streams)?,
+                json(wanted.declaration)?,
+                wanted.renamed_from,
+            ),
+        )
+        .await?;
         found = sql.rows(FIND, (flow, name)).await?;
     }
     let mut row = one(found)?;
@@ -28,7 +40,11 @@ pub(super) async fn register(sql: &mut Sql, wanted: &Registering<'_>) -> Result<
         row = one(sql.rows(FIND, (flow, name)).await?)?;
     }
     // While it is reset and paused, old and new hosts may both stand by, and any declaration will do.
-    let declaration = row.get::<Option<String>>(3)?.as_deref().map(from_json).transpose()?;
+    let declaration = row
+        .get::<Option<String>>(3)?
+        .as_deref()
+        .map(from_json)
+        .transpose()?;
     Ok(Subscription {
         id: row.get(0)?,
         first_name: row.get(1)?,
@@ -42,13 +58,29 @@ pub(super) async fn register(sql: &mut Sql, wanted: &Registering<'_>) -> Result<
 async fn begin_anew(sql: &mut Sql, id: i64, wanted: &Registering<'_>) -> Result<(), SqlError> {
     const DECLARE: &str = "update flowx.subscription set streams = $2, declaration = $3 where id = $1 and declaration is null and paused_at is null";
     sql.begin().await?;
-    if sql.run(DECLARE, (id, json(&wanted.streams)?, json(wanted.declaration)?)).await? == 1
+    if sql
+        .run(
+            DECLARE,
+            (id, json(&wanted.streams)?, json(wanted.declaration)?),
+        )
+        .await?
+        == 1
         && let Some(first) = wanted.shares.first()
     {
-        let all = wanted.shares.iter().map(i32::to_string).collect::<Vec<_>>().join(", ");
+        let all = wanted
+            .shares
+            .iter()
+            .map(i32::to_string)
+            .collect::<Vec<_>>()
+            .join(", ");
         // Where there is a merge, only that runs instances.
-        let running = if *first == Share::MERGE { first.to_string() } else { all.clone() };
-        let stranded = format!("set share = {first} where subscription = {id} and share not in ({running})");
+        let running = if *first == Share::MERGE {
+            first.to_string()
+        } else {
+            all.clone()
+        };
+        let stranded =
+            format!("set share = {first} where subscription = {id} and share not in ({running})");
         let rearrange = format!(
             "delete from flowx.lease where subscription = {id} and share not in ({all});
              update flowx.instance {stranded} and state in ('parked', 'queued');
@@ -67,7 +99,11 @@ pub(super) async fn relatives(sql: &mut Sql, flow: &str) -> Result<Vec<Relative>
         from flowx.subscription named join flowx.subscription first on first.id = coalesce(named.continues, named.id)
         where named.flow = $1 and named.name <> '' order by named.id desc";
     let relative = |row: &Row| {
-        let declaration = row.get::<Option<String>>(5)?.as_deref().map(from_json).transpose()?;
+        let declaration = row
+            .get::<Option<String>>(5)?
+            .as_deref()
+            .map(from_json)
+            .transpose()?;
         let subscription = Subscription {
             id: row.get(1)?,
             first_name: row.get(2)?,
@@ -75,9 +111,17 @@ pub(super) async fn relatives(sql: &mut Sql, flow: &str) -> Result<Vec<Relative>
             streams: from_json(&row.get::<String>(4)?)?,
             declaration: declaration.unwrap_or_default(),
         };
-        Ok(Relative { name: row.get(0)?, subscription, has_run: row.get(6)? })
+        Ok(Relative {
+            name: row.get(0)?,
+            subscription,
+            has_run: row.get(6)?,
+        })
     };
-    sql.rows(ALL, (flow, NO_WATERMARK)).await?.iter().map(relative).collect()
+    sql.rows(ALL, (flow, NO_WATERMARK))
+        .await?
+        .iter()
+        .map(relative)
+        .collect()
 }
 
 pub(super) async fn seal(sql: &mut Sql, id: i64) -> Result<Option<i64>, SqlError> {
@@ -106,7 +150,9 @@ pub(super) async fn hand_over(
         "update flowx.outbox as old set subscription = $2, share = {SHARE} where subscription = $1 and relayed_at is null"
     );
     sql.begin().await?;
-    let is_sealed = leases::fence_all(sql, id).await?.is_some_and(|(before, _)| before == seal);
+    let is_sealed = leases::fence_all(sql, id)
+        .await?
+        .is_some_and(|(before, _)| before == seal);
     if is_sealed {
         sql.run(RETIRE, (id, json(declaration)?)).await?;
         sql.run(&instances, (id, successor)).await?;
@@ -115,12 +161,20 @@ pub(super) async fn hand_over(
     sql.commit().await.map(|()| is_sealed)
 }
 
-pub(super) async fn note_deploy(sql: &mut Sql, id: i64, deploy: Deploy<'_>) -> Result<(), SqlError> {
+pub(super) async fn note_deploy(
+    sql: &mut Sql,
+    id: i64,
+    deploy: Deploy<'_>,
+) -> Result<(), SqlError> {
     let (statement, text) = match deploy {
-        Deploy::Accepted { outline } => {
-            ("update flowx.subscription set outline = $2, refusal = null where id = $1", outline)
-        }
-        Deploy::Refused { refusal } => ("update flowx.subscription set refusal = $2 where id = $1", refusal),
+        Deploy::Accepted { outline } => (
+            "update flowx.subscription set outline = $2, refusal = null where id = $1",
+            outline,
+        ),
+        Deploy::Refused { refusal } => (
+            "update flowx.subscription set refusal = $2 where id = $1",
+            refusal,
+        ),
     };
     sql.run(statement, (id, text)).await.map(drop)
 }

@@ -13,8 +13,8 @@ use sqlx::error::DatabaseError;
 use super::store::one;
 use super::{Fault, Sql, SqlError, outbox, partials};
 use crate::store::{
-    Blame, Fence, InstanceWrite, OutboxEvent, Outcome, ShareId, StoreError, StoreResult, Transaction,
-    Witness, Writes,
+    Blame, Fence, InstanceWrite, OutboxEvent, Outcome, ShareId, StoreError, StoreResult,
+    Transaction, Witness, Writes,
 };
 
 /// One statement writes at most this many rows, or about this many bytes.
@@ -50,11 +50,14 @@ pub(super) struct Fenced {
 /// The fault behind an error that a step got from its sqlx connection, if that is among the error's causes.
 fn native_fault(sql: &Sql, error: &StepError) -> Option<Fault> {
     let first: &(dyn Error + 'static) = error.cause();
-    let refusal = std::iter::successors(Some(first), |error| (*error).source()).find_map(|cause| {
-        // An error that wraps sqlx's may give only that one's cause as its own.
-        let wrapped = || Some(&**cause.downcast_ref::<Box<dyn DatabaseError>>()?);
-        cause.downcast_ref::<sqlx::Error>().map_or_else(wrapped, sqlx::Error::as_database_error)
-    })?;
+    let refusal =
+        std::iter::successors(Some(first), |error| (*error).source()).find_map(|cause| {
+            // An error that wraps sqlx's may give only that one's cause as its own.
+            let wrapped = || Some(&**cause.downcast_ref::<Box<dyn DatabaseError>>()?);
+            cause
+                .downcast_ref::<sqlx::Error>()
+                .map_or_else(wrapped, sqlx::Error::as_database_error)
+        })?;
     Some(sql.database.dialect.fault_of(refusal))
 }
 
@@ -65,13 +68,20 @@ impl Transaction for Fenced {
     }
 
     fn blame(&self, error: &StepError) -> Blame {
-        self.sql.user_fault.or_else(|| native_fault(&self.sql, error)).map_or(Blame::Unknown, Fault::blame)
+        self.sql
+            .user_fault
+            .or_else(|| native_fault(&self.sql, error))
+            .map_or(Blame::Unknown, Fault::blame)
     }
 
     async fn end_step(&mut self) -> StoreResult<()> {
         let dialect = &self.sql.database.dialect;
         // The check comes first, so that a deferred trigger sees the settings of the step that caused it.
-        let reset = if self.sql.may_have_settings { dialect.reset_settings() } else { String::new() };
+        let reset = if self.sql.may_have_settings {
+            dialect.reset_settings()
+        } else {
+            String::new()
+        };
         let statements = format!("{} {reset}", dialect.check_step());
         let Err(error) = self.sql.script(&statements).await else {
             self.sql.may_have_settings = false;
@@ -97,12 +107,21 @@ impl Transaction for Fenced {
         through: i64,
         limit: usize,
     ) -> StoreResult<Vec<Partial>> {
-        Ok(partials::next(&mut self.sql, self.share.subscription, after, through, limit).await?)
+        Ok(partials::next(
+            &mut self.sql,
+            self.share.subscription,
+            after,
+            through,
+            limit,
+        )
+        .await?)
     }
 
     async fn commit(mut self: Box<Self>, writes: Writes<'_>, witness: &Witness) -> StoreResult<()> {
         self.write(writes).await?;
-        self.sql.call(true, |connection| connection.allow_commits()).await?;
+        self.sql
+            .call(true, |connection| connection.allow_commits())
+            .await?;
         let Err(error) = self.sql.script(&self.witness_and_commit(witness)).await else {
             self.sql.in_transaction = false;
             return Ok(());
@@ -111,8 +130,11 @@ impl Transaction for Fenced {
             return Err(error.into());
         }
         self.undo().await?;
-        let found: i64 =
-            one(self.sql.rows(&format!("select {}", self.count_of(witness)), ()).await?)?.get(0)?;
+        let found: i64 = one(self
+            .sql
+            .rows(&format!("select {}", self.count_of(witness)), ())
+            .await?)?
+        .get(0)?;
         Err(match writes {
             _ if found < witness.follows.len() as i64 => StoreError::WentBack,
             // The journal's own constraints are immediate, so this is a deferred one of a step's.
@@ -134,18 +156,27 @@ impl Transaction for Fenced {
 impl Fenced {
     /// Takes a transaction that has just checked the fence.
     pub async fn open(sql: Sql, fence: Fence, holds: bool) -> StoreResult<Box<dyn Transaction>> {
-        const TOKEN: &str =
-            "select coalesce(max(token), 0) from flowx.lease where subscription = $1 and share = $2";
+        const TOKEN: &str = "select coalesce(max(token), 0) from flowx.lease where subscription = $1 and share = $2";
         let Fence { share, token, .. } = fence;
         let mut transaction = Box::new(Self { sql, share, token });
         if holds {
-            transaction.sql.call(true, |connection| connection.hold_commits()).await?;
+            transaction
+                .sql
+                .call(true, |connection| connection.hold_commits())
+                .await?;
             return Ok(transaction);
         }
-        let stored: i64 =
-            one(transaction.sql.rows(TOKEN, (share.subscription, share.number)).await?)?.get(0)?;
+        let stored: i64 = one(transaction
+            .sql
+            .rows(TOKEN, (share.subscription, share.number))
+            .await?)?
+        .get(0)?;
         transaction.rollback().await?;
-        Err(if stored < token { StoreError::WentBack } else { StoreError::Fenced })
+        Err(if stored < token {
+            StoreError::WentBack
+        } else {
+            StoreError::Fenced
+        })
     }
 
     async fn undo(&mut self) -> Result<(), SqlError> {
@@ -154,16 +185,25 @@ impl Fenced {
             Err(error) if error.fault == Fault::Statement => {}
             outcome => drop(outcome?),
         }
-        self.sql.call(true, |connection| connection.allow_commits()).await?;
+        self.sql
+            .call(true, |connection| connection.allow_commits())
+            .await?;
         self.sql.in_transaction = false;
         Ok(())
     }
 
     /// An expression for how many of the witnesses that this one follows are there.
     fn count_of(&self, witness: &Witness) -> String {
-        let ShareId { subscription, number } = self.share;
+        let ShareId {
+            subscription,
+            number,
+        } = self.share;
         // No witness has the serial 0, which keeps the list from being empty.
-        let serials: String = witness.follows.iter().map(|serial| format!(", {serial}")).collect();
+        let serials: String = witness
+            .follows
+            .iter()
+            .map(|serial| format!(", {serial}"))
+            .collect();
         format!(
             "(select count(*) from flowx.witness where subscription = {subscription} and share = {number} and token = {} and serial in (0{serials}))",
             self.token
@@ -172,7 +212,10 @@ impl Fenced {
 
     /// One round trip. If a witness is missing, the new one has no serial, and the database refuses it before the commit.
     fn witness_and_commit(&self, witness: &Witness) -> String {
-        let ShareId { subscription, number } = self.share;
+        let ShareId {
+            subscription,
+            number,
+        } = self.share;
         let token = self.token;
         let forget = witness.forget_below.map_or_else(String::new, |below| {
             format!("delete from flowx.witness where subscription = {subscription} and share = {number} and (token, serial) < ({token}, {below});")
@@ -186,17 +229,31 @@ impl Fenced {
     }
 
     async fn write(&mut self, writes: Writes<'_>) -> Result<(), SqlError> {
-        const DECLARE: &str = "update flowx.subscription set streams = $2, declaration = $3 where id = $1";
+        const DECLARE: &str =
+            "update flowx.subscription set streams = $2, declaration = $3 where id = $1";
         const STOPPED: &str = "insert into flowx.checkpoint (subscription, share, stop_code, stop_message, stop_lane) values ($1, $2, $3, $4, $5)
             on conflict (subscription, share) do update set stop_code = $3, stop_message = $4, stop_lane = $5";
-        let (sql, ShareId { subscription, number }) = (&mut self.sql, self.share);
+        let (
+            sql,
+            ShareId {
+                subscription,
+                number,
+            },
+        ) = (&mut self.sql, self.share);
         match writes {
             Writes::Instances(instances) => return self.instances(instances).await,
-            Writes::Checkpoint { checkpoint, snapshot } => {
+            Writes::Checkpoint {
+                checkpoint,
+                snapshot,
+            } => {
                 return self.checkpoint(checkpoint, snapshot).await;
             }
-            Writes::Declaration { streams, declaration } => {
-                sql.run(DECLARE, (subscription, json(&streams)?, json(declaration)?)).await?
+            Writes::Declaration {
+                streams,
+                declaration,
+            } => {
+                sql.run(DECLARE, (subscription, json(&streams)?, json(declaration)?))
+                    .await?
             }
             Writes::Events(events) => return outbox::add(sql, self.share, events).await,
             Writes::Relayed { last, receipts } => {
@@ -204,15 +261,22 @@ impl Fenced {
             }
             Writes::Lost(sent) => return outbox::mark_lost(sql, self.share, sent).await,
             Writes::Nothing => 0,
-            Writes::Stopped { code, message, lane } => {
-                sql.run(STOPPED, (subscription, number, code, message, lane)).await?
+            Writes::Stopped {
+                code,
+                message,
+                lane,
+            } => {
+                sql.run(STOPPED, (subscription, number, code, message, lane))
+                    .await?
             }
         };
         Ok(())
     }
 
     async fn append(&mut self, batch: Batch<'_>) -> Result<(), SqlError> {
-        self.sql.call(true, |connection| connection.append(batch)).await
+        self.sql
+            .call(true, |connection| connection.append(batch))
+            .await
     }
 
     async fn instances(&mut self, writes: &[&InstanceWrite]) -> Result<(), SqlError> {
@@ -223,7 +287,9 @@ impl Fenced {
         }
         for write in writes.iter().filter(|write| !write.is_born_finished()) {
             match &write.outcome {
-                Some(Outcome::Finished { output }) => self.sql.run(FINISH, (write.id, output)).await?,
+                Some(Outcome::Finished { output }) => {
+                    self.sql.run(FINISH, (write.id, output)).await?
+                }
                 Some(Outcome::Parked { input, error }) => {
                     self.sql.run(PARK, (write.id, input, error)).await?
                 }
@@ -233,15 +299,27 @@ impl Fenced {
         Ok(())
     }
 
-    async fn checkpoint(&mut self, checkpoint: &Checkpoint, snapshot: &Snapshot) -> Result<(), SqlError> {
+    async fn checkpoint(
+        &mut self,
+        checkpoint: &Checkpoint,
+        snapshot: &Snapshot,
+    ) -> Result<(), SqlError> {
         const STORE: &str = "insert into flowx.checkpoint (subscription, share, body, watermark, live, partial_until, written_at) values ($1, $2, $3, $4, $5, $6, {now})
             on conflict (subscription, share) do update set body = $3, watermark = $4, live = $5, partial_until = $6, written_at = excluded.written_at,
                 stop_code = null, stop_message = null, stop_lane = null, accepted_loss = null";
         const CONTRIBUTE: &str = "insert into flowx.partial (subscription, first_end, lane, serial, last_end, version, body) values ($1, $2, $3, $4, $5, $6, $7)";
-        const MERGED: &str =
-            "delete from flowx.partial where subscription = $1 and first_end <= $2 and last_end <= $2";
-        let (ShareId { subscription, number }, Frontier { passed, partial_until, .. }) =
-            (self.share, checkpoint.frontier());
+        const MERGED: &str = "delete from flowx.partial where subscription = $1 and first_end <= $2 and last_end <= $2";
+        let (
+            ShareId {
+                subscription,
+                number,
+            },
+            Frontier {
+                passed,
+                partial_until,
+                ..
+            },
+        ) = (self.share, checkpoint.frontier());
         for partial in &snapshot.partials {
             let id = partial.id;
             self.sql
@@ -263,13 +341,24 @@ impl Fenced {
             self.sql.run(MERGED, (subscription, passed.all)).await?;
         }
         for part in snapshot.dropped.chunks(AT_ONCE.0) {
-            self.append(Batch::DroppedSegments(self.share, part)).await?;
+            self.append(Batch::DroppedSegments(self.share, part))
+                .await?;
         }
         for part in in_parts(&snapshot.added, |segment| segment.body.len()) {
             self.append(Batch::Segments(self.share, part)).await?;
         }
         self.sql
-            .run(STORE, (subscription, number, json(checkpoint)?, passed.all, passed.live, partial_until))
+            .run(
+                STORE,
+                (
+                    subscription,
+                    number,
+                    json(checkpoint)?,
+                    passed.all,
+                    passed.live,
+                    partial_until,
+                ),
+            )
             .await
             .map(drop)
     }

@@ -114,7 +114,11 @@ readers! {
 
 impl<T: FromCell> FromCell for Option<T> {
     fn from_cell(cell: &Cell) -> Option<Self> {
-        if matches!(cell, Cell::Int(None)) { Some(None) } else { T::from_cell(cell).map(Some) }
+        if matches!(cell, Cell::Int(None)) {
+            Some(None)
+        } else {
+            T::from_cell(cell).map(Some)
+        }
     }
 }
 

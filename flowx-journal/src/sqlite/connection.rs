@@ -8,8 +8,8 @@ use sqlx::error::DatabaseError;
 use sqlx::query::Query;
 use sqlx::sqlite::{SqliteArguments, SqliteConnectOptions, SqliteRow};
 use sqlx::{
-    AssertSqlSafe, Connection as _, Row as _, SqlSafeStr, SqlStr, Sqlite, SqliteConnection, TypeInfo,
-    ValueRef,
+    AssertSqlSafe, Connection as _, Row as _, SqlSafeStr, SqlStr, Sqlite, SqliteConnection,
+    TypeInfo, ValueRef,
 };
 
 use crate::sql::{Batch, Cell, Connection, Fault};
@@ -17,7 +17,9 @@ use crate::store::{OutboxEvent, ShareId};
 use crate::{Params, RejectedRecord, Row, SqlError};
 
 pub(super) async fn connect(options: &SqliteConnectOptions) -> Result<SqliteConnection, SqlError> {
-    let mut connection = SqliteConnection::connect_with(options).await.map_err(classify)?;
+    let mut connection = SqliteConnection::connect_with(options)
+        .await
+        .map_err(classify)?;
     // As for PostgreSQL: this makes a step's `connection.begin()` a savepoint.
     std::mem::forget(connection.begin().await.map_err(classify)?);
     connection.script(SqlStr::from_static("rollback")).await?;
@@ -27,13 +29,24 @@ pub(super) async fn connect(options: &SqliteConnectOptions) -> Result<SqliteConn
 fn classify(error: sqlx::Error) -> SqlError {
     let Some(refusal) = error.as_database_error() else {
         let is_outage = matches!(error, sqlx::Error::Io(_) | sqlx::Error::WorkerCrashed);
-        return SqlError::new(if is_outage { Fault::Outage } else { Fault::Statement }, error);
+        return SqlError::new(
+            if is_outage {
+                Fault::Outage
+            } else {
+                Fault::Statement
+            },
+            error,
+        );
     };
     SqlError::new(fault_of(refusal), refusal.message())
 }
 
 pub(super) fn fault_of(refusal: &dyn DatabaseError) -> Fault {
-    match refusal.code().and_then(|code| code.parse::<u32>().ok()).map(|extended| extended & 0xff) {
+    match refusal
+        .code()
+        .and_then(|code| code.parse::<u32>().ok())
+        .map(|extended| extended & 0xff)
+    {
         // Busy, locked, out of memory, I/O error, disk full, a lost race for the WAL.
         Some(5 | 6 | 7 | 10 | 13 | 15) => Fault::Outage,
         // No permission, read-only, cannot open, not a database.
@@ -41,7 +54,12 @@ pub(super) fn fault_of(refusal: &dyn DatabaseError) -> Fault {
         _ if refusal.is_unique_violation() => Fault::Duplicate,
         // Too big; a constraint, or a trigger's `RAISE`; a value of the wrong type.
         Some(18..=20) => Fault::Value,
-        _ if refusal.message().starts_with("no such savepoint: flowx_open") => Fault::Spoiled,
+        _ if refusal
+            .message()
+            .starts_with("no such savepoint: flowx_open") =>
+        {
+            Fault::Spoiled
+        }
         _ => Fault::Statement,
     }
 }
@@ -54,15 +72,17 @@ fn sortable(time: EventTime) -> String {
 }
 
 fn bound(statement: SqlStr, params: Vec<Cell>) -> Query<'static, Sqlite, SqliteArguments> {
-    params.into_iter().fold(sqlx::query(statement), |query, param| match param {
-        Cell::Time(value) => query.bind(value.map(sortable)),
-        Cell::Bytes(value) => query.bind(value),
-        Cell::Uuid(value) => query.bind(value),
-        Cell::Text(value) => query.bind(value),
-        Cell::Float(value) => query.bind(value),
-        Cell::Int(value) => query.bind(value),
-        Cell::Bool(value) => query.bind(value),
-    })
+    params
+        .into_iter()
+        .fold(sqlx::query(statement), |query, param| match param {
+            Cell::Time(value) => query.bind(value.map(sortable)),
+            Cell::Bytes(value) => query.bind(value),
+            Cell::Uuid(value) => query.bind(value),
+            Cell::Text(value) => query.bind(value),
+            Cell::Float(value) => query.bind(value),
+            Cell::Int(value) => query.bind(value),
+            Cell::Bool(value) => query.bind(value),
+        })
 }
 
 fn cell(row: &SqliteRow, index: usize) -> Result<Cell, sqlx::Error> {
@@ -81,7 +101,13 @@ async fn run(
     statement: &str,
     params: impl Params,
 ) -> Result<(), SqlError> {
-    connection.execute(AssertSqlSafe(super::spell(statement)).into_sql_str(), params.cells()?).await.map(drop)
+    connection
+        .execute(
+            AssertSqlSafe(super::spell(statement)).into_sql_str(),
+            params.cells()?,
+        )
+        .await
+        .map(drop)
 }
 
 async fn add_events(
@@ -89,9 +115,20 @@ async fn add_events(
     share: ShareId,
     events: &[OutboxEvent],
 ) -> Result<(), SqlError> {
-    const ADD: &str = "insert into flowx.outbox (subscription, share, name, payload) values ($1, $2, $3, $4)";
+    const ADD: &str =
+        "insert into flowx.outbox (subscription, share, name, payload) values ($1, $2, $3, $4)";
     for event in events {
-        run(connection, ADD, (share.subscription, share.number, &event.name, &event.payload)).await?;
+        run(
+            connection,
+            ADD,
+            (
+                share.subscription,
+                share.number,
+                &event.name,
+                &event.payload,
+            ),
+        )
+        .await?;
     }
     Ok(())
 }
@@ -99,11 +136,18 @@ async fn add_events(
 #[async_trait]
 impl Connection for SqliteConnection {
     async fn execute(&mut self, statement: SqlStr, params: Vec<Cell>) -> Result<u64, SqlError> {
-        Ok(bound(statement, params).execute(self).await.map_err(classify)?.rows_affected())
+        Ok(bound(statement, params)
+            .execute(self)
+            .await
+            .map_err(classify)?
+            .rows_affected())
     }
 
     async fn query(&mut self, statement: SqlStr, params: Vec<Cell>) -> Result<Vec<Row>, SqlError> {
-        let rows = bound(statement, params).fetch_all(self).await.map_err(classify)?;
+        let rows = bound(statement, params)
+            .fetch_all(self)
+            .await
+            .map_err(classify)?;
         rows.iter()
             .map(|row| {
                 (0..row.len())
@@ -127,7 +171,13 @@ impl Connection for SqliteConnection {
             values ($1, $2, $3, $4, $5, $6, $7, $8, iif($9, 'finished', 'running'), {now}, iif($9, {now}, null), $10)";
         const STORE: &str = "insert into flowx.segment (subscription, share, serial, version, body) values ($1, $5, $2, $3, $4)";
         match batch {
-            Batch::Instances(share @ ShareId { subscription, number }, writes) => {
+            Batch::Instances(
+                share @ ShareId {
+                    subscription,
+                    number,
+                },
+                writes,
+            ) => {
                 for write in writes {
                     if let Some(new) = &write.create {
                         let (start, end) = new.bounds.unzip();
@@ -155,13 +205,35 @@ impl Connection for SqliteConnection {
                 }
             }
             Batch::Events(share, events) => add_events(self, share, events).await?,
-            Batch::Segments(ShareId { subscription, number }, segments) => {
+            Batch::Segments(
+                ShareId {
+                    subscription,
+                    number,
+                },
+                segments,
+            ) => {
                 for segment in segments {
-                    run(self, STORE, (subscription, segment.serial, &segment.version, &segment.body, number))
-                        .await?;
+                    run(
+                        self,
+                        STORE,
+                        (
+                            subscription,
+                            segment.serial,
+                            &segment.version,
+                            &segment.body,
+                            number,
+                        ),
+                    )
+                    .await?;
                 }
             }
-            Batch::DroppedSegments(ShareId { subscription, number }, serials) => {
+            Batch::DroppedSegments(
+                ShareId {
+                    subscription,
+                    number,
+                },
+                serials,
+            ) => {
                 let drop = "delete from flowx.segment where subscription = $1 and share = $3 and serial in (select value from json_each($2))";
                 run(self, drop, (subscription, format!("{serials:?}"), number)).await?;
             }
@@ -174,7 +246,17 @@ impl Connection for SqliteConnection {
             values ({now}, $1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12) on conflict do nothing";
         self.script(SqlStr::from_static("begin immediate")).await?;
         for record in records {
-            let RejectedRecord { key, subscription, lane, position, reason, detail, field, raw, .. } = record;
+            let RejectedRecord {
+                key,
+                subscription,
+                lane,
+                position,
+                reason,
+                detail,
+                field,
+                raw,
+                ..
+            } = record;
             let [time, watermark] =
                 [record.event_time, record.watermark].map(|time| time.map(EventTime::as_micros));
             let row = (
@@ -197,12 +279,18 @@ impl Connection for SqliteConnection {
     }
 
     async fn hold_commits(&mut self) -> Result<(), SqlError> {
-        self.lock_handle().await.map_err(classify)?.set_commit_hook(|| false);
+        self.lock_handle()
+            .await
+            .map_err(classify)?
+            .set_commit_hook(|| false);
         Ok(())
     }
 
     async fn allow_commits(&mut self) -> Result<(), SqlError> {
-        self.lock_handle().await.map_err(classify)?.remove_commit_hook();
+        self.lock_handle()
+            .await
+            .map_err(classify)?
+            .remove_commit_hook();
         Ok(())
     }
 

@@ -48,7 +48,9 @@ pub(super) fn unconnected() -> Box<dyn Dialect> {
 }
 
 fn spell(statement: &str) -> String {
-    statement.replace("flowx.", "flowx_").replace("{now}", "cast(unixepoch('subsec') * 1000000 as integer)")
+    statement
+        .replace("flowx.", "flowx_")
+        .replace("{now}", "cast(unixepoch('subsec') * 1000000 as integer)")
 }
 
 #[async_trait]
@@ -98,7 +100,14 @@ impl Dialect for Sqlite {
     /// The write lock is the fence: no takeover can commit while it is held.
     fn begin_fenced(
         &self,
-        Fence { share: ShareId { subscription, number }, token, holder }: Fence,
+        Fence {
+            share: ShareId {
+                subscription,
+                number,
+            },
+            token,
+            holder,
+        }: Fence,
     ) -> String {
         let holder = holder.simple();
         format!(
@@ -112,7 +121,10 @@ impl Dialect for Sqlite {
     }
 
     fn may_change_settings(&self, statement: &str) -> bool {
-        statement.as_bytes().windows("pragma".len()).any(|word| word.eq_ignore_ascii_case(b"pragma"))
+        statement
+            .as_bytes()
+            .windows("pragma".len())
+            .any(|word| word.eq_ignore_ascii_case(b"pragma"))
     }
 
     /// These are the pragmas that can change inside a transaction, and that change what a statement does.
@@ -124,7 +136,9 @@ impl Dialect for Sqlite {
             "case_sensitive_like",
             "reverse_unordered_selects",
         ];
-        pragmas.map(|pragma| format!("pragma {pragma} = off;")).concat()
+        pragmas
+            .map(|pragma| format!("pragma {pragma} = off;"))
+            .concat()
     }
 
     /// The savepoint is gone if an error has rolled the whole transaction back.

@@ -47,11 +47,19 @@ pub fn compose(survey: &Survey) -> Status {
         report_age_seconds: survey.age(node.renewed_at),
     };
     let mut nodes: Vec<_> = survey.nodes.iter().map(node).collect();
-    let mut subscriptions: Vec<_> =
-        survey.subscriptions.iter().map(|row| View::new(survey, row).status()).collect();
+    let mut subscriptions: Vec<_> = survey
+        .subscriptions
+        .iter()
+        .map(|row| View::new(survey, row).status())
+        .collect();
     nodes.sort_by(|a, b| a.name.cmp(&b.name));
     subscriptions.sort_by(|a, b| a.name.cmp(&b.name));
-    Status { at: EventTime::from_micros(survey.now), journal_answers: !survey.is_stale, nodes, subscriptions }
+    Status {
+        at: EventTime::from_micros(survey.now),
+        journal_answers: !survey.is_stale,
+        nodes,
+        subscriptions,
+    }
 }
 
 impl Survey {
@@ -64,15 +72,32 @@ impl Survey {
 impl<'a> ShareView<'a> {
     fn new(survey: &'a Survey, subscription: i64, row: &'a ShareRow) -> Self {
         let report_of = |node: &'a NodeRow| {
-            let report = node.reports.iter().find(|report| report.subscription == subscription)?;
-            Some((report, report.shares.iter().find(|share| share.number == row.number)?))
+            let report = node
+                .reports
+                .iter()
+                .find(|report| report.subscription == subscription)?;
+            Some((
+                report,
+                report
+                    .shares
+                    .iter()
+                    .find(|share| share.number == row.number)?,
+            ))
         };
-        let holder =
-            row.lease.as_ref().filter(|lease| lease.expires_at > survey.now).map(|lease| lease.holder);
-        let holds =
-            |node: &&'a NodeRow| Some(node.holder) == holder || (node.is_local && report_of(node).is_some());
+        let holder = row
+            .lease
+            .as_ref()
+            .filter(|lease| lease.expires_at > survey.now)
+            .map(|lease| lease.holder);
+        let holds = |node: &&'a NodeRow| {
+            Some(node.holder) == holder || (node.is_local && report_of(node).is_some())
+        };
         let node = survey.nodes.iter().find(holds);
-        Self { row, node, report: node.and_then(report_of) }
+        Self {
+            row,
+            node,
+            report: node.and_then(report_of),
+        }
     }
 
     pub fn live(&self) -> Option<&'a ShareReport> {
@@ -84,13 +109,23 @@ impl LaneView<'_> {
     pub fn watermark(&self) -> i64 {
         // A rebuilt scan is behind its checkpoint until it has read that far again.
         let stored = self.stored.map(|stored| stored.mark.settled.watermark);
-        self.report.and_then(|report| report.watermark).max(stored).unwrap_or(NO_WATERMARK)
+        self.report
+            .and_then(|report| report.watermark)
+            .max(stored)
+            .unwrap_or(NO_WATERMARK)
     }
 
     pub fn trimming(&self) -> Option<Trimming> {
-        let (extent, resume) = (self.report?.extent?, self.stored?.mark.resume.cursor.ordinal);
+        let (extent, resume) = (
+            self.report?.extent?,
+            self.stored?.mark.resume.cursor.ordinal,
+        );
         let removed = extent.added.saturating_sub(extent.length);
-        Some(Trimming { margin: resume.saturating_sub(removed), length: extent.length, removed })
+        Some(Trimming {
+            margin: resume.saturating_sub(removed),
+            length: extent.length,
+            removed,
+        })
     }
 }
 
@@ -108,20 +143,29 @@ impl Reason {
 }
 
 fn time(watermark: i64) -> Option<EventTime> {
-    (watermark != NO_WATERMARK && watermark != END_OF_TIME).then(|| EventTime::from_micros(watermark))
+    (watermark != NO_WATERMARK && watermark != END_OF_TIME)
+        .then(|| EventTime::from_micros(watermark))
 }
 
 fn total<'a>(counts: impl Iterator<Item = &'a BTreeMap<String, u64>>) -> BTreeMap<String, u64> {
     let mut total = BTreeMap::new();
-    counts.flatten().for_each(|(name, count)| *total.entry(name.clone()).or_default() += count);
+    counts
+        .flatten()
+        .for_each(|(name, count)| *total.entry(name.clone()).or_default() += count);
     total
 }
 
 impl<'a> View<'a> {
     fn new(survey: &'a Survey, row: &'a SubscriptionRow) -> Self {
-        let shares: Vec<_> = row.shares.iter().map(|share| ShareView::new(survey, row.id, share)).collect();
+        let shares: Vec<_> = row
+            .shares
+            .iter()
+            .map(|share| ShareView::new(survey, row.id, share))
+            .collect();
         let lane = |(number, outline): (u16, &'a LaneOutline)| {
-            let share = shares.iter().position(|share| share.row.number == outline.share)?;
+            let share = shares
+                .iter()
+                .position(|share| share.row.number == outline.share)?;
             let (live, checkpoint) = (shares[share].live(), shares[share].row.checkpoint.as_ref());
             Some(LaneView {
                 number,
@@ -129,15 +173,22 @@ impl<'a> View<'a> {
                 input: row.outline.inputs.get(outline.input)?,
                 share,
                 report: live.and_then(|live| live.lanes.iter().find(|lane| lane.number == number)),
-                stored: checkpoint.and_then(|stored| stored.lanes.iter().find(|lane| lane.number == number)),
+                stored: checkpoint
+                    .and_then(|stored| stored.lanes.iter().find(|lane| lane.number == number)),
             })
         };
         let lanes = (0..).zip(&row.outline.lanes).filter_map(lane).collect();
-        Self { survey, row, shares, lanes }
+        Self {
+            survey,
+            row,
+            shares,
+            lanes,
+        }
     }
 
     fn status(&self) -> SubscriptionStatus {
-        let (whole, mut waits, mut shares) = (faults::of_subscription(self), Vec::new(), Vec::new());
+        let (whole, mut waits, mut shares) =
+            (faults::of_subscription(self), Vec::new(), Vec::new());
         for (index, share) in self.shares.iter().enumerate() {
             let own = faults::of_share(self, index);
             let gravest = whole.iter().chain(&own).map(|wait| wait.reason).min();
@@ -153,27 +204,53 @@ impl<'a> View<'a> {
             });
             waits.extend(own);
         }
-        let (waiting_for, also) =
-            self.choose(whole.into_iter().chain(waits).chain(progress::of(self)).collect());
-        let lanes: Vec<_> = self.lanes.iter().map(|lane| self.lane(lane, &shares[lane.share])).collect();
+        let (waiting_for, also) = self.choose(
+            whole
+                .into_iter()
+                .chain(waits)
+                .chain(progress::of(self))
+                .collect(),
+        );
+        let lanes: Vec<_> = self
+            .lanes
+            .iter()
+            .map(|lane| self.lane(lane, &shares[lane.share]))
+            .collect();
 
-        let (outline, marks) =
-            (&self.row.outline, || self.lanes.iter().filter_map(|lane| Some(&lane.stored?.mark)));
+        let (outline, marks) = (&self.row.outline, || {
+            self.lanes
+                .iter()
+                .filter_map(|lane| Some(&lane.stored?.mark))
+        });
         let sum = |of: fn(&Usage) -> u64| lanes.iter().map(|lane| of(&lane.channel)).sum();
         let fullness = |usage: &Usage| {
             let part = |held: u64, limit: u64| held as f64 / limit.max(1) as f64;
             part(usage.records, usage.max_records).max(part(usage.bytes, usage.max_bytes))
         };
-        let residents = self.shares.iter().filter_map(|share| Some(share.report?.0.resident));
+        let residents = self
+            .shares
+            .iter()
+            .filter_map(|share| Some(share.report?.0.resident));
         SubscriptionStatus {
             name: outline.name.clone(),
             state: waiting_for.reason.state(),
             waiting_for,
             also,
-            watermark: self.lanes.iter().map(LaneView::watermark).min().and_then(time),
+            watermark: self
+                .lanes
+                .iter()
+                .map(LaneView::watermark)
+                .min()
+                .and_then(time),
             lag: Lag {
-                entries: lanes.iter().filter_map(|lane| lane.lag.entries).reduce(u64::saturating_add),
-                seconds: lanes.iter().filter_map(|lane| lane.lag.seconds).reduce(f64::max),
+                entries: lanes
+                    .iter()
+                    .filter_map(|lane| lane.lag.entries)
+                    .reduce(u64::saturating_add),
+                seconds: lanes
+                    .iter()
+                    .filter_map(|lane| lane.lag.seconds)
+                    .reduce(f64::max),
             },
             trimming: lanes
                 .iter()
@@ -185,7 +262,9 @@ impl<'a> View<'a> {
                 bytes: sum(|usage| usage.bytes),
                 max_bytes: sum(|usage| usage.max_bytes),
             },
-            resident: residents.max_by(|a, b| fullness(a).total_cmp(&fullness(b))).unwrap_or_default(),
+            resident: residents
+                .max_by(|a, b| fullness(a).total_cmp(&fullness(b)))
+                .unwrap_or_default(),
             windows: self.windows(),
             diverted: total(marks().map(|mark| &mark.diverted)),
             malformed: self.malformed(),
@@ -215,14 +294,22 @@ impl<'a> View<'a> {
             wait.reason < Reason::Starting
                 && (wait.reason != Reason::NoHost || gravest.reason > Reason::Stopped)
         };
-        let also = kinds.filter(is_news).chain(faults::warnings(self)).take(MAX_ALSO).collect();
+        let also = kinds
+            .filter(is_news)
+            .chain(faults::warnings(self))
+            .take(MAX_ALSO)
+            .collect();
         (gravest, also)
     }
 
     fn lane(&self, lane: &LaneView<'_>, share: &ShareStatus) -> LaneStatus {
-        let (live, mark) = (lane.report.cloned().unwrap_or_default(), lane.stored.map(|stored| &stored.mark));
-        let (max_records, max_bytes) =
-            self.shares[lane.share].report.map_or((0, 0), |(report, _)| report.channel);
+        let (live, mark) = (
+            lane.report.cloned().unwrap_or_default(),
+            lane.stored.map(|stored| &stored.mark),
+        );
+        let (max_records, max_bytes) = self.shares[lane.share]
+            .report
+            .map_or((0, 0), |(report, _)| report.channel);
         LaneStatus {
             number: lane.number,
             input: Some(lane.input.name.clone()).filter(|name| !name.is_empty()),
@@ -235,8 +322,15 @@ impl<'a> View<'a> {
             lag: live.lag,
             trimming: lane.trimming(),
             silent_seconds: live.silent,
-            entries: live.entries.max(mark.map_or(0, |mark| mark.settled.cursor.ordinal)),
-            channel: Usage { records: live.channel.0, max_records, bytes: live.channel.1, max_bytes },
+            entries: live
+                .entries
+                .max(mark.map_or(0, |mark| mark.settled.cursor.ordinal)),
+            channel: Usage {
+                records: live.channel.0,
+                max_records,
+                bytes: live.channel.1,
+                max_bytes,
+            },
             checkpoint: mark.map(|mark| LanePosition {
                 resume: mark.resume.cursor.id.to_string(),
                 settled: mark.settled.cursor.id.to_string(),
@@ -246,16 +340,25 @@ impl<'a> View<'a> {
     }
 
     fn malformed(&self) -> Vec<String> {
-        let mut all: Vec<_> =
-            self.lanes.iter().filter_map(|lane| lane.stored).flat_map(|lane| &lane.malformed).collect();
+        let mut all: Vec<_> = self
+            .lanes
+            .iter()
+            .filter_map(|lane| lane.stored)
+            .flat_map(|lane| &lane.malformed)
+            .collect();
         all.sort_by_key(|found| Reverse(found.entry));
         let mut seen = BTreeSet::new();
-        let causes = all.into_iter().map(|found| &found.cause).filter(|cause| seen.insert(*cause));
+        let causes = all
+            .into_iter()
+            .map(|found| &found.cause)
+            .filter(|cause| seen.insert(*cause));
         causes.take(MAX_MALFORMED).cloned().collect()
     }
 
     fn windows(&self) -> Windows {
-        let sum = |of: fn(&ShareReport) -> u64| self.shares.iter().filter_map(ShareView::live).map(of).sum();
+        let sum = |of: fn(&ShareReport) -> u64| {
+            self.shares.iter().filter_map(ShareView::live).map(of).sum()
+        };
         Windows {
             open: sum(|share| share.lanes.iter().map(|lane| lane.open).sum()),
             waiting: sum(|share| share.waiting),
@@ -267,7 +370,11 @@ impl<'a> View<'a> {
     }
 
     fn join(&self) -> JoinTotals {
-        let counts = self.row.shares.iter().filter_map(|share| Some(share.checkpoint.as_ref()?.joined));
+        let counts = self
+            .row
+            .shares
+            .iter()
+            .filter_map(|share| Some(share.checkpoint.as_ref()?.joined));
         counts.fold(JoinTotals::default(), |total, counts| JoinTotals {
             matched: total.matched + counts.matched,
             unmatched: total.unmatched + counts.unmatched,

@@ -30,7 +30,10 @@ const QUOTABLE: [Code; 8] = [
 
 /// A subscription's name as one word of a shell's command.
 pub fn argument(name: &str) -> Cow<'_, str> {
-    if name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"._-/:".contains(&byte)) {
+    if name
+        .bytes()
+        .all(|byte| byte.is_ascii_alphanumeric() || b"._-/:".contains(&byte))
+    {
         name.into()
     } else {
         format!("'{}'", name.replace('\'', r"'\''")).into()
@@ -39,11 +42,18 @@ pub fn argument(name: &str) -> Cow<'_, str> {
 
 impl Wait {
     pub(super) fn new(reason: Reason, sentence: impl Into<String>) -> Self {
-        Self { reason, sentence: sentence.into(), ..Self::default() }
+        Self {
+            reason,
+            sentence: sentence.into(),
+            ..Self::default()
+        }
     }
 
     pub(super) fn lasting(self, seconds: f64) -> Self {
-        Self { seconds: Some(seconds), ..self }
+        Self {
+            seconds: Some(seconds),
+            ..self
+        }
     }
 }
 
@@ -58,10 +68,14 @@ impl View<'_> {
 
     /// A live node that would take a free lease, other than this lease's holder.
     fn candidate(&self, lease: Option<&LeaseRow>) -> Option<&str> {
-        let others =
-            self.survey.nodes.iter().filter(|node| lease.is_none_or(|lease| lease.holder != node.holder));
+        let others = self
+            .survey
+            .nodes
+            .iter()
+            .filter(|node| lease.is_none_or(|lease| lease.holder != node.holder));
         let mut live = others.filter(|node| self.survey.age(node.renewed_at) < OVERDUE);
-        live.find(|node| node.offers.contains(&self.row.id)).map(|node| &*node.name)
+        live.find(|node| node.offers.contains(&self.row.id))
+            .map(|node| &*node.name)
     }
 
     /// Says which share a sentence is about, where there are several.
@@ -85,19 +99,28 @@ pub(super) fn of_subscription(view: &View<'_>) -> Vec<Wait> {
             None if row.is_reset => ", and it has been reset".into(),
             None => String::new(),
         };
-        let sentence =
-            format!("An operator paused it {} ago{now}; `flowx resume {name}` lets it go on.", span(age));
+        let sentence = format!(
+            "An operator paused it {} ago{now}; `flowx resume {name}` lets it go on.",
+            span(age)
+        );
         waits.push(Wait::new(Reason::Paused, sentence).lasting(age));
     }
     // The journal's record of a stop says more, such as its lane and whether a loss is accepted.
-    let is_recorded =
-        |halt: &&Halt| row.shares.iter().flat_map(|share| &share.stop).any(|stop| stop.code == halt.code);
+    let is_recorded = |halt: &&Halt| {
+        row.shares
+            .iter()
+            .flat_map(|share| &share.stop)
+            .any(|stop| stop.code == halt.code)
+    };
     let halt = row
         .refusal
         .as_ref()
         .filter(|refusal| !is_abandoned(view, refusal))
         .or(row.local_stop.as_ref().filter(|halt| !is_recorded(halt)));
-    waits.extend(halt.filter(|_| !view.is_served()).map(|halt| stopped(view, halt)));
+    waits.extend(
+        halt.filter(|_| !view.is_served())
+            .map(|halt| stopped(view, halt)),
+    );
     if view.survey.is_stale {
         let sentence = "The journal does not answer, so nothing can be committed. The host tries until it does; `flowx doctor` says why.";
         waits.push(Wait::new(Reason::JournalDown, sentence));
@@ -107,12 +130,17 @@ pub(super) fn of_subscription(view: &View<'_>) -> Vec<Wait> {
 
 /// Whether an earlier deploy went on for ten minutes after this one was last refused.
 fn is_abandoned(view: &View<'_>, refusal: &Halt) -> bool {
-    let signs = view
-        .row
-        .shares
-        .iter()
-        .flat_map(|share| [share.written_at, share.lease.as_ref().map(|lease| lease.expires_at)]);
-    signs.flatten().max().zip(refusal.at).is_some_and(|(alive, refused)| alive - refused > 600_000_000)
+    let signs = view.row.shares.iter().flat_map(|share| {
+        [
+            share.written_at,
+            share.lease.as_ref().map(|lease| lease.expires_at),
+        ]
+    });
+    signs
+        .flatten()
+        .max()
+        .zip(refusal.at)
+        .is_some_and(|(alive, refused)| alive - refused > 600_000_000)
 }
 
 fn stopped(view: &View<'_>, halt: &Halt) -> Wait {
@@ -121,12 +149,16 @@ fn stopped(view: &View<'_>, halt: &Halt) -> Wait {
         Some(node) => format!("The deploy on {node} was refused with {code}"),
         None => format!("It stopped with {code}"),
     };
-    let lane = view.lanes.iter().find(|lane| Some(lane.number) == halt.lane);
+    let lane = view
+        .lanes
+        .iter()
+        .find(|lane| Some(lane.number) == halt.lane);
     let stream = lane.map_or("a stream".into(), LaneView::name);
     let sentence = if QUOTABLE.iter().any(|quotable| quotable.as_str() == code) {
         let prefixes = [code, &view.row.outline.name].map(|prefix| format!("{prefix}: "));
-        let cause =
-            prefixes.iter().fold(&*halt.message, |text, prefix| text.strip_prefix(prefix).unwrap_or(text));
+        let cause = prefixes.iter().fold(&*halt.message, |text, prefix| {
+            text.strip_prefix(prefix).unwrap_or(text)
+        });
         format!("{what}: {cause}.")
     } else if code == Code::Rewound.as_str() {
         format!(
@@ -135,41 +167,68 @@ fn stopped(view: &View<'_>, halt: &Halt) -> Wait {
     } else {
         format!("{what}. The host's log has the cause, and `flowx explain {code}` the way on.")
     };
-    Wait { code: Some(code.to_owned()), lane: halt.lane, ..Wait::new(Reason::Stopped, sentence) }
+    Wait {
+        code: Some(code.to_owned()),
+        lane: halt.lane,
+        ..Wait::new(Reason::Stopped, sentence)
+    }
 }
 
 pub(super) fn unserved(view: &View<'_>) -> Wait {
     match view.candidate(None) {
-        Some(node) => Wait::new(Reason::Starting, format!("{node} is about to take the lease.")),
-        None if view.row.is_reset => {
-            Wait::new(Reason::NoHost, "It has been reset; start a host, which begins it anew.")
-        }
-        None => Wait::new(Reason::NoHost, "No host holds the lease; start one that has this flow."),
+        Some(node) => Wait::new(
+            Reason::Starting,
+            format!("{node} is about to take the lease."),
+        ),
+        None if view.row.is_reset => Wait::new(
+            Reason::NoHost,
+            "It has been reset; start a host, which begins it anew.",
+        ),
+        None => Wait::new(
+            Reason::NoHost,
+            "No host holds the lease; start one that has this flow.",
+        ),
     }
 }
 
 pub(super) fn of_share(view: &View<'_>, index: usize) -> Vec<Wait> {
     let (share, survey) = (&view.shares[index], view.survey);
-    let heard = share.node.filter(|node| node.is_local || survey.age(node.renewed_at) < OVERDUE);
-    let has_ended =
-        share.row.checkpoint.as_ref().is_some_and(|stored| stored.released.watermark == END_OF_TIME);
+    let heard = share
+        .node
+        .filter(|node| node.is_local || survey.age(node.renewed_at) < OVERDUE);
+    let has_ended = share
+        .row
+        .checkpoint
+        .as_ref()
+        .is_some_and(|stored| stored.released.watermark == END_OF_TIME);
     let waits = match (heard, &share.row.stop, &share.row.lease) {
         (Some(node), ..) => failures(view, index, &node.name, share.live()),
         (None, Some(stop), None) if share.row.is_loss_accepted => {
-            let sentence =
-                format!("It stopped with {}, and the loss is accepted; restart the host.", stop.code);
-            return vec![Wait { sentence, ..stopped(view, stop) }];
+            let sentence = format!(
+                "It stopped with {}, and the loss is accepted; restart the host.",
+                stop.code
+            );
+            return vec![Wait {
+                sentence,
+                ..stopped(view, stop)
+            }];
         }
         (None, Some(stop), None) => return vec![stopped(view, stop)],
         _ if has_ended => {
-            return vec![Wait::new(Reason::Nothing, "Its input has ended, and every window is finished.")];
+            return vec![Wait::new(
+                Reason::Nothing,
+                "Its input has ended, and every window is finished.",
+            )];
         }
         // Old rows cannot tell whether a lease has been renewed since.
         _ if survey.is_stale => Vec::new(),
         (None, _, Some(lease)) => vec![dead(view, lease)],
         (None, _, None) => vec![unserved(view)],
     };
-    waits.into_iter().map(|wait| view.of_share(index, wait)).collect()
+    waits
+        .into_iter()
+        .map(|wait| view.of_share(index, wait))
+        .collect()
 }
 
 fn dead(view: &View<'_>, lease: &LeaseRow) -> Wait {
@@ -178,11 +237,17 @@ fn dead(view: &View<'_>, lease: &LeaseRow) -> Wait {
         || "No other host has this flow; start one, which takes over from the checkpoint".into(),
         |other| format!("{other} takes over from the checkpoint"),
     );
-    let (age, left) =
-        (survey.age(lease.expires_at), lease.expires_at.saturating_sub(survey.now) as f64 / 1e6);
-    let expiry =
-        if left > 0.0 { format!("expires in {}", span(left)) } else { format!("expired {} ago", span(age)) };
-    let sentence = format!("{node} has died, frozen or lost the journal, and its lease {expiry}. {next}.");
+    let (age, left) = (
+        survey.age(lease.expires_at),
+        lease.expires_at.saturating_sub(survey.now) as f64 / 1e6,
+    );
+    let expiry = if left > 0.0 {
+        format!("expires in {}", span(left))
+    } else {
+        format!("expired {} ago", span(age))
+    };
+    let sentence =
+        format!("{node} has died, frozen or lost the journal, and its lease {expiry}. {next}.");
     Wait::new(Reason::DeadHolder, sentence).lasting(age)
 }
 
@@ -195,7 +260,9 @@ fn failures(view: &View<'_>, index: usize, node: &str, report: Option<&ShareRepo
             ),
         )
     };
-    let Some(report) = report else { return vec![starting()] };
+    let Some(report) = report else {
+        return vec![starting()];
+    };
     let outage = |reason, seconds: Option<f64>, what: &str, effect: &str| {
         let length = span(seconds?);
         let sentence = format!(
@@ -212,7 +279,10 @@ fn failures(view: &View<'_>, index: usize, node: &str, report: Option<&ShareRepo
             &format!("Reading {}", lane.name()),
             "nothing new comes in",
         )?;
-        Some(Wait { lane: Some(lane.number), ..wait })
+        Some(Wait {
+            lane: Some(lane.number),
+            ..wait
+        })
     });
     let step = report.failing.as_ref().map(|failing| {
         let effect = if view.lanes.is_empty() { "It keeps its slot" } else { "No record is taken" };
@@ -227,7 +297,12 @@ fn failures(view: &View<'_>, index: usize, node: &str, report: Option<&ShareRepo
         Wait { instance: Some(failing.instance), ..Wait::new(Reason::FailingStep, sentence).lasting(failing.seconds) }
     });
     let others = [
-        outage(Reason::JournalDown, report.journal_down, "Writing the journal", "nothing is committed"),
+        outage(
+            Reason::JournalDown,
+            report.journal_down,
+            "Writing the journal",
+            "nothing is committed",
+        ),
         step,
         outage(
             Reason::FailingSideOutput,
@@ -235,7 +310,12 @@ fn failures(view: &View<'_>, index: usize, node: &str, report: Option<&ShareRepo
             "The side output",
             "the checkpoint is held, and reading stops once its backlog is full",
         ),
-        outage(Reason::FailingRelay, report.relay_down, "Publishing events", "they wait in the journal"),
+        outage(
+            Reason::FailingRelay,
+            report.relay_down,
+            "Publishing events",
+            "they wait in the journal",
+        ),
         (!report.is_serving).then(starting),
     ];
     sources.chain(others.into_iter().flatten()).collect()
@@ -252,11 +332,22 @@ pub(super) fn warnings(view: &View<'_>) -> impl Iterator<Item = Wait> {
             format!("{count} parked; `{list}` says why, and `flowx redrive ID` runs one again."),
         )
     });
-    let refused = row.refusal.as_ref().or(row.local_stop.as_ref()).filter(|_| view.is_served());
-    let refused = refused.map(|halt| Wait { reason: Reason::RefusedDeploy, ..stopped(view, halt) });
-    let trimmed =
-        view.lanes.iter().filter_map(|lane| Some((lane, lane.trimming().filter(|at| at.removed > 0)?)));
-    let near = trimmed.filter(|(_, at)| at.margin < at.length / 10).min_by_key(|(_, at)| at.margin);
+    let refused = row
+        .refusal
+        .as_ref()
+        .or(row.local_stop.as_ref())
+        .filter(|_| view.is_served());
+    let refused = refused.map(|halt| Wait {
+        reason: Reason::RefusedDeploy,
+        ..stopped(view, halt)
+    });
+    let trimmed = view
+        .lanes
+        .iter()
+        .filter_map(|lane| Some((lane, lane.trimming().filter(|at| at.removed > 0)?)));
+    let near = trimmed
+        .filter(|(_, at)| at.margin < at.length / 10)
+        .min_by_key(|(_, at)| at.margin);
     let near = near.map(|(lane, at)| {
         let sentence = format!(
             "Entries are lost if more than {} of the {} in {} are trimmed before the checkpoint moves; unless only `flowx trim` trims it, let the stream keep more.",
@@ -266,7 +357,10 @@ pub(super) fn warnings(view: &View<'_>) -> impl Iterator<Item = Wait> {
         );
         Wait { lane: Some(lane.number), ..Wait::new(Reason::NearLoss, sentence) }
     });
-    let jumps = view.lanes.iter().filter_map(|lane| Some((lane, lane.stored?.jump?)));
+    let jumps = view
+        .lanes
+        .iter()
+        .filter_map(|lane| Some((lane, lane.stored?.jump?)));
     let jump = jumps.max_by_key(|(_, jump)| jump.made_late).map(|(lane, jump)| {
         let sentence = format!(
             "The record at {} of {} moved event time on to {}, and at least {} later records were late for it; check its producer's clock. `max_ahead` diverts such a record only if its time is past its arrival.",

@@ -25,10 +25,19 @@ pub(super) fn counted(count: u64, one: &str, many: &str) -> String {
 
 impl LaneView<'_> {
     pub(super) fn name(&self) -> String {
-        let input =
-            Some(&self.input.name).filter(|name| !name.is_empty()).map(|name| format!("input `{name}`"));
-        let partition = self.outline.partition.map(|partition| format!("partition {partition}"));
-        match input.into_iter().chain(partition).collect::<Vec<_>>().join(", ") {
+        let input = Some(&self.input.name)
+            .filter(|name| !name.is_empty())
+            .map(|name| format!("input `{name}`"));
+        let partition = self
+            .outline
+            .partition
+            .map(|partition| format!("partition {partition}"));
+        match input
+            .into_iter()
+            .chain(partition)
+            .collect::<Vec<_>>()
+            .join(", ")
+        {
             which if which.is_empty() => format!("`{}`", self.outline.stream),
             which => format!("`{}` ({which})", self.outline.stream),
         }
@@ -40,20 +49,29 @@ impl LaneView<'_> {
 
     fn backlog(&self) -> Option<Wait> {
         let lag = self.report?.lag;
-        let (entries, seconds) = (lag.entries?, lag.seconds.filter(|seconds| *seconds >= BEHIND)?);
+        let (entries, seconds) = (
+            lag.entries?,
+            lag.seconds.filter(|seconds| *seconds >= BEHIND)?,
+        );
         let count = counted(entries, "entry", "entries");
         let sentence = format!(
             "It is catching up with {count} of {}, the oldest from {} ago.",
             self.name(),
             span(seconds)
         );
-        Some(Wait { lane: Some(self.number), ..Wait::new(Reason::Backlog, sentence).lasting(seconds) })
+        Some(Wait {
+            lane: Some(self.number),
+            ..Wait::new(Reason::Backlog, sentence).lasting(seconds)
+        })
     }
 }
 
 /// What each served share, or a fold's shares together, wait for; the longest wait first.
 pub(super) fn of(view: &View<'_>) -> Vec<Wait> {
-    let is_merged = view.shares.iter().any(|share| share.row.number == Share::MERGE);
+    let is_merged = view
+        .shares
+        .iter()
+        .any(|share| share.row.number == Share::MERGE);
     let mut waits = Vec::new();
     for (index, share) in view.shares.iter().enumerate() {
         let Some(report) = share.live() else { continue };
@@ -64,31 +82,49 @@ pub(super) fn of(view: &View<'_>) -> Vec<Wait> {
                 report.waiting,
                 span(report.busy)
             );
-            waits.push(view.of_share(index, Wait::new(Reason::Steps, sentence).lasting(report.busy)));
+            waits.push(view.of_share(
+                index,
+                Wait::new(Reason::Steps, sentence).lasting(report.busy),
+            ));
         }
-        let lanes: Vec<_> = view.lanes.iter().filter(|lane| is_merged || lane.share == index).collect();
+        let lanes: Vec<_> = view
+            .lanes
+            .iter()
+            .filter(|lane| is_merged || lane.share == index)
+            .collect();
         match share.row.number {
             Share::MERGE => waits.push(next_window(&lanes, &view.row.partial_ends)),
             _ if is_merged => {}
             _ => waits.push(next_window(&lanes, report.first_waiting.as_slice())),
         }
     }
-    waits.sort_by(|a, b| b.seconds.unwrap_or(0.0).total_cmp(&a.seconds.unwrap_or(0.0)));
+    waits.sort_by(|a, b| {
+        b.seconds
+            .unwrap_or(0.0)
+            .total_cmp(&a.seconds.unwrap_or(0.0))
+    });
     waits
 }
 
 /// `closed` has the ends of windows that some of these lanes have closed.
 fn next_window(lanes: &[&LaneView<'_>], closed: &[i64]) -> Wait {
     // An optional lane trails the others by design, and holds a window only while it has a backlog.
-    let holding = lanes.iter().filter(|lane| !lane.input.optional || lane.backlog().is_some());
+    let holding = lanes
+        .iter()
+        .filter(|lane| !lane.input.optional || lane.backlog().is_some());
     let Some(slowest) = holding.min_by_key(|lane| lane.watermark()) else {
         return Wait::new(Reason::Input, "It waits for callers.");
     };
     if let Some(backlog) = slowest.backlog() {
         return backlog;
     }
-    let ends = lanes.iter().filter_map(|lane| lane.report?.due).chain(closed.iter().copied());
-    let Some(due) = ends.filter(|end| *end > slowest.watermark()).min() else { return no_window(slowest) };
+    let ends = lanes
+        .iter()
+        .filter_map(|lane| lane.report?.due)
+        .chain(closed.iter().copied());
+    let Some(due) = ends.filter(|end| *end > slowest.watermark()).min() else {
+        return no_window(slowest);
+    };
 
     let (name, input, silence) = (slowest.name(), slowest.input, slowest.silence());
     let needed = format_time(due.saturating_add(input.lag).min(MAX_TIME));
@@ -103,7 +139,10 @@ fn next_window(lanes: &[&LaneView<'_>], closed: &[i64]) -> Wait {
     };
     let passed = lanes.iter().filter(|lane| lane.watermark() >= due).count();
     if passed > 0 {
-        sentence += &format!(" {passed} of {} lanes have passed that window.", lanes.len());
+        sentence += &format!(
+            " {passed} of {} lanes have passed that window.",
+            lanes.len()
+        );
     }
     let long_silence = silence.filter(|seconds| *seconds >= LONG);
     if let Some(seconds) = long_silence {
@@ -117,19 +156,31 @@ fn next_window(lanes: &[&LaneView<'_>], closed: &[i64]) -> Wait {
             }
             None => "`idle` on the trigger would close it".into(),
         };
-        sentence += &format!(" Nothing has arrived there for {}; {way_on}.", span(seconds));
+        sentence += &format!(
+            " Nothing has arrived there for {}; {way_on}.",
+            span(seconds)
+        );
     }
     let reason = match long_silence {
         _ if passed > 0 => Reason::SlowLane,
         Some(_) => Reason::SilentStream,
         None => Reason::Input,
     };
-    Wait { lane: Some(slowest.number), seconds: silence, ..Wait::new(reason, sentence) }
+    Wait {
+        lane: Some(slowest.number),
+        seconds: silence,
+        ..Wait::new(reason, sentence)
+    }
 }
 
 fn no_window(lane: &LaneView<'_>) -> Wait {
-    let diverted = lane.stored.into_iter().flat_map(|stored| &stored.mark.diverted);
-    let commonest = diverted.max_by_key(|(_, count)| **count).filter(|_| lane.watermark() == NO_WATERMARK);
+    let diverted = lane
+        .stored
+        .into_iter()
+        .flat_map(|stored| &stored.mark.diverted);
+    let commonest = diverted
+        .max_by_key(|(_, count)| **count)
+        .filter(|_| lane.watermark() == NO_WATERMARK);
     let name = lane.name();
     let sentence = match (commonest, lane.silence()) {
         _ if lane.watermark() == END_OF_TIME => {
@@ -140,15 +191,25 @@ fn no_window(lane: &LaneView<'_>) -> Wait {
                 "No record of {name} has reached a window, and the side output has {count} as `{reason}`."
             )
         }
-        _ if lane.report.is_some_and(|report| report.entries == 0 && report.channel.0 == 0) => {
+        _ if lane
+            .report
+            .is_some_and(|report| report.entries == 0 && report.channel.0 == 0) =>
+        {
             format!(
                 "It waits for the first entry of {name}; if a producer is running, check its key and its server."
             )
         }
         (None, Some(seconds @ LONG..)) => {
-            format!("No window is open, and nothing has arrived on {name} for {}.", span(seconds))
+            format!(
+                "No window is open, and nothing has arrived on {name} for {}.",
+                span(seconds)
+            )
         }
         _ => format!("No window is open; it waits for records on {name}."),
     };
-    Wait { lane: Some(lane.number), seconds: lane.silence(), ..Wait::new(Reason::Input, sentence) }
+    Wait {
+        lane: Some(lane.number),
+        seconds: lane.silence(),
+        ..Wait::new(Reason::Input, sentence)
+    }
 }

@@ -61,7 +61,9 @@ impl Outline {
         shares: &[Share],
         of_stream: Option<(&Registration, Vec<String>, Delivery)>,
     ) -> Self {
-        let of_steps = plan.weakest_step().map_or(Delivery::ExactlyOnce, |(delivery, _)| delivery);
+        let of_steps = plan
+            .weakest_step()
+            .map_or(Delivery::ExactlyOnce, |(delivery, _)| delivery);
         let outline = Self {
             name: name.to_owned(),
             requested: plan.info.delivery,
@@ -69,27 +71,46 @@ impl Outline {
             shares: shares.iter().map(|share| share.number).collect(),
             ..Self::default()
         };
-        let Some((Registration { trigger, .. }, keys, of_source)) = of_stream else { return outline };
-        let mut lanes: Vec<_> =
-            keys.into_iter().map(|stream| LaneOutline { stream, ..LaneOutline::default() }).collect();
-        for (share, spec) in shares.iter().flat_map(|share| share.lanes.iter().map(move |spec| (share, spec)))
+        let Some((Registration { trigger, .. }, keys, of_source)) = of_stream else {
+            return outline;
+        };
+        let mut lanes: Vec<_> = keys
+            .into_iter()
+            .map(|stream| LaneOutline {
+                stream,
+                ..LaneOutline::default()
+            })
+            .collect();
+        for (share, spec) in shares
+            .iter()
+            .flat_map(|share| share.lanes.iter().map(move |spec| (share, spec)))
         {
             let lane = &mut lanes[usize::from(spec.number)];
             (lane.share, lane.input, lane.partition) = (share.number, spec.input, spec.partition);
         }
-        let inputs = trigger.inputs.iter().enumerate().map(|(index, input)| InputOutline {
-            name: input.name.to_owned(),
-            mover: match input.watermark {
-                WatermarkRule::Lateness(_) => Mover::Records,
-                WatermarkRule::Source => Mover::Source,
-                WatermarkRule::Off => Mover::End,
-            },
-            lag: trigger.lag(index),
-            idle: input.idle,
-            optional: input.optional,
-        });
+        let inputs = trigger
+            .inputs
+            .iter()
+            .enumerate()
+            .map(|(index, input)| InputOutline {
+                name: input.name.to_owned(),
+                mover: match input.watermark {
+                    WatermarkRule::Lateness(_) => Mover::Records,
+                    WatermarkRule::Source => Mover::Source,
+                    WatermarkRule::Off => Mover::End,
+                },
+                lag: trigger.lag(index),
+                idle: input.idle,
+                optional: input.optional,
+            });
         let (effective, is_join) = (Some(of_steps.min(of_source)), trigger.join.is_some());
-        Self { effective, is_join, inputs: inputs.collect(), lanes, ..outline }
+        Self {
+            effective,
+            is_join,
+            inputs: inputs.collect(),
+            lanes,
+            ..outline
+        }
     }
 }
 
@@ -108,7 +129,11 @@ pub struct Halt {
 
 impl Halt {
     pub fn of(error: &Error) -> Self {
-        Self { code: error.code().as_str().to_owned(), message: error.to_string(), ..Self::default() }
+        Self {
+            code: error.code().as_str().to_owned(),
+            message: error.to_string(),
+            ..Self::default()
+        }
     }
 }
 

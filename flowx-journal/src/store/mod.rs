@@ -91,13 +91,24 @@ pub trait Store: Send + Sync + 'static {
     async fn add_shares(&self, subscription: i64, numbers: &[i32]) -> StoreResult<()>;
 
     /// Takes the lease, unless it is paused or another holder's has not expired. Every transaction under an older token has then ended.
-    async fn acquire(&self, share: ShareId, holder: &Holder, ttl: Duration) -> StoreResult<Option<Fence>>;
+    async fn acquire(
+        &self,
+        share: ShareId,
+        holder: &Holder,
+        ttl: Duration,
+    ) -> StoreResult<Option<Fence>>;
 
     /// The highest witness that is left under a fence; 0 if there is none.
     async fn witness(&self, fence: Fence) -> StoreResult<i64>;
 
     /// Keeps a node on the roster with its report, and extends those of these leases that are still its own.
-    async fn renew(&self, member: &Member, held: &[ShareId], ttl: Duration, report: &str) -> StoreResult<()>;
+    async fn renew(
+        &self,
+        member: &Member,
+        held: &[ShareId],
+        ttl: Duration,
+        report: &str,
+    ) -> StoreResult<()>;
 
     /// Frees the lease, unless the fence is stale.
     async fn release(&self, fence: Fence) -> StoreResult<()>;
@@ -130,7 +141,8 @@ pub trait Store: Send + Sync + 'static {
     async fn queued(&self, share: ShareId, limit: usize) -> StoreResult<Vec<Uuid>>;
 
     /// The oldest events not yet relayed, with their sequence numbers.
-    async fn unrelayed(&self, share: ShareId, limit: usize) -> StoreResult<Vec<(i64, OutboxEvent)>>;
+    async fn unrelayed(&self, share: ShareId, limit: usize)
+    -> StoreResult<Vec<(i64, OutboxEvent)>>;
 
     /// The latest receipt for each name of event.
     async fn receipts(&self, share: ShareId) -> StoreResult<Vec<Sent>>;

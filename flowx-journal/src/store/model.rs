@@ -133,9 +133,12 @@ pub struct Restored {
 impl Restored {
     /// Whether a window that the checkpoint has not passed has begun to run. A session's end is inclusive.
     pub fn has_run_past_checkpoint(&self, of_sessions: bool) -> bool {
-        let released =
-            self.checkpoint.as_ref().map_or(NO_WATERMARK, |checkpoint| checkpoint.released.watermark);
-        self.newest_end.is_some_and(|end| end > released || (of_sessions && end == released))
+        let released = self
+            .checkpoint
+            .as_ref()
+            .map_or(NO_WATERMARK, |checkpoint| checkpoint.released.watermark);
+        self.newest_end
+            .is_some_and(|end| end > released || (of_sessions && end == released))
     }
 }
 

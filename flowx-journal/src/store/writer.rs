@@ -40,18 +40,28 @@ impl Drop for UnderWay<'_> {
 
 impl Writer {
     pub fn new(store: Arc<dyn Store>, fence: Fence) -> Self {
-        Self { store, fence, witnesses: Mutex::default() }
+        Self {
+            store,
+            fence,
+            witnesses: Mutex::default(),
+        }
     }
 
     fn witnesses(&self) -> MutexGuard<'_, Witnesses> {
-        self.witnesses.lock().unwrap_or_else(PoisonError::into_inner)
+        self.witnesses
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
     }
 
     pub async fn begin(&self, purpose: Purpose) -> StoreResult<Box<dyn Transaction>> {
         self.store.begin(self.fence, purpose).await
     }
 
-    pub async fn commit(&self, transaction: Box<dyn Transaction>, writes: Writes<'_>) -> StoreResult<()> {
+    pub async fn commit(
+        &self,
+        transaction: Box<dyn Transaction>,
+        writes: Writes<'_>,
+    ) -> StoreResult<()> {
         let witness = self.next_witness();
         let _under_way = UnderWay(self, witness.serial);
         transaction.commit(writes, &witness).await?;
@@ -62,7 +72,8 @@ impl Writer {
     }
 
     pub async fn write(&self, writes: Writes<'_>) -> StoreResult<()> {
-        self.commit(self.begin(Purpose::Journal).await?, writes).await
+        self.commit(self.begin(Purpose::Journal).await?, writes)
+            .await
     }
 
     /// The highest witness that the journal has confirmed; 0 before the first.
@@ -72,7 +83,11 @@ impl Writer {
 
     /// Whether a commit that began before this witness's has not ended yet.
     pub fn is_committing_before(&self, serial: i64) -> bool {
-        self.witnesses().under_way.keys().next().is_some_and(|oldest| *oldest < serial)
+        self.witnesses()
+            .under_way
+            .keys()
+            .next()
+            .is_some_and(|oldest| *oldest < serial)
     }
 
     fn next_witness(&self) -> Witness {
@@ -80,8 +95,14 @@ impl Writer {
         witnesses.last_serial += 1;
         let serial = witnesses.last_serial;
         let follows: Vec<i64> = witnesses.latest.iter().copied().collect();
-        witnesses.under_way.insert(serial, follows.first().copied().unwrap_or(serial));
+        witnesses
+            .under_way
+            .insert(serial, follows.first().copied().unwrap_or(serial));
         let lowest_needed = witnesses.under_way.values().min().copied();
-        Witness { serial, follows, forget_below: lowest_needed.filter(|_| serial % FORGETS_EVERY == 1) }
+        Witness {
+            serial,
+            follows,
+            forget_below: lowest_needed.filter(|_| serial % FORGETS_EVERY == 1),
+        }
     }
 }

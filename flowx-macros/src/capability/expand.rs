@@ -19,8 +19,13 @@ pub fn capability(name: &Type, declaration: &Declaration, kind: &Kind, stub: boo
         (declaration.authorization.is_none(), quote!(InternalOnly)),
         (true, quote!(TakesPolicy)),
     ];
-    let markers = markers.into_iter().filter_map(|(holds, marker)| holds.then_some(marker));
-    let expansion = Expansion { flowx: flowx.clone(), stub };
+    let markers = markers
+        .into_iter()
+        .filter_map(|(holds, marker)| holds.then_some(marker));
+    let expansion = Expansion {
+        flowx: flowx.clone(),
+        stub,
+    };
     let info = expansion.body(info(name, declaration, kind));
     let of_kind = expansion.kind(name, kind);
     quote! {
@@ -35,8 +40,17 @@ pub fn capability(name: &Type, declaration: &Declaration, kind: &Kind, stub: boo
 
 /// Stands in for a capability whose types cannot be told, and fits wherever it is used.
 pub fn of_any_kind(name: &TokenStream, errors: &Errors) -> TokenStream {
-    let (flowx, unknown) = (flowx(), Type::Verbatim(errors.unknown_type().unwrap_or_default()));
-    let (name, expansion) = (Type::Verbatim(name.clone()), Expansion { flowx: flowx.clone(), stub: true });
+    let (flowx, unknown) = (
+        flowx(),
+        Type::Verbatim(errors.unknown_type().unwrap_or_default()),
+    );
+    let (name, expansion) = (
+        Type::Verbatim(name.clone()),
+        Expansion {
+            flowx: flowx.clone(),
+            stub: true,
+        },
+    );
     let method = || Method {
         name: Ident::new("unknown", Span::call_site()),
         is_async: false,
@@ -47,9 +61,24 @@ pub fn of_any_kind(name: &TokenStream, errors: &Errors) -> TokenStream {
     let ty = || unknown.clone();
     let kinds = [
         Kind::Step(method()),
-        Kind::Sink { stage: method(), commit: method(), recover: method() },
-        Kind::Fold { accumulator: ty(), record: ty(), has_init: true, has_merge: true },
-        Kind::Stage { method: method(), verb: Verb::Map, batched: false, input: ty(), output: ty() },
+        Kind::Sink {
+            stage: method(),
+            commit: method(),
+            recover: method(),
+        },
+        Kind::Fold {
+            accumulator: ty(),
+            record: ty(),
+            has_init: true,
+            has_merge: true,
+        },
+        Kind::Stage {
+            method: method(),
+            verb: Verb::Map,
+            batched: false,
+            input: ty(),
+            output: ty(),
+        },
     ];
     let declaration = Declaration::default();
     let others = kinds[1..].iter().map(|kind| expansion.kind(&name, kind));
@@ -73,13 +102,21 @@ fn info(name: &Type, declaration: &Declaration, kind: &Kind) -> TokenStream {
         quote!(#gate::schema())
     };
     let (role, input, output) = match kind {
-        Kind::Step(run) => (quote!(Step), gated(run), quote!(<Self as #flowx::Step>::output_type().schema)),
+        Kind::Step(run) => (
+            quote!(Step),
+            gated(run),
+            quote!(<Self as #flowx::Step>::output_type().schema),
+        ),
         Kind::Sink { stage, .. } => {
             let staged = gate(&stage.output, stage.name.span());
             (quote!(Sink), gated(stage), quote!(#staged::schema()))
         }
         Kind::Stage { input, output, .. } => (quote!(Stage), described(input), described(output)),
-        Kind::Fold { accumulator, record, .. } => {
+        Kind::Fold {
+            accumulator,
+            record,
+            ..
+        } => {
             let stored = data_type(accumulator);
             (quote!(Fold), described(record), quote!(#stored.schema))
         }
@@ -91,9 +128,19 @@ fn info(name: &Type, declaration: &Declaration, kind: &Kind) -> TokenStream {
         Some("at_least_once") => quote!(AtLeastOnce),
         _ => quote!(None),
     };
-    let transaction = if let Kind::Step(run) = kind { run.transaction() } else { None };
-    let transaction = optional(transaction.map(|ty| quote!(#flowx::__private::RustType::of::<#ty>())));
-    let Declaration { id, version, authorization, .. } = declaration;
+    let transaction = if let Kind::Step(run) = kind {
+        run.transaction()
+    } else {
+        None
+    };
+    let transaction =
+        optional(transaction.map(|ty| quote!(#flowx::__private::RustType::of::<#ty>())));
+    let Declaration {
+        id,
+        version,
+        authorization,
+        ..
+    } = declaration;
     let authorization = authorization.clone().unwrap_or(quote!(Internal));
     quote! {
         #import
@@ -123,7 +170,11 @@ struct Expansion {
 
 impl Expansion {
     fn body(&self, real: TokenStream) -> TokenStream {
-        if self.stub { quote!(::core::unreachable!()) } else { real }
+        if self.stub {
+            quote!(::core::unreachable!())
+        } else {
+            real
+        }
     }
 
     fn future(&self, output: TokenStream) -> TokenStream {
@@ -154,13 +205,27 @@ impl Expansion {
         let flowx = &self.flowx;
         let (which, items) = match kind {
             Kind::Step(run) => (quote!(Step), self.step(run)),
-            Kind::Sink { stage, commit, recover } => {
-                (quote!(TwoPhaseSink), self.sink(stage, commit, recover))
-            }
-            Kind::Fold { accumulator, record, has_init, has_merge } => {
-                (quote!(fold::Fold), self.fold(accumulator, record, *has_init, *has_merge))
-            }
-            Kind::Stage { method, verb, batched, input, output } => {
+            Kind::Sink {
+                stage,
+                commit,
+                recover,
+            } => (quote!(TwoPhaseSink), self.sink(stage, commit, recover)),
+            Kind::Fold {
+                accumulator,
+                record,
+                has_init,
+                has_merge,
+            } => (
+                quote!(fold::Fold),
+                self.fold(accumulator, record, *has_init, *has_merge),
+            ),
+            Kind::Stage {
+                method,
+                verb,
+                batched,
+                input,
+                output,
+            } => {
                 let apply = self.body(self.stage(method, *verb, *batched));
                 let items = quote! {
                     type Input = #input;
@@ -193,8 +258,11 @@ impl Expansion {
 
     fn step(&self, run: &Method) -> TokenStream {
         let (flowx, input, output) = (&self.flowx, input_of(run), &run.output);
-        let (stored, future, call) =
-            (self.body(data_type(output)), self.future(quote!(#output)), self.call(run));
+        let (stored, future, call) = (
+            self.body(data_type(output)),
+            self.future(quote!(#output)),
+            self.call(run),
+        );
         quote! {
             type Input = #input;
             type Output = #output;
@@ -226,10 +294,18 @@ impl Expansion {
         }
     }
 
-    fn fold(&self, accumulator: &Type, record: &Type, has_init: bool, has_merge: bool) -> TokenStream {
+    fn fold(
+        &self,
+        accumulator: &Type,
+        record: &Type,
+        has_init: bool,
+        has_merge: bool,
+    ) -> TokenStream {
         let (flowx, span) = (&self.flowx, accumulator.span());
-        let (state, later) =
-            (Ident::new("_state", Span::call_site()), Ident::new("_later", Span::call_site()));
+        let (state, later) = (
+            Ident::new("_state", Span::call_site()),
+            Ident::new("_later", Span::call_site()),
+        );
         let spanned = flowx_at(span);
         let init = if has_init {
             quote!(Self::init(self))
@@ -238,7 +314,9 @@ impl Expansion {
         };
         let merge = match has_merge {
             true => quote!(Self::merge(self, #state, #later)),
-            false => quote_spanned!(span=> <#accumulator as #spanned::fold::Merge>::merge(#state, #later)),
+            false => {
+                quote_spanned!(span=> <#accumulator as #spanned::fold::Merge>::merge(#state, #later))
+            }
         };
         let [init, add, merge] =
             [init, quote!(Self::add(self, #state, _record)), merge].map(|body| self.body(body));
@@ -254,7 +332,11 @@ impl Expansion {
     }
 
     fn stage(&self, method: &Method, verb: Verb, batched: bool) -> TokenStream {
-        let (flowx, name, tried) = (&self.flowx, &method.name, method.fallible.then(|| quote!(?)));
+        let (flowx, name, tried) = (
+            &self.flowx,
+            &method.name,
+            method.fallible.then(|| quote!(?)),
+        );
         let made = match verb {
             Verb::Filter => quote!(#flowx::__private::Made::kept_if(__result, _record)),
             Verb::Map => quote!(#flowx::__private::Made::One(__result)),

@@ -15,7 +15,9 @@ use crate::hollow;
 pub fn attribute(args: TokenStream, item: TokenStream) -> TokenStream {
     let mut errors = Errors::default();
     let block = match hollow::item(item.clone()) {
-        Ok(Item::Impl(block)) if block.trait_.is_none() && block.generics.params.is_empty() => block,
+        Ok(Item::Impl(block)) if block.trait_.is_none() && block.generics.params.is_empty() => {
+            block
+        }
         // Broken syntax is the compiler's to report, and passing it on keeps completion working.
         Err(_) => return item,
         Ok(other) => {
@@ -38,7 +40,8 @@ pub fn attribute(args: TokenStream, item: TokenStream) -> TokenStream {
     let declaration = parse::declaration(args, &mut errors);
     let in_attribute = errors.count();
     let kind = errors.keep(parse::kind(&block));
-    kind.iter().for_each(|kind| validate::signatures(kind, &mut errors));
+    kind.iter()
+        .for_each(|kind| validate::signatures(kind, &mut errors));
     let expanded = match kind.filter(|_| errors.count() == in_attribute) {
         Some(kind) => {
             validate::effects(&block, &declaration, &kind, &mut errors);

@@ -14,8 +14,14 @@ const GRAMMAR: Grammar = Grammar {
     needs_arguments: true,
     keys: &["version", "effects", "authorization", "allow_impure"],
     elsewhere: &[
-        ("retry", "a policy follows the step in the flow, as in `.retry(POLICY)`"),
-        ("timeout", "a policy follows the step in the flow, as in `.timeout(POLICY)`"),
+        (
+            "retry",
+            "a policy follows the step in the flow, as in `.retry(POLICY)`",
+        ),
+        (
+            "timeout",
+            "a policy follows the step in the flow, as in `.timeout(POLICY)`",
+        ),
     ],
 };
 
@@ -33,25 +39,55 @@ pub struct Declaration {
 pub fn declaration(tokens: TokenStream, errors: &mut Errors) -> Declaration {
     let mut args = Args::parse(&GRAMMAR, quote!(capability), tokens, errors);
     let (id, version) = args.identity();
-    args.require("effects", "none`, `idempotent`, `transactional` or `at_least_once");
+    args.require(
+        "effects",
+        "none`, `idempotent`, `transactional` or `at_least_once",
+    );
     let effects = args
-        .word("effects", &["none", "idempotent", "transactional", "at_least_once"])
+        .word(
+            "effects",
+            &["none", "idempotent", "transactional", "at_least_once"],
+        )
         .zip(args.value("effects"));
     let authorization = match args.call("authorization", "Permission") {
         Some(permission) => Some(quote!(Permission(#permission))),
         None => {
-            let word = args.word("authorization", &["Internal", "Authenticated", "Permission(\"name\")"]);
+            let word = args.word(
+                "authorization",
+                &["Internal", "Authenticated", "Permission(\"name\")"],
+            );
             (word == Some("Authenticated")).then(|| quote!(Authenticated))
         }
     };
-    Declaration { id, version, effects, authorization, allows_impure: args.allows_impure() }
+    Declaration {
+        id,
+        version,
+        effects,
+        authorization,
+        allows_impure: args.allows_impure(),
+    }
 }
 
 pub enum Kind {
     Step(Method),
-    Sink { stage: Method, commit: Method, recover: Method },
-    Fold { accumulator: Type, record: Type, has_init: bool, has_merge: bool },
-    Stage { method: Method, verb: Verb, batched: bool, input: Type, output: Type },
+    Sink {
+        stage: Method,
+        commit: Method,
+        recover: Method,
+    },
+    Fold {
+        accumulator: Type,
+        record: Type,
+        has_init: bool,
+        has_merge: bool,
+    },
+    Stage {
+        method: Method,
+        verb: Verb,
+        batched: bool,
+        input: Type,
+        output: Type,
+    },
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -79,21 +115,29 @@ pub enum Parameter {
 
 impl Method {
     pub fn input(&self) -> Option<&Type> {
-        self.parameters
-            .iter()
-            .find_map(|parameter| if let Parameter::Input(ty) = parameter { Some(ty) } else { None })
+        self.parameters.iter().find_map(|parameter| {
+            if let Parameter::Input(ty) = parameter {
+                Some(ty)
+            } else {
+                None
+            }
+        })
     }
 
     pub fn transaction(&self) -> Option<&Type> {
-        self.parameters
-            .iter()
-            .find_map(|parameter| if let Parameter::Mutable(ty) = parameter { Some(ty) } else { None })
+        self.parameters.iter().find_map(|parameter| {
+            if let Parameter::Mutable(ty) = parameter {
+                Some(ty)
+            } else {
+                None
+            }
+        })
     }
 
     fn read(signature: &Signature) -> syn::Result<Self> {
-        let on_shared_self = signature
-            .receiver()
-            .is_some_and(|receiver| matches!(receiver.kind, syn::ReceiverKind::Reference(_, _, None)));
+        let on_shared_self = signature.receiver().is_some_and(|receiver| {
+            matches!(receiver.kind, syn::ReceiverKind::Reference(_, _, None))
+        });
         if !on_shared_self || signature.generics.type_params().next().is_some() {
             let message = format!(
                 "`{}` takes `&self` first and has no type parameters; calls run at once, so keep changing state behind a lock",
@@ -101,10 +145,13 @@ impl Method {
             );
             return Err(Code::CapabilityShape.at(&signature.ident, message));
         }
-        let types = signature
-            .inputs
-            .iter()
-            .filter_map(|input| if let FnArg::Typed(typed) = input { Some(&*typed.ty) } else { None });
+        let types = signature.inputs.iter().filter_map(|input| {
+            if let FnArg::Typed(typed) = input {
+                Some(&*typed.ty)
+            } else {
+                None
+            }
+        });
         let parameter = |ty: &Type| match (referent(ty, false), referent(ty, true)) {
             (Some(shared), _) if outer(shared).is_some_and(|(name, _)| name == "StepContext") => {
                 Parameter::Context
@@ -139,12 +186,37 @@ impl Method {
 }
 
 const STAGES: [(&str, Verb, bool, &str); 6] = [
-    ("filter", Verb::Filter, false, "fn filter(&self, record: &T) -> bool"),
+    (
+        "filter",
+        Verb::Filter,
+        false,
+        "fn filter(&self, record: &T) -> bool",
+    ),
     ("map", Verb::Map, false, "fn map(&self, record: T) -> U"),
-    ("expand", Verb::Expand, false, "fn expand(&self, record: T) -> Vec<U>"),
-    ("filter_batch", Verb::Filter, true, "fn filter_batch(&self, records: &[T]) -> Vec<bool>"),
-    ("map_batch", Verb::Map, true, "fn map_batch(&self, records: &[T]) -> Vec<U>"),
-    ("expand_batch", Verb::Expand, true, "fn expand_batch(&self, records: &[T]) -> Vec<Vec<U>>"),
+    (
+        "expand",
+        Verb::Expand,
+        false,
+        "fn expand(&self, record: T) -> Vec<U>",
+    ),
+    (
+        "filter_batch",
+        Verb::Filter,
+        true,
+        "fn filter_batch(&self, records: &[T]) -> Vec<bool>",
+    ),
+    (
+        "map_batch",
+        Verb::Map,
+        true,
+        "fn map_batch(&self, records: &[T]) -> Vec<U>",
+    ),
+    (
+        "expand_batch",
+        Verb::Expand,
+        true,
+        "fn expand_batch(&self, records: &[T]) -> Vec<Vec<U>>",
+    ),
 ];
 
 pub fn kind(block: &ItemImpl) -> syn::Result<Kind> {
@@ -164,7 +236,10 @@ pub fn kind(block: &ItemImpl) -> syn::Result<Kind> {
         else {
             return Err(add.misshapen("fn add(&self, accumulator: &mut A, record: &T)"));
         };
-        let (accumulator, record) = (accumulator.clone(), inside(record, "Record").unwrap_or(record).clone());
+        let (accumulator, record) = (
+            accumulator.clone(),
+            inside(record, "Record").unwrap_or(record).clone(),
+        );
         let (init, merge) = (find("init"), find("merge"));
         if let Some(init) = init.map(Method::read).transpose()?
             && (!init.parameters.is_empty() || init.is_async || init.fallible)
@@ -172,27 +247,44 @@ pub fn kind(block: &ItemImpl) -> syn::Result<Kind> {
             return Err(init.misshapen("fn init(&self) -> A"));
         }
         if let Some(merge) = merge.map(Method::read).transpose()?
-            && (!matches!(merge.parameters[..], [Parameter::Mutable(_), Parameter::Owned(_)])
-                || merge.is_async
+            && (!matches!(
+                merge.parameters[..],
+                [Parameter::Mutable(_), Parameter::Owned(_)]
+            ) || merge.is_async
                 || merge.fallible)
         {
             return Err(merge.misshapen("fn merge(&self, accumulator: &mut A, later: A)"));
         }
-        return Ok(Kind::Fold { accumulator, record, has_init: init.is_some(), has_merge: merge.is_some() });
+        return Ok(Kind::Fold {
+            accumulator,
+            record,
+            has_init: init.is_some(),
+            has_merge: merge.is_some(),
+        });
     }
-    if let (Some(stage), Some(commit), Some(recover)) = (find("stage"), find("commit"), find("recover")) {
+    if let (Some(stage), Some(commit), Some(recover)) =
+        (find("stage"), find("commit"), find("recover"))
+    {
         return Ok(Kind::Sink {
             stage: Method::read(stage)?,
             commit: Method::read(commit)?,
             recover: Method::read(recover)?,
         });
     }
-    if let Some((signature, (_, verb, batched, wanted))) =
-        STAGES.into_iter().find_map(|stage| Some((find(stage.0)?, stage)))
+    if let Some((signature, (_, verb, batched, wanted))) = STAGES
+        .into_iter()
+        .find_map(|stage| Some((find(stage.0)?, stage)))
     {
         let method = Method::read(signature)?;
-        let (input, output) = stage_types(&method, verb, batched).ok_or_else(|| method.misshapen(wanted))?;
-        return Ok(Kind::Stage { method, verb, batched, input, output });
+        let (input, output) =
+            stage_types(&method, verb, batched).ok_or_else(|| method.misshapen(wanted))?;
+        return Ok(Kind::Stage {
+            method,
+            verb,
+            batched,
+            input,
+            output,
+        });
     }
     let message = "this capability has no method that FlowX calls; give a step `run`, a fold `add`, a stage `filter`, `map` or `expand`, or a sink `stage`, `commit` and `recover`";
     Err(Code::CapabilityShape.at(&block.self_ty, message))
@@ -211,9 +303,15 @@ fn stage_types(method: &Method, verb: Verb, batched: bool) -> Option<(Type, Type
         ([Parameter::Owned(ty)], false) if verb != Verb::Filter => ty,
         _ => return None,
     };
-    let each = if batched { inside(&method.output, "Vec")? } else { &method.output };
+    let each = if batched {
+        inside(&method.output, "Vec")?
+    } else {
+        &method.output
+    };
     let output = match verb {
-        Verb::Filter => outer(each).filter(|(name, _)| name == "bool").map(|_| input)?,
+        Verb::Filter => outer(each)
+            .filter(|(name, _)| name == "bool")
+            .map(|_| input)?,
         Verb::Map => each,
         Verb::Expand => inside(each, "Vec")?,
     };

@@ -11,7 +11,11 @@ use crate::support::{bare, outer};
 pub fn signatures(kind: &Kind, errors: &mut Errors) {
     match kind {
         Kind::Step(run) => parameters(run, 1, errors),
-        Kind::Sink { stage, commit, recover } => {
+        Kind::Sink {
+            stage,
+            commit,
+            recover,
+        } => {
             parameters(stage, 1, errors);
             parameters(commit, 1, errors);
             parameters(recover, 0, errors);
@@ -21,7 +25,9 @@ pub fn signatures(kind: &Kind, errors: &mut Errors) {
 }
 
 pub fn effects(block: &ItemImpl, declaration: &Declaration, kind: &Kind, errors: &mut Errors) {
-    let Some((effects, written)) = &declaration.effects else { return };
+    let Some((effects, written)) = &declaration.effects else {
+        return;
+    };
     let mistake = match kind {
         Kind::Step(run) => match (run.transaction(), *effects == "transactional") {
             (None, true) => Some(
@@ -48,7 +54,12 @@ pub fn effects(block: &ItemImpl, declaration: &Declaration, kind: &Kind, errors:
             if let ImplItem::Fn(method) = item
                 && method.sig.receiver().is_some()
             {
-                purity::check(method.block.to_token_stream(), Code::ImpureCapability, advice, errors);
+                purity::check(
+                    method.block.to_token_stream(),
+                    Code::ImpureCapability,
+                    advice,
+                    errors,
+                );
             }
         }
     }
@@ -56,16 +67,23 @@ pub fn effects(block: &ItemImpl, declaration: &Declaration, kind: &Kind, errors:
 
 fn parameters(method: &Method, inputs: usize, errors: &mut Errors) {
     let count = |wanted: fn(&Parameter) -> bool| {
-        method.parameters.iter().filter(|parameter| wanted(parameter)).count()
+        method
+            .parameters
+            .iter()
+            .filter(|parameter| wanted(parameter))
+            .count()
     };
-    let is_unsized =
-        |ty: &&Type| matches!(bare(ty), Type::Slice(_)) || outer(ty).is_some_and(|(name, _)| name == "str");
+    let is_unsized = |ty: &&Type| {
+        matches!(bare(ty), Type::Slice(_)) || outer(ty).is_some_and(|(name, _)| name == "str")
+    };
     let name = &method.name;
-    if let Some(ty) = method
-        .parameters
-        .iter()
-        .find_map(|parameter| if let Parameter::Owned(ty) = parameter { Some(ty) } else { None })
-    {
+    if let Some(ty) = method.parameters.iter().find_map(|parameter| {
+        if let Parameter::Owned(ty) = parameter {
+            Some(ty)
+        } else {
+            None
+        }
+    }) {
         errors.push(Code::CapabilityShape.at(
             ty,
             format!(
@@ -84,10 +102,12 @@ fn parameters(method: &Method, inputs: usize, errors: &mut Errors) {
             "one `&Input`; join several values in a struct, and build it with `.step_with`"
         };
         errors.push(Code::CapabilityShape.at(name, format!("`{name}` takes {advice}")));
-    } else if count(|parameter| matches!(parameter, Parameter::Mutable(_))) > usize::from(name == "run") {
-        errors.push(
-            Code::CapabilityShape
-                .at(name, "only `run` takes a `&mut` parameter, and only one: the transaction"),
-        );
+    } else if count(|parameter| matches!(parameter, Parameter::Mutable(_)))
+        > usize::from(name == "run")
+    {
+        errors.push(Code::CapabilityShape.at(
+            name,
+            "only `run` takes a `&mut` parameter, and only one: the transaction",
+        ));
     }
 }

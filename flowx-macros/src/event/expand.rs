@@ -30,8 +30,8 @@ pub fn event(input: &DeriveInput, event: &Event<'_>) -> TokenStream {
             quote!(const NAME: &'static str = #name; const VERSION: &'static str = #version;),
         )
     });
-    let timed =
-        (event.time.is_some() || published.is_none()).then(|| implement(quote!(Event), event_items(event)));
+    let timed = (event.time.is_some() || published.is_none())
+        .then(|| implement(quote!(Event), event_items(event)));
     quote!(#published #timed)
 }
 
@@ -44,16 +44,23 @@ fn event_items(event: &Event<'_>) -> TokenStream {
         quote_spanned!(ty.span()=> #flowx::__private::event_time::<#ty, _>(#value))
     };
     let time_field = event.time.as_ref().map_or("", |time| &time.serde_name);
-    let [end_field, id_field] =
-        [&event.end, &event.id].map(|marked| optional(marked.as_ref().map(|marked| &marked.serde_name)));
+    let [end_field, id_field] = [&event.end, &event.id]
+        .map(|marked| optional(marked.as_ref().map(|marked| &marked.serde_name)));
     let unit = optional(event.unit);
     let zone = optional(event.zone.as_ref());
     let format = optional(event.format.as_ref().map(TimePattern::as_str));
-    let time = event.time.as_ref().map_or(quote!(::core::default::Default::default()), read);
-    let end = event.end.as_ref().map_or(quote!(::core::option::Option::None), read);
+    let time = event
+        .time
+        .as_ref()
+        .map_or(quote!(::core::default::Default::default()), read);
+    let end = event
+        .end
+        .as_ref()
+        .map_or(quote!(::core::option::Option::None), read);
     let write_id = event.id.as_ref().map(|Marked { field, ty, .. }| {
         let (flowx, arguments) = (flowx_at(ty.span()), quote!(&self.#field, __id));
-        let write = quote_spanned!(ty.span()=> #flowx::__private::write_event_id::<#ty>(#arguments));
+        let write =
+            quote_spanned!(ty.span()=> #flowx::__private::write_event_id::<#ty>(#arguments));
         quote!(fn write_id(&self, __id: &mut ::std::vec::Vec<u8>) { #write })
     });
     quote! {

@@ -43,12 +43,20 @@ pub struct Marked<'a> {
 }
 
 fn arguments(attribute: &Attribute) -> TokenStream {
-    if let Meta::List(list) = &attribute.meta { list.tokens.clone() } else { TokenStream::new() }
+    if let Meta::List(list) = &attribute.meta {
+        list.tokens.clone()
+    } else {
+        TokenStream::new()
+    }
 }
 
 pub fn event<'a>(input: &'a DeriveInput, errors: &mut Errors) -> Event<'a> {
     let mut event = Event::default();
-    if let Some(attribute) = input.attrs.iter().find(|attribute| attribute.path().is_ident("event")) {
+    if let Some(attribute) = input
+        .attrs
+        .iter()
+        .find(|attribute| attribute.path().is_ident("event"))
+    {
         event.published =
             Some(Args::parse(&EVENT, attribute.path(), arguments(attribute), errors).identity());
     }
@@ -58,7 +66,10 @@ pub fn event<'a>(input: &'a DeriveInput, errors: &mut Errors) -> Event<'a> {
     };
     let mut marked = |name: &str| {
         let mut found = fields.iter().flat_map(|field| {
-            let attributes = field.attrs.iter().filter(|attribute| attribute.path().is_ident(name));
+            let attributes = field
+                .attrs
+                .iter()
+                .filter(|attribute| attribute.path().is_ident(name));
             attributes.filter_map(|attribute| {
                 let name = field.ident.as_ref()?;
                 Some(Marked {
@@ -71,22 +82,35 @@ pub fn event<'a>(input: &'a DeriveInput, errors: &mut Errors) -> Event<'a> {
         });
         let first = found.next()?;
         for second in found {
-            let message =
-                format!("`#[{name}]` is already on `{}`; an event has one, so remove this", first.field);
+            let message = format!(
+                "`#[{name}]` is already on `{}`; an event has one, so remove this",
+                first.field
+            );
             errors.push(Code::EventTimeCount.at(second.attribute, message));
         }
         Some(first)
     };
-    (event.time, event.end, event.id) = (marked("event_time"), marked("event_end"), marked("event_id"));
+    (event.time, event.end, event.id) = (
+        marked("event_time"),
+        marked("event_end"),
+        marked("event_id"),
+    );
 
     match &event.time {
         Some(time) => {
-            let mut args = Args::parse(&EVENT_TIME, time.attribute.path(), arguments(time.attribute), errors);
+            let mut args = Args::parse(
+                &EVENT_TIME,
+                time.attribute.path(),
+                arguments(time.attribute),
+                errors,
+            );
             args.no_first();
-            event.unit =
-                args.parsed("unit", Code::BadValue, |unit| TimeUnit::parse(unit).map(TimeUnit::name));
-            event.zone = args
-                .parsed("zone", Code::BadValue, |zone| Zone::parse(zone).map(|zone| zone.name().to_owned()));
+            event.unit = args.parsed("unit", Code::BadValue, |unit| {
+                TimeUnit::parse(unit).map(TimeUnit::name)
+            });
+            event.zone = args.parsed("zone", Code::BadValue, |zone| {
+                Zone::parse(zone).map(|zone| zone.name().to_owned())
+            });
             event.format = args.parsed("format", Code::BadValue, TimePattern::parse);
         }
         None if event.published.is_none() => {

@@ -28,17 +28,26 @@ pub fn flow(
             Some(FnArg::Typed(parameter)) => first_argument(&mut parameter.ty),
             _ => None,
         };
-        for fold in written.into_iter().chain([&mut types.input]).filter_map(first_argument) {
+        for fold in written
+            .into_iter()
+            .chain([&mut types.input])
+            .filter_map(first_argument)
+        {
             *fold = checked_fold(fold);
         }
-        types.input = Type::Verbatim(located_at(types.input.to_token_stream(), input.of[0].span()));
+        types.input = Type::Verbatim(located_at(
+            types.input.to_token_stream(),
+            input.of[0].span(),
+        ));
     }
     let (checks, kind) = match stream {
         Some((input, _)) => (checks(input), quote!(StreamFlow)),
         None => (data_type(&types.input), quote!(CallableFlow)),
     };
     let registrations = stream.iter().flat_map(|(input, triggers)| {
-        triggers.iter().map(|trigger| registration(trigger, input, &types.input))
+        triggers
+            .iter()
+            .map(|trigger| registration(trigger, input, &types.input))
     });
     let plan = plan(function, declaration, &types);
     let definition = definition(
@@ -55,7 +64,12 @@ pub fn flow(
 ///
 /// The body stays, for completion. Unless it is `sound`, checking it would report the mistake again,
 /// so only the editor sees it.
-pub fn stub(mut function: ItemFn, types: Option<&Types>, sound: bool, errors: &Errors) -> TokenStream {
+pub fn stub(
+    mut function: ItemFn,
+    types: Option<&Types>,
+    sound: bool,
+    errors: &Errors,
+) -> TokenStream {
     let (flowx, name) = (flowx(), function.sig.ident.clone());
     let unit = unit_struct(&mut function);
     let types = match types.filter(|_| sound) {
@@ -64,7 +78,13 @@ pub fn stub(mut function: ItemFn, types: Option<&Types>, sound: bool, errors: &E
     };
     let only_in_the_editor = (!sound).then(|| quote!(#[cfg(rust_analyzer)]));
     let never = quote!(::core::unreachable!());
-    let definition = definition(&name, "", types, quote!(#only_in_the_editor #function #never), never);
+    let definition = definition(
+        &name,
+        "",
+        types,
+        quote!(#only_in_the_editor #function #never),
+        never,
+    );
     quote! {
         #unit
         #[allow(unexpected_cfgs, dead_code)]
@@ -77,10 +97,19 @@ pub fn stub(mut function: ItemFn, types: Option<&Types>, sound: bool, errors: &E
 /// Takes over the function's name, visibility and documentation.
 fn unit_struct(function: &mut ItemFn) -> TokenStream {
     // Under its own name the function would hide the struct from a body that names it.
-    let name = std::mem::replace(&mut function.sig.ident, Ident::new("__flowx_declare", Span::call_site()));
+    let name = std::mem::replace(
+        &mut function.sig.ident,
+        Ident::new("__flowx_declare", Span::call_site()),
+    );
     let visibility = std::mem::replace(&mut function.vis, Visibility::Inherited);
-    let docs: Vec<_> = function.attrs.extract_if(.., |attribute| attribute.path().is_ident("doc")).collect();
-    let allowed = function.attrs.iter().filter(|attribute| attribute.path().is_ident("allow"));
+    let docs: Vec<_> = function
+        .attrs
+        .extract_if(.., |attribute| attribute.path().is_ident("doc"))
+        .collect();
+    let allowed = function
+        .attrs
+        .iter()
+        .filter(|attribute| attribute.path().is_ident("allow"));
     quote! {
         #(#docs)*
         #(#allowed)*
@@ -113,22 +142,43 @@ fn definition(
 
 fn plan(mut function: ItemFn, declaration: &Declaration, types: &Types) -> TokenStream {
     let flowx = flowx();
-    let Declaration { id, version, owner, deadline, delivery, on_exhausted, .. } = declaration;
-    let profile = variant(declaration.profile.as_ref().map_or("Streaming", |(word, _)| word));
+    let Declaration {
+        id,
+        version,
+        owner,
+        deadline,
+        delivery,
+        on_exhausted,
+        ..
+    } = declaration;
+    let profile = variant(
+        declaration
+            .profile
+            .as_ref()
+            .map_or("Streaming", |(word, _)| word),
+    );
     if let (Some(FnArg::Typed(parameter)), Some(true)) =
         (function.sig.inputs.first_mut(), declaration.is_streaming())
     {
         let (start, span) = (&parameter.ty, types.input.span());
         *parameter.ty = parse_quote_spanned!(span=> <#start as #flowx::__private::OpenedBy<#flowx::__private::ByWindow>>::Builder);
     }
-    let declared = quote_spanned!(types.input.span()=> __flowx_declare(::core::default::Default::default()));
+    let declared =
+        quote_spanned!(types.input.span()=> __flowx_declare(::core::default::Default::default()));
     let [input, output] = [&types.input, &types.output].map(|ty| {
         let gate = gate(ty, ty.span());
         quote_spanned!(ty.span()=> #gate::data_type())
     });
-    let (owner, deadline, on_exhausted) =
-        (optional(owner.as_ref()), duration(*deadline), variant(on_exhausted));
-    let delivery = optional(delivery.map(variant).map(|delivery| quote!(#flowx::Delivery::#delivery)));
+    let (owner, deadline, on_exhausted) = (
+        optional(owner.as_ref()),
+        duration(*deadline),
+        variant(on_exhausted),
+    );
+    let delivery = optional(
+        delivery
+            .map(variant)
+            .map(|delivery| quote!(#flowx::Delivery::#delivery)),
+    );
     quote! {
         #function
         let __info = #flowx::__private::FlowInfo {

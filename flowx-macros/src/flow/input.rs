@@ -1,7 +1,8 @@
 //! Reads and checks what a trigger says of one input: its stream, key, watermark and clock.
 
 use flowx_spec::{
-    Correction, MAX_INPUTS, MAX_NAME_BYTES, MAX_PARTITIONS, check_name, micros, parse_duration, parse_size,
+    Correction, MAX_INPUTS, MAX_NAME_BYTES, MAX_PARTITIONS, check_name, micros, parse_duration,
+    parse_size,
 };
 use proc_macro2::TokenStream;
 use quote::{ToTokens, quote};
@@ -87,13 +88,17 @@ pub struct Input {
 /// The trigger's `inputs`; or, if it lists none, the one that reads `source`.
 pub fn all(trigger: &mut Args<'_>, source: &str, is_join: bool) -> Vec<Input> {
     let Some(list) = trigger.value("inputs") else {
-        for key in
-            ["optional", "cadence"].into_iter().filter(|key| trigger.value(key).is_some()).collect::<Vec<_>>()
+        for key in ["optional", "cadence"]
+            .into_iter()
+            .filter(|key| trigger.value(key).is_some())
+            .collect::<Vec<_>>()
         {
             trigger.blame(
                 Code::Inputs,
                 key,
-                format!("`{key}` is for one of several inputs; list those in `inputs`, or remove it"),
+                format!(
+                    "`{key}` is for one of several inputs; list those in `inputs`, or remove it"
+                ),
             );
         }
         return vec![parse(trigger, String::new(), source.to_owned(), false)];
@@ -101,30 +106,55 @@ pub fn all(trigger: &mut Args<'_>, source: &str, is_join: bool) -> Vec<Input> {
     let before = trigger.errors.count();
     let mut inputs: Vec<Input> = Vec::new();
     for item in trigger.list("inputs") {
-        let call = if let Expr::Call(call) = &item { Some(call) } else { None };
+        let call = if let Expr::Call(call) = &item {
+            Some(call)
+        } else {
+            None
+        };
         let Some((call, name)) = call.and_then(|call| match bare_expr(&call.func) {
             Expr::Path(path) => Some((call, path.path.get_ident()?)),
             _ => None,
         }) else {
-            let message =
-                format!("an input is its name, then its stream and keys in brackets: `{}`", GRAMMAR.example);
+            let message = format!(
+                "an input is its name, then its stream and keys in brackets: `{}`",
+                GRAMMAR.example
+            );
             trigger.errors.push(Code::BadValue.at(&item, message));
             continue;
         };
         if inputs.iter().any(|earlier| *name == earlier.name) {
-            trigger.errors.push(Code::Inputs.at(name, format!("two inputs are called `{name}`; rename one")));
+            trigger
+                .errors
+                .push(Code::Inputs.at(name, format!("two inputs are called `{name}`; rename one")));
         }
         let args = &mut trigger.nested(&GRAMMAR, name, call.args.to_token_stream());
-        let source = args.first("the name of its stream", check_name).map(|source| source.value());
-        inputs.push(parse(args, name.to_string(), source.unwrap_or_default(), is_join));
+        let source = args
+            .first("the name of its stream", check_name)
+            .map(|source| source.value());
+        inputs.push(parse(
+            args,
+            name.to_string(),
+            source.unwrap_or_default(),
+            is_join,
+        ));
     }
-    let by_key =
-        |input: &Input| if let Partitions::ByKey(count) = input.partitions { Some(count) } else { None };
+    let by_key = |input: &Input| {
+        if let Partitions::ByKey(count) = input.partitions {
+            Some(count)
+        } else {
+            None
+        }
+    };
     let mistake = if !(2..=MAX_INPUTS).contains(&inputs.len()) {
-        format!("`inputs` lists 2 to {MAX_INPUTS} inputs; a trigger with one names its stream first instead")
+        format!(
+            "`inputs` lists 2 to {MAX_INPUTS} inputs; a trigger with one names its stream first instead"
+        )
     } else if inputs.iter().all(|input| input.optional) {
         "nothing would close a window, as every input is optional; make one required".into()
-    } else if inputs.iter().any(|input| by_key(input) != by_key(&inputs[0])) {
+    } else if inputs
+        .iter()
+        .any(|input| by_key(input) != by_key(&inputs[0]))
+    {
         "a key has to decide the same partition in every input; write `partitions = ByKey(…)` once, on the trigger".into()
     } else {
         return inputs;
@@ -140,9 +170,11 @@ fn parse(args: &mut Args<'_>, name: String, source: String, is_join: bool) -> In
         "off" => Ok(None),
         _ => parse_duration(text).map(|ahead| Some(micros(ahead))),
     });
-    let max_record = args.parsed("max_record", Code::BadValue, |text| match parse_size(text) {
-        Ok(size) if size > MAX_RECORD_LIMIT => Err("`max_record` is at most 512MiB".to_owned()),
-        other => other.map_err(|error| error.to_string()),
+    let max_record = args.parsed("max_record", Code::BadValue, |text| {
+        match parse_size(text) {
+            Ok(size) if size > MAX_RECORD_LIMIT => Err("`max_record` is at most 512MiB".to_owned()),
+            other => other.map_err(|error| error.to_string()),
+        }
     });
     let (on, limits) = join_side(args, is_join);
     let input = Input {
@@ -165,9 +197,14 @@ fn parse(args: &mut Args<'_>, name: String, source: String, is_join: bool) -> In
         on,
         limits,
     };
-    for not_a_type in input.stages.iter().chain(&input.decoder).filter(|item| !matches!(item, Expr::Path(_)))
+    for not_a_type in input
+        .stages
+        .iter()
+        .chain(&input.decoder)
+        .filter(|item| !matches!(item, Expr::Path(_)))
     {
-        args.errors.push(Code::BadValue.at(not_a_type, "write the name of a type here, without quotes"));
+        args.errors
+            .push(Code::BadValue.at(not_a_type, "write the name of a type here, without quotes"));
     }
     if input.time_from_entry_id && input.decoder.is_some() {
         args.blame(
@@ -189,14 +226,20 @@ fn parse(args: &mut Args<'_>, name: String, source: String, is_join: bool) -> In
 fn payload_field(name: &str) -> Result<String, String> {
     match name.len() {
         1..=MAX_NAME_BYTES => Ok(name.to_owned()),
-        _ => Err(format!("`payload` names the field that holds the JSON, in 1 to {MAX_NAME_BYTES} bytes")),
+        _ => Err(format!(
+            "`payload` names the field that holds the JSON, in 1 to {MAX_NAME_BYTES} bytes"
+        )),
     }
 }
 
 fn partitions(args: &mut Args<'_>) -> Partitions {
-    let Some(value) = args.value("partitions") else { return Partitions::Whole };
+    let Some(value) = args.value("partitions") else {
+        return Partitions::Whole;
+    };
     let (count, kind): (_, fn(u16) -> Partitions) = match &value {
-        Expr::Call(call) if call.args.len() == 1 && call.func.to_token_stream().to_string() == "ByKey" => {
+        Expr::Call(call)
+            if call.args.len() == 1 && call.func.to_token_stream().to_string() == "ByKey" =>
+        {
             (&call.args[0], Partitions::ByKey)
         }
         other => (other, Partitions::Any),
@@ -233,8 +276,9 @@ fn clock(args: &mut Args<'_>) -> Correction {
 
 fn join_side(args: &mut Args<'_>, is_join: bool) -> (Option<Expr>, Option<(usize, usize)>) {
     if !is_join {
-        if let Some(key) =
-            ["on", "max_held", "max_held_bytes"].into_iter().find(|key| args.value(key).is_some())
+        if let Some(key) = ["on", "max_held", "max_held_bytes"]
+            .into_iter()
+            .find(|key| args.value(key).is_some())
         {
             let message = format!(
                 "`{key}` is for a join; give the trigger two `inputs`, with `before` and `after`, or remove it"
@@ -252,13 +296,24 @@ fn join_side(args: &mut Args<'_>, is_join: bool) -> (Option<Expr>, Option<(usize
         );
     }
     if args.value("cadence").is_some() {
-        args.blame(Code::Inputs, "cadence", "a join reports no gaps; remove `cadence`");
+        args.blame(
+            Code::Inputs,
+            "cadence",
+            "a join reports no gaps; remove `cadence`",
+        );
     }
     args.require("max_held", "1_000_000");
     args.require("max_held_bytes", "\"256MiB\"");
-    let records =
-        args.number("max_held", Code::BadValue, 1..=i32::MAX as usize, "how many records this side may hold");
-    (on, records.zip(args.parsed("max_held_bytes", Code::BadValue, parse_size)))
+    let records = args.number(
+        "max_held",
+        Code::BadValue,
+        1..=i32::MAX as usize,
+        "how many records this side may hold",
+    );
+    (
+        on,
+        records.zip(args.parsed("max_held_bytes", Code::BadValue, parse_size)),
+    )
 }
 
 fn is_field(field: &Expr) -> bool {
@@ -283,13 +338,19 @@ fn key(args: &mut Args<'_>) -> Option<(TokenStream, Vec<Expr>)> {
 }
 
 fn watermark(args: &mut Args<'_>) -> TokenStream {
-    let lateness = args.parsed("lateness", Code::Tuning, |text| parse_duration(text).map(micros));
-    let rule = args.word("watermark", &["Lateness", "Source", "Off"]).unwrap_or("Lateness");
+    let lateness = args.parsed("lateness", Code::Tuning, |text| {
+        parse_duration(text).map(micros)
+    });
+    let rule = args
+        .word("watermark", &["Lateness", "Source", "Off"])
+        .unwrap_or("Lateness");
     if rule != "Lateness" && lateness.is_some() {
         args.blame(
             Code::Tuning,
             "lateness",
-            format!("with `watermark = {rule}` records do not move the watermark, so remove `lateness`"),
+            format!(
+                "with `watermark = {rule}` records do not move the watermark, so remove `lateness`"
+            ),
         );
     } else if rule == "Off" && args.value("idle").is_some() {
         args.blame(

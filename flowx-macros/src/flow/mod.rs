@@ -31,7 +31,11 @@ pub struct Written {
 
 pub fn attribute(kind: Attribute, args: TokenStream, item: TokenStream) -> TokenStream {
     let mut errors = Errors::default();
-    let name = if kind == Attribute::Flow { quote!(flow) } else { quote!(stream_trigger) };
+    let name = if kind == Attribute::Flow {
+        quote!(flow)
+    } else {
+        quote!(stream_trigger)
+    };
     let mut function: ItemFn = match hollow::item(item.clone()) {
         Ok(Item::Fn(function)) => function,
         // Broken syntax is the compiler's to report, and passing it on keeps completion working.
@@ -50,20 +54,31 @@ pub fn attribute(kind: Attribute, args: TokenStream, item: TokenStream) -> Token
             Some(last) if last.ident == "stream_trigger" => Attribute::Trigger,
             _ => return true,
         };
-        let args =
-            if let Meta::List(list) = &attribute.meta { list.tokens.clone() } else { TokenStream::new() };
-        written.push(Written { kind, name: path.to_token_stream(), args });
+        let args = if let Meta::List(list) = &attribute.meta {
+            list.tokens.clone()
+        } else {
+            TokenStream::new()
+        };
+        written.push(Written {
+            kind,
+            name: path.to_token_stream(),
+            args,
+        });
         // A consumed attribute never expands, so its import would count as unused.
-        imports
-            .extend(quote!(#[allow(unused_imports, clippy::single_component_path_imports)] use #path as _;));
+        imports.extend(
+            quote!(#[allow(unused_imports, clippy::single_component_path_imports)] use #path as _;),
+        );
         false
     });
 
-    let (flows, triggers): (Vec<_>, Vec<_>) =
-        written.into_iter().partition(|written| written.kind == Attribute::Flow);
+    let (flows, triggers): (Vec<_>, Vec<_>) = written
+        .into_iter()
+        .partition(|written| written.kind == Attribute::Flow);
     let Some((flow, repeated)) = flows.split_first() else {
         errors.push(not_a_flow(kind, &triggers[0].name));
-        let Ok(types) = parse::types(&function) else { return quote!(#errors #imports #function) };
+        let Ok(types) = parse::types(&function) else {
+            return quote!(#errors #imports #function);
+        };
         let stub = expand::stub(function, Some(&types), true, &errors);
         return quote!(#errors #imports #stub);
     };
@@ -71,17 +86,28 @@ pub fn attribute(kind: Attribute, args: TokenStream, item: TokenStream) -> Token
         errors.push(Code::RepeatedKey.at(&again.name, "`#[flow]` is given twice; remove one"));
     }
     let declaration = parse::declaration(flow, &mut errors);
-    let triggers: Vec<_> = triggers.iter().map(|written| trigger::parse(written, &mut errors)).collect();
+    let triggers: Vec<_> = triggers
+        .iter()
+        .map(|written| trigger::parse(written, &mut errors))
+        .collect();
     validate::purity(&function, &declaration, &mut errors);
     let in_attributes = errors.count();
     validate::builder_calls(&function, &mut errors);
     let types = errors.keep(parse::types(&function));
     let stream = validate::triggers(&declaration, &triggers, types.as_ref(), &mut errors);
     let expanded = match &types {
-        Some(types) if errors.count() == 0 => {
-            expand::flow(function, &declaration, types, stream.as_ref().map(|stream| (stream, &triggers[..])))
-        }
-        _ => expand::stub(function, types.as_ref(), errors.count() == in_attributes, &errors),
+        Some(types) if errors.count() == 0 => expand::flow(
+            function,
+            &declaration,
+            types,
+            stream.as_ref().map(|stream| (stream, &triggers[..])),
+        ),
+        _ => expand::stub(
+            function,
+            types.as_ref(),
+            errors.count() == in_attributes,
+            &errors,
+        ),
     };
     quote!(#errors #imports #expanded)
 }

@@ -15,7 +15,15 @@ const GRAMMAR: Grammar = Grammar {
     attribute: "flow",
     example: "#[flow(\"telemetry.aggregate\", version = \"1.0.0\", profile = Streaming)]",
     needs_arguments: true,
-    keys: &["version", "profile", "owner", "deadline", "delivery", "on_exhausted", "allow_impure"],
+    keys: &[
+        "version",
+        "profile",
+        "owner",
+        "deadline",
+        "delivery",
+        "on_exhausted",
+        "allow_impure",
+    ],
     elsewhere: &[
         ("window", ON_THE_TRIGGER),
         ("lateness", ON_THE_TRIGGER),
@@ -25,8 +33,7 @@ const GRAMMAR: Grammar = Grammar {
     ],
 };
 
-pub const SHAPE: &str =
-    "a flow is a plain function, neither async nor generic: `fn name(flow: Start<Input>) -> Flow<Output>`";
+pub const SHAPE: &str = "a flow is a plain function, neither async nor generic: `fn name(flow: Start<Input>) -> Flow<Output>`";
 
 #[derive(Default)]
 pub struct Declaration {
@@ -50,7 +57,9 @@ impl Declaration {
 /// A duration above zero, in microseconds.
 pub fn positive(text: &str) -> Result<i64, String> {
     match parse_duration(text).map(micros) {
-        Ok(0) => Err(format!("{text:?} has no length; write a duration above zero")),
+        Ok(0) => Err(format!(
+            "{text:?} has no length; write a duration above zero"
+        )),
         other => other.map_err(|error| error.to_string()),
     }
 }
@@ -65,9 +74,21 @@ pub fn declaration(written: &Written, errors: &mut Errors) -> Declaration {
         version,
         profile: profile.zip(args.value("profile").map(|value| value.to_token_stream())),
         owner: args.text("owner", Code::BadValue),
-        deadline: args.parsed("deadline", Code::BadValue, positive).unwrap_or(300_000_000),
-        delivery: args.word("delivery", &["ExactlyOnce", "EffectivelyOnce", "AtLeastOnce", "BestEffort"]),
-        on_exhausted: args.word("on_exhausted", &["Wait", "Park"]).unwrap_or("Wait"),
+        deadline: args
+            .parsed("deadline", Code::BadValue, positive)
+            .unwrap_or(300_000_000),
+        delivery: args.word(
+            "delivery",
+            &[
+                "ExactlyOnce",
+                "EffectivelyOnce",
+                "AtLeastOnce",
+                "BestEffort",
+            ],
+        ),
+        on_exhausted: args
+            .word("on_exhausted", &["Wait", "Park"])
+            .unwrap_or("Wait"),
         allows_impure: args.allows_impure(),
     }
 }
@@ -85,13 +106,20 @@ pub fn types(function: &ItemFn) -> syn::Result<Types> {
     if let Some(asyncness) = &signature.asyncness {
         return Err(misshapen(asyncness));
     }
-    let (Some(FnArg::Typed(parameter)), 1, 0) =
-        (signature.inputs.first(), signature.inputs.len(), signature.generics.params.len())
-    else {
+    let (Some(FnArg::Typed(parameter)), 1, 0) = (
+        signature.inputs.first(),
+        signature.inputs.len(),
+        signature.generics.params.len(),
+    ) else {
         return Err(misshapen(&signature.ident));
     };
     let input = inside(&parameter.ty, "Start").ok_or_else(|| misshapen(&parameter.ty))?;
-    let ReturnType::Type(_, returned) = &signature.output else { return Err(misshapen(&signature.ident)) };
+    let ReturnType::Type(_, returned) = &signature.output else {
+        return Err(misshapen(&signature.ident));
+    };
     let output = inside(returned, "Flow").ok_or_else(|| misshapen(returned))?;
-    Ok(Types { input: input.clone(), output: output.clone() })
+    Ok(Types {
+        input: input.clone(),
+        output: output.clone(),
+    })
 }

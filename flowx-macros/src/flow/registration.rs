@@ -17,7 +17,11 @@ pub fn checks(stream: &StreamInput) -> TokenStream {
         let (flowx, record) = (flowx_at(of.span()), record(stream, of));
         quote_spanned!(of.span()=> <#record as #flowx::Event>::TIME_FIELD)
     });
-    let stored = stream.of.iter().filter(|_| stream.kind != Kind::Folded).map(data_type);
+    let stored = stream
+        .of
+        .iter()
+        .filter(|_| stream.kind != Kind::Folded)
+        .map(data_type);
     let key = stream.key.iter().map(|key| {
         let flowx = flowx_at(key.span());
         quote_spanned!(key.span()=> <#key as #flowx::__private::KeyType>::CHECKED)
@@ -44,21 +48,37 @@ pub fn registration(trigger: &Trigger, stream: &StreamInput, whole: &Type) -> To
     let (gate, flowx) = (gate(whole, whole.span()), flowx_at(whole.span()));
     let inlets = trigger.inputs.iter().zip(&stream.of).map(|(input, of)| {
         let record = record(stream, of);
-        let (intake, key) = (intake(input, whole, &record), key(input, stream, &gate, &record));
+        let (intake, key) = (
+            intake(input, whole, &record),
+            key(input, stream, &gate, &record),
+        );
         quote_spanned!(whole.span()=> #flowx::__private::Inlet::new(#intake, #key))
     });
-    let (declared, matcher) = (declared(trigger), trigger.join.map(|_| matcher(trigger, stream)));
+    let (declared, matcher) = (
+        declared(trigger),
+        trigger.join.map(|_| matcher(trigger, stream)),
+    );
     quote_spanned!(whole.span()=> #gate::register(#declared, (#(#inlets,)* #matcher)))
 }
 
 fn declared(trigger: &Trigger) -> TokenStream {
     let flowx = flowx();
-    let Trigger { name, empty, statics, start, parallelism, .. } = trigger;
+    let Trigger {
+        name,
+        empty,
+        statics,
+        start,
+        parallelism,
+        ..
+    } = trigger;
     let [window, offset, zone, cut] = &trigger.shape;
     let [offset, zone, cut, renamed_from] =
         [offset, zone, cut, &trigger.renamed_from].map(|text| optional(text.as_ref()));
-    let (on_late, checkpoint, until) =
-        (variant(trigger.on_late), duration(trigger.checkpoint), optional(trigger.until));
+    let (on_late, checkpoint, until) = (
+        variant(trigger.on_late),
+        duration(trigger.checkpoint),
+        optional(trigger.until),
+    );
     let join = optional(trigger.join.map(|(before, after, max_matches)| {
         quote!(#flowx::__private::Join { before: #before, after: #after, max_matches: #max_matches })
     }));
@@ -83,23 +103,35 @@ fn declared(trigger: &Trigger) -> TokenStream {
 
 fn input_spec(input: &Input) -> TokenStream {
     let flowx = flowx();
-    let Input { name, source, watermark, optional: is_optional, max_record, time_from_entry_id, .. } = input;
+    let Input {
+        name,
+        source,
+        watermark,
+        optional: is_optional,
+        max_record,
+        time_from_entry_id,
+        ..
+    } = input;
     let [idle, max_ahead, cadence] = [input.idle, input.max_ahead, input.cadence].map(optional);
     let payload = optional(input.payload.as_ref());
     let spelt = |field: &Expr| field.to_token_stream().to_string().replace(' ', "");
-    let (key, on) =
-        (input.key.iter().flat_map(|(_, fields)| fields).map(spelt), optional(input.on.as_ref().map(spelt)));
+    let (key, on) = (
+        input.key.iter().flat_map(|(_, fields)| fields).map(spelt),
+        optional(input.on.as_ref().map(spelt)),
+    );
     let partitions = match input.partitions {
         Partitions::Whole => quote!(Whole),
         Partitions::Any(count) => quote!(Any(#count)),
         Partitions::ByKey(count) => quote!(ByKey(#count)),
     };
-    let Correction { offset, rate_ppm, epoch } = input.clock;
-    let limits = optional(
-        input
-            .limits
-            .map(|(records, bytes)| quote!(#flowx::__private::Load { records: #records, bytes: #bytes })),
-    );
+    let Correction {
+        offset,
+        rate_ppm,
+        epoch,
+    } = input.clock;
+    let limits = optional(input.limits.map(
+        |(records, bytes)| quote!(#flowx::__private::Load { records: #records, bytes: #bytes }),
+    ));
     quote! {
         #flowx::__private::InputSpec {
             name: #name,
@@ -122,7 +154,10 @@ fn input_spec(input: &Input) -> TokenStream {
 }
 
 fn matcher(trigger: &Trigger, stream: &StreamInput) -> TokenStream {
-    let span = trigger.inputs[1].on.as_ref().map_or(stream.of[1].span(), Spanned::span);
+    let span = trigger.inputs[1]
+        .on
+        .as_ref()
+        .map_or(stream.of[1].span(), Spanned::span);
     let (flowx, record) = (flowx_at(span), Ident::new("__record", span));
     let sides = trigger.inputs.iter().zip(&stream.of).map(|(input, of)| {
         let field = input.on.as_ref().map(bare_expr).map_or(quote!(()), |field| quote_spanned!(field.span()=> #record.#field));
@@ -140,8 +175,12 @@ fn intake(input: &Input, whole: &Type, record: &TokenStream) -> TokenStream {
     let span = input.stages.first().map_or(record.span(), Spanned::span);
     let (flowx, gate) = (flowx_at(span), gate(whole, span));
     let standard = quote_spanned!(span=> #flowx::__private::Standard);
-    let decoder = input.decoder.as_ref().map_or(standard, ToTokens::to_token_stream);
-    let (Some((first, rest)), Some(last)) = (input.stages.split_first(), input.stages.last()) else {
+    let decoder = input
+        .decoder
+        .as_ref()
+        .map_or(standard, ToTokens::to_token_stream);
+    let (Some((first, rest)), Some(last)) = (input.stages.split_first(), input.stages.last())
+    else {
         return quote_spanned!(span=> #gate::decoded_by::<#record, #decoder>());
     };
     let mut intake = quote_spanned!(span=> #gate::through::<#first, #decoder>());
@@ -151,7 +190,12 @@ fn intake(input: &Input, whole: &Type, record: &TokenStream) -> TokenStream {
     quote_spanned!(last.span()=> (#intake).giving::<#record>())
 }
 
-fn key(input: &Input, stream: &StreamInput, gate: &TokenStream, record_type: &TokenStream) -> TokenStream {
+fn key(
+    input: &Input,
+    stream: &StreamInput,
+    gate: &TokenStream,
+    record_type: &TokenStream,
+) -> TokenStream {
     let (Some((written, fields)), Some(key)) = (&input.key, &stream.key) else {
         return quote!(|_, __slot| *__slot = ::core::option::Option::Some(()));
     };
@@ -162,7 +206,10 @@ fn key(input: &Input, stream: &StreamInput, gate: &TokenStream, record_type: &To
         let field = bare_expr(field);
         quote_spanned!(field.span()=> &#record.#field)
     });
-    let fields =
-        if fields.len() == 1 { quote!(#(#borrowed)*) } else { quote_spanned!(span=> (#(#borrowed),*)) };
+    let fields = if fields.len() == 1 {
+        quote!(#(#borrowed)*)
+    } else {
+        quote_spanned!(span=> (#(#borrowed),*))
+    };
     quote_spanned!(span=> |#record: &#record_type, #slot| #gate::fill_key::<#key, _>(#slot, #fields))
 }

@@ -21,16 +21,28 @@ fn plain() -> TokenStream {
 #[test]
 fn a_half_typed_body_survives() {
     assert!(keeps(durable(), plain(), quote!(flow.step::<A>().)));
-    assert!(keeps(durable(), plain(), quote!(flow.step_with::<A>(|ctx| ctx.get::<).returns())));
+    assert!(keeps(
+        durable(),
+        plain(),
+        quote!(flow.step_with::<A>(|ctx| ctx.get::<).returns())
+    ));
 }
 
 #[test]
 fn the_body_survives_a_mistake_in_the_attribute() {
-    assert!(keeps(quote!("a", versoin = "1.0.0"), plain(), quote!(flow.step::<A>().ret)));
+    assert!(keeps(
+        quote!("a", versoin = "1.0.0"),
+        plain(),
+        quote!(flow.step::<A>().ret)
+    ));
 }
 
 #[test]
 fn the_body_survives_a_mistake_in_the_signature_or_the_chain() {
-    assert!(keeps(durable(), quote!(fn a(flow: Start<u8>)), quote!(flow.step::<A>().ret)));
+    assert!(keeps(
+        durable(),
+        quote!(fn a(flow: Start<u8>)),
+        quote!(flow.step::<A>().ret)
+    ));
     assert!(keeps(durable(), plain(), quote!(flow.window(1).ret)));
 }

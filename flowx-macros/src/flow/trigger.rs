@@ -1,8 +1,8 @@
 //! Reads and checks the arguments of one `#[stream_trigger]`.
 
 use flowx_spec::{
-    MAX_EMPTY_WINDOWS, MAX_PARALLELISM, MAX_WINDOWS_PER_RECORD, Shape, ShapeOptions, TimeFormat, check_name,
-    micros, parse_duration,
+    MAX_EMPTY_WINDOWS, MAX_PARALLELISM, MAX_WINDOWS_PER_RECORD, Shape, ShapeOptions, TimeFormat,
+    check_name, micros, parse_duration,
 };
 use proc_macro2::TokenStream;
 use quote::quote;
@@ -62,7 +62,10 @@ const GRAMMAR: Grammar = Grammar {
         ("resident_bytes", IN_THE_HOST),
         ("lease_ttl", IN_THE_HOST),
         ("deadline", "it belongs on `#[flow]`"),
-        ("fold", "a fold is named by the flow's input, as in `Start<Folded<MyFold>>`"),
+        (
+            "fold",
+            "a fold is named by the flow's input, as in `Start<Folded<MyFold>>`",
+        ),
     ],
 };
 
@@ -91,10 +94,19 @@ pub struct Trigger {
 pub fn parse(written: &Written, errors: &mut Errors) -> Trigger {
     let before = errors.count();
     let args = &mut Args::parse(&GRAMMAR, &written.name, written.args.clone(), errors);
-    let first = if args.value("inputs").is_some() { "its own name" } else { "the name of its stream" };
-    let source = args.first(first, check_name).map(|source| source.value()).unwrap_or_default();
+    let first = if args.value("inputs").is_some() {
+        "its own name"
+    } else {
+        "the name of its stream"
+    };
+    let source = args
+        .first(first, check_name)
+        .map(|source| source.value())
+        .unwrap_or_default();
     let name = |args: &mut Args<'_>, key| {
-        args.parsed(key, Code::BadId, |name| check_name(name).map(|()| name.to_owned()))
+        args.parsed(key, Code::BadId, |name| {
+            check_name(name).map(|()| name.to_owned())
+        })
     };
     let ((start, until), (texts, shape), join) = (bounds(args), shape(args), join(args));
     let trigger = Trigger {
@@ -103,25 +115,44 @@ pub fn parse(written: &Written, errors: &mut Errors) -> Trigger {
         name: name(args, "name").unwrap_or_else(|| source.clone()),
         renamed_from: name(args, "renamed_from"),
         shape: texts,
-        on_late: args.word("on_late", &["JoinOpen", "Divert", "Stop"]).unwrap_or("JoinOpen"),
+        on_late: args
+            .word("on_late", &["JoinOpen", "Divert", "Stop"])
+            .unwrap_or("JoinOpen"),
         empty: args
-            .number("empty", Code::BadValue, 1..=MAX_EMPTY_WINDOWS, "how many empty windows in a row run")
+            .number(
+                "empty",
+                Code::BadValue,
+                1..=MAX_EMPTY_WINDOWS,
+                "how many empty windows in a row run",
+            )
             .unwrap_or(0),
         join,
         statics: statics(args),
         start,
         until,
-        checkpoint: args.parsed("checkpoint", Code::Tuning, positive).unwrap_or(5_000_000),
+        checkpoint: args
+            .parsed("checkpoint", Code::Tuning, positive)
+            .unwrap_or(5_000_000),
         parallelism: args
-            .number("parallelism", Code::Tuning, 1..=MAX_PARALLELISM, "how many windows run at once")
+            .number(
+                "parallelism",
+                Code::Tuning,
+                1..=MAX_PARALLELISM,
+                "how many windows run at once",
+            )
             .unwrap_or(1),
         inputs: input::all(args, &source, join.is_some()),
     };
-    let misfit = shape.filter(|_| args.errors.count() == before).and_then(|shape| misfit(&trigger, &shape));
+    let misfit = shape
+        .filter(|_| args.errors.count() == before)
+        .and_then(|shape| misfit(&trigger, &shape));
     if let Some((key, message)) = misfit {
         args.blame(Code::Inputs, key, message);
     }
-    Trigger { is_sound: errors.count() == before, ..trigger }
+    Trigger {
+        is_sound: errors.count() == before,
+        ..trigger
+    }
 }
 
 fn shape(args: &mut Args<'_>) -> ([Option<String>; 4], Option<Shape>) {
@@ -129,8 +160,15 @@ fn shape(args: &mut Args<'_>) -> ([Option<String>; 4], Option<Shape>) {
     let texts = ["window", "offset", "zone", "cut"].map(|key| args.text(key, Code::StreamFlow));
     let [window, offset, zone, cut] = texts.each_ref().map(Option::as_deref);
     let shape = window.and_then(|window| {
-        let parsed = Shape::parse(ShapeOptions { window, offset, zone, cut });
-        parsed.map_err(|error| args.blame(Code::StreamFlow, error.key, &error)).ok()
+        let parsed = Shape::parse(ShapeOptions {
+            window,
+            offset,
+            zone,
+            cut,
+        });
+        parsed
+            .map_err(|error| args.blame(Code::StreamFlow, error.key, &error))
+            .ok()
     });
     (texts, shape)
 }
@@ -141,17 +179,28 @@ fn join(args: &mut Args<'_>) -> Option<(i64, i64, u64)> {
     for (key, example) in keys.into_iter().zip(["\"0s\"", "\"15m\"", "1_000_000"]) {
         args.require(key, example);
     }
-    let [before, after] = ["before", "after"]
-        .map(|key| args.parsed(key, Code::BadValue, |text| parse_duration(text).map(micros)).unwrap_or(0));
-    let limit =
-        args.number("max_matches", Code::BadValue, 1..=i64::MAX as u64, "how many pairs one window may have");
+    let [before, after] = ["before", "after"].map(|key| {
+        args.parsed(key, Code::BadValue, |text| parse_duration(text).map(micros))
+            .unwrap_or(0)
+    });
+    let limit = args.number(
+        "max_matches",
+        Code::BadValue,
+        1..=i64::MAX as u64,
+        "how many pairs one window may have",
+    );
     Some((before, after, limit.unwrap_or(1)))
 }
 
 /// The key that does not go with the others, and why.
 fn misfit(trigger: &Trigger, shape: &Shape) -> Option<(&'static str, &'static str)> {
     const DAY: i64 = 86_400_000_000;
-    let Trigger { inputs, join, empty, .. } = trigger;
+    let Trigger {
+        inputs,
+        join,
+        empty,
+        ..
+    } = trigger;
     let (is_tumbling, shortest) = match shape {
         Shape::Fixed { size, hop, .. } => (size == hop, *size),
         Shape::Calendar { size, hop, .. } => (size == hop, size.saturating_mul(DAY)),
@@ -171,12 +220,16 @@ fn misfit(trigger: &Trigger, shape: &Shape) -> Option<(&'static str, &'static st
             "a pair appears once only if a left record has one window; use a tumbling one",
         ),
         (
-            join.is_some_and(|(before, after, _)| (before + after) / shortest >= MAX_WINDOWS_PER_RECORD - 1),
+            join.is_some_and(|(before, after, _)| {
+                (before + after) / shortest >= MAX_WINDOWS_PER_RECORD - 1
+            }),
             "window",
             "a right record would be in 10,000 windows or more; use a longer window, or a shorter `before` and `after`",
         ),
         (
-            inputs.iter().any(|input| input.on.is_some() != inputs[0].on.is_some()),
+            inputs
+                .iter()
+                .any(|input| input.on.is_some() != inputs[0].on.is_some()),
             "inputs",
             "only one side has a key to match on; give both an `on`, or neither",
         ),
@@ -201,21 +254,34 @@ fn misfit(trigger: &Trigger, shape: &Shape) -> Option<(&'static str, &'static st
             "an empty window has no key; remove `empty` or `key`",
         ),
     ];
-    rules.into_iter().find(|(applies, ..)| *applies).map(|(_, key, message)| (key, message))
+    rules
+        .into_iter()
+        .find(|(applies, ..)| *applies)
+        .map(|(_, key, message)| (key, message))
 }
 
 fn statics(args: &mut Args<'_>) -> Vec<String> {
     let name = |item: &Expr| {
         let name = string(item).filter(|name| check_name(name).is_ok());
         name.ok_or_else(|| {
-            Code::BadValue.at(item, "write the static input's name, in double quotes and without spaces")
+            Code::BadValue.at(
+                item,
+                "write the static input's name, in double quotes and without spaces",
+            )
         })
     };
-    args.list("statics").iter().filter_map(|item| args.errors.keep(name(item))).collect()
+    args.list("statics")
+        .iter()
+        .filter_map(|item| args.errors.keep(name(item)))
+        .collect()
 }
 
 fn bounds(args: &mut Args<'_>) -> (TokenStream, Option<i64>) {
-    let time = |text: &str| TimeFormat::default().parse(text).map_err(|error| format!("{text:?}: {error}"));
+    let time = |text: &str| {
+        TimeFormat::default()
+            .parse(text)
+            .map_err(|error| format!("{text:?}: {error}"))
+    };
     let until = args.parsed("until", Code::BadValue, time);
     if let Some(name) = args.call("start", "After") {
         if let Err(error) = check_name(&name) {
@@ -238,7 +304,10 @@ fn bounds(args: &mut Args<'_>) -> (TokenStream, Option<i64>) {
             args.blame(Code::BadValue, "start", message);
             quote!(Earliest)
         }
-        None => match args.word("start", &["Earliest", "Latest", "At(\"time\")", "After(\"name\")"]) {
+        None => match args.word(
+            "start",
+            &["Earliest", "Latest", "At(\"time\")", "After(\"name\")"],
+        ) {
             Some("Latest") => quote!(Latest),
             Some(_) => quote!(Earliest),
             None => quote!(Unstated),

@@ -36,19 +36,30 @@ pub fn triggers(
     let mistake = match (*profile == "Streaming", triggers.is_empty()) {
         (false, true) => return None,
         (true, false) => None,
-        (true, true) => {
-            Some("nothing starts this flow; add `#[stream_trigger(\"source\", window = \"tumbling:1m\")]`")
+        (true, true) => Some(
+            "nothing starts this flow; add `#[stream_trigger(\"source\", window = \"tumbling:1m\")]`",
+        ),
+        (false, false) => {
+            Some("a stream trigger starts only journaled windows; write `profile = Streaming`")
         }
-        (false, false) => Some("a stream trigger starts only journaled windows; write `profile = Streaming`"),
     };
     if let Some(message) = mistake {
         errors.push(Code::StreamFlow.at(written, message));
         return None;
     }
     let input = errors.keep(stream_input(&types?.input))?;
-    for (index, trigger) in triggers.iter().enumerate().filter(|(_, trigger)| trigger.is_sound) {
-        errors.keep(inputs_fit(trigger, &input, &types?.input).and_then(|()| key_fits(trigger, &input)));
-        if triggers[..index].iter().any(|earlier| earlier.name == trigger.name) {
+    for (index, trigger) in triggers
+        .iter()
+        .enumerate()
+        .filter(|(_, trigger)| trigger.is_sound)
+    {
+        errors.keep(
+            inputs_fit(trigger, &input, &types?.input).and_then(|()| key_fits(trigger, &input)),
+        );
+        if triggers[..index]
+            .iter()
+            .any(|earlier| earlier.name == trigger.name)
+        {
             let message = format!(
                 "this flow already has a subscription named {:?}; give this one its own `name = \"…\"`",
                 trigger.name
@@ -73,23 +84,31 @@ fn stream_input(input: &Type) -> syn::Result<StreamInput> {
             return Err(Code::StreamFlow.at(input, message));
         }
     };
-    let key = rest.first().filter(|key| !matches!(key, Type::Tuple(unit) if unit.elems.is_empty()));
-    Ok(StreamInput { kind, of: of.into_iter().cloned().collect(), key: key.copied().cloned() })
+    let key = rest
+        .first()
+        .filter(|key| !matches!(key, Type::Tuple(unit) if unit.elems.is_empty()));
+    Ok(StreamInput {
+        kind,
+        of: of.into_iter().cloned().collect(),
+        key: key.copied().cloned(),
+    })
 }
 
 fn inputs_fit(trigger: &Trigger, input: &StreamInput, written: &Type) -> syn::Result<()> {
     let (fits, message) = match trigger.inputs.len() {
         1 => (
             matches!(input.kind, Kind::WindowBatch | Kind::Folded),
-            "the trigger reads one stream; take a `WindowBatch` or a `Folded`, or give it `inputs`".into(),
+            "the trigger reads one stream; take a `WindowBatch` or a `Folded`, or give it `inputs`"
+                .into(),
         ),
         _ if trigger.join.is_some() => (
             input.kind == Kind::Joined,
             "the trigger is a join; take a `Joined<Left, Right>` of its two record types".into(),
         ),
-        _ if input.kind == Kind::Joined => {
-            (false, "the trigger is not a join; give it `before`, `after` and `max_matches`".into())
-        }
+        _ if input.kind == Kind::Joined => (
+            false,
+            "the trigger is not a join; give it `before`, `after` and `max_matches`".into(),
+        ),
         count => (
             input.kind == Kind::Aligned && input.of.len() == count,
             format!(
@@ -97,7 +116,11 @@ fn inputs_fit(trigger: &Trigger, input: &StreamInput, written: &Type) -> syn::Re
             ),
         ),
     };
-    if fits { Ok(()) } else { Err(Code::Inputs.at(written, message)) }
+    if fits {
+        Ok(())
+    } else {
+        Err(Code::Inputs.at(written, message))
+    }
 }
 
 fn key_fits(trigger: &Trigger, input: &StreamInput) -> syn::Result<()> {
@@ -109,21 +132,35 @@ fn key_fits(trigger: &Trigger, input: &StreamInput) -> syn::Result<()> {
         Kind::Aligned => format!("Aligned<({spelt}), String>"),
         Kind::Joined => format!("Joined<{spelt}, String>"),
     };
-    trigger.inputs.iter().try_for_each(|each| match (&each.key, &input.key) {
-        (Some((written, _)), None) => Err(Code::StreamFlow
-            .at(written, format!("the flow's input has no key; give it this key's type, as in `{example}`"))),
-        (None, Some(_)) if of.len() > 1 => Err(Code::StreamFlow
-            .at(&each.written, "this input has no key, and the flow's has; add `key = field` to it")),
-        (None, Some(key)) => Err(Code::StreamFlow
-            .at(key, "a trigger of this flow has no key; add `key = field` to it, or remove this type")),
-        _ => Ok(()),
-    })
+    trigger
+        .inputs
+        .iter()
+        .try_for_each(|each| match (&each.key, &input.key) {
+            (Some((written, _)), None) => Err(Code::StreamFlow.at(
+                written,
+                format!("the flow's input has no key; give it this key's type, as in `{example}`"),
+            )),
+            (None, Some(_)) if of.len() > 1 => Err(Code::StreamFlow.at(
+                &each.written,
+                "this input has no key, and the flow's has; add `key = field` to it",
+            )),
+            (None, Some(key)) => Err(Code::StreamFlow.at(
+                key,
+                "a trigger of this flow has no key; add `key = field` to it, or remove this type",
+            )),
+            _ => Ok(()),
+        })
 }
 
 pub fn purity(function: &ItemFn, declaration: &Declaration, errors: &mut Errors) {
     if !declaration.allows_impure {
         let advice = "read it in a step, whose output is journaled";
-        purity::check(function.block.to_token_stream(), Code::ImpureFlow, advice, errors);
+        purity::check(
+            function.block.to_token_stream(),
+            Code::ImpureFlow,
+            advice,
+            errors,
+        );
     }
 }
 
@@ -132,7 +169,11 @@ pub fn builder_calls(function: &ItemFn, errors: &mut Errors) {
         && let Pat::Ident(name) = &*parameter.pat
         && let Ok(body) = syn::parse2(function.block.to_token_stream())
     {
-        BuilderCalls { builders: vec![name.ident.clone()], errors }.visit_block(&body);
+        BuilderCalls {
+            builders: vec![name.ident.clone()],
+            errors,
+        }
+        .visit_block(&body);
     }
 }
 
@@ -173,7 +214,8 @@ impl<'ast> Visit<'ast> for BuilderCalls<'_> {
             "step" | "then" | "map" | "run" if !call.args.is_empty() => {
                 "a step has a name, so that the journal can find it again; move this logic to a `#[capability]`, and call `.step::<ThatType>()`"
             }
-            "when" | "either" | "switch" | "parallel" | "branch" | "case" | "otherwise" | "for_each" => {
+            "when" | "either" | "switch" | "parallel" | "branch" | "case" | "otherwise"
+            | "for_each" => {
                 for argument in call.args.iter().skip(usize::from(method == "for_each")) {
                     if let Expr::Closure(closure) = argument
                         && let Some(Pat::Ident(name)) = closure.inputs.first()
@@ -187,6 +229,7 @@ impl<'ast> Visit<'ast> for BuilderCalls<'_> {
             }
             _ => return,
         };
-        self.errors.push(Code::NotOnTheBuilder.at(&call.method, advice));
+        self.errors
+            .push(Code::NotOnTheBuilder.at(&call.method, advice));
     }
 }

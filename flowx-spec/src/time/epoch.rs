@@ -32,10 +32,16 @@ impl TimeUnit {
 
     /// Parses `s`, `ms`, `us`, `ns`, `excel` or `filetime`.
     pub fn parse(text: &str) -> Result<Self, ParseError> {
-        let mut units = Self::EPOCHS.into_iter().chain([Self::Excel, Self::Filetime]);
-        units.find(|unit| unit.name() == text.replace('µ', "u")).ok_or_else(|| {
-            ParseError::new(format!("{text:?} is not a time unit; write s, ms, us, ns, excel or filetime"))
-        })
+        let mut units = Self::EPOCHS
+            .into_iter()
+            .chain([Self::Excel, Self::Filetime]);
+        units
+            .find(|unit| unit.name() == text.replace('µ', "u"))
+            .ok_or_else(|| {
+                ParseError::new(format!(
+                    "{text:?} is not a time unit; write s, ms, us, ns, excel or filetime"
+                ))
+            })
     }
 
     /// The spelling that [`parse`](Self::parse) takes.
@@ -70,7 +76,10 @@ impl TimeUnit {
             Self::Excel => {
                 // A spreadsheet keeps only milliseconds, so the rest is an error of rounding.
                 let micros = micros.saturating_add(500) / 1_000 * 1_000;
-                Written { local: micros.saturating_sub(25_569 * DAY), zone: WrittenZone::Absent }
+                Written {
+                    local: micros.saturating_sub(25_569 * DAY),
+                    zone: WrittenZone::Absent,
+                }
             }
             Self::Filetime => Written::utc(micros.saturating_sub(11_644_473_600 * SECOND)),
             _ => Written::utc(micros),
@@ -84,16 +93,24 @@ fn unit_of(number: i128, declared: Option<TimeUnit>) -> Result<TimeUnit, TimeErr
         let nanos = PLAUSIBLE_SECONDS.start * 1_000_000_000..PLAUSIBLE_SECONDS.end * 1_000_000_000;
         nanos.contains(&number.saturating_mul(unit.nanos()))
     };
-    declared.or_else(|| TimeUnit::EPOCHS.into_iter().find(is_plausible)).ok_or(TimeError::UnknownUnit)
+    declared
+        .or_else(|| TimeUnit::EPOCHS.into_iter().find(is_plausible))
+        .ok_or(TimeError::UnknownUnit)
 }
 
-pub(super) fn whole(number: i128, declared: Option<TimeUnit>) -> Result<Written<'static>, TimeError> {
+pub(super) fn whole(
+    number: i128,
+    declared: Option<TimeUnit>,
+) -> Result<Written<'static>, TimeError> {
     let unit = unit_of(number, declared)?;
     let micros = number.saturating_mul(unit.nanos()).div_euclid(1_000);
     Ok(unit.after_zero(micros.try_into().map_err(|_| TimeError::OutOfRange)?))
 }
 
-pub(super) fn fractional(number: f64, declared: Option<TimeUnit>) -> Result<Written<'static>, TimeError> {
+pub(super) fn fractional(
+    number: f64,
+    declared: Option<TimeUnit>,
+) -> Result<Written<'static>, TimeError> {
     if !number.is_finite() {
         return Err(TimeError::OutOfRange);
     }
@@ -102,10 +119,20 @@ pub(super) fn fractional(number: f64, declared: Option<TimeUnit>) -> Result<Writ
 }
 
 /// Reads a number that is written as text, with either decimal mark. Other text gives `None`.
-pub(super) fn read(text: &str, declared: Option<TimeUnit>) -> Option<Result<Written<'static>, TimeError>> {
+pub(super) fn read(
+    text: &str,
+    declared: Option<TimeUnit>,
+) -> Option<Result<Written<'static>, TimeError>> {
     if let Ok(number) = text.parse() {
         return Some(whole(number, declared));
     }
-    let number = if text.contains(',') { text.replacen(',', ".", 1).parse() } else { text.parse() };
-    number.ok().filter(|number: &f64| number.is_finite()).map(|number| fractional(number, declared))
+    let number = if text.contains(',') {
+        text.replacen(',', ".", 1).parse()
+    } else {
+        text.parse()
+    };
+    number
+        .ok()
+        .filter(|number: &f64| number.is_finite())
+        .map(|number| fractional(number, declared))
 }

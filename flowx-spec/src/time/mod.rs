@@ -66,7 +66,10 @@ pub struct Instants {
 
 impl From<i64> for Instants {
     fn from(instant: i64) -> Self {
-        Self { earlier: instant, later: instant }
+        Self {
+            earlier: instant,
+            later: instant,
+        }
     }
 }
 
@@ -89,7 +92,10 @@ enum WrittenZone<'a> {
 
 impl Written<'_> {
     fn utc(instant: i64) -> Self {
-        Self { local: instant, zone: WrittenZone::Offset(0) }
+        Self {
+            local: instant,
+            zone: WrittenZone::Offset(0),
+        }
     }
 }
 
@@ -108,7 +114,12 @@ pub struct TimeFormat {
 
 impl TimeFormat {
     /// Declares nothing.
-    pub const NONE: Self = Self { unit: None, zone: None, pattern: None, order: None };
+    pub const NONE: Self = Self {
+        unit: None,
+        zone: None,
+        pattern: None,
+        order: None,
+    };
 
     /// Reads a time. A local time that a change of the clocks repeats is the earlier one.
     #[inline]
@@ -121,9 +132,10 @@ impl TimeFormat {
     pub fn instants(&self, text: &str) -> Result<Instants, TimeError> {
         match usual::usual_clock(text) {
             Some((instant, b"Z" | b"+00:00")) => Ok(instant.into()),
-            Some((local, b"")) if self.pattern.is_none() => {
-                self.locate(Written { local, zone: WrittenZone::Absent })
-            }
+            Some((local, b"")) if self.pattern.is_none() => self.locate(Written {
+                local,
+                zone: WrittenZone::Absent,
+            }),
             _ => self.locate(self.written(narrowed(text).trim())?),
         }
     }
@@ -150,16 +162,26 @@ impl TimeFormat {
             Ok(_) | Err(TimeError::UnknownOrder | TimeError::Abbreviation) => true,
             Err(TimeError::NoYear) => text.contains(':'),
             // Dots put the month first only where that is declared, or a file shows it.
-            Err(TimeError::NoSuchTime) if !is_time_of_day(text) => {
-                Self { order: Some(DateOrder::Mdy), ..self.clone() }.parse(text).is_ok()
+            Err(TimeError::NoSuchTime) if !is_time_of_day(text) => Self {
+                order: Some(DateOrder::Mdy),
+                ..self.clone()
             }
+            .parse(text)
+            .is_ok(),
             Err(_) => TimePattern::of_digits(text).is_some(),
         }
     }
 
     /// Whether `text` is a date without a time of day, in some order of its parts.
     pub fn recognises_date(&self, text: &str) -> bool {
-        let is_date_in = |order| Self { order: Some(order), ..self.clone() }.date_alone(text).is_some();
+        let is_date_in = |order| {
+            Self {
+                order: Some(order),
+                ..self.clone()
+            }
+            .date_alone(text)
+            .is_some()
+        };
         DateOrder::ALL.into_iter().any(is_date_in)
             || (text.len() == 8 && TimePattern::of_digits(text).is_some())
     }
@@ -169,7 +191,8 @@ impl TimeFormat {
     pub fn date_alone(&self, text: &str) -> Option<String> {
         let text = narrowed(text);
         let Written { local, zone } = self.written(text.trim()).ok()?;
-        let is_date = local % DAY == 0 && matches!(zone, WrittenZone::Absent | WrittenZone::Offset(0));
+        let is_date =
+            local % DAY == 0 && matches!(zone, WrittenZone::Absent | WrittenZone::Offset(0));
         is_date.then(|| format_time(local).replace("T00:00:00Z", ""))
     }
 
@@ -180,7 +203,9 @@ impl TimeFormat {
         let Some(pattern) = &self.pattern else {
             return match iso_8601(text) {
                 Some(written) => Ok(written),
-                None => epoch::read(text, self.unit).unwrap_or_else(|| words::read(text, self.order)),
+                None => {
+                    epoch::read(text, self.unit).unwrap_or_else(|| words::read(text, self.order))
+                }
             };
         };
         // Any looser spelling could take a text that the pattern refuses for another time than was meant.
@@ -198,7 +223,9 @@ impl TimeFormat {
             (WrittenZone::Absent, Some(declared)) => declared.instants(local),
             (WrittenZone::Absent, None) => Instants::from(local),
             (WrittenZone::Abbreviation(name), declared) => {
-                let instant = declared.as_ref().and_then(|zone| zone.instant_called(local, name));
+                let instant = declared
+                    .as_ref()
+                    .and_then(|zone| zone.instant_called(local, name));
                 Instants::from(instant.ok_or(TimeError::Abbreviation)?)
             }
         };
@@ -212,7 +239,9 @@ impl TimeFormat {
 /// Reads ISO 8601, extended or basic, with or without a zone in brackets.
 fn iso_8601(text: &str) -> Option<Written<'static>> {
     // jiff would take eight digits for a date, though they may as well count something.
-    let ([_, _, _, _, b'-', ..] | [_, _, _, _, _, _, _, _, b'T', ..]) = text.as_bytes() else { return None };
+    let ([_, _, _, _, b'-', ..] | [_, _, _, _, _, _, _, _, b'T', ..]) = text.as_bytes() else {
+        return None;
+    };
     let pieces = Pieces::parse(text).ok()?;
     let zone = match (pieces.to_numeric_offset(), pieces.time_zone_annotation()) {
         (Some(offset), _) => WrittenZone::Offset(i64::from(offset.seconds()) * SECOND),
@@ -241,11 +270,21 @@ pub fn narrowed(text: &str) -> Cow<'_, str> {
         _ if c.is_whitespace() => ' ',
         _ => c,
     };
-    if text.is_ascii() { text.into() } else { text.chars().map(narrow).collect() }
+    if text.is_ascii() {
+        text.into()
+    } else {
+        text.chars().map(narrow).collect()
+    }
 }
 
 /// A time as RFC 3339, in UTC. Times beyond the calendar print as its first or last instant.
 pub fn format_time(micros: i64) -> String {
-    let nearest = if micros < 0 { Timestamp::MIN } else { Timestamp::MAX };
-    Timestamp::from_microsecond(micros).unwrap_or(nearest).to_string()
+    let nearest = if micros < 0 {
+        Timestamp::MIN
+    } else {
+        Timestamp::MAX
+    };
+    Timestamp::from_microsecond(micros)
+        .unwrap_or(nearest)
+        .to_string()
 }

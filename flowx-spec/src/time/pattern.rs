@@ -13,8 +13,13 @@ use crate::{ParseError, Zone};
 const EXAMPLE: Timestamp = Timestamp::constant(1_795_441_556, 789_000_000);
 
 /// Dates and times that are digits alone, by their length.
-const COMPACT: [(usize, &str); 5] =
-    [(8, "%Y%m%d"), (10, "%Y%m%d%H"), (12, "%Y%m%d%H%M"), (14, "%Y%m%d%H%M%S"), (17, "%Y%m%d%H%M%S%f")];
+const COMPACT: [(usize, &str); 5] = [
+    (8, "%Y%m%d"),
+    (10, "%Y%m%d%H"),
+    (12, "%Y%m%d%H%M"),
+    (14, "%Y%m%d%H%M%S"),
+    (17, "%Y%m%d%H%M%S%f"),
+];
 
 /// A strptime pattern, such as `%d/%m/%Y %H:%M`.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -24,20 +29,26 @@ impl TimePattern {
     /// Checks that the pattern can read what it writes.
     pub fn parse(text: &str) -> Result<Self, ParseError> {
         let pattern = Self(text.to_owned());
-        let example = strtime::format(text, &EXAMPLE.to_zoned_datetime(TimeZone::UTC)).unwrap_or_default();
+        let example =
+            strtime::format(text, &EXAMPLE.to_zoned_datetime(TimeZone::UTC)).unwrap_or_default();
         let cause = match pattern.read(&example) {
             Ok(_) => return Ok(pattern),
             Err(TimeError::NoYear) => "has no year",
             Err(_) => "cannot read a time",
         };
-        Err(ParseError::new(format!("{text:?} {cause}; write a strptime pattern, as in \"%d/%m/%Y %H:%M\"")))
+        Err(ParseError::new(format!(
+            "{text:?} {cause}; write a strptime pattern, as in \"%d/%m/%Y %H:%M\""
+        )))
     }
 
     /// The pattern by which digits such as `202601311200` are a time of the last century or of this one.
     /// One such number proves nothing, but a column of them does.
     pub fn of_digits(text: &str) -> Option<Self> {
-        let (_, pattern) = COMPACT.into_iter().find(|(digits, _)| *digits == text.len())?;
-        let pattern = (text.starts_with("19") || text.starts_with("20")).then(|| Self(pattern.into()))?;
+        let (_, pattern) = COMPACT
+            .into_iter()
+            .find(|(digits, _)| *digits == text.len())?;
+        let pattern =
+            (text.starts_with("19") || text.starts_with("20")).then(|| Self(pattern.into()))?;
         pattern.read(text).is_ok().then_some(pattern)
     }
 
@@ -51,15 +62,23 @@ impl TimePattern {
         if let Some(instant) = parts.timestamp() {
             return Ok(Written::utc(instant.as_microsecond()));
         }
-        parts.year().or(parts.iso_week_year()).ok_or(TimeError::NoYear)?;
+        parts
+            .year()
+            .or(parts.iso_week_year())
+            .ok_or(TimeError::NoYear)?;
         let time = begin_period(&mut parts).and_then(|()| parts.to_datetime());
         let time = time.map_err(|_| TimeError::NoSuchTime)?;
         let zone = match (parts.offset(), parts.iana_time_zone()) {
             (Some(offset), _) => WrittenZone::Offset(i64::from(offset.seconds()) * SECOND),
-            (None, Some(name)) => WrittenZone::Named(Zone::parse(name).map_err(|_| TimeError::OtherFormat)?),
+            (None, Some(name)) => {
+                WrittenZone::Named(Zone::parse(name).map_err(|_| TimeError::OtherFormat)?)
+            }
             (None, None) => WrittenZone::Absent,
         };
-        Ok(Written { local: midnight(time.date()) + since_midnight(time.time()), zone })
+        Ok(Written {
+            local: midnight(time.date()) + since_midnight(time.time()),
+            zone,
+        })
     }
 }
 

@@ -7,22 +7,35 @@ fn read(format: &TimeFormat, text: &str) -> Result<String, TimeError> {
 }
 
 fn in_zone(name: &str) -> TimeFormat {
-    TimeFormat { zone: Some(Zone::parse(name).unwrap()), ..TimeFormat::NONE }
+    TimeFormat {
+        zone: Some(Zone::parse(name).unwrap()),
+        ..TimeFormat::NONE
+    }
 }
 
 fn by_pattern(pattern: &str) -> TimeFormat {
-    TimeFormat { pattern: Some(TimePattern::parse(pattern).unwrap()), ..TimeFormat::NONE }
+    TimeFormat {
+        pattern: Some(TimePattern::parse(pattern).unwrap()),
+        ..TimeFormat::NONE
+    }
 }
 
 #[test]
 fn the_usual_spelling_reads_as_jiff_reads_it() {
-    for usual in ["2028-02-29T23:59:59.123Z", "2028-02-29 23:59:59.123456+00:00"] {
-        for (at, byte) in (0..usual.len()).flat_map(|at| b"0123456789/:. Z".map(|byte| (at, byte))) {
+    for usual in [
+        "2028-02-29T23:59:59.123Z",
+        "2028-02-29 23:59:59.123456+00:00",
+    ] {
+        for (at, byte) in (0..usual.len()).flat_map(|at| b"0123456789/:. Z".map(|byte| (at, byte)))
+        {
             let mut text = usual.as_bytes().to_vec();
             text[at] = byte;
             let text = str::from_utf8(&text).unwrap();
             let by_jiff = text.parse().ok().map(Timestamp::as_microsecond);
-            assert!(usual_time(text).is_none_or(|time| by_jiff == Some(time)), "{text}");
+            assert!(
+                usual_time(text).is_none_or(|time| by_jiff == Some(time)),
+                "{text}"
+            );
         }
         assert!(usual_time(usual).is_some());
     }
@@ -72,7 +85,11 @@ fn every_spelling_with_one_reading_names_the_same_instant() {
         "1769871845000000",
         "1769871845000000999",
     ] {
-        assert_eq!(read(&TimeFormat::NONE, text).as_deref(), Ok("2026-01-31T15:04:05Z"), "{text}");
+        assert_eq!(
+            read(&TimeFormat::NONE, text).as_deref(),
+            Ok("2026-01-31T15:04:05Z"),
+            "{text}"
+        );
     }
 }
 
@@ -121,7 +138,10 @@ fn a_refusal_names_its_cause() {
     ] {
         assert_eq!(TimeFormat::NONE.parse(text), Err(cause), "{text}");
     }
-    assert_eq!(read(&TimeFormat::NONE, "978307200").unwrap(), "2001-01-01T00:00:00Z");
+    assert_eq!(
+        read(&TimeFormat::NONE, "978307200").unwrap(),
+        "2001-01-01T00:00:00Z"
+    );
 }
 
 #[test]
@@ -132,15 +152,24 @@ fn a_declared_unit_reads_any_number() {
         ("excel", "46053.33333333", "2026-01-30T23:00:00Z"),
         ("filetime", "116444736010000000", "1970-01-01T00:00:01Z"),
     ] {
-        let format = TimeFormat { unit: TimeUnit::parse(unit).ok(), ..in_zone("Asia/Tokyo") };
+        let format = TimeFormat {
+            unit: TimeUnit::parse(unit).ok(),
+            ..in_zone("Asia/Tokyo")
+        };
         assert_eq!(read(&format, text).as_deref(), Ok(time), "{text}");
     }
 }
 
 #[test]
 fn a_declared_order_settles_a_date() {
-    let dates = DateOrder::ALL
-        .map(|order| TimeFormat { order: Some(order), ..TimeFormat::NONE }.date_alone("10/11/12").unwrap());
+    let dates = DateOrder::ALL.map(|order| {
+        TimeFormat {
+            order: Some(order),
+            ..TimeFormat::NONE
+        }
+        .date_alone("10/11/12")
+        .unwrap()
+    });
     assert_eq!(dates, ["2012-11-10", "2012-10-11", "2010-11-12"]);
 }
 
@@ -153,9 +182,15 @@ fn a_declared_zone_places_local_times_and_its_own_abbreviations() {
     let repeated = format.instants("2026-11-01 01:30").unwrap();
     assert_eq!(format_time(repeated.earlier), "2026-11-01T05:30:00Z");
     assert_eq!(format.parse("2026-11-01 01:30 EDT"), Ok(repeated.earlier));
-    assert_eq!(format.parse("2026-11-01 01:30 EST"), Ok(repeated.earlier + HOUR));
+    assert_eq!(
+        format.parse("2026-11-01 01:30 EST"),
+        Ok(repeated.earlier + HOUR)
+    );
     assert_eq!(repeated.later, repeated.earlier + HOUR);
-    assert_eq!(format.parse("2026-01-01 07:00 CET"), Err(TimeError::Abbreviation));
+    assert_eq!(
+        format.parse("2026-01-01 07:00 CET"),
+        Err(TimeError::Abbreviation)
+    );
 }
 
 #[test]
@@ -166,13 +201,27 @@ fn a_pattern_reads_its_own_spelling_and_no_looser_one() {
         ("%Y", "2026", "2026-01-01T00:00:00Z"),
         ("%G-W%V", "2026-W10", "2026-03-02T00:00:00Z"),
         ("%Y-%j %z", "2026-061 +0100", "2026-03-01T23:00:00Z"),
-        ("%d/%m/%Y", "2026-01-31T13:00:00+01:00", "2026-01-31T12:00:00Z"),
+        (
+            "%d/%m/%Y",
+            "2026-01-31T13:00:00+01:00",
+            "2026-01-31T12:00:00Z",
+        ),
     ] {
-        assert_eq!(read(&by_pattern(pattern), text).as_deref(), Ok(time), "{text}");
+        assert_eq!(
+            read(&by_pattern(pattern), text).as_deref(),
+            Ok(time),
+            "{text}"
+        );
     }
     assert_eq!(by_pattern("%Y%m%d%H").from_integer(2_026_010_112), Ok(NOON));
-    assert_eq!(by_pattern("%Y%m%d%H").parse("2026139912"), Err(TimeError::OtherFormat));
-    assert_eq!(by_pattern("%d/%m/%Y").parse("12/31/2026"), Err(TimeError::OtherFormat));
+    assert_eq!(
+        by_pattern("%Y%m%d%H").parse("2026139912"),
+        Err(TimeError::OtherFormat)
+    );
+    assert_eq!(
+        by_pattern("%d/%m/%Y").parse("12/31/2026"),
+        Err(TimeError::OtherFormat)
+    );
     for pattern in ["", "YYYY-MM-DD", "%b %d %H:%M", "%Y %Z", "%d %Y", "%"] {
         assert!(TimePattern::parse(pattern).is_err(), "{pattern}");
     }

@@ -16,13 +16,18 @@ pub fn usual_time(text: &str) -> Option<i64> {
 pub(super) fn usual_clock(text: &str) -> Option<(i64, &[u8])> {
     let (date, rest) = text.as_bytes().split_first_chunk()?;
     let (clock, rest) = rest.split_first_chunk()?;
-    let [y0, y1, y2, y3, b'-', m0, m1, b'-', d0, d1] = date else { return None };
-    let [b'T' | b' ', h0, h1, b':', n0, n1, b':', s0, s1] = clock else { return None };
+    let [y0, y1, y2, y3, b'-', m0, m1, b'-', d0, d1] = date else {
+        return None;
+    };
+    let [b'T' | b' ', h0, h1, b':', n0, n1, b':', s0, s1] = clock else {
+        return None;
+    };
     let (micros, rest) = match rest {
         [b'.', f0, f1, f2, b'Z'] => (two(f0, f1)? * 10_000 + two(&b'0', f2)? * 1_000, &rest[4..]),
-        [b'.', f0, f1, f2, f3, f4, f5, rest @ ..] => {
-            (two(f0, f1)? * 10_000 + two(f2, f3)? * 100 + two(f4, f5)?, rest)
-        }
+        [b'.', f0, f1, f2, f3, f4, f5, rest @ ..] => (
+            two(f0, f1)? * 10_000 + two(f2, f3)? * 100 + two(f4, f5)?,
+            rest,
+        ),
         _ => (0, rest),
     };
     let year = two(y0, y1)? * 100 + two(y2, y3)?;

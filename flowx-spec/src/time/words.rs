@@ -9,7 +9,8 @@ use super::{TimeError, Written, WrittenZone, midnight, since_midnight};
 use crate::duration::{DAY, HOUR, MINUTE};
 use crate::{ParseError, Zone};
 
-const MONTHS: &str = "january february march april may june july august september october november december";
+const MONTHS: &str =
+    "january february march april may june july august september october november december";
 const WEEKDAYS: &str = "monday tuesday wednesday thursday friday saturday sunday";
 /// Words that stand between the parts of a time, or after the number of a day.
 const FILLERS: [&str; 7] = ["t", "at", "of", "st", "nd", "rd", "th"];
@@ -32,8 +33,12 @@ impl DateOrder {
 
     /// Parses `dmy`, `mdy` or `ymd`.
     pub fn parse(text: &str) -> Result<Self, ParseError> {
-        let place = ["dmy", "mdy", "ymd"].iter().position(|name| name.eq_ignore_ascii_case(text));
-        place.map(|place| Self::ALL[place]).ok_or_else(|| ParseError::new("write dmy, mdy or ymd"))
+        let place = ["dmy", "mdy", "ymd"]
+            .iter()
+            .position(|name| name.eq_ignore_ascii_case(text));
+        place
+            .map(|place| Self::ALL[place])
+            .ok_or_else(|| ParseError::new("write dmy, mdy or ymd"))
     }
 
     /// The date that `parts` give in this order, if there is one.
@@ -43,7 +48,9 @@ impl DateOrder {
             (Self::Mdy, [month, day, year]) => [year, month, day],
             (Self::Ymd, in_order) => in_order,
         };
-        let (Part::Digits(year), Part::Digits(day)) = (year, day) else { return None };
+        let (Part::Digits(year), Part::Digits(day)) = (year, day) else {
+            return None;
+        };
         let year = match (year.len(), year.parse::<i16>().ok()?) {
             (4, year) => year,
             // Two digits mean 1969 to 2068, as they do to strptime.
@@ -89,7 +96,10 @@ pub(super) fn read(text: &str, order: Option<DateOrder>) -> Result<Written<'_>, 
         };
     }
     let local = midnight(found.date(order)?) + found.time_of_day.unwrap_or(0);
-    Ok(Written { local, zone: found.zone })
+    Ok(Written {
+        local,
+        zone: found.zone,
+    })
 }
 
 /// Whether `text` is plainly a time of day without a date, such as `9:30 PM` or `21.30.00`.
@@ -106,9 +116,13 @@ impl<'a> Found<'a> {
         let looks_like_an_hour = digits.len() <= 2 && rest.starts_with(':');
         match self.date.len() {
             0 if digits.len() == 8 => {
-                self.date = [&digits[..4], &digits[4..6], &digits[6..]].map(Part::Digits).into();
+                self.date = [&digits[..4], &digits[4..6], &digits[6..]]
+                    .map(Part::Digits)
+                    .into();
             }
-            0 | 2 if looks_like_an_hour && self.time_of_day.is_none() => return self.take_time_of_day(text),
+            0 | 2 if looks_like_an_hour && self.time_of_day.is_none() => {
+                return self.take_time_of_day(text);
+            }
             0..=2 => {
                 self.has_dotted_date |= self.date.len() == 1 && separator.starts_with('.');
                 self.date.push(Part::Digits(digits));
@@ -162,7 +176,9 @@ impl<'a> Found<'a> {
         let second = if second == 60 { 59 } else { second };
         self.time_of_day = Some(match (hour, minute, second, nanos) {
             (24, 0, 0, 0) => DAY,
-            _ => since_midnight(Time::new(hour, minute, second, nanos).map_err(|_| TimeError::NoSuchTime)?),
+            _ => since_midnight(
+                Time::new(hour, minute, second, nanos).map_err(|_| TimeError::NoSuchTime)?,
+            ),
         });
         self.take_zone(rest)
     }
@@ -171,7 +187,8 @@ impl<'a> Found<'a> {
         let (word, rest) = split_letters(text);
         if rest.starts_with('/') || text.starts_with('[') {
             let (name, rest) = split_while(text, |c| c != ' ');
-            let zone = Zone::parse(name.trim_matches(['[', ']'])).map_err(|_| TimeError::UnknownSpelling)?;
+            let zone = Zone::parse(name.trim_matches(['[', ']']))
+                .map_err(|_| TimeError::UnknownSpelling)?;
             self.zone = WrittenZone::Named(zone);
             return Ok(rest);
         }
@@ -188,7 +205,11 @@ impl<'a> Found<'a> {
             return Ok(text);
         };
         self.zone = WrittenZone::Offset(offset);
-        Ok(if only_names_the_offset(rest) { "" } else { rest })
+        Ok(if only_names_the_offset(rest) {
+            ""
+        } else {
+            rest
+        })
     }
 
     fn date(&self, declared: Option<DateOrder>) -> Result<Date, TimeError> {
@@ -211,7 +232,11 @@ impl<'a> Found<'a> {
         };
         let mut dates = orders.iter().filter_map(|order| order.date(parts));
         let date = dates.next().ok_or(TimeError::NoSuchTime)?;
-        if dates.all(|other| other == date) { Ok(date) } else { Err(TimeError::UnknownOrder) }
+        if dates.all(|other| other == date) {
+            Ok(date)
+        } else {
+            Err(TimeError::UnknownOrder)
+        }
     }
 }
 
@@ -227,9 +252,14 @@ fn clock_numbers<'a>(text: &'a str, marks: &str) -> Option<([&'a str; 3], &'a st
     let mut numbers = [first, "", ""];
     let mark = rest.chars().next().filter(|mark| marks.contains(*mark));
     for number in &mut numbers[1..] {
-        match mark.and_then(|mark| rest.strip_prefix(mark)).map(split_digits) {
+        match mark
+            .and_then(|mark| rest.strip_prefix(mark))
+            .map(split_digits)
+        {
             // `10.5` is more likely half past ten than five past.
-            Some((digits, after)) if digits.len() == 2 || (digits.len() == 1 && mark != Some('.')) => {
+            Some((digits, after))
+                if digits.len() == 2 || (digits.len() == 1 && mark != Some('.')) =>
+            {
                 *number = digits;
                 rest = after;
             }
@@ -241,10 +271,13 @@ fn clock_numbers<'a>(text: &'a str, marks: &str) -> Option<([&'a str; 3], &'a st
 
 /// The hours that a leading AM or PM adds, and the rest of the text.
 fn meridiem(text: &str) -> Option<(i8, &str)> {
-    [("am", 0), ("a.m.", 0), ("pm", 12), ("p.m.", 12)].into_iter().find_map(|(word, hours)| {
-        let (start, rest) = text.split_at_checked(word.len())?;
-        (start.eq_ignore_ascii_case(word) && split_letters(rest).0.is_empty()).then_some((hours, rest))
-    })
+    [("am", 0), ("a.m.", 0), ("pm", 12), ("p.m.", 12)]
+        .into_iter()
+        .find_map(|(word, hours)| {
+            let (start, rest) = text.split_at_checked(word.len())?;
+            (start.eq_ignore_ascii_case(word) && split_letters(rest).0.is_empty())
+                .then_some((hours, rest))
+        })
 }
 
 /// A leading `+01:00`, `+0100`, `+01` or `+1` in microseconds, and the rest of the text.
@@ -258,31 +291,50 @@ pub(crate) fn offset(text: &str) -> Option<(i64, &str)> {
         _ => return None,
     };
     let hours = hours.parse::<i64>().ok().filter(|hours| *hours < 24)?;
-    let minutes = minutes.parse::<i64>().ok().filter(|number| minutes.len() == 2 && *number < 60)?;
+    let minutes = minutes
+        .parse::<i64>()
+        .ok()
+        .filter(|number| minutes.len() == 2 && *number < 60)?;
     Some((sign * (hours * HOUR + minutes * MINUTE), rest))
 }
 
 /// Whether what follows an offset adds nothing to it: `[Europe/Paris]`, JavaScript's `(Central European Time)`,
 /// or Go's `CET` or `+03`, which may have a reading of the monotonic clock, `m=+0.25`, after it.
 fn only_names_the_offset(text: &str) -> bool {
-    let name = text.split_once(" m=").map_or(text, |(name, _)| name).trim_start();
+    let name = text
+        .split_once(" m=")
+        .map_or(text, |(name, _)| name)
+        .trim_start();
     let is_bracketed = name.starts_with(['(', '[']) && name.ends_with([')', ']']);
     let is_offset = text.starts_with(' ') && offset(name).is_some_and(|(_, rest)| rest.is_empty());
-    name.is_empty() || is_bracketed || is_offset || is_abbreviation(name) || Zone::parse(name).is_ok()
+    name.is_empty()
+        || is_bracketed
+        || is_offset
+        || is_abbreviation(name)
+        || Zone::parse(name).is_ok()
 }
 
 fn is_abbreviation(word: &str) -> bool {
-    let is_other_word = place_among(MONTHS, word).or(place_among(WEEKDAYS, word)).is_some();
-    (3..=5).contains(&word.len()) && word.bytes().all(|byte| byte.is_ascii_alphabetic()) && !is_other_word
+    let is_other_word = place_among(MONTHS, word)
+        .or(place_among(WEEKDAYS, word))
+        .is_some();
+    (3..=5).contains(&word.len())
+        && word.bytes().all(|byte| byte.is_ascii_alphabetic())
+        && !is_other_word
 }
 
 /// The place, from 1, of the name that begins with `word`, which needs three letters.
 fn place_among(names: &str, word: &str) -> Option<i8> {
-    let begins = |name: &str| name.get(..word.len()).is_some_and(|start| start.eq_ignore_ascii_case(word));
+    let begins = |name: &str| {
+        name.get(..word.len())
+            .is_some_and(|start| start.eq_ignore_ascii_case(word))
+    };
     if word.len() < 3 {
         return None;
     }
-    (1..).zip(names.split(' ')).find_map(|(place, name)| begins(name).then_some(place))
+    (1..)
+        .zip(names.split(' '))
+        .find_map(|(place, name)| begins(name).then_some(place))
 }
 
 fn is_any_of(words: &[&str], word: &str) -> bool {

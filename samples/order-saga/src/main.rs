@@ -14,18 +14,42 @@ async fn main() -> Result<(), Error> {
     let config = Config::from_env().await?;
     let job = Host::builder(config)
         .register(place_order)
-        .provide(Charge { declined_card: "4000".into() })
+        .provide(Charge {
+            declined_card: "4000".into(),
+        })
         .start()
         .await?;
 
-    let line = |sku: &str, cents| Line { sku: sku.into(), cents };
+    let line = |sku: &str, cents| Line {
+        sku: sku.into(),
+        cents,
+    };
     for (id, card, lines) in [
-        ("order-1", "4242", vec![line("kettle", 4_500), line("mug", 900)]),
-        ("order-2", "4000", vec![line("toaster", 3_900), line("tray", 1_200)]),
+        (
+            "order-1",
+            "4242",
+            vec![line("kettle", 4_500), line("mug", 900)],
+        ),
+        (
+            "order-2",
+            "4000",
+            vec![line("toaster", 3_900), line("tray", 1_200)],
+        ),
         ("order-3", "4242", vec![line("espresso-machine", 129_000)]),
     ] {
         println!("{id}:");
-        match job.run(place_order, id, Order { card: card.into(), lines }, Principal::new("clerk")).await {
+        match job
+            .run(
+                place_order,
+                id,
+                Order {
+                    card: card.into(),
+                    lines,
+                },
+                Principal::new("clerk"),
+            )
+            .await
+        {
             Ok(shipment) => println!("  placed, and goes by {}", shipment.carrier),
             Err(error) => println!("  not placed: {error}"),
         }

@@ -15,7 +15,10 @@ pub fn place_order(flow: Start<Order>) -> Flow<Shipment> {
     .step::<Charge>()
     .retry(Retry::named("payments"))
     .compensate::<Refund>()
-    .either::<IsValuable>(|valuable| valuable.step::<BookCourier>(), |other| other.step::<BookPost>())
+    .either::<IsValuable>(
+        |valuable| valuable.step::<BookCourier>(),
+        |other| other.step::<BookPost>(),
+    )
     .returns()
 }
 
@@ -60,7 +63,9 @@ struct Reserve;
 impl Reserve {
     fn run(&self, line: &Line) -> Reservation {
         println!("  reserved the {}", line.sku);
-        Reservation { sku: line.sku.clone() }
+        Reservation {
+            sku: line.sku.clone(),
+        }
     }
 }
 
@@ -104,7 +109,10 @@ impl Charge {
         }
         println!("  charged {} cents", order.cents());
         // A payment service that is given this key charges once, however often it is asked.
-        Ok(Payment { reference: context.idempotency_key(), cents: order.cents() })
+        Ok(Payment {
+            reference: context.idempotency_key(),
+            cents: order.cents(),
+        })
     }
 }
 
@@ -124,7 +132,9 @@ struct BookCourier;
 #[capability("shipping.courier", version = "1.0.0", effects = idempotent)]
 impl BookCourier {
     fn run(&self, _: &Order) -> Shipment {
-        Shipment { carrier: "courier".into() }
+        Shipment {
+            carrier: "courier".into(),
+        }
     }
 }
 
@@ -134,7 +144,9 @@ struct BookPost;
 #[capability("shipping.post", version = "1.0.0", effects = idempotent)]
 impl BookPost {
     fn run(&self, _: &Order) -> Shipment {
-        Shipment { carrier: "post".into() }
+        Shipment {
+            carrier: "post".into(),
+        }
     }
 }
 
@@ -146,25 +158,43 @@ mod tests {
     use super::*;
 
     async fn harness() -> Harness<place_order> {
-        Harness::new(place_order).await.provide(Charge { declined_card: "4000".into() })
+        Harness::new(place_order).await.provide(Charge {
+            declined_card: "4000".into(),
+        })
     }
 
     fn order(cents: u32) -> Order {
-        Order { card: "4242".into(), lines: ["a", "b"].map(|sku| Line { sku: sku.into(), cents }).into() }
+        Order {
+            card: "4242".into(),
+            lines: ["a", "b"]
+                .map(|sku| Line {
+                    sku: sku.into(),
+                    cents,
+                })
+                .into(),
+        }
     }
 
     #[tokio::test]
     async fn a_valuable_order_needs_approval_and_goes_by_courier() {
         let (kit, clerk) = (harness().await.run_steps_twice(), Principal::new("clerk"));
         assert!(kit.call("1", order(60_000), clerk.clone()).await.is_err());
-        assert_eq!((kit.outputs::<Release>().len(), kit.calls::<Charge>()), (2, 0));
-        let shipment = kit.call("2", order(60_000), clerk.with_permission("orders.approve")).await.unwrap();
+        assert_eq!(
+            (kit.outputs::<Release>().len(), kit.calls::<Charge>()),
+            (2, 0)
+        );
+        let shipment = kit
+            .call("2", order(60_000), clerk.with_permission("orders.approve"))
+            .await
+            .unwrap();
         assert_eq!(shipment.carrier, "courier");
     }
 
     #[tokio::test]
     async fn a_failed_shipment_refunds_and_releases_even_across_a_crash() {
-        let kit = harness().await.replace::<BookPost>(|_, _| Err(StepError::terminal("on strike")));
+        let kit = harness()
+            .await
+            .replace::<BookPost>(|_, _| Err(StepError::terminal("on strike")));
         kit.crash_before::<Release>();
         assert!(
             kit.call("1", order(100), Principal::new("clerk"))
@@ -173,6 +203,13 @@ mod tests {
                 .to_string()
                 .contains("on strike")
         );
-        assert_eq!([kit.calls::<Charge>(), kit.calls::<Refund>(), kit.calls::<Release>()], [1, 1, 2]);
+        assert_eq!(
+            [
+                kit.calls::<Charge>(),
+                kit.calls::<Refund>(),
+                kit.calls::<Release>()
+            ],
+            [1, 1, 2]
+        );
     }
 }

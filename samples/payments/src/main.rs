@@ -17,10 +17,20 @@ async fn main() -> Result<(), Error> {
     for minute in 0..60 {
         let (payment_id, cents) = (format!("pay-{minute}"), 500 + 25 * minute);
         let at = began + Duration::from_mins(minute.into());
-        authorised.send(&Authorisation { payment_id: payment_id.clone(), cents, at }).await?;
+        authorised
+            .send(&Authorisation {
+                payment_id: payment_id.clone(),
+                cents,
+                at,
+            })
+            .await?;
         if minute % 7 != 3 {
             captured
-                .send(&Capture { payment_id: Some(payment_id), cents, at: at + Duration::from_mins(4) })
+                .send(&Capture {
+                    payment_id: Some(payment_id),
+                    cents,
+                    at: at + Duration::from_mins(4),
+                })
                 .await?;
         }
     }

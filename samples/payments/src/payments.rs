@@ -53,7 +53,10 @@ impl Reconcile {
     fn run(&self, payments: &Joined<Authorisation, Capture>) -> Reconciled {
         Reconciled {
             window: payments.window(),
-            captured_cents: payments.pairs().map(|(_, capture)| u64::from(capture.cents)).sum(),
+            captured_cents: payments
+                .pairs()
+                .map(|(_, capture)| u64::from(capture.cents))
+                .sum(),
             never_captured: payments
                 .unmatched()
                 .map(|authorisation| authorisation.payment_id.clone())
@@ -67,7 +70,14 @@ struct Report;
 
 #[capability("payments.report", version = "1.0.0", effects = at_least_once)]
 impl Report {
-    fn run(&self, Reconciled { window, captured_cents, never_captured }: &Reconciled) {
+    fn run(
+        &self,
+        Reconciled {
+            window,
+            captured_cents,
+            never_captured,
+        }: &Reconciled,
+    ) {
         println!("{window}: {captured_cents} cents captured; never captured: {never_captured:?}");
     }
 }
@@ -82,24 +92,52 @@ mod tests {
     async fn an_authorisation_is_flagged_only_once_its_quarter_of_an_hour_is_over() {
         let mut kit = Harness::new(reconcile).await;
         let at = |minute: i64| EventTime::from_secs(1_767_225_600 + 60 * minute);
-        for (payment, minute) in [("in-parts", 0), ("just-in-time", 1), ("too-late", 2), ("next", 6)] {
-            kit.push(&Authorisation { payment_id: payment.into(), cents: 100, at: at(minute) });
+        for (payment, minute) in [
+            ("in-parts", 0),
+            ("just-in-time", 1),
+            ("too-late", 2),
+            ("next", 6),
+        ] {
+            kit.push(&Authorisation {
+                payment_id: payment.into(),
+                cents: 100,
+                at: at(minute),
+            });
         }
         kit.select_source("payments.captured");
-        for (payment, cents, minute) in
-            [("in-parts", 60, 3), ("in-parts", 40, 9), ("just-in-time", 7, 16), ("too-late", 1, 18)]
-        {
-            kit.push(&Capture { payment_id: Some(payment.into()), cents, at: at(minute) });
+        for (payment, cents, minute) in [
+            ("in-parts", 60, 3),
+            ("in-parts", 40, 9),
+            ("just-in-time", 7, 16),
+            ("too-late", 1, 18),
+        ] {
+            kit.push(&Capture {
+                payment_id: Some(payment.into()),
+                cents,
+                at: at(minute),
+            });
         }
         kit.run().await.unwrap();
-        assert!(kit.inputs().is_empty(), "a capture for the first five minutes can still come");
+        assert!(
+            kit.inputs().is_empty(),
+            "a capture for the first five minutes can still come"
+        );
 
-        kit.push(&Capture { payment_id: None, cents: 5, at: at(21) });
+        kit.push(&Capture {
+            payment_id: None,
+            cents: 5,
+            at: at(21),
+        });
         kit.run().await.unwrap();
         let (window, never_captured) = (Window::new(at(0), at(5)), vec!["too-late".into()]);
         assert_eq!(
             kit.outputs::<Reconcile>(),
-            [Reconciled { window, captured_cents: 107, never_captured }.into()]
+            [Reconciled {
+                window,
+                captured_cents: 107,
+                never_captured
+            }
+            .into()]
         );
     }
 }

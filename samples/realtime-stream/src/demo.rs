@@ -19,13 +19,19 @@ const LATE_AFTER_BATCHES: u32 = 40;
 pub async fn produce(config: &Config, flow: Which, batches: u32, pause: Duration) -> Outcome {
     let (database, now) = (config.database()?, EventTime::from(SystemTime::now()));
     let long_ago = EventTime::from_secs((now.as_millis() / 86_400_000 - 90) * 86_400);
-    let start =
-        latest(&database, "select max(produced_until) from telemetry_series").await?.unwrap_or(long_ago);
+    let start = latest(
+        &database,
+        "select max(produced_until) from telemetry_series",
+    )
+    .await?
+    .unwrap_or(long_ago);
     let end = start + BATCH * batches;
     if end > now {
         return Err("the series would pass the present; ask for fewer batches".into());
     }
-    database.execute("insert into telemetry_series values ($1)", (end,)).await?;
+    database
+        .execute("insert into telemetry_series values ($1)", (end,))
+        .await?;
 
     let mut producer = Producer::new(config, STREAM)?;
     if let Which::Fleet = flow {
@@ -37,10 +43,18 @@ pub async fn produce(config: &Config, flow: Which, batches: u32, pause: Duration
     for batch in 0..batches {
         let begins = start + BATCH * batch;
         for device in (0..DEVICES).filter(|_| fastrand::u8(..10) > 0) {
-            send(&mut producer, reading(device, begins + BATCH.mul_f64(fastrand::f64()))).await?;
+            send(
+                &mut producer,
+                reading(device, begins + BATCH.mul_f64(fastrand::f64())),
+            )
+            .await?;
         }
         if batch + 1 == LATE_AFTER_BATCHES {
-            send(&mut producer, reading(0, begins + BATCH - Duration::from_secs(300))).await?;
+            send(
+                &mut producer,
+                reading(0, begins + BATCH - Duration::from_secs(300)),
+            )
+            .await?;
         }
         if !pause.is_zero() {
             producer.flush().await?;
@@ -54,17 +68,28 @@ pub async fn produce(config: &Config, flow: Which, batches: u32, pause: Duration
 
 fn reading(device: u32, event_time: EventTime) -> Reading {
     let temperature_c = f64::from(180 + device * 8 + fastrand::u32(..50)) / 10.0;
-    Reading { device_id: format!("dev-{device:04}"), temperature_c, event_time }
+    Reading {
+        device_id: format!("dev-{device:04}"),
+        temperature_c,
+        event_time,
+    }
 }
 
 /// Produces ten minutes of readings in a few seconds, and prints each window as it is stored.
 pub async fn show(config: &Config) -> Outcome {
     let database = config.database()?;
-    let mut printed =
-        latest(&database, "select max(window_start) from telemetry_aggregate").await?.unwrap_or_default();
+    let mut printed = latest(
+        &database,
+        "select max(window_start) from telemetry_aggregate",
+    )
+    .await?
+    .unwrap_or_default();
     // One window at a time, so that they print in order.
-    let host =
-        host(&config.clone().parallelism(1), Which::Aggregate, Announced(RejectedReadings(database.clone())));
+    let host = host(
+        &config.clone().parallelism(1),
+        Which::Aggregate,
+        Announced(RejectedReadings(database.clone())),
+    );
 
     let job = host.clone().start().await?;
     let watch = async {
@@ -90,14 +115,21 @@ pub async fn show(config: &Config) -> Outcome {
 }
 
 async fn latest(database: &Database, query: &'static str) -> Outcome<Option<EventTime>> {
-    Ok(database.query(query, ()).await?.pop().map(|row| row.get(0)).transpose()?.flatten())
+    Ok(database
+        .query(query, ())
+        .await?
+        .pop()
+        .map(|row| row.get(0))
+        .transpose()?
+        .flatten())
 }
 
 async fn print_windows_after(database: &Database, mut start: EventTime) -> Outcome<EventTime> {
     let query = "select window_start, window_end, readings, devices, mean_c, min_c, max_c from telemetry_aggregate where window_start > $1 order by 1";
     for row in database.query(query, (start,)).await? {
         start = row.get(0)?;
-        let (end, readings, devices): (EventTime, i64, i64) = (row.get(1)?, row.get(2)?, row.get(3)?);
+        let (end, readings, devices): (EventTime, i64, i64) =
+            (row.get(1)?, row.get(2)?, row.get(3)?);
         let (mean, min, max): (f64, f64, f64) = (row.get(4)?, row.get(5)?, row.get(6)?);
         println!(
             "{start} to {end}  {readings:3} readings  {devices:2} devices  mean {mean:.1} °C  range {min:.1} to {max:.1}"

@@ -51,7 +51,13 @@ impl PersistFleet {
         tx.execute(
             "insert into fleet_aggregate values ($1, $2, $3, $4, $5, 1)
              on conflict (window_start) do update set writes = fleet_aggregate.writes + 1",
-            (minute.window().start(), minute.count(), mean.value(), min.value(), max.value()),
+            (
+                minute.window().start(),
+                minute.count(),
+                mean.value(),
+                min.value(),
+                max.value(),
+            ),
         )
         .await?;
         Ok(())

@@ -62,16 +62,18 @@ type Outcome<T = ()> = Result<T, Box<dyn Error>>;
 fn host(config: &Config, flow: Which, side_output: impl SideOutput) -> Host {
     let host = Host::builder(config.clone());
     match flow {
-        Which::Aggregate => {
-            host.subscribe(aggregate_telemetry, side_output).provide(DetectAnomalies::above(30.0))
-        }
+        Which::Aggregate => host
+            .subscribe(aggregate_telemetry, side_output)
+            .provide(DetectAnomalies::above(30.0)),
         Which::Fleet => host.subscribe(aggregate_fleet, side_output),
         Which::PerDevice => host.subscribe(aggregate_per_device, side_output),
     }
 }
 
 async fn connect(node: Option<String>) -> Outcome<Config> {
-    let config = node.into_iter().fold(Config::from_env().await?, Config::node);
+    let config = node
+        .into_iter()
+        .fold(Config::from_env().await?, Config::node);
     println!("Using {}.", config.summary());
     config.database()?.setup(TABLES).await?;
     Ok(config)
@@ -81,12 +83,27 @@ async fn run(Arguments { command, node }: Arguments) -> Outcome {
     match command {
         None => demo::show(&connect(node).await?).await?,
         Some(Command::Produce { batches, flow }) => {
-            demo::produce(&connect(node).await?, flow, batches, std::time::Duration::ZERO).await?
+            demo::produce(
+                &connect(node).await?,
+                flow,
+                batches,
+                std::time::Duration::ZERO,
+            )
+            .await?
         }
-        Some(Command::Consume { flow, until_caught_up }) => {
+        Some(Command::Consume {
+            flow,
+            until_caught_up,
+        }) => {
             let config = connect(node).await?;
             let host = host(&config, flow, RejectedReadings(config.database()?));
-            let job = if until_caught_up { host.until_caught_up() } else { host }.start().await?;
+            let job = if until_caught_up {
+                host.until_caught_up()
+            } else {
+                host
+            }
+            .start()
+            .await?;
             job.run_until_signal().await?;
         }
         Some(Command::Manifest) => print!("{}", realtime_stream::manifest().to_json()),
@@ -102,7 +119,11 @@ async fn main() -> ExitCode {
     } else {
         tracing_subscriber::filter::LevelFilter::WARN
     };
-    tracing_subscriber::fmt().with_writer(std::io::stderr).with_target(false).with_max_level(level).init();
+    tracing_subscriber::fmt()
+        .with_writer(std::io::stderr)
+        .with_target(false)
+        .with_max_level(level)
+        .init();
     match run(arguments).await {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {

@@ -11,7 +11,10 @@ use crate::telemetry::{BULK_WRITE, Reading};
 #[flow("telemetry.per-device", version = "1.0.0", profile = Streaming, owner = "platform", delivery = ExactlyOnce)]
 #[stream_trigger("device.telemetry", window = "tumbling:1m", lateness = "10s", key = device_id, parallelism = 256)]
 pub fn aggregate_per_device(flow: Start<WindowBatch<Reading, String>>) -> Flow<DeviceMean> {
-    flow.step::<AverageDevice>().step::<PersistDevice>().retry(BULK_WRITE).returns()
+    flow.step::<AverageDevice>()
+        .step::<PersistDevice>()
+        .retry(BULK_WRITE)
+        .returns()
 }
 
 #[derive(Debug, Serialize, Deserialize, JsonSchema)]
@@ -32,7 +35,11 @@ impl AverageDevice {
             device_id: batch.key().clone(),
             window_start: batch.window().start(),
             readings: batch.len(),
-            mean_c: batch.iter().map(|reading| reading.temperature_c).sum::<f64>() / batch.len() as f64,
+            mean_c: batch
+                .iter()
+                .map(|reading| reading.temperature_c)
+                .sum::<f64>()
+                / batch.len() as f64,
         }
     }
 }
@@ -47,8 +54,14 @@ impl PersistDevice {
         if mean.device_id.contains('\0') || mean.device_id.len() > 1_000 {
             return Err(StepError::terminal("the device's id cannot be stored"));
         }
-        let row = (&mean.device_id, mean.window_start, mean.readings, mean.mean_c);
-        tx.execute("insert into device_aggregate values ($1, $2, $3, $4)", row).await?;
+        let row = (
+            &mean.device_id,
+            mean.window_start,
+            mean.readings,
+            mean.mean_c,
+        );
+        tx.execute("insert into device_aggregate values ($1, $2, $3, $4)", row)
+            .await?;
         Ok(())
     }
 }

@@ -29,17 +29,26 @@ pub struct RejectedReadings(pub Database);
 impl SideOutput for RejectedReadings {
     async fn write(&self, rejected: &[Rejected]) -> Result<(), StepError> {
         let insert = async |reading: &Rejected| {
-            let (position, reason, raw) =
-                (reading.position().to_string(), reading.reason().as_str(), reading.raw());
+            let (position, reason, raw) = (
+                reading.position().to_string(),
+                reading.reason().as_str(),
+                reading.raw(),
+            );
             if reading.subscription().starts_with(aggregate_fleet::ID) {
                 let row = (reading.position().lane(), position, reason, raw);
                 self.0
-                    .execute("insert into fleet_rejected values ($1, $2, $3, $4) on conflict do nothing", row)
+                    .execute(
+                        "insert into fleet_rejected values ($1, $2, $3, $4) on conflict do nothing",
+                        row,
+                    )
                     .await
             } else {
                 let row = (position, reason, raw);
                 self.0
-                    .execute("insert into telemetry_rejected values ($1, $2, $3) on conflict do nothing", row)
+                    .execute(
+                        "insert into telemetry_rejected values ($1, $2, $3) on conflict do nothing",
+                        row,
+                    )
                     .await
             }
         };

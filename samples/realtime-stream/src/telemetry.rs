@@ -10,8 +10,9 @@ use serde::{Deserialize, Serialize};
 
 pub const STREAM: &str = "device.telemetry";
 
-pub const BULK_WRITE: Retry =
-    Retry::named("bulk-write").attempts(5).backoff(Duration::from_millis(50), Duration::from_secs(2));
+pub const BULK_WRITE: Retry = Retry::named("bulk-write")
+    .attempts(5)
+    .backoff(Duration::from_millis(50), Duration::from_secs(2));
 
 #[flow("telemetry.aggregate", version = "1.0.0", profile = Streaming, owner = "platform", deadline = "60s")]
 #[stream_trigger(
@@ -58,7 +59,11 @@ impl FoldReadings {
         DeviceStats {
             window: batch.window(),
             readings: batch.len(),
-            devices: batch.iter().map(|reading| &reading.device_id).collect::<HashSet<_>>().len(),
+            devices: batch
+                .iter()
+                .map(|reading| &reading.device_id)
+                .collect::<HashSet<_>>()
+                .len(),
             mean_c: temperatures().sum::<f64>() / batch.len() as f64,
             min_c: temperatures().fold(f64::INFINITY, f64::min),
             max_c: temperatures().fold(f64::NEG_INFINITY, f64::max),
@@ -82,7 +87,12 @@ impl DetectAnomalies {
     }
 
     pub fn run(&self, batch: &WindowBatch<Reading>) -> Anomalies {
-        Anomalies { too_hot: batch.iter().filter(|reading| reading.temperature_c > self.limit_c).count() }
+        Anomalies {
+            too_hot: batch
+                .iter()
+                .filter(|reading| reading.temperature_c > self.limit_c)
+                .count(),
+        }
     }
 }
 
@@ -94,7 +104,10 @@ pub struct AggregateToPersist {
 
 impl AggregateToPersist {
     pub fn new(stats: &DeviceStats, anomalies: &Anomalies) -> Self {
-        Self { stats: stats.clone(), anomalies: anomalies.too_hot }
+        Self {
+            stats: stats.clone(),
+            anomalies: anomalies.too_hot,
+        }
     }
 }
 
@@ -139,6 +152,10 @@ pub struct AggregateComputed {
 
 impl From<&DeviceStats> for AggregateComputed {
     fn from(stats: &DeviceStats) -> Self {
-        Self { window_start: stats.window.start(), readings: stats.readings, mean_c: stats.mean_c }
+        Self {
+            window_start: stats.window.start(),
+            readings: stats.readings,
+            mean_c: stats.mean_c,
+        }
     }
 }

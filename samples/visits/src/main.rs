@@ -27,7 +27,11 @@ async fn main() -> Result<(), Error> {
     ] {
         tokio::time::sleep(Duration::from_millis(pause)).await;
         producer
-            .send(&PageView { visitor: visitor.into(), page: page.into(), at: SystemTime::now().into() })
+            .send(&PageView {
+                visitor: visitor.into(),
+                page: page.into(),
+                at: SystemTime::now().into(),
+            })
             .await?;
         producer.flush().await?;
     }

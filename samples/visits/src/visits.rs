@@ -55,7 +55,11 @@ impl DescribeVisit {
     fn run(&self, visit: &Folded<TraceVisit, String>) -> String {
         let [landing, exit] = [visit.value().landing.value(), visit.value().exit.value()]
             .map(|page| page.map_or("", String::as_str));
-        format!("{} came to {landing} and left from {exit}; pages: {}", visit.key(), visit.count())
+        format!(
+            "{} came to {landing} and left from {exit}; pages: {}",
+            visit.key(),
+            visit.count()
+        )
     }
 }
 
@@ -79,18 +83,33 @@ mod tests {
     async fn views_form_visits_across_a_restart_and_bots_form_none() {
         let kit = Harness::new(summarise_visits).await;
         let at = |millis: i64| EventTime::from_millis(1_767_225_600_000 + millis);
-        for (visitor, page, millis) in
-            [("v", "/a", 0), ("a-bot", "/", 100), ("v", "/c", 2_400), ("v", "/b", 2_000), ("v", "/d", 9_000)]
-        {
-            kit.push(&PageView { visitor: visitor.into(), page: page.into(), at: at(millis) });
+        for (visitor, page, millis) in [
+            ("v", "/a", 0),
+            ("a-bot", "/", 100),
+            ("v", "/c", 2_400),
+            ("v", "/b", 2_000),
+            ("v", "/d", 9_000),
+        ] {
+            kit.push(&PageView {
+                visitor: visitor.into(),
+                page: page.into(),
+                at: at(millis),
+            });
             kit.run().await.unwrap();
         }
         kit.advance_to(at(11_001));
         kit.run().await.unwrap();
-        let lines: Vec<String> = kit.outputs::<DescribeVisit>().iter().map(ToString::to_string).collect();
+        let lines: Vec<String> = kit
+            .outputs::<DescribeVisit>()
+            .iter()
+            .map(ToString::to_string)
+            .collect();
         assert_eq!(
             lines,
-            ["v came to /a and left from /c; pages: 3", "v came to /d and left from /d; pages: 1"]
+            [
+                "v came to /a and left from /c; pages: 3",
+                "v came to /d and left from /d; pages: 1"
+            ]
         );
     }
 }

@@ -26,12 +26,15 @@ fn described(flow: impl flowx::FlowDefinition) -> serde_json::Value {
 
     let id = id(&flow);
     let manifest = flowx::Manifest::new().flow(flow).to_json();
-    serde_json::from_str::<serde_json::Value>(&manifest).expect("a manifest is JSON")["flows"][id].take()
+    serde_json::from_str::<serde_json::Value>(&manifest).expect("a manifest is JSON")["flows"][id]
+        .take()
 }
 
 /// The names of a flow's outermost steps.
 fn steps(flow: impl flowx::FlowDefinition) -> Vec<String> {
     let flow = described(flow);
     let steps = flow["steps"].as_array().into_iter().flatten();
-    steps.filter_map(|step| step["name"].as_str().map(str::to_owned)).collect()
+    steps
+        .filter_map(|step| step["name"].as_str().map(str::to_owned))
+        .collect()
 }

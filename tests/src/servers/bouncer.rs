@@ -15,7 +15,8 @@ pub struct TestBouncer {
 impl TestBouncer {
     /// One that hands four connections to this database round, and tracks this many prepared statements.
     pub fn before(postgres: &TestPostgres, max_prepared_statements: u32) -> Self {
-        let program = setting("FLOWX_TEST_PGBOUNCER").expect("no PgBouncer: run scripts/test-pgbouncer");
+        let program =
+            setting("FLOWX_TEST_PGBOUNCER").expect("no PgBouncer: run scripts/test-pgbouncer");
         let (direct, port, directory) = (postgres.url(), free_port(), tempfile::tempdir().unwrap());
         let (host, server_port) = address_in(&direct).rsplit_once(':').unwrap();
         let config = format!(
@@ -26,14 +27,33 @@ impl TestBouncer {
              max_prepared_statements = {max_prepared_statements}\n"
         );
         std::fs::write(directory.path().join("pgbouncer.ini"), config).unwrap();
-        std::fs::write(directory.path().join("users"), format!("\"postgres\" \"{PASSWORD}\"\n")).unwrap();
+        std::fs::write(
+            directory.path().join("users"),
+            format!("\"postgres\" \"{PASSWORD}\"\n"),
+        )
+        .unwrap();
         // Its user may be unable to reach the place where it was built.
         let copy = directory.path().join("pgbouncer");
-        assert!(std::process::Command::new("cp").arg(program).arg(&copy).status().unwrap().success());
-        let child = unprivileged(&copy, directory.path()).arg("pgbouncer.ini").stderr(Stdio::null()).spawn();
+        assert!(
+            std::process::Command::new("cp")
+                .arg(program)
+                .arg(&copy)
+                .status()
+                .unwrap()
+                .success()
+        );
+        let child = unprivileged(&copy, directory.path())
+            .arg("pgbouncer.ini")
+            .stderr(Stdio::null())
+            .spawn();
         let owner = Owner::Process(child.unwrap(), "KILL", directory);
-        eventually("PgBouncer listens", || std::net::TcpStream::connect(("127.0.0.1", port)).ok());
-        Self { url: direct.replacen(address_in(&direct), &format!("127.0.0.1:{port}"), 1), _owner: owner }
+        eventually("PgBouncer listens", || {
+            std::net::TcpStream::connect(("127.0.0.1", port)).ok()
+        });
+        Self {
+            url: direct.replacen(address_in(&direct), &format!("127.0.0.1:{port}"), 1),
+            _owner: owner,
+        }
     }
 
     /// The database's URL, through PgBouncer.

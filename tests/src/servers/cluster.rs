@@ -38,15 +38,27 @@ impl TestCluster {
 
     /// A cluster whose nodes have these further lines of [configuration](RedisProcess::start).
     pub fn configured(has_replicas: bool, lines: &[&str]) -> Self {
-        let own = ["cluster-enabled yes", "cluster-port {port}", "repl-diskless-sync-delay 0"];
+        let own = [
+            "cluster-enabled yes",
+            "cluster-port {port}",
+            "repl-diskless-sync-delay 0",
+        ];
         let lines = [&own, lines].concat();
         let count = if has_replicas { 2 * SHARDS } else { SHARDS };
         let nodes: Vec<_> = (0..count).map(|_| RedisProcess::start(&lines)).collect();
         for (index, node) in nodes.iter().enumerate() {
             node.call::<()>(&["CLUSTER", "SET-CONFIG-EPOCH", &(count - index).to_string()]);
             if index < SHARDS {
-                let (first, last) = (index * SLOTS_EACH, ((index + 1) * SLOTS_EACH).min(16_384) - 1);
-                node.call::<()>(&["CLUSTER", "ADDSLOTSRANGE", &first.to_string(), &last.to_string()]);
+                let (first, last) = (
+                    index * SLOTS_EACH,
+                    ((index + 1) * SLOTS_EACH).min(16_384) - 1,
+                );
+                node.call::<()>(&[
+                    "CLUSTER",
+                    "ADDSLOTSRANGE",
+                    &first.to_string(),
+                    &last.to_string(),
+                ]);
             }
             for earlier in &nodes[..index] {
                 let (port, bus) = (node.port().to_string(), node.second_port().to_string());
@@ -64,8 +76,15 @@ impl TestCluster {
         for (primary, replica) in nodes.iter().zip(&nodes[SHARDS..]) {
             replica.call::<()>(&["CLUSTER", "REPLICATE", &id(primary)]);
         }
-        nodes.iter().zip(&nodes[SHARDS..]).for_each(|(primary, replica)| replica.catch_up_with(primary));
-        Self { nodes, leaders: Mutex::new([0, 1, 2]), moved: Mutex::default() }
+        nodes
+            .iter()
+            .zip(&nodes[SHARDS..])
+            .for_each(|(primary, replica)| replica.catch_up_with(primary));
+        Self {
+            nodes,
+            leaders: Mutex::new([0, 1, 2]),
+            moved: Mutex::default(),
+        }
     }
 
     /// The URL of shard 0's first primary.
@@ -76,13 +95,20 @@ impl TestCluster {
     /// A URL by which a client reaches every node through a proxy of its own, and those proxies:
     /// one for each shard's first primary, and then one for each replica.
     pub fn proxied(&self) -> (String, Vec<Proxy>) {
-        let proxies: Vec<Proxy> = self.nodes.iter().map(|node| Proxy::to(&node.url())).collect();
+        let proxies: Vec<Proxy> = self
+            .nodes
+            .iter()
+            .map(|node| Proxy::to(&node.url()))
+            .collect();
         let map = |(node, proxy): (&RedisProcess, &Proxy)| {
             format!("map={}={}", node.address(), super::address_in(&proxy.url()))
         };
         let seeds: Vec<String> = self.nodes.iter().map(RedisProcess::address).collect();
         let maps: Vec<String> = self.nodes.iter().zip(&proxies).map(map).collect();
-        (format!("redis://{}?{}", seeds.join(","), maps.join("&")), proxies)
+        (
+            format!("redis://{}?{}", seeds.join(","), maps.join("&")),
+            proxies,
+        )
     }
 
     /// The node that leads a shard now.
@@ -107,7 +133,12 @@ impl TestCluster {
     /// The shard that has a key's slot.
     pub fn shard_of(&self, key: &str) -> usize {
         let slot = self.slot(key);
-        self.moved.lock().unwrap().get(&slot).copied().unwrap_or(slot / SLOTS_EACH)
+        self.moved
+            .lock()
+            .unwrap()
+            .get(&slot)
+            .copied()
+            .unwrap_or(slot / SLOTS_EACH)
     }
 
     /// Runs one command on the shard that has this key.
@@ -118,7 +149,8 @@ impl TestCluster {
 
     /// Closes every client's connections to the primaries.
     pub fn drop_clients(&self) {
-        self.primaries().for_each(|node| node.call(&["CLIENT", "KILL", "TYPE", "normal"]));
+        self.primaries()
+            .for_each(|node| node.call(&["CLIENT", "KILL", "TYPE", "normal"]));
     }
 
     /// Moves a key's slot to the next shard.
@@ -131,7 +163,11 @@ impl TestCluster {
     /// The slot, and the nodes that it migrates from and to.
     fn migration(&self, key: &str) -> (String, &RedisProcess, &RedisProcess) {
         let shard = self.shard_of(key);
-        (self.slot(key).to_string(), self.primary(shard), self.primary((shard + 1) % SHARDS))
+        (
+            self.slot(key).to_string(),
+            self.primary(shard),
+            self.primary((shard + 1) % SHARDS),
+        )
     }
 
     /// Marks a key's slot as migrating to the next shard.
@@ -145,7 +181,14 @@ impl TestCluster {
     pub fn move_keys(&self, key: &str) {
         let (slot, old, new) = self.migration(key);
         for key in old.call::<Vec<String>>(&["CLUSTER", "GETKEYSINSLOT", &slot, "1000"]) {
-            old.call::<()>(&["MIGRATE", "127.0.0.1", &new.port().to_string(), &key, "0", "30000"]);
+            old.call::<()>(&[
+                "MIGRATE",
+                "127.0.0.1",
+                &new.port().to_string(),
+                &key,
+                "0",
+                "30000",
+            ]);
         }
     }
 
@@ -155,21 +198,28 @@ impl TestCluster {
         for node in (shard..shard + SHARDS).map(|shard| self.primary(shard % SHARDS)) {
             node.call::<()>(&["CLUSTER", "SETSLOT", &slot, "NODE", &id(new)]);
         }
-        self.moved.lock().unwrap().insert(slot.parse().unwrap(), shard % SHARDS);
+        self.moved
+            .lock()
+            .unwrap()
+            .insert(slot.parse().unwrap(), shard % SHARDS);
         // Until all know the new owner's epoch, the slot's next migration could lose to this one.
         let epoch = |node: &RedisProcess, field: &str| {
             let info: String = node.call(&["CLUSTER", "INFO"]);
-            info.lines().find_map(|line| line.strip_prefix(field)?.parse::<u64>().ok())
+            info.lines()
+                .find_map(|line| line.strip_prefix(field)?.parse::<u64>().ok())
         };
         let claimed = epoch(new, "cluster_my_epoch:");
         eventually("the shards hear of it", || {
-            self.primaries().all(|node| epoch(node, "cluster_current_epoch:") >= claimed).then_some(())
+            self.primaries()
+                .all(|node| epoch(node, "cluster_current_epoch:") >= claimed)
+                .then_some(())
         });
     }
 
     /// Makes a shard's replica its primary at once, with whatever it has. The old primary may be dead.
     pub fn promote(&self, shard: usize) {
-        self.replica(shard).call::<()>(&["CLUSTER", "FAILOVER", "TAKEOVER"]);
+        self.replica(shard)
+            .call::<()>(&["CLUSTER", "FAILOVER", "TAKEOVER"]);
         self.leaders.lock().unwrap()[shard] = SHARDS + shard;
     }
 }

@@ -60,15 +60,19 @@ type Shared = Mutex<Weak<Server>>;
 fn shared(slot: &Shared, variable: &str, start: fn() -> Server) -> Arc<Server> {
     let mut slot = slot.lock().unwrap_or_else(PoisonError::into_inner);
     slot.upgrade().unwrap_or_else(|| {
-        let server =
-            Arc::new(setting(variable).map_or_else(start, |url| Server { url, owner: Owner::Somebody }));
+        let server = Arc::new(setting(variable).map_or_else(start, |url| Server {
+            url,
+            owner: Owner::Somebody,
+        }));
         *slot = Arc::downgrade(&server);
         server
     })
 }
 
 fn setting(variable: &str) -> Option<String> {
-    std::env::var(variable).ok().filter(|value| !value.is_empty())
+    std::env::var(variable)
+        .ok()
+        .filter(|value| !value.is_empty())
 }
 
 /// Blocking clients start a runtime of their own, which they cannot do inside a test's.
@@ -81,7 +85,11 @@ fn installed(program: &str, also_in: Vec<PathBuf>) -> Option<PathBuf> {
     let on_path = std::env::var_os("PATH")
         .map(|path| std::env::split_paths(&path).collect::<Vec<_>>())
         .unwrap_or_default();
-    on_path.into_iter().chain(also_in).map(|directory| directory.join(program)).find(|path| path.is_file())
+    on_path
+        .into_iter()
+        .chain(also_in)
+        .map(|directory| directory.join(program))
+        .find(|path| path.is_file())
 }
 
 fn prefers_containers() -> bool {
@@ -94,45 +102,75 @@ fn unprivileged(program: &Path, directory: &Path) -> Command {
     let mut command = Command::new(program);
     command.current_dir(directory).stdout(Stdio::null());
     if [0, NOBODY].contains(&directory.metadata().unwrap().uid()) {
-        let files = std::fs::read_dir(directory).unwrap().map(|file| file.unwrap().path());
-        files.chain([directory.to_owned()]).for_each(|path| chown(path, Some(NOBODY), Some(NOBODY)).unwrap());
+        let files = std::fs::read_dir(directory)
+            .unwrap()
+            .map(|file| file.unwrap().path());
+        files
+            .chain([directory.to_owned()])
+            .for_each(|path| chown(path, Some(NOBODY), Some(NOBODY)).unwrap());
         command.uid(NOBODY).gid(NOBODY);
     }
     command
 }
 
 /// Starts a container, and returns the address of its port.
-fn container(variable: &str, default: &str, port: u16, environment: &[(&str, &str)]) -> (String, Owner) {
+fn container(
+    variable: &str,
+    default: &str,
+    port: u16,
+    environment: &[(&str, &str)],
+) -> (String, Owner) {
     let image = setting(variable).unwrap_or_else(|| default.to_owned());
     let (name, tag) = image.rsplit_once(':').unwrap_or((&image, "latest"));
     off_runtime(|| {
         let request = GenericImage::new(name, tag)
             .with_exposed_port(port.into())
             .with_startup_timeout(std::time::Duration::from_secs(120));
-        let request =
-            environment.iter().fold(request, |request, (name, value)| request.with_env_var(*name, *value));
+        let request = environment.iter().fold(request, |request, (name, value)| {
+            request.with_env_var(*name, *value)
+        });
         let started = request.start().unwrap_or_else(|error| {
             panic!("no server: run scripts/test, which installs them ({image}: {error})")
         });
-        let address =
-            format!("{}:{}", started.get_host().unwrap(), started.get_host_port_ipv4(port).unwrap());
+        let address = format!(
+            "{}:{}",
+            started.get_host().unwrap(),
+            started.get_host_port_ipv4(port).unwrap()
+        );
         (address, Owner::Container(Some(Box::new(started))))
     })
 }
 
 fn free_port() -> u16 {
-    TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port()
+    TcpListener::bind("127.0.0.1:0")
+        .unwrap()
+        .local_addr()
+        .unwrap()
+        .port()
 }
 
 /// A name that no other test has, even on a server that outlives the run.
 fn unique() -> String {
     static COUNT: AtomicU32 = AtomicU32::new(0);
-    let now = SystemTime::now().duration_since(SystemTime::UNIX_EPOCH).unwrap().as_secs();
-    format!("flowx_test_{now}_{}_{}", std::process::id(), COUNT.fetch_add(1, Ordering::Relaxed))
+    let now = SystemTime::now()
+        .duration_since(SystemTime::UNIX_EPOCH)
+        .unwrap()
+        .as_secs();
+    format!(
+        "flowx_test_{now}_{}_{}",
+        std::process::id(),
+        COUNT.fetch_add(1, Ordering::Relaxed)
+    )
 }
 
 /// The `host:port` of a URL.
 pub(crate) fn address_in(url: &str) -> &str {
-    let authority = url.split_once("://").unwrap().1.split(['/', '?']).next().unwrap();
+    let authority = url
+        .split_once("://")
+        .unwrap()
+        .1
+        .split(['/', '?'])
+        .next()
+        .unwrap();
     authority.rsplit('@').next().unwrap()
 }

@@ -9,8 +9,8 @@ use tempfile::TempDir;
 use testcontainers::core::ExecCommand;
 
 use super::{
-    Owner, Server, Shared, TestAuthority, container, free_port, installed, off_runtime, prefers_containers,
-    shared, unique, unprivileged,
+    Owner, Server, Shared, TestAuthority, container, free_port, installed, off_runtime,
+    prefers_containers, shared, unique, unprivileged,
 };
 use crate::eventually;
 
@@ -24,10 +24,18 @@ pub struct TestPostgres {
 
 /// One of PostgreSQL's programs, from beside `initdb`.
 fn program(name: &str) -> Option<PathBuf> {
-    let debian = std::fs::read_dir("/usr/lib/postgresql").into_iter().flatten().flatten();
+    let debian = std::fs::read_dir("/usr/lib/postgresql")
+        .into_iter()
+        .flatten()
+        .flatten();
     let mut versions: Vec<PathBuf> = debian.map(|version| version.path().join("bin")).collect();
     versions.sort_by(|a, b| b.cmp(a));
-    Some(installed("initdb", versions)?.canonicalize().unwrap().with_file_name(name))
+    Some(
+        installed("initdb", versions)?
+            .canonicalize()
+            .unwrap()
+            .with_file_name(name),
+    )
 }
 
 fn command(name: &str, directory: &TempDir) -> Command {
@@ -55,8 +63,17 @@ fn common() -> Arc<Server> {
 fn initialised(authentication: &str) -> TempDir {
     let directory = tempfile::tempdir().unwrap();
     std::fs::write(directory.path().join("password"), PASSWORD).unwrap();
-    let options = ["--pwfile=password", "--username=postgres", "--encoding=UTF8", "--locale=C", "--no-sync"];
-    let status = command("initdb", &directory).args(["--auth", authentication]).args(options).status();
+    let options = [
+        "--pwfile=password",
+        "--username=postgres",
+        "--encoding=UTF8",
+        "--locale=C",
+        "--no-sync",
+    ];
+    let status = command("initdb", &directory)
+        .args(["--auth", authentication])
+        .args(options)
+        .status();
     assert!(status.unwrap().success(), "initdb failed");
     directory
 }
@@ -64,8 +81,15 @@ fn initialised(authentication: &str) -> TempDir {
 fn process(directory: TempDir, options: &[&str]) -> Server {
     let port = free_port().to_string();
     let listen = ["-h", "127.0.0.1", "-p", &port, "-k", ""];
-    let child = command("postgres", &directory).args(listen).args(options).stderr(Stdio::null()).spawn();
-    answering(&format!("127.0.0.1:{port}"), Owner::Process(child.unwrap(), "QUIT", directory))
+    let child = command("postgres", &directory)
+        .args(listen)
+        .args(options)
+        .stderr(Stdio::null())
+        .spawn();
+    answering(
+        &format!("127.0.0.1:{port}"),
+        Owner::Process(child.unwrap(), "QUIT", directory),
+    )
 }
 
 fn answering(address: &str, owner: Owner) -> Server {
@@ -82,12 +106,21 @@ fn query(url: &str, statements: &str) -> Result<Vec<Vec<String>>, sqlx::Error> {
             .await?;
         let text = |row: &sqlx::postgres::PgRow| {
             (0..row.len())
-                .map(|index| row.get_unchecked::<Option<String>, _>(index).unwrap_or_default())
+                .map(|index| {
+                    row.get_unchecked::<Option<String>, _>(index)
+                        .unwrap_or_default()
+                })
                 .collect()
         };
         Ok(rows.iter().map(text).collect())
     };
-    off_runtime(|| tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap().block_on(run))
+    off_runtime(|| {
+        tokio::runtime::Builder::new_current_thread()
+            .enable_all()
+            .build()
+            .unwrap()
+            .block_on(run)
+    })
 }
 
 impl TestPostgres {
@@ -98,7 +131,10 @@ impl TestPostgres {
 
     /// The same, in this encoding.
     pub fn encoded(encoding: &str) -> Self {
-        Self::created(common(), &format!("encoding '{encoding}' locale 'C' template template0"))
+        Self::created(
+            common(),
+            &format!("encoding '{encoding}' locale 'C' template template0"),
+        )
     }
 
     /// A new database on a server of its own, which the test may [crash](Self::crash).
@@ -115,11 +151,22 @@ impl TestPostgres {
         }
         let rules = directory.path().join("data/pg_hba.conf");
         let by_certificate = "hostssl all client all cert\n".to_owned();
-        std::fs::write(&rules, by_certificate + &std::fs::read_to_string(&rules).unwrap()).unwrap();
+        std::fs::write(
+            &rules,
+            by_certificate + &std::fs::read_to_string(&rules).unwrap(),
+        )
+        .unwrap();
         let sockets = directory.path().to_str().unwrap().to_owned();
-        let files =
-            ["--ssl_ca_file=../ca.pem", "--ssl_cert_file=../server.pem", "--ssl_key_file=../server.key"];
-        let options = [&["-h", "127.0.0.1,::1", "-k", &sockets, "--ssl=on"][..], &files].concat();
+        let files = [
+            "--ssl_ca_file=../ca.pem",
+            "--ssl_cert_file=../server.pem",
+            "--ssl_key_file=../server.key",
+        ];
+        let options = [
+            &["-h", "127.0.0.1,::1", "-k", &sockets, "--ssl=on"][..],
+            &files,
+        ]
+        .concat();
         Self::on(Arc::new(process(directory, &options)))
     }
 
@@ -131,10 +178,24 @@ impl TestPostgres {
     /// This database on a new standby, which follows its server until `select pg_promote()`.
     pub fn standby(&self) -> Self {
         let directory = tempfile::tempdir().unwrap();
-        let options =
-            ["--write-recovery-conf", "--checkpoint=fast", "--no-sync", "--dbname", &self.server.url];
-        assert!(command("pg_basebackup", &directory).args(options).status().unwrap().success());
-        Self { server: Arc::new(process(directory, &[])), database: self.database.clone() }
+        let options = [
+            "--write-recovery-conf",
+            "--checkpoint=fast",
+            "--no-sync",
+            "--dbname",
+            &self.server.url,
+        ];
+        assert!(
+            command("pg_basebackup", &directory)
+                .args(options)
+                .status()
+                .unwrap()
+                .success()
+        );
+        Self {
+            server: Arc::new(process(directory, &[])),
+            database: self.database.clone(),
+        }
     }
 
     /// The directory of a server that runs from installed binaries.
@@ -156,16 +217,28 @@ impl TestPostgres {
 
     fn created(server: Arc<Server>, options: &str) -> Self {
         let database = unique();
-        query(&server.url, &format!("create database {database} {options}")).unwrap();
+        query(
+            &server.url,
+            &format!("create database {database} {options}"),
+        )
+        .unwrap();
         Self { server, database }
     }
 
     /// The database's URL.
     pub fn url(&self) -> String {
-        let (base, options) = self.server.url.split_once('?').unwrap_or((&self.server.url, ""));
+        let (base, options) = self
+            .server
+            .url
+            .split_once('?')
+            .unwrap_or((&self.server.url, ""));
         let address = super::address_in(base);
         let server = &base[..base.rfind(address).unwrap() + address.len()];
-        format!("{server}/{}{}{options}", self.database, if options.is_empty() { "" } else { "?" })
+        format!(
+            "{server}/{}{}{options}",
+            self.database,
+            if options.is_empty() { "" } else { "?" }
+        )
     }
 
     /// Runs statements, and returns their rows as text.
@@ -182,8 +255,11 @@ impl TestPostgres {
     /// Makes the database refuse writes, or take them again, and drops its clients, as a failover does.
     pub fn set_read_only(&self, read_only: bool) {
         let (url, database) = (&self.server.url, &self.database);
-        query(url, &format!("alter database {database} set default_transaction_read_only = {read_only}"))
-            .unwrap();
+        query(
+            url,
+            &format!("alter database {database} set default_transaction_read_only = {read_only}"),
+        )
+        .unwrap();
         query(
             url,
             &format!("select pg_terminate_backend(pid) from pg_stat_activity where datname = '{database}'"),
@@ -200,7 +276,11 @@ impl TestPostgres {
             Owner::Container(Some(container)) => {
                 off_runtime(|| {
                     container
-                        .exec(ExecCommand::new(["sh", "-c", &format!("kill -9 {checkpointer}")]))
+                        .exec(ExecCommand::new([
+                            "sh",
+                            "-c",
+                            &format!("kill -9 {checkpointer}"),
+                        ]))
                         .map(drop)
                 })
                 .unwrap();
@@ -212,6 +292,9 @@ impl TestPostgres {
 
 impl Drop for TestPostgres {
     fn drop(&mut self) {
-        drop(query(&self.server.url, &format!("drop database {} with (force)", self.database)));
+        drop(query(
+            &self.server.url,
+            &format!("drop database {} with (force)", self.database),
+        ));
     }
 }

@@ -18,9 +18,16 @@ fn start() -> Server {
         return RedisProcess::start(&[]).into_server();
     }
     let (address, owner) = container("FLOWX_TEST_REDIS_IMAGE", "redis:7", 6379, &[]);
-    let server = Server { url: format!("redis://{address}"), owner };
+    let server = Server {
+        url: format!("redis://{address}"),
+        owner,
+    };
     let client = Client::open(&*server.url).unwrap();
-    eventually("Redis answers", || redis::cmd("PING").exec(&mut client.get_connection().ok()?).ok());
+    eventually("Redis answers", || {
+        redis::cmd("PING")
+            .exec(&mut client.get_connection().ok()?)
+            .ok()
+    });
     server
 }
 
@@ -28,12 +35,18 @@ impl TestRedis {
     /// A share of the server that all tests use.
     pub fn start() -> Self {
         static SERVER: Shared = Mutex::new(Weak::new());
-        Self { server: shared(&SERVER, "FLOWX_TEST_REDIS_URL", start), prefix: unique() }
+        Self {
+            server: shared(&SERVER, "FLOWX_TEST_REDIS_URL", start),
+            prefix: unique(),
+        }
     }
 
     /// A server of its own, for a test that needs fixed key names.
     pub fn private() -> Self {
-        Self { server: Arc::new(start()), prefix: unique() }
+        Self {
+            server: Arc::new(start()),
+            prefix: unique(),
+        }
     }
 
     /// The server's URL.
@@ -54,7 +67,10 @@ impl TestRedis {
     /// Runs one command.
     #[track_caller]
     pub fn call<T: FromRedisValue>(&self, words: &[&str]) -> T {
-        redis::cmd(words[0]).arg(&words[1..]).query(&mut self.connection()).unwrap()
+        redis::cmd(words[0])
+            .arg(&words[1..])
+            .query(&mut self.connection())
+            .unwrap()
     }
 }
 

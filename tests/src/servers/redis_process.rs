@@ -32,9 +32,12 @@ impl RedisProcess {
         let mut log = String::new();
         // Another process can take a free port first.
         for _ in 0..5 {
-            let (port, mut more_ports, directory) = (free_port(), Vec::new(), tempfile::tempdir().unwrap());
-            let mut config =
-                format!("bind 127.0.0.1\nport {port}\nlogfile log\nsave \"\"\n{}\n", lines.join("\n"));
+            let (port, mut more_ports, directory) =
+                (free_port(), Vec::new(), tempfile::tempdir().unwrap());
+            let mut config = format!(
+                "bind 127.0.0.1\nport {port}\nlogfile log\nsave \"\"\n{}\n",
+                lines.join("\n")
+            );
             while config.contains("{port}") {
                 let port = free_port();
                 more_ports.push(port);
@@ -42,7 +45,10 @@ impl RedisProcess {
             }
             std::fs::write(directory.path().join("redis.conf"), config).unwrap();
             let mut command = Command::new(&program);
-            command.arg(directory.path().join("redis.conf")).args(options).current_dir(&directory);
+            command
+                .arg(directory.path().join("redis.conf"))
+                .args(options)
+                .current_dir(&directory);
             let mut child = command.stdout(Stdio::null()).spawn().unwrap();
             let mut is_up = |child: &mut Child| {
                 let has_ended = child.try_wait().unwrap().is_some();
@@ -54,14 +60,21 @@ impl RedisProcess {
             let is_up = eventually("Redis starts", || is_up(&mut child));
             let owner = Owner::Process(child, "KILL", directory);
             if is_up {
-                return Self { port, more_ports, owner };
+                return Self {
+                    port,
+                    more_ports,
+                    owner,
+                };
             }
         }
         panic!("Redis does not start:\n{log}");
     }
 
     pub(super) fn into_server(self) -> Server {
-        Server { url: self.url(), owner: self.owner }
+        Server {
+            url: self.url(),
+            owner: self.owner,
+        }
     }
 
     /// Its port without TLS.
@@ -85,7 +98,9 @@ impl RedisProcess {
     }
 
     fn process(&self) -> (u32, &Path) {
-        let Owner::Process(child, _, directory) = &self.owner else { unreachable!() };
+        let Owner::Process(child, _, directory) = &self.owner else {
+            unreachable!()
+        };
         (child.id(), directory.path())
     }
 
@@ -107,13 +122,18 @@ impl RedisProcess {
 
     /// The same, for a command that may fail.
     pub fn try_call<T: FromRedisValue>(&self, words: &[&str]) -> RedisResult<T> {
-        redis::cmd(words[0]).arg(&words[1..]).query(&mut Client::open(self.url())?.get_connection()?)
+        redis::cmd(words[0])
+            .arg(&words[1..])
+            .query(&mut Client::open(self.url())?.get_connection()?)
     }
 
     /// One field of `INFO`, or nothing.
     pub fn info(&self, field: &str) -> String {
         let info: String = self.call(&["INFO", "everything"]);
-        info.lines().find_map(|line| line.strip_prefix(field)?.strip_prefix(':')).unwrap_or_default().into()
+        info.lines()
+            .find_map(|line| line.strip_prefix(field)?.strip_prefix(':'))
+            .unwrap_or_default()
+            .into()
     }
 
     /// Waits until this replica has all that its primary has now.

@@ -20,14 +20,19 @@ struct Barrier {
 
 impl Barrier {
     const fn new() -> Self {
-        Self { state: Mutex::new((0, false)), opened: Condvar::new() }
+        Self {
+            state: Mutex::new((0, false)),
+            opened: Condvar::new(),
+        }
     }
 
     fn block(&self) {
         let mut state = self.state.lock().unwrap();
         state.0 += 1;
         // The limit is only there to end a test whose runtime has been blocked.
-        let waited = self.opened.wait_timeout_while(state, Duration::from_secs(90), |(_, is_open)| !*is_open);
+        let waited =
+            self.opened
+                .wait_timeout_while(state, Duration::from_secs(90), |(_, is_open)| !*is_open);
         let (mut state, waited) = waited.unwrap();
         if waited.timed_out() {
             state.0 = usize::MAX;
@@ -108,22 +113,41 @@ fn in_decoder(flow: Start<WindowBatch<Tick>>) -> Flow<()> {
 }
 
 /// `blocked` threads come to the barrier and stay there, while the lease is renewed and another subscription runs.
-async fn holds_up_nothing(flow: impl StreamFlow, barrier: &Arc<Barrier>, watched: &Barrier, blocked: usize) {
+async fn holds_up_nothing(
+    flow: impl StreamFlow,
+    barrier: &Arc<Barrier>,
+    watched: &Barrier,
+    blocked: usize,
+) {
     let server = TestPostgres::start();
     let mut world = World::postgres(&server.url()).await;
     world.config = world.config.lease_ttl(Duration::from_secs(1));
     let host: Host = world.host(ticks).subscribe(flow, world.rejected.clone());
-    let host = host.provide(BlockingStep(barrier.clone())).provide(BlockingStage(barrier.clone()));
-    let job = host.provide(BlockingFold(barrier.clone())).start().await.unwrap();
+    let host = host
+        .provide(BlockingStep(barrier.clone()))
+        .provide(BlockingStage(barrier.clone()));
+    let job = host
+        .provide(BlockingFold(barrier.clone()))
+        .start()
+        .await
+        .unwrap();
     world.push(0..5);
-    until("its threads are blocked", async || watched.arrivals() == blocked).await;
+    until("its threads are blocked", async || {
+        watched.arrivals() == blocked
+    })
+    .await;
 
     let expiry = "select min(expires_at) from flowx.lease";
     let first = world.count(expiry).await;
-    until("the leases have outlasted their time", async || world.count(expiry).await > first + 1_000_000)
-        .await;
+    until("the leases have outlasted their time", async || {
+        world.count(expiry).await > first + 1_000_000
+    })
+    .await;
     world.push([12]);
-    until("the other subscription runs", async || world.summaries().await.len() == 1).await;
+    until("the other subscription runs", async || {
+        world.summaries().await.len() == 1
+    })
+    .await;
     assert!(job.monitor().is_ready());
     assert_eq!(watched.arrivals(), blocked);
     watched.open();

@@ -5,7 +5,9 @@ use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::time::Duration;
 
 use flowx::prelude::*;
-use flowx_hosting::source::{Cursor, Limit, Read, Reader, Source, SourceError, Traits, async_trait};
+use flowx_hosting::source::{
+    Cursor, Limit, Read, Reader, Source, SourceError, Traits, async_trait,
+};
 use flowx_hosting::testkit::Memory;
 use flowx_hosting::{Code, Host};
 
@@ -28,7 +30,10 @@ impl Source for Metered<Memory> {
     }
 
     async fn open(&self, stream: &str) -> Result<Box<dyn Reader>, SourceError> {
-        Ok(Box::new(Metered(self.0.open(stream).await?, self.1.clone())))
+        Ok(Box::new(Metered(
+            self.0.open(stream).await?,
+            self.1.clone(),
+        )))
     }
 }
 
@@ -38,7 +43,9 @@ impl Reader for Metered<Box<dyn Reader>> {
         let (read, meter) = (self.0.read(after, limit).await?, &self.1);
         if let Read::Page(page) = &read {
             let given = meter.given.fetch_add(page.len(), SeqCst) + page.len();
-            meter.peak.fetch_max(given - meter.finished.load(SeqCst), SeqCst);
+            meter
+                .peak
+                .fetch_max(given - meter.finished.load(SeqCst), SeqCst);
             meter.reads.fetch_add(1, SeqCst);
         }
         Ok(read)
@@ -62,14 +69,25 @@ fn slow(flow: Start<WindowBatch<Tick>>) -> Flow<()> {
 }
 
 /// Runs 600 one-record windows, and returns the peak of records held and the number of reads.
-async fn measure(tune: impl FnOnce(flowx_hosting::Config) -> flowx_hosting::Config) -> (usize, usize) {
+async fn measure(
+    tune: impl FnOnce(flowx_hosting::Config) -> flowx_hosting::Config,
+) -> (usize, usize) {
     let (world, meter) = (World::sqlite().await, Arc::new(Meter::default()));
     world.push(0..600);
     world.streams.end("ticks");
-    let config = tune(world.config.clone().source(Metered(world.streams.clone(), meter.clone())));
-    catch_up(Host::builder(config).subscribe(slow, world.rejected.clone()).provide(SlowStore(meter.clone())))
-        .await
-        .unwrap();
+    let config = tune(
+        world
+            .config
+            .clone()
+            .source(Metered(world.streams.clone(), meter.clone())),
+    );
+    catch_up(
+        Host::builder(config)
+            .subscribe(slow, world.rejected.clone())
+            .provide(SlowStore(meter.clone())),
+    )
+    .await
+    .unwrap();
     assert_eq!(meter.finished.load(SeqCst), 600);
     (meter.peak.load(SeqCst), meter.reads.load(SeqCst))
 }
@@ -77,7 +95,10 @@ async fn measure(tune: impl FnOnce(flowx_hosting::Config) -> flowx_hosting::Conf
 #[tokio::test]
 async fn a_small_channel_holds_few_records() {
     let (peak, reads) = measure(|config| config.channel_capacity(16)).await;
-    assert!(peak <= 24 && reads > 150, "a peak of {peak} over {reads} reads");
+    assert!(
+        peak <= 24 && reads > 150,
+        "a peak of {peak} over {reads} reads"
+    );
 }
 
 #[tokio::test]
@@ -98,16 +119,25 @@ async fn overflow_refuses_and_evicts_nothing() {
         let mut world = World::sqlite().await;
         world.push([0, 12, 13, 14, 15, 16, 17, 18, 19, 30]);
         let roomy = world.config.clone();
-        world.config =
-            if by_bytes { roomy.clone().resident_bytes(1_200) } else { roomy.clone().resident_records(4) };
+        world.config = if by_bytes {
+            roomy.clone().resident_bytes(1_200)
+        } else {
+            roomy.clone().resident_records(4)
+        };
         let error = world.catch_up(ticks).await.unwrap_err();
         assert_eq!(error.code(), Code::WindowOverflow);
-        assert_says(&error, &["test.ticks/ticks", "FLOWX_RESIDENT_RECORDS", "fold"]);
+        assert_says(
+            &error,
+            &["test.ticks/ticks", "FLOWX_RESIDENT_RECORDS", "fold"],
+        );
         assert_eq!(world.summaries().await, [whole(0, &[0])]);
 
         world.config = roomy;
         world.catch_up(ticks).await.unwrap();
-        assert_eq!(world.summaries().await, [whole(0, &[0]), whole(10, &[12, 13, 14, 15, 16, 17, 18, 19])]);
+        assert_eq!(
+            world.summaries().await,
+            [whole(0, &[0]), whole(10, &[12, 13, 14, 15, 16, 17, 18, 19])]
+        );
     }
 }
 

@@ -11,8 +11,12 @@ fn lateness(seconds: i64) -> impl Fn(&mut Trigger) {
 }
 
 fn diverted(world: &World) -> Vec<(String, Reason)> {
-    let mut diverted: Vec<_> =
-        world.rejected.all().iter().map(|record| (record.position().to_string(), record.reason())).collect();
+    let mut diverted: Vec<_> = world
+        .rejected
+        .all()
+        .iter()
+        .map(|record| (record.position().to_string(), record.reason()))
+        .collect();
     diverted.sort();
     diverted.dedup();
     diverted
@@ -29,7 +33,10 @@ async fn lateness_changes(flow: impl StreamFlow + Copy) {
 
     world.push([25, 17, 51]);
     world.catch_up(vary(flow, lateness(30))).await.unwrap();
-    assert_eq!(world.summaries().await, [whole(0, &[1, 5]), whole(10, &[15, 16, 17])]);
+    assert_eq!(
+        world.summaries().await,
+        [whole(0, &[1, 5]), whole(10, &[15, 16, 17])]
+    );
     assert_eq!(diverted(&world), [("5-0".into(), Reason::Late)]);
 }
 
@@ -44,8 +51,7 @@ async fn a_checkpoint_of_format_1_replays_under_the_rules_of_its_declaration() {
     let world = World::sqlite().await;
     world.push([1, 15, 5]);
     world.catch_up(vary(ticks, lateness(20))).await.unwrap();
-    let strip =
-        "update flowx_checkpoint set body = json_remove(body, '$.lanes[0].rules', '$.lanes[0].clock')";
+    let strip = "update flowx_checkpoint set body = json_remove(body, '$.lanes[0].rules', '$.lanes[0].clock')";
     world.database.execute(strip, ()).await.unwrap();
     world.push([16]);
     world.catch_up(vary(ticks, lateness(0))).await.unwrap();
@@ -61,8 +67,13 @@ async fn the_other_rules_change_likewise() {
         })
     };
     let world = World::sqlite().await;
-    let long =
-        |second| serde_json::to_vec(&Tick { key: "k".repeat(200), ..tick(second as u32, second) }).unwrap();
+    let long = |second| {
+        serde_json::to_vec(&Tick {
+            key: "k".repeat(200),
+            ..tick(second as u32, second)
+        })
+        .unwrap()
+    };
     world.push([1, 13, 2]);
     world.streams.push("ticks", b"payload", &long(14));
     world.catch_up(hopping(|_| {})).await.unwrap();
@@ -75,16 +86,29 @@ async fn the_other_rules_change_likewise() {
         (input.max_record, input.max_ahead, input.idle) = (200, None, Some(3_600_000_000));
     });
     world.catch_up(changed).await.unwrap();
-    assert_eq!(world.summaries().await, [whole(-10, &[1]), whole(0, &[1, 13, 2, 14])]);
-    let reasons: Vec<_> = diverted(&world).into_iter().map(|(_, reason)| reason).collect();
-    assert_eq!(reasons, [Reason::PartlyLate, Reason::Late, Reason::Oversized]);
+    assert_eq!(
+        world.summaries().await,
+        [whole(-10, &[1]), whole(0, &[1, 13, 2, 14])]
+    );
+    let reasons: Vec<_> = diverted(&world)
+        .into_iter()
+        .map(|(_, reason)| reason)
+        .collect();
+    assert_eq!(
+        reasons,
+        [Reason::PartlyLate, Reason::Late, Reason::Oversized]
+    );
 }
 
 #[tokio::test]
 async fn after_a_crash_the_old_rules_hold_for_all_that_may_have_been_acted_on() {
     let world = World::sqlite().await;
     world.catch_up(vary(ticks, lateness(0))).await.unwrap();
-    world.database.setup("create table earlier as select * from flowx_checkpoint").await.unwrap();
+    world
+        .database
+        .setup("create table earlier as select * from flowx_checkpoint")
+        .await
+        .unwrap();
     world.push([1, 11, 2]);
     world.catch_up(vary(ticks, lateness(0))).await.unwrap();
     // The window has run, and the crash came before its checkpoint and before the side output had the late record.
@@ -93,7 +117,10 @@ async fn after_a_crash_the_old_rules_hold_for_all_that_may_have_been_acted_on() 
         .setup("delete from flowx_checkpoint; insert into flowx_checkpoint select * from earlier")
         .await
         .unwrap();
-    let world = World { rejected: Notes::<Rejected>::default(), ..world };
+    let world = World {
+        rejected: Notes::<Rejected>::default(),
+        ..world
+    };
     world.catch_up(vary(ticks, lateness(30))).await.unwrap();
     assert_eq!(diverted(&world), [("3-0".into(), Reason::Late)]);
 }

@@ -14,7 +14,8 @@ fn window(window: &'static str) -> impl Fn(&mut Trigger) {
 
 fn after_ticks(window: &'static str) -> impl Fn(&mut Trigger) {
     move |trigger| {
-        (trigger.name, trigger.start, trigger.shape.window) = ("new", StartAt::After("ticks"), window)
+        (trigger.name, trigger.start, trigger.shape.window) =
+            ("new", StartAt::After("ticks"), window)
     }
 }
 
@@ -37,7 +38,14 @@ async fn the_open_windows_go_to_the_new_subscription_and_the_old_one_is_retired(
     world.push([3, 19, 20]);
     world.catch_up(shorter).await.unwrap();
     world.catch_up(shorter).await.unwrap();
-    assert_eq!(world.summaries().await, [whole(0, &[1, 9]), whole(10, &[10, 11]), whole(15, &[18, 19])]);
+    assert_eq!(
+        world.summaries().await,
+        [
+            whole(0, &[1, 9]),
+            whole(10, &[10, 11]),
+            whole(15, &[18, 19])
+        ]
+    );
     let late: Vec<_> = world
         .rejected
         .all()
@@ -48,7 +56,10 @@ async fn the_open_windows_go_to_the_new_subscription_and_the_old_one_is_retired(
 
     let admin = Admin::new(world.database.clone());
     assert_eq!(admin.status(None).await.unwrap().subscriptions.len(), 1);
-    assert_eq!(admin.trim_point("ticks").await.unwrap().held_by, "test.ticks/new");
+    assert_eq!(
+        admin.trim_point("ticks").await.unwrap().held_by,
+        "test.ticks/new"
+    );
     assert_says(
         &world.catch_up(ticks).await.unwrap_err(),
         &["stream.declaration_changed", "\"new\" has taken over"],
@@ -61,8 +72,14 @@ async fn a_window_that_begins_before_the_cut_is_partial() {
     world.push([1, 12]);
     world.catch_up(ticks).await.unwrap();
     world.push([25, 31, 62]);
-    world.catch_up(vary(ticks, after_ticks("tumbling:30s"))).await.unwrap();
-    assert_eq!(world.summaries().await, [whole(0, &[1]), partial(0, &[12, 25]), whole(30, &[31])]);
+    world
+        .catch_up(vary(ticks, after_ticks("tumbling:30s")))
+        .await
+        .unwrap();
+    assert_eq!(
+        world.summaries().await,
+        [whole(0, &[1]), partial(0, &[12, 25]), whole(30, &[31])]
+    );
 }
 
 /// Runs one flow and window over the first half of a disordered stream, and another over the rest.
@@ -72,13 +89,22 @@ async fn counts_each_record_once(
     lanes: u16,
 ) {
     let world = World::sqlite().await;
-    let partitions = if lanes == 1 { Partitions::Whole } else { Partitions::Any(lanes) };
-    let seconds: Vec<i64> =
-        (0..40).flat_map(|n| [3 * n + 1, 3 * n]).filter(|second| second % 25 < 18).collect();
+    let partitions = if lanes == 1 {
+        Partitions::Whole
+    } else {
+        Partitions::Any(lanes)
+    };
+    let seconds: Vec<i64> = (0..40)
+        .flat_map(|n| [3 * n + 1, 3 * n])
+        .filter(|second| second % 25 < 18)
+        .collect();
     let push = |seconds: &[i64]| {
         for second in seconds {
-            let stream =
-                if lanes == 1 { "ticks".into() } else { format!("ticks.{}", second % i64::from(lanes)) };
+            let stream = if lanes == 1 {
+                "ticks".into()
+            } else {
+                format!("ticks.{}", second % i64::from(lanes))
+            };
             world.streams.push(
                 &stream,
                 b"payload",
@@ -93,9 +119,16 @@ async fn counts_each_record_once(
         }
     };
     push(&seconds[..33]);
-    world.catch_up(vary(old.0, over(Box::new(window(old.1))))).await.unwrap();
+    world
+        .catch_up(vary(old.0, over(Box::new(window(old.1)))))
+        .await
+        .unwrap();
     let counted_by_old = std::collections::BTreeSet::from_iter(members(&world.summaries().await));
-    world.database.execute("delete from summary", ()).await.unwrap();
+    world
+        .database
+        .execute("delete from summary", ())
+        .await
+        .unwrap();
     // Nothing new arrives before the handover, so whatever the old trigger runs in it is counted below.
     let new = vary(new.0, over(Box::new(after_ticks(new.1))));
     world.catch_up(new).await.unwrap();
@@ -108,7 +141,11 @@ async fn counts_each_record_once(
     counted.sort();
     let mut wanted: Vec<u32> = seconds.iter().map(|second| *second as u32).collect();
     wanted.sort();
-    assert!(!counted_by_old.is_empty() && world.rejected.all().is_empty(), "{}", old.1);
+    assert!(
+        !counted_by_old.is_empty() && world.rejected.all().is_empty(),
+        "{}",
+        old.1
+    );
     assert_eq!(counted, wanted, "{}", old.1);
 }
 
@@ -125,9 +162,24 @@ async fn each_record_counts_once_for_every_shape() {
 #[tokio::test]
 async fn each_record_counts_once_across_partitions_and_from_records_to_a_fold_and_back() {
     for lanes in [1, 2] {
-        counts_each_record_once((ticks, "tumbling:10s"), (folded_ticks, "tumbling:7s"), lanes).await;
-        counts_each_record_once((folded_ticks, "tumbling:10s"), (ticks, "tumbling:7s"), lanes).await;
-        counts_each_record_once((folded_ticks, "tumbling:10s"), (folded_ticks, "tumbling:7s"), lanes).await;
+        counts_each_record_once(
+            (ticks, "tumbling:10s"),
+            (folded_ticks, "tumbling:7s"),
+            lanes,
+        )
+        .await;
+        counts_each_record_once(
+            (folded_ticks, "tumbling:10s"),
+            (ticks, "tumbling:7s"),
+            lanes,
+        )
+        .await;
+        counts_each_record_once(
+            (folded_ticks, "tumbling:10s"),
+            (folded_ticks, "tumbling:7s"),
+            lanes,
+        )
+        .await;
     }
 }
 
@@ -135,7 +187,11 @@ async fn each_record_counts_once_across_partitions_and_from_records_to_a_fold_an
 async fn windows_that_ran_past_the_old_checkpoint_do_not_run_again() {
     let world = World::sqlite().await;
     world.catch_up(ticks).await.unwrap();
-    world.database.setup("create table earlier as select * from flowx_checkpoint").await.unwrap();
+    world
+        .database
+        .setup("create table earlier as select * from flowx_checkpoint")
+        .await
+        .unwrap();
     world.push([1, 12, 22]);
     world.catch_up(ticks).await.unwrap();
     // As after a crash, in which the first window finished and the second did not begin.
@@ -148,7 +204,12 @@ async fn windows_that_ran_past_the_old_checkpoint_do_not_run_again() {
     world.catch_up(shorter).await.unwrap();
     assert_eq!(
         world.summaries().await,
-        [whole(0, &[1]), whole(10, &[12]), whole(20, &[22]), whole(25, &[26])]
+        [
+            whole(0, &[1]),
+            whole(10, &[12]),
+            whole(20, &[22]),
+            whole(25, &[26])
+        ]
     );
 }
 
@@ -157,23 +218,42 @@ async fn a_fold_whose_records_are_trimmed_ends_its_open_windows() {
     let (mut world, redis) = (World::sqlite().await, TestRedis::start());
     let key = redis.key("ticks");
     let streams = Redis::connect(&redis.url()).await.unwrap();
-    world.config = world.config.streams(streams.clone()).map_stream("ticks", &key);
+    world.config = world
+        .config
+        .streams(streams.clone())
+        .map_stream("ticks", &key);
     let add = |seconds: &[i64]| {
         for second in seconds {
             let payload = serde_json::to_string(&tick(*second as u32, *second)).unwrap();
-            redis.call::<()>(&["XADD", &key, &at(*second).as_millis().to_string(), "payload", &payload]);
+            redis.call::<()>(&[
+                "XADD",
+                &key,
+                &at(*second).as_millis().to_string(),
+                "payload",
+                &payload,
+            ]);
         }
     };
     add(&[1, 12, 13]);
     world.catch_up(folded_ticks).await.unwrap();
-    assert_eq!(Admin::new(world.database.clone()).trim(&streams, &key).await, Ok(2));
+    assert_eq!(
+        Admin::new(world.database.clone())
+            .trim(&streams, &key)
+            .await,
+        Ok(2)
+    );
     let new = vary(folded_ticks, after_ticks("tumbling:20s"));
     world.catch_up(new).await.unwrap();
     add(&[14, 41, 62]);
     world.catch_up(new).await.unwrap();
     assert_eq!(
         world.summaries().await,
-        [whole(0, &[1]), partial(0, &[14]), partial(10, &[12, 13]), whole(40, &[41])]
+        [
+            whole(0, &[1]),
+            partial(0, &[14]),
+            partial(10, &[12, 13]),
+            whole(40, &[41])
+        ]
     );
 }
 
@@ -183,17 +263,37 @@ async fn a_rolling_deploy_takes_over_when_the_old_hosts_stop() {
     let world = World::postgres(&server.url()).await;
     let old = world.host(ticks).start().await.unwrap();
     world.push([1, 12]);
-    until("the old one has run", async || world.summaries().await.len() == 1).await;
-    let new = [world.host(shorter).start().await.unwrap(), world.host(shorter).start().await.unwrap()];
-    until("the new ones are ready", async || new.iter().all(|job| job.monitor().is_ready())).await;
+    until("the old one has run", async || {
+        world.summaries().await.len() == 1
+    })
+    .await;
+    let new = [
+        world.host(shorter).start().await.unwrap(),
+        world.host(shorter).start().await.unwrap(),
+    ];
+    until("the new ones are ready", async || {
+        new.iter().all(|job| job.monitor().is_ready())
+    })
+    .await;
     world.push([22]);
-    until("the old one has gone on", async || world.summaries().await.len() == 2).await;
+    until("the old one has gone on", async || {
+        world.summaries().await.len() == 2
+    })
+    .await;
     old.shutdown().await.unwrap();
     world.push([26, 30]);
-    until("the new one has run", async || world.summaries().await.len() >= 4).await;
+    until("the new one has run", async || {
+        world.summaries().await.len() >= 4
+    })
+    .await;
     assert_eq!(
         world.summaries().await,
-        [whole(0, &[1]), whole(10, &[12]), whole(20, &[22]), whole(25, &[26])]
+        [
+            whole(0, &[1]),
+            whole(10, &[12]),
+            whole(20, &[22]),
+            whole(25, &[26])
+        ]
     );
 }
 
@@ -202,12 +302,20 @@ async fn a_new_name_over_history_has_to_say_where_it_starts() {
     let world = World::sqlite().await;
     world.push([1, 12]);
     world.catch_up(ticks).await.unwrap();
-    let named = |start| vary(ticks, move |trigger| (trigger.name, trigger.start) = ("new", start));
+    let named = |start| {
+        vary(ticks, move |trigger| {
+            (trigger.name, trigger.start) = ("new", start)
+        })
+    };
     for start in [StartAt::Unstated, StartAt::After("tciks")] {
         let error = world.catch_up(named(start)).await.unwrap_err();
         assert_says(
             &error,
-            &["stream.declaration_changed", "`start = After(\"ticks\")`", "`start = Earliest`"],
+            &[
+                "stream.declaration_changed",
+                "`start = After(\"ticks\")`",
+                "`start = Earliest`",
+            ],
         );
     }
     assert_eq!(world.summaries().await.len(), 1);
@@ -227,8 +335,16 @@ async fn a_new_journal_has_no_history_to_refuse_or_to_take_over() {
     for is_pair in [false, true] {
         let world = World::sqlite().await;
         world.push([1, 12]);
-        if is_pair { world.catch_up(pair).await } else { world.catch_up(shorter).await }.unwrap();
-        assert_eq!(members(&world.summaries().await), vec![1; 1 + usize::from(is_pair)]);
+        if is_pair {
+            world.catch_up(pair).await
+        } else {
+            world.catch_up(shorter).await
+        }
+        .unwrap();
+        assert_eq!(
+            members(&world.summaries().await),
+            vec![1; 1 + usize::from(is_pair)]
+        );
     }
 }
 
@@ -236,7 +352,9 @@ async fn a_new_journal_has_no_history_to_refuse_or_to_take_over() {
 async fn a_cut_in_other_times_is_refused() {
     let world = World::sqlite().await;
     world.catch_up(ticks).await.unwrap();
-    let shifted = vary(shorter, |trigger| trigger.inputs[0].clock.offset = 1_000_000);
+    let shifted = vary(shorter, |trigger| {
+        trigger.inputs[0].clock.offset = 1_000_000
+    });
     let error = world.catch_up(shifted).await.unwrap_err();
     assert_eq!(error.code(), Code::DeclarationChanged);
     assert_says(&error, &["cannot take over", "`clock_offset`"]);

@@ -19,17 +19,21 @@ async fn a_changed_meaning_is_refused_by_field_and_changed_tuning_is_not() {
     world.catch_up(ticks).await.unwrap();
     world
         .catch_up(vary(ticks, |trigger| {
-            (trigger.shape.window, trigger.parallelism, trigger.checkpoint) =
-                ("tumbling:PT10S", 9, Duration::MAX)
+            (
+                trigger.shape.window,
+                trigger.parallelism,
+                trigger.checkpoint,
+            ) = ("tumbling:PT10S", 9, Duration::MAX)
         }))
         .await
         .unwrap();
 
     let changed = vary(ticks, |trigger| {
-        (trigger.shape.window, trigger.inputs[0].watermark) = ("tumbling:1m", WatermarkRule::Lateness(0))
+        (trigger.shape.window, trigger.inputs[0].watermark) =
+            ("tumbling:1m", WatermarkRule::Lateness(0))
     });
-    let host =
-        Host::builder(world.config.clone().source(NeverOpened)).subscribe(changed, world.rejected.clone());
+    let host = Host::builder(world.config.clone().source(NeverOpened))
+        .subscribe(changed, world.rejected.clone());
     assert_says(
         &catch_up(host).await.unwrap_err(),
         &[
@@ -59,22 +63,38 @@ async fn a_new_version_under_a_new_name_overlaps_the_old_and_reprocesses_nothing
     let world = World::postgres(&server.url()).await;
     world.push([1, 12, 22]);
     let old = world.host(ticks).start().await.unwrap();
-    until("the old one has run", async || world.summaries().await.len() == 2).await;
+    until("the old one has run", async || {
+        world.summaries().await.len() == 2
+    })
+    .await;
     let new = world.host(ticks_renamed).start().await.unwrap();
     world.push([32]);
-    until("the old one has gone on", async || world.summaries().await.len() == 3).await;
+    until("the old one has gone on", async || {
+        world.summaries().await.len() == 3
+    })
+    .await;
     old.cancel().await.unwrap();
     world.push([42]);
-    until("the new one has taken over", async || world.summaries().await.len() >= 4).await;
+    until("the new one has taken over", async || {
+        world.summaries().await.len() >= 4
+    })
+    .await;
     new.shutdown().await.unwrap();
 
     world.catch_up(ticks).await.unwrap();
     assert_eq!(
         world.summaries().await,
-        [whole(0, &[1]), whole(10, &[12]), whole(20, &[22]), whole(30, &[32])]
+        [
+            whole(0, &[1]),
+            whole(10, &[12]),
+            whole(20, &[22]),
+            whole(30, &[32])
+        ]
     );
     assert_eq!(
-        server.sql("select flow_version from flowx.instance order by window_end").concat(),
+        server
+            .sql("select flow_version from flowx.instance order by window_end")
+            .concat(),
         ["1.0.0", "1.0.0", "1.0.0", "2.0.0"]
     );
 }
@@ -82,15 +102,30 @@ async fn a_new_version_under_a_new_name_overlaps_the_old_and_reprocesses_nothing
 #[tokio::test]
 async fn rejected_records_are_found_under_either_name() {
     let world = World::sqlite().await;
-    let (host, table) = (Host::builder(world.config.clone()), RejectedTable::new(&world.config).unwrap());
+    let (host, table) = (
+        Host::builder(world.config.clone()),
+        RejectedTable::new(&world.config).unwrap(),
+    );
     world.push([30, 1]);
-    catch_up(host.clone().subscribe(ticks, table.clone())).await.unwrap();
+    catch_up(host.clone().subscribe(ticks, table.clone()))
+        .await
+        .unwrap();
     world.push([2]);
-    catch_up(host.subscribe(ticks_renamed, table)).await.unwrap();
+    catch_up(host.subscribe(ticks_renamed, table))
+        .await
+        .unwrap();
     for name in ["test.ticks/ticks", "test.ticks/renamed"] {
         let mut filter = RejectedFilter::default();
         filter.subscription = Some(name.into());
-        assert_eq!(Admin::new(world.database.clone()).rejected(&filter, 9).await.unwrap().len(), 2, "{name}");
+        assert_eq!(
+            Admin::new(world.database.clone())
+                .rejected(&filter, 9)
+                .await
+                .unwrap()
+                .len(),
+            2,
+            "{name}"
+        );
     }
 }
 
@@ -143,13 +178,20 @@ deploy!(filter_added [OnlyEven] Summarise Stall Store);
 async fn deploy_over_unfinished(flow: impl flowx::StreamFlow) -> (Vec<Summary>, Vec<String>) {
     let (world, stalls) = (World::sqlite().await, Notes::default());
     world.push([10, 11, 20, 21, 30]);
-    let job = world.host(original).provide(Stall(stalls.clone())).start().await.unwrap();
+    let job = world
+        .host(original)
+        .provide(Stall(stalls.clone()))
+        .start()
+        .await
+        .unwrap();
     until("one is stuck and one is done", async || {
         stalls.all().len() == 1 && world.summaries().await.len() == 1
     })
     .await;
     job.cancel().await.unwrap();
-    catch_up(world.host(flow).provide(Stall(stalls))).await.unwrap();
+    catch_up(world.host(flow).provide(Stall(stalls)))
+        .await
+        .unwrap();
     (
         world.summaries().await,
         Admin::new(world.database.clone())
@@ -170,7 +212,10 @@ async fn an_unfinished_instance_goes_on_only_if_its_committed_steps_and_records_
         (vec![whole(10, &[10, 11]), finished.clone()], vec![])
     );
     for ((results, parked), why) in [
-        (deploy_over_unfinished(step_inserted).await, "`test.summarise` does not fit"),
+        (
+            deploy_over_unfinished(step_inserted).await,
+            "`test.summarise` does not fit",
+        ),
         (
             deploy_over_unfinished(filter_added).await,
             "had 2 records when its steps began, and was rebuilt with 1",
@@ -186,8 +231,16 @@ async fn a_newer_schema_is_refused_untouched() {
     let server = TestPostgres::start();
     let world = World::postgres(&server.url()).await;
     server.sql("create schema flowx; create table flowx.migration (version bigint); insert into flowx.migration values (1), (99)");
-    assert_eq!(world.catch_up(ticks).await.unwrap_err().code(), Code::SchemaNewer);
-    assert_eq!(world.count("select count(*) from pg_tables where schemaname = 'flowx'").await, 1);
+    assert_eq!(
+        world.catch_up(ticks).await.unwrap_err().code(),
+        Code::SchemaNewer
+    );
+    assert_eq!(
+        world
+            .count("select count(*) from pg_tables where schemaname = 'flowx'")
+            .await,
+        1
+    );
 }
 
 #[tokio::test]
@@ -195,12 +248,18 @@ async fn finished_instances_are_pruned_behind_the_checkpoint_after_the_retention
     let mut world = World::sqlite().await;
     world.push((0..=600).map(|window| window * 10 + 5));
     world.catch_up(ticks).await.unwrap();
-    assert_eq!(world.count("select count(*) from flowx_instance").await, 600);
+    assert_eq!(
+        world.count("select count(*) from flowx_instance").await,
+        600
+    );
 
     world.config = world.config.retention(Duration::ZERO);
     let job = world.host(ticks).start().await.unwrap();
     until("they are pruned", async || {
-        world.count("select (select count(*) from flowx_instance) + count(*) from flowx_log").await == 0
+        world
+            .count("select (select count(*) from flowx_instance) + count(*) from flowx_log")
+            .await
+            == 0
     })
     .await;
     job.cancel().await.unwrap();

@@ -18,7 +18,10 @@ struct Closed {
 #[flow("test.emitting", version = "1.0.0", profile = Streaming)]
 #[stream_trigger("ticks", window = "tumbling:1s", parallelism = 16)]
 fn emitting(flow: Start<WindowBatch<Tick>>) -> Flow<()> {
-    flow.emit::<Closed>(|ctx| Closed { at: ctx.get::<WindowBatch<Tick>>().window().start() }).done()
+    flow.emit::<Closed>(|ctx| Closed {
+        at: ctx.get::<WindowBatch<Tick>>().window().start(),
+    })
+    .done()
 }
 
 #[flow("test.reading", version = "1.0.0", profile = Streaming)]
@@ -29,12 +32,18 @@ fn reading(flow: Start<WindowBatch<Closed>>) -> Flow<()> {
 
 /// Reads the world's streams in memory, and emits to this server.
 async fn emitting_to(world: &World, server: &RedisProcess) -> Config {
-    world.config.clone().streams(Redis::connect(&server.url()).await.unwrap()).source(world.streams.clone())
+    world
+        .config
+        .clone()
+        .streams(Redis::connect(&server.url()).await.unwrap())
+        .source(world.streams.clone())
 }
 
 async fn run(config: Config) {
     let rejected = RejectedStream::new(&config, "rejected").unwrap();
-    catch_up(Host::builder(config).subscribe(emitting, rejected)).await.unwrap();
+    catch_up(Host::builder(config).subscribe(emitting, rejected))
+        .await
+        .unwrap();
 }
 
 fn length(server: &RedisProcess, key: &str) -> usize {
@@ -49,7 +58,10 @@ fn replica_of(primary: &RedisProcess) -> RedisProcess {
 
 #[tokio::test]
 async fn what_a_promoted_replica_lacks_is_sent_again_and_nothing_else() {
-    let (world, primary) = (World::sqlite().await, RedisProcess::start(&["repl-diskless-sync-delay 0"]));
+    let (world, primary) = (
+        World::sqlite().await,
+        RedisProcess::start(&["repl-diskless-sync-delay 0"]),
+    );
     let replica = replica_of(&primary);
     world.push([0, 1, 2, 3, 0]);
     run(emitting_to(&world, &primary).await).await;
@@ -64,14 +76,18 @@ async fn what_a_promoted_replica_lacks_is_sent_again_and_nothing_else() {
     }
     for _ in 0..2 {
         run(emitting_to(&world, &replica).await).await;
-        assert_eq!((length(&replica, "closed"), length(&replica, "rejected")), (10 + 5, 10 + 2));
+        assert_eq!(
+            (length(&replica, "closed"), length(&replica, "rejected")),
+            (10 + 5, 10 + 2)
+        );
     }
 }
 
 #[tokio::test]
 async fn a_relay_with_nothing_to_send_still_notices_a_loss() {
     let (world, server) = (World::sqlite().await, RedisProcess::start(&[]));
-    let host = Host::builder(emitting_to(&world, &server).await).subscribe(emitting, world.rejected.clone());
+    let host = Host::builder(emitting_to(&world, &server).await)
+        .subscribe(emitting, world.rejected.clone());
     let job = host.start().await.unwrap();
     world.push(0..4);
     until("they are relayed", async || {
@@ -79,7 +95,10 @@ async fn a_relay_with_nothing_to_send_still_notices_a_loss() {
     })
     .await;
     server.call::<()>(&["FLUSHALL"]);
-    until("they are sent again", async || length(&server, "closed") == 3).await;
+    until("they are sent again", async || {
+        length(&server, "closed") == 3
+    })
+    .await;
 }
 
 #[tokio::test]
@@ -87,7 +106,8 @@ async fn what_a_reader_has_removed_is_not_sent_again() {
     let (world, server) = (World::sqlite().await, RedisProcess::start(&[]));
     world.push(0..4);
     run(emitting_to(&world, &server).await).await;
-    let newest: Vec<(String, redis::Value)> = server.call(&["XREVRANGE", "closed", "+", "-", "COUNT", "1"]);
+    let newest: Vec<(String, redis::Value)> =
+        server.call(&["XREVRANGE", "closed", "+", "-", "COUNT", "1"]);
     server.call::<()>(&["XDEL", "closed", &newest[0].0]);
     run(emitting_to(&world, &server).await).await;
     assert_eq!(length(&server, "closed"), 2);
@@ -101,7 +121,10 @@ async fn what_a_reader_has_removed_is_not_sent_again() {
 
 #[tokio::test]
 async fn a_cap_spares_what_a_group_or_a_subscription_has_not_finished_with() {
-    let (world, server) = (World::sqlite().await, RedisProcess::start(&["stream-node-max-entries 2"]));
+    let (world, server) = (
+        World::sqlite().await,
+        RedisProcess::start(&["stream-node-max-entries 2"]),
+    );
     let capped = emitting_to(&world, &server).await.max_event_stream_len(4);
     let mut seconds = 0..;
     let mut emit = async |count| {
@@ -111,13 +134,26 @@ async fn a_cap_spares_what_a_group_or_a_subscription_has_not_finished_with() {
     };
     server.call::<()>(&["XGROUP", "CREATE", "closed", "billing", "0", "MKSTREAM"]);
     assert_eq!(emit(21).await, 20, "none is delivered");
-    server.call::<()>(&["XREADGROUP", "GROUP", "billing", "one", "STREAMS", "closed", ">"]);
+    server.call::<()>(&[
+        "XREADGROUP",
+        "GROUP",
+        "billing",
+        "one",
+        "STREAMS",
+        "closed",
+        ">",
+    ]);
     assert_eq!(emit(2).await, 22, "none is acknowledged");
     server.call::<()>(&["XGROUP", "DESTROY", "closed", "billing"]);
     assert_eq!(emit(2).await, 4);
 
-    let reader = world.config.clone().streams(Redis::connect(&server.url()).await.unwrap());
-    catch_up(Host::builder(reader).subscribe(reading, world.rejected.clone())).await.unwrap();
+    let reader = world
+        .config
+        .clone()
+        .streams(Redis::connect(&server.url()).await.unwrap());
+    catch_up(Host::builder(reader).subscribe(reading, world.rejected.clone()))
+        .await
+        .unwrap();
     assert_eq!(emit(10).await, 14, "an open window has them all");
 }
 
@@ -131,7 +167,10 @@ async fn a_destination_that_can_never_take_events_stops_the_subscription_and_los
         .await
         .unwrap_err();
     assert_eq!(error.code(), Code::SourceUnusable);
-    assert_says(&error, &["events cannot be sent to `closed`", "not a stream"]);
+    assert_says(
+        &error,
+        &["events cannot be sent to `closed`", "not a stream"],
+    );
     server.call::<()>(&["DEL", "closed"]);
     run(config).await;
     assert_eq!(length(&server, "closed"), 2);
@@ -141,9 +180,14 @@ async fn a_destination_that_can_never_take_events_stops_the_subscription_and_los
 async fn a_producer_can_wait_for_replicas() {
     let primary = RedisProcess::start(&["repl-diskless-sync-delay 0"]);
     let config = Config::new().streams(Redis::connect(&primary.url()).await.unwrap());
-    let mut producer = Producer::new(&config, "ticks").unwrap().wait_for_replicas(1);
+    let mut producer = Producer::new(&config, "ticks")
+        .unwrap()
+        .wait_for_replicas(1);
     producer.send(&tick(0, 0)).await.unwrap();
-    assert_says(&producer.flush().await.unwrap_err(), &["host.unavailable", "only 0 of the 1 replicas"]);
+    assert_says(
+        &producer.flush().await.unwrap_err(),
+        &["host.unavailable", "only 0 of the 1 replicas"],
+    );
 
     let replica = replica_of(&primary);
     while producer.flush().await.is_err() {}

@@ -8,7 +8,9 @@ use flowx_tests::TestPostgres;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::support::{Notes, Store, Summary, Tick, World, assert_says, at, catch_up, second_of, tick, whole};
+use crate::support::{
+    Notes, Store, Summary, Tick, World, assert_says, at, catch_up, second_of, tick, whole,
+};
 
 #[derive(Default, Merge, Serialize, Deserialize, JsonSchema)]
 struct Numbers {
@@ -32,9 +34,19 @@ fn numbers(values: &[Option<f64>]) -> Numbers {
 
 #[test]
 fn missing_values_and_nan_are_skipped() {
-    let results =
-        |n: Numbers| (n.count.value(), n.sum.value(), n.range.0.value(), n.range.1.value(), n.mean.value());
-    assert_eq!(results(numbers(&[None, Some(f64::NAN)])), (2, 0.0, None, None, None));
+    let results = |n: Numbers| {
+        (
+            n.count.value(),
+            n.sum.value(),
+            n.range.0.value(),
+            n.range.1.value(),
+            n.mean.value(),
+        )
+    };
+    assert_eq!(
+        results(numbers(&[None, Some(f64::NAN)])),
+        (2, 0.0, None, None, None)
+    );
     let mut merged = numbers(&[Some(4.0), None]);
     merged.merge(numbers(&[Some(f64::NAN), Some(-2.0)]));
     assert_eq!(results(merged), (4, 2.0, Some(-2.0), Some(4.0), Some(1.0)));
@@ -42,8 +54,16 @@ fn missing_values_and_nan_are_skipped() {
 
 #[test]
 fn sums_keep_small_terms_and_define_overflow() {
-    assert_eq!(numbers(&[Some(1e100), Some(1.0), Some(-1e100)]).sum.value(), 1.0);
-    assert_eq!(numbers(&[Some(f64::MAX), Some(f64::MAX), Some(1.0)]).sum.value(), f64::INFINITY);
+    assert_eq!(
+        numbers(&[Some(1e100), Some(1.0), Some(-1e100)]).sum.value(),
+        1.0
+    );
+    assert_eq!(
+        numbers(&[Some(f64::MAX), Some(f64::MAX), Some(1.0)])
+            .sum
+            .value(),
+        f64::INFINITY
+    );
     let mut cents = IntegerSum::default();
     [i64::MAX, 1].into_iter().for_each(|value| cents.add(value));
     assert_eq!(cents.value(), None);
@@ -56,7 +76,11 @@ fn first_and_last_go_by_event_time_then_position() {
     let (mut early, mut late) = <((First<u32>, Last<u32>), (First<u32>, Last<u32>))>::default();
     for (n, second) in [(1, 5), (2, 3), (3, 3), (4, 9), (5, 9), (6, 10)] {
         let (record, part) = (
-            Record::new(tick(n, second), at(second), EntryId::new(n.into(), 0).into()),
+            Record::new(
+                tick(n, second),
+                at(second),
+                EntryId::new(n.into(), 0).into(),
+            ),
             if n % 2 == 0 { &mut late } else { &mut early },
         );
         part.0.add(&record, |tick| Some(tick.n));
@@ -88,7 +112,11 @@ macro_rules! counting {
         fn $flow(flow: Start<Folded<$fold>>) -> Flow<()> {
             flow.step_with::<Store>(|ctx| {
                 let input: &Folded<$fold> = ctx.get();
-                Summary(second_of(input.window().start()), input.value().clone(), false)
+                Summary(
+                    second_of(input.window().start()),
+                    input.value().clone(),
+                    false,
+                )
             })
             .done()
         }
@@ -103,7 +131,11 @@ counting!(CollectAnew, folded_anew, "2.0.0");
 async fn a_restart_reads_nothing_again_and_only_changed_accumulators_are_written() {
     let server = TestPostgres::start();
     let (world, added) = (World::postgres(&server.url()).await, Notes::default());
-    let run = async || catch_up(world.host(folded).provide(Collect(added.clone()))).await.unwrap();
+    let run = async || {
+        catch_up(world.host(folded).provide(Collect(added.clone())))
+            .await
+            .unwrap()
+    };
     let sizes = || {
         server
             .sql("select length(body) from flowx.segment order by serial")
@@ -115,7 +147,12 @@ async fn a_restart_reads_nothing_again_and_only_changed_accumulators_are_written
     world.push([1, 11, 2]);
     run().await;
     assert_eq!(
-        Admin::new(world.database.clone()).trim_point("ticks").await.unwrap().id.major(),
+        Admin::new(world.database.clone())
+            .trim_point("ticks")
+            .await
+            .unwrap()
+            .id
+            .major(),
         3,
         "open windows need no retention"
     );
@@ -132,18 +169,35 @@ async fn a_restart_reads_nothing_again_and_only_changed_accumulators_are_written
     world.push([40]);
     run().await;
     assert_eq!(added.all(), [1, 11, 2, 12, 40]);
-    assert_eq!((world.summaries().await, sizes().len()), (vec![whole(0, &[1, 2]), whole(10, &[11, 12])], 1));
+    assert_eq!(
+        (world.summaries().await, sizes().len()),
+        (vec![whole(0, &[1, 2]), whole(10, &[11, 12])], 1)
+    );
 }
 
 #[tokio::test]
 async fn stored_accumulators_suit_only_the_same_major_version() {
     let world = World::sqlite().await;
     world.push([1]);
-    catch_up(world.host(folded).provide(Collect(Notes::default()))).await.unwrap();
-    let error = catch_up(world.host(folded_anew).provide(CollectAnew(Notes::default()))).await.unwrap_err();
+    catch_up(world.host(folded).provide(Collect(Notes::default())))
+        .await
+        .unwrap();
+    let error = catch_up(
+        world
+            .host(folded_anew)
+            .provide(CollectAnew(Notes::default())),
+    )
+    .await
+    .unwrap_err();
     assert_says(&error, &["stream.fold_changed", "1.0.0", "2.0.0"]);
     world.push([2, 30]);
-    catch_up(world.host(folded_patched).provide(CollectPatched(Notes::default()))).await.unwrap();
+    catch_up(
+        world
+            .host(folded_patched)
+            .provide(CollectPatched(Notes::default())),
+    )
+    .await
+    .unwrap();
     assert_eq!(world.summaries().await, [whole(0, &[1, 2])]);
 }
 
@@ -151,9 +205,14 @@ async fn stored_accumulators_suit_only_the_same_major_version() {
 async fn a_panic_in_a_fold_stops_the_subscription_and_stores_nothing_doubtful() {
     let world = World::sqlite().await;
     world.push([1, 666]);
-    let error = catch_up(world.host(folded).provide(Collect(Notes::default()))).await.unwrap_err();
+    let error = catch_up(world.host(folded).provide(Collect(Notes::default())))
+        .await
+        .unwrap_err();
     assert_eq!(
-        (error.code(), world.count("select count(*) from flowx_segment").await),
+        (
+            error.code(),
+            world.count("select count(*) from flowx_segment").await
+        ),
         (Code::FoldFailed, 0)
     );
 }

@@ -17,13 +17,20 @@ struct Stream {
 impl Stream {
     async fn of(numbers: Range<u32>) -> Self {
         let server = RedisProcess::start(&[]);
-        let stream = Self { redis: Redis::connect(&server.url()).await.unwrap(), server };
+        let stream = Self {
+            redis: Redis::connect(&server.url()).await.unwrap(),
+            server,
+        };
         stream.add(numbers);
         stream
     }
 
     fn for_each(&self, numbers: Range<u32>, command: &str) {
-        let script = format!("for n = {}, {} do redis.call({command}) end", numbers.start, numbers.end - 1);
+        let script = format!(
+            "for n = {}, {} do redis.call({command}) end",
+            numbers.start,
+            numbers.end - 1
+        );
         self.server.call::<()>(&["EVAL", &script, "0"]);
     }
 
@@ -41,17 +48,24 @@ impl Stream {
     }
 
     fn trim_below(&self, number: u32) {
-        self.server.call::<()>(&["XTRIM", "s", "MINID", &number.to_string()]);
+        self.server
+            .call::<()>(&["XTRIM", "s", "MINID", &number.to_string()]);
     }
 
     /// A reader that has read up to this number, and knows nothing but its cursor, as after a restart.
     async fn restarted_before(&self, number: u32) -> Tail {
         let mut tail = Tail::of(&self.redis, "s").await;
         while tail.cursor.id.major() + 1 < number.into() {
-            tail.limit = Limit::new(number as usize - 1 - tail.cursor.id.major() as usize, 1 << 20);
+            tail.limit = Limit::new(
+                number as usize - 1 - tail.cursor.id.major() as usize,
+                1 << 20,
+            );
             tail.read().await.unwrap();
         }
-        Tail { cursor: tail.cursor, ..Tail::of(&self.redis, "s").await }
+        Tail {
+            cursor: tail.cursor,
+            ..Tail::of(&self.redis, "s").await
+        }
     }
 
     fn bytes_sent(&self) -> u64 {
@@ -63,23 +77,43 @@ impl Stream {
 async fn no_window_runs_from_part_of_its_records() {
     let stream = Stream::of(1..1).await;
     let mut world = World::sqlite().await;
-    world.config = world.config.streams(stream.redis.clone()).map_stream("ticks", "s").channel_capacity(24);
+    world.config = world
+        .config
+        .streams(stream.redis.clone())
+        .map_stream("ticks", "s")
+        .channel_capacity(24);
     let add = |seconds: Range<u32>| {
         for second in seconds {
             let payload = serde_json::to_string(&tick(second, second.into())).unwrap();
-            stream.server.call::<()>(&["XADD", "s", &format!("{second}-0"), "payload", &payload]);
+            stream
+                .server
+                .call::<()>(&["XADD", "s", &format!("{second}-0"), "payload", &payload]);
         }
     };
     add(10..25);
     world.catch_up(ticks).await.unwrap();
     add(25..200);
     stream.punch(43..47);
-    assert_says(&world.catch_up(ticks).await.unwrap_err(), &["stream.trimmed", "4 entries were"]);
-    assert_eq!(world.summaries().await, [Summary(10, (10..20).collect(), false)]);
+    assert_says(
+        &world.catch_up(ticks).await.unwrap_err(),
+        &["stream.trimmed", "4 entries were"],
+    );
+    assert_eq!(
+        world.summaries().await,
+        [Summary(10, (10..20).collect(), false)]
+    );
 
-    flowx_hosting::Admin::new(world.database.clone()).accept_loss("test.ticks/ticks").await.unwrap();
+    flowx_hosting::Admin::new(world.database.clone())
+        .accept_loss("test.ticks/ticks")
+        .await
+        .unwrap();
     world.catch_up(ticks).await.unwrap();
-    assert!(world.summaries().await.contains(&Summary(40, vec![40, 41, 42, 47, 48, 49], true)));
+    assert!(
+        world
+            .summaries()
+            .await
+            .contains(&Summary(40, vec![40, 41, 42, 47, 48, 49], true))
+    );
 }
 
 #[tokio::test]
@@ -142,7 +176,12 @@ async fn whatever_is_removed_meanwhile_a_reader_skips_nothing_and_stops_only_for
             match random.u32(0..40) {
                 0..=9 => stream.trim_below(somewhere.min(next / 2)),
                 10..=11 => stream.punch(somewhere..next.min(somewhere + 9)),
-                12..=13 => tail = Tail { cursor: tail.cursor, ..Tail::of(&stream.redis, "s").await },
+                12..=13 => {
+                    tail = Tail {
+                        cursor: tail.cursor,
+                        ..Tail::of(&stream.redis, "s").await
+                    }
+                }
                 14..=15 => {
                     stream.add(end..end + 40);
                     end += 40;
@@ -161,7 +200,10 @@ async fn whatever_is_removed_meanwhile_a_reader_skips_nothing_and_stops_only_for
                     next += numbers.len() as u32;
                 }
                 Err(error) => {
-                    assert!(has_lost && error.code() == Some(Code::Trimmed), "seed {seed}: {error}");
+                    assert!(
+                        has_lost && error.code() == Some(Code::Trimmed),
+                        "seed {seed}: {error}"
+                    );
                     break;
                 }
             }

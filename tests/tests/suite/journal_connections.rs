@@ -25,7 +25,10 @@ impl Call {
 #[flow("test.calling", version = "1.0.0", profile = Streaming)]
 #[stream_trigger("ticks", window = "tumbling:1s", parallelism = 32)]
 fn calling(flow: Start<WindowBatch<Tick>>) -> Flow<()> {
-    flow.step::<Summarise>().step::<Call>().step::<Store>().done()
+    flow.step::<Summarise>()
+        .step::<Call>()
+        .step::<Store>()
+        .done()
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -44,8 +47,13 @@ async fn a_role_with_few_connections_gets_every_result_in_one_session() {
     world.config = world.config.lease_ttl(Duration::from_secs(600));
     world.push(0..=100);
     let calls = Notes::default();
-    catch_up(world.host(calling).provide(Call(calls.clone()))).await.unwrap();
-    assert_eq!((world.summaries().await.len(), calls.all().len()), (100, 100));
+    catch_up(world.host(calling).provide(Call(calls.clone())))
+        .await
+        .unwrap();
+    assert_eq!(
+        (world.summaries().await.len(), calls.all().len()),
+        (100, 100)
+    );
     assert_eq!(server.sql("select token from flowx.lease"), [["1"]]);
 }
 
@@ -55,12 +63,21 @@ async fn a_connection_that_was_closed_while_idle_fails_no_call() {
     let database = Database::postgres(&server.url()).await.unwrap();
     let close_all = async || {
         server.sql(&format!("select pg_terminate_backend(pid) {OTHERS}"));
-        until("they are closed", async || server.sql(&format!("select 1 {OTHERS}")).is_empty()).await;
+        until("they are closed", async || {
+            server.sql(&format!("select 1 {OTHERS}")).is_empty()
+        })
+        .await;
     };
     database.migrate().await.unwrap();
     let fence = crate::stores::take(&database, "idle", 1).await;
     close_all().await;
-    database.begin(fence, flowx_journal::store::Purpose::Steps).await.unwrap().rollback().await.unwrap();
+    database
+        .begin(fence, flowx_journal::store::Purpose::Steps)
+        .await
+        .unwrap()
+        .rollback()
+        .await
+        .unwrap();
     close_all().await;
     database.roster().await.unwrap();
     close_all().await;
@@ -73,8 +90,15 @@ async fn a_statement_that_is_given_up_leaves_no_backend_behind() {
     let database = Database::postgres(&server.url()).await.unwrap();
     database.migrate().await.unwrap();
     let mut lock = sqlx::PgConnection::connect(&server.url()).await.unwrap();
-    sqlx::raw_sql("begin; lock table flowx.lease").execute(&mut lock).await.unwrap();
-    let waiting = || server.sql(&format!("select 1 {OTHERS} and wait_event_type = 'Lock'")).len();
+    sqlx::raw_sql("begin; lock table flowx.lease")
+        .execute(&mut lock)
+        .await
+        .unwrap();
+    let waiting = || {
+        server
+            .sql(&format!("select 1 {OTHERS} and wait_event_type = 'Lock'"))
+            .len()
+    };
     tokio::select! {
         _ = database.roster() => panic!("the table is locked"),
         () = until("it waits for the lock", async || waiting() == 1) => {}
@@ -87,13 +111,18 @@ async fn nodes_start_together_whatever_the_default_isolation() {
     for isolation in ["repeatable read", "serializable"] {
         let server = TestPostgres::start();
         let database = server.sql("select current_database()").concat().concat();
-        server.sql(&format!("alter database {database} set default_transaction_isolation = '{isolation}'"));
+        server.sql(&format!(
+            "alter database {database} set default_transaction_isolation = '{isolation}'"
+        ));
         let node = async |_| {
             let world = World::postgres(&server.url()).await;
             world.push([1, 12, 22]);
-            catch_up(Host::builder(world.config.clone()).subscribe(ticks, world.rejected.clone())).await
+            catch_up(Host::builder(world.config.clone()).subscribe(ticks, world.rejected.clone()))
+                .await
         };
-        futures_util::future::try_join_all((0..6).map(node)).await.unwrap();
+        futures_util::future::try_join_all((0..6).map(node))
+            .await
+            .unwrap();
         assert_eq!(server.sql("select count(*) from summary"), [["2"]]);
     }
 }

@@ -21,26 +21,44 @@ const TABLES: [&str; 9] = [
 
 /// Copies the rows, and not the files. So no connection breaks, and nothing but the rows can tell of a restore.
 fn back_up(server: &TestPostgres) {
-    let copies = TABLES.map(|table| format!("create table \"{table} copy\" as table {table};")).concat();
-    server.sql(&format!("begin isolation level repeatable read; {copies} commit"));
+    let copies = TABLES
+        .map(|table| format!("create table \"{table} copy\" as table {table};"))
+        .concat();
+    server.sql(&format!(
+        "begin isolation level repeatable read; {copies} commit"
+    ));
 }
 
 async fn restore(server: &TestPostgres) {
     let copies = TABLES.map(|table| {
         format!("delete from {table}; insert into {table} overriding system value table \"{table} copy\";")
     });
-    let script = format!("begin; lock {} nowait; {} commit", TABLES.join(", "), copies.concat());
-    until("the tables are free", async || server.try_sql(&script).is_ok()).await;
+    let script = format!(
+        "begin; lock {} nowait; {} commit",
+        TABLES.join(", "),
+        copies.concat()
+    );
+    until("the tables are free", async || {
+        server.try_sql(&script).is_ok()
+    })
+    .await;
 }
 
 fn push(world: &World, streams: &[&str], seconds: std::ops::Range<i64>) {
     for (second, stream) in seconds.zip(streams.iter().cycle()) {
-        world.streams.push(stream, b"payload", &serde_json::to_vec(&tick(second as u32, second)).unwrap());
+        world.streams.push(
+            stream,
+            b"payload",
+            &serde_json::to_vec(&tick(second as u32, second)).unwrap(),
+        );
     }
 }
 
 async fn has_every_record_once(world: &World, windows: u32) {
-    until("every window is there", async || world.summaries().await.len() == windows as usize).await;
+    until("every window is there", async || {
+        world.summaries().await.len() == windows as usize
+    })
+    .await;
     let mut counted = members(&world.summaries().await);
     counted.sort();
     assert_eq!(counted, (0..10 * windows).collect::<Vec<_>>());
@@ -84,7 +102,9 @@ async fn a_fold_goes_back_to_the_stored_accumulators() {
 #[tokio::test]
 async fn a_merge_goes_back_with_its_lanes() {
     rebuilds(
-        vary(folded_ticks, |trigger| trigger.inputs[0].partitions = Partitions::Any(2)),
+        vary(folded_ticks, |trigger| {
+            trigger.inputs[0].partitions = Partitions::Any(2)
+        }),
         &["ticks.0", "ticks.1"],
     )
     .await;

@@ -90,10 +90,12 @@ fn ordering(flow: Start<Order>) -> Flow<String> {
     flow.when::<IsBulk>(|bulk| bulk.update::<Discount>())
         .either::<IsBulk>(|bulk| bulk.step::<Gift>(), |other| other.step::<NoGift>())
         .switch::<SizeOf>(|size| {
-            size.case(Size::Small, |small| small.step::<Letter>()).otherwise(|other| other.step::<Parcel>())
+            size.case(Size::Small, |small| small.step::<Letter>())
+                .otherwise(|other| other.step::<Parcel>())
         })
         .parallel(|all| {
-            all.branch(|first| first.subflow::<picking>()).branch(|second| second.step::<Total>())
+            all.branch(|first| first.subflow::<picking>())
+                .branch(|second| second.step::<Total>())
         })
         .step_with::<Receipt>(|ctx| {
             format!(
@@ -107,11 +109,28 @@ fn ordering(flow: Start<Order>) -> Flow<String> {
         .returns()
 }
 
-async fn order(items: &[u32], crash_after: usize) -> (Result<String, flowx_hosting::Error>, Vec<String>) {
+async fn order(
+    items: &[u32],
+    crash_after: usize,
+) -> (Result<String, flowx_hosting::Error>, Vec<String>) {
     let notes = Notes::default();
-    let kit = Harness::new(ordering).await.provide(Pick(notes.clone())).provide(PutBack(notes.clone()));
+    let kit = Harness::new(ordering)
+        .await
+        .provide(Pick(notes.clone()))
+        .provide(PutBack(notes.clone()));
     kit.crash_after_steps(crash_after);
-    (kit.call("1", Order { items: items.into(), discount: 0 }, Principal::anonymous()).await, notes.all())
+    (
+        kit.call(
+            "1",
+            Order {
+                items: items.into(),
+                discount: 0,
+            },
+            Principal::anonymous(),
+        )
+        .await,
+        notes.all(),
+    )
 }
 
 #[tokio::test]
@@ -119,7 +138,11 @@ async fn every_construct_gives_its_value_and_resumes_in_the_middle() {
     assert_eq!(order(&[7], usize::MAX).await.0.unwrap(), "0 L [700] 7");
     for crash_after in 0..12 {
         let (receipt, mut notes) = order(&[20, 4, 30], crash_after).await;
-        assert_eq!(receipt.unwrap(), "1 P [2000, 400, 3000] 44", "after {crash_after} calls");
+        assert_eq!(
+            receipt.unwrap(),
+            "1 P [2000, 400, 3000] 44",
+            "after {crash_after} calls"
+        );
         notes.sort();
         notes.dedup();
         assert_eq!(notes, ["pick 20", "pick 30", "pick 4"]);
@@ -132,12 +155,22 @@ async fn what_loops_and_subflows_committed_is_compensated_once() {
         for crash_after in 0..15 {
             let (receipt, notes) = order(items, crash_after).await;
             assert_eq!(receipt.unwrap_err().code(), Code::FlowFailed);
-            let mut undone: Vec<_> = notes.iter().filter_map(|note| note.strip_prefix("put back ")).collect();
+            let mut undone: Vec<_> = notes
+                .iter()
+                .filter_map(|note| note.strip_prefix("put back "))
+                .collect();
             undone.sort_unstable();
-            let mut done: Vec<_> = notes.iter().filter_map(|note| note.strip_prefix("pick ")).collect();
+            let mut done: Vec<_> = notes
+                .iter()
+                .filter_map(|note| note.strip_prefix("pick "))
+                .collect();
             done.sort_unstable();
             done.dedup();
-            assert_eq!((undone.len(), &undone), (picked, &done), "after {crash_after} calls: {notes:?}");
+            assert_eq!(
+                (undone.len(), &undone),
+                (picked, &done),
+                "after {crash_after} calls: {notes:?}"
+            );
         }
     }
 }
@@ -150,7 +183,10 @@ fn every_construct_is_in_the_manifest_and_the_schema_is_committed() {
     assert_eq!(steps[1]["name"], "is-bulk#2");
     assert_eq!(steps[2]["branches"]["Small"][0]["capability"], "letter");
     assert_eq!(steps[3]["branches"]["picking"][0]["flow"], "picking");
-    assert_eq!(manifest["flows"]["picking"]["steps"][0]["branches"]["*"][0]["compensation"], "put-back");
+    assert_eq!(
+        manifest["flows"]["picking"]["steps"][0]["branches"]["*"][0]["compensation"],
+        "put-back"
+    );
 
     let schema = concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/manifest.schema.json");
     if std::env::var_os("FLOWX_UPDATE_MANIFEST").is_some() {
@@ -168,14 +204,22 @@ fn a_stale_manifest_fails_with_a_diff() {
     let file = tempfile::NamedTempFile::new().unwrap();
     std::fs::write(
         &file,
-        Manifest::new().flow(picking).to_json().replace("\"concurrency\": 2", "\"concurrency\": 9"),
+        Manifest::new()
+            .flow(picking)
+            .to_json()
+            .replace("\"concurrency\": 2", "\"concurrency\": 9"),
     )
     .unwrap();
-    let panic = std::panic::catch_unwind(|| assert_manifest(&Manifest::new().flow(picking), file.path()))
-        .unwrap_err();
+    let panic =
+        std::panic::catch_unwind(|| assert_manifest(&Manifest::new().flow(picking), file.path()))
+            .unwrap_err();
     assert_says(
         panic.downcast_ref::<String>().unwrap(),
-        &["is stale", "-          \"concurrency\": 9", "+          \"concurrency\": 2"],
+        &[
+            "is stale",
+            "-          \"concurrency\": 9",
+            "+          \"concurrency\": 2",
+        ],
     );
 }
 
@@ -189,7 +233,11 @@ impl Handover {
         if self.0 == "first" {
             std::future::pending::<()>().await;
         }
-        format!("{} for {}", self.0, context.principal().unwrap().id().unwrap())
+        format!(
+            "{} for {}",
+            self.0,
+            context.principal().unwrap().id().unwrap()
+        )
     }
 }
 
@@ -211,23 +259,37 @@ async fn any_node_resumes_a_durable_instance_and_its_id_starts_it_once() {
     };
 
     let first = node("first").await.unwrap();
-    let started = first.start(handing_over, "order-1", 5, Principal::new("ann")).await.unwrap();
+    let started = first
+        .start(handing_over, "order-1", 5, Principal::new("ann"))
+        .await
+        .unwrap();
     until("the first node is stuck", async || notes.all().len() == 2).await;
     let second = node("second").await.unwrap();
     first.cancel().await.unwrap();
     assert_eq!(started.result().await.unwrap_err().code(), Code::NotRunning);
 
     assert_eq!(
-        second.run(handing_over, "order-1", 6, Principal::new("bob")).await.unwrap(),
+        second
+            .run(handing_over, "order-1", 6, Principal::new("bob"))
+            .await
+            .unwrap(),
         "second for ann"
     );
     assert_eq!(notes.all(), ["pick 5", "first", "second"]);
     assert_eq!(
-        second.run(handing_over, "order-2", 1, Principal::anonymous()).await.unwrap_err().code(),
+        second
+            .run(handing_over, "order-2", 1, Principal::anonymous())
+            .await
+            .unwrap_err()
+            .code(),
         Code::Forbidden
     );
     assert_eq!(
-        second.run(handing_over, "", 1, Principal::new("ann")).await.unwrap_err().code(),
+        second
+            .run(handing_over, "", 1, Principal::new("ann"))
+            .await
+            .unwrap_err()
+            .code(),
         Code::InvalidInput
     );
 }
@@ -242,7 +304,9 @@ impl Approve {
 
 #[flow("approving", version = "1.0.0", profile = Ephemeral)]
 fn approving(flow: Start<Order>) -> Flow<Vec<u64>> {
-    flow.subflow::<picking>().when::<IsBulk>(|bulk| bulk.step::<Approve>()).returns()
+    flow.subflow::<picking>()
+        .when::<IsBulk>(|bulk| bulk.step::<Approve>())
+        .returns()
 }
 
 #[tokio::test]
@@ -256,7 +320,16 @@ async fn a_permission_in_a_branch_is_checked_when_reached_and_an_ephemeral_flow_
         .await
         .unwrap();
     let run = async |items: &[u32], caller| {
-        job.run(approving, "1", Order { items: items.into(), discount: 0 }, caller).await
+        job.run(
+            approving,
+            "1",
+            Order {
+                items: items.into(),
+                discount: 0,
+            },
+            caller,
+        )
+        .await
     };
 
     assert_eq!(run(&[3], Principal::anonymous()).await, Ok(vec![300]));
@@ -264,8 +337,22 @@ async fn a_permission_in_a_branch_is_checked_when_reached_and_an_ephemeral_flow_
         &run(&[3, 6, 9], Principal::new("ann")).await.unwrap_err(),
         &["flow.forbidden", "permission:orders.approve"],
     );
-    assert_eq!(notes.all().iter().filter(|note| note.starts_with("put back")).count(), 3);
-    assert!(run(&[3, 6, 9], Principal::new("ann").with_permission("orders.approve")).await.is_ok());
+    assert_eq!(
+        notes
+            .all()
+            .iter()
+            .filter(|note| note.starts_with("put back"))
+            .count(),
+        3
+    );
+    assert!(
+        run(
+            &[3, 6, 9],
+            Principal::new("ann").with_permission("orders.approve")
+        )
+        .await
+        .is_ok()
+    );
 }
 
 struct NextInvoice(AtomicU32);
@@ -284,7 +371,10 @@ fn invoicing(flow: Start<()>) -> Flow<u32> {
 
 #[tokio::test]
 async fn the_kit_exposes_a_step_that_only_claims_to_be_idempotent_and_can_replace_it() {
-    let kit = Harness::new(invoicing).await.provide(NextInvoice(AtomicU32::new(1))).run_steps_twice();
+    let kit = Harness::new(invoicing)
+        .await
+        .provide(NextInvoice(AtomicU32::new(1)))
+        .run_steps_twice();
     assert_says(
         &kit.call("1", (), Principal::anonymous()).await.unwrap_err(),
         &["`next-invoice` says that it is idempotent"],
@@ -293,5 +383,8 @@ async fn the_kit_exposes_a_step_that_only_claims_to_be_idempotent_and_can_replac
         .await
         .replace::<NextInvoice>(|(), context| Ok(context.new_id().as_fields().0))
         .run_steps_twice();
-    assert_eq!(kit.call("1", (), Principal::anonymous()).await.unwrap(), *kit.outputs::<NextInvoice>()[0]);
+    assert_eq!(
+        kit.call("1", (), Principal::anonymous()).await.unwrap(),
+        *kit.outputs::<NextInvoice>()[0]
+    );
 }

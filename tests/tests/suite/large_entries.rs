@@ -32,12 +32,22 @@ fn replies_cut_off(server: &RedisProcess) -> usize {
 /// How often the counters have been asked for.
 fn checks(server: &RedisProcess) -> u64 {
     let stats = server.info("cmdstat_xinfo|stream");
-    stats.strip_prefix("calls=").unwrap().split(',').next().unwrap().parse().unwrap()
+    stats
+        .strip_prefix("calls=")
+        .unwrap()
+        .split(',')
+        .next()
+        .unwrap()
+        .parse()
+        .unwrap()
 }
 
 /// A reader with a host's default limit.
 async fn tail_of(redis: &Redis) -> Tail {
-    Tail { limit: Limit::new(4_096, 2 << 20).with_room_for_next(), ..Tail::of(redis, "s").await }
+    Tail {
+        limit: Limit::new(4_096, 2 << 20).with_room_for_next(),
+        ..Tail::of(redis, "s").await
+    }
 }
 
 #[tokio::test]
@@ -67,7 +77,11 @@ async fn pages_shrink_when_redis_cuts_a_reply_off_and_stay_small() {
         read.extend(tail.read().await.unwrap());
     }
     assert_eq!(read, (0..4_000).collect::<Vec<_>>());
-    assert!((1..20).contains(&replies_cut_off(&server)), "{}", replies_cut_off(&server));
+    assert!(
+        (1..20).contains(&replies_cut_off(&server)),
+        "{}",
+        replies_cut_off(&server)
+    );
 }
 
 #[tokio::test]
@@ -102,7 +116,8 @@ async fn a_backlog_behind_a_huge_first_entry_is_proved_once_and_a_loss_still_sho
     assert!(checks(&server) <= 3, "{}", checks(&server));
 
     add(&server, 2_000..2_100, 0);
-    let delete = "redis.call('XDEL', 's', redis.call('XREVRANGE', 's', '+', '-', 'COUNT', 99)[99][1])";
+    let delete =
+        "redis.call('XDEL', 's', redis.call('XREVRANGE', 's', '+', '-', 'COUNT', 99)[99][1])";
     server.call::<()>(&["EVAL", delete, "0"]);
     assert_eq!(tail.read().await.unwrap_err().code(), Some(Code::Trimmed));
 }

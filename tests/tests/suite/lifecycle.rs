@@ -34,7 +34,10 @@ impl Lifecycle for Threshold {
             return Err("no room".into());
         }
         self.notes.add("init");
-        Ok(Self { limit: *limit, ..self.clone() })
+        Ok(Self {
+            limit: *limit,
+            ..self.clone()
+        })
     }
 
     async fn close(&self) {
@@ -50,45 +53,72 @@ fn limited(flow: Start<WindowBatch<Tick>>) -> Flow<()> {
 }
 
 fn host(world: &World, threshold: &Threshold, limit: &str) -> Host {
-    world.host(limited).provide(threshold.clone()).static_input("limit", limit)
+    world
+        .host(limited)
+        .provide(threshold.clone())
+        .static_input("limit", limit)
 }
 
 #[tokio::test]
 async fn bind_runs_once_init_once_a_worker_and_close_once_on_every_way_out() {
     for way_out in ["completed", "shutdown", "cancel", "drop", "stopped"] {
         let (mut world, threshold) = (World::sqlite().await, Threshold::default());
-        world.config = world.config.resident_bytes(if way_out == "stopped" { 1 } else { 1 << 20 });
+        world.config = world
+            .config
+            .resident_bytes(if way_out == "stopped" { 1 } else { 1 << 20 });
         world.push([1]);
         let host = host(&world, &threshold, "7");
-        let job = if ["completed", "stopped"].contains(&way_out) { host.until_caught_up() } else { host }
-            .start()
-            .await
-            .unwrap();
-        until("the stage has run", async || threshold.notes.all().contains(&"filter with 7".into())).await;
+        let job = if ["completed", "stopped"].contains(&way_out) {
+            host.until_caught_up()
+        } else {
+            host
+        }
+        .start()
+        .await
+        .unwrap();
+        until("the stage has run", async || {
+            threshold.notes.all().contains(&"filter with 7".into())
+        })
+        .await;
         match way_out {
             "shutdown" => job.shutdown().await.unwrap(),
             "cancel" => job.cancel().await.unwrap(),
             "drop" => {
                 drop(job);
-                until("both have closed", async || threshold.notes.all().len() == 6).await;
+                until("both have closed", async || {
+                    threshold.notes.all().len() == 6
+                })
+                .await;
             }
             _ => assert_eq!(job.wait().await.is_err(), way_out == "stopped"),
         }
         let mut notes = threshold.notes.all();
         notes.retain(|note| !note.starts_with("filter"));
-        assert_eq!(notes, ["bind", "init", "init", "close", "close"], "{way_out}");
+        assert_eq!(
+            notes,
+            ["bind", "init", "init", "close", "close"],
+            "{way_out}"
+        );
     }
 }
 
 #[tokio::test]
 async fn a_failed_bind_or_init_keeps_the_job_from_starting_and_closes_what_was_made() {
-    let (world, threshold) =
-        (World::sqlite().await, Threshold { refuses_second_worker: true, ..Threshold::default() });
+    let (world, threshold) = (
+        World::sqlite().await,
+        Threshold {
+            refuses_second_worker: true,
+            ..Threshold::default()
+        },
+    );
     assert_says(
         &host(&world, &threshold, "many").start().await.unwrap_err(),
         &["`bind` of the capability `test.threshold`", "invalid digit"],
     );
-    assert_says(&host(&world, &threshold, "7").start().await.unwrap_err(), &["`init`", "no room"]);
+    assert_says(
+        &host(&world, &threshold, "7").start().await.unwrap_err(),
+        &["`init`", "no room"],
+    );
     assert_eq!(threshold.notes.all(), ["bind", "bind", "init", "close"]);
 }
 
@@ -98,15 +128,37 @@ async fn a_changed_static_input_is_refused_by_name_until_it_is_accepted() {
     let (world, threshold) = (World::sqlite().await, Threshold::default());
     catch_up(host(&world, &threshold, "7")).await.unwrap();
     world.push([1]);
-    let error =
-        catch_up(host(&world, &threshold, "8").accept_static_change("limit", "0000")).await.unwrap_err();
-    assert_says(&error, &["stream.static_input_changed", "`limit` has changed", SHA_256_OF_8]);
+    let error = catch_up(host(&world, &threshold, "8").accept_static_change("limit", "0000"))
+        .await
+        .unwrap_err();
+    assert_says(
+        &error,
+        &[
+            "stream.static_input_changed",
+            "`limit` has changed",
+            SHA_256_OF_8,
+        ],
+    );
     assert!(!threshold.notes.all().contains(&"filter with 8".into()));
 
-    catch_up(host(&world, &threshold, "8").accept_static_change("limit", SHA_256_OF_8)).await.unwrap();
+    catch_up(host(&world, &threshold, "8").accept_static_change("limit", SHA_256_OF_8))
+        .await
+        .unwrap();
     world.push([9, 20]);
     catch_up(host(&world, &threshold, "8")).await.unwrap();
-    let status = Admin::new(world.database.clone()).status(Some("test.lifecycle/ticks")).await.unwrap();
-    assert_eq!(status.subscriptions[0].removed, [("test.threshold".into(), 2)].into());
-    assert_eq!(catch_up(host(&world, &threshold, "7")).await.unwrap_err().code(), Code::StaticInputChanged);
+    let status = Admin::new(world.database.clone())
+        .status(Some("test.lifecycle/ticks"))
+        .await
+        .unwrap();
+    assert_eq!(
+        status.subscriptions[0].removed,
+        [("test.threshold".into(), 2)].into()
+    );
+    assert_eq!(
+        catch_up(host(&world, &threshold, "7"))
+            .await
+            .unwrap_err()
+            .code(),
+        Code::StaticInputChanged
+    );
 }

@@ -1,7 +1,10 @@
 //! The engine's tests, in one binary so that they link once.
 
 #![allow(clippy::unwrap_used, reason = "helpers of tests fail by panicking")]
-#![allow(clippy::type_complexity, reason = "a closure in a fixture reads best in place")]
+#![allow(
+    clippy::type_complexity,
+    reason = "a closure in a fixture reads best in place"
+)]
 
 mod blocking;
 mod bounded_memory;

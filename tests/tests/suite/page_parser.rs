@@ -9,7 +9,12 @@ use redis::FromRedisValue;
 type Entry = ((u64, u64), Vec<(Vec<u8>, Vec<u8>)>);
 
 fn bulk(bytes: impl AsRef<[u8]>) -> Vec<u8> {
-    [format!("${}\r\n", bytes.as_ref().len()).as_bytes(), bytes.as_ref(), b"\r\n"].concat()
+    [
+        format!("${}\r\n", bytes.as_ref().len()).as_bytes(),
+        bytes.as_ref(),
+        b"\r\n",
+    ]
+    .concat()
 }
 
 fn array(items: Vec<Vec<u8>>) -> Vec<u8> {
@@ -19,7 +24,12 @@ fn array(items: Vec<Vec<u8>>) -> Vec<u8> {
 fn entry(((major, minor), fields): &Entry) -> Vec<u8> {
     array(vec![
         bulk(format!("{major}-{minor}")),
-        array(fields.iter().flat_map(|(name, value)| [bulk(name), bulk(value)]).collect()),
+        array(
+            fields
+                .iter()
+                .flat_map(|(name, value)| [bulk(name), bulk(value)])
+                .collect(),
+        ),
     ])
 }
 
@@ -33,12 +43,27 @@ fn reply(entries: &[Entry]) -> Vec<u8> {
         ("max-deleted-entry-id", bulk("3-1")),
         ("entries-added", b":1234\r\n".to_vec()),
         ("groups", b":2\r\n".to_vec()),
-        ("from-a-later-version", array(vec![b"+x\r\n".to_vec(), b"*-1\r\n".to_vec(), b":-5\r\n".to_vec()])),
+        (
+            "from-a-later-version",
+            array(vec![
+                b"+x\r\n".to_vec(),
+                b"*-1\r\n".to_vec(),
+                b":-5\r\n".to_vec(),
+            ]),
+        ),
         ("first-entry", edge(entries.first())),
         ("last-entry", edge(entries.last())),
     ];
-    let info = array(info.into_iter().flat_map(|(name, value)| [bulk(name), value]).collect());
-    [QUEUED, &array(vec![info, array(entries.iter().map(entry).collect())])].concat()
+    let info = array(
+        info.into_iter()
+            .flat_map(|(name, value)| [bulk(name), value])
+            .collect(),
+    );
+    [
+        QUEUED,
+        &array(vec![info, array(entries.iter().map(entry).collect())]),
+    ]
+    .concat()
 }
 
 fn entries() -> impl Strategy<Value = Vec<Entry>> {
@@ -52,7 +77,10 @@ fn entries() -> impl Strategy<Value = Vec<Entry>> {
     prop::collection::vec(
         (
             (part(), part()),
-            prop::collection::vec((prop_oneof![bytes(), Just(b"payload".to_vec())], bytes()), 1..3),
+            prop::collection::vec(
+                (prop_oneof![bytes(), Just(b"payload".to_vec())], bytes()),
+                1..3,
+            ),
         ),
         0..4,
     )
@@ -94,8 +122,9 @@ proptest! {
 
 #[test]
 fn it_stops_at_the_byte_limit_with_at_least_the_entries_asked_for() {
-    let entries: Vec<Entry> =
-        (1..=5).map(|id| ((id, 0), vec![(b"payload".to_vec(), vec![b'x'; 100])])).collect();
+    let entries: Vec<Entry> = (1..=5)
+        .map(|id| ((id, 0), vec![(b"payload".to_vec(), vec![b'x'; 100])]))
+        .collect();
     let mut parser = PageParser::new(Cursor::default());
     assert_eq!(parser.parse(&reply(&entries), 2, 1), Ok(()));
     assert_eq!((parser.page.len(), parser.total), (2, Some(5)));

@@ -12,7 +12,11 @@ fn count(server: &RedisProcess, field: &str) -> u64 {
 }
 
 async fn share_connections(url: &str, servers: &[&RedisProcess]) {
-    let opened = || servers.iter().map(|server| count(server, "total_connections_received"));
+    let opened = || {
+        servers
+            .iter()
+            .map(|server| count(server, "total_connections_received"))
+    };
     let before: Vec<u64> = opened().collect();
     let redis = Redis::connect(url).await.unwrap();
     let keys: Vec<String> = (0..256).map(|lane| format!("s.{lane}")).collect();
@@ -25,17 +29,35 @@ async fn share_connections(url: &str, servers: &[&RedisProcess]) {
             tail.woken().await;
             tail.expect(first..first + 40).await;
         }));
-        tokio::join!(reading, join_all(keys.iter().map(|key| publish(&redis, key, first..first + 40))));
+        tokio::join!(
+            reading,
+            join_all(
+                keys.iter()
+                    .map(|key| publish(&redis, key, first..first + 40))
+            )
+        );
         // One more is this test's own.
-        let are_few = async || servers.iter().all(|server| count(server, "connected_clients") <= 11);
+        let are_few = async || {
+            servers
+                .iter()
+                .all(|server| count(server, "connected_clients") <= 11)
+        };
         until("at most ten are open", are_few).await;
     }
     // A stall on a busy machine can cost a connection, but there is never one for each stream.
-    let opened: Vec<u64> = opened().zip(before).map(|(now, before)| now - before).collect();
+    let opened: Vec<u64> = opened()
+        .zip(before)
+        .map(|(now, before)| now - before)
+        .collect();
     assert!(opened.iter().all(|opened| *opened < 50), "{opened:?}");
 
     drop((tails, redis));
-    until("they close", async || servers.iter().all(|server| count(server, "connected_clients") == 1)).await;
+    until("they close", async || {
+        servers
+            .iter()
+            .all(|server| count(server, "connected_clients") == 1)
+    })
+    .await;
 }
 
 #[tokio::test]
@@ -54,16 +76,26 @@ async fn readers_of_256_streams_share_ten_connections_to_each_shard() {
 async fn a_new_wait_interrupts_the_blocked_read_and_a_quiet_stream_is_not_woken() {
     let server = RedisProcess::start(&[]);
     let redis = Redis::connect(&server.url()).await.unwrap();
-    let (mut quiet, mut busy) = (Tail::of(&redis, "quiet").await, Tail::of(&redis, "busy").await);
+    let (mut quiet, mut busy) = (
+        Tail::of(&redis, "quiet").await,
+        Tail::of(&redis, "busy").await,
+    );
     quiet.doze();
     for number in 0..5 {
-        until("the waker blocks", async || count(&server, "blocked_clients") == 1).await;
+        until("the waker blocks", async || {
+            count(&server, "blocked_clients") == 1
+        })
+        .await;
         publish(&redis, "busy", number..number + 1).await;
         busy.woken().await;
         busy.expect(number..number + 1).await;
     }
     // The first call only tries the permission.
-    assert!(!server.info("cmdstat_client|unblock").starts_with("calls=1,"));
+    assert!(
+        !server
+            .info("cmdstat_client|unblock")
+            .starts_with("calls=1,")
+    );
     assert!(futures_util::FutureExt::now_or_never(quiet.woken()).is_none());
 }
 
@@ -77,7 +109,10 @@ async fn readers_that_stop_after_a_read_ahead_hold_up_no_other() {
         stopped.push(Tail::of(&redis, "s").await);
         stopped.last_mut().unwrap().expect(0..16).await;
     }
-    until("two have read ahead", async || server.info("cmdstat_xrange").starts_with("calls=22,")).await;
+    until("two have read ahead", async || {
+        server.info("cmdstat_xrange").starts_with("calls=22,")
+    })
+    .await;
     for tail in &mut stopped {
         tail.expect(16..100).await;
     }
@@ -86,7 +121,12 @@ async fn readers_that_stop_after_a_read_ahead_hold_up_no_other() {
 #[test]
 fn connections_outlive_the_runtime_that_first_used_them() {
     let server = RedisProcess::start(&[]);
-    let runtime = || tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
+    let runtime = || {
+        tokio::runtime::Builder::new_current_thread()
+            .enable_all()
+            .build()
+            .unwrap()
+    };
     let redis = runtime().block_on(Redis::connect(&server.url())).unwrap();
     let mut tail = runtime().block_on(Tail::of(&redis, "s"));
     let before = count(&server, "total_connections_received");
@@ -100,10 +140,16 @@ fn connections_outlive_the_runtime_that_first_used_them() {
 /// A reader that has read the number 0, and for which the waker is blocked.
 async fn waiting_alone(server: &RedisProcess, redis: &Redis) -> Tail {
     publish(redis, "s", 0..1).await;
-    let mut tail = Tail { limit: Limit::new(1024, 1 << 20), ..Tail::of(redis, "s").await };
+    let mut tail = Tail {
+        limit: Limit::new(1024, 1 << 20),
+        ..Tail::of(redis, "s").await
+    };
     tail.expect(0..1).await;
     tail.doze();
-    until("the waker blocks", async || count(server, "blocked_clients") == 1).await;
+    until("the waker blocks", async || {
+        count(server, "blocked_clients") == 1
+    })
+    .await;
     tail
 }
 
@@ -129,7 +175,8 @@ async fn a_page_that_the_wake_brings_shows_a_loss_too() {
     let server = RedisProcess::start(&[]);
     let redis = Redis::connect(&server.url()).await.unwrap();
     let mut tail = waiting_alone(&server, &redis).await;
-    let add_and_trim = "for n = 1, 5 do redis.call('XADD', 's', 'MAXLEN', 3, '*', 'payload', n) end";
+    let add_and_trim =
+        "for n = 1, 5 do redis.call('XADD', 's', 'MAXLEN', 3, '*', 'payload', n) end";
     server.call::<()>(&["EVAL", add_and_trim, "0"]);
     tail.woken().await;
     assert_eq!(tail.read().await.unwrap_err().code(), Some(Code::Trimmed));
@@ -140,8 +187,7 @@ async fn the_wake_brings_no_page_that_is_over_the_limit() {
     let server = RedisProcess::start(&[]);
     let redis = Redis::connect(&server.url()).await.unwrap();
     let mut tail = waiting_alone(&server, &redis).await;
-    let add_large =
-        "for n = 1, 20 do redis.call('XADD', 's', '*', 'payload', n .. string.rep(' ', 200000)) end";
+    let add_large = "for n = 1, 20 do redis.call('XADD', 's', '*', 'payload', n .. string.rep(' ', 200000)) end";
     server.call::<()>(&["EVAL", add_large, "0"]);
     tail.woken().await;
     let before = server.info("cmdstat_xrange");

@@ -14,7 +14,9 @@ fn demote(server: &RedisProcess, under: &RedisProcess) {
 async fn a_demoted_server_that_is_cut_off_blocks_the_job_until_it_is_a_primary_again() {
     let server = RedisProcess::start(&[]);
     let mut world = World::sqlite().await;
-    world.config = world.config.streams(Redis::connect(&server.url()).await.unwrap());
+    world.config = world
+        .config
+        .streams(Redis::connect(&server.url()).await.unwrap());
     let job = world.host(ticks).start().await.unwrap();
     let is_down = async || {
         let status = &job.status().await.subscriptions[0];
@@ -48,16 +50,27 @@ async fn a_replica_shows_silence_and_loss_only_while_it_follows_its_primary() {
     let mut tail = tail_at(replica.url()).await;
     tail.expect(0..5).await;
     assert_eq!(tail.read().await.unwrap(), [0; 0]);
-    let mut restricted =
-        Tail { cursor: tail.cursor, ..tail_at(replica.url().replace("//", "//ann:x@")).await };
-    assert_says(&restricted.read().await.unwrap_err(), &["replica", "grant this user INFO"]);
+    let mut restricted = Tail {
+        cursor: tail.cursor,
+        ..tail_at(replica.url().replace("//", "//ann:x@")).await
+    };
+    assert_says(
+        &restricted.read().await.unwrap_err(),
+        &["replica", "grant this user INFO"],
+    );
 
     replica.fall_behind(&primary);
     publish(&source, "s", 5..9).await;
     let mut ahead = tail_at(primary.url()).await;
     ahead.expect(0..9).await;
     for cursor in [tail.cursor, ahead.cursor] {
-        let error = Tail { cursor, ..tail_at(replica.url()).await }.read().await.unwrap_err();
+        let error = Tail {
+            cursor,
+            ..tail_at(replica.url()).await
+        }
+        .read()
+        .await
+        .unwrap_err();
         assert_eq!(error.code(), None);
         assert_says(&error, &[&replica.address(), "cut off from its primary"]);
     }

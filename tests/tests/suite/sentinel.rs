@@ -18,8 +18,13 @@ async fn reading() -> (TestSentinels, Redis, Tail) {
 
 async fn fails(tail: Tail, says: &str) -> Tail {
     let tail = tokio::sync::Mutex::new(tail);
-    let has_failed =
-        async || tail.lock().await.read().await.is_err_and(|error| error.to_string().contains(says));
+    let has_failed = async || {
+        tail.lock()
+            .await
+            .read()
+            .await
+            .is_err_and(|error| error.to_string().contains(says))
+    };
     until(says, has_failed).await;
     tail.into_inner()
 }
@@ -27,15 +32,30 @@ async fn fails(tail: Tail, says: &str) -> Tail {
 #[tokio::test]
 async fn a_failover_is_followed_although_the_old_primary_never_hears_of_it() {
     let (servers, redis, mut tail) = reading().await;
-    servers.primary.call::<()>(&["ACL", "SETUSER", "default", "-slaveof", "-replicaof", "-client"]);
+    servers.primary.call::<()>(&[
+        "ACL",
+        "SETUSER",
+        "default",
+        "-slaveof",
+        "-replicaof",
+        "-client",
+    ]);
     servers.sentinels[0].signal("KILL");
     tail.doze();
     servers.fail_over();
-    servers.replica.call::<()>(&["XADD", "s", "*", "payload", "20"]);
+    servers
+        .replica
+        .call::<()>(&["XADD", "s", "*", "payload", "20"]);
     tail.expect(20..21).await;
     publish(&redis, "s", 21..40).await;
     tail.expect(21..40).await;
-    assert_eq!((&*servers.primary.info("role"), servers.primary.call(&["XLEN", "s"])), ("master", 20));
+    assert_eq!(
+        (
+            &*servers.primary.info("role"),
+            servers.primary.call(&["XLEN", "s"])
+        ),
+        ("master", 20)
+    );
 }
 
 #[tokio::test]
@@ -55,13 +75,17 @@ async fn a_primary_that_is_demoted_or_that_too_few_sentinels_confirm_is_not_read
     let (servers, redis, tail) = reading().await;
     // A server that refuses the replica's login, so that the demoted one keeps its data.
     let other = RedisProcess::start(&["requirepass x"]);
-    servers.primary.call::<()>(&["REPLICAOF", "127.0.0.1", &other.port().to_string()]);
+    servers
+        .primary
+        .call::<()>(&["REPLICAOF", "127.0.0.1", &other.port().to_string()]);
     let mut tail = fails(tail, "no longer the primary").await;
     servers.primary.call::<()>(&["REPLICAOF", "NO", "ONE"]);
     publish(&redis, "s", 20..21).await;
     tail.expect(20..21).await;
 
-    servers.sentinels[..2].iter().for_each(|sentinel| sentinel.signal("KILL"));
+    servers.sentinels[..2]
+        .iter()
+        .for_each(|sentinel| sentinel.signal("KILL"));
     fails(tail, "1 of 3 sentinels answer").await;
 }
 
@@ -71,7 +95,10 @@ async fn the_documented_sentinel_permissions_suffice() {
     let address = servers.sentinels[0].address();
     let mut sentinel = redis::Client::open(format!("redis://:watch%26ward@{address}")).unwrap();
     let rule = "SETUSER ann on >x +sentinel|master +sentinel|get-master-addr-by-name";
-    redis::cmd("ACL").arg(rule.split(' ').collect::<Vec<_>>()).exec(&mut sentinel).unwrap();
+    redis::cmd("ACL")
+        .arg(rule.split(' ').collect::<Vec<_>>())
+        .exec(&mut sentinel)
+        .unwrap();
     let url = format!("redis+sentinel://{address}/main/2?sentinel_user=ann&sentinel_password=x");
     publish(&Redis::connect(&url).await.unwrap(), "s", 0..1).await;
     assert!(servers.primary.info("db2").starts_with("keys=1,"));
@@ -83,11 +110,30 @@ async fn a_mistake_in_the_url_is_named() {
     let (url, sentinel) = (servers.url(), servers.sentinels[0].address());
     for (url, says) in [
         (url.replace("/main", "/other"), "No such master"),
-        (url.replace("watch%26ward", "hunter2"), "`sentinel_password`"),
-        (url.replace("//", "//ann:hunter2@"), "check its user, password"),
-        (format!("redis://:watch%26ward@{sentinel}"), "write `redis+sentinel://"),
-        (format!("redis+sentinel://{}/main", servers.primary.address()), "not a sentinel"),
-        (format!("{},{}", servers.primary.address(), servers.replica.address()), "not part of a cluster"),
+        (
+            url.replace("watch%26ward", "hunter2"),
+            "`sentinel_password`",
+        ),
+        (
+            url.replace("//", "//ann:hunter2@"),
+            "check its user, password",
+        ),
+        (
+            format!("redis://:watch%26ward@{sentinel}"),
+            "write `redis+sentinel://",
+        ),
+        (
+            format!("redis+sentinel://{}/main", servers.primary.address()),
+            "not a sentinel",
+        ),
+        (
+            format!(
+                "{},{}",
+                servers.primary.address(),
+                servers.replica.address()
+            ),
+            "not part of a cluster",
+        ),
     ] {
         let error = refusal_by_redis(&url).await;
         assert_says(&error, &["config.invalid", says]);

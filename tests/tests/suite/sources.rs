@@ -17,7 +17,10 @@ impl<S: Source + Publisher> SourceFixture for Fixture<S> {
     }
 
     async fn append(&self, stream: &str, payload: &str) {
-        self.0.publish(stream, b"payload", &[payload.as_bytes()], Confirm::Accepted).await.unwrap();
+        self.0
+            .publish(stream, b"payload", &[payload.as_bytes()], Confirm::Accepted)
+            .await
+            .unwrap();
     }
 
     async fn delete(&self, stream: &str) -> bool {
@@ -28,8 +31,14 @@ impl<S: Source + Publisher> SourceFixture for Fixture<S> {
 #[tokio::test]
 async fn redis_conforms() {
     let server = TestRedis::private();
-    let redis = Redis::connect(server.url().trim_start_matches("redis://")).await.unwrap();
-    check_source(&Fixture(redis, Some(Box::new(move |stream| server.call(&["DEL", stream]))))).await;
+    let redis = Redis::connect(server.url().trim_start_matches("redis://"))
+        .await
+        .unwrap();
+    check_source(&Fixture(
+        redis,
+        Some(Box::new(move |stream| server.call(&["DEL", stream]))),
+    ))
+    .await;
 }
 
 #[tokio::test]
@@ -39,7 +48,9 @@ async fn files_conform() {
     assert_eq!(files.path("../a/b").parent(), Some(directory.path()));
     check_source(&Fixture(
         files.clone(),
-        Some(Box::new(move |stream| std::fs::remove_file(files.path(stream)).unwrap())),
+        Some(Box::new(move |stream| {
+            std::fs::remove_file(files.path(stream)).unwrap()
+        })),
     ))
     .await;
 }
@@ -52,21 +63,33 @@ async fn memory_conforms() {
 #[tokio::test]
 async fn every_packing_gives_the_same_windows() {
     let server = TestRedis::start();
-    for (packing, entries) in
-        [(Packing::Plain, 5_001..5_002), (Packing::JsonLines, 5..10), (Packing::MessagePack, 5..10)]
-    {
+    for (packing, entries) in [
+        (Packing::Plain, 5_001..5_002),
+        (Packing::JsonLines, 5..10),
+        (Packing::MessagePack, 5..10),
+    ] {
         let (mut world, key) = (World::sqlite().await, server.key(&format!("{packing:?}")));
-        world.config =
-            world.config.streams(Redis::connect(&server.url()).await.unwrap()).map_stream("ticks", &key);
-        let mut producer = Producer::new(&world.config, "ticks").unwrap().packing(packing);
+        world.config = world
+            .config
+            .streams(Redis::connect(&server.url()).await.unwrap())
+            .map_stream("ticks", &key);
+        let mut producer = Producer::new(&world.config, "ticks")
+            .unwrap()
+            .packing(packing);
         for n in 0..=5_000 {
             // A year back, so that no clock makes these `future`.
-            producer.send(&tick(n, i64::from(n / 5_000) * 20 - 31_536_000)).await.unwrap();
+            producer
+                .send(&tick(n, i64::from(n / 5_000) * 20 - 31_536_000))
+                .await
+                .unwrap();
         }
         producer.flush().await.unwrap();
         assert!(entries.contains(&server.call::<usize>(&["XLEN", &key])));
         world.catch_up(ticks).await.unwrap();
-        assert_eq!(world.summaries().await, [whole(-31_536_000, &(0..5_000).collect::<Vec<_>>())]);
+        assert_eq!(
+            world.summaries().await,
+            [whole(-31_536_000, &(0..5_000).collect::<Vec<_>>())]
+        );
     }
 }
 
@@ -75,7 +98,9 @@ async fn the_partitioner_is_frozen_and_the_producer_follows_it() {
     let lanes = ["dev-0001", "dev-0002", "gerät", ""].map(|key| partition(&key, 256).unwrap());
     assert_eq!(lanes, [161, 71, 33, 52]);
     let world = World::sqlite().await;
-    let mut producer = Producer::new(&world.config, "ticks").unwrap().partitions(256);
+    let mut producer = Producer::new(&world.config, "ticks")
+        .unwrap()
+        .partitions(256);
     producer.send_keyed(&"gerät", &1).await.unwrap();
     assert!(producer.send(&2).await.is_err());
     producer.flush().await.unwrap();

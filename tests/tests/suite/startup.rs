@@ -59,9 +59,15 @@ fn endless(flow: Start<Summary>) -> Flow<()> {
 #[tokio::test]
 async fn every_mistake_is_reported_at_once() {
     let mut world = World::sqlite().await;
-    world.config = world.config.source(NeverOpened).channel_capacity(4).parallelism(0);
+    world.config = world
+        .config
+        .source(NeverOpened)
+        .channel_capacity(4)
+        .parallelism(0);
     let host = world
-        .host(vary(ticks, |trigger| trigger.inputs[0].watermark = WatermarkRule::Source))
+        .host(vary(ticks, |trigger| {
+            trigger.inputs[0].watermark = WatermarkRule::Source
+        }))
         .subscribe(muddled, world.rejected.clone());
     assert_says(
         &host.static_input("rates", "1").start().await.unwrap_err(),
@@ -86,16 +92,24 @@ async fn every_mistake_is_reported_at_once() {
 
 #[tokio::test]
 async fn a_streaming_flow_with_no_journal_does_not_start() {
-    let host =
-        Host::builder(Config::new().source(NeverOpened)).subscribe(ticks, Notes::<Rejected>::default());
-    assert_says(&host.start().await.unwrap_err(), &["`test.ticks` needs a journal"]);
+    let host = Host::builder(Config::new().source(NeverOpened))
+        .subscribe(ticks, Notes::<Rejected>::default());
+    assert_says(
+        &host.start().await.unwrap_err(),
+        &["`test.ticks` needs a journal"],
+    );
 }
 
 #[tokio::test]
 async fn a_subscription_added_twice_is_refused() {
     let world = World::sqlite().await;
     assert_says(
-        &world.host(ticks).subscribe(ticks, world.rejected.clone()).start().await.unwrap_err(),
+        &world
+            .host(ticks)
+            .subscribe(ticks, world.rejected.clone())
+            .start()
+            .await
+            .unwrap_err(),
         &["`test.ticks/ticks` is added twice"],
     );
 }
@@ -105,12 +119,24 @@ async fn odd_passwords_work_and_wrong_ones_fail_at_once_unquoted() {
     let (redis, postgres) = (TestRedis::private(), TestPostgres::private());
     redis.call::<()>(&["ACL", "SETUSER", "ann", "on", ">p@ss;w/rd", "~*", "+@all"]);
     postgres.sql("create role ann login password 'p@ss;w/rd'");
-    let redis_as =
-        |password: &str| redis.url().replace("redis://", &format!("redis://ann:{password}@")) + "/3";
-    let address =
-        postgres.url().rsplit_once('@').unwrap().1.split('/').next().unwrap().replace(':', ";Port=");
-    let postgres_as =
-        |password: &str| format!("Host={address};Username=ann;Password='{password}';Database=postgres");
+    let redis_as = |password: &str| {
+        redis
+            .url()
+            .replace("redis://", &format!("redis://ann:{password}@"))
+            + "/3"
+    };
+    let address = postgres
+        .url()
+        .rsplit_once('@')
+        .unwrap()
+        .1
+        .split('/')
+        .next()
+        .unwrap()
+        .replace(':', ";Port=");
+    let postgres_as = |password: &str| {
+        format!("Host={address};Username=ann;Password='{password}';Database=postgres")
+    };
 
     Redis::connect(&redis_as("p%40ss;w%2Frd"))
         .await
@@ -121,15 +147,23 @@ async fn odd_passwords_work_and_wrong_ones_fail_at_once_unquoted() {
         .earliest()
         .await
         .unwrap();
-    Database::postgres(&postgres_as("p@ss;w/rd")).await.unwrap().execute("select 1", ()).await.unwrap();
+    Database::postgres(&postgres_as("p@ss;w/rd"))
+        .await
+        .unwrap()
+        .execute("select 1", ())
+        .await
+        .unwrap();
     for error in [
         Redis::connect(&redis_as("hunter2")).await.unwrap_err(),
         Redis::connect(&redis_as("hunter2/x")).await.unwrap_err(),
         Redis::connect("hunter2").await.unwrap_err(),
-        Database::postgres(&postgres_as("hunter2")).await.unwrap_err(),
+        Database::postgres(&postgres_as("hunter2"))
+            .await
+            .unwrap_err(),
     ] {
         assert!(
-            error.to_string().starts_with("config.invalid") && !error.to_string().contains("hunter2"),
+            error.to_string().starts_with("config.invalid")
+                && !error.to_string().contains("hunter2"),
             "{error}"
         );
     }

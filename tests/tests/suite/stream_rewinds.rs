@@ -13,8 +13,14 @@ fn json(second: i64) -> String {
 }
 
 async fn accept_the_loss(world: &World) {
-    assert_eq!(world.catch_up(folded_ticks).await.unwrap_err().code(), Code::Rewound);
-    Admin::new(world.database.clone()).accept_loss("test.ticks/ticks").await.unwrap();
+    assert_eq!(
+        world.catch_up(folded_ticks).await.unwrap_err().code(),
+        Code::Rewound
+    );
+    Admin::new(world.database.clone())
+        .accept_loss("test.ticks/ticks")
+        .await
+        .unwrap();
     world.catch_up(folded_ticks).await.unwrap();
 }
 
@@ -25,7 +31,14 @@ async fn a_file_that_is_read_from_the_top_is_folded_afresh() {
         let files = Files::new(world.directory.path());
         let path = files.path("ticks");
         let write = |seconds: &[i64]| {
-            fs::write(&path, seconds.iter().map(|second| json(*second) + "\n").collect::<String>()).unwrap()
+            fs::write(
+                &path,
+                seconds
+                    .iter()
+                    .map(|second| json(*second) + "\n")
+                    .collect::<String>(),
+            )
+            .unwrap()
         };
         world.config = world.config.streams(files);
         write(&[1, 12, 13, 14]);
@@ -34,7 +47,10 @@ async fn a_file_that_is_read_from_the_top_is_folded_afresh() {
         accept_the_loss(&world).await;
         write(&[1, 12, 13, 15, 30]);
         world.catch_up(folded_ticks).await.unwrap();
-        assert_eq!(world.summaries().await, [whole(0, &[1]), Summary(10, vec![12, 13, 15], true)]);
+        assert_eq!(
+            world.summaries().await,
+            [whole(0, &[1]), Summary(10, vec![12, 13, 15], true)]
+        );
     }
 }
 
@@ -42,8 +58,10 @@ async fn a_file_that_is_read_from_the_top_is_folded_afresh() {
 async fn entries_that_a_producer_sends_again_under_their_old_ids_are_duplicates() {
     let (mut world, redis) = (World::sqlite().await, TestRedis::start());
     let key = redis.key("ticks");
-    world.config =
-        world.config.streams(Redis::connect(&redis.url()).await.unwrap()).map_stream("ticks", &key);
+    world.config = world
+        .config
+        .streams(Redis::connect(&redis.url()).await.unwrap())
+        .map_stream("ticks", &key);
     let add = |seconds: &[i64]| {
         for second in seconds {
             redis.call::<()>(&[
@@ -64,7 +82,12 @@ async fn entries_that_a_producer_sends_again_under_their_old_ids_are_duplicates(
     world.catch_up(folded_ticks).await.unwrap();
     assert_eq!(members(&world.summaries().await), [1, 2, 3, 4, 5]);
     assert_eq!(
-        world.rejected.all().iter().map(|record| record.reason()).collect::<Vec<_>>(),
+        world
+            .rejected
+            .all()
+            .iter()
+            .map(|record| record.reason())
+            .collect::<Vec<_>>(),
         [Reason::Duplicate; 2]
     );
 }

@@ -30,8 +30,15 @@ struct Native;
 
 #[capability("test.native", version = "1.0.0", effects = transactional)]
 impl Native {
-    async fn run(&self, batch: &WindowBatch<Tick, String>, tx: &mut PgConnection) -> Result<(), StepError> {
-        sqlx::query("insert into kept values ($1)").bind(batch.key()).execute(tx).await?;
+    async fn run(
+        &self,
+        batch: &WindowBatch<Tick, String>,
+        tx: &mut PgConnection,
+    ) -> Result<(), StepError> {
+        sqlx::query("insert into kept values ($1)")
+            .bind(batch.key())
+            .execute(tx)
+            .await?;
         Ok(())
     }
 }
@@ -51,8 +58,13 @@ fn natively(flow: Start<WindowBatch<Tick, String>>) -> Flow<()> {
 /// One closed window for each key.
 fn push_keys(world: &World, keys: impl IntoIterator<Item = impl ToString>) {
     for key in keys {
-        let tick = Tick { key: key.to_string(), ..tick(0, 1) };
-        world.streams.push("ticks", b"payload", &serde_json::to_vec(&tick).unwrap());
+        let tick = Tick {
+            key: key.to_string(),
+            ..tick(0, 1)
+        };
+        world
+            .streams
+            .push("ticks", b"payload", &serde_json::to_vec(&tick).unwrap());
     }
     world.push([10]);
 }
@@ -62,7 +74,10 @@ fn host(world: &World, statements: &'static [&'static str]) -> Host {
 }
 
 async fn kept_and_parked(world: &World) -> (i64, usize) {
-    let parked = Admin::new(world.database.clone()).parked(1_000).await.unwrap();
+    let parked = Admin::new(world.database.clone())
+        .parked(1_000)
+        .await
+        .unwrap();
     (world.count("select count(*) from kept").await, parked.len())
 }
 
@@ -84,18 +99,44 @@ async fn no_setting_or_role_passes_from_a_step_to_another_or_to_the_journal() {
         "select set_config('app.tenant', $1, true), set_config('app.lasting', $1, false)",
         "set local role pg_monitor",
     ];
-    world.database.execute("select set_config('app.lasting', 'the application', false)", ()).await.unwrap();
+    world
+        .database
+        .execute(
+            "select set_config('app.lasting', 'the application', false)",
+            (),
+        )
+        .await
+        .unwrap();
     catch_up(host(&world, statements)).await.unwrap();
-    assert_eq!(world.count("select count(*) from kept where found = ''").await, 300);
-    assert_eq!(world.count("select count(*) from checked where key = tenant").await, 300);
+    assert_eq!(
+        world
+            .count("select count(*) from kept where found = ''")
+            .await,
+        300
+    );
+    assert_eq!(
+        world
+            .count("select count(*) from checked where key = tenant")
+            .await,
+        300
+    );
 }
 
 #[tokio::test]
 async fn no_pragma_passes_from_a_step_to_another_or_to_the_journal() {
     let world = World::sqlite().await;
-    world.database.setup("create table kept (key text)").await.unwrap();
+    world
+        .database
+        .setup("create table kept (key text)")
+        .await
+        .unwrap();
     push_keys(&world, 0..20);
-    catch_up(host(&world, &["insert into kept values ($1)", "pragma query_only = on"])).await.unwrap();
+    catch_up(host(
+        &world,
+        &["insert into kept values ($1)", "pragma query_only = on"],
+    ))
+    .await
+    .unwrap();
     assert_eq!(kept_and_parked(&world).await, (20, 0));
 }
 
@@ -132,7 +173,10 @@ async fn a_value_that_postgres_will_never_take_parks_its_window_alone() {
 #[tokio::test]
 async fn a_rollback_that_sqlite_makes_itself_parks_the_window_and_commits_nothing_after_it() {
     let returned: &[_] = &["insert into kept values ($1)"];
-    let swallowed: &[_] = &["insert into kept values ($1)", "insert into trail values ($1)"];
+    let swallowed: &[_] = &[
+        "insert into kept values ($1)",
+        "insert into trail values ($1)",
+    ];
     for statements in [returned, swallowed] {
         let world = World::sqlite().await;
         let tables = "create table kept (key text); create table trail (key text);
@@ -141,7 +185,12 @@ async fn a_rollback_that_sqlite_makes_itself_parks_the_window_and_commits_nothin
         push_keys(&world, ["a", "bad", "z"]);
         catch_up(host(&world, statements)).await.unwrap();
         assert_eq!(kept_and_parked(&world).await, (2, 1));
-        assert_eq!(world.count("select count(*) from trail where key = 'bad'").await, 0);
+        assert_eq!(
+            world
+                .count("select count(*) from trail where key = 'bad'")
+                .await,
+            0
+        );
     }
 }
 
@@ -150,10 +199,20 @@ async fn many_parked_keys_stop_a_subscription_only_if_nothing_succeeds() {
     for good_keys in [1, 0] {
         let mut world = World::sqlite().await;
         world.config = world.config.max_parked_run(5).parallelism(1);
-        world.database.setup("create table kept (key text check (key = 'z'))").await.unwrap();
-        push_keys(&world, ('a'..='h').chain(std::iter::repeat_n('z', good_keys)));
+        world
+            .database
+            .setup("create table kept (key text check (key = 'z'))")
+            .await
+            .unwrap();
+        push_keys(
+            &world,
+            ('a'..='h').chain(std::iter::repeat_n('z', good_keys)),
+        );
         let outcome = catch_up(host(&world, &["insert into kept values ($1)"])).await;
-        assert_eq!(outcome.err().map(|error| error.code()), (good_keys == 0).then_some(Code::TooManyParked));
+        assert_eq!(
+            outcome.err().map(|error| error.code()),
+            (good_keys == 0).then_some(Code::TooManyParked)
+        );
         assert_eq!(kept_and_parked(&world).await, (good_keys as i64, 8));
     }
 }
@@ -162,7 +221,8 @@ async fn many_parked_keys_stop_a_subscription_only_if_nothing_succeeds() {
 async fn a_step_that_always_loses_its_transaction_is_named_steadily_and_rebuilds_nothing() {
     let server = TestPostgres::start();
     let world = World::postgres(&server.url()).await;
-    server.sql("create table kept (key text); create table doom as select 1; create sequence tries");
+    server
+        .sql("create table kept (key text); create table doom as select 1; create sequence tries");
     push_keys(&world, ["a"]);
     let statements = &[
         "select nextval('tries')",
@@ -174,12 +234,18 @@ async fn a_step_that_always_loses_its_transaction_is_named_steadily_and_rebuilds
     until("it has been tried twice", async || tries().await >= 2).await;
     until("it has been tried twice more", async || {
         let status = job.status().await.subscriptions.remove(0);
-        assert_eq!((status.state, status.waiting_for.reason), (State::Blocked, Reason::FailingStep));
+        assert_eq!(
+            (status.state, status.waiting_for.reason),
+            (State::Blocked, Reason::FailingStep)
+        );
         assert_says(&status.waiting_for.sentence, &["test.statements"]);
         tries().await >= 4
     })
     .await;
     server.sql("delete from doom");
-    until("it commits", async || kept_and_parked(&world).await == (1, 0)).await;
+    until("it commits", async || {
+        kept_and_parked(&world).await == (1, 0)
+    })
+    .await;
     assert_eq!(world.count("select token from flowx.lease").await, 1);
 }

@@ -37,11 +37,24 @@ impl Model {
         }
     }
 
-    fn offer(&mut self, shape: &Shape, divert_whole: bool, inputs: &[Input], index: usize) -> Option<Reason> {
-        let Input { time, length, key, id } = inputs[index];
+    fn offer(
+        &mut self,
+        shape: &Shape,
+        divert_whole: bool,
+        inputs: &[Input],
+        index: usize,
+    ) -> Option<Reason> {
+        let Input {
+            time,
+            length,
+            key,
+            id,
+        } = inputs[index];
         let repeats = |members: &[usize]| {
             id.is_some()
-                && members.iter().any(|member| (inputs[*member].id, inputs[*member].time) == (id, time))
+                && members
+                    .iter()
+                    .any(|member| (inputs[*member].id, inputs[*member].time) == (id, time))
         };
         let end = time + length.unwrap_or(0);
         match *shape {
@@ -50,36 +63,62 @@ impl Model {
                     .map(|k| k * hop + offset)
                     .filter(|start| *start <= time.max(end - 1) && time < start + size)
                     .collect();
-                let open: Vec<i64> =
-                    all.iter().copied().filter(|start| !self.is_closed(shape, start + size)).collect();
+                let open: Vec<i64> = all
+                    .iter()
+                    .copied()
+                    .filter(|start| !self.is_closed(shape, start + size))
+                    .collect();
                 if all.is_empty() {
                     return Some(Reason::Unassigned);
                 } else if open.is_empty() || (divert_whole && open.len() < all.len()) {
                     return Some(Reason::Late);
-                } else if self.open.iter().any(|((_, _, of, members), _)| *of == key && repeats(members)) {
+                } else if self
+                    .open
+                    .iter()
+                    .any(|((_, _, of, members), _)| *of == key && repeats(members))
+                {
                     return Some(Reason::Duplicate);
                 }
                 for start in &open {
-                    match self.open.iter_mut().find(|((_, begins, of, _), _)| (begins, of) == (start, &key)) {
+                    match self
+                        .open
+                        .iter_mut()
+                        .find(|((_, begins, of, _), _)| (begins, of) == (start, &key))
+                    {
                         Some(((.., members), _)) => members.push(index),
-                        None => self.open.push(((start + size, *start, key, vec![index]), 0)),
+                        None => self
+                            .open
+                            .push(((start + size, *start, key, vec![index]), 0)),
                     }
                 }
                 (open.len() < all.len()).then_some(Reason::PartlyLate)
             }
             Shape::Session { gap, cut } => {
-                let (mut merged, segment) =
-                    ((end + gap, time, key, vec![index]), cut.map_or(0, |cut| time.div_euclid(cut)));
+                let (mut merged, segment) = (
+                    (end + gap, time, key, vec![index]),
+                    cut.map_or(0, |cut| time.div_euclid(cut)),
+                );
                 let touches = |((to, from, of, _), within): &(Result, i64)| {
                     (*of, *within) == (key, segment) && *from <= end + gap && time <= *to
                 };
-                if self.open.iter().any(|session| touches(session) && repeats(&session.0.3)) {
+                if self
+                    .open
+                    .iter()
+                    .any(|session| touches(session) && repeats(&session.0.3))
+                {
                     return Some(Reason::Duplicate);
                 } else if !self.open.iter().any(touches) && self.is_closed(shape, merged.0) {
                     return Some(Reason::Late);
                 }
-                for ((to, from, _, members), _) in self.open.extract_if(.., |session| touches(session)) {
-                    merged = (merged.0.max(to), merged.1.min(from), key, [merged.3, members].concat());
+                for ((to, from, _, members), _) in
+                    self.open.extract_if(.., |session| touches(session))
+                {
+                    merged = (
+                        merged.0.max(to),
+                        merged.1.min(from),
+                        key,
+                        [merged.3, members].concat(),
+                    );
                 }
                 merged.3.sort_unstable();
                 self.open.push((merged, segment));
@@ -95,7 +134,12 @@ impl Model {
             .into_iter()
             .partition::<Vec<_>, _>(|(window, _)| self.is_closed(shape, window.0));
         self.open = open;
-        closed.into_iter().map(|(window, _)| window).collect::<BTreeSet<_>>().into_iter().collect()
+        closed
+            .into_iter()
+            .map(|(window, _)| window)
+            .collect::<BTreeSet<_>>()
+            .into_iter()
+            .collect()
     }
 }
 
@@ -109,16 +153,45 @@ fn offer<K: flowx::Key>(
     key: &K,
     id: &[u8],
 ) -> Option<Reason> {
-    let record = Record::new(index, EventTime::from_micros(time), EntryId::new(index as u64 + 1, 0).into());
-    windower.offer(record, &Offer { key, end, id, bytes: 10 }, || None)
+    let record = Record::new(
+        index,
+        EventTime::from_micros(time),
+        EntryId::new(index as u64 + 1, 0).into(),
+    );
+    windower.offer(
+        record,
+        &Offer {
+            key,
+            end,
+            id,
+            bytes: 10,
+        },
+        || None,
+    )
 }
 
-fn raise<K: flowx::Key>(windower: &mut Subject<K>, watermark: i64) -> Vec<(i64, i64, K, Vec<usize>)> {
+fn raise<K: flowx::Key>(
+    windower: &mut Subject<K>,
+    watermark: i64,
+) -> Vec<(i64, i64, K, Vec<usize>)> {
     let mut all = Vec::new();
     if windower.raise(watermark) {
-        windower.close_due(|Closed { start, end, key, state, .. }| {
-            all.push((end, start, key, state.iter().map(|record| **record).collect()))
-        });
+        windower.close_due(
+            |Closed {
+                 start,
+                 end,
+                 key,
+                 state,
+                 ..
+             }| {
+                all.push((
+                    end,
+                    start,
+                    key,
+                    state.iter().map(|record| **record).collect(),
+                ))
+            },
+        );
     }
     all
 }
@@ -148,12 +221,13 @@ fn inputs() -> impl Strategy<Value = Vec<Input>> {
     );
     prop::collection::vec(one, 0..90).prop_map(|drawn| {
         // A repeat of an id is the same event again, so only records without one vary in length.
-        let input = |(index, (delay, length, key, id)): (i64, (i64, Option<i64>, u8, Option<u8>))| Input {
-            time: index - 20 - delay,
-            length: length.filter(|_| id.is_none()),
-            key,
-            id,
-        };
+        let input =
+            |(index, (delay, length, key, id)): (i64, (i64, Option<i64>, u8, Option<u8>))| Input {
+                time: index - 20 - delay,
+                length: length.filter(|_| id.is_none()),
+                key,
+                id,
+            };
         (0..).zip(drawn).map(input).collect()
     })
 }
@@ -177,7 +251,13 @@ let mut windower = Subject::new(shape.clone(), on_late, Holding);
 }
 
 fn shape(window: &str, zone: Option<&str>, offset: Option<&str>) -> Shape {
-    Shape::parse(ShapeOptions { window, zone, offset, cut: None }).unwrap()
+    Shape::parse(ShapeOptions {
+        window,
+        zone,
+        offset,
+        cut: None,
+    })
+    .unwrap()
 }
 
 #[test]
@@ -203,11 +283,25 @@ fn a_million_keys_that_come_and_go_leave_nothing_behind() {
 fn calendar_windows_follow_their_zone() {
     let bounds = |shape: Shape, time: &str| {
         let mut windower = Subject::new(shape, OnLate::JoinOpen, Holding);
-        offer(&mut windower, 0, TimeFormat::default().parse(time).unwrap(), None, &(), &[]);
+        offer(
+            &mut windower,
+            0,
+            TimeFormat::default().parse(time).unwrap(),
+            None,
+            &(),
+            &[],
+        );
         let spelt = |(end, start, ..): (i64, i64, (), Vec<usize>)| {
-            format!("{} {}", EventTime::from_micros(start), EventTime::from_micros(end))
+            format!(
+                "{} {}",
+                EventTime::from_micros(start),
+                EventTime::from_micros(end)
+            )
         };
-        raise(&mut windower, END_OF_TIME).into_iter().map(spelt).collect::<Vec<_>>()
+        raise(&mut windower, END_OF_TIME)
+            .into_iter()
+            .map(spelt)
+            .collect::<Vec<_>>()
     };
     let berlin = Some("Europe/Berlin");
     assert_eq!(
@@ -215,7 +309,10 @@ fn calendar_windows_follow_their_zone() {
         ["2026-10-24T22:00:00Z 2026-10-25T23:00:00Z"]
     );
     assert_eq!(
-        bounds(shape("tumbling:1d", berlin, Some("6h")), "2026-03-29T03:59Z"),
+        bounds(
+            shape("tumbling:1d", berlin, Some("6h")),
+            "2026-03-29T03:59Z"
+        ),
         ["2026-03-28T05:00:00Z 2026-03-29T04:00:00Z"]
     );
     assert_eq!(
@@ -228,13 +325,20 @@ fn calendar_windows_follow_their_zone() {
     );
     assert_eq!(
         bounds(shape("hopping:2mo/1mo", None, None), "2024-02-29T12:00Z"),
-        ["2024-01-01T00:00:00Z 2024-03-01T00:00:00Z", "2024-02-01T00:00:00Z 2024-04-01T00:00:00Z"]
+        [
+            "2024-01-01T00:00:00Z 2024-03-01T00:00:00Z",
+            "2024-02-01T00:00:00Z 2024-04-01T00:00:00Z"
+        ]
     );
 }
 
 #[test]
 fn hopping_windows_share_a_record() {
-    let mut windower = Subject::new(shape("hopping:4us/1us", None, None), OnLate::JoinOpen, Holding);
+    let mut windower = Subject::new(
+        shape("hopping:4us/1us", None, None),
+        OnLate::JoinOpen,
+        Holding,
+    );
     offer(&mut windower, 7, 0, None, &(), &[]);
     assert_eq!(windower.load().records, 1);
     let mut addresses = Vec::new();
@@ -246,7 +350,10 @@ fn hopping_windows_share_a_record() {
 #[test]
 fn a_record_that_would_open_too_many_windows_is_diverted() {
     let mut windower = Subject::new(shape("tumbling:1us", None, None), OnLate::JoinOpen, Holding);
-    assert_eq!(offer(&mut windower, 0, 0, Some(10_001), &(), &[]), Some(Reason::Oversized));
+    assert_eq!(
+        offer(&mut windower, 0, 0, Some(10_001), &(), &[]),
+        Some(Reason::Oversized)
+    );
     assert_eq!(offer(&mut windower, 1, 0, Some(10_000), &(), &[]), None);
     assert_eq!(raise(&mut windower, END_OF_TIME).len(), 10_000);
 }

@@ -45,9 +45,15 @@ fn unzipped(source: Box<dyn Read>) -> io::Result<Box<dyn Read>> {
             refuse("it is a spreadsheet or a zip archive; save or unpack it as CSV")
         }
         [b'P', b'A', b'R', b'1', ..] => refuse("it is Parquet; export it as CSV or JSON Lines"),
-        [b'B', b'Z', b'h', b'1'..=b'9', ..] => refuse("it is in bzip2; unpack it, or pipe it in from bzcat"),
-        [0xfd, b'7', b'z', b'X', b'Z', ..] => refuse("it is in xz; unpack it, or pipe it in from xzcat"),
-        [0x28, 0xb5, 0x2f, 0xfd, ..] => refuse("it is in zstd; unpack it, or pipe it in from zstdcat"),
+        [b'B', b'Z', b'h', b'1'..=b'9', ..] => {
+            refuse("it is in bzip2; unpack it, or pipe it in from bzcat")
+        }
+        [0xfd, b'7', b'z', b'X', b'Z', ..] => {
+            refuse("it is in xz; unpack it, or pipe it in from xzcat")
+        }
+        [0x28, 0xb5, 0x2f, 0xfd, ..] => {
+            refuse("it is in zstd; unpack it, or pipe it in from zstdcat")
+        }
         _ => Ok(source),
     }
 }
@@ -68,8 +74,12 @@ impl Buffer {
             .bom_override(true)
             .strip_bom(true)
             .build(source);
-        let mut buffer =
-            Self { name: name.into(), source: Box::new(source), is_drained: false, ..Self::of(&[]) };
+        let mut buffer = Self {
+            name: name.into(),
+            source: Box::new(source),
+            is_drained: false,
+            ..Self::of(&[])
+        };
         while buffer.rest().len() < HEAD && buffer.fill()? {}
         let head = &buffer.rest()[..buffer.rest().len().min(4096)];
         let count = |byte| memchr::memchr_iter(byte, head).count();
@@ -85,12 +95,24 @@ impl Buffer {
 
     fn of(bytes: &[u8]) -> Self {
         let (name, source, end) = (String::new(), Box::new(io::empty()), bytes.len());
-        Self { name, source, bytes: bytes.to_vec(), start: 0, end, is_drained: true, newline: b'\n', line: 1 }
+        Self {
+            name,
+            source,
+            bytes: bytes.to_vec(),
+            start: 0,
+            end,
+            is_drained: true,
+            newline: b'\n',
+            line: 1,
+        }
     }
 
     /// A copy of what is buffered, to try a format on.
     pub fn head(&self) -> Self {
-        Self { newline: self.newline, ..Self::of(self.rest()) }
+        Self {
+            newline: self.newline,
+            ..Self::of(self.rest())
+        }
     }
 
     pub fn name(&self) -> &str {
@@ -111,7 +133,12 @@ impl Buffer {
     #[inline]
     pub fn text(&self, range: Range<usize>) -> Result<&str, Error> {
         let text = str::from_utf8(&self.rest()[range]);
-        let refusal = |_| Error::invalid(format_args!("{}, line {}: {NOT_UTF_8}", self.name, self.line));
+        let refusal = |_| {
+            Error::invalid(format_args!(
+                "{}, line {}: {NOT_UTF_8}",
+                self.name, self.line
+            ))
+        };
         Ok(text.map_err(refusal)?.trim_end_matches(['\r', '\n']))
     }
 
@@ -131,9 +158,14 @@ impl Buffer {
         }
         self.bytes.resize(self.bytes.len().max(self.end + CHUNK), 0);
         let read = loop {
-            match self.source.read(&mut self.bytes[self.end..self.end + CHUNK]) {
+            match self
+                .source
+                .read(&mut self.bytes[self.end..self.end + CHUNK])
+            {
                 Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
-                other => break other.map_err(|error| Error::unreadable(self.name.as_ref(), error))?,
+                other => {
+                    break other.map_err(|error| Error::unreadable(self.name.as_ref(), error))?;
+                }
             }
         };
         (self.end, self.is_drained) = (self.end + read, read == 0);
@@ -163,7 +195,10 @@ impl Buffer {
 
     #[inline]
     pub fn consume(&mut self, bytes: usize) {
-        let lines = self.rest()[..bytes].iter().filter(|byte| **byte == self.newline).count();
+        let lines = self.rest()[..bytes]
+            .iter()
+            .filter(|byte| **byte == self.newline)
+            .count();
         self.consume_lines(bytes, lines as u64);
     }
 }

@@ -21,7 +21,8 @@ pub enum Split {
 /// Replaces the cells of `raw` with those of `row`.
 #[inline]
 pub fn split(mut row: &str, delimiter: char, quotes: Quotes, raw: &mut Raw) -> Split {
-    let is_padding = |c: char| c != delimiter && (c.is_whitespace() || matches!(c, '\0' | '\u{feff}'));
+    let is_padding =
+        |c: char| c != delimiter && (c.is_whitespace() || matches!(c, '\0' | '\u{feff}'));
     raw.text.clear();
     raw.ends.clear();
     loop {
@@ -29,7 +30,9 @@ pub fn split(mut row: &str, delimiter: char, quotes: Quotes, raw: &mut Raw) -> S
         row = row.trim_start_matches(|c| c == ' ' || is_padding(c));
         let mut after_quotes = None;
         if let Some(inner) = row.strip_prefix('"').filter(|_| quotes == Quotes::Enclose) {
-            let Some(length) = quoted_length(inner) else { return Split::Open };
+            let Some(length) = quoted_length(inner) else {
+                return Split::Open;
+            };
             let rest = inner[length + 1..].trim_start_matches(is_padding);
             if rest.is_empty() || rest.starts_with(delimiter) {
                 raw.text.push_str(&inner[..length].replace("\"\"", "\""));
@@ -39,8 +42,12 @@ pub fn split(mut row: &str, delimiter: char, quotes: Quotes, raw: &mut Raw) -> S
             }
         }
         let rest = after_quotes.unwrap_or_else(|| {
-            let length = row.bytes().position(|byte| char::from(byte) == delimiter).unwrap_or(row.len());
-            raw.text.push_str(row[..length].trim_end_matches(is_padding));
+            let length = row
+                .bytes()
+                .position(|byte| char::from(byte) == delimiter)
+                .unwrap_or(row.len());
+            raw.text
+                .push_str(row[..length].trim_end_matches(is_padding));
             &row[length..]
         });
         raw.ends.push(raw.text.len());

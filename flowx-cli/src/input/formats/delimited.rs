@@ -35,9 +35,15 @@ impl Rows {
         max_record: usize,
         wanted: &[&str],
     ) -> Result<Self, Error> {
-        let candidates = delimiter.as_ref().map_or(&DELIMITERS[..], std::slice::from_ref);
-        let tried = candidates.iter().map(|delimiter| (*delimiter, Self::head(&buffer, *delimiter)));
-        let (delimiter, head) = tried.min_by_key(|(_, head)| Reverse(fit(head))).unwrap_or_default();
+        let candidates = delimiter
+            .as_ref()
+            .map_or(&DELIMITERS[..], std::slice::from_ref);
+        let tried = candidates
+            .iter()
+            .map(|delimiter| (*delimiter, Self::head(&buffer, *delimiter)));
+        let (delimiter, head) = tried
+            .min_by_key(|(_, head)| Reverse(fit(head)))
+            .unwrap_or_default();
         let width = usual_width(&head).0;
         let name = buffer.name().to_owned();
         if width > MAX_COLUMNS {
@@ -45,33 +51,57 @@ impl Rows {
                 "{name} has over {MAX_COLUMNS} columns, the limit; check --delimiter"
             )));
         }
-        let delimiter = if width < 2 && candidates.len() > 1 { ',' } else { delimiter };
+        let delimiter = if width < 2 && candidates.len() > 1 {
+            ','
+        } else {
+            delimiter
+        };
         let mut rows = Self::bare(buffer, delimiter, max_record);
         let Some(at) = header(&head, width, wanted) else {
             if !head.is_empty() {
-                note(format_args!("{name} has no header, so its columns are called 1 to {width}."));
+                note(format_args!(
+                    "{name} has no header, so its columns are called 1 to {width}."
+                ));
             }
             rows.columns.names = (1..=width).map(|number| number.to_string()).collect();
             return Ok(rows);
         };
         if at > 0 {
-            note(format_args!("The header is on line {}; what is above it is passed over.", head[at].line));
+            note(format_args!(
+                "The header is on line {}; what is above it is passed over.",
+                head[at].line
+            ));
         }
         while rows.buffer.line <= head[at].line && rows.row(&mut Raw::default())? {}
         rows.header = head[at].cells().map(simplified).collect();
         let mut names: Vec<_> = head[at].cells().collect();
         if has_row_names(&head[at + 1..], names.len()) {
-            note("Each row has one cell more than the header, so its first is taken for the row's name.");
+            note(
+                "Each row has one cell more than the header, so its first is taken for the row's name.",
+            );
             names.insert(0, "");
         }
-        let name =
-            |(number, name): (usize, &str)| if name.is_empty() { number.to_string() } else { name.into() };
+        let name = |(number, name): (usize, &str)| {
+            if name.is_empty() {
+                number.to_string()
+            } else {
+                name.into()
+            }
+        };
         rows.columns.names = (1..).zip(names).map(name).collect();
         Ok(rows)
     }
 
     fn bare(buffer: Buffer, delimiter: char, max_record: usize) -> Self {
-        Self { buffer, max_record, columns: Columns { names: Vec::new(), delimiter }, header: Vec::new() }
+        Self {
+            buffer,
+            max_record,
+            columns: Columns {
+                names: Vec::new(),
+                delimiter,
+            },
+            header: Vec::new(),
+        }
     }
 
     fn head(buffer: &Buffer, delimiter: char) -> Vec<Raw> {
@@ -87,7 +117,9 @@ impl Rows {
     /// Reads one row, empty or not.
     #[inline]
     fn row(&mut self, raw: &mut Raw) -> Result<bool, Error> {
-        let Some(first_end) = self.buffer.line_end(0)? else { return Ok(false) };
+        let Some(first_end) = self.buffer.line_end(0)? else {
+            return Ok(false);
+        };
         let delimiter = self.columns.delimiter;
         let width = self.columns.names.len();
         let first_line = self.buffer.text(0..first_end)?;
@@ -102,14 +134,22 @@ impl Rows {
         let mut quote_is_stray = delimiter == '\t';
         while outcome == Split::Open
             && lines < MAX_ROW_LINES
-            && let Some(next_end) = self.buffer.line_end(end)?.filter(|end| *end <= self.max_record)
+            && let Some(next_end) = self
+                .buffer
+                .line_end(end)?
+                .filter(|end| *end <= self.max_record)
         {
             let next = self.buffer.text(end..next_end)?;
             if is_like_row(next, self.buffer.text(0..first_end)?, delimiter) {
                 quote_is_stray |= next.contains('"');
                 break;
             } else if next.contains('"') {
-                outcome = split(self.buffer.text(0..next_end)?, delimiter, Quotes::Enclose, raw);
+                outcome = split(
+                    self.buffer.text(0..next_end)?,
+                    delimiter,
+                    Quotes::Enclose,
+                    raw,
+                );
             }
             end = next_end;
             lines += 1;
@@ -120,7 +160,12 @@ impl Rows {
             self.buffer.consume_lines(end, lines);
             return Ok(true);
         }
-        split(self.buffer.text(0..first_end)?, delimiter, Quotes::AreText, raw);
+        split(
+            self.buffer.text(0..first_end)?,
+            delimiter,
+            Quotes::AreText,
+            raw,
+        );
         if !quote_is_stray {
             raw.refuse("a quote is not closed");
         }
@@ -152,7 +197,10 @@ impl Records for Rows {
                 )));
             }
             if width > 0 && (width..raw.ends.len()).any(|column| !raw.cell(column).is_empty()) {
-                raw.refuse(format!("it has {} cells, and the header has {width}", raw.ends.len()));
+                raw.refuse(format!(
+                    "it has {} cells, and the header has {width}",
+                    raw.ends.len()
+                ));
             }
             return Ok(true);
         }
@@ -167,7 +215,9 @@ impl Records for Rows {
 /// Whether a line is a row of its own, which a stray quote in `first` would swallow: it is as wide, and has a time.
 fn is_like_row(line: &str, first: &str, delimiter: char) -> bool {
     line.split(delimiter).count() == first.split(delimiter).count()
-        && line.split(delimiter).any(|cell| TimeFormat::NONE.recognises(cell.trim_matches('"')))
+        && line
+            .split(delimiter)
+            .any(|cell| TimeFormat::NONE.recognises(cell.trim_matches('"')))
 }
 
 /// Whether a row has several of a header's names, at least half of them, and no number or time of its own.
@@ -186,7 +236,8 @@ fn has_row_names(rows: &[Raw], header_width: usize) -> bool {
     let mut names = BTreeSet::new();
     let is_named =
         |row: &Raw| row.ends.len() == header_width + 1 && !TimeFormat::NONE.recognises(row.cell(0));
-    rows.iter().all(|row| is_named(row) && names.insert(row.cell(0)))
+    rows.iter()
+        .all(|row| is_named(row) && names.insert(row.cell(0)))
         && rows.iter().any(|row| !row.cell(header_width).is_empty())
 }
 
@@ -197,8 +248,12 @@ fn usual_width(rows: &[Raw]) -> (usize, usize) {
         *counts.entry(row.ends.len()).or_default() += 1;
     }
     // Titles can outnumber the rows of a short file.
-    let is_table = |(width, count): &(usize, usize)| *width > 1 && *count > 1 && *count * 10 >= rows.len();
-    counts.into_iter().max_by_key(|entry| (is_table(entry), entry.1)).unwrap_or_default()
+    let is_table =
+        |(width, count): &(usize, usize)| *width > 1 && *count > 1 && *count * 10 >= rows.len();
+    counts
+        .into_iter()
+        .max_by_key(|entry| (is_table(entry), entry.1))
+        .unwrap_or_default()
 }
 
 fn fit(rows: &[Raw]) -> usize {
@@ -208,20 +263,43 @@ fn fit(rows: &[Raw]) -> usize {
 
 /// The header holds names, more of them than a title does, and comes before the bulk of the data.
 fn header(rows: &[Raw], width: usize, wanted: &[&str]) -> Option<usize> {
-    let wanted: Vec<_> = wanted.iter().map(|name| simplified(name)).filter(|name| !is_data(name)).collect();
+    let wanted: Vec<_> = wanted
+        .iter()
+        .map(|name| simplified(name))
+        .filter(|name| !is_data(name))
+        .collect();
     let has_data = |row: &Raw| row.cells().any(is_data);
     let filled = |row: &Raw| row.cells().filter(|cell| !cell.is_empty()).count();
-    let named =
-        |row: &Raw| row.cells().filter(|cell| !cell.is_empty() && wanted.contains(&simplified(cell))).count();
-    let mut full_rows = (0..rows.len()).filter(|at| has_data(&rows[*at]) && filled(&rows[*at]) >= width);
-    let bulk = full_rows.nth(if width > 1 { 4 } else { 0 }).unwrap_or(rows.len());
-    let candidates = rows[..bulk].iter().enumerate().filter(|(_, row)| row.fault.is_none());
-    let candidates =
-        candidates.filter(|(_, row)| named(row) > 0 || (!has_data(row) && 2 * filled(row) >= width));
+    let named = |row: &Raw| {
+        row.cells()
+            .filter(|cell| !cell.is_empty() && wanted.contains(&simplified(cell)))
+            .count()
+    };
+    let mut full_rows =
+        (0..rows.len()).filter(|at| has_data(&rows[*at]) && filled(&rows[*at]) >= width);
+    let bulk = full_rows
+        .nth(if width > 1 { 4 } else { 0 })
+        .unwrap_or(rows.len());
+    let candidates = rows[..bulk]
+        .iter()
+        .enumerate()
+        .filter(|(_, row)| row.fault.is_none());
+    let candidates = candidates
+        .filter(|(_, row)| named(row) > 0 || (!has_data(row) && 2 * filled(row) >= width));
     // Of equals, the first; but in a single column a title looks just like the header above the data.
-    let rank = |at: usize| if width > 1 || bulk == rows.len() { rows.len() - at } else { at };
-    let (at, best) = candidates.max_by_key(|(at, row)| (named(row), filled(row).min(width), rank(*at)))?;
+    let rank = |at: usize| {
+        if width > 1 || bulk == rows.len() {
+            rows.len() - at
+        } else {
+            at
+        }
+    };
+    let (at, best) =
+        candidates.max_by_key(|(at, row)| (named(row), filled(row).min(width), rank(*at)))?;
     // An earlier header with fewer columns is no title, and its rows must not be passed over.
     let names: Vec<_> = best.cells().map(simplified).collect();
-    rows[..at].iter().position(|row| is_like_header(row, &names)).or(Some(at))
+    rows[..at]
+        .iter()
+        .position(|row| is_like_header(row, &names))
+        .or(Some(at))
 }

@@ -33,13 +33,23 @@ pub fn recognise(buffer: &Buffer) -> Option<Format> {
         line.starts_with('{') && serde_json::from_str::<IgnoredAny>(&standard_json(&line)).is_ok()
     };
     let objects = lines.iter().filter(|line| is_object(line)).count();
-    let mut start = lines.iter().copied().flatten().filter(|byte| !byte.is_ascii_whitespace());
+    let mut start = lines
+        .iter()
+        .copied()
+        .flatten()
+        .filter(|byte| !byte.is_ascii_whitespace());
     let name = buffer.name().to_ascii_lowercase();
-    let is_named = [".jsonl", ".ndjson"].iter().any(|suffix| name.trim_end_matches(".gz").ends_with(suffix));
-    let opens_a_block = lines.first().is_some_and(|line| line.ends_with(b"{") || line.ends_with(b"["));
+    let is_named = [".jsonl", ".ndjson"]
+        .iter()
+        .any(|suffix| name.trim_end_matches(".gz").ends_with(suffix));
+    let opens_a_block = lines
+        .first()
+        .is_some_and(|line| line.ends_with(b"{") || line.ends_with(b"["));
     match (start.next(), start.next()) {
         (Some(b'['), Some(b'{' | b']' | b'[')) => Some(Format::Json),
-        (Some(b'['), _) if serde_json::from_slice::<IgnoredAny>(buffer.rest()).is_ok() => Some(Format::Json),
+        (Some(b'['), _) if serde_json::from_slice::<IgnoredAny>(buffer.rest()).is_ok() => {
+            Some(Format::Json)
+        }
         _ if !opens_a_block && lines.len() > 1 && objects * 2 >= lines.len() => Some(Format::Jsonl),
         _ if !opens_a_block && is_named => Some(Format::Jsonl),
         (Some(b'{'), _) => Some(Format::Json),
@@ -56,7 +66,11 @@ impl Records for Lines {
     fn read(&mut self, raw: &mut Raw) -> Result<bool, Error> {
         while let Some(end) = self.buffer.line_end(0)? {
             // Files that were joined keep their byte-order marks.
-            let line = self.buffer.text(0..end)?.trim_start_matches('\u{feff}').trim_ascii();
+            let line = self
+                .buffer
+                .text(0..end)?
+                .trim_start_matches('\u{feff}')
+                .trim_ascii();
             let is_blank = matches!(line, "" | "\x1a");
             if raw.begin(self.buffer.line, line.len(), self.max_record) {
                 raw.set_json(line);
@@ -91,7 +105,10 @@ enum Level {
 
 impl Document {
     pub fn new(buffer: Buffer, layout: &Layout) -> Result<Self, Error> {
-        let given = layout.path.as_deref().map(|path| path.replace("[]", "").replace("[*]", ""));
+        let given = layout
+            .path
+            .as_deref()
+            .map(|path| path.replace("[]", "").replace("[*]", ""));
         let given = given.map(|path| path.trim_start_matches(['$', '.']).to_owned());
         let path = match given {
             None => Self::only_array(&buffer)?,
@@ -101,7 +118,14 @@ impl Document {
     }
 
     fn at(buffer: Buffer, path: Option<String>, max_record: usize) -> Self {
-        Self { buffer, max_record, path, within: Vec::new(), has_found: false, passed: Vec::new() }
+        Self {
+            buffer,
+            max_record,
+            path,
+            within: Vec::new(),
+            has_found: false,
+            passed: Vec::new(),
+        }
     }
 
     /// The path of the records, if the file is one object around one array of objects.
@@ -120,10 +144,11 @@ impl Document {
                 search.passed.join(", ")
             )));
         }
-        Ok(search
-            .passed
-            .pop()
-            .inspect(|path| note(format_args!("Reading the array `{path}`; --path names another."))))
+        Ok(search.passed.pop().inspect(|path| {
+            note(format_args!(
+                "Reading the array `{path}`; --path names another."
+            ))
+        }))
     }
 
     /// The next byte that is not space, a remark, or punctuation between values.
@@ -131,11 +156,16 @@ impl Document {
     fn peek(&mut self) -> Result<Option<u8>, Error> {
         loop {
             let rest = self.buffer.rest();
-            let found = rest
-                .iter()
-                .position(|byte| !matches!(byte, b',' | b':' | b'\x1a') && !byte.is_ascii_whitespace());
+            let found = rest.iter().position(|byte| {
+                !matches!(byte, b',' | b':' | b'\x1a') && !byte.is_ascii_whitespace()
+            });
             self.buffer.consume(found.unwrap_or(rest.len()));
-            if self.buffer.rest().first().is_some_and(|first| REMARKS.contains(first)) {
+            if self
+                .buffer
+                .rest()
+                .first()
+                .is_some_and(|first| REMARKS.contains(first))
+            {
                 let end = self.buffer.line_end(0)?;
                 self.buffer.consume(end.unwrap_or(0));
             } else if found.is_some() || !self.buffer.fill()? {
@@ -174,7 +204,8 @@ impl Document {
     }
 
     fn skip_value(&mut self) -> Result<(), Error> {
-        self.value_length().map(|length| self.buffer.consume(length))
+        self.value_length()
+            .map(|length| self.buffer.consume(length))
     }
 
     fn too_deep(&self) -> Error {
@@ -191,13 +222,18 @@ impl Document {
         let name = serde_json::from_str(key).unwrap_or_else(|_| key.to_owned());
         self.buffer.consume(length);
         let name = &name[..name.floor_char_boundary(MAX_NAME_BYTES)];
-        Ok(if path.is_empty() { name.to_owned() } else { format!("{path}.{name}") })
+        Ok(if path.is_empty() {
+            name.to_owned()
+        } else {
+            format!("{path}.{name}")
+        })
     }
 
     /// Enters the next value if the records may be inside it, and otherwise passes it.
     fn enter_or_pass(&mut self, path: String) -> Result<(), Error> {
         let wanted = format!("{}.", self.path.as_deref().unwrap_or_default()).to_ascii_lowercase();
-        let is_on_the_way = path.is_empty() || wanted.starts_with(&format!("{path}.").to_ascii_lowercase());
+        let is_on_the_way =
+            path.is_empty() || wanted.starts_with(&format!("{path}.").to_ascii_lowercase());
         let level = match self.peek()? {
             Some(b'{' | b'[') if self.within.len() == MAX_DEPTH => return Err(self.too_deep()),
             Some(b'{') => Level::Object(path),
@@ -220,12 +256,19 @@ impl Document {
     }
 
     fn holds_records(&self, path: &str) -> bool {
-        self.path.as_deref().unwrap_or_default().eq_ignore_ascii_case(path)
+        self.path
+            .as_deref()
+            .unwrap_or_default()
+            .eq_ignore_ascii_case(path)
     }
 
     fn end(&mut self, raw: &mut Raw) -> Result<bool, Error> {
         if let Some(path) = self.path.as_ref().filter(|_| !self.has_found) {
-            let arrays = if self.passed.is_empty() { "none".into() } else { self.passed.join(", ") };
+            let arrays = if self.passed.is_empty() {
+                "none".into()
+            } else {
+                self.passed.join(", ")
+            };
             return Err(Error::invalid(format_args!(
                 "--path: {} has no array at `{path}`; its arrays of objects are: {arrays}",
                 self.buffer.name()
@@ -233,7 +276,10 @@ impl Document {
         }
         raw.begin(self.buffer.line, 0, self.max_record);
         raw.refuse("the file ends inside its array, so it may have been cut short");
-        Ok(self.within.drain(..).any(|level| matches!(level, Level::Array(_))))
+        Ok(self
+            .within
+            .drain(..)
+            .any(|level| matches!(level, Level::Array(_))))
     }
 }
 

@@ -51,8 +51,10 @@ impl Raw {
         self.text.clear();
         self.ends.clear();
         if bytes > max_record {
-            self.fault =
-                Some((Reason::Oversized, format!("it has {bytes} bytes, and --max-record is {max_record}")));
+            self.fault = Some((
+                Reason::Oversized,
+                format!("it has {bytes} bytes, and --max-record is {max_record}"),
+            ));
         }
         self.fault.is_none()
     }
@@ -69,12 +71,17 @@ impl Raw {
             Ok(event) => self.cloud_event = event,
             Err(error) => self.refuse(error.to_string()),
         }
-        self.stamp = self.cloud_event.as_ref().and_then(|event| event.time.clone());
+        self.stamp = self
+            .cloud_event
+            .as_ref()
+            .and_then(|event| event.time.clone());
     }
 
     /// The JSON of the record itself.
     pub fn record(&self) -> &str {
-        self.cloud_event.as_ref().map_or(&self.text, |event| &event.data)
+        self.cloud_event
+            .as_ref()
+            .map_or(&self.text, |event| &event.data)
     }
 
     pub fn is_row(&self) -> bool {
@@ -84,8 +91,14 @@ impl Raw {
     /// A row's cell. One past the row's end is empty.
     #[inline]
     pub fn cell(&self, column: usize) -> &str {
-        let start = column.checked_sub(1).and_then(|before| self.ends.get(before)).unwrap_or(&0);
-        self.ends.get(column).and_then(|end| self.text.get(*start..*end)).unwrap_or_default()
+        let start = column
+            .checked_sub(1)
+            .and_then(|before| self.ends.get(before))
+            .unwrap_or(&0);
+        self.ends
+            .get(column)
+            .and_then(|end| self.text.get(*start..*end))
+            .unwrap_or_default()
     }
 
     fn cells(&self) -> impl Iterator<Item = &str> {
@@ -98,8 +111,11 @@ impl Raw {
 
     /// Its beginning, for a person to recognise it by.
     pub fn excerpt(&self) -> String {
-        let text =
-            if self.is_row() { &self.cells().take(100).collect::<Vec<_>>().join(", ") } else { &self.text };
+        let text = if self.is_row() {
+            &self.cells().take(100).collect::<Vec<_>>().join(", ")
+        } else {
+            &self.text
+        };
         text[..text.floor_char_boundary(160)].to_owned()
     }
 }
@@ -131,15 +147,33 @@ pub fn open(
 ) -> Result<Box<dyn Records>, Error> {
     let buffer = Buffer::open(name, source, layout.encoding)?;
     let format = match layout {
-        Layout { format: Some(format), .. } => *format,
+        Layout {
+            format: Some(format),
+            ..
+        } => *format,
         Layout { path: Some(_), .. } => Format::Json,
-        Layout { delimiter: Some(_), .. } => Format::Csv,
+        Layout {
+            delimiter: Some(_), ..
+        } => Format::Csv,
         _ => json::recognise(&buffer).unwrap_or(Format::Csv),
     };
     Ok(match format {
-        Format::Csv => Box::new(delimited::Rows::new(buffer, layout.delimiter, layout.max_record, wanted)?),
-        Format::Tsv => Box::new(delimited::Rows::new(buffer, Some('\t'), layout.max_record, wanted)?),
-        Format::Jsonl => Box::new(json::Lines { buffer, max_record: layout.max_record }),
+        Format::Csv => Box::new(delimited::Rows::new(
+            buffer,
+            layout.delimiter,
+            layout.max_record,
+            wanted,
+        )?),
+        Format::Tsv => Box::new(delimited::Rows::new(
+            buffer,
+            Some('\t'),
+            layout.max_record,
+            wanted,
+        )?),
+        Format::Jsonl => Box::new(json::Lines {
+            buffer,
+            max_record: layout.max_record,
+        }),
         Format::Json => Box::new(json::Document::new(buffer, layout)?),
     })
 }

@@ -45,7 +45,11 @@ impl Stream {
         let apart = time_apart(entry);
         for_each_part(entry, self.layout.payload.as_deref(), |part| {
             let arrival = entry.arrival().map(|time| time.as_micros());
-            let mut raw = Raw { entry: Some(entry.id()), arrival, ..Raw::default() };
+            let mut raw = Raw {
+                entry: Some(entry.id()),
+                arrival,
+                ..Raw::default()
+            };
             if raw.begin(ordinal, part.bytes.len(), self.layout.max_record) {
                 match part.body.map(|body| body.to_json()) {
                     Some(Ok(json)) => raw.set_json(&json),

@@ -10,7 +10,9 @@ pub use number::{Mark, Numbers};
 pub enum Misspelt {
     #[error("{0}")]
     Unreadable(String),
-    #[error("day, month and year could be in more than one order; say --date-order dmy, mdy or ymd")]
+    #[error(
+        "day, month and year could be in more than one order; say --date-order dmy, mdy or ymd"
+    )]
     DateOrder,
     #[error(
         "the clocks repeat an hour here, and the order of the records does not tell its two passes apart; sort them by time, or say --repeated-hour earlier"
@@ -26,13 +28,18 @@ pub fn unreadable(why: impl ToString) -> Misspelt {
 
 /// A name without case, spaces or punctuation, so that `Event Time` finds `event_time`.
 pub fn simplified(name: &str) -> String {
-    name.chars().filter(|c| c.is_alphanumeric()).flat_map(char::to_lowercase).collect()
+    name.chars()
+        .filter(|c| c.is_alphanumeric())
+        .flat_map(char::to_lowercase)
+        .collect()
 }
 
 /// Whether a cell stands for no value.
 #[inline]
 pub fn is_missing(text: &str) -> bool {
-    let words = ["", "-", "--", "—", "–", "?", "na", "n/a", "#n/a", "nan", "null", "none", "\\N"];
+    let words = [
+        "", "-", "--", "—", "–", "?", "na", "n/a", "#n/a", "nan", "null", "none", "\\N",
+    ];
     words.iter().any(|word| word.eq_ignore_ascii_case(text))
 }
 

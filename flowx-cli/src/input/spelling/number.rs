@@ -12,7 +12,11 @@ pub enum Mark {
 
 impl Mark {
     fn other(self) -> Self {
-        if self == Self::Point { Self::Comma } else { Self::Point }
+        if self == Self::Point {
+            Self::Comma
+        } else {
+            Self::Point
+        }
     }
 }
 
@@ -33,7 +37,11 @@ impl Numbers {
                 (None, Some(_)) => lean -= 1,
                 (Some(point), Some(comma)) if point == comma => unmarked += 1,
                 (Some(_), Some(_)) => {
-                    unclear = Some(if text.contains(',') { Mark::Comma } else { Mark::Point })
+                    unclear = Some(if text.contains(',') {
+                        Mark::Comma
+                    } else {
+                        Mark::Point
+                    })
                 }
                 (None, None) => {}
             }
@@ -51,9 +59,13 @@ impl Numbers {
     /// `None` for a cell that stands for no value.
     #[inline]
     pub fn read(&self, text: &str) -> Result<Option<f64>, Misspelt> {
-        let trusts_point = self.mark.map_or(!self.doubts_point, |mark| mark == Mark::Point);
+        let trusts_point = self
+            .mark
+            .map_or(!self.doubts_point, |mark| mark == Mark::Point);
         match text.parse::<f64>() {
-            Ok(number) if number.is_finite() && (trusts_point || !text.contains('.')) => Ok(Some(number)),
+            Ok(number) if number.is_finite() && (trusts_point || !text.contains('.')) => {
+                Ok(Some(number))
+            }
             _ if is_missing(text.trim()) => Ok(None),
             _ => self.everyday(text).map(Some),
         }
@@ -63,8 +75,11 @@ impl Numbers {
         let mark = self.mark.unwrap_or(Mark::Point);
         if mark == Mark::Comma
             && !text.contains('.')
-            && let Some(number) =
-                text.replacen(',', ".", 1).parse().ok().filter(|number: &f64| number.is_finite())
+            && let Some(number) = text
+                .replacen(',', ".", 1)
+                .parse()
+                .ok()
+                .filter(|number: &f64| number.is_finite())
         {
             return Ok(number);
         }
@@ -74,9 +89,9 @@ impl Numbers {
                 (Some(usual), Some(other)) if usual != other => Err(Misspelt::DecimalOrGroup),
                 // A value such as 21,5 has one reading, whatever its neighbours do.
                 (Some(number), _) | (None, Some(number)) => Ok(number),
-                (None, None) if text.contains(char::is_numeric) => {
-                    Err(unreadable("not a plain number; FlowX reads no unit or other text beside one"))
-                }
+                (None, None) if text.contains(char::is_numeric) => Err(unreadable(
+                    "not a plain number; FlowX reads no unit or other text beside one",
+                )),
                 (None, None) => Err(unreadable("not a finite number")),
             },
         }
@@ -87,11 +102,20 @@ fn with_mark(text: &str, mark: Mark) -> Option<f64> {
     let bare = |text| str::trim_matches(text, |c: char| c.is_whitespace() || "$€£¥".contains(c));
     let text = narrowed(text);
     let text = bare(&text);
-    let bracketed = text.strip_prefix('(').and_then(|rest| rest.strip_suffix(')'));
-    let negative = bracketed.or(text.strip_prefix(['-', '−'])).or(text.strip_suffix('-'));
+    let bracketed = text
+        .strip_prefix('(')
+        .and_then(|rest| rest.strip_suffix(')'));
+    let negative = bracketed
+        .or(text.strip_prefix(['-', '−']))
+        .or(text.strip_suffix('-'));
     let digits = bare(negative.or(text.strip_prefix('+')).unwrap_or(text));
-    let (decimal, group) = if mark == Mark::Point { ('.', ',') } else { (',', '.') };
-    let (whole, fraction) = digits.split_at(digits.find([decimal, 'e', 'E']).unwrap_or(digits.len()));
+    let (decimal, group) = if mark == Mark::Point {
+        ('.', ',')
+    } else {
+        (',', '.')
+    };
+    let (whole, fraction) =
+        digits.split_at(digits.find([decimal, 'e', 'E']).unwrap_or(digits.len()));
     let groups: Vec<_> = whole.split([group, ' ', '\'', '’']).collect();
     let is_grouped = match &groups[..] {
         // Two digits between the first group and the last are the Indian way.
@@ -103,12 +127,18 @@ fn with_mark(text: &str, mark: Mark) -> Option<f64> {
         }
         _ => true,
     };
-    let is_digits = groups.iter().all(|group| group.bytes().all(|byte| byte.is_ascii_digit()));
+    let is_digits = groups
+        .iter()
+        .all(|group| group.bytes().all(|byte| byte.is_ascii_digit()));
     if !is_grouped || !is_digits || fraction.contains(group) {
         return None;
     }
-    let number: f64 = (groups.concat() + &fraction.replacen(',', ".", 1)).parse().ok()?;
-    number.is_finite().then_some(if negative.is_some() { -number } else { number })
+    let number: f64 = (groups.concat() + &fraction.replacen(',', ".", 1))
+        .parse()
+        .ok()?;
+    number
+        .is_finite()
+        .then_some(if negative.is_some() { -number } else { number })
 }
 
 #[cfg(test)]
@@ -130,7 +160,10 @@ mod tests {
             assert_eq!(Numbers::default().read(text), Ok(Some(number)), "{text}");
         }
         for text in ["inf", "1e999", "1,2,3", "12 kg", "--5"] {
-            assert!(matches!(Numbers::default().read(text), Err(Misspelt::Unreadable(_))), "{text}");
+            assert!(
+                matches!(Numbers::default().read(text), Err(Misspelt::Unreadable(_))),
+                "{text}"
+            );
         }
     }
 

@@ -27,8 +27,17 @@ pub(super) struct Diversions {
 }
 
 impl Diversions {
-    pub fn new(subscription: Arc<str>, stage_ids: Vec<String>, malformed: Vec<Malformation>) -> Self {
-        Self { subscription, stage_ids, uncounted: Vec::new(), malformed }
+    pub fn new(
+        subscription: Arc<str>,
+        stage_ids: Vec<String>,
+        malformed: Vec<Malformation>,
+    ) -> Self {
+        Self {
+            subscription,
+            stage_ids,
+            uncounted: Vec::new(),
+            malformed,
+        }
     }
 
     pub fn note_removed(&mut self, stage: usize) {
@@ -72,15 +81,19 @@ impl Diversions {
             }
         }
         // The pieces into which a stage expanded one record share a copy of its bytes.
-        let last = placer.output.as_ref().and_then(|output| output.rejected.last());
-        let sibling =
-            last.filter(|last| (last.position.entry, last.position.part) == (position.entry, position.part));
+        let last = placer
+            .output
+            .as_ref()
+            .and_then(|output| output.rejected.last());
+        let sibling = last.filter(|last| {
+            (last.position.entry, last.position.part) == (position.entry, position.part)
+        });
         let fields = sibling.map_or_else(
             || own_fields(placer.page.entry(placer.entry), origin),
             |sibling| sibling.fields.clone(),
         );
-        let detail =
-            refusal.detail[..refusal.detail.floor_char_boundary(DETAIL_BYTES)].replace(char::is_control, " ");
+        let detail = refusal.detail[..refusal.detail.floor_char_boundary(DETAIL_BYTES)]
+            .replace(char::is_control, " ");
         let rejected = Rejected {
             subscription: self.subscription.clone(),
             input: placer.input.name,

@@ -15,7 +15,8 @@ pub(crate) use typed::TypedLane;
 
 use super::assemble::Part;
 use super::{
-    ClockReadings, Closed, Frontier, LaneCheckpoint, LaneMark, Load, ScanError, ScanSetup, Snapshot, Unjudged,
+    ClockReadings, Closed, Frontier, LaneCheckpoint, LaneMark, Load, ScanError, ScanSetup,
+    Snapshot, Unjudged,
 };
 use crate::intake::Decoded;
 use crate::registration::Registration;

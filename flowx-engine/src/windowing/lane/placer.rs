@@ -9,8 +9,8 @@ use crate::windowing::footprint::drain_shrinking;
 use crate::windowing::jump::JumpWatch;
 use crate::windowing::windower::Windows;
 use crate::windowing::{
-    Accumulate, Closed, END_OF_TIME, Frontier, LaneCheckpoint, LaneMark, Load, NO_WATERMARK, Offer, Point,
-    Rules, ScanError, Windower,
+    Accumulate, Closed, END_OF_TIME, Frontier, LaneCheckpoint, LaneMark, Load, NO_WATERMARK, Offer,
+    Point, Rules, ScanError, Windower,
 };
 use crate::{Cursor, EntryId, Key, Page, Reason, Record};
 
@@ -75,9 +75,12 @@ impl<T, K: Key, A: Accumulate<T, State: Send + 'static>> Placer<T, K, A> {
     /// Puts a record in its windows, and returns why it is diverted, if it is.
     #[inline]
     pub fn place(&mut self, record: Record<T>, offer: &Offer<'_, K>) -> Option<Reason> {
-        let origin =
-            || Point { cursor: self.page.cursor_before(self.entry), watermark: self.entry_watermark };
-        self.windower.offer(record, offer, || A::HOLDS_RECORDS.then(origin))
+        let origin = || Point {
+            cursor: self.page.cursor_before(self.entry),
+            watermark: self.entry_watermark,
+        };
+        self.windower
+            .offer(record, offer, || A::HOLDS_RECORDS.then(origin))
     }
 
     /// Moves the watermark for a record that counts for the time `clock`, if records move it at all.
@@ -118,7 +121,9 @@ impl<T, K: Key, A: Accumulate<T, State: Send + 'static>> Placer<T, K, A> {
     /// The watermark; or, once the input has ended, the last one before that.
     fn live(&self) -> i64 {
         let watermark = Some(self.entry_watermark).filter(|watermark| *watermark != END_OF_TIME);
-        watermark.unwrap_or(NO_WATERMARK).max(self.restored.mark.live)
+        watermark
+            .unwrap_or(NO_WATERMARK)
+            .max(self.restored.mark.live)
     }
 
     /// With keys or partitions, one last observation for the whole lane would belong to no one window.
@@ -140,14 +145,39 @@ impl<T, K: Key, A: Accumulate<T, State: Send + 'static>> Placer<T, K, A> {
         let mut closed = Vec::new();
         self.windower.close_due(|window| closed.push(window));
         // What the settled watermark closes was finished before a restart.
-        closed.retain(|window| !self.windower.closes(self.restored.mark.settled.watermark, window.end));
-        for Closed { start, end, key, state, count, digest, load } in drain_shrinking(closed) {
+        closed.retain(|window| {
+            !self
+                .windower
+                .closes(self.restored.mark.settled.watermark, window.end)
+        });
+        for Closed {
+            start,
+            end,
+            key,
+            state,
+            count,
+            digest,
+            load,
+        } in drain_shrinking(closed)
+        {
             let previous = self.restored.mark.observed;
-            if let (true, Windows::Panes(panes)) = (self.follows_cadence(), &self.windower.windows) {
+            if let (true, Windows::Panes(panes)) = (self.follows_cadence(), &self.windower.windows)
+            {
                 self.observe(A::last_before(&state, panes.start_after(end)));
             }
-            let state = Part { state: Box::new(state), previous };
-            self.output().parts.push(Closed { start, end, key, state, count, digest, load });
+            let state = Part {
+                state: Box::new(state),
+                previous,
+            };
+            self.output().parts.push(Closed {
+                start,
+                end,
+                key,
+                state,
+                count,
+                digest,
+                load,
+            });
         }
     }
 
@@ -173,9 +203,17 @@ impl<T, K: Key, A: Accumulate<T, State: Send + 'static>> Progress<K> for Placer<
     }
 
     fn mark(&self) -> LaneMark {
-        let settled = Point { cursor: self.cursor(), watermark: self.entry_watermark };
+        let settled = Point {
+            cursor: self.cursor(),
+            watermark: self.entry_watermark,
+        };
         let resume = self.windower.oldest_hold().unwrap_or(settled);
-        LaneMark { resume, settled, live: self.live(), ..self.restored.mark.clone() }
+        LaneMark {
+            resume,
+            settled,
+            live: self.live(),
+            ..self.restored.mark.clone()
+        }
     }
 
     #[inline]
@@ -184,7 +222,8 @@ impl<T, K: Key, A: Accumulate<T, State: Send + 'static>> Progress<K> for Placer<
     }
 
     fn frontier(&self) -> Frontier {
-        self.restored.frontier_at(self.windower.watermark(), self.live())
+        self.restored
+            .frontier_at(self.windower.watermark(), self.live())
     }
 
     fn next_due(&self) -> Option<i64> {

@@ -16,7 +16,8 @@ use crate::windowing::scan::mistyped;
 use crate::windowing::snapshot::check_fold_version;
 use crate::windowing::windower::Windows;
 use crate::windowing::{
-    Accumulate, ClockReadings, Frontier, LaneCheckpoint, LaneMark, Load, Offer, ScanError, Snapshot, Unjudged,
+    Accumulate, ClockReadings, Frontier, LaneCheckpoint, LaneMark, Load, Offer, ScanError,
+    Snapshot, Unjudged,
 };
 use crate::{Cursor, EntryId, Event, EventTime, Key, Page, Position, Reason, Record};
 
@@ -59,14 +60,31 @@ pub(crate) struct TypedLane<T, K, A: Accumulate<T>> {
 impl<T: Event, K: Key, A: Accumulate<T, State: Serialize + DeserializeOwned + Send + 'static>>
     TypedLane<T, K, A>
 {
-    pub fn restore(accumulate: A, key_of: KeyFn<T, K>, setup: LaneSetup<'_>) -> Result<Self, ScanError> {
-        let LaneSetup { registration, scan, spec, checkpoint } = setup;
+    pub fn restore(
+        accumulate: A,
+        key_of: KeyFn<T, K>,
+        setup: LaneSetup<'_>,
+    ) -> Result<Self, ScanError> {
+        let LaneSetup {
+            registration,
+            scan,
+            spec,
+            checkpoint,
+        } = setup;
         let trigger = &registration.trigger;
-        let mut placer = Placer::new(trigger, registration.shape()?, spec, checkpoint.clone(), accumulate);
+        let mut placer = Placer::new(
+            trigger,
+            registration.shape()?,
+            spec,
+            checkpoint.clone(),
+            accumulate,
+        );
 
         let deployed = registration.fold.as_ref().map_or("", |fold| fold.version);
         for stored in scan.stored.iter().rev() {
-            check_fold_version(&stored.version, deployed, || placer.windower.restore(stored))?;
+            check_fold_version(&stored.version, deployed, || {
+                placer.windower.restore(stored)
+            })?;
         }
 
         let mut advances = checkpoint.advances.clone();
@@ -76,13 +94,27 @@ impl<T: Event, K: Key, A: Accumulate<T, State: Serialize + DeserializeOwned + Se
         advances.sort_unstable();
         let plans = &registration.inputs[spec.input].stages;
         let stages = plans.iter().map(|plan| {
-            let stage = scan.provided.get(&plan.capability.rust_type.id).ok_or_else(mistyped)?.clone();
-            Ok(BoundStage { run: plan.run, stage })
+            let stage = scan
+                .provided
+                .get(&plan.capability.rust_type.id)
+                .ok_or_else(mistyped)?
+                .clone();
+            Ok(BoundStage {
+                run: plan.run,
+                stage,
+            })
         });
-        let stage_ids = plans.iter().map(|plan| plan.capability.id.to_string()).collect();
+        let stage_ids = plans
+            .iter()
+            .map(|plan| plan.capability.id.to_string())
+            .collect();
         Ok(Self {
             placer,
-            diversions: Diversions::new(scan.subscription.clone(), stage_ids, checkpoint.malformed.clone()),
+            diversions: Diversions::new(
+                scan.subscription.clone(),
+                stage_ids,
+                checkpoint.malformed.clone(),
+            ),
             on_late: trigger.on_late,
             reach: trigger.reach(spec.input),
             stages: stages.collect::<Result<_, _>>()?,
@@ -102,17 +134,23 @@ impl<T: Event, K: Key, A: Accumulate<T, State: Serialize + DeserializeOwned + Se
             if !self.advances.is_empty() {
                 self.make_due_advances();
             }
-            let is_full =
-                |output: &LaneOutput<K>| !output.parts.is_empty() || output.rejected.len() >= REJECTED_BATCH;
+            let is_full = |output: &LaneOutput<K>| {
+                !output.parts.is_empty() || output.rejected.len() >= REJECTED_BATCH
+            };
             let entry = self.placer.entry;
             if entry == self.placer.page.len() || self.placer.output.as_ref().is_some_and(is_full) {
                 return Ok(());
             }
-            while self.items.as_slice().first().is_some_and(|item| item.origin.entry as usize == entry)
+            while self
+                .items
+                .as_slice()
+                .first()
+                .is_some_and(|item| item.origin.entry as usize == entry)
                 && let Some(item) = self.items.next()
             {
                 self.take(item)?;
-                if !self.placer.input.key.is_empty() && self.items.len().is_multiple_of(WARM_AHEAD) {
+                if !self.placer.input.key.is_empty() && self.items.len().is_multiple_of(WARM_AHEAD)
+                {
                     self.warm();
                 }
             }
@@ -146,34 +184,62 @@ impl<T: Event, K: Key, A: Accumulate<T, State: Serialize + DeserializeOwned + Se
     /// Makes the advances that lie before the next entry.
     fn make_due_advances(&mut self) {
         let Placer { page, entry, .. } = &self.placer;
-        let last = entry.checked_sub(1).map_or_else(|| page.cursor_before(0).id, |last| page.id(last));
+        let last = entry
+            .checked_sub(1)
+            .map_or_else(|| page.cursor_before(0).id, |last| page.id(last));
         let next = (*entry < page.len()).then(|| page.id(*entry));
         // The entry that an advance follows may since have been lost.
-        while let Some((_, watermark)) =
-            self.advances.pop_front_if(|(after, _)| *after <= last || Some(*after) < next)
+        while let Some((_, watermark)) = self
+            .advances
+            .pop_front_if(|(after, _)| *after <= last || Some(*after) < next)
         {
             self.placer.raise(watermark);
         }
     }
 
     #[inline]
-    fn take(&mut self, Item { origin, clock, fate }: Item<T>) -> Result<(), ScanError> {
+    fn take(
+        &mut self,
+        Item {
+            origin,
+            clock,
+            fate,
+        }: Item<T>,
+    ) -> Result<(), ScanError> {
         let placer = &self.placer;
         let entry = placer.page.id(placer.entry);
-        let position = Position { lane: placer.spec.number, entry, part: origin.part, piece: origin.piece };
+        let position = Position {
+            lane: placer.spec.number,
+            entry,
+            part: origin.part,
+            piece: origin.piece,
+        };
         let is_settled = entry <= placer.restored.mark.settled.cursor.id;
-        let is_inherited = placer.restored.inherited.is_some_and(|inherited| entry <= inherited.through);
+        let is_inherited = placer
+            .restored
+            .inherited
+            .is_some_and(|inherited| entry <= inherited.through);
         match fate {
             Fate::Record(value) => {
-                let uncorrected = placer.input.time_of(&value, || placer.page.entry(placer.entry).arrival());
+                let uncorrected = placer
+                    .input
+                    .time_of(&value, || placer.page.entry(placer.entry).arrival());
                 let shift = placer.input.clock.shift(uncorrected);
                 let time = uncorrected + shift;
                 let end = value.event_end().map(|end| end.as_micros() + shift);
                 let record = Record::new(value, EventTime::from_micros(time), position);
-                let refusal = if placer.restored.inherited.is_some_and(|inherited| time < inherited.cut) {
+                let refusal = if placer
+                    .restored
+                    .inherited
+                    .is_some_and(|inherited| time < inherited.cut)
+                {
                     // The subscription before this one has counted or diverted those that it read.
                     (!is_inherited).then_some(Reason::Late)
-                } else if placer.restored.folded_through.is_some_and(|folded| entry <= folded) {
+                } else if placer
+                    .restored
+                    .folded_through
+                    .is_some_and(|folded| entry <= folded)
+                {
                     Some(Reason::Duplicate)
                 } else {
                     self.place(record, end, origin.weight as usize)
@@ -185,8 +251,13 @@ impl<T: Event, K: Key, A: Accumulate<T, State: Serialize + DeserializeOwned + Se
                         return Err(ScanError::Late(position));
                     }
                     Some(reason) => {
-                        let refusal = Refusal { reason, detail: String::new(), time: Some(time) };
-                        self.diversions.reject(&mut self.placer, &origin, position, refusal);
+                        let refusal = Refusal {
+                            reason,
+                            detail: String::new(),
+                            time: Some(time),
+                        };
+                        self.diversions
+                            .reject(&mut self.placer, &origin, position, refusal);
                         if reason == Reason::Late {
                             self.placer.observe(Some(time));
                             self.placer.jumps.note_late(time - self.placer.delay);
@@ -194,7 +265,10 @@ impl<T: Event, K: Key, A: Accumulate<T, State: Serialize + DeserializeOwned + Se
                     }
                 }
             }
-            Fate::Rejected(refusal) => self.diversions.reject(&mut self.placer, &origin, position, *refusal),
+            Fate::Rejected(refusal) => {
+                self.diversions
+                    .reject(&mut self.placer, &origin, position, *refusal)
+            }
             Fate::Removed(_) if is_settled => {}
             Fate::Removed(stage) => self.diversions.note_removed(stage),
         }
@@ -214,12 +288,20 @@ impl<T: Event, K: Key, A: Accumulate<T, State: Serialize + DeserializeOwned + Se
     #[cold]
     fn bound_gap(&mut self, entry: EntryId, clock: i64, gap_through: EntryId) {
         let placer = &mut self.placer;
-        let arrival = placer.page.entry(placer.entry).arrival().zip(placer.input.max_ahead);
+        let arrival = placer
+            .page
+            .entry(placer.entry)
+            .arrival()
+            .zip(placer.input.max_ahead);
         // A stream that has gone back may lack records of the windows that were open.
-        let latest = clock.max(placer.restored.mark.settled.watermark).saturating_add(placer.lag);
+        let latest = clock
+            .max(placer.restored.mark.settled.watermark)
+            .saturating_add(placer.lag);
         let reach = arrival.map_or(latest, |(arrival, ahead)| arrival.as_micros() + ahead);
-        placer.restored.partial_until =
-            placer.restored.partial_until.max(Some(reach.saturating_add(self.reach)));
+        placer.restored.partial_until = placer
+            .restored
+            .partial_until
+            .max(Some(reach.saturating_add(self.reach)));
         placer.restored.gap_through = Some(gap_through).filter(|through| entry <= *through);
     }
 
@@ -231,7 +313,9 @@ impl<T: Event, K: Key, A: Accumulate<T, State: Serialize + DeserializeOwned + Se
         self.offered = self.offered.wrapping_add(1);
         let bytes = bytes_read + self.surplus;
         (self.key_of)(&record, &mut self.key);
-        let Some(key) = &self.key else { return Some(Reason::Malformed) };
+        let Some(key) = &self.key else {
+            return Some(Reason::Malformed);
+        };
         if let Partitions::ByKey(count) = self.placer.input.partitions
             && partition_of(key, count, &mut self.scratch).ok() != self.placer.spec.partition
         {
@@ -239,14 +323,26 @@ impl<T: Event, K: Key, A: Accumulate<T, State: Serialize + DeserializeOwned + Se
         }
         self.scratch.clear();
         record.write_id(&mut self.scratch);
-        self.placer.place(record, &Offer { key, end, id: &self.scratch, bytes })
+        self.placer.place(
+            record,
+            &Offer {
+                key,
+                end,
+                id: &self.scratch,
+                bytes,
+            },
+        )
     }
 
     /// Most records take less memory than they had as read. Lists of small numbers or short words take far more.
     #[inline(never)]
     fn measure(&mut self, record: &T, bytes_read: usize) {
         let surplus = A::record_bytes(record).saturating_sub(bytes_read);
-        self.surplus = if self.offered == 0 { surplus } else { (self.surplus + surplus) / 2 };
+        self.surplus = if self.offered == 0 {
+            surplus
+        } else {
+            (self.surplus + surplus) / 2
+        };
     }
 }
 
@@ -294,14 +390,28 @@ where
     A: Accumulate<T, State: Serialize + DeserializeOwned + Send + 'static> + Send,
 {
     fn load(&mut self, Decoded { page, mut items }: Decoded) -> Result<(), ScanError> {
-        if let Some((rules, _)) = self.placer.restored.rules.as_ref().map(|rules| rules.at_start_of(&page)) {
+        if let Some((rules, _)) = self
+            .placer
+            .restored
+            .rules
+            .as_ref()
+            .map(|rules| rules.at_start_of(&page))
+        {
             self.placer.follow(rules);
         }
         for (index, bound) in self.stages.iter().enumerate() {
-            let run = StageRun { stage: &bound.stage, index, page: &page, input: &self.placer.input };
+            let run = StageRun {
+                stage: &bound.stage,
+                index,
+                page: &page,
+                input: &self.placer.input,
+            };
             items = (bound.run)(run, items).ok_or_else(mistyped)?;
         }
-        self.items = items.downcast::<Vec<_>>().map_err(|_| mistyped())?.into_iter();
+        self.items = items
+            .downcast::<Vec<_>>()
+            .map_err(|_| mistyped())?
+            .into_iter();
         self.placer.page = page;
         self.placer.entry = 0;
         Ok(())
@@ -312,7 +422,11 @@ where
     }
 
     fn judge(&mut self, readings: &ClockReadings) {
-        readings.judge(&self.placer.page, self.items.as_mut_slice(), &self.placer.input);
+        readings.judge(
+            &self.placer.page,
+            self.items.as_mut_slice(),
+            &self.placer.input,
+        );
     }
 
     fn advance(&mut self, watermark: i64) {

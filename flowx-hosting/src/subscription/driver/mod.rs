@@ -21,7 +21,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use flowx_engine::trigger::{Duty, LaneSpec};
-use flowx_engine::windowing::{ClosedBytes, LaneState, Load, NO_WATERMARK, Produced, QuietLanes, Scan};
+use flowx_engine::windowing::{
+    ClosedBytes, LaneState, Load, NO_WATERMARK, Produced, QuietLanes, Scan,
+};
 use tokio::time::{Instant, sleep_until};
 
 use super::checkpointer::Checkpointer;
@@ -49,7 +51,10 @@ const MERGE_STATE: LaneState = LaneState {
     watermark: NO_WATERMARK,
     is_drained: true,
     is_ahead: false,
-    open: Load { records: 0, bytes: 0 },
+    open: Load {
+        records: 0,
+        bytes: 0,
+    },
 };
 
 pub(super) struct Driver<'a> {
@@ -110,8 +115,12 @@ impl<'a> Driver<'a> {
         runner: &'a mut Runner,
         tasks: &'a mut Tasks,
     ) -> Result<Self, Fault> {
-        let Rebuilt { scan, checkpoint, inboxes, newest_end } =
-            rebuild(session, stream, subscription, tasks).await?;
+        let Rebuilt {
+            scan,
+            checkpoint,
+            inboxes,
+            newest_end,
+        } = rebuild(session, stream, subscription, tasks).await?;
         runner.newest_end = newest_end;
         // Reading has begun, so if nothing has been placed when the job ends, the job says so.
         session.worker.gauge.placement().note(0, &[]);
@@ -120,7 +129,11 @@ impl<'a> Driver<'a> {
             session,
             stream,
             lanes,
-            readers: inboxes.each.iter().map(|_| ReaderState::default()).collect(),
+            readers: inboxes
+                .each
+                .iter()
+                .map(|_| ReaderState::default())
+                .collect(),
             inboxes,
             quiet: QuietLanes::new(&stream.registration.trigger, lanes),
             scan,
@@ -161,14 +174,20 @@ impl<'a> Driver<'a> {
                 ready = self.furthest_behind();
                 if ready.is_none() {
                     self.ask_quiet_lanes_to_look();
-                    if self.has_read_everything() && self.runner.is_idle() && self.diverter.is_idle() {
+                    if self.has_read_everything()
+                        && self.runner.is_idle()
+                        && self.diverter.is_idle()
+                    {
                         return Ok(Served::Everything);
                     }
                 }
             }
             let can_go_on = ready.is_some() || (self.is_scanning && self.has_room());
             let look_again = self.is_crowded.then(|| Instant::now() + CROWDED_PAUSE);
-            let due = [self.checkpointer.due, self.gauge_due, look_again].into_iter().flatten().min();
+            let due = [self.checkpointer.due, self.gauge_due, look_again]
+                .into_iter()
+                .flatten()
+                .min();
             tokio::select! {
                 biased;
                 () = &mut shutdown => return Ok(Served::UntilShutdown),
@@ -196,7 +215,11 @@ impl<'a> Driver<'a> {
     }
 
     fn state(&self, reader: usize) -> LaneState {
-        if self.is_merge() { MERGE_STATE } else { self.scan.lane(reader) }
+        if self.is_merge() {
+            MERGE_STATE
+        } else {
+            self.scan.lane(reader)
+        }
     }
 
     /// Of the readers that have a message which the scan can take, the one with the lowest watermark.
@@ -223,7 +246,11 @@ impl<'a> Driver<'a> {
 
     /// Refreshes the gauge, polls the queue of instances and writes a checkpoint, each if its time has come.
     async fn do_what_is_due(&mut self) -> Result<(), Fault> {
-        if self.gauge_due.take_if(|due| *due <= Instant::now()).is_some() {
+        if self
+            .gauge_due
+            .take_if(|due| *due <= Instant::now())
+            .is_some()
+        {
             self.session.tenure.seat().gauge.serving(Some(&*self.scan));
         }
         if self.runner.queue_is_due() {
@@ -232,7 +259,9 @@ impl<'a> Driver<'a> {
         // Taking a snapshot clears the record of which accumulators have changed. If it then fails
         // to be written, a later one would leave them out.
         self.scan_is_sound = false;
-        self.checkpointer.tend(&mut *self.scan, &self.ledger).await?;
+        self.checkpointer
+            .tend(&mut *self.scan, &self.ledger)
+            .await?;
         self.scan_is_sound = true;
         if self.session.tenure.share().duty == Duty::Contribute {
             // A snapshot removes the lane's closed windows, so a lane that was ahead can go on.
@@ -244,7 +273,12 @@ impl<'a> Driver<'a> {
 
     fn scan_while_there_is_room(&mut self) -> Result<(), Error> {
         while self.is_scanning && self.has_room() {
-            match self.scan.next().map_err(scan_failure).inspect_err(|_| self.scan_is_sound = false)? {
+            match self
+                .scan
+                .next()
+                .map_err(scan_failure)
+                .inspect_err(|_| self.scan_is_sound = false)?
+            {
                 Some(produced) => self.hand_on(produced),
                 None => {
                     self.is_scanning = false;
@@ -256,9 +290,23 @@ impl<'a> Driver<'a> {
         Ok(())
     }
 
-    fn hand_on(&mut self, Produced { mark, windows, resident, rejected }: Produced) {
-        self.session.worker.gauge.placement().note(windows.len(), &rejected);
-        let unit = self.ledger.open(mark, windows.len() + usize::from(!rejected.is_empty()));
+    fn hand_on(
+        &mut self,
+        Produced {
+            mark,
+            windows,
+            resident,
+            rejected,
+        }: Produced,
+    ) {
+        self.session
+            .worker
+            .gauge
+            .placement()
+            .note(windows.len(), &rejected);
+        let unit = self
+            .ledger
+            .open(mark, windows.len() + usize::from(!rejected.is_empty()));
         self.runner.add(unit, windows, resident);
         if !rejected.is_empty() {
             self.diverter.add(unit, rejected);
@@ -282,7 +330,8 @@ impl<'a> Driver<'a> {
 
     fn note_progress(&mut self) {
         self.checkpointer.note_progress();
-        self.gauge_due.get_or_insert_with(|| Instant::now() + GAUGE_DELAY);
+        self.gauge_due
+            .get_or_insert_with(|| Instant::now() + GAUGE_DELAY);
         // The merge sees a lane's closed windows only once they are checkpointed. While there is a
         // backlog, one checkpoint can carry many of them.
         if self.scan.has_news() && (self.backlog == Backlog::CaughtUp || self.state(0).is_ahead) {
@@ -299,9 +348,15 @@ impl<'a> Driver<'a> {
 
     /// Checkpoints and sends the emitted events, once everything that was read is finished.
     async fn finish(mut self) -> Result<(), Fault> {
-        self.checkpointer.checkpoint(Some(&mut *self.scan), &self.ledger).await?;
-        let Some(error) = self.source_failure.take() else { return self.session.relay_all().await };
-        self.session.relay_until(Instant::now() + RELAY_GRACE).await?;
+        self.checkpointer
+            .checkpoint(Some(&mut *self.scan), &self.ledger)
+            .await?;
+        let Some(error) = self.source_failure.take() else {
+            return self.session.relay_all().await;
+        };
+        self.session
+            .relay_until(Instant::now() + RELAY_GRACE)
+            .await?;
         Err(error.into())
     }
 
@@ -320,7 +375,9 @@ impl<'a> Driver<'a> {
                 }
             }
         }
-        let scan = self.scan_is_sound.then_some(&mut *self.scan as &mut dyn Scan);
+        let scan = self
+            .scan_is_sound
+            .then_some(&mut *self.scan as &mut dyn Scan);
         self.checkpointer.checkpoint(scan, &self.ledger).await?;
         self.session.relay_until(deadline).await
     }

@@ -27,7 +27,9 @@ impl Driver<'_> {
         length: Duration,
         looks: u64,
     ) -> Result<(), Fault> {
-        self.checkpointer.reach_tail(lane, self.scan.cursor(lane)).await?;
+        self.checkpointer
+            .reach_tail(lane, self.scan.cursor(lane))
+            .await?;
         self.runner.set_catching_up(false);
         if std::mem::replace(&mut self.backlog, Backlog::CaughtUp) == Backlog::MoreWaiting {
             self.note_progress();
@@ -36,16 +38,28 @@ impl Driver<'_> {
         let watermark = self.state(lane).watermark;
         let lead_elsewhere = match session.tenure.share().duty {
             Duty::Contribute if self.quiet.is_idle_after(lane, micros(length)) => {
-                session.worker.stored_lead(session.fence.share.subscription).await?
+                session
+                    .worker
+                    .stored_lead(session.fence.share.subscription)
+                    .await?
             }
             _ => NO_WATERMARK,
         };
-        self.quiet.note_silence(lane, Silence { length: micros(length), watermark, lead_elsewhere });
+        self.quiet.note_silence(
+            lane,
+            Silence {
+                length: micros(length),
+                watermark,
+                lead_elsewhere,
+            },
+        );
 
         let reader = &mut self.readers[lane];
         reader.at_end = session.worker.until_caught_up;
         let confirmed = reader.pending_pull.take_if(|pending| pending.look <= looks);
-        let earned = self.quiet.earned(lane, confirmed.map_or(Pull::NONE, |pending| pending.pull));
+        let earned = self
+            .quiet
+            .earned(lane, confirmed.map_or(Pull::NONE, |pending| pending.pull));
         // Each advance costs a write, so one that closes nothing is left out.
         if earned > watermark && self.scan.outlook(lane).is_due_by(earned) {
             return self.advance(lane, earned).await;
@@ -77,7 +91,11 @@ impl Driver<'_> {
         }
         let worker = &self.session.worker;
         let name = &self.stream.registration.trigger.inputs[self.lanes[lane].input].name;
-        let input = if name.is_empty() { String::new() } else { format!("the input `{name}` on ") };
+        let input = if name.is_empty() {
+            String::new()
+        } else {
+            format!("the input `{name}` on ")
+        };
         tracing::warn!(
             "{}: windows wait for {input}`{}`, which has been silent for {} s; `idle` or `optional` would let them close",
             worker.flow.label,

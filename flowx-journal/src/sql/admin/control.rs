@@ -36,7 +36,9 @@ async fn find(sql: &mut Sql, subscription: &str) -> Result<(i64, bool), Error> {
 
 fn still_served(subscription: &str, is_paused: bool) -> Error {
     refused(if is_paused {
-        format!("a host still holds a lease of {subscription}; try again once `flowx status` shows no holder")
+        format!(
+            "a host still holds a lease of {subscription}; try again once `flowx status` shows no holder"
+        )
     } else {
         format!(
             "a host serves {subscription}; stop it, or run `flowx pause {}` first",
@@ -55,18 +57,35 @@ impl Admin {
     ///
     /// Hosts notice within about a second, and keep running. Returns `false` if it was paused already.
     pub async fn pause(&self, subscription: &str) -> Result<bool, Error> {
-        self.switch(subscription, "pause", "paused_at = {now} where paused_at is null").await
+        self.switch(
+            subscription,
+            "pause",
+            "paused_at = {now} where paused_at is null",
+        )
+        .await
     }
 
     /// Lets hosts take a paused subscription again. Returns `false` if it was not paused.
     pub async fn resume(&self, subscription: &str) -> Result<bool, Error> {
-        self.switch(subscription, "resume", "paused_at = null where paused_at is not null").await
+        self.switch(
+            subscription,
+            "resume",
+            "paused_at = null where paused_at is not null",
+        )
+        .await
     }
 
     async fn switch(&self, subscription: &str, action: &str, change: &str) -> Result<bool, Error> {
         let (id, _) = find(&mut self.open().await?, subscription).await?;
         let mut sql = self.begin().await?;
-        if sql.run(&format!("update flowx.subscription set {change} and id = $1"), (id,)).await? == 0 {
+        if sql
+            .run(
+                &format!("update flowx.subscription set {change} and id = $1"),
+                (id,),
+            )
+            .await?
+            == 0
+        {
             return Ok(false);
         }
         commit(sql, action, subscription, "").await.map(|()| true)
@@ -74,7 +93,10 @@ impl Admin {
 
     /// What a [reset](Self::reset) would find, or why it would be refused.
     pub async fn plan_reset(&self, subscription: &str) -> Result<ResetPlan, Error> {
-        Ok(self.prepare_reset(&mut self.open().await?, subscription).await?.2)
+        Ok(self
+            .prepare_reset(&mut self.open().await?, subscription)
+            .await?
+            .2)
     }
 
     async fn prepare_reset(
@@ -91,12 +113,17 @@ impl Admin {
         // A host that stands by would begin the subscription anew at once, with the declaration that it has.
         const HELD: &str = "select count(*) from flowx.lease where subscription = $1 and holder is not null and expires_at > {now}";
         let is_held = number(sql, HELD, (id,)).await? > 0;
-        let is_offered = leases::members(sql).await?.iter().any(|member| member.subscriptions.contains(&id));
+        let is_offered = leases::members(sql)
+            .await?
+            .iter()
+            .any(|member| member.subscriptions.contains(&id));
         if is_held || (is_offered && !is_paused) {
             return Err(still_served(subscription, is_paused));
         }
         let mut counted = async |table, condition| {
-            number(sql, &format!("select {}", count(table, condition)), (id,)).await.map(|count| count as u64)
+            number(sql, &format!("select {}", count(table, condition)), (id,))
+                .await
+                .map(|count| count as u64)
         };
         let plan = ResetPlan {
             unfinished: counted("instance", "state = 'running'").await?,
@@ -124,7 +151,12 @@ impl Admin {
         self.forget(subscription, "retire", Some(unlist)).await
     }
 
-    async fn forget(&self, subscription: &str, action: &str, also: Option<&str>) -> Result<ResetPlan, Error> {
+    async fn forget(
+        &self,
+        subscription: &str,
+        action: &str,
+        also: Option<&str>,
+    ) -> Result<ResetPlan, Error> {
         const FORGET: [&str; 5] = [
             "update flowx.subscription set declaration = null, refusal = null, resets = resets + 1 where id = $1",
             "update flowx.instance set state = 'parked', ended_at = {now}, error = 'its subscription was reset before it finished; it has no input to redrive' where subscription = $1 and state = 'running'",
@@ -145,6 +177,8 @@ impl Admin {
             sql.run(statement, (id,)).await?;
         }
         let detail = format!("{} unfinished instances parked", plan.unfinished);
-        commit(sql, action, subscription, &detail).await.map(|()| plan)
+        commit(sql, action, subscription, &detail)
+            .await
+            .map(|()| plan)
     }
 }

@@ -32,14 +32,20 @@ impl Admin {
     /// Examines the database, with or without a journal in it, and changes nothing.
     #[doc(hidden)]
     pub async fn health(&self) -> Result<Health, Error> {
-        const STREAMS: &str = "select streams from flowx.subscription where continues is null order by id";
+        const STREAMS: &str =
+            "select streams from flowx.subscription where continues is null order by id";
         let (dialect, mut sql) = (&self.0.0.dialect, self.0.connection().await?);
         let (mut settings, mut lacking, mut streams) = (BTreeMap::new(), Vec::new(), Vec::new());
         for row in sql.rows(dialect.settings(), ()).await? {
             settings.insert(row.get(0)?, row.get(1)?);
         }
         if let Some(query) = dialect.lacking_privileges() {
-            lacking = sql.rows(&query, ()).await?.iter().map(|row| row.get(0)).collect::<Result<_, _>>()?;
+            lacking = sql
+                .rows(&query, ())
+                .await?
+                .iter()
+                .map(|row| row.get(0))
+                .collect::<Result<_, _>>()?;
         }
         let schema = self.0.schema_version(&mut sql).await.map_err(Error::from);
         if schema == Ok(SCHEMA_VERSION) && lacking.is_empty() {
@@ -63,6 +69,8 @@ impl Admin {
     /// The time by the database's clock.
     #[doc(hidden)]
     pub async fn clock(&self) -> Result<EventTime, Error> {
-        Ok(EventTime::from_micros(number(&mut self.0.connection().await?, "select {now}", ()).await?))
+        Ok(EventTime::from_micros(
+            number(&mut self.0.connection().await?, "select {now}", ()).await?,
+        ))
     }
 }

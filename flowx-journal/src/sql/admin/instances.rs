@@ -108,14 +108,17 @@ pub struct InstanceDetail {
 
 fn summary(row: &Row, subscription: String) -> Result<InstanceSummary, SqlError> {
     let (name, start): (String, _) = (row.get(1)?, time(row, 5)?);
-    let state = InstanceState::ALL.iter().find(|state| state.as_str() == name);
+    let state = InstanceState::ALL
+        .iter()
+        .find(|state| state.as_str() == name);
     Ok(InstanceSummary {
         id: row.get(0)?,
         subscription,
         state: *state.ok_or_else(|| SqlError::misuse("an instance has an unknown state"))?,
         generation: row.get::<i64>(2)? as u32,
         flow_version: row.get(3)?,
-        key: Some(row.get::<String>(4)?).filter(|key| start.is_none() || !matches!(&**key, "" | "null")),
+        key: Some(row.get::<String>(4)?)
+            .filter(|key| start.is_none() || !matches!(&**key, "" | "null")),
         start,
         end: time(row, 6)?,
         records: row.get::<i64>(7)? as u64,
@@ -125,7 +128,10 @@ fn summary(row: &Row, subscription: String) -> Result<InstanceSummary, SqlError>
 }
 
 /// The ids and labels of the subscriptions that `flow/name` or a flow's id names, or of them all.
-pub(super) async fn subscriptions(sql: &mut Sql, named: Option<&str>) -> Result<Vec<(i64, String)>, Error> {
+pub(super) async fn subscriptions(
+    sql: &mut Sql,
+    named: Option<&str>,
+) -> Result<Vec<(i64, String)>, Error> {
     let query = format!(
         "select s.id, {LABEL} from flowx.subscription s where s.id in (
             select coalesce(s.continues, s.id) from flowx.subscription s where $1 is null or s.flow = $1 or {LABEL} = $1
@@ -137,7 +143,9 @@ pub(super) async fn subscriptions(sql: &mut Sql, named: Option<&str>) -> Result<
             "this journal has no flow or subscription {named:?}; write a flow's id, or `flow/name`"
         )));
     }
-    rows.iter().map(|row| Ok((row.get(0)?, row.get(1)?))).collect()
+    rows.iter()
+        .map(|row| Ok((row.get(0)?, row.get(1)?)))
+        .collect()
 }
 
 impl Admin {
@@ -149,10 +157,16 @@ impl Admin {
     ) -> Result<Vec<InstanceSummary>, Error> {
         let (mut sql, limit, mut found) = (self.open().await?, limit.min(MAX_ROWS), Vec::new());
         let since = super::ago(&mut sql, filter.since.unwrap_or(flowx_spec::MAX_DURATION)).await?;
-        let quoted = filter.key.as_deref().map(|key| serde_json::Value::from(key).to_string());
-        let (covering, order) =
-            (filter.covering.map(EventTime::as_micros), if filter.oldest_first { "asc" } else { "desc" });
-        let is_wanted = |state: &&InstanceState| filter.states.is_empty() || filter.states.contains(state);
+        let quoted = filter
+            .key
+            .as_deref()
+            .map(|key| serde_json::Value::from(key).to_string());
+        let (covering, order) = (
+            filter.covering.map(EventTime::as_micros),
+            if filter.oldest_first { "asc" } else { "desc" },
+        );
+        let is_wanted =
+            |state: &&InstanceState| filter.states.is_empty() || filter.states.contains(state);
         // A query for each subscription and state can use the engine's partial indexes, so that
         // listing neither scans the table nor needs an index that every commit would pay for.
         for (id, label) in subscriptions(&mut sql, filter.subscription.as_deref()).await? {
@@ -167,10 +181,14 @@ impl Admin {
                      order by {changed} {order}, i.window_end {order}, i.id {order} limit $6",
                     state.as_str()
                 );
-                for row in sql.rows(&query, (id, since, &filter.key, &quoted, covering, limit)).await? {
+                for row in sql
+                    .rows(&query, (id, since, &filter.key, &quoted, covering, limit))
+                    .await?
+                {
                     found.push(summary(&row, label.clone())?);
                 }
-                let age = |instance: &InstanceSummary| (instance.changed_at, instance.end, instance.id);
+                let age =
+                    |instance: &InstanceSummary| (instance.changed_at, instance.end, instance.id);
                 if filter.oldest_first {
                     found.sort_by_key(age);
                 } else {
@@ -184,15 +202,19 @@ impl Admin {
 
     /// Up to `limit` parked instances, the oldest first.
     pub async fn parked(&self, limit: u32) -> Result<Vec<InstanceSummary>, Error> {
-        let parked =
-            InstanceFilter { states: vec![InstanceState::Parked], oldest_first: true, ..Default::default() };
+        let parked = InstanceFilter {
+            states: vec![InstanceState::Parked],
+            oldest_first: true,
+            ..Default::default()
+        };
         self.instances(&parked, limit).await
     }
 
     /// One instance, with each attempt at each of its steps.
     pub async fn instance(&self, id: Uuid) -> Result<InstanceDetail, Error> {
         const SIZES: &str = "select chunk, length(body) from flowx.log where instance = $1 and chunk < $2 order by chunk desc limit $3";
-        const CHUNKS: &str = "select body from flowx.log where instance = $1 and chunk >= $2 and chunk < $3";
+        const CHUNKS: &str =
+            "select body from flowx.log where instance = $1 and chunk >= $2 and chunk < $3";
         let query = format!(
             "select {COLUMNS}, {LABEL} from flowx.instance i join flowx.subscription s on s.id = i.subscription where i.id = $1"
         );
@@ -205,13 +227,17 @@ impl Admin {
         let damaged = |why| {
             Error::new(
                 Code::JournalUnusable,
-                format_args!("the instance's log is damaged ({why}); restore the database from a backup"),
+                format_args!(
+                    "the instance's log is damaged ({why}); restore the database from a backup"
+                ),
             )
         };
         let (mut history, mut below) = (History::default(), i64::MAX);
         let is_truncated = loop {
             let sizes = sql.rows(SIZES, (id, below, CHUNKS_AT_ONCE)).await?;
-            let Some(from) = within_bytes(&sizes)? else { break false };
+            let Some(from) = within_bytes(&sizes)? else {
+                break false;
+            };
             if history.entries() >= MAX_LOG_ENTRIES {
                 break true;
             }

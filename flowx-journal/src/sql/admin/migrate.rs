@@ -45,7 +45,10 @@ impl Database {
 impl Admin {
     /// Creates the journal's tables, or brings them up to date. It is safe to repeat, and on many nodes at once.
     pub async fn migrate(&self) -> Result<Migration, Error> {
-        let migration = Migration { from: self.0.upgrade().await? as u32, to: SCHEMA_VERSION as u32 };
+        let migration = Migration {
+            from: self.0.upgrade().await? as u32,
+            to: SCHEMA_VERSION as u32,
+        };
         if migration.from < migration.to {
             let detail = format!("from version {} to {}", migration.from, migration.to);
             commit(self.begin().await?, "migrate", "journal", &detail).await?;
@@ -57,12 +60,14 @@ impl Admin {
     pub async fn grant(&self, role: &str) -> Result<(), Error> {
         let grants = self.0.0.dialect.grants(role).map_err(refused)?;
         let mut sql = self.begin().await?;
-        sql.script(&grants).await.map_err(|error| match error.fault {
-            Fault::Statement => refused(format_args!(
-                "{error}; create the role first, and connect as the owner of the schema `flowx`"
-            )),
-            _ => error.into(),
-        })?;
+        sql.script(&grants)
+            .await
+            .map_err(|error| match error.fault {
+                Fault::Statement => refused(format_args!(
+                    "{error}; create the role first, and connect as the owner of the schema `flowx`"
+                )),
+                _ => error.into(),
+            })?;
         commit(sql, "grant", role, "the privileges of a host").await
     }
 
@@ -70,7 +75,10 @@ impl Admin {
     #[cfg(feature = "postgres")]
     pub fn postgres_script(role: Option<&str>) -> Result<String, Error> {
         let dialect = crate::postgres::unconnected();
-        let grants = role.map(|role| dialect.grants(role)).transpose().map_err(refused)?;
+        let grants = role
+            .map(|role| dialect.grants(role))
+            .transpose()
+            .map_err(refused)?;
         Ok(format!(
             "begin;\n{};\n{}commit;\n",
             dialect.serialised(&dialect.schema()),

@@ -28,8 +28,19 @@ impl Admin {
             "select at, action, subject, detail from flowx.operation order by at desc limit $1";
         let read = |row: &Row| {
             let at = EventTime::from_micros(row.get(0)?);
-            Ok(Operation { at, action: row.get(1)?, subject: row.get(2)?, detail: row.get(3)? })
+            Ok(Operation {
+                at,
+                action: row.get(1)?,
+                subject: row.get(2)?,
+                detail: row.get(3)?,
+            })
         };
-        self.open().await?.rows(NEWEST, (limit.min(MAX_ROWS),)).await?.iter().map(read).collect()
+        self.open()
+            .await?
+            .rows(NEWEST, (limit.min(MAX_ROWS),))
+            .await?
+            .iter()
+            .map(read)
+            .collect()
     }
 }

@@ -36,7 +36,12 @@ pub struct PruneScope {
 impl PruneScope {
     /// The finished instances and relayed events of every subscription that are older than this.
     pub fn older_than(age: Duration) -> Self {
-        Self { older_than: age, subscription: None, rejected: false, parked: false }
+        Self {
+            older_than: age,
+            subscription: None,
+            rejected: false,
+            parked: false,
+        }
     }
 }
 
@@ -76,32 +81,58 @@ impl Admin {
     /// An instance that is unfinished or not yet behind the checkpoint stays, as does an unsent event.
     pub async fn plan_prune(&self, scope: &PruneScope) -> Result<PrunePlan, Error> {
         let (mut sql, named) = (self.open().await?, scope.subscription.as_deref());
-        let (before, mut rows, mut ids) =
-            (ago(&mut sql, scope.older_than).await?, Pruned::default(), Vec::new());
+        let (before, mut rows, mut ids) = (
+            ago(&mut sql, scope.older_than).await?,
+            Pruned::default(),
+            Vec::new(),
+        );
         for (id, _) in subscriptions(&mut sql, named).await? {
-            rows.instances +=
-                number(&mut sql, &format!("select count(*) {INSTANCES}"), (id, before, scope.parked)).await?
-                    as u64;
-            rows.events += number(&mut sql, &format!("select count(*) {EVENTS}"), (id, before)).await? as u64;
+            rows.instances += number(
+                &mut sql,
+                &format!("select count(*) {INSTANCES}"),
+                (id, before, scope.parked),
+            )
+            .await? as u64;
+            rows.events +=
+                number(&mut sql, &format!("select count(*) {EVENTS}"), (id, before)).await? as u64;
             ids.push(id);
         }
-        let scope = PruneScope { subscription: as_first_named(&mut sql, named).await?, ..scope.clone() };
+        let scope = PruneScope {
+            subscription: as_first_named(&mut sql, named).await?,
+            ..scope.clone()
+        };
         if scope.rejected {
-            rows.rejected =
-                number(&mut sql, &format!("select count(*) {}", rejected()), (&scope.subscription, before))
-                    .await? as u64;
+            rows.rejected = number(
+                &mut sql,
+                &format!("select count(*) {}", rejected()),
+                (&scope.subscription, before),
+            )
+            .await? as u64;
         }
-        Ok(PrunePlan { before: EventTime::from_micros(before), rows, scope, ids })
+        Ok(PrunePlan {
+            before: EventTime::from_micros(before),
+            rows,
+            scope,
+            ids,
+        })
     }
 
     /// Carries out a plan that was made on this journal, and returns what went. A running host may have taken some first.
     pub async fn prune(&self, plan: &PrunePlan) -> Result<Pruned, Error> {
         let (before, named) = (plan.before.as_micros(), plan.scope.subscription.as_deref());
-        let Pruned { instances, events, rejected: records } = plan.rows;
+        let Pruned {
+            instances,
+            events,
+            rejected: records,
+        } = plan.rows;
         let detail = format!(
             "older than {}: instances {instances}, events {events}, rejected records {records}{}",
             plan.before,
-            if plan.scope.parked { "; parked instances included" } else { "" }
+            if plan.scope.parked {
+                "; parked instances included"
+            } else {
+                ""
+            }
         );
         // Recorded first, since the deletes are many commits and may be interrupted.
         commit(self.begin().await?, "prune", named.unwrap_or("*"), &detail).await?;
@@ -111,7 +142,8 @@ impl Admin {
         let instances = format!(
             "delete from flowx.instance where id in ({oldest}) and not exists (select 1 from flowx.log where instance = id)"
         );
-        let events = format!("delete from flowx.outbox where seq in (select seq {EVENTS} limit {AT_ONCE})");
+        let events =
+            format!("delete from flowx.outbox where seq in (select seq {EVENTS} limit {AT_ONCE})");
         let mut pruned = Pruned::default();
         for &id in &plan.ids {
             loop {
@@ -119,7 +151,8 @@ impl Admin {
                 let logs = sql.run(&logs, (id, before, plan.scope.parked)).await?;
                 let instances = sql.run(&instances, (id, before, plan.scope.parked)).await?;
                 let events = sql.run(&events, (id, before)).await?;
-                (pruned.instances, pruned.events) = (pruned.instances + instances, pruned.events + events);
+                (pruned.instances, pruned.events) =
+                    (pruned.instances + instances, pruned.events + events);
                 if logs + instances + events == 0 {
                     break;
                 }
@@ -130,7 +163,13 @@ impl Admin {
                 "delete from flowx.rejected where seq in (select seq {} order by seq limit {AT_ONCE})",
                 rejected()
             );
-            while let gone @ 1.. = self.0.connection().await?.run(&records, (named, before)).await? {
+            while let gone @ 1.. = self
+                .0
+                .connection()
+                .await?
+                .run(&records, (named, before))
+                .await?
+            {
                 pruned.rejected += gone;
             }
         }

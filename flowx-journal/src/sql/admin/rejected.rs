@@ -44,9 +44,21 @@ pub struct RejectedRow {
 }
 
 /// Rows carry the name that a subscription began with, so a later name is turned into that.
-pub(super) async fn as_first_named(sql: &mut Sql, named: Option<&str>) -> Result<Option<String>, Error> {
-    let first = subscriptions(sql, named).await?.pop().map(|(_, label)| label);
-    Ok(named.and_then(|named| if named.contains('/') { first } else { Some(named.to_owned()) }))
+pub(super) async fn as_first_named(
+    sql: &mut Sql,
+    named: Option<&str>,
+) -> Result<Option<String>, Error> {
+    let first = subscriptions(sql, named)
+        .await?
+        .pop()
+        .map(|(_, label)| label);
+    Ok(named.and_then(|named| {
+        if named.contains('/') {
+            first
+        } else {
+            Some(named.to_owned())
+        }
+    }))
 }
 
 fn read(row: &Row) -> Result<RejectedRow, SqlError> {
@@ -73,7 +85,11 @@ impl Admin {
     /// A page of rejected records, the oldest first: up to `limit` or 10,000, and about 16 MiB.
     ///
     /// Only an empty page is the last. For the next, set [`after`](RejectedFilter::after) to this one's last number.
-    pub async fn rejected(&self, filter: &RejectedFilter, limit: u32) -> Result<Vec<RejectedRow>, Error> {
+    pub async fn rejected(
+        &self,
+        filter: &RejectedFilter,
+        limit: u32,
+    ) -> Result<Vec<RejectedRow>, Error> {
         let mut sql = self.open().await?;
         let named = as_first_named(&mut sql, filter.subscription.as_deref()).await?;
         let named = named.as_deref();
@@ -81,15 +97,25 @@ impl Admin {
         let rows = format!(
             "from flowx.rejected where {OF_SUBSCRIPTION} and ($2 is null or reason = $2) and stored_at >= $3 and seq > $4"
         );
-        let (reason, after, limit) = (&filter.reason, filter.after.min(i64::MAX as u64), limit.min(MAX_PAGE));
+        let (reason, after, limit) = (
+            &filter.reason,
+            filter.after.min(i64::MAX as u64),
+            limit.min(MAX_PAGE),
+        );
         let sizes = format!("select seq, length(raw) {rows} order by seq limit $5");
-        let sizes = sql.rows(&sizes, (named, reason, since, after, limit)).await?;
-        let Some(last) = within_bytes(&sizes)? else { return Ok(Vec::new()) };
+        let sizes = sql
+            .rows(&sizes, (named, reason, since, after, limit))
+            .await?;
+        let Some(last) = within_bytes(&sizes)? else {
+            return Ok(Vec::new());
+        };
         let page = format!(
             "select seq, stored_at, key, subscription, lane, position, reason, detail, event_time, watermark, field, raw, input
              {rows} and seq <= $5 order by seq limit $6"
         );
-        let page = sql.rows(&page, (named, reason, since, after, last, limit)).await?;
+        let page = sql
+            .rows(&page, (named, reason, since, after, last, limit))
+            .await?;
         Ok(page.iter().map(read).collect::<Result<_, _>>()?)
     }
 }

@@ -16,9 +16,16 @@ impl Admin {
     pub async fn status(&self, subscription: Option<&str>) -> Result<Status, Error> {
         let mut sql = self.open().await?;
         let retired = "select id from flowx.subscription where name <> '' and outline is null and streams = '[]' and paused_at is null";
-        let retired: Vec<i64> =
-            sql.rows(retired, ()).await?.iter().map(|row| row.get(0)).collect::<Result<_, _>>()?;
-        let ids = subscriptions(&mut sql, subscription).await?.into_iter().map(|(id, _)| id);
+        let retired: Vec<i64> = sql
+            .rows(retired, ())
+            .await?
+            .iter()
+            .map(|row| row.get(0))
+            .collect::<Result<_, _>>()?;
+        let ids = subscriptions(&mut sql, subscription)
+            .await?
+            .into_iter()
+            .map(|(id, _)| id);
         let ids: Vec<i64> = ids.filter(|id| !retired.contains(id)).collect();
         Ok(compose(&survey(&mut sql, &ids).await?))
     }
@@ -29,22 +36,32 @@ impl Admin {
     pub async fn survey_of(&self, ids: &[i64]) -> Result<Survey, SqlError> {
         let mut sql = self.0.connection().await?;
         match ids {
-            [] => Ok(Survey { now: number(&mut sql, "select {now}", ()).await?, ..Survey::default() }),
+            [] => Ok(Survey {
+                now: number(&mut sql, "select {now}", ()).await?,
+                ..Survey::default()
+            }),
             _ => survey(&mut sql, ids).await,
         }
     }
 }
 
 /// What another build wrote for a status may not read, and a status is still worth having.
-fn leniently<T: serde::de::DeserializeOwned>(row: &Row, index: usize) -> Result<Option<T>, SqlError> {
-    Ok(row.get::<Option<String>>(index)?.and_then(|text| from_json(&text).ok()))
+fn leniently<T: serde::de::DeserializeOwned>(
+    row: &Row,
+    index: usize,
+) -> Result<Option<T>, SqlError> {
+    Ok(row
+        .get::<Option<String>>(index)?
+        .and_then(|text| from_json(&text).ok()))
 }
 
 async fn survey(sql: &mut Sql, ids: &[i64]) -> Result<Survey, SqlError> {
-    const NODES: &str =
-        "select holder, node, renewed_at, subscriptions, report from flowx.node where expires_at > {now}";
+    const NODES: &str = "select holder, node, renewed_at, subscriptions, report from flowx.node where expires_at > {now}";
     // Read first, so that no lease seems expired for having been read early.
-    let mut survey = Survey { now: number(sql, "select {now}", ()).await?, ..Survey::default() };
+    let mut survey = Survey {
+        now: number(sql, "select {now}", ()).await?,
+        ..Survey::default()
+    };
     for id in ids {
         survey.subscriptions.extend(subscription(sql, *id).await?);
     }
@@ -80,33 +97,60 @@ async fn subscription(sql: &mut Sql, id: i64) -> Result<Option<SubscriptionRow>,
         count("instance", "state = 'parked'"),
         count("outbox", "relayed_at is null"),
     );
-    let Some(row) = sql.rows(&whole, (id,)).await?.pop() else { return Ok(None) };
-    let [queued, parked, unsent] = [row.get::<i64>(5)?, row.get(6)?, row.get(7)?].map(|count| count as u64);
+    let Some(row) = sql.rows(&whole, (id,)).await?.pop() else {
+        return Ok(None);
+    };
+    let [queued, parked, unsent] =
+        [row.get::<i64>(5)?, row.get(6)?, row.get(7)?].map(|count| count as u64);
     Ok(Some(SubscriptionRow {
         id,
-        outline: leniently(&row, 1)?.unwrap_or(Outline { name: row.get(0)?, ..Outline::default() }),
+        outline: leniently(&row, 1)?.unwrap_or(Outline {
+            name: row.get(0)?,
+            ..Outline::default()
+        }),
         paused_at: row.get(2)?,
         is_reset: row.get(3)?,
         refusal: leniently(&row, 4)?,
         local_stop: None,
-        shares: sql.rows(SHARES, (id,)).await?.iter().map(share).collect::<Result<_, _>>()?,
+        shares: sql
+            .rows(SHARES, (id,))
+            .await?
+            .iter()
+            .map(share)
+            .collect::<Result<_, _>>()?,
         queued,
         parked,
         unsent,
-        partial_ends: [row.get::<Option<i64>>(8)?, row.get(9)?].into_iter().flatten().collect(),
+        partial_ends: [row.get::<Option<i64>>(8)?, row.get(9)?]
+            .into_iter()
+            .flatten()
+            .collect(),
     }))
 }
 
 fn share(row: &Row) -> Result<ShareRow, SqlError> {
-    let (node, expires_at) = (row.get::<Option<String>>(2)?.unwrap_or_default(), row.get(3)?);
+    let (node, expires_at) = (
+        row.get::<Option<String>>(2)?.unwrap_or_default(),
+        row.get(3)?,
+    );
     let message = row.get::<Option<String>>(7)?.unwrap_or_default();
     let lane = row.get::<Option<i64>>(8)?.map(|lane| lane as u16);
     Ok(ShareRow {
         number: row.get::<i64>(0)? as i32,
-        lease: row.get::<Option<_>>(1)?.map(|holder| LeaseRow { holder, node, expires_at }),
+        lease: row.get::<Option<_>>(1)?.map(|holder| LeaseRow {
+            holder,
+            node,
+            expires_at,
+        }),
         checkpoint: leniently(row, 4)?,
         written_at: row.get(5)?,
-        stop: row.get::<Option<String>>(6)?.map(|code| Halt { at: None, code, message, lane, node: None }),
+        stop: row.get::<Option<String>>(6)?.map(|code| Halt {
+            at: None,
+            code,
+            message,
+            lane,
+            node: None,
+        }),
         is_loss_accepted: row.get(9)?,
     })
 }

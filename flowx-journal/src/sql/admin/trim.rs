@@ -34,12 +34,17 @@ struct Hold {
 
 impl Hold {
     fn id(&self) -> EntryId {
-        self.mark.as_ref().map(|mark| mark.resume.cursor.id).unwrap_or_default()
+        self.mark
+            .as_ref()
+            .map(|mark| mark.resume.cursor.id)
+            .unwrap_or_default()
     }
 
     /// Whether it is a backfill that has finished.
     fn has_ended(&self) -> bool {
-        self.mark.as_ref().is_some_and(|mark| mark.resume.watermark == END_OF_TIME)
+        self.mark
+            .as_ref()
+            .is_some_and(|mark| mark.resume.watermark == END_OF_TIME)
     }
 }
 
@@ -68,12 +73,19 @@ impl Admin {
     pub async fn trim(&self, source: &impl Source, stream: &str) -> Result<u64, Error> {
         let point = self.plan_trim(source, stream).await?;
         // Recorded first, since the source may trim and then fail to say so.
-        commit(self.begin().await?, "trim", stream, &format!("entries below {}", point.id)).await?;
+        commit(
+            self.begin().await?,
+            "trim",
+            stream,
+            &format!("entries below {}", point.id),
+        )
+        .await?;
         Ok(within(4 * DEFAULT_IO_TIMEOUT, source.trim(stream, point.id)).await?)
     }
 
     async fn holds_on(&self, stream: &str) -> Result<Vec<Hold>, Error> {
-        const BODIES: &str = "select body from flowx.checkpoint where subscription = $1 and body is not null";
+        const BODIES: &str =
+            "select body from flowx.checkpoint where subscription = $1 and body is not null";
         let subscriptions = format!(
             "select s.id, {LABEL}, s.streams from flowx.subscription s where s.continues is null order by s.id"
         );
@@ -81,8 +93,11 @@ impl Admin {
         let mut holds = Vec::new();
         for row in sql.rows(&subscriptions, ()).await? {
             let keys: Vec<String> = from_json(&row.get::<String>(2)?)?;
-            let numbers: Vec<u16> =
-                (0..).zip(keys).filter(|(_, key)| key == stream).map(|(number, _)| number).collect();
+            let numbers: Vec<u16> = (0..)
+                .zip(keys)
+                .filter(|(_, key)| key == stream)
+                .map(|(number, _)| number)
+                .collect();
             if numbers.is_empty() {
                 continue;
             }
@@ -91,8 +106,14 @@ impl Admin {
                 lanes.extend(from_json::<Checkpoint>(&body.get::<String>(0)?)?.lanes);
             }
             for number in numbers {
-                let mark = lanes.iter().find(|lane| lane.number == number).map(|lane| lane.mark.clone());
-                holds.push(Hold { subscription: row.get(1)?, mark });
+                let mark = lanes
+                    .iter()
+                    .find(|lane| lane.number == number)
+                    .map(|lane| lane.mark.clone());
+                holds.push(Hold {
+                    subscription: row.get(1)?,
+                    mark,
+                });
             }
         }
         Ok(holds)
@@ -106,7 +127,10 @@ fn furthest_behind(holds: &[Hold], stream: &str) -> Result<TrimPoint, Error> {
             "no subscription in this journal reads {stream:?}; check the stream's key, which for a partition ends in its number"
         ))
     })?;
-    Ok(TrimPoint { id: hold.id(), held_by: hold.subscription.clone() })
+    Ok(TrimPoint {
+        id: hold.id(),
+        held_by: hold.subscription.clone(),
+    })
 }
 
 /// Why the entries below `point` may not be removed, if there is a reason.
@@ -120,7 +144,10 @@ async fn find_doubt(
     if !traits.replays {
         return Ok(Some("its source cannot read an entry again".into()));
     }
-    let limit = Limit::new(PAGE.entries.min(traits.max_batch).max(traits.min_batch), PAGE.bytes);
+    let limit = Limit::new(
+        PAGE.entries.min(traits.max_batch).max(traits.min_batch),
+        PAGE.bytes,
+    );
     let mut reader = within(DEFAULT_IO_TIMEOUT, source.open(stream)).await?;
     let mut is_recognised = false;
     for hold in holds {
@@ -128,7 +155,9 @@ async fn find_doubt(
         // A finished backfill needs nothing of the stream, which may have been trimmed past it.
         if !hold.has_ended() {
             match check_as_a_host(&mut *reader, mark, limit).await {
-                Err(loss) if loss.is_loss() => return Ok(Some(format!("for {}, {loss}", hold.subscription))),
+                Err(loss) if loss.is_loss() => {
+                    return Ok(Some(format!("for {}, {loss}", hold.subscription)));
+                }
                 checked => checked?,
             }
         }
@@ -139,32 +168,51 @@ async fn find_doubt(
     if is_recognised || !has_entry_below(&mut *reader, point, limit).await? {
         Ok(None)
     } else {
-        Ok(Some("it has none of the entries that the checkpoints name".into()))
+        Ok(Some(
+            "it has none of the entries that the checkpoints name".into(),
+        ))
     }
 }
 
 /// Gives the loss with which a host that started from this mark would stop.
-async fn check_as_a_host(reader: &mut dyn Reader, mark: &LaneMark, limit: Limit) -> Result<(), SourceError> {
+async fn check_as_a_host(
+    reader: &mut dyn Reader,
+    mark: &LaneMark,
+    limit: Limit,
+) -> Result<(), SourceError> {
     let resume = mark.resume.cursor;
     let settled = mark.settled.cursor;
     read_within(DEFAULT_IO_TIMEOUT, reader, resume, limit).await?;
-    if settled.hash.is_some() && settled.id > resume.id && !has_entry_of(reader, settled, limit).await? {
+    if settled.hash.is_some()
+        && settled.id > resume.id
+        && !has_entry_of(reader, settled, limit).await?
+    {
         let evidence = format!("it no longer has the entry {} as that was read", settled.id);
         return Err(SourceError::rewound(evidence));
     }
     Ok(())
 }
 
-async fn has_entry_of(reader: &mut dyn Reader, cursor: Cursor, limit: Limit) -> Result<bool, SourceError> {
+async fn has_entry_of(
+    reader: &mut dyn Reader,
+    cursor: Cursor,
+    limit: Limit,
+) -> Result<bool, SourceError> {
     Ok(cursor.hash.is_some() && within(DEFAULT_IO_TIMEOUT, reader.holds(cursor, limit)).await?)
 }
 
-async fn has_entry_below(reader: &mut dyn Reader, id: EntryId, limit: Limit) -> Result<bool, SourceError> {
+async fn has_entry_below(
+    reader: &mut dyn Reader,
+    id: EntryId,
+    limit: Limit,
+) -> Result<bool, SourceError> {
     let start = within(DEFAULT_IO_TIMEOUT, reader.earliest()).await?.cursor;
-    Ok(match read_within(DEFAULT_IO_TIMEOUT, reader, start, limit).await? {
-        Read::Page(page) => page.entries().next().is_some_and(|first| first.id() < id),
-        Read::Idle | Read::End => false,
-        // Entries may follow a watermark.
-        Read::Watermark(_) => true,
-    })
+    Ok(
+        match read_within(DEFAULT_IO_TIMEOUT, reader, start, limit).await? {
+            Read::Page(page) => page.entries().next().is_some_and(|first| first.id() < id),
+            Read::Idle | Read::End => false,
+            // Entries may follow a watermark.
+            Read::Watermark(_) => true,
+        },
+    )
 }

@@ -8,20 +8,28 @@ use crate::process::{Node, on_servers, sample};
 
 fn printed(command: &mut Command) -> String {
     let output = command.output().unwrap();
-    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    assert!(
+        output.status.success(),
+        "{}",
+        String::from_utf8_lossy(&output.stderr)
+    );
     String::from_utf8(output.stdout).unwrap()
 }
 
 #[test]
 fn with_no_arguments_it_shows_itself_and_a_second_run_continues() {
-    let (redis, postgres, directory) =
-        (TestRedis::private(), TestPostgres::start(), tempfile::tempdir().unwrap());
+    let (redis, postgres, directory) = (
+        TestRedis::private(),
+        TestPostgres::start(),
+        tempfile::tempdir().unwrap(),
+    );
     let mut embedded = sample();
     embedded.env("FLOWX_DATA_DIR", directory.path());
     std::thread::scope(|scope| {
-        for (mut command, journal) in
-            [(embedded, "SQLite"), (on_servers(&redis.url(), &postgres.url()), "PostgreSQL")]
-        {
+        for (mut command, journal) in [
+            (embedded, "SQLite"),
+            (on_servers(&redis.url(), &postgres.url()), "PostgreSQL"),
+        ] {
             scope.spawn(move || {
                 let runs = [printed(&mut command), printed(&mut command)];
                 assert!(
@@ -52,10 +60,15 @@ fn produce_and_consume_work_apart() {
         "--until-caught-up",
     ]));
     assert_eq!(
-        postgres.sql("select count(distinct window_start), count(distinct device_id) from device_aggregate"),
+        postgres.sql(
+            "select count(distinct window_start), count(distinct device_id) from device_aggregate"
+        ),
         [["3", "12"]]
     );
-    assert_eq!(printed(sample().arg("manifest")), realtime_stream::manifest().to_json());
+    assert_eq!(
+        printed(sample().arg("manifest")),
+        realtime_stream::manifest().to_json()
+    );
 }
 
 #[test]
@@ -81,20 +94,31 @@ fn of_two_copies_one_waits_and_takes_over_after_a_clean_stop() {
 fn a_bad_setting_fails_at_once_naming_the_variable_and_no_password() {
     let (redis, postgres) = (TestRedis::start(), TestPostgres::private());
     for (variable, value) in [
-        ("FLOWX_POSTGRES_CONNECTION", postgres.url().replace("test-password", "hunter2")),
+        (
+            "FLOWX_POSTGRES_CONNECTION",
+            postgres.url().replace("test-password", "hunter2"),
+        ),
         ("FLOWX_POSTGRES_CONNECTION", "Password=hunter2;Host".into()),
         ("FLOWX_POSTGRES_CONNECTION", String::new()),
-        ("FLOWX_REDIS_CONNECTION", redis.url().replace("redis://", "redis://nobody:hunter2@")),
+        (
+            "FLOWX_REDIS_CONNECTION",
+            redis.url().replace("redis://", "redis://nobody:hunter2@"),
+        ),
         ("FLOWX_REDIS_CONNECTION", "redis://:hunter2@:x".into()),
         ("FLOWX_LEASE_TTL", "soon".into()),
         ("FLOWX_CHANNEL_CAPACITY", "0".into()),
         ("FLOWX_HTTP", "http://me:hunter2@127.0.0.1:0".into()),
     ] {
-        let output =
-            on_servers(&redis.url(), &postgres.url()).arg("consume").env(variable, &value).output().unwrap();
+        let output = on_servers(&redis.url(), &postgres.url())
+            .arg("consume")
+            .env(variable, &value)
+            .output()
+            .unwrap();
         let complaint = String::from_utf8(output.stderr).unwrap();
         assert!(
-            !output.status.success() && complaint.contains(variable) && !complaint.contains("hunter2"),
+            !output.status.success()
+                && complaint.contains(variable)
+                && !complaint.contains("hunter2"),
             "{value}: {complaint}"
         );
     }

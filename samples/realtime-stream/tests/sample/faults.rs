@@ -23,7 +23,11 @@ struct Site {
 impl Site {
     fn new(postgres: TestPostgres) -> Self {
         postgres.sql(&format!("{TABLES}; {SLOW_WRITES}"));
-        Self { redis: TestRedis::private(), postgres, minutes: 0 }
+        Self {
+            redis: TestRedis::private(),
+            postgres,
+            minutes: 0,
+        }
     }
 
     fn node(&self, name: &str) -> Node {
@@ -50,35 +54,45 @@ impl Site {
                     ])
                     .ignore();
             }
-            commands.cmd("XADD").arg(&[STREAM, "*", "payload", "{"]).ignore();
+            commands
+                .cmd("XADD")
+                .arg(&[STREAM, "*", "payload", "{"])
+                .ignore();
         }
         commands.exec(&mut self.redis.connection()).unwrap();
         self.minutes += minutes;
     }
 
     fn wait_for_a_write_in_flight(&self) {
-        let sleeping =
-            "select 1 from pg_stat_activity where datname = current_database() and wait_event = 'PgSleep'";
-        eventually("a write is in flight", || self.postgres.try_sql(sleeping).ok()?.pop());
+        let sleeping = "select 1 from pg_stat_activity where datname = current_database() and wait_event = 'PgSleep'";
+        eventually("a write is in flight", || {
+            self.postgres.try_sql(sleeping).ok()?.pop()
+        });
     }
 
     #[track_caller]
     fn reaches_exact_results(&self) {
         let closed = self.minutes - 1;
-        let counts = "select (select count(*) from telemetry_aggregate), count(*) from telemetry_rejected";
+        let counts =
+            "select (select count(*) from telemetry_aggregate), count(*) from telemetry_rejected";
         eventually("all is stored", || {
-            (self.postgres.try_sql(counts).ok()? == [[closed.to_string(), self.minutes.to_string()]])
-                .then_some(())
+            (self.postgres.try_sql(counts).ok()?
+                == [[closed.to_string(), self.minutes.to_string()]])
+            .then_some(())
         });
         assert_eq!(
-            self.postgres.sql("select distinct readings, writes from telemetry_aggregate"),
+            self.postgres
+                .sql("select distinct readings, writes from telemetry_aggregate"),
             [[PER_MINUTE.to_string(), "1".into()]]
         );
         eventually("every event is relayed", || {
             let entries: Vec<redis::Value> =
-                self.redis.call(&["XRANGE", "telemetry.aggregate-computed", "-", "+"]);
-            let payloads: BTreeSet<String> =
-                entries.iter().map(|entry| format!("{:?}", entry.as_sequence().unwrap()[1])).collect();
+                self.redis
+                    .call(&["XRANGE", "telemetry.aggregate-computed", "-", "+"]);
+            let payloads: BTreeSet<String> = entries
+                .iter()
+                .map(|entry| format!("{:?}", entry.as_sequence().unwrap()[1]))
+                .collect();
             (payloads.len() == closed).then_some(())
         });
     }
@@ -120,7 +134,10 @@ fn a_node_frozen_inside_a_transaction_is_replaced_and_writes_nothing_stale() {
 #[test]
 fn a_node_waits_out_servers_that_are_down_at_start_cut_off_or_hung() {
     let mut site = Site::new(TestPostgres::start());
-    let lines = [Proxy::to(&site.redis.url()), Proxy::to(&site.postgres.url())];
+    let lines = [
+        Proxy::to(&site.redis.url()),
+        Proxy::to(&site.postgres.url()),
+    ];
     lines.iter().for_each(|line| line.set(Line::Down));
     let mut node = Node::start("only", &lines[0].url(), &lines[1].url());
     node.says("PostgreSQL is failing");
@@ -147,7 +164,9 @@ fn a_node_waits_out_servers_that_are_down_at_start_cut_off_or_hung() {
             site.publish(40);
             site.wait_for_a_write_in_flight();
             line.set(fault);
-            eventually("the node notices", || (count("is failing") > before).then_some(()));
+            eventually("the node notices", || {
+                (count("is failing") > before).then_some(())
+            });
             line.set(Line::Up);
             site.publish(2);
             site.reaches_exact_results();
@@ -164,7 +183,9 @@ fn a_commit_whose_outcome_is_unknown_is_not_repeated() {
         site.publish(30);
         site.wait_for_a_write_in_flight();
         line.set(Line::LosesCommitReply);
-        eventually("a reply is lost", || (line.line() == Line::Up).then_some(()));
+        eventually("a reply is lost", || {
+            (line.line() == Line::Up).then_some(())
+        });
         site.reaches_exact_results();
     }
 }

@@ -43,7 +43,14 @@ impl Fleet {
         };
         let (nodes, lines) = NAMES.map(node).into_iter().unzip();
         let partitions = (0..PARTITIONS).map(partition).collect();
-        Self { nodes, lines, cluster, postgres, partitions, minutes: 0 }
+        Self {
+            nodes,
+            lines,
+            cluster,
+            postgres,
+            partitions,
+            minutes: 0,
+        }
     }
 
     /// Gives each partition a minute of readings, and then a late one and a malformed one.
@@ -51,13 +58,21 @@ impl Fleet {
         let start = 1_735_689_600 + self.minutes * 60;
         for (lane, (key, shard)) in self.partitions.iter_mut().enumerate() {
             let mut commands = redis::pipe();
-            for time in (0..PER_MINUTE).map(|index| start + index * 10 + lane).chain([start - 120]) {
+            for time in (0..PER_MINUTE)
+                .map(|index| start + index * 10 + lane)
+                .chain([start - 120])
+            {
                 // Sevenths, so that a sum in another order would differ in its last digits.
                 let degrees = (time * 31 % 257) as f64 / 7.0;
-                let reading = format!(r#"{{"device_id":"a","temperature_c":{degrees},"event_time":{time}}}"#);
+                let reading =
+                    format!(r#"{{"device_id":"a","temperature_c":{degrees},"event_time":{time}}}"#);
                 commands.cmd("XADD").arg(&[key, "*", "payload", &reading]);
             }
-            commands.cmd("XADD").arg(&[key, "*", "payload", "{"]).exec(shard).unwrap();
+            commands
+                .cmd("XADD")
+                .arg(&[key, "*", "payload", "{"])
+                .exec(shard)
+                .unwrap();
         }
         self.minutes += 1;
     }
@@ -86,7 +101,10 @@ impl Fleet {
     /// Waits for the results of records that are yet to be published.
     #[track_caller]
     fn goes_on(&mut self, despite: &str) {
-        let query = format!("select 1 from fleet_aggregate having count(*) > {} + 2", self.minutes);
+        let query = format!(
+            "select 1 from fleet_aggregate having count(*) > {} + 2",
+            self.minutes
+        );
         self.flow_until(&format!("the work goes on while {despite}"), &query);
     }
 
@@ -102,7 +120,10 @@ impl Fleet {
         assert!(Node::run("alone", &mut command).exits_cleanly());
 
         let lanes = usize::from(PARTITIONS);
-        let (closed, each) = ((self.minutes - 1).to_string(), (self.minutes * lanes).to_string());
+        let (closed, each) = (
+            (self.minutes - 1).to_string(),
+            (self.minutes * lanes).to_string(),
+        );
         assert_eq!(
             alone.sql("select count(*), readings, writes from fleet_aggregate group by 2, 3"),
             [[closed, (PER_MINUTE * lanes).to_string(), "1".into()]]
@@ -154,7 +175,10 @@ fn black_holes_before_each_server_change_no_result() {
 fn the_others_finish_the_work_of_nodes_that_stay_cut_off() {
     for fault in [Line::Down, Line::Hung] {
         let mut fleet = Fleet::start();
-        fleet.flow_until("all nodes have work", "select 1 from flowx.lease having count(distinct node) = 3");
+        fleet.flow_until(
+            "all nodes have work",
+            "select 1 from flowx.lease having count(distinct node) = 3",
+        );
         fleet.goes_on("nothing is wrong");
 
         let merger = fleet.holder("share = -1");
@@ -163,7 +187,9 @@ fn the_others_finish_the_work_of_nodes_that_stay_cut_off() {
 
         let reader = fleet.holder("share = 0");
         assert_ne!(reader, merger);
-        fleet.lines[reader][..POSTGRES].iter().for_each(|line| line.set(fault));
+        fleet.lines[reader][..POSTGRES]
+            .iter()
+            .for_each(|line| line.set(fault));
         fleet.goes_on("another is cut off from Redis");
         fleet.nodes[reader].says("is failing");
         fleet.ends_with_the_results_of_one_node();

@@ -18,7 +18,9 @@ pub fn sample() -> Command {
 
 pub fn on_servers(redis: &str, postgres: &str) -> Command {
     let mut command = sample();
-    command.env("FLOWX_REDIS_CONNECTION", redis).env("FLOWX_POSTGRES_CONNECTION", postgres);
+    command
+        .env("FLOWX_REDIS_CONNECTION", redis)
+        .env("FLOWX_POSTGRES_CONNECTION", postgres);
     command
 }
 
@@ -40,11 +42,15 @@ impl Node {
             .stderr(Stdio::piped())
             .spawn()
             .unwrap();
-        let (lines, log) =
-            (BufReader::new(child.stderr.take().unwrap()).lines(), Arc::new(Mutex::new(String::new())));
+        let (lines, log) = (
+            BufReader::new(child.stderr.take().unwrap()).lines(),
+            Arc::new(Mutex::new(String::new())),
+        );
         let written = log.clone();
         std::thread::spawn(move || {
-            lines.map_while(Result::ok).for_each(|line| written.lock().unwrap().push_str(&(line + "\n")))
+            lines
+                .map_while(Result::ok)
+                .for_each(|line| written.lock().unwrap().push_str(&(line + "\n")))
         });
         Self { child, log }
     }
@@ -55,7 +61,11 @@ impl Node {
 
     #[track_caller]
     pub fn assert_is_running(&mut self) {
-        assert!(self.child.try_wait().unwrap().is_none(), "the node has exited:\n{}", self.log());
+        assert!(
+            self.child.try_wait().unwrap().is_none(),
+            "the node has exited:\n{}",
+            self.log()
+        );
     }
 
     #[track_caller]

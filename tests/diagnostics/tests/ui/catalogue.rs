@@ -17,7 +17,9 @@ const WITHOUT_A_CODE: [&str; 8] = [
 ];
 
 fn in_repository(path: &str) -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).join("../..").join(path)
+    Path::new(env!("CARGO_MANIFEST_DIR"))
+        .join("../..")
+        .join(path)
 }
 
 fn read(path: &Path) -> String {
@@ -25,18 +27,35 @@ fn read(path: &Path) -> String {
 }
 
 fn files(directory: &Path, extension: &str) -> Vec<PathBuf> {
-    let entries = fs::read_dir(directory).expect("the directory exists").flatten().map(|entry| entry.path());
-    let found = entries.flat_map(|path| if path.is_dir() { files(&path, extension) } else { vec![path] });
-    found.filter(|path| path.extension().is_some_and(|found| found == extension)).collect()
+    let entries = fs::read_dir(directory)
+        .expect("the directory exists")
+        .flatten()
+        .map(|entry| entry.path());
+    let found = entries.flat_map(|path| {
+        if path.is_dir() {
+            files(&path, extension)
+        } else {
+            vec![path]
+        }
+    });
+    found
+        .filter(|path| path.extension().is_some_and(|found| found == extension))
+        .collect()
 }
 
 /// The four digits after each `prefix`.
 fn codes(text: &str, prefix: &str) -> BTreeSet<u16> {
-    text.split(prefix).skip(1).filter_map(|rest| rest.get(..4)?.parse().ok()).collect()
+    text.split(prefix)
+        .skip(1)
+        .filter_map(|rest| rest.get(..4)?.parse().ok())
+        .collect()
 }
 
 fn in_sources() -> BTreeSet<u16> {
-    let mut found = codes(&read(&in_repository("flowx-macros/src/diagnostic.rs")), " = ");
+    let mut found = codes(
+        &read(&in_repository("flowx-macros/src/diagnostic.rs")),
+        " = ",
+    );
     for directory in ["flowx/src", "flowx-engine/src", "flowx-hosting/src"] {
         for file in files(&in_repository(directory), "rs") {
             found.extend(codes(&read(&file), "\"FLOWX"));
@@ -47,7 +66,12 @@ fn in_sources() -> BTreeSet<u16> {
 
 /// Each case's name and expected output.
 fn cases() -> Vec<(String, String)> {
-    let name = |path: &Path| path.file_stem().unwrap_or_default().to_string_lossy().into_owned();
+    let name = |path: &Path| {
+        path.file_stem()
+            .unwrap_or_default()
+            .to_string_lossy()
+            .into_owned()
+    };
     files(&in_repository("tests/diagnostics/ui"), "stderr")
         .iter()
         .map(|path| (name(path), read(path)))
@@ -56,13 +80,19 @@ fn cases() -> Vec<(String, String)> {
 
 #[test]
 fn every_code_has_a_case() {
-    let in_cases: BTreeSet<_> = cases().iter().flat_map(|(_, output)| codes(output, ": FLOWX")).collect();
+    let in_cases: BTreeSet<_> = cases()
+        .iter()
+        .flat_map(|(_, output)| codes(output, ": FLOWX"))
+        .collect();
     assert_eq!(in_cases, in_sources());
 }
 
 #[test]
 fn every_code_has_a_section_in_the_manual() {
-    assert_eq!(codes(&read(&in_repository("docs/diagnostics.md")), "\n## FLOWX"), in_sources());
+    assert_eq!(
+        codes(&read(&in_repository("docs/diagnostics.md")), "\n## FLOWX"),
+        in_sources()
+    );
 }
 
 #[test]
@@ -75,9 +105,17 @@ fn every_case_gives_one_error_and_no_warning() {
 
 #[test]
 fn only_the_known_cases_have_no_code() {
-    let has_code = |output: &str| output.lines().next().is_some_and(|line| line.contains(": FLOWX"));
-    let without: BTreeSet<_> =
-        cases().into_iter().filter(|(_, output)| !has_code(output)).map(|(name, _)| name).collect();
+    let has_code = |output: &str| {
+        output
+            .lines()
+            .next()
+            .is_some_and(|line| line.contains(": FLOWX"))
+    };
+    let without: BTreeSet<_> = cases()
+        .into_iter()
+        .filter(|(_, output)| !has_code(output))
+        .map(|(name, _)| name)
+        .collect();
     assert_eq!(without, WITHOUT_A_CODE.map(String::from).into());
 }
 
@@ -85,6 +123,9 @@ fn only_the_known_cases_have_no_code() {
 #[test]
 fn no_case_points_into_the_standard_library_or_a_dependency() {
     for (name, output) in cases() {
-        assert!(!output.contains("$RUST") && !output.contains("$CARGO"), "{name}");
+        assert!(
+            !output.contains("$RUST") && !output.contains("$CARGO"),
+            "{name}"
+        );
     }
 }

@@ -41,15 +41,30 @@ macro_rules! step {
     };
 }
 
-step!(IsEmpty, "is-empty", none, |order: Order| -> bool { order.0.is_empty() });
-step!(Total, "total", none, |order: Order| -> Price { Price(order.0.iter().sum()) });
+step!(IsEmpty, "is-empty", none, |order: Order| -> bool {
+    order.0.is_empty()
+});
+step!(Total, "total", none, |order: Order| -> Price {
+    Price(order.0.iter().sum())
+});
 step!(Flat, "flat", none, |_order: Order| -> Price { Price(1) });
 step!(Item, "item", none, |item: u32| -> Price { Price(*item) });
-step!(Halve, "halve", none, |price: Price| -> Price { Price(price.0 / 2) });
+step!(Halve, "halve", none, |price: Price| -> Price {
+    Price(price.0 / 2)
+});
 step!(Refund, "refund", idempotent, |_price: Price| -> () {});
-step!(Refuse, "refuse", at_least_once, |refusal: Refusal| -> String { refusal.0.to_string() });
+step!(
+    Refuse,
+    "refuse",
+    at_least_once,
+    |refusal: Refusal| -> String { refusal.0.to_string() }
+);
 step!(Measure, "measure", none, |order: Order| -> Size {
-    if order.0.len() < 9 { Size::Small } else { Size::Large }
+    if order.0.len() < 9 {
+        Size::Small
+    } else {
+        Size::Large
+    }
 });
 
 struct Book;
@@ -62,7 +77,8 @@ impl Book {
         price: &Price,
         tx: &mut flowx_hosting::Sql,
     ) -> Result<(), StepError> {
-        tx.execute("insert into books values ($1, $2)", (ctx.now(), price.0)).await?;
+        tx.execute("insert into books values ($1, $2)", (ctx.now(), price.0))
+            .await?;
         Ok(())
     }
 }
@@ -98,7 +114,9 @@ const AGAIN: Retry = Retry::named("again");
 fn when_keeps_its_values_inside() {
     #[flow("when", version = "1.0.0", profile = Durable)]
     fn when(flow: Start<Order>) -> Flow<Price> {
-        flow.when::<IsEmpty>(|then| then.step::<Flat>()).step::<Total>().returns()
+        flow.when::<IsEmpty>(|then| then.step::<Flat>())
+            .step::<Total>()
+            .returns()
     }
     assert_eq!(steps(when), ["is-empty", "total"]);
 }
@@ -107,9 +125,16 @@ fn when_keeps_its_values_inside() {
 fn either_keeps_the_value_of_its_branches() {
     #[flow("either", version = "1.0.0", profile = Durable)]
     fn either(flow: Start<Order>) -> Flow<Price> {
-        flow.either::<IsEmpty>(|yes| yes.step::<Flat>(), |no| no.step::<Total>().retry(AGAIN)).returns()
+        flow.either::<IsEmpty>(
+            |yes| yes.step::<Flat>(),
+            |no| no.step::<Total>().retry(AGAIN),
+        )
+        .returns()
     }
-    assert_eq!(described(either)["steps"][0]["branches"]["false"][0]["name"], "total");
+    assert_eq!(
+        described(either)["steps"][0]["branches"]["false"][0]["name"],
+        "total"
+    );
 }
 
 #[test]
@@ -117,21 +142,28 @@ fn switch_keeps_the_value_of_its_cases() {
     #[flow("switch", version = "1.0.0", profile = Durable)]
     fn switch(flow: Start<Order>) -> Flow<Price> {
         flow.switch::<Measure>(|size| {
-            size.case(Size::Small, |small| small.step::<Flat>()).otherwise(|other| other.step::<Total>())
+            size.case(Size::Small, |small| small.step::<Flat>())
+                .otherwise(|other| other.step::<Total>())
         })
         .step::<Refund>()
         .returns()
     }
-    assert_eq!(described(switch)["steps"][0]["branches"]["Small"][0]["name"], "flat");
+    assert_eq!(
+        described(switch)["steps"][0]["branches"]["Small"][0]["name"],
+        "flat"
+    );
 }
 
 #[test]
 fn parallel_keeps_the_value_of_each_branch() {
     #[flow("parallel", version = "1.0.0", profile = Durable)]
     fn parallel(flow: Start<Order>) -> Flow<Size> {
-        flow.parallel(|all| all.branch(|one| one.step::<Total>()).branch(|two| two.step::<Measure>()))
-            .step::<Book>()
-            .returns()
+        flow.parallel(|all| {
+            all.branch(|one| one.step::<Total>())
+                .branch(|two| two.step::<Measure>())
+        })
+        .step::<Book>()
+        .returns()
     }
     assert_eq!(steps(parallel), ["parallel", "book"]);
 }
@@ -140,7 +172,12 @@ fn parallel_keeps_the_value_of_each_branch() {
 fn for_each_keeps_a_list() {
     #[flow("each", version = "1.0.0", profile = Ephemeral)]
     fn each(flow: Start<Order>) -> Flow<Vec<Price>> {
-        flow.for_each(|ctx| ctx.get::<Order>().0.clone(), 4, |item| item.step::<Item>()).returns()
+        flow.for_each(
+            |ctx| ctx.get::<Order>().0.clone(),
+            4,
+            |item| item.step::<Item>(),
+        )
+        .returns()
     }
     assert_eq!(described(each)["steps"][0]["concurrency"], 4);
 }
@@ -153,11 +190,16 @@ fn a_subflow_gives_its_output_and_update_replaces_it() {
     }
     #[flow("outer", version = "1.0.0", profile = Durable)]
     fn outer(flow: Start<Order>) -> Flow<Price> {
-        flow.subflow::<inner>().update::<Halve>().retry(AGAIN).returns()
+        flow.subflow::<inner>()
+            .update::<Halve>()
+            .retry(AGAIN)
+            .returns()
     }
     #[flow("mapped", version = "1.0.0", profile = Durable)]
     fn mapped(flow: Start<String>) -> Flow<Price> {
-        flow.step::<Parse>().subflow_with::<inner>(|ctx| Order(vec![*ctx.get()])).returns()
+        flow.step::<Parse>()
+            .subflow_with::<inner>(|ctx| Order(vec![*ctx.get()]))
+            .returns()
     }
     assert_eq!(steps(outer), ["inner", "halve"]);
     assert_eq!(steps(mapped), ["parse", "inner"]);
@@ -170,12 +212,20 @@ fn sinks_and_events_add_no_value() {
         flow.sink::<Archive>()
             .retry(AGAIN)
             .sink_with::<Archive>(|_| Price(0))
-            .emit(|ctx| Priced { price: ctx.get::<Price>().0 })
+            .emit(|ctx| Priced {
+                price: ctx.get::<Price>().0,
+            })
             .returns()
     }
     assert_eq!(
         steps(sink),
-        ["archive:stage", "archive:commit", "archive:stage#2", "archive:commit#2", "emit:priced"]
+        [
+            "archive:stage",
+            "archive:commit",
+            "archive:stage#2",
+            "archive:commit#2",
+            "emit:priced"
+        ]
     );
 }
 
@@ -195,7 +245,10 @@ fn policies_fallback_and_compensation_follow_a_step_in_any_order() {
             .done()
     }
     let steps = &described(saga)["steps"];
-    assert_eq!([&steps[0]["fallback"], &steps[0]["compensation"]], ["flat", "refund"]);
+    assert_eq!(
+        [&steps[0]["fallback"], &steps[0]["compensation"]],
+        ["flat", "refund"]
+    );
     assert_eq!(steps[0]["policies"].as_array().map(Vec::len), Some(4));
     assert_eq!(steps[1]["compensation"], "refuse");
 }

@@ -176,20 +176,28 @@ fn macros_work_by_full_path_with_documentation() {
 #[test]
 fn cfg_chooses_a_field_and_a_method() {
     assert_eq!(by_full_path::Click::TIME_FIELD, "at");
-    assert_eq!(described(by_import::tallied)["triggers"][0]["fold"], "tally");
+    assert_eq!(
+        described(by_import::tallied)["triggers"][0]["fold"],
+        "tally"
+    );
 }
 
 #[test]
 fn cfg_chooses_triggers_on_either_side_of_the_flow() {
     let registrations = by_import::trigger_first::registrations();
-    let sources: Vec<_> =
-        registrations.iter().map(|registration| registration.trigger.inputs[0].source).collect();
+    let sources: Vec<_> = registrations
+        .iter()
+        .map(|registration| registration.trigger.inputs[0].source)
+        .collect();
     assert_eq!(sources, ["first", "second"]);
 }
 
 #[test]
 fn macros_work_from_macro_rules() {
-    assert_eq!(described(from_macro_rules::visits)["triggers"][0]["inputs"][0]["stages"][0], "known");
+    assert_eq!(
+        described(from_macro_rules::visits)["triggers"][0]["inputs"][0]["stages"][0],
+        "known"
+    );
     let (mut left, mut right) = <(from_macro_rules::Totals, from_macro_rules::Totals)>::default();
     right.0.add();
     left.merge(right);

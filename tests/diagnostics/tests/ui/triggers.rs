@@ -37,7 +37,10 @@ struct Arrivals;
 
 impl Decoder<Tick> for Arrivals {
     fn decode(entry: Entry<'_>) -> Result<Tick, DecodeError> {
-        entry.arrival().map(|at| Tick { at }).ok_or_else(|| DecodeError::new("it has no arrival"))
+        entry
+            .arrival()
+            .map(|at| Tick { at })
+            .ok_or_else(|| DecodeError::new("it has no arrival"))
     }
 }
 
@@ -88,7 +91,10 @@ fn a_key_is_any_field_or_several() {
     assert_eq!(key_fields!(site => Site), ["site"]);
     assert_eq!(key_fields!(owner => Option<u64>), ["owner"]);
     assert_eq!(key_fields!(site.floor => u8), ["site.floor"]);
-    assert_eq!(key_fields!((site.floor, device) => (u8, String)), ["site.floor", "device"]);
+    assert_eq!(
+        key_fields!((site.floor, device) => (u8, String)),
+        ["site.floor", "device"]
+    );
 }
 
 #[test]

@@ -43,8 +43,13 @@ fn watched(flow: Start<WindowBatch<Tick, String>>) -> Flow<()> {
 /// Two windows that finish, one that is parked, one left open, and a late record.
 fn push_ticks(world: &World) {
     for second in [1, 11, 21, 31, 2] {
-        let tick = Tick { key: KEY.into(), ..tick(0, second) };
-        world.streams.push("ticks", b"payload", &serde_json::to_vec(&tick).unwrap());
+        let tick = Tick {
+            key: KEY.into(),
+            ..tick(0, second)
+        };
+        world
+            .streams
+            .push("ticks", b"payload", &serde_json::to_vec(&tick).unwrap());
     }
 }
 
@@ -52,7 +57,11 @@ fn push_ticks(world: &World) {
 async fn settle(job: &Job) {
     until("the ticks are accounted for", async || {
         let status = job.status().await.subscriptions.remove(0);
-        (status.windows.parked, status.diverted.get("late"), status.windows.open) == (1, Some(&1), 1)
+        (
+            status.windows.parked,
+            status.diverted.get("late"),
+            status.windows.open,
+        ) == (1, Some(&1), 1)
     })
     .await;
 }
@@ -71,11 +80,21 @@ impl Answer {
 
 async fn ask(router: &Router, method: &str, path: &str, headers: &[(&str, &str)]) -> Answer {
     let request = Request::builder().method(method).uri(path);
-    let request = headers.iter().fold(request, |request, &(name, value)| request.header(name, value));
-    let (head, body) =
-        router.clone().oneshot(request.body(Body::empty()).unwrap()).await.unwrap().into_parts();
+    let request = headers.iter().fold(request, |request, &(name, value)| {
+        request.header(name, value)
+    });
+    let (head, body) = router
+        .clone()
+        .oneshot(request.body(Body::empty()).unwrap())
+        .await
+        .unwrap()
+        .into_parts();
     let text = String::from_utf8(to_bytes(body, usize::MAX).await.unwrap().into()).unwrap();
-    Answer { status: head.status.as_u16(), headers: head.headers, text }
+    Answer {
+        status: head.status.as_u16(),
+        headers: head.headers,
+        text,
+    }
 }
 
 async fn get(router: &Router, path: &str) -> Answer {

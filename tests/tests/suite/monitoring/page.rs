@@ -11,14 +11,25 @@ use crate::support::assert_says;
 async fn rendered(url: String) -> String {
     let ran = tokio::task::spawn_blocking(move || {
         let profile = tempfile::tempdir().unwrap();
-        let options = ["--dump-dom", "--virtual-time-budget=5000", "--enable-logging=stderr", &url];
+        let options = [
+            "--dump-dom",
+            "--virtual-time-budget=5000",
+            "--enable-logging=stderr",
+            &url,
+        ];
         chromium(profile.path()).args(options).output().unwrap()
     });
     let ran = ran.await.unwrap();
     let [dom, log] = [ran.stdout, ran.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
     assert!(ran.status.success() && !log.contains(":CONSOLE"), "{log}");
     assert_says(&dom, &["<title>FlowX</title>"]);
-    dom.split_once("<body>").unwrap().1.rsplit_once("<script>\"use strict\"").unwrap().0.to_owned()
+    dom.split_once("<body>")
+        .unwrap()
+        .1
+        .rsplit_once("<script>\"use strict\"")
+        .unwrap()
+        .0
+        .to_owned()
 }
 
 fn as_text(text: &str) -> String {
@@ -37,20 +48,48 @@ async fn it_shows_the_job_under_a_prefix_behind_a_token_and_text_stays_text() {
         let card = &get(&open, "/page/live").await.json()["subscriptions"][0];
         card["windows"]["parked"] == 1
             && card["diverted"]["late"] == 1
-            && card["trend"].as_array().unwrap().iter().any(|point| point["rate"].is_number())
+            && card["trend"]
+                .as_array()
+                .unwrap()
+                .iter()
+                .any(|point| point["rate"].is_number())
     })
     .await;
     let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
-    let url = format!("http://me:{TOKEN}@{}/ops/flowx", listener.local_addr().unwrap());
-    tokio::spawn(axum::serve(listener, Router::new().nest_service("/ops/flowx", router)).into_future());
+    let url = format!(
+        "http://me:{TOKEN}@{}/ops/flowx",
+        listener.local_addr().unwrap()
+    );
+    tokio::spawn(
+        axum::serve(listener, Router::new().nest_service("/ops/flowx", router)).into_future(),
+    );
 
     let body = rendered(url).await;
-    assert_says(&body, &[">Live<", ">ready<", ">running<", ">late 1<", "class=\"trace\"", ">parked<"]);
     assert_says(
         &body,
-        &[KEY, ERROR, "<i>\"ticks\"", "<u>us</u>"].map(as_text).each_ref().map(String::as_str),
+        &[
+            ">Live<",
+            ">ready<",
+            ">running<",
+            ">late 1<",
+            "class=\"trace\"",
+            ">parked<",
+        ],
     );
-    let sentence = body.split_once("<p class=\"waiting \">").unwrap().1.split_once("</p>").unwrap().0;
+    assert_says(
+        &body,
+        &[KEY, ERROR, "<i>\"ticks\"", "<u>us</u>"]
+            .map(as_text)
+            .each_ref()
+            .map(String::as_str),
+    );
+    let sentence = body
+        .split_once("<p class=\"waiting \">")
+        .unwrap()
+        .1
+        .split_once("</p>")
+        .unwrap()
+        .0;
     assert!(sentence.contains("window"), "{sentence}");
     for (markup, count) in [
         ("<img", 0),
@@ -89,19 +128,36 @@ impl Spell {
 
 #[flow("test.called", version = "1.0.0", profile = Durable)]
 fn called(flow: Start<u32>) -> Flow<()> {
-    flow.either::<IsEven>(|even| even.step::<Spell>(), |odd| odd.step::<Spell>()).done()
+    flow.either::<IsEven>(|even| even.step::<Spell>(), |odd| odd.step::<Spell>())
+        .done()
 }
 
 #[tokio::test]
 async fn it_shows_a_flow_that_has_branches_and_no_stream() {
     let world = World::sqlite().await;
-    let job = Host::builder(world.config.clone().http("127.0.0.1:0")).register(called).start().await.unwrap();
+    let job = Host::builder(world.config.clone().http("127.0.0.1:0"))
+        .register(called)
+        .start()
+        .await
+        .unwrap();
     let body = rendered(format!("http://{}/", job.http_address().unwrap())).await;
     assert_says(
         &body,
-        &[">Live<", ">test.called<", ">caller<", ">test.is-even<", ">true<", ">false<", "None has run yet."],
+        &[
+            ">Live<",
+            ">test.called<",
+            ">caller<",
+            ">test.is-even<",
+            ">true<",
+            ">false<",
+            "None has run yet.",
+        ],
     );
     assert!(!body.contains("class=\"chart"), "{body}");
     // Seven nodes, and both branches lead to the end.
-    assert_eq!(["<g class=\"node", "<path d="].map(|markup| body.matches(markup).count()), [7, 7], "{body}");
+    assert_eq!(
+        ["<g class=\"node", "<path d="].map(|markup| body.matches(markup).count()),
+        [7, 7],
+        "{body}"
+    );
 }

@@ -9,7 +9,14 @@ use flowx_hosting::{Access, Code};
 use super::*;
 use crate::support::assert_says;
 
-const GUARDED: [&str; 6] = ["/", "/metrics", "/status", "/page/live", "/page/manifest", "/page/instances"];
+const GUARDED: [&str; 6] = [
+    "/",
+    "/metrics",
+    "/status",
+    "/page/live",
+    "/page/manifest",
+    "/page/instances",
+];
 
 #[tokio::test]
 async fn a_token_guards_all_but_the_probes_and_suits_prometheus_and_a_browser() {
@@ -33,15 +40,26 @@ async fn a_token_guards_all_but_the_probes_and_suits_prometheus_and_a_browser() 
         (TOKEN.into(), 401),
     ] {
         for path in GUARDED {
-            let answer =
-                ask(&router, "GET", path, &[("authorization", &authorization), ("host", "flows.test")]).await;
+            let answer = ask(
+                &router,
+                "GET",
+                path,
+                &[("authorization", &authorization), ("host", "flows.test")],
+            )
+            .await;
             assert_eq!(answer.status, expected, "{path} with {authorization}");
             assert!(!answer.text.contains(TOKEN));
         }
     }
-    assert_eq!(get(&router, "/").await.headers["www-authenticate"], "Basic realm=\"FlowX\"");
+    assert_eq!(
+        get(&router, "/").await.headers["www-authenticate"],
+        "Basic realm=\"FlowX\""
+    );
     assert_eq!(get(&router, "/healthz").await.text, "ok\n");
-    until("it is ready", async || get(&router, "/readyz").await.status == 200).await;
+    until("it is ready", async || {
+        get(&router, "/readyz").await.status == 200
+    })
+    .await;
 }
 
 #[test]
@@ -60,11 +78,29 @@ async fn without_a_token_a_name_that_was_pointed_at_loopback_is_refused() {
     let job = world.host(watched).start().await.unwrap();
     let router = job.router(Access::loopback());
     for (hosts, expected) in [
-        (["localhost", "LOCALHOST:1", "127.0.0.1:9464", "[::1]:9464"], 200),
-        (["rebound.test:9464", "localhost.rebound.test", "127.0.0.1.rebound.test", ""], 403),
+        (
+            ["localhost", "LOCALHOST:1", "127.0.0.1:9464", "[::1]:9464"],
+            200,
+        ),
+        (
+            [
+                "rebound.test:9464",
+                "localhost.rebound.test",
+                "127.0.0.1.rebound.test",
+                "",
+            ],
+            403,
+        ),
     ] {
-        for (host, path) in hosts.into_iter().flat_map(|host| GUARDED.map(|path| (host, path))) {
-            assert_eq!(ask(&router, "GET", path, &[("host", host)]).await.status, expected, "{host}{path}");
+        for (host, path) in hosts
+            .into_iter()
+            .flat_map(|host| GUARDED.map(|path| (host, path)))
+        {
+            assert_eq!(
+                ask(&router, "GET", path, &[("host", host)]).await.status,
+                expected,
+                "{host}{path}"
+            );
         }
     }
     assert_eq!(get(&router, "/status").await.status, 403);
@@ -77,11 +113,17 @@ async fn the_routes_work_under_a_prefix_only_read_and_tell_when_the_job_has_ende
     let job = world.host(watched).start().await.unwrap();
     settle(&job).await;
     let app = Router::new().nest_service("/ops/flowx", job.router(Access::unguarded()));
-    for path in GUARDED.into_iter().chain(["", "/healthz", "/readyz"]).map(|path| format!("/ops/flowx{path}"))
+    for path in GUARDED
+        .into_iter()
+        .chain(["", "/healthz", "/readyz"])
+        .map(|path| format!("/ops/flowx{path}"))
     {
         let answer = get(&app, &path).await;
         assert_eq!(
-            (answer.status, answer.headers["cache-control"].to_str().unwrap()),
+            (
+                answer.status,
+                answer.headers["cache-control"].to_str().unwrap()
+            ),
             (200, "no-store"),
             "{path}"
         );
@@ -89,7 +131,10 @@ async fn the_routes_work_under_a_prefix_only_read_and_tell_when_the_job_has_ende
     }
     let page = get(&app, "/ops/flowx").await;
     let policy = page.headers["content-security-policy"].to_str().unwrap();
-    assert!(policy.starts_with("default-src 'none'") && !policy.contains("unsafe"), "{policy}");
+    assert!(
+        policy.starts_with("default-src 'none'") && !policy.contains("unsafe"),
+        "{policy}"
+    );
 
     let text = get(&app, "/ops/flowx/status").await.text;
     assert_eq!(
@@ -114,7 +159,10 @@ async fn viewers_share_their_readings_of_the_journal() {
         readings.insert(get(&router, "/status").await.json()["at"].to_string());
     }
     // However slow the machine is, there is at most one reading for each second that passed.
-    assert!(readings.len() as u64 <= began.elapsed().as_secs() + 2, "{readings:?}");
+    assert!(
+        readings.len() as u64 <= began.elapsed().as_secs() + 2,
+        "{readings:?}"
+    );
 }
 
 #[tokio::test]
@@ -129,7 +177,11 @@ async fn recent_instances_are_the_jobs_own_newest_ten_and_follow_the_journal() {
         until("the newest is listed", async || {
             let listed = get(&router, "/page/instances").await.json();
             let listed = listed["instances"].as_array().unwrap();
-            assert!(listed.iter().all(|instance| instance["subscription"] == "test.watched/<i>\"ticks\""));
+            assert!(
+                listed
+                    .iter()
+                    .all(|instance| instance["subscription"] == "test.watched/<i>\"ticks\"")
+            );
             listed.len() == 10 && listed[0]["start"] == crate::support::at(newest).to_string()
         })
         .await;

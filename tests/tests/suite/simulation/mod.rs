@@ -19,16 +19,25 @@ use world::Defect;
 const USUAL_SEEDS: Range<u64> = 0..384;
 
 fn seeds() -> Range<u64> {
-    let Ok(setting) = std::env::var("FLOWX_SIMULATION_SEEDS") else { return USUAL_SEEDS };
-    let number = |text: &str| text.parse::<u64>().expect("FLOWX_SIMULATION_SEEDS is a seed, or FIRST..END");
-    setting
-        .split_once("..")
-        .map_or_else(|| number(&setting)..number(&setting) + 1, |(first, end)| number(first)..number(end))
+    let Ok(setting) = std::env::var("FLOWX_SIMULATION_SEEDS") else {
+        return USUAL_SEEDS;
+    };
+    let number = |text: &str| {
+        text.parse::<u64>()
+            .expect("FLOWX_SIMULATION_SEEDS is a seed, or FIRST..END")
+    };
+    setting.split_once("..").map_or_else(
+        || number(&setting)..number(&setting) + 1,
+        |(first, end)| number(first)..number(end),
+    )
 }
 
 #[test]
 fn no_fault_changes_a_result() {
-    let (seeds, threads) = (seeds(), std::thread::available_parallelism().map_or(1, usize::from));
+    let (seeds, threads) = (
+        seeds(),
+        std::thread::available_parallelism().map_or(1, usize::from),
+    );
     std::thread::scope(|scope| {
         for first in 0..threads {
             let share = seeds.clone().skip(first).step_by(threads);
@@ -49,17 +58,25 @@ fn no_fault_changes_a_result() {
 #[test]
 fn the_usual_seeds_cover_every_shape_keyed_or_not_with_records_and_folds() {
     let declared = USUAL_SEEDS.map(|seed| Scenario::of(seed).declared);
-    let covered: BTreeSet<_> =
-        declared.map(|declared| (declared.shape, declared.keyed, declared.folded)).collect();
+    let covered: BTreeSet<_> = declared
+        .map(|declared| (declared.shape, declared.keyed, declared.folded))
+        .collect();
     assert_eq!(covered.len(), SHAPES.len() * 4);
 }
 
 #[test]
 fn the_usual_seeds_cover_every_layout_with_and_without_idleness() {
     let declared = USUAL_SEEDS.map(|seed| Scenario::of(seed).declared);
-    let covered: BTreeSet<_> =
-        declared.map(|declared| (declared.layout, declared.folded, declared.idles)).collect();
-    assert_eq!(covered.iter().filter(|(layout, ..)| *layout < Layout::Aligned).count(), 12);
+    let covered: BTreeSet<_> = declared
+        .map(|declared| (declared.layout, declared.folded, declared.idles))
+        .collect();
+    assert_eq!(
+        covered
+            .iter()
+            .filter(|(layout, ..)| *layout < Layout::Aligned)
+            .count(),
+        12
+    );
     assert_eq!(covered.len(), 16);
 }
 
@@ -71,7 +88,9 @@ fn a_seed_replays_call_for_call() {
 }
 
 fn is_caught(defect: Defect) -> bool {
-    USUAL_SEEDS.into_iter().any(|seed| simulate(seed, Some(defect)).is_err())
+    USUAL_SEEDS
+        .into_iter()
+        .any(|seed| simulate(seed, Some(defect)).is_err())
 }
 
 #[test]

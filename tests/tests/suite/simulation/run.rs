@@ -32,10 +32,20 @@ pub fn simulate(seed: u64, defect: Option<Defect>) -> Result<u64, String> {
     let scenario = Scenario::of(seed);
     // The engine draws its jitter from this thread's generator.
     fastrand::seed(seed);
-    let runtime =
-        || tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build().unwrap();
+    let runtime = || {
+        tokio::runtime::Builder::new_current_thread()
+            .enable_time()
+            .start_paused(true)
+            .build()
+            .unwrap()
+    };
     let stormy = runtime().block_on(async {
-        run(&scenario, Node::in_new_world(seed, [2, 10, 30][seed as usize % 3], defect), true).await
+        run(
+            &scenario,
+            Node::in_new_world(seed, [2, 10, 30][seed as usize % 3], defect),
+            true,
+        )
+        .await
     })?;
     let calm = runtime().block_on(async {
         let node = Node::in_new_world(seed, 0, None);
@@ -48,7 +58,9 @@ pub fn simulate(seed: u64, defect: Option<Defect>) -> Result<u64, String> {
         .map(|line| (calm.facts.get(line), stormy.facts.get(line)))
         .find(|(calm, stormy)| calm != stormy)
     {
-        Some((calm, stormy)) => Err(format!("without faults: {calm:?}\nwith faults:    {stormy:?}")),
+        Some((calm, stormy)) => Err(format!(
+            "without faults: {calm:?}\nwith faults:    {stormy:?}"
+        )),
         None => Ok(stormy.trace),
     }
 }
@@ -71,9 +83,19 @@ async fn run(scenario: &Scenario, observer: Node, is_stormy: bool) -> Result<Out
         let node = observer.another();
         let config = tuning(&mut node.world().rng).streams(Streams(node.clone(), streams.clone()));
         // Only an event that the journal still has can be sent again.
-        let config = if scenario.servers_forget { config.retention(100 * STORM) } else { config };
+        let config = if scenario.servers_forget {
+            config.retention(100 * STORM)
+        } else {
+            config
+        };
         let config = config.simulated(Arc::new(SimulatedStore(node.clone())), (at(NOW), began));
-        (subscribe(Host::builder(config), scenario.declared, &node).start().await.unwrap(), node)
+        (
+            subscribe(Host::builder(config), scenario.declared, &node)
+                .start()
+                .await
+                .unwrap(),
+            node,
+        )
     };
     let operate = async {
         let mut nodes: [(Job, Node); 3] = [start().await, start().await, start().await];
@@ -147,32 +169,62 @@ fn outcome(observer: &Node, scenario: &Scenario) -> Result<Outcome, String> {
     let (trace, world) = (observer.trace(), observer.world());
     let (tables, mut seen) = (&world.tables, BTreeSet::new());
     let relayed = world.published.iter().map(|(_, payload)| payload.clone());
-    let relayed: Vec<String> = relayed.filter(|payload| seen.insert(payload.clone())).collect();
+    let relayed: Vec<String> = relayed
+        .filter(|payload| seen.insert(payload.clone()))
+        .collect();
     for share in tables.shares.keys().filter(|_| !scenario.servers_forget) {
-        let own: Vec<&String> =
-            tables.events.iter().filter(|(of, _)| *of == share.number).map(|(_, event)| event).collect();
-        if !relayed.iter().filter(|payload| own.contains(payload)).eq(own.iter().copied()) {
+        let own: Vec<&String> = tables
+            .events
+            .iter()
+            .filter(|(of, _)| *of == share.number)
+            .map(|(_, event)| event)
+            .collect();
+        if !relayed
+            .iter()
+            .filter(|payload| own.contains(payload))
+            .eq(own.iter().copied())
+        {
             return Err("a share's events were not all relayed, or not in commit order".into());
         }
     }
     let mut facts: Vec<String> = tables.rows.iter().cloned().chain(relayed).collect();
     facts.push(format!("{} partials are left", tables.partials.len()));
-    facts.extend(world.rejected.iter().map(|rejected| format!("rejected {rejected:?}")));
+    facts.extend(
+        world
+            .rejected
+            .iter()
+            .map(|rejected| format!("rejected {rejected:?}")),
+    );
     // An attempt that saw another time or drew another id would make a second line for its key.
     for (key, told) in &world.outside {
-        let mut lines: Vec<_> = told.iter().map(|(what, _)| format!("outside {key} {what}")).collect();
+        let mut lines: Vec<_> = told
+            .iter()
+            .map(|(what, _)| format!("outside {key} {what}"))
+            .collect();
         // A journal that has lost a step's first attempt has lost its time too.
         if scenario.servers_forget {
             lines.dedup();
         }
         facts.extend(lines);
     }
-    let unfinished = tables.instances.iter().filter(|(_, row)| row.stored.state != State::Finished);
+    let unfinished = tables
+        .instances
+        .iter()
+        .filter(|(_, row)| row.stored.state != State::Finished);
     facts.extend(unfinished.map(|(id, row)| {
-        format!("{:?} {id} {:?} {:?}", row.stored.state, row.stored.error, row.stored.input)
+        format!(
+            "{:?} {id} {:?} {:?}",
+            row.stored.state, row.stored.error, row.stored.input
+        )
     }));
-    for Checkpoint { lanes, released, joined } in
-        tables.shares.values().filter_map(|row| row.checkpoint.as_ref())
+    for Checkpoint {
+        lanes,
+        released,
+        joined,
+    } in tables
+        .shares
+        .values()
+        .filter_map(|row| row.checkpoint.as_ref())
     {
         facts.push(format!(
             "checkpoint {:?} {released:?} {joined:?}",
@@ -180,5 +232,9 @@ fn outcome(observer: &Node, scenario: &Scenario) -> Result<Outcome, String> {
         ));
     }
     facts.sort();
-    Ok(Outcome { facts, advances: tables.advances.clone(), trace })
+    Ok(Outcome {
+        facts,
+        advances: tables.advances.clone(),
+        trace,
+    })
 }

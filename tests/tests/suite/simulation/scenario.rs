@@ -14,18 +14,47 @@ use crate::support::{Tick, at};
 pub const NOW: i64 = 40 * 365 * 86_400;
 
 const fn shape(window: &'static str) -> ShapeOptions<'static> {
-    ShapeOptions { window, offset: None, zone: None, cut: None }
+    ShapeOptions {
+        window,
+        offset: None,
+        zone: None,
+        cut: None,
+    }
 }
 
 /// Each with the seconds in one step of event time, chosen so that a window is a few steps long.
 pub const SHAPES: [(ShapeOptions<'static>, i64); 8] = [
     (shape("tumbling:10s"), 1),
     (shape("hopping:12s/4s"), 1),
-    (ShapeOptions { offset: Some("2s"), ..shape("hopping:4s/9s") }, 1),
+    (
+        ShapeOptions {
+            offset: Some("2s"),
+            ..shape("hopping:4s/9s")
+        },
+        1,
+    ),
     (shape("session:4s"), 1),
-    (ShapeOptions { cut: Some("25s"), ..shape("session:6s") }, 1),
-    (ShapeOptions { zone: Some("Europe/Berlin"), ..shape("tumbling:1d") }, 3 * 3_600),
-    (ShapeOptions { zone: Some("America/New_York"), ..shape("hopping:2w/1w") }, 86_400),
+    (
+        ShapeOptions {
+            cut: Some("25s"),
+            ..shape("session:6s")
+        },
+        1,
+    ),
+    (
+        ShapeOptions {
+            zone: Some("Europe/Berlin"),
+            ..shape("tumbling:1d")
+        },
+        3 * 3_600,
+    ),
+    (
+        ShapeOptions {
+            zone: Some("America/New_York"),
+            ..shape("hopping:2w/1w")
+        },
+        86_400,
+    ),
     (shape("tumbling:1mo"), 3 * 86_400),
 ];
 
@@ -72,7 +101,11 @@ impl Declared {
     pub fn apply(self, trigger: &mut Trigger) {
         let (shape, step) = (SHAPES[self.shape].0, SHAPES[self.shape].1 * 1_000_000);
         (trigger.shape, trigger.on_late, trigger.empty) = (shape, self.on_late, self.empty);
-        trigger.join = trigger.join.map(|join| Join { before: 2 * step, after: 13 * step, ..join });
+        trigger.join = trigger.join.map(|join| Join {
+            before: 2 * step,
+            after: 13 * step,
+            ..join
+        });
         for input in &mut trigger.inputs {
             (input.watermark, input.idle) = (self.watermark, self.idles.then_some(400_000));
         }
@@ -84,7 +117,11 @@ impl Declared {
         };
         if let Some(second) = trigger.inputs.get_mut(1) {
             (second.optional, second.cadence) = (self.optional, Some(4 * step));
-            second.clock = Correction { offset: -step, rate_ppm: 900.0, epoch: at(0).as_micros() };
+            second.clock = Correction {
+                offset: -step,
+                rate_ppm: 900.0,
+                epoch: at(0).as_micros(),
+            };
         }
     }
 
@@ -130,7 +167,11 @@ impl Scenario {
                 rng.u32(..3)
             },
             watermark,
-            on_late: if rng.u8(..4) == 0 { OnLate::Divert } else { OnLate::JoinOpen },
+            on_late: if rng.u8(..4) == 0 {
+                OnLate::Divert
+            } else {
+                OnLate::JoinOpen
+            },
             idles: watermark != WatermarkRule::Off && rng.bool(),
         };
 
@@ -147,7 +188,11 @@ impl Scenario {
                 let fresh = Tick {
                     n,
                     key: rng.char('a'..='c').into(),
-                    at: if is_mistyped { at(2 * NOW) } else { time(start) },
+                    at: if is_mistyped {
+                        at(2 * NOW)
+                    } else {
+                        time(start)
+                    },
                     until,
                     id: rng.bool().then_some(n),
                 };
@@ -156,23 +201,42 @@ impl Scenario {
                     .rev()
                     .nth(rng.usize(..40))
                     .filter(|_| rng.u8(..8) == 0)
-                    .map_or(fresh, |earlier| Tick { n, ..earlier.clone() });
+                    .map_or(fresh, |earlier| Tick {
+                        n,
+                        ..earlier.clone()
+                    });
                 sent.push(tick.clone());
-                if rng.u8(..25) == 0 { "{\"n\":".to_owned() } else { serde_json::to_string(&tick).unwrap() }
+                if rng.u8(..25) == 0 {
+                    "{\"n\":".to_owned()
+                } else {
+                    serde_json::to_string(&tick).unwrap()
+                }
             };
             let records = [record(), record(), record()];
             // The last stream falls silent for a while.
             let streams = declared.streams();
             let any = rng.usize(..(streams.len() - usize::from((20..35).contains(&round))).max(1));
-            let own = flowx_hosting::partition(&sent[sent.len() - 3].key, 3).unwrap().into();
-            let stream = streams[if layout == Layout::ByKey && rng.u8(..8) > 0 { own } else { any }];
+            let own = flowx_hosting::partition(&sent[sent.len() - 3].key, 3)
+                .unwrap()
+                .into();
+            let stream = streams[if layout == Layout::ByKey && rng.u8(..8) > 0 {
+                own
+            } else {
+                any
+            }];
             inputs.push(match rng.u8(..8) {
-                0 => (stream, Input::Entry(b"payload-jsonl", records.join("\n").into())),
+                0 => (
+                    stream,
+                    Input::Entry(b"payload-jsonl", records.join("\n").into()),
+                ),
                 _ => (stream, Input::Entry(b"payload", records[0].clone().into())),
             });
             now += if rng.u8(..30) == 0 { 40 } else { -3 };
             match rng.u8(..16) {
-                0 => inputs.push((stream, Input::Pause(Duration::from_millis(rng.u64(..5_000))))),
+                0 => inputs.push((
+                    stream,
+                    Input::Pause(Duration::from_millis(rng.u64(..5_000))),
+                )),
                 1..6 => inputs.push((stream, Input::Pause(Duration::from_millis(rng.u64(..100))))),
                 6..9 if watermark == WatermarkRule::Source => {
                     inputs.push((stream, Input::Watermark(time(now - 5))))
@@ -188,7 +252,11 @@ impl Scenario {
         }
         // An advance that timing decides may be made otherwise after a restore, and the calm run could not follow that.
         let servers_forget = !declared.idles && !declared.optional && rng.bool();
-        Self { declared, servers_forget, inputs }
+        Self {
+            declared,
+            servers_forget,
+            inputs,
+        }
     }
 }
 

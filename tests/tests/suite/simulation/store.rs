@@ -51,15 +51,23 @@ pub struct ShareRow {
 
 impl ShareRow {
     fn witness(&self, token: i64) -> i64 {
-        self.witnesses.range((token, 0)..(token + 1, 0)).next_back().map_or(0, |(_, serial)| *serial)
+        self.witnesses
+            .range((token, 0)..(token + 1, 0))
+            .next_back()
+            .map_or(0, |(_, serial)| *serial)
     }
 
     fn is_under(&self, fence: Fence) -> bool {
-        self.token == fence.token && self.holder.is_some_and(|(holder, _)| holder == fence.holder)
+        self.token == fence.token
+            && self
+                .holder
+                .is_some_and(|(holder, _)| holder == fence.holder)
     }
 
     fn live_holder(&self) -> Option<Uuid> {
-        self.holder.filter(|(_, expires)| *expires > Instant::now()).map(|(id, _)| id)
+        self.holder
+            .filter(|(_, expires)| *expires > Instant::now())
+            .map(|(id, _)| id)
     }
 }
 
@@ -83,7 +91,12 @@ impl InstanceRow {
             error: None,
             log: Vec::new(),
         };
-        Self { share, end: new.bounds.map(|(_, end)| end), ended: None, stored }
+        Self {
+            share,
+            end: new.bounds.map(|(_, end)| end),
+            ended: None,
+            stored,
+        }
     }
 }
 
@@ -103,7 +116,11 @@ impl World {
     fn write(&mut self, id: ShareId, writes: Writes<'_>) -> StoreResult<()> {
         match writes {
             Writes::Instances(writes) => return self.write_instances(id, writes),
-            Writes::Checkpoint { checkpoint, snapshot, .. } => {
+            Writes::Checkpoint {
+                checkpoint,
+                snapshot,
+                ..
+            } => {
                 let mut checkpoint = checkpoint.clone();
                 for lane in &mut checkpoint.lanes {
                     if self.defect == Some(Defect::IgnoresOpenWindows) {
@@ -119,7 +136,10 @@ impl World {
                 }
                 let partials = &mut self.tables.partials;
                 partials.extend(
-                    snapshot.partials.iter().map(|partial| ((id.subscription, partial.id), partial.clone())),
+                    snapshot
+                        .partials
+                        .iter()
+                        .map(|partial| ((id.subscription, partial.id), partial.clone())),
                 );
                 if id.number == Share::MERGE {
                     partials.retain(|(of, _), partial| {
@@ -128,26 +148,42 @@ impl World {
                 }
                 let row = self.row(id);
                 row.checkpoint = Some(checkpoint);
-                row.segments.retain(|serial, _| !snapshot.dropped.contains(serial));
-                row.segments.extend(snapshot.added.iter().map(|segment| (segment.serial, segment.clone())));
+                row.segments
+                    .retain(|serial, _| !snapshot.dropped.contains(serial));
+                row.segments.extend(
+                    snapshot
+                        .added
+                        .iter()
+                        .map(|segment| (segment.serial, segment.clone())),
+                );
             }
-            Writes::Declaration { streams, declaration } => {
+            Writes::Declaration {
+                streams,
+                declaration,
+            } => {
                 let subscription = &mut self.tables.subscriptions[id.subscription as usize];
-                (subscription.streams, subscription.declaration) = (streams.into(), declaration.clone());
+                (subscription.streams, subscription.declaration) =
+                    (streams.into(), declaration.clone());
             }
             Writes::Events(events) => self.tables.emit(id, events),
             Writes::Relayed { last, receipts } => {
-                let own = self.tables.outbox.range_mut(..=last).filter(|(_, (share, ..))| *share == id);
+                let own = self
+                    .tables
+                    .outbox
+                    .range_mut(..=last)
+                    .filter(|(_, (share, ..))| *share == id);
                 own.for_each(|(_, (_, _, relayed))| *relayed = relayed.or(Some(Instant::now())));
                 for sent in receipts {
-                    self.tables
-                        .receipts
-                        .insert((id, sent.name.clone(), sent.first), (sent.receipt.clone(), Instant::now()));
+                    self.tables.receipts.insert(
+                        (id, sent.name.clone(), sent.first),
+                        (sent.receipt.clone(), Instant::now()),
+                    );
                 }
             }
             Writes::Lost(sent) => {
                 let later = self.tables.outbox.range_mut(sent.first..);
-                let own = later.filter(|(_, (share, event, _))| *share == id && event.name == sent.name);
+                let own =
+                    later.filter(|(_, (share, event, _))| *share == id && event.name == sent.name);
                 own.for_each(|(_, (_, _, relayed))| *relayed = None);
                 self.tables.receipts.retain(|(share, name, first), _| {
                     (*share, name) != (id, &sent.name) || *first < sent.first
@@ -162,7 +198,12 @@ impl World {
         let tables = &mut self.tables;
         let clashes = |write: &&InstanceWrite| match tables.instances.get(&write.id) {
             Some(row) => {
-                write.create.is_some() || row.stored.log.iter().any(|(chunk, _)| *chunk == write.chunk.0)
+                write.create.is_some()
+                    || row
+                        .stored
+                        .log
+                        .iter()
+                        .any(|(chunk, _)| *chunk == write.chunk.0)
             }
             None => write.create.is_none(),
         };
@@ -180,7 +221,8 @@ impl World {
             stored.log.push(write.chunk.clone());
             match write.outcome.clone() {
                 Some(Outcome::Finished { output }) => {
-                    (stored.state, stored.output, *ended) = (State::Finished, output, Some(Instant::now()))
+                    (stored.state, stored.output, *ended) =
+                        (State::Finished, output, Some(Instant::now()))
                 }
                 Some(Outcome::Parked { input, error }) => {
                     (stored.state, stored.input, stored.error) =
@@ -198,33 +240,48 @@ impl Tables {
     fn emit(&mut self, share: ShareId, events: &[OutboxEvent]) {
         for event in events {
             self.events.push((share.number, event.payload.clone()));
-            self.outbox.insert(self.events.len() as i64, (share, event.clone(), None));
+            self.outbox
+                .insert(self.events.len() as i64, (share, event.clone(), None));
         }
     }
 
     fn frontiers(&self, subscription: i64) -> Vec<(i32, Frontier)> {
-        let lanes =
-            self.shares.iter().filter(|(share, _)| share.subscription == subscription && share.number >= 0);
-        lanes.filter_map(|(share, row)| Some((share.number, row.checkpoint.as_ref()?.frontier()))).collect()
+        let lanes = self
+            .shares
+            .iter()
+            .filter(|(share, _)| share.subscription == subscription && share.number >= 0);
+        lanes
+            .filter_map(|(share, row)| Some((share.number, row.checkpoint.as_ref()?.frontier())))
+            .collect()
     }
 
     /// Gives each of a subscription's leases a new token. Returns their sums before and after; `None` while one is held.
     fn fence_all(&mut self, subscription: i64) -> Option<(i64, i64)> {
-        let own = self.shares.iter_mut().filter(|(share, _)| share.subscription == subscription);
+        let own = self
+            .shares
+            .iter_mut()
+            .filter(|(share, _)| share.subscription == subscription);
         let mut rows: Vec<_> = own.map(|(_, row)| row).collect();
         if rows.iter().any(|row| row.live_holder().is_some()) {
             return None;
         }
         let before: i64 = rows.iter().map(|row| row.token).sum();
-        rows.iter_mut().for_each(|row| (row.token, row.holder) = (row.token + 1, None));
+        rows.iter_mut()
+            .for_each(|row| (row.token, row.holder) = (row.token + 1, None));
         Some((before, before + rows.len() as i64))
     }
 }
 
 pub struct SimulatedStore(pub Node);
 
-async fn call<T>(node: &Node, name: &str, act: impl FnOnce(&mut World) -> StoreResult<T>) -> StoreResult<T> {
-    node.call(name, act).await.unwrap_or_else(|_| Err(StoreError::Unavailable(format!("{name} failed"))))
+async fn call<T>(
+    node: &Node,
+    name: &str,
+    act: impl FnOnce(&mut World) -> StoreResult<T>,
+) -> StoreResult<T> {
+    node.call(name, act)
+        .await
+        .unwrap_or_else(|_| Err(StoreError::Unavailable(format!("{name} failed"))))
 }
 
 #[async_trait]
@@ -246,11 +303,18 @@ impl Store for SimulatedStore {
     async fn register(&self, wanted: &Registering<'_>) -> StoreResult<Subscription> {
         call(&self.0, "register", |world| {
             let tables = &mut world.tables;
-            let find = |name: &str| tables.names.get(&(wanted.flow.into(), name.into())).copied();
+            let find = |name: &str| {
+                tables
+                    .names
+                    .get(&(wanted.flow.into(), name.into()))
+                    .copied()
+            };
             let id = find(wanted.name)
                 .or_else(|| find(wanted.renamed_from?))
                 .unwrap_or(tables.subscriptions.len() as i64);
-            tables.names.insert((wanted.flow.into(), wanted.name.into()), id);
+            tables
+                .names
+                .insert((wanted.flow.into(), wanted.name.into()), id);
             if id == tables.subscriptions.len() as i64 {
                 tables.subscriptions.push(Subscription {
                     id,
@@ -270,15 +334,26 @@ impl Store for SimulatedStore {
             let relative = |((_, name), id): (&(String, String), &i64)| Relative {
                 name: name.clone(),
                 subscription: tables.subscriptions[*id as usize].clone(),
-                has_run: tables.instances.values().any(|row| row.share.subscription == *id),
+                has_run: tables
+                    .instances
+                    .values()
+                    .any(|row| row.share.subscription == *id),
             };
-            Ok(tables.names.iter().filter(|((of, _), _)| of == flow).map(relative).collect())
+            Ok(tables
+                .names
+                .iter()
+                .filter(|((of, _), _)| of == flow)
+                .map(relative)
+                .collect())
         })
         .await
     }
 
     async fn seal(&self, subscription: i64) -> StoreResult<Option<i64>> {
-        call(&self.0, "seal", |world| Ok(world.tables.fence_all(subscription).map(|(_, after)| after))).await
+        call(&self.0, "seal", |world| {
+            Ok(world.tables.fence_all(subscription).map(|(_, after)| after))
+        })
+        .await
     }
 
     async fn hand_over(
@@ -289,7 +364,10 @@ impl Store for SimulatedStore {
         successor: i64,
     ) -> StoreResult<bool> {
         call(&self.0, "hand over", |World { tables, .. }| {
-            if tables.fence_all(old).is_none_or(|(before, _)| before != seal) {
+            if tables
+                .fence_all(old)
+                .is_none_or(|(before, _)| before != seal)
+            {
                 return Ok(false);
             }
             tables.subscriptions[old as usize].streams.clear();
@@ -298,23 +376,44 @@ impl Store for SimulatedStore {
                 .instances
                 .values_mut()
                 .filter(|row| matches!(row.stored.state, State::Parked | State::Queued));
-            let unsent = tables.outbox.values_mut().filter(|(_, _, relayed)| relayed.is_none());
-            let shares = kept.map(|row| &mut row.share).chain(unsent.map(|(share, ..)| share));
-            shares.filter(|share| share.subscription == old).for_each(|share| share.subscription = successor);
+            let unsent = tables
+                .outbox
+                .values_mut()
+                .filter(|(_, _, relayed)| relayed.is_none());
+            let shares = kept
+                .map(|row| &mut row.share)
+                .chain(unsent.map(|(share, ..)| share));
+            shares
+                .filter(|share| share.subscription == old)
+                .for_each(|share| share.subscription = successor);
             Ok(true)
         })
         .await
     }
 
     async fn witness(&self, fence: Fence) -> StoreResult<i64> {
-        call(&self.0, "witness", |world| Ok(world.row(fence.share).witness(fence.token))).await
+        call(&self.0, "witness", |world| {
+            Ok(world.row(fence.share).witness(fence.token))
+        })
+        .await
     }
 
     async fn receipts(&self, share: ShareId) -> StoreResult<Vec<Sent>> {
         call(&self.0, "receipts", |world| {
-            let own = world.tables.receipts.iter().filter(|((of, ..), _)| *of == share);
+            let own = world
+                .tables
+                .receipts
+                .iter()
+                .filter(|((of, ..), _)| *of == share);
             let sent = own.map(|((_, name, first), (receipt, _))| {
-                (name, Sent { name: name.clone(), first: *first, receipt: receipt.clone() })
+                (
+                    name,
+                    Sent {
+                        name: name.clone(),
+                        first: *first,
+                        receipt: receipt.clone(),
+                    },
+                )
             });
             Ok(sent.collect::<BTreeMap<_, _>>().into_values().collect())
         })
@@ -323,8 +422,11 @@ impl Store for SimulatedStore {
 
     async fn needed_from(&self, stream: &str) -> StoreResult<Option<EntryId>> {
         call(&self.0, "needed from", |world| {
-            let is_read =
-                world.tables.subscriptions.iter().any(|of| of.streams.iter().any(|key| key == stream));
+            let is_read = world
+                .tables
+                .subscriptions
+                .iter()
+                .any(|of| of.streams.iter().any(|key| key == stream));
             Ok(is_read.then(EntryId::default))
         })
         .await
@@ -342,31 +444,58 @@ impl Store for SimulatedStore {
                         advances: advances.iter().copied().collect(),
                         ..LaneCheckpoint::at(*lane, Cursor::default())
                     });
-                    Checkpoint { lanes: lanes.collect(), ..Checkpoint::default() }
+                    Checkpoint {
+                        lanes: lanes.collect(),
+                        ..Checkpoint::default()
+                    }
                 });
-                let share = ShareId { subscription, number: *number };
-                world.tables.shares.entry(share).or_insert(ShareRow { checkpoint, ..ShareRow::default() });
+                let share = ShareId {
+                    subscription,
+                    number: *number,
+                };
+                world.tables.shares.entry(share).or_insert(ShareRow {
+                    checkpoint,
+                    ..ShareRow::default()
+                });
             }
             Ok(())
         })
         .await
     }
 
-    async fn acquire(&self, share: ShareId, holder: &Holder, ttl: Duration) -> StoreResult<Option<Fence>> {
+    async fn acquire(
+        &self,
+        share: ShareId,
+        holder: &Holder,
+        ttl: Duration,
+    ) -> StoreResult<Option<Fence>> {
         call(&self.0, "acquire", |world| {
             let row = world.row(share);
             Ok(row.live_holder().is_none_or(|id| id == holder.id).then(|| {
                 (row.token, row.holder) = (row.token + 1, Some((holder.id, Instant::now() + ttl)));
-                Fence { share, token: row.token, holder: holder.id }
+                Fence {
+                    share,
+                    token: row.token,
+                    holder: holder.id,
+                }
             }))
         })
         .await
     }
 
-    async fn renew(&self, member: &Member, held: &[ShareId], ttl: Duration, _: &str) -> StoreResult<()> {
+    async fn renew(
+        &self,
+        member: &Member,
+        held: &[ShareId],
+        ttl: Duration,
+        _: &str,
+    ) -> StoreResult<()> {
         call(&self.0, "renew", |world| {
             let renewed = (member.holder.id, Instant::now() + ttl);
-            world.tables.nodes.insert(renewed.0, (member.clone(), renewed.1));
+            world
+                .tables
+                .nodes
+                .insert(renewed.0, (member.clone(), renewed.1));
             for share in held {
                 world
                     .row(*share)
@@ -401,7 +530,10 @@ impl Store for SimulatedStore {
 
     async fn roster(&self) -> StoreResult<Roster> {
         call(&self.0, "roster", |World { tables, .. }| {
-            let live = tables.nodes.values().filter(|(_, expires)| *expires > Instant::now());
+            let live = tables
+                .nodes
+                .values()
+                .filter(|(_, expires)| *expires > Instant::now());
             let leases = tables.shares.iter().map(|(share, row)| LeaseState {
                 share: *share,
                 token: row.token,
@@ -413,7 +545,10 @@ impl Store for SimulatedStore {
                     .values()
                     .any(|row| row.share == *share && row.stored.state == State::Queued),
             });
-            Ok(Roster { members: live.map(|(member, _)| member.clone()).collect(), leases: leases.collect() })
+            Ok(Roster {
+                members: live.map(|(member, _)| member.clone()).collect(),
+                leases: leases.collect(),
+            })
         })
         .await
     }
@@ -428,30 +563,69 @@ impl Store for SimulatedStore {
                 .filter_map(|row| row.end)
                 .max();
             let row = world.row(share);
-            let (checkpoint, segments) = (row.checkpoint.clone(), row.segments.values().cloned().collect());
-            Ok(Restored { checkpoint, segments, newest_end, ..Restored::default() })
+            let (checkpoint, segments) = (
+                row.checkpoint.clone(),
+                row.segments.values().cloned().collect(),
+            );
+            Ok(Restored {
+                checkpoint,
+                segments,
+                newest_end,
+                ..Restored::default()
+            })
         })
         .await
     }
 
     async fn frontiers(&self, subscription: i64) -> StoreResult<Vec<(i32, Frontier)>> {
-        call(&self.0, "frontiers", |world| Ok(world.tables.frontiers(subscription))).await
+        call(&self.0, "frontiers", |world| {
+            Ok(world.tables.frontiers(subscription))
+        })
+        .await
     }
 
     async fn begin(&self, fence: Fence, _: Purpose) -> StoreResult<Box<dyn Transaction>> {
-        let restores = call(&self.0, "begin", |world| world.check(fence).map(|()| world.restores)).await?;
-        Ok(Box::new(Open { node: self.0.clone(), fence, restores, rows: Rows::default() }))
+        let restores = call(&self.0, "begin", |world| {
+            world.check(fence).map(|()| world.restores)
+        })
+        .await?;
+        Ok(Box::new(Open {
+            node: self.0.clone(),
+            fence,
+            restores,
+            rows: Rows::default(),
+        }))
     }
 
     async fn instance(&self, id: Uuid) -> StoreResult<Option<StoredInstance>> {
-        call(&self.0, "instance", |world| Ok(world.tables.instances.get(&id).map(|row| row.stored.clone())))
-            .await
+        call(&self.0, "instance", |world| {
+            Ok(world
+                .tables
+                .instances
+                .get(&id)
+                .map(|row| row.stored.clone()))
+        })
+        .await
     }
 
-    async fn submit(&self, subscription: i64, id: Uuid, new: &NewInstance, input: &[u8]) -> StoreResult<()> {
+    async fn submit(
+        &self,
+        subscription: i64,
+        id: Uuid,
+        new: &NewInstance,
+        input: &[u8],
+    ) -> StoreResult<()> {
         call(&self.0, "submit", |world| {
             world.tables.instances.entry(id).or_insert_with(|| {
-                InstanceRow::new(ShareId { subscription, number: 0 }, new, State::Queued, Some(input.into()))
+                InstanceRow::new(
+                    ShareId {
+                        subscription,
+                        number: 0,
+                    },
+                    new,
+                    State::Queued,
+                    Some(input.into()),
+                )
             });
             Ok(())
         })
@@ -470,19 +644,32 @@ impl Store for SimulatedStore {
         .await
     }
 
-    async fn unrelayed(&self, share: ShareId, limit: usize) -> StoreResult<Vec<(i64, OutboxEvent)>> {
+    async fn unrelayed(
+        &self,
+        share: ShareId,
+        limit: usize,
+    ) -> StoreResult<Vec<(i64, OutboxEvent)>> {
         call(&self.0, "unrelayed", |world| {
-            let unsent =
-                world.tables.outbox.iter().filter(|(_, (of, _, relayed))| *of == share && relayed.is_none());
-            Ok(unsent.map(|(seq, (_, event, _))| (*seq, event.clone())).take(limit).collect())
+            let unsent = world
+                .tables
+                .outbox
+                .iter()
+                .filter(|(_, (of, _, relayed))| *of == share && relayed.is_none());
+            Ok(unsent
+                .map(|(seq, (_, event, _))| (*seq, event.clone()))
+                .take(limit)
+                .collect())
         })
         .await
     }
 
     async fn prune(&self, share: ShareId, retention: Duration, limit: usize) -> StoreResult<bool> {
         call(&self.0, "prune", |world| {
-            let watermark =
-                world.row(share).checkpoint.as_ref().map_or(i64::MIN, |stored| stored.released.watermark);
+            let watermark = world
+                .row(share)
+                .checkpoint
+                .as_ref()
+                .map_or(i64::MIN, |stored| stored.released.watermark);
             let behind = world
                 .tables
                 .instances
@@ -497,7 +684,9 @@ impl Store for SimulatedStore {
             let instances = world
                 .tables
                 .instances
-                .extract_if(.., |_, row| is_old(row.share, row.ended) && row.end < Some(watermark))
+                .extract_if(.., |_, row| {
+                    is_old(row.share, row.ended) && row.end < Some(watermark)
+                })
                 .take(limit)
                 .count();
             let events = world
@@ -506,7 +695,10 @@ impl Store for SimulatedStore {
                 .extract_if(.., |_, (of, _, relayed)| is_old(*of, *relayed))
                 .take(limit)
                 .count();
-            world.tables.receipts.retain(|(of, ..), (_, since)| !is_old(*of, Some(*since)));
+            world
+                .tables
+                .receipts
+                .retain(|(of, ..), (_, since)| !is_old(*of, Some(*since)));
             Ok(instances.max(events) == limit)
         })
         .await
@@ -536,7 +728,10 @@ impl Transaction for Open {
     }
 
     async fn frontiers(&mut self) -> StoreResult<Vec<(i32, Frontier)>> {
-        call(&self.node, "frontiers", |world| Ok(world.tables.frontiers(self.fence.share.subscription))).await
+        call(&self.node, "frontiers", |world| {
+            Ok(world.tables.frontiers(self.fence.share.subscription))
+        })
+        .await
     }
 
     async fn partials(
@@ -547,11 +742,13 @@ impl Transaction for Open {
     ) -> StoreResult<Vec<Partial>> {
         let subscription = self.fence.share.subscription;
         call(&self.node, "partials", |world| {
-            let next =
-                world.tables.partials.iter().filter(|((of, id), _)| {
-                    *of == subscription && Some(*id) > after && id.first_end <= through
-                });
-            Ok(next.map(|(_, partial)| partial.clone()).take(limit).collect())
+            let next = world.tables.partials.iter().filter(|((of, id), _)| {
+                *of == subscription && Some(*id) > after && id.first_end <= through
+            });
+            Ok(next
+                .map(|(_, partial)| partial.clone())
+                .take(limit)
+                .collect())
         })
         .await
     }
@@ -577,7 +774,11 @@ impl Transaction for Open {
             world.tables.rows.extend_from_slice(&self.rows.0);
             let witnesses = &mut world.row(share).witnesses;
             witnesses.insert((token, witness.serial));
-            witnesses.retain(|kept| witness.forget_below.is_none_or(|below| *kept >= (token, below)));
+            witnesses.retain(|kept| {
+                witness
+                    .forget_below
+                    .is_none_or(|below| *kept >= (token, below))
+            });
             Ok(())
         })
         .await

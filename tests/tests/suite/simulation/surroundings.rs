@@ -4,7 +4,8 @@ use std::time::Duration;
 
 use flowx::prelude::*;
 use flowx_hosting::source::{
-    Confirm, Cursor, Limit, Publisher, Read, Reader, Receipt, Source, SourceError, Traits, async_trait,
+    Confirm, Cursor, Limit, Publisher, Read, Reader, Receipt, Source, SourceError, Traits,
+    async_trait,
 };
 use flowx_hosting::testkit::Memory;
 
@@ -32,7 +33,10 @@ impl Source for Streams {
 
     async fn open(&self, stream: &str) -> Result<Box<dyn Reader>, SourceError> {
         self.0.cross("open").await?;
-        Ok(Box::new(FaultyReader(self.0.clone(), self.1.open(stream).await?)))
+        Ok(Box::new(FaultyReader(
+            self.0.clone(),
+            self.1.open(stream).await?,
+        )))
     }
 }
 
@@ -72,7 +76,10 @@ impl Publisher for Streams {
                     return Err(Failed);
                 }
                 world.last_published += 1;
-                world.published.push((world.last_published, String::from_utf8(value.to_vec()).unwrap()));
+                world.published.push((
+                    world.last_published,
+                    String::from_utf8(value.to_vec()).unwrap(),
+                ));
                 Ok(world.last_published)
             };
             last = self.0.call("publish", append).await??;
@@ -83,7 +90,10 @@ impl Publisher for Streams {
     async fn has_lost(&self, _: &str, receipt: &Receipt) -> Result<bool, SourceError> {
         let lacks = |world: &mut World| {
             world.defect != Some(Defect::DeniesLostEvents)
-                && !world.published.iter().any(|(id, _)| id.to_string() == receipt.0)
+                && !world
+                    .published
+                    .iter()
+                    .any(|(id, _)| id.to_string() == receipt.0)
         };
         Ok(self.0.call("has lost", lacks).await?)
     }
@@ -97,7 +107,11 @@ impl SideOutput for Diverted {
             let written = self
                 .0
                 .call("divert", |world| {
-                    world.rejected.entry(record.key()).or_default().insert(record.reason())
+                    world
+                        .rejected
+                        .entry(record.key())
+                        .or_default()
+                        .insert(record.reason())
                 })
                 .await;
             if self.0.world().defect != Some(Defect::SkipsFailedSideOutput) {

@@ -13,8 +13,9 @@ use super::surroundings::Diverted;
 use super::world::Node;
 use crate::support::{Tick, vary};
 
-const BRIEFLY: Retry =
-    Retry::named("briefly").attempts(2).backoff(Duration::from_millis(5), Duration::from_millis(20));
+const BRIEFLY: Retry = Retry::named("briefly")
+    .attempts(2)
+    .backoff(Duration::from_millis(5), Duration::from_millis(20));
 
 #[derive(Debug, Clone, Event, Serialize, Deserialize, JsonSchema)]
 #[event("simulated.closed", version = "1.0.0")]
@@ -33,7 +34,15 @@ impl Sift {
     fn expand(&self, tick: Tick) -> Result<Vec<Tick>, StepError> {
         match tick.n % 13 {
             0 => Ok(Vec::new()),
-            1 => Ok(vec![Tick { n: tick.n + 1_000, key: "z".into(), id: None, ..tick.clone() }, tick]),
+            1 => Ok(vec![
+                Tick {
+                    n: tick.n + 1_000,
+                    key: "z".into(),
+                    id: None,
+                    ..tick.clone()
+                },
+                tick,
+            ]),
             2 => Err("unlucky".into()),
             _ => Ok(vec![tick]),
         }
@@ -70,14 +79,23 @@ struct IsSaga;
 #[capability("simulated.is-saga", version = "1.0.0", effects = none)]
 impl IsSaga {
     fn run(&self, closed: &Closed) -> bool {
-        closed.members.first().is_some_and(|first| first.is_multiple_of(2))
+        closed
+            .members
+            .first()
+            .is_some_and(|first| first.is_multiple_of(2))
     }
 }
 
 async fn tell_outside(node: &Node, what: String, context: &StepContext) -> Result<(), StepError> {
     let told = (format!("{what} {}", context.new_id()), context.now());
-    node.call("outside", |world| world.outside.entry(context.idempotency_key()).or_default().insert(told))
-        .await?;
+    node.call("outside", |world| {
+        world
+            .outside
+            .entry(context.idempotency_key())
+            .or_default()
+            .insert(told)
+    })
+    .await?;
     Ok(())
 }
 
@@ -105,8 +123,14 @@ struct Count(Node);
 
 #[capability("simulated.count", version = "1.0.0", effects = transactional)]
 impl Count {
-    async fn run(&self, member: &u32, context: &StepContext, rows: &mut Rows) -> Result<u64, StepError> {
-        rows.0.push(format!("count {member} {}", context.idempotency_key()));
+    async fn run(
+        &self,
+        member: &u32,
+        context: &StepContext,
+        rows: &mut Rows,
+    ) -> Result<u64, StepError> {
+        rows.0
+            .push(format!("count {member} {}", context.idempotency_key()));
         self.0.cross("count").await?;
         Ok((*member).into())
     }
@@ -168,13 +192,26 @@ fn of_batch<K>(batch: &WindowBatch<Tick, K>) -> (Vec<u32>, String) {
 
 fn of_aligned<K>(window: &Aligned<(Tick, Tick), K>) -> (Vec<u32>, String) {
     let (first, second) = window.inputs();
-    let members = first.iter().chain(second.iter()).map(|tick| tick.n).collect();
-    (members, format!("{:?} {:?}", window.missing(), second.gaps()))
+    let members = first
+        .iter()
+        .chain(second.iter())
+        .map(|tick| tick.n)
+        .collect();
+    (
+        members,
+        format!("{:?} {:?}", window.missing(), second.gaps()),
+    )
 }
 
 fn of_joined(window: &Joined<Tick, Tick>) -> (Vec<u32>, String) {
-    let pairs: Vec<_> = window.pairs().map(|(left, right)| (left.n, right.n)).collect();
-    (window.iter().map(|(left, _)| left.n).collect(), format!("{pairs:?}"))
+    let pairs: Vec<_> = window
+        .pairs()
+        .map(|(left, right)| (left.n, right.n))
+        .collect();
+    (
+        window.iter().map(|(left, _)| left.n).collect(),
+        format!("{pairs:?}"),
+    )
 }
 
 simulated_flow!(records(WindowBatch<Tick>) [], of_batch);
@@ -192,7 +229,10 @@ simulated_flow!(
 );
 
 pub fn subscribe(host: Host, declared: Declared, node: &Node) -> Host {
-    let (change, side_output) = (move |trigger: &mut _| declared.apply(trigger), Diverted(node.clone()));
+    let (change, side_output) = (
+        move |trigger: &mut _| declared.apply(trigger),
+        Diverted(node.clone()),
+    );
     let host = match (declared.keyed, declared.folded) {
         _ if declared.layout == Layout::Joined => host.subscribe(vary(joined, change), side_output),
         (false, _) if declared.layout == Layout::Aligned => {

@@ -75,11 +75,17 @@ impl Node {
             rejected,
             outside,
         };
-        Self { world: Arc::new(Mutex::new(world)), health: Arc::default() }
+        Self {
+            world: Arc::new(Mutex::new(world)),
+            health: Arc::default(),
+        }
     }
 
     pub fn another(&self) -> Self {
-        Self { world: self.world.clone(), health: Arc::default() }
+        Self {
+            world: self.world.clone(),
+            health: Arc::default(),
+        }
     }
 
     pub fn world(&self) -> MutexGuard<'_, World> {
@@ -95,7 +101,11 @@ impl Node {
     }
 
     /// Makes a call. The request or its reply may be slow, lost or hung, and the node may freeze around it.
-    pub async fn call<T>(&self, name: &str, act: impl FnOnce(&mut World) -> T) -> Result<T, Failed> {
+    pub async fn call<T>(
+        &self,
+        name: &str,
+        act: impl FnOnce(&mut World) -> T,
+    ) -> Result<T, Failed> {
         self.cross(name).await?;
         let reply = act(&mut self.world());
         self.cross(name).await.map(|()| reply)
@@ -105,7 +115,10 @@ impl Node {
         let (latency, fault) = {
             let world = &mut *self.world();
             (name, world.began.elapsed()).hash(&mut world.trace);
-            (world.rng.u64(..3), (world.rng.u32(..1_000) < world.fault_rate).then(|| world.rng.u8(..8)))
+            (
+                world.rng.u64(..3),
+                (world.rng.u32(..1_000) < world.fault_rate).then(|| world.rng.u8(..8)),
+            )
         };
         if latency > 0 {
             sleep(Duration::from_millis(latency)).await;
@@ -121,11 +134,19 @@ impl Node {
         if self.health.lock().unwrap().is_dead {
             std::future::pending::<()>().await;
         }
-        if fault.is_none_or(|kind| kind == 1) { Ok(()) } else { Err(Failed) }
+        if fault.is_none_or(|kind| kind == 1) {
+            Ok(())
+        } else {
+            Err(Failed)
+        }
     }
 
     fn thaw(&self) -> Option<Instant> {
-        self.health.lock().unwrap().frozen_until.filter(|thaw| *thaw > Instant::now())
+        self.health
+            .lock()
+            .unwrap()
+            .frozen_until
+            .filter(|thaw| *thaw > Instant::now())
     }
 
     pub fn trace(&self) -> u64 {

@@ -41,7 +41,13 @@ pub struct Tick {
 }
 
 pub fn tick(n: u32, second: i64) -> Tick {
-    Tick { n, key: String::new(), at: at(second), until: None, id: None }
+    Tick {
+        n,
+        key: String::new(),
+        at: at(second),
+        until: None,
+        id: None,
+    }
 }
 
 /// A window's start in seconds, its records' numbers, and whether it was partial.
@@ -72,7 +78,11 @@ pub struct Store;
 #[capability("test.store", version = "1.0.0", effects = transactional)]
 impl Store {
     async fn run(&self, summary: &Summary, tx: &mut Sql) -> Result<(), StepError> {
-        tx.execute("insert into summary values ($1)", (serde_json::to_string(summary)?,)).await?;
+        tx.execute(
+            "insert into summary values ($1)",
+            (serde_json::to_string(summary)?,),
+        )
+        .await?;
         Ok(())
     }
 }
@@ -132,18 +142,39 @@ pub struct World {
 impl World {
     pub async fn sqlite() -> Self {
         let directory = tempfile::tempdir().unwrap();
-        Self::on(Database::sqlite(directory.path().join("journal.sqlite")).await.unwrap(), directory).await
+        Self::on(
+            Database::sqlite(directory.path().join("journal.sqlite"))
+                .await
+                .unwrap(),
+            directory,
+        )
+        .await
     }
 
     pub async fn postgres(url: &str) -> Self {
-        Self::on(Database::postgres(url).await.unwrap(), tempfile::tempdir().unwrap()).await
+        Self::on(
+            Database::postgres(url).await.unwrap(),
+            tempfile::tempdir().unwrap(),
+        )
+        .await
     }
 
     async fn on(database: Database, directory: TempDir) -> Self {
-        database.setup("create table if not exists summary (json text not null)").await.unwrap();
+        database
+            .setup("create table if not exists summary (json text not null)")
+            .await
+            .unwrap();
         let streams = Memory::default();
-        let config = Config::new().streams(streams.clone()).journal(database.clone());
-        Self { config, database, streams, rejected: Notes::default(), directory }
+        let config = Config::new()
+            .streams(streams.clone())
+            .journal(database.clone());
+        Self {
+            config,
+            database,
+            streams,
+            rejected: Notes::default(),
+            directory,
+        }
     }
 
     /// Appends a tick for each second, numbered by it.
@@ -166,21 +197,31 @@ impl World {
     }
 
     pub async fn summaries(&self) -> Vec<Summary> {
-        let rows = self.database.query("select json from summary", ()).await.unwrap();
-        let mut all: Vec<Summary> =
-            rows.iter().map(|row| serde_json::from_str(&row.get::<String>(0).unwrap()).unwrap()).collect();
+        let rows = self
+            .database
+            .query("select json from summary", ())
+            .await
+            .unwrap();
+        let mut all: Vec<Summary> = rows
+            .iter()
+            .map(|row| serde_json::from_str(&row.get::<String>(0).unwrap()).unwrap())
+            .collect();
         all.sort();
         all
     }
 
     pub async fn count(&self, query: &'static str) -> i64 {
-        self.database.query(query, ()).await.unwrap()[0].get(0).unwrap()
+        self.database.query(query, ()).await.unwrap()[0]
+            .get(0)
+            .unwrap()
     }
 }
 
 pub async fn catch_up(host: Host) -> Result<(), Error> {
     let job = host.until_caught_up().start().await?;
-    tokio::time::timeout(Duration::from_secs(90), job.wait()).await.expect("the job hangs")
+    tokio::time::timeout(Duration::from_secs(90), job.wait())
+        .await
+        .expect("the job hangs")
 }
 
 /// Polls until `holds`. The limit is only there to end a test that would hang.
@@ -204,7 +245,10 @@ pub fn assert_says(error: &impl ToString, parts: &[&str]) {
 
 /// The members of each window, in order of window.
 pub fn members(summaries: &[Summary]) -> Vec<u32> {
-    summaries.iter().flat_map(|summary| summary.1.iter().copied()).collect()
+    summaries
+        .iter()
+        .flat_map(|summary| summary.1.iter().copied())
+        .collect()
 }
 
 #[derive(Default)]
@@ -227,7 +271,11 @@ impl Collect {
 pub fn folded_ticks(flow: Start<Folded<Collect>>) -> Flow<()> {
     flow.step_with::<Store>(|ctx| {
         let fold: &Folded<Collect> = ctx.get();
-        Summary(second_of(fold.window().start()), fold.value().clone(), fold.window().is_partial())
+        Summary(
+            second_of(fold.window().start()),
+            fold.value().clone(),
+            fold.window().is_partial(),
+        )
     })
     .done()
 }
@@ -251,7 +299,9 @@ pub fn capture_log() -> (impl Fn() -> String, tracing::subscriber::DefaultGuard)
     let log = Log::default();
     let writer = log.clone();
     let guard = tracing::subscriber::set_default(
-        tracing_subscriber::fmt().with_writer(move || writer.clone()).finish(),
+        tracing_subscriber::fmt()
+            .with_writer(move || writer.clone())
+            .finish(),
     );
     (move || String::from_utf8(log.0.all()).unwrap(), guard)
 }

@@ -9,7 +9,9 @@ use flowx_hosting::source::{Confirm, Cursor, Limit, Publisher, Read, Reader, Sou
 /// Only there to end a test that would hang.
 const LIMIT: Duration = Duration::from_secs(90);
 
-async fn patiently<T>(mut call: impl AsyncFnMut() -> Result<T, SourceError>) -> Result<T, SourceError> {
+async fn patiently<T>(
+    mut call: impl AsyncFnMut() -> Result<T, SourceError>,
+) -> Result<T, SourceError> {
     let mut outage = None;
     let tries = async {
         loop {
@@ -27,7 +29,13 @@ async fn patiently<T>(mut call: impl AsyncFnMut() -> Result<T, SourceError>) -> 
 pub async fn publish(redis: &Redis, key: &str, numbers: Range<u32>) {
     let texts: Vec<String> = numbers.map(|number| number.to_string()).collect();
     let values: Vec<&[u8]> = texts.iter().map(String::as_bytes).collect();
-    patiently(async || redis.publish(key, b"payload", &values, Confirm::Accepted).await).await.unwrap();
+    patiently(async || {
+        redis
+            .publish(key, b"payload", &values, Confirm::Accepted)
+            .await
+    })
+    .await
+    .unwrap();
 }
 
 pub struct Tail {
@@ -39,8 +47,15 @@ pub struct Tail {
 impl Tail {
     pub async fn of(redis: &Redis, key: &str) -> Self {
         let mut reader = patiently(async || redis.open(key).await).await.unwrap();
-        let cursor = patiently(async || reader.earliest().await).await.unwrap().cursor;
-        Self { reader, cursor, limit: Limit::new(16, 1 << 20).with_room_for_next() }
+        let cursor = patiently(async || reader.earliest().await)
+            .await
+            .unwrap()
+            .cursor;
+        Self {
+            reader,
+            cursor,
+            limit: Limit::new(16, 1 << 20).with_room_for_next(),
+        }
     }
 
     pub async fn read(&mut self) -> Result<Vec<u32>, SourceError> {
@@ -48,18 +63,26 @@ impl Tail {
             return Ok(Vec::new());
         };
         self.cursor = page.end();
-        Ok(page.entries().map(|entry| serde_json::from_slice(entry.payload().unwrap()).unwrap()).collect())
+        Ok(page
+            .entries()
+            .map(|entry| serde_json::from_slice(entry.payload().unwrap()).unwrap())
+            .collect())
     }
 
     /// Returns only if the reader is woken, as its own time limit is out of reach.
     pub async fn woken(&mut self) {
         let wait = self.reader.wait(self.cursor, 10 * LIMIT);
-        tokio::time::timeout(LIMIT, wait).await.expect("the reader is not woken").unwrap();
+        tokio::time::timeout(LIMIT, wait)
+            .await
+            .expect("the reader is not woken")
+            .unwrap();
     }
 
     /// Begins a wait, and drops it.
     pub fn doze(&mut self) {
-        drop(futures_util::FutureExt::now_or_never(self.reader.wait(self.cursor, LIMIT)));
+        drop(futures_util::FutureExt::now_or_never(
+            self.reader.wait(self.cursor, LIMIT),
+        ));
     }
 
     /// The next page that has entries.
