@@ -31,7 +31,8 @@ fn payload(index: u64) -> String {
 
 fn reply() -> Vec<u8> {
     let entry = |index| {
-        let (id, payload) = (format!("1735699600000-{index}"), payload(index));
+        let id = format!("1735699600000-{index}");
+        let payload = payload(index);
         format!(
             "*2\r\n${}\r\n{id}\r\n*2\r\n$7\r\npayload\r\n${}\r\n{payload}\r\n",
             id.len(),
@@ -52,7 +53,8 @@ fn parse(reply: &[u8]) -> Page {
 }
 
 fn page(criterion: &mut Criterion) {
-    let (mut group, reply) = (criterion.benchmark_group("page"), reply());
+    let mut group = criterion.benchmark_group("page");
+    let reply = reply();
     group.throughput(Throughput::Elements(ENTRIES));
     group.bench_function("flowx", |bencher| bencher.iter(|| parse(&reply)));
     group.bench_function("redis crate", |bencher| {
@@ -61,17 +63,15 @@ fn page(criterion: &mut Criterion) {
 }
 
 fn decode(criterion: &mut Criterion) {
-    let (mut group, reply, registration) = (
-        criterion.benchmark_group("decode"),
-        reply(),
-        aggregate_telemetry::registrations().remove(0),
-    );
+    let mut group = criterion.benchmark_group("decode");
+    let reply = reply();
+    let registration = aggregate_telemetry::registrations().remove(0);
     let times: Vec<String> = (0..ENTRIES).map(|index| time(index).to_string()).collect();
     group.throughput(Throughput::Elements(ENTRIES));
     group.bench_function("readings", |bencher| {
         bencher.iter_batched(
             || parse(&reply).with_buffer(reply.clone()),
-            |page| registration.decode(0, page),
+            |page| flowx_tests::decoded(&registration, page),
             BatchSize::LargeInput,
         );
     });

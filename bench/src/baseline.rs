@@ -12,7 +12,9 @@ use realtime_stream::telemetry::STREAM;
 pub fn seconds_to_serve(redis: &TestRedis) -> f64 {
     const FIELDS: &[u8] = b"\r\n*2\r\n$7\r\npayload";
     let mut link = TcpStream::connect(redis.url().trim_start_matches("redis://")).unwrap();
-    let (mut page, mut from, began) = (vec![0; 8 << 20], "-".to_owned(), Instant::now());
+    let mut page = vec![0; 8 << 20];
+    let mut from = "-".to_owned();
+    let began = Instant::now();
     loop {
         link.write_all(
             &redis::pipe()

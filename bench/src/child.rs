@@ -95,7 +95,8 @@ impl Source for Generated {
 #[async_trait]
 impl Reader for Generated {
     async fn read(&mut self, after: Cursor, limit: Limit) -> Result<Read, SourceError> {
-        let (mut page, payload) = (Page::after(after), self.1.get_mut().unwrap());
+        let mut page = Page::after(after);
+        let payload = self.1.get_mut().unwrap();
         *payload = format!(
             r#"{{"device_id":"dev-0001","temperature_c":1.0,"event_time":{}}}"#,
             FIRST_MILLIS as u64 + after.ordinal * 86_400_000 / self.0
@@ -132,7 +133,8 @@ pub async fn serve(workload: Workload, records: u64) {
         config = config.http("127.0.0.1:0");
     }
     let recorder = matches!(workload, Workload::Watched).then(watch::install_recorder);
-    let (host, rejected) = (Host::builder(config), RejectedReadings(database));
+    let host = Host::builder(config);
+    let rejected = RejectedReadings(database);
     let host = match workload {
         Workload::Sample | Workload::Watched | Workload::Live => host
             .subscribe(aggregate_telemetry, rejected)
@@ -268,7 +270,8 @@ impl Workload {
 
     /// The whole process, with its start-up, migration and final checkpoint.
     pub fn measure(self, redis: &TestRedis, postgres: &TestPostgres, records: u64) -> Cost {
-        let (began, mut child) = (Instant::now(), self.spawn(redis, postgres, records));
+        let began = Instant::now();
+        let mut child = self.spawn(redis, postgres, records);
         let printed = std::io::read_to_string(child.0.stdout.take().unwrap()).unwrap();
         assert!(child.0.wait().unwrap().success(), "the host failed");
         let (mib, cpu) = printed.trim().split_once(' ').unwrap();

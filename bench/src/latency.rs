@@ -35,7 +35,9 @@ fn latencies(bench: &Bench) -> (f64, f64) {
     });
 
     let listener = watch(&postgres);
-    let (mut connection, began, mut sent) = (bench.redis.connection(), Instant::now(), Vec::new());
+    let mut connection = bench.redis.connection();
+    let began = Instant::now();
+    let mut sent = Vec::new();
     for tick in 0..WINDOWS * 10 + 10 {
         std::thread::sleep(Duration::from_millis(tick as u64).saturating_sub(began.elapsed()));
         let mut commands = redis::pipe();
@@ -67,7 +69,8 @@ fn watch(postgres: &TestPostgres) -> JoinHandle<Vec<(usize, i64)>> {
         "create function announce() returns trigger language plpgsql as $$ begin perform pg_notify('stored', extract(epoch from new.window_start)::bigint::text); return null; end $$;
          create trigger announce after insert on telemetry_aggregate for each row execute function announce()",
     );
-    let (url, (ready, is_ready)) = (postgres.url(), std::sync::mpsc::channel());
+    let url = postgres.url();
+    let (ready, is_ready) = std::sync::mpsc::channel();
     let listener = std::thread::spawn(move || listen(&url, &ready));
     is_ready.recv().unwrap();
     listener
@@ -88,7 +91,8 @@ async fn listen(url: &str, ready: &std::sync::mpsc::Sender<()>) -> Vec<(usize, i
 
 /// One durable commit and one Redis round trip, in milliseconds, each in a tight loop.
 fn tight_floor(bench: &Bench) -> f64 {
-    let (mut connection, began) = (bench.redis.connection(), Instant::now());
+    let mut connection = bench.redis.connection();
+    let began = Instant::now();
     (0..1_000).for_each(|_| redis::cmd("PING").exec(&mut connection).unwrap());
     began.elapsed().as_secs_f64() + 1e3 / commits_per_second(&bench.postgres.sibling(), 1)
 }
@@ -98,11 +102,10 @@ fn tight_floor(bench: &Bench) -> f64 {
 async fn paced_floor(bench: &Bench) -> (f64, f64) {
     let postgres = bench.postgres.sibling();
     postgres.sql("create table telemetry_aggregate (window_start timestamptz primary key)");
-    let (database, listener) = (
-        Database::postgres(&postgres.url()).await.unwrap(),
-        watch(&postgres),
-    );
-    let (mut connection, mut sent) = (bench.redis.connection(), Vec::new());
+    let database = Database::postgres(&postgres.url()).await.unwrap();
+    let listener = watch(&postgres);
+    let mut connection = bench.redis.connection();
+    let mut sent = Vec::new();
     for window in 0..WINDOWS {
         tokio::time::sleep(Duration::from_millis(9)).await;
         sent.push(now_micros());

@@ -48,7 +48,8 @@ impl Peer {
             .stdout(Stdio::piped())
             .stderr(Stdio::null());
 
-        let (mut child, mut mib) = (Running(command.spawn().unwrap()), 0.0);
+        let mut child = Running(command.spawn().unwrap());
+        let mut mib = 0.0;
         while child.0.try_wait().unwrap().is_none() {
             mib = peak_mib(child.0.id()).unwrap_or(mib);
             std::thread::sleep(Duration::from_millis(50));

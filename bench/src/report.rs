@@ -60,35 +60,29 @@ pub fn row(work: &str, figure: String, baseline: String, ratio: &Runs, result: S
 }
 
 pub fn chart(path: &Path, bars: &[(&str, f64)]) {
-    let (longest, height) = (
-        bars.iter().map(|(_, rate)| *rate).fold(0.0, f64::max),
-        48 + 30 * bars.len(),
-    );
+    let longest = bars.iter().map(|(_, rate)| *rate).fold(0.0, f64::max);
+    let height = 48 + 30 * bars.len();
     let mut svg = format!(
         "<svg xmlns=\"http://www.w3.org/2000/svg\" viewBox=\"0 0 760 {height}\" width=\"760\" font-family=\"sans-serif\" font-size=\"13\" role=\"img\">\n\
          <rect width=\"760\" height=\"{height}\" rx=\"6\" fill=\"#fff\"/>\n\
          <text x=\"12\" y=\"24\" font-weight=\"bold\">Million records a second, in one-minute windows</text>\n"
     );
     for (index, (name, rate)) in bars.iter().enumerate() {
-        let (y, width, colour) = (
-            40 + 30 * index,
-            rate / longest * 460.0,
-            if name.starts_with("FlowX") {
-                "#2b6cb0"
-            } else {
-                "#9aa4af"
-            },
-        );
+        let y = 40 + 30 * index;
+        let width = rate / longest * 460.0;
+        let colour = if name.starts_with("FlowX") {
+            "#2b6cb0"
+        } else {
+            "#9aa4af"
+        };
         let label = |x: f64, anchor: &str, text: &str| {
             format!(
                 "<text x=\"{x:.0}\" y=\"{}\" text-anchor=\"{anchor}\">{text}</text>",
                 y + 15
             )
         };
-        let (name, figure) = (
-            label(230.0, "end", name),
-            label(248.0 + width, "start", &format!("{:.2}", rate / 1e6)),
-        );
+        let name = label(230.0, "end", name);
+        let figure = label(248.0 + width, "start", &format!("{:.2}", rate / 1e6));
         writeln!(svg, "{name}<rect x=\"240\" y=\"{y}\" width=\"{width:.0}\" height=\"20\" rx=\"2\" fill=\"{colour}\"/>{figure}").unwrap();
     }
     std::fs::write(path, svg + "</svg>\n").unwrap();

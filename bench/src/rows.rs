@@ -97,7 +97,8 @@ impl Bench {
             })
             .into_iter()
             .unzip();
-        let (limit, rate) = (Runs(limit), rates(self.records, &plain));
+        let limit = Runs(limit);
+        let rate = rates(self.records, &plain);
         let of_limit = || format!("the limit: {} entries/s", limit.millions());
         row(
             "The sample",
@@ -181,10 +182,8 @@ impl Bench {
                 .map(|cost| cost.cpu_seconds.unwrap())
                 .collect::<Runs>()
         });
-        let (figure, baseline) = (
-            format!("{:.2} s", on.median()),
-            format!("without: {:.2} s", off.median()),
-        );
+        let figure = format!("{:.2} s", on.median());
+        let baseline = format!("without: {:.2} s", off.median());
         row(
             "The same, in CPU time",
             figure,
@@ -209,7 +208,8 @@ impl Bench {
             .into_iter()
             .map(|(commits, (cost, windows))| (commits, windows as f64 / cost.seconds))
             .unzip();
-        let (commits, windows) = (Runs(commits), Runs(windows));
+        let commits = Runs(commits);
+        let windows = Runs(windows);
         let baseline = format!("{:.0} single-row commits/s", commits.median());
         row(
             "Many small windows",
@@ -247,15 +247,11 @@ impl Bench {
             ..Stream::steady(2 * self.records)
         };
         stream.load(&self.redis);
-        let (unkeyed, keyed) = (
-            self.folds(Workload::Fold, stream),
-            self.folds(Workload::KeyedFold, stream),
-        );
+        let unkeyed = self.folds(Workload::Fold, stream);
+        let keyed = self.folds(Workload::KeyedFold, stream);
         let ratio = rates(stream.records, &keyed).over(&rates(stream.records, &unkeyed));
-        let (work, baseline) = (
-            format!("A fold over {} live keys", stream.devices),
-            format!("unkeyed: {}", figure(stream.records, &unkeyed)),
-        );
+        let work = format!("A fold over {} live keys", stream.devices);
+        let baseline = format!("unkeyed: {}", figure(stream.records, &unkeyed));
         row(
             &work,
             figure(stream.records, &keyed),
@@ -266,10 +262,8 @@ impl Bench {
     }
 
     pub fn scaling(&self) {
-        let (tenth, small) = (
-            Stream::steady(self.records / 10),
-            Stream::steady(self.records / 20),
-        );
+        let tenth = Stream::steady(self.records / 10);
+        let small = Stream::steady(self.records / 20);
         for (what, keyed, few, many) in [
             ("records", false, tenth, Stream::steady(self.records)),
             (

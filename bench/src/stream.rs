@@ -82,12 +82,15 @@ impl Stream {
 
     /// The digest of the one-minute windows that the stream closes.
     pub fn digest_of_minutes(self, keyed: bool) -> u64 {
-        let (mut windows, mut latest) = (HashMap::<_, (i64, i64)>::new(), 0);
+        let mut windows = HashMap::<_, (i64, i64)>::new();
+        let mut latest = 0;
         for (device, hundredths, millis) in self.readings() {
             let (count, sum) = windows
                 .entry((millis / 60_000, if keyed { device } else { 0 }))
                 .or_default();
-            (*count, *sum, latest) = (*count + 1, *sum + hundredths, latest.max(millis));
+            *count += 1;
+            *sum += hundredths;
+            latest = latest.max(millis);
         }
         let closed = windows
             .into_iter()

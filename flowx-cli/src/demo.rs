@@ -32,7 +32,8 @@ pub struct Args {
 /// Twelve minutes of four sensors. One loses its link and sends its backlog, which is late since it
 /// is optional; one is switched off for a while, and one garbles a few readings.
 fn readings() -> String {
-    let (mut random, mut rows) = (fastrand::Rng::with_seed(7), Vec::new());
+    let mut random = fastrand::Rng::with_seed(7);
+    let mut rows = Vec::new();
     for (device, usual, every) in [
         ("boiler", 68.0, 2),
         ("cellar", 11.0, 4),
@@ -94,10 +95,8 @@ pub fn run(Args { directory }: &Args, out: &mut Out) -> Result<Outcome, Error> {
             .into_iter()
             .collect::<OsString>()
     };
-    let (config_flag, output_flag) = (
-        flag("--config=", &config),
-        flag("--output=", &directory.join("report")),
-    );
+    let config_flag = flag("--config=", &config);
+    let output_flag = flag("--output=", &directory.join("report"));
     let outcome = crate::run(
         vec![
             "flowx".into(),
@@ -110,7 +109,8 @@ pub fn run(Args { directory }: &Args, out: &mut Out) -> Result<Outcome, Error> {
         out,
     )?;
     note("Try next:");
-    let (input, config) = (input.display(), config.display());
+    let input = input.display();
+    let config = config.display();
     note(format_args!("  flowx advise {input} --key device_id"));
     note(format_args!(
         "  flowx replay {input} --key device_id --window session:20s"

@@ -31,7 +31,8 @@ impl Histogram {
 
     /// The least duration that so many thousandths of all are within; 0 of none.
     pub fn quantile(&self, thousandths: u64) -> i64 {
-        let (wanted, mut seen) = ((self.total * thousandths).div_ceil(1_000), 0);
+        let wanted = (self.total * thousandths).div_ceil(1_000);
+        let mut seen = 0;
         let reaches = |(_, count): &(&i64, &u64)| {
             seen += **count;
             seen >= wanted

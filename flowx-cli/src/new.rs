@@ -74,7 +74,8 @@ fn check_name(name: &str) -> Result<(), Error> {
 
 pub fn run(args: &Args, out: &mut Out) -> Result<(), Error> {
     check_name(&args.name)?;
-    let (flowx, hosting) = (origin(args, "flowx")?, origin(args, "flowx-hosting")?);
+    let flowx = origin(args, "flowx")?;
+    let hosting = origin(args, "flowx-hosting")?;
     let manifest = format!(
         include_str!("../templates/new/manifest.toml.in"),
         name = args.name,

@@ -248,11 +248,10 @@ pub fn run(args: &Args, out: &mut Out) -> Result<Outcome, Error> {
     let mut producer =
         Producer::new(&Config::new().streams(servers.redis()?), stream)?.packing(packing);
 
-    let (mut pace, began) = (
-        args.speed.map(|speed| Pace { speed, first: None }),
-        Instant::now(),
-    );
-    let (mut event, mut sent) = (Event::default(), 0);
+    let mut pace = args.speed.map(|speed| Pace { speed, first: None });
+    let began = Instant::now();
+    let mut event = Event::default();
+    let mut sent = 0;
     while let Some((place, fault)) = input.read(&mut event)? {
         let timed = fault.is_none();
         // A record with a bad field is still sent, for the host to judge.

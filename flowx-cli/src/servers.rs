@@ -10,7 +10,7 @@ use crate::error::Error;
 pub const REDIS: &str = "FLOWX_REDIS_CONNECTION";
 pub const POSTGRES: &str = "FLOWX_POSTGRES_CONNECTION";
 /// A host waits out an outage; a person at a terminal wants to hear of it.
-const PATIENCE: Duration = Duration::from_secs(90);
+const TIME_LIMIT: Duration = Duration::from_secs(90);
 
 pub fn variable(name: &str) -> Result<Option<String>, Error> {
     match std::env::var(name) {
@@ -19,6 +19,13 @@ pub fn variable(name: &str) -> Result<Option<String>, Error> {
         Err(std::env::VarError::NotUnicode(_)) => {
             Err(Error::invalid(format_args!("{name} is not UTF-8")))
         }
+    }
+}
+
+pub fn redis_variable(connection: Option<&str>) -> String {
+    match connection {
+        Some(name) => format!("{REDIS}_{}", name.to_uppercase()),
+        None => REDIS.to_owned(),
     }
 }
 
@@ -41,11 +48,11 @@ impl Servers {
     ) -> Result<T, Error> {
         match self
             .0
-            .block_on(async { tokio::time::timeout(PATIENCE, call).await })
+            .block_on(async { tokio::time::timeout(TIME_LIMIT, call).await })
         {
             Ok(answer) => answer.map_err(|error| Error::Host(error.into())),
             Err(_) => Err(Error::System(format!(
-                "the server gave no answer in {PATIENCE:?}; check that it is up"
+                "the server gave no answer in {TIME_LIMIT:?}; check that it is up"
             ))),
         }
     }
@@ -59,12 +66,18 @@ impl Servers {
     }
 
     pub fn redis(&self) -> Result<Redis, Error> {
-        let connection = variable(REDIS)?.ok_or_else(|| {
+        self.redis_named(None)
+    }
+
+    /// The Redis of a named connection, or of the default one.
+    pub fn redis_named(&self, connection: Option<&str>) -> Result<Redis, Error> {
+        let name = redis_variable(connection);
+        let address = variable(&name)?.ok_or_else(|| {
             Error::invalid(format_args!(
-                "{REDIS} is not set; set it to `host:port` or a `redis://` URL"
+                "{name} is not set; set it to `host:port` or a `redis://` URL"
             ))
         })?;
-        self.call(Redis::connect_as(REDIS, &connection))
+        self.call(Redis::connect_as(&name, &address))
     }
 
     /// The PostgreSQL journal, or else the embedded one, which is never created here.

@@ -208,10 +208,8 @@ mod tests {
 
     #[test]
     fn a_table_aligns_wide_letters_and_spells_out_control_codes() {
-        let (mut table, mut out) = (
-            Table::new(&[("key", Align::Left), ("n", Align::Right)]),
-            Vec::new(),
-        );
+        let mut table = Table::new(&[("key", Align::Left), ("n", Align::Right)]);
+        let mut out = Vec::new();
         table
             .row(&mut out, vec!["東京".into(), "10".into()])
             .unwrap();

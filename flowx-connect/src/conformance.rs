@@ -77,7 +77,8 @@ async fn drain(
     mut cursor: Cursor,
     limit: Limit,
 ) -> (Entries, Vec<Cursor>) {
-    let (mut entries, mut cursors) = (Entries::new(), Vec::new());
+    let mut entries = Entries::new();
+    let mut cursors = Vec::new();
     for _ in 0..10_000 {
         let page = match ok(reader.read(cursor, limit).await) {
             Read::Page(page) => page,

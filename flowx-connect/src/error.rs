@@ -15,6 +15,11 @@ macro_rules! codes {
             /// Every code.
             pub const ALL: &[Self] = &[$(Self::$variant),*];
 
+            /// The code with this stable name.
+            pub fn named(name: &str) -> Option<Self> {
+                Self::ALL.iter().copied().find(|code| code.as_str() == name)
+            }
+
             /// The code's stable name, such as `stream.trimmed`.
             pub fn as_str(self) -> &'static str {
                 match self {

@@ -17,6 +17,8 @@ mod source;
 pub use async_trait::async_trait;
 pub use error::{Code, Error, one_line};
 pub use flowx::{Cursor, EntryId, Page};
+pub use flowx_engine::intake::{PACKED_JSON, PACKED_MESSAGEPACK};
+pub use flowx_engine::page::PAYLOAD;
 pub use publisher::{Confirm, Publisher, Receipt};
 pub use rejected::RejectedRecord;
 pub use source::{

@@ -23,7 +23,7 @@ use flowx_spec::{
     Correction, MAX_DURATION, MAX_RATE_PPM, MAX_TIME, MIN_TIME, format_duration, micros,
 };
 
-use crate::EventTime;
+use crate::time::EventTime;
 
 /// The most anchors that [`offset`] takes.
 pub const MAX_OFFSET_ANCHORS: usize = 1_000_000;

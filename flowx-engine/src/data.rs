@@ -98,3 +98,14 @@ pub(crate) fn decode_next<T: DeserializeOwned>(bytes: &mut &[u8]) -> Result<T, S
         _ => format!("it does not read back as `{}`", type_name::<T>()),
     })
 }
+
+/// Holds between a type and itself. It stands in for equality, to give one readable error.
+#[diagnostic::on_unimplemented(
+    message = "FLOWX1035: expected `{Wanted}` here, but this gives `{Self}`",
+    label = "the types must be the same",
+    note = "branches end with the same type; a fallback has the input and output of its step; `.update` gives what it takes; a stage gives what the next stage, or the flow, takes"
+)]
+pub trait Same<Wanted> {}
+
+#[diagnostic::do_not_recommend]
+impl<T> Same<T> for T {}

@@ -5,8 +5,8 @@ use std::fmt;
 use serde::Serialize;
 use serde::de::{self, Deserialize, Deserializer, MapAccess, SeqAccess};
 
-use crate::EventTime;
 use crate::data::{decode, encode};
+use crate::time::EventTime;
 
 /// A record with an event time. Derive it.
 #[diagnostic::on_unimplemented(
@@ -53,6 +53,8 @@ pub trait Published: Send + Sync + 'static {
     const NAME: &'static str;
     /// Its version in the manifest.
     const VERSION: &'static str;
+    /// The connection that has its stream; `None` for the default one.
+    const CONNECTION: Option<&'static str> = None;
 }
 
 #[diagnostic::on_unimplemented(

@@ -1,41 +1,47 @@
 //! The engine of FlowX: records, decoding, stages, plans, windows and the checkpoint.
 //!
 //! It has no clock, socket, runtime or SQL, so the same input always gives the same output. A flow's
-//! author uses the `flowx` crate, which re-exports a part of this one. The rest is the interface for
+//! author uses the `flowx` crate, which re-exports some of this one. The rest is the interface for
 //! programs that run flows, such as `flowx-hosting` and the `flowx` command.
+//!
+//! To run a trigger, such a program takes its [`Registration`](windowing::registration::Registration)
+//! and does the following for each [`Share`](trigger::Share):
+//!
+//! 1. It builds a [`Scan`](windowing::Scan) from the stored [`Checkpoint`](windowing::Checkpoint).
+//! 2. It reads a [`Page`](page::Page), decodes that with a [`PageDecoder`](intake::PageDecoder), and loads it into the scan.
+//! 3. It takes closed windows and rejected records from the scan, and runs the flow's [`Plan`](flow::plan::Plan) for each window.
+//! 4. It stores the [`Mark`](windowing::Mark) that came with them, once all that was produced before it is finished.
+//!
+//! A module uses only those above it in this table.
 //!
 //! | Module | Holds |
 //! |---|---|
-//! | [`trigger`], [`registration`] | what a trigger declares, and the code that goes with it |
-//! | [`intake`] | pages of entries, and how they become records |
-//! | [`windowing`] | the [scan](windowing::Scan), which turns records into closed windows and checkpoints |
-//! | [`stream`] | what a flow receives: windows, records and rejected records |
-//! | [`flow`], [`capability`] | a flow's plan, and the capabilities that its steps call |
+//! | [`time`], [`data`], [`event`], [`clock`] | instants, stored values, and what a record declares |
+//! | [`page`], [`record`], [`window`] | what a source yields, what a window holds, and its bounds |
+//! | [`trigger`], [`rules`] | a validated trigger, its shares, and the keys that may change |
+//! | [`capability`], [`fold`] | the named pieces of logic, typed and erased |
+//! | [`stream`] | what a flow and a side output receive |
+//! | [`intake`] | how pages become records |
+//! | [`windowing`] | the scan, which turns records into closed windows and checkpoints |
+//! | [`flow`], [`dynamic`] | a flow's plan, built by the compiler or at run time |
 //! | [`manifest`] | the description of flows as JSON |
 
 #![allow(missing_docs)]
-
 pub mod capability;
 pub mod clock;
 pub mod data;
+mod decode_error;
+pub mod dynamic;
 pub mod event;
 pub mod flow;
 pub mod fold;
 pub mod intake;
 pub mod manifest;
-pub mod registration;
+pub mod page;
+pub mod record;
+pub mod rules;
 pub mod stream;
 pub mod time;
 pub mod trigger;
+pub mod window;
 pub mod windowing;
-
-use capability::{Capability, Delivery, Step, StepError, TwoPhaseSink};
-use data::Data;
-use event::{Event, Published};
-use flow::FlowDefinition;
-use intake::{Cursor, DecodeError, EntryId, Page};
-use stream::{
-    Aligned, Folded, Gap, Input, Joined, Key, Position, Reason, Record, Rejected, Window,
-    WindowBatch,
-};
-use time::EventTime;

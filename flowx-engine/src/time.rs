@@ -11,7 +11,7 @@ use flowx_spec::{TimeError, TimeFormat, format_time, micros, usual_time};
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
-use crate::DecodeError;
+use crate::decode_error::DecodeError;
 
 /// An instant, in microseconds since 1970, UTC.
 ///

@@ -12,17 +12,19 @@
 //! | `testkit` | a harness that tests flows with no server | no |
 
 mod config;
-mod coordination;
+mod declaration;
+mod destination;
 mod executor;
+mod fault;
 mod host;
-#[cfg(feature = "http")]
-mod http;
+mod leases;
+mod observe;
+mod pipeline;
 mod producer;
 mod rejected;
+mod signals;
 pub mod source;
 pub mod status;
-mod subscription;
-mod telemetry;
 #[cfg(feature = "testkit")]
 pub mod testkit;
 mod user_threads;
@@ -42,7 +44,7 @@ pub use flowx_journal::{Admin, Database, FromCell, Param, Params, Row, Sql, SqlE
 pub use flowx_redis::Redis;
 pub use host::{Cancellation, Completion, Host, Instance, Job, Outcome, Stop};
 #[cfg(feature = "http")]
-pub use http::Access;
+pub use observe::http::Access;
 pub use producer::{Packing, Producer, partition};
 pub use rejected::RejectedStream;
 #[cfg(any(feature = "postgres", feature = "sqlite"))]

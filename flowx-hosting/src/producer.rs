@@ -4,7 +4,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use flowx_engine::data::encode;
-use flowx_engine::intake::{PACKED_JSON, PACKED_MESSAGEPACK, PAYLOAD};
+use flowx_engine::intake::{PACKED_JSON, PACKED_MESSAGEPACK};
+use flowx_engine::page::PAYLOAD;
 use flowx_engine::stream::partition_of;
 use serde::Serialize;
 
@@ -87,12 +88,18 @@ struct Buffer {
 impl Producer {
     /// A producer of plain entries for a stream, by its declared name.
     pub fn new(config: &Config, stream: &str) -> Result<Self, Error> {
-        let publisher = config.publisher.clone().ok_or_else(|| {
-            Error::new(
-                Code::Config,
-                "there is nowhere to write; give the configuration `.streams`",
-            )
-        })?;
+        Self::with(config, None, stream)
+    }
+
+    /// The same, for a stream of a named connection.
+    pub fn on(config: &Config, connection: &str, stream: &str) -> Result<Self, Error> {
+        Self::with(config, Some(connection), stream)
+    }
+
+    fn with(config: &Config, connection: Option<&str>, stream: &str) -> Result<Self, Error> {
+        let publisher = config
+            .publisher_of(connection)
+            .map_err(|missing| missing.error("there is nowhere to write"))?;
         let stream = config.key(stream).to_owned();
         let buffers = vec![Buffer {
             stream: stream.clone(),

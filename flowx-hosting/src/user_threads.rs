@@ -43,15 +43,15 @@ struct Spare {
 }
 
 /// Kept by a task on the application's runtime. Dropped before it is dismissed, it tells that the runtime has shut down.
-pub(crate) struct Sentry(Option<Arc<Spare>>);
+pub(crate) struct ShutdownGuard(Option<Arc<Spare>>);
 
-impl Sentry {
+impl ShutdownGuard {
     pub fn dismiss(mut self) {
         self.0 = None;
     }
 }
 
-impl Drop for Sentry {
+impl Drop for ShutdownGuard {
     fn drop(&mut self) {
         self.0
             .iter()
@@ -107,10 +107,10 @@ impl UserThreads {
         })
     }
 
-    pub fn sentry(&self) -> Sentry {
+    pub fn shutdown_guard(&self) -> ShutdownGuard {
         match &self.place {
-            Place::Spare(spare) => Sentry(Some(spare.clone())),
-            Place::Inline | Place::Application => Sentry(None),
+            Place::Spare(spare) => ShutdownGuard(Some(spare.clone())),
+            Place::Inline | Place::Application => ShutdownGuard(None),
         }
     }
 

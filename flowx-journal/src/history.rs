@@ -72,7 +72,8 @@ impl History {
     }
 
     pub fn attempts(self) -> Vec<StepAttempt> {
-        let (mut attempts, mut open) = (Vec::new(), HashMap::new());
+        let mut attempts = Vec::new();
+        let mut open = HashMap::new();
         for Entry {
             generation,
             at,

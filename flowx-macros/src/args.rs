@@ -1,16 +1,14 @@
 //! The arguments of an attribute: `"first", key = value, …`.
 
 use std::fmt::Display;
-use std::ops::RangeInclusive;
-use std::str::FromStr;
 
-use flowx_spec::{check_id, check_version};
+use flowx_spec::{check_id, check_version, unknown_key, unknown_word};
 use proc_macro2::TokenStream;
 use quote::ToTokens;
 use syn::parse::{ParseStream, Parser};
 use syn::{Expr, ExprLit, Ident, Lit, LitStr, Token};
 
-use crate::diagnostic::{Code, Errors};
+use crate::diagnostic::{Code, Errors, mistake};
 use crate::support::bare_expr;
 
 /// What an attribute accepts.
@@ -18,6 +16,7 @@ pub struct Grammar {
     pub attribute: &'static str,
     pub example: &'static str,
     pub needs_arguments: bool,
+    /// Empty if the attribute checks its keys itself.
     pub keys: &'static [&'static str],
     /// Keys that people try here, and where each belongs.
     pub elsewhere: &'static [(&'static str, &'static str)],
@@ -28,9 +27,9 @@ pub struct Args<'a> {
     /// The attribute's name, which takes the blame for what is missing.
     name: TokenStream,
     first: Option<LitStr>,
-    pairs: Vec<(Ident, Expr)>,
+    pub pairs: Vec<(Ident, Expr)>,
     /// Set once a key is unknown or the list does not parse: a missing key is then the same mistake.
-    garbled: bool,
+    pub garbled: bool,
     pub errors: &'a mut Errors,
 }
 
@@ -52,8 +51,8 @@ impl<'a> Args<'a> {
         let is_empty = tokens.is_empty();
         if let Err(error) = (|input: ParseStream<'_>| args.read(input)).parse2(tokens) {
             let message = format!(
-                "FLOWX{}: {error}; write it like `{}`",
-                Code::BadValue as u16,
+                "{}: {error}; write it like `{}`",
+                Code::BadValue,
                 grammar.example
             );
             args.errors.push(syn::Error::new(error.span(), message));
@@ -63,28 +62,6 @@ impl<'a> Args<'a> {
             args.garbled = true;
         }
         args
-    }
-
-    /// Parses a list within this one. It inherits each of its keys that it does not give itself.
-    pub fn nested(
-        &mut self,
-        grammar: &'static Grammar,
-        name: impl ToTokens,
-        tokens: TokenStream,
-    ) -> Args<'_> {
-        let mut nested = Args::parse(grammar, name, tokens, self.errors);
-        nested.garbled |= self.garbled;
-        nested.pairs.extend(
-            self.pairs
-                .iter()
-                .filter(|(key, _)| grammar.keys.iter().any(|own| key == own))
-                .cloned(),
-        );
-        nested
-    }
-
-    pub fn name(&self) -> TokenStream {
-        self.name.clone()
     }
 
     fn read(&mut self, input: ParseStream<'_>) -> syn::Result<()> {
@@ -110,30 +87,28 @@ impl<'a> Args<'a> {
     }
 
     fn add(&mut self, key: Ident, value: Expr) {
-        let (
-            name,
-            Grammar {
-                attribute,
-                keys,
-                elsewhere,
-                ..
-            },
-        ) = (key.to_string(), self.grammar);
+        let name = key.to_string();
+        let Grammar {
+            attribute,
+            keys,
+            elsewhere,
+            ..
+        } = self.grammar;
         if self.value(&name).is_some() {
-            self.errors
-                .push(Code::RepeatedKey.at(&key, format!("`{name}` is given twice; remove one")));
-        } else if keys.contains(&name.as_str()) {
+            self.errors.push(mistake(
+                Code::RepeatedKey,
+                &key,
+                format!("`{name}` is given twice; remove one"),
+            ));
+        } else if keys.is_empty() || keys.contains(&name.as_str()) {
             self.pairs.push((key, value));
         } else {
-            let advice = match (
-                elsewhere.iter().find(|(key, _)| *key == name),
-                nearest(&name, keys),
-            ) {
-                (Some((_, advice)), _) => (*advice).to_owned(),
-                (_, Some(near)) => format!("did you mean `{near}`?"),
-                _ => format!("it takes {}", listed(keys)),
+            let advice = match elsewhere.iter().find(|(key, _)| *key == name) {
+                Some((_, advice)) => (*advice).to_owned(),
+                None => unknown_key(&name, keys),
             };
-            self.errors.push(Code::UnknownKey.at(
+            self.errors.push(mistake(
+                Code::UnknownKey,
                 &key,
                 format!("`#[{attribute}]` has no key `{name}`; {advice}"),
             ));
@@ -153,7 +128,7 @@ impl<'a> Args<'a> {
         let guilty = self
             .value(key)
             .map_or_else(|| self.name.clone(), |value| value.to_token_stream());
-        self.errors.push(code.at(guilty, message));
+        self.errors.push(mistake(code, guilty, message));
     }
 
     pub fn require(&mut self, key: &str, example: &str) {
@@ -164,7 +139,8 @@ impl<'a> Args<'a> {
 
     fn missing(&mut self, what: &str) {
         if !self.garbled {
-            self.errors.push(Code::MissingKey.at(
+            self.errors.push(mistake(
+                Code::MissingKey,
                 &self.name,
                 format!("`#[{}]` needs {what}", self.grammar.attribute),
             ));
@@ -182,14 +158,15 @@ impl<'a> Args<'a> {
             return None;
         };
         self.errors
-            .keep(check(&first.value()).map_err(|error| Code::BadId.at(&first, error)))
+            .keep(check(&first.value()).map_err(|error| mistake(Code::BadId, &first, error)))
             .map(|()| first)
     }
 
     /// Refuses a leading string.
     pub fn no_first(&mut self) {
         if let Some(first) = &self.first {
-            self.errors.push(Code::BadValue.at(
+            self.errors.push(mistake(
+                Code::BadValue,
                 first,
                 format!("name the key, as in `{}`", self.grammar.example),
             ));
@@ -228,43 +205,12 @@ impl<'a> Args<'a> {
             .ok()
     }
 
-    /// A whole number within a range. `meaning` completes "`key` is".
-    pub fn number<N>(
-        &mut self,
-        key: &str,
-        code: Code,
-        range: RangeInclusive<N>,
-        meaning: &str,
-    ) -> Option<N>
-    where
-        N: FromStr<Err: Display> + PartialOrd + Display,
-    {
-        let number = integer(&self.value(key)?).filter(|number| range.contains(number));
-        if number.is_none() {
-            let (least, most) = range.into_inner();
-            self.blame(
-                code,
-                key,
-                format!("`{key}` is {meaning}; write a number from {least} to {most}"),
-            );
-        }
-        number
-    }
-
     /// One of several bare words.
     pub fn word(&mut self, key: &str, words: &[&'static str]) -> Option<&'static str> {
         let written = self.value(key)?.to_token_stream().to_string();
         let found = words.iter().find(|word| **word == written).copied();
         if found.is_none() {
-            let advice = match nearest(written.trim_matches('"'), words) {
-                Some(near) => format!("did you mean `{key} = {near}`?"),
-                None => format!("write one of {}", listed(words)),
-            };
-            self.blame(
-                Code::BadValue,
-                key,
-                format!("`{written}` is not a value of `{key}`; {advice}"),
-            );
+            self.blame(Code::BadValue, key, unknown_word(key, &written, words));
         }
         found
     }
@@ -276,22 +222,6 @@ impl<'a> Args<'a> {
         };
         string(call.args.first()?)
             .filter(|_| call.args.len() == 1 && call.func.to_token_stream().to_string() == name)
-    }
-
-    /// The items of a value written `[a, b]`.
-    pub fn list(&mut self, key: &str) -> Vec<Expr> {
-        match self.value(key) {
-            Some(Expr::Array(array)) => {
-                return array.elems.iter().map(bare_expr).cloned().collect();
-            }
-            Some(_) => self.blame(
-                Code::BadValue,
-                key,
-                format!("`{key}` takes a list; put its items in square brackets"),
-            ),
-            None => {}
-        }
-        Vec::new()
     }
 
     /// Whether a reasoned exception to the purity check is given.
@@ -318,34 +248,4 @@ pub fn string(value: &Expr) -> Option<String> {
     } else {
         None
     }
-}
-
-pub fn integer<N: FromStr<Err: Display>>(value: &Expr) -> Option<N> {
-    if let Expr::Lit(ExprLit {
-        lit: Lit::Int(number),
-        ..
-    }) = bare_expr(value)
-    {
-        number.base10_parse().ok()
-    } else {
-        None
-    }
-}
-
-fn nearest<'a>(written: &str, candidates: &[&'a str]) -> Option<&'a str> {
-    let likeness =
-        |candidate: &str| strsim::jaro_winkler(&written.to_lowercase(), &candidate.to_lowercase());
-    candidates
-        .iter()
-        .copied()
-        .filter(|candidate| likeness(candidate) > 0.8)
-        .max_by(|a, b| likeness(a).total_cmp(&likeness(b)))
-}
-
-fn listed(words: &[&str]) -> String {
-    words
-        .iter()
-        .map(|word| format!("`{word}`"))
-        .collect::<Vec<_>>()
-        .join(", ")
 }

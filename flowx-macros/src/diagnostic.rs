@@ -1,35 +1,14 @@
-//! The codes of the macros' errors. Those that trait bounds give are in `flowx`.
+//! Turns mistakes into the compiler's errors.
 
 use std::fmt::Display;
 
+pub use flowx_spec::Code;
 use proc_macro2::TokenStream;
 use quote::{ToTokens, quote};
 
-#[derive(Clone, Copy)]
-pub enum Code {
-    UnknownKey = 1001,
-    RepeatedKey = 1002,
-    MissingKey = 1003,
-    BadValue = 1004,
-    BadId = 1005,
-    BadVersion = 1006,
-    ImpureCapability = 1007,
-    ImpureFlow = 1011,
-    CapabilityShape = 1012,
-    EventTimeCount = 1020,
-    FlowShape = 1040,
-    TriggerWithoutFlow = 1041,
-    StreamFlow = 1042,
-    NotOnTheBuilder = 1043,
-    RepeatedSubscription = 1044,
-    Inputs = 1046,
-    Tuning = 1049,
-}
-
-impl Code {
-    pub fn at(self, guilty: impl ToTokens, message: impl Display) -> syn::Error {
-        syn::Error::new_spanned(guilty, format!("FLOWX{}: {message}", self as u16))
-    }
+/// An error with a code, which points at the guilty tokens.
+pub fn mistake(code: Code, guilty: impl ToTokens, message: impl Display) -> syn::Error {
+    syn::Error::new_spanned(guilty, format!("{code}: {message}"))
 }
 
 /// Collects errors, so that independent mistakes are all reported at once.

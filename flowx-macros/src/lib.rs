@@ -52,6 +52,7 @@ pub fn flow(args: TokenStream, item: TokenStream) -> TokenStream {
 /// | `max_record` | the size limit of one record | `"1MiB"` |
 /// | `time` | `Field` or `EntryId` | `Field` |
 /// | `payload` | the field of an entry that holds its JSON, such as `"data"` | `"payload"` |
+/// | `connection` | the name of the host's connection that has the stream | the default one |
 /// | `stages` | `[Stage, …]`, run on each record in order | none |
 /// | `decoder` | a type that implements `Decoder` | JSON or flat fields |
 /// | `statics` | `["name", …]`, the static inputs that it depends on | none |
@@ -101,7 +102,7 @@ pub fn capability(args: TokenStream, item: TokenStream) -> TokenStream {
 /// | `#[event_time]` | one `EventTime` field | when it happened; `unit = "ms"`, `zone = "Europe/Berlin"` and `format = "%d/%m/%Y %H:%M"` say how to read the record's numbers, local times and dates |
 /// | `#[event_end]` | an `EventTime` or `Option<EventTime>` field | when it ended; it joins every window that it overlaps |
 /// | `#[event_id]` | any field | a record that repeats this and the time is a `duplicate` |
-/// | `#[event("name", version = "1.0.0")]` | the struct | flows may emit it, to the stream `name`; it then needs no time |
+/// | `#[event("name", version = "1.0.0")]` | the struct | flows may emit it, to the stream `name`; it then needs no time. `connection = "billing"` names the host's connection that has the stream |
 #[proc_macro_derive(Event, attributes(event, event_time, event_end, event_id))]
 pub fn derive_event(item: TokenStream) -> TokenStream {
     event::derive(&syn::parse_macro_input!(item)).into()

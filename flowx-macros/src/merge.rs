@@ -5,15 +5,17 @@ use quote::{quote, quote_spanned};
 use syn::spanned::Spanned;
 use syn::{Data, DeriveInput, parse_quote};
 
-use crate::diagnostic::Code;
+use crate::diagnostic::{Code, mistake};
 use crate::support::{flowx, flowx_at};
 
 pub fn derive(input: &DeriveInput) -> TokenStream {
-    let (flowx, name) = (flowx(), &input.ident);
+    let flowx = flowx();
+    let name = &input.ident;
     let body = match &input.data {
         Data::Struct(data) => {
             let merge = |(field, member): (&syn::Field, syn::Member)| {
-                let (ty, flowx) = (&field.ty, flowx_at(field.ty.span()));
+                let ty = &field.ty;
+                let flowx = flowx_at(field.ty.span());
                 let arguments = quote!(&mut self.#member, __later.#member);
                 quote_spanned!(ty.span()=> <#ty as #flowx::fold::Merge>::merge(#arguments);)
             };
@@ -23,12 +25,12 @@ pub fn derive(input: &DeriveInput) -> TokenStream {
                 .map(merge)
                 .collect()
         }
-        _ => Code::CapabilityShape
-            .at(
-                name,
-                "only a struct can derive `Merge`; implement it by hand",
-            )
-            .to_compile_error(),
+        _ => mistake(
+            Code::CapabilityShape,
+            name,
+            "only a struct can derive `Merge`; implement it by hand",
+        )
+        .to_compile_error(),
     };
     let mut generics = input.generics.clone();
     generics

@@ -3,7 +3,7 @@
 use proc_macro2::{TokenStream, TokenTree};
 use quote::quote;
 
-use crate::diagnostic::{Code, Errors};
+use crate::diagnostic::{Code, Errors, mistake};
 
 /// What `first::second` reads, if anything.
 fn reads(first: &str, second: &str) -> Option<&'static str> {
@@ -50,7 +50,7 @@ pub fn check(code: TokenStream, diagnostic: Code, advice: &str, errors: &mut Err
             let message = format!(
                 "`{first}::{second}` reads {what}, so a replay could differ; {advice}, or add `allow_impure = \"why\"`"
             );
-            errors.push(diagnostic.at(quote!(#first #a #b #second), message));
+            errors.push(mistake(diagnostic, quote!(#first #a #b #second), message));
         }
     }
 }

@@ -65,7 +65,8 @@ pub(crate) fn epoch_day(year: i64, month: i64, day: i64) -> i64 {
     } else {
         (year + 399, month + 9)
     };
-    let (year, month) = (year as u32, month as u32);
+    let year = year as u32;
+    let month = month as u32;
     i64::from(year * 365 + year / 4 - year / 100 + year / 400 + (153 * month + 2) / 5) + day
         - 719_469
         - 146_097

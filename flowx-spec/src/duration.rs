@@ -48,6 +48,16 @@ pub fn parse_duration(text: &str) -> Result<Duration, ParseError> {
         .ok_or_else(|| ParseError::new(format!("{text:?} is too long; the limit is 36500d")))
 }
 
+/// Parses a duration above zero, and returns its microseconds.
+pub fn parse_length(text: &str) -> Result<i64, ParseError> {
+    match micros(parse_duration(text)?) {
+        0 => Err(ParseError::new(format!(
+            "{text:?} has no length; write a duration above zero"
+        ))),
+        length => Ok(length),
+    }
+}
+
 fn iso_total(text: &str) -> Option<i128> {
     match text.split_once('T') {
         Some((_, "")) => None,
@@ -68,7 +78,8 @@ fn total(mut text: &str, mut units: &Units) -> Option<i128> {
         );
         let index = units.iter().position(|(name, _)| *name == unit.trim())?;
         sum += scaled(number, units[index].1)?;
-        (text, units) = (rest, &units[index + 1..]);
+        text = rest;
+        units = &units[index + 1..];
     }
     Some(sum)
 }

@@ -31,6 +31,16 @@ pub fn check_name(name: &str) -> Result<(), ParseError> {
     })
 }
 
+/// Checks the name of a connection, which also has to serve as the end of a variable's name.
+pub fn check_connection(name: &str) -> Result<(), ParseError> {
+    if check_id(name).is_ok() && !name.contains(['.', '-']) {
+        return Ok(());
+    }
+    Err(ParseError::new(format!(
+        "{name:?} is not a connection's name; write lower-case words joined by `_`, as in \"billing\""
+    )))
+}
+
 /// Checks a `MAJOR.MINOR.PATCH` version, and returns its three numbers.
 pub fn check_version(version: &str) -> Result<[u32; 3], ParseError> {
     let number = |part: &str| {

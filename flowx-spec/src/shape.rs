@@ -1,7 +1,9 @@
 //! Window shapes: `tumbling:1m`, `hopping:5m/1m` and `session:30s`, with their options.
 
 use crate::duration::DAY;
-use crate::{Calendar, CalendarUnit, ParseError, Zone, format_duration, micros, parse_duration};
+use crate::{
+    Calendar, CalendarUnit, ParseError, Zone, format_duration, micros, parse_duration, parse_length,
+};
 
 /// The most windows that one record may join.
 pub const MAX_WINDOWS_PER_RECORD: i64 = 10_000;
@@ -76,13 +78,7 @@ impl Length {
 }
 
 fn positive(key: &'static str, text: &str) -> Result<i64, ShapeError> {
-    match micros(parse_duration(text).map_err(blame(key))?) {
-        0 => refuse(
-            key,
-            format!("{text:?} has no length; write a duration above zero"),
-        ),
-        length => Ok(length),
-    }
+    parse_length(text).map_err(blame(key))
 }
 
 impl Shape {
@@ -198,6 +194,11 @@ impl Shape {
                 offset: offset.rem_euclid(hop),
             }),
         }
+    }
+
+    /// Returns whether the records decide each window's bounds.
+    pub fn is_session(&self) -> bool {
+        matches!(self, Self::Session { .. })
     }
 
     /// The options that give this shape, each in its one canonical spelling.

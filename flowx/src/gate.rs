@@ -7,14 +7,21 @@
 use std::marker::PhantomData;
 use std::sync::Arc;
 
+use flowx_spec::TriggerSpec;
 use schemars::JsonSchema;
 
 use crate::{Data, Decoder, Event, Stage};
 use flowx_engine::data::{DataType, SchemaFn, schema_of};
 use flowx_engine::intake::Intake;
-use flowx_engine::registration::{Registration, Windowed};
 use flowx_engine::stream::KeyFrom;
 use flowx_engine::trigger::Trigger;
+use flowx_engine::windowing::registration::{Registration, Windowed};
+
+/// Validates a spec that the macro has validated already, with the same code.
+pub fn validated(spec: TriggerSpec) -> Trigger {
+    spec.validate()
+        .unwrap_or_else(|_| unreachable!("the macro accepted this trigger"))
+}
 
 pub struct Gate<T>(PhantomData<T>);
 
@@ -45,7 +52,7 @@ impl<I: Windowed + Data> Gate<I> {
     }
 
     pub fn register(trigger: Trigger, inlets: I::Inlets) -> Arc<Registration> {
-        Registration::new::<I>(trigger, inlets)
+        Arc::new(Registration::new::<I>(trigger, inlets))
     }
 }
 

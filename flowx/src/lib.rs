@@ -46,13 +46,16 @@ pub use flowx_engine::flow::{
     CallableFlow, CircuitBreaker, Concurrency, Flow, FlowDefinition, Retry, Start, StreamFlow,
     Timeout,
 };
-pub use flowx_engine::intake::{Cursor, DecodeError, Decoder, Entry, EntryId, Page, Stage};
+pub use flowx_engine::intake::{DecodeError, Decoder, Stage};
 pub use flowx_engine::manifest::Manifest;
+pub use flowx_engine::page::{Cursor, Entry, EntryId, Page};
+pub use flowx_engine::record::{Position, Record};
 pub use flowx_engine::stream::{
-    Aligned, Folded, Gap, Input, Joined, Key, Position, Reason, Record, RecordTypes, Rejected,
-    SideOutput, Window, WindowBatch,
+    Aligned, Folded, Gap, Input, Joined, Key, Reason, RecordTypes, Rejected, SideOutput,
+    WindowBatch,
 };
 pub use flowx_engine::time::EventTime;
+pub use flowx_engine::window::Window;
 pub use flowx_macros::{Event, capability, flow, stream_trigger};
 pub use uuid::Uuid;
 
@@ -62,6 +65,15 @@ pub mod fold {
         Count, First, Fold, IntegerSum, Last, Max, Mean, Merge, Min, Sum,
     };
     pub use flowx_macros::Merge;
+}
+
+/// Flows that are put together at run time. [`flowx_engine::dynamic`] has an example.
+pub mod dynamic {
+    pub use flowx_engine::capability::Effects;
+    pub use flowx_engine::dynamic::{Catalog, DynamicError, DynamicFlow, FoldFn, Identity};
+    pub use flowx_engine::intake::Intake;
+    pub use flowx_engine::windowing::registration::Inlet;
+    pub use flowx_spec::{Diagnostic, TriggerSpec, Value};
 }
 
 /// The types and traits behind the methods that a flow's body calls. You rarely name them.
@@ -96,13 +108,10 @@ pub mod __private {
     pub use flowx_engine::flow::{ByWindow, LastStep, OpenedBy, TakesPolicy};
     pub use flowx_engine::fold::{Initial, IsFold};
     pub use flowx_engine::intake::{Made, Standard, one_each};
-    pub use flowx_engine::registration::{Inlet, Registration};
     pub use flowx_engine::stream::KeyType;
-    pub use flowx_engine::trigger::{
-        InputSpec, Join, OnLate, Partitions, StartAt, Trigger, WatermarkRule,
-    };
-    pub use flowx_engine::windowing::{JoinKey, Load, Matcher, NeverNull, On};
-    pub use flowx_spec::{Correction, ShapeOptions};
+    pub use flowx_engine::windowing::registration::{Inlet, Registration};
+    pub use flowx_engine::windowing::{JoinKey, Matcher, NeverNull, On};
+    pub use flowx_spec::{InputSpec, TriggerSpec, Value};
 
-    pub use crate::gate::{Gate, Shut};
+    pub use crate::gate::{Gate, Shut, validated};
 }

@@ -66,12 +66,10 @@ fn window(options: ShapeOptions<'_>, instant: i64) {
             .find(|(name, _)| *name == key)
             .map(|(_, value)| value.as_str())
     };
-    let (window, offset, zone, cut) = (
-        option("window").unwrap(),
-        option("offset"),
-        option("zone"),
-        option("cut"),
-    );
+    let window = option("window").unwrap();
+    let offset = option("offset");
+    let zone = option("zone");
+    let cut = option("cut");
     assert_eq!(
         Shape::parse(ShapeOptions {
             window,

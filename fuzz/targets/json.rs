@@ -57,10 +57,8 @@ fn agrees<T: DeserializeOwned + Debug>(text: &str) {
 
 /// Each record of a packed entry as the engine decodes it, in order; `None` where it is malformed.
 fn unpacked(field: &[u8], bytes: &[u8]) -> Vec<Option<String>> {
-    let (registration, mut page) = (
-        typed::registrations().remove(0),
-        Page::after(Cursor::default()),
-    );
+    let registration = typed::registrations().remove(0);
+    let mut page = Page::after(Cursor::default());
     page.push_fields(EntryId::new(1, 0), [(field, bytes)]);
     let unlimited = Load {
         records: usize::MAX,
@@ -79,7 +77,8 @@ fn unpacked(field: &[u8], bytes: &[u8]) -> Vec<Option<String>> {
         resident: Resident::new(unlimited).into(),
         ahead: unlimited,
     };
-    let (mut scan, mut fates) = (registration.scan(setup).unwrap(), Vec::new());
+    let mut scan = registration.scan(setup).unwrap();
+    let mut fates = Vec::new();
     scan.load(0, registration.decode(0, page)).unwrap();
     for _ in 0..2 {
         while let Some(produced) = scan.next().unwrap() {

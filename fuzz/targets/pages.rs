@@ -82,8 +82,9 @@ struct Parsed {
 
 /// Parses `bytes` as they would arrive, `step` at a time.
 fn parse(bytes: &[u8], step: usize) -> Parsed {
-    let (mut parser, mut outcome, mut arrived) =
-        (PageParser::new(Cursor::default()), Err(Stop::Incomplete), 0);
+    let mut parser = PageParser::new(Cursor::default());
+    let mut outcome = Err(Stop::Incomplete);
+    let mut arrived = 0;
     while outcome == Err(Stop::Incomplete) && arrived < bytes.len() {
         arrived = bytes.len().min(arrived + step);
         outcome = parser.parse(&bytes[..arrived], 1, usize::MAX);

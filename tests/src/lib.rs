@@ -16,7 +16,11 @@ mod proxy;
 mod servers;
 
 pub use browser::chromium;
-use flowx_engine::registration::Registration;
+use flowx::Page;
+use flowx_engine::capability::erased::Provided;
+use flowx_engine::intake::Decoded;
+use flowx_engine::rules::Rules;
+use flowx_engine::windowing::registration::Registration;
 use flowx_engine::windowing::{Checkpoint, Load, Resident, Scan, ScanSetup, Segment};
 pub use proxy::{Line, Proxy};
 pub use servers::{
@@ -60,17 +64,20 @@ pub fn unlimited_scan(
         records: usize::MAX,
         bytes: usize::MAX,
     };
-    let provided = registration
-        .capabilities()
-        .map(|info| (info.rust_type.id, info.automatic.unwrap()()));
     let setup = ScanSetup {
         subscription: "test".into(),
         share: registration.shares().remove(0),
         checkpoint,
         stored,
-        provided: provided.collect(),
+        provided: Provided::new(),
         resident: Resident::new(unlimited).into(),
         ahead: unlimited,
     };
     registration.scan(setup).unwrap()
+}
+
+/// Decodes a page of a trigger's first input. Its stages must need no providing.
+pub fn decoded(registration: &Registration, page: Page) -> Decoded {
+    let decoder = registration.decoder(0, &Provided::new()).unwrap();
+    decoder.decode(page, Rules::of(&registration.trigger, 0))
 }

@@ -38,10 +38,8 @@ pub struct Proxy {
 impl Proxy {
     /// A proxy to the server at this URL.
     pub fn to(url: &str) -> Self {
-        let (listener, server) = (
-            TcpListener::bind("127.0.0.1:0").unwrap(),
-            address_in(url).to_owned(),
-        );
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let server = address_in(url).to_owned();
         let state = Arc::new(Mutex::new(State {
             line: Line::Up,
             server: server.clone(),
@@ -67,12 +65,10 @@ impl Proxy {
                 let is_deaf = Arc::new(AtomicBool::new(locked.line == Line::Hung));
                 for (from, to, is_request) in [(&client, &server, true), (&server, &client, false)]
                 {
-                    let (from, to, is_deaf, state) = (
-                        from.try_clone().unwrap(),
-                        to.try_clone().unwrap(),
-                        is_deaf.clone(),
-                        state.clone(),
-                    );
+                    let from = from.try_clone().unwrap();
+                    let to = to.try_clone().unwrap();
+                    let is_deaf = is_deaf.clone();
+                    let state = state.clone();
                     thread::spawn(move || {
                         forward(from, to, &is_deaf, is_request.then_some(&*state))
                     });

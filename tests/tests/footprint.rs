@@ -84,13 +84,15 @@ fn assert_covered<F: StreamFlow>(_: F, per_key: u64, fields: impl Fn(u64) -> Str
             for first in (0..RECORDS).step_by(PAGE as usize) {
                 let mut page = Page::after(scan.cursor(0));
                 for n in first..first + PAGE {
-                    let (user, at) = (n / per_key, 1_767_225_600 + n);
+                    let user = n / per_key;
+                    let at = 1_767_225_600 + n;
                     page.push(
                         EntryId::new(n + 1, 0),
                         format!(r#"{{"user":"{user:036}",{}"at":{at}}}"#, fields(n)).as_bytes(),
                     );
                 }
-                scan.load(0, registration.decode(0, page)).unwrap();
+                scan.load(0, flowx_tests::decoded(&registration, page))
+                    .unwrap();
                 assert!(scan.next().unwrap().is_none());
             }
             counted = scan.lane(0).open.bytes;

@@ -18,10 +18,8 @@ pub(super) struct Feed {
 }
 
 fn add(commands: &mut redis::Pipeline, lane: u64, device: u64, hundredths: i64, millis: i64) {
-    let (degrees, time) = (
-        hundredths as f64 / 100.0,
-        flowx::EventTime::from_millis(millis),
-    );
+    let degrees = hundredths as f64 / 100.0;
+    let time = flowx::EventTime::from_millis(millis);
     let payload = format!(
         r#"{{"device_id":"dev-{device:04}","temperature_c":{degrees},"event_time":"{time}"}}"#
     );
@@ -57,10 +55,8 @@ impl Feed {
         while self.sent < records {
             let mut commands = redis::pipe();
             for index in self.sent..records.min(self.sent + 4_096) {
-                let (device, hundredths) = (
-                    index % self.spread.keys,
-                    1_000 + (index * 7_919 % 2_503) as i64,
-                );
+                let device = index % self.spread.keys;
+                let hundredths = 1_000 + (index * 7_919 % 2_503) as i64;
                 add(
                     &mut commands,
                     index % u64::from(self.spread.lanes),
@@ -69,7 +65,9 @@ impl Feed {
                     self.millis(),
                 );
                 let (count, sum) = self.totals.entry((self.minute(), device)).or_default();
-                (*count, *sum, self.sent) = (*count + 1, *sum + hundredths, index + 1);
+                *count += 1;
+                *sum += hundredths;
+                self.sent = index + 1;
             }
             commands.exec(&mut self.connection).unwrap();
         }
@@ -81,7 +79,8 @@ impl Feed {
         minutes_per_second: u64,
         mut is_done: impl FnMut(Duration) -> bool,
     ) -> Duration {
-        let (began, before) = (Instant::now(), self.sent);
+        let began = Instant::now();
+        let before = self.sent;
         while !is_done(began.elapsed()) {
             assert!(
                 began.elapsed() < Duration::from_secs(90),

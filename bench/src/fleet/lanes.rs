@@ -15,7 +15,8 @@ pub fn measure(bench: &Bench, records: u64) {
             keys: 1,
             records_per_window: RECORDS_PER_WINDOW,
         };
-        let (mut feed, mut digest) = (Feed::new(&bench.redis, spread), String::new());
+        let mut feed = Feed::new(&bench.redis, spread);
+        let mut digest = String::new();
         feed.send_until(records);
         feed.close();
         let nanos = (0..bench.runs).map(|_| {

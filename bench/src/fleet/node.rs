@@ -8,8 +8,8 @@ use flowx::fold::{Count, IntegerSum};
 use flowx::prelude::*;
 use flowx::{FlowDefinition, StreamFlow};
 use flowx_engine::flow::plan::Plan;
-use flowx_engine::registration::Registration;
 use flowx_engine::trigger::Partitions;
+use flowx_engine::windowing::registration::Registration;
 use flowx_hosting::{Config, Host, RejectedTable, Sql};
 use flowx_tests::{TestPostgres, TestRedis};
 use schemars::JsonSchema;
@@ -123,7 +123,8 @@ pub async fn serve(lanes: u16, options: &Options) {
     LANES.set(lanes).unwrap();
     let config = Config::from_env().await.unwrap();
     config.database().unwrap().setup(TABLE).await.unwrap();
-    let (rejected, host) = (RejectedTable::new(&config).unwrap(), Host::builder(config));
+    let rejected = RejectedTable::new(&config).unwrap();
+    let host = Host::builder(config);
     let host = match options.node_keyed {
         true => host.subscribe(Partitioned::<device_minutes>(PhantomData), rejected),
         false => host.subscribe(Partitioned::<minutes>(PhantomData), rejected),

@@ -18,7 +18,8 @@ const MINUTES_PER_SECOND: u64 = 50;
 const LEASE_SECONDS: f64 = 10.0;
 
 fn seconds_after(bench: &Bench, ending: &str) -> f64 {
-    let (postgres, mut feed) = (bench.postgres.sibling(), Feed::new(&bench.redis, SPREAD));
+    let postgres = bench.postgres.sibling();
+    let mut feed = Feed::new(&bench.redis, SPREAD);
     let nodes = [(); 2].map(|()| SPREAD.spawn(&bench.redis, &postgres));
     let gives_a_row = |query: &str| postgres.try_sql(query).is_ok_and(|rows| !rows.is_empty());
     let is_level = "select 1 from flowx.lease where holder is not null group by node

@@ -50,7 +50,8 @@ pub fn measure(bench: &Bench) {
             keys,
             records_per_window: (u64::from(lanes) * keys).max(640),
         };
-        let (postgres, mut feed) = (bench.postgres.sibling(), Feed::new(&bench.redis, spread));
+        let postgres = bench.postgres.sibling();
+        let mut feed = Feed::new(&bench.redis, spread);
         // A first run makes the tables.
         spread.catch_up(&bench.redis, &postgres);
         postgres.sql(COUNT_ROWS);

@@ -9,7 +9,7 @@ use std::io::{self, Read as _, Seek, SeekFrom, Write};
 use std::path::{Path, PathBuf};
 
 use async_trait::async_trait;
-use flowx_engine::intake::PACKED_MESSAGEPACK;
+use flowx_connect::PACKED_MESSAGEPACK;
 pub use rejected::RejectedFile;
 pub use sink::{FileContent, FileSink};
 
@@ -112,7 +112,8 @@ impl Publisher for Files {
             .flatten()
             .copied()
             .collect();
-        let (directory, path) = (self.directory.clone(), self.path(stream));
+        let directory = self.directory.clone();
+        let path = self.path(stream);
         blocking(move || Ok(append(&directory, &path, &lines).map(|()| None)?)).await
     }
 }

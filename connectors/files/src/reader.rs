@@ -42,7 +42,8 @@ impl LineReader {
 impl Reader for LineReader {
     async fn read(&mut self, after: Cursor, limit: Limit) -> Result<Read, SourceError> {
         self.length = self.length_now();
-        let (path, is_finite) = (self.path.clone(), self.is_finite);
+        let path = self.path.clone();
+        let is_finite = self.is_finite;
         let page = blocking(move || read_page(&path, is_finite, after, limit)).await?;
         Ok(match (page.is_empty(), is_finite) {
             (false, _) => Read::Page(page),
@@ -80,7 +81,8 @@ fn read_page(
         }
         other => other?,
     };
-    let (number, offset) = (after.id.major().max(1), after.id.minor());
+    let number = after.id.major().max(1);
+    let offset = after.id.minor();
     let mut lines = Lines {
         file: BufReader::with_capacity(64 << 10, file),
         is_finite,
@@ -130,7 +132,8 @@ impl Lines {
                 return Ok(false);
             }
             let id = EntryId::new(self.number, self.offset);
-            (self.number, self.offset) = (self.number + 1, self.offset + length);
+            self.number += 1;
+            self.offset += length;
             let line = self
                 .line
                 .strip_prefix(BYTE_ORDER_MARK)

@@ -24,11 +24,8 @@ const LINE_START: &[u8] = br#"{"key":"#;
 /// have is not written again; after a restart, those within the last 16 MiB. A line that a crash tore
 /// is replaced when its record comes again. To rotate the file, rename it.
 ///
-/// ```no_run
-/// # use flowx_hosting::{Config, Host, RejectedFile};
-/// # fn host(config: Config, flow: impl flowx::StreamFlow) -> Host {
-/// Host::builder(config).subscribe(flow, RejectedFile::new("rejected.jsonl"))
-/// # }
+/// ```
+/// let side_output = flowx_files::RejectedFile::new("rejected.jsonl");
 /// ```
 #[derive(Clone)]
 pub struct RejectedFile {
@@ -155,7 +152,8 @@ fn end_last_line(file: &mut File) -> io::Result<u64> {
 
 impl SideOutput for RejectedFile {
     async fn write(&self, rejected: &[Rejected]) -> Result<(), StepError> {
-        let (this, lines) = (self.clone(), RejectedRecord::json_of(rejected)?);
+        let this = self.clone();
+        let lines = RejectedRecord::json_of(rejected)?;
         let written = blocking(move || this.append(&lines)).await;
         written.map_err(|error| format!("cannot write {}: {error}", self.path.display()).into())
     }

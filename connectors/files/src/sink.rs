@@ -18,7 +18,7 @@ use super::{blocking, sync_directory};
 ///
 /// ```
 /// # use flowx::prelude::*;
-/// # use flowx_hosting::{FileContent, FileSink};
+/// # use flowx_files::{FileContent, FileSink};
 /// #[flow("report", version = "1.0.0", profile = Durable, delivery = ExactlyOnce)]
 /// fn report(flow: Start<Vec<u32>>) -> Flow<()> {
 ///     flow.sink_with::<FileSink>(|ctx| FileContent::json_lines(ctx.get::<Vec<u32>>())).done()
@@ -98,16 +98,15 @@ impl FileSink {
         context: &StepContext,
     ) -> Result<StagedFile, StepError> {
         let bytes = content.bytes.clone().map_err(StepError::terminal)?;
-        let (staging, staged) = (self.staging(), staged_name(context));
+        let staging = self.staging();
+        let staged = staged_name(context);
         let start = context
             .window()
             .map_or(context.now(), |window| window.start())
             .to_string()
             .replace(['-', ':'], "");
-        let (name, path) = (
-            format!("{start}-{staged}.{}", content.extension),
-            staging.join(&staged),
-        );
+        let name = format!("{start}-{staged}.{}", content.extension);
+        let path = staging.join(&staged);
         blocking(move || {
             fs::create_dir_all(&staging)?;
             // A node that has lost its lease may still be writing, so each writer has its own file until it is whole.
@@ -123,11 +122,9 @@ impl FileSink {
     }
 
     async fn commit(&self, file: &StagedFile) -> Result<(), StepError> {
-        let (directory, from, to) = (
-            self.directory.clone(),
-            self.staging().join(&file.staged),
-            self.directory.join(&file.name),
-        );
+        let directory = self.directory.clone();
+        let from = self.staging().join(&file.staged);
+        let to = self.directory.join(&file.name);
         let is_shared = self.staging().is_dir();
         blocking(move || match fs::rename(from, to) {
             // An earlier attempt has published it, and a consumer may have taken it since.
@@ -139,7 +136,8 @@ impl FileSink {
     }
 
     async fn recover(&self, context: &StepContext) -> Result<(), StepError> {
-        let (staging, staged) = (self.staging(), staged_name(context));
+        let staging = self.staging();
+        let staged = staged_name(context);
         blocking(move || {
             fs::create_dir_all(&staging)?;
             let files = fs::read_dir(staging)?.collect::<io::Result<Vec<_>>>()?;

@@ -126,13 +126,11 @@ fn over_tcp(
     if has_sentinels {
         let (name, rest) = path.split_once('/').unwrap_or((path, ""));
         let name = decode(name).filter(|name| !name.is_empty())?;
-        (settings.sentinel, path) = (
-            Some(SentinelSettings {
-                name,
-                login: Login::default(),
-            }),
-            rest,
-        );
+        settings.sentinel = Some(SentinelSettings {
+            name,
+            login: Login::default(),
+        });
+        path = rest;
     }
     settings.database = match path.trim_end_matches('/') {
         "" => 0,

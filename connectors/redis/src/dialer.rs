@@ -89,7 +89,9 @@ impl Dialer {
     /// Connects to a server that holds streams, from any runtime.
     pub async fn connect(self: &Arc<Self>, address: &Address) -> Result<Link, SourceError> {
         // A socket works only while the runtime that opened it runs. The set ends the task when it is dropped.
-        let (mut task, dialer, to) = (JoinSet::new(), self.clone(), address.clone());
+        let mut task = JoinSet::new();
+        let dialer = self.clone();
+        let to = address.clone();
         task.spawn_on(async move { dialer.open(&to).await }, &self.runtime);
         let opened = task.join_next().await.and_then(Result::ok);
         match opened.unwrap_or_else(|| Err(LinkError::Busy("the reader's thread has ended".into())))
@@ -118,7 +120,8 @@ impl Dialer {
         login: &Login,
         database: u32,
     ) -> Result<(Link, Role), LinkError> {
-        let (mut link, mut greeting) = (self.dial(address).await?, Pipeline::new());
+        let mut link = self.dial(address).await?;
+        let mut greeting = Pipeline::new();
         if login.password.is_some() || login.user.is_some() {
             greeting
                 .cmd("AUTH")

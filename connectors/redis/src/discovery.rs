@@ -147,14 +147,16 @@ impl Discovery {
         dialer: &Dialer,
         sentinel: &SentinelSettings,
     ) -> Result<Layout, SourceError> {
-        let (listed, mut links) = (dialer.settings.seeds.len(), std::mem::take(&mut self.links));
+        let listed = dialer.settings.seeds.len();
+        let mut links = std::mem::take(&mut self.links);
         let mut answers = stream::FuturesUnordered::new();
         for address in &dialer.settings.seeds {
             let question = ask_sentinel(dialer, sentinel, address, links.remove(address));
             answers.push(async move { (address, limited(dialer, address, question).await) });
         }
-        let (mut votes, mut worst, mut deadline) =
-            (Vec::new(), None, Instant::now() + 2 * ANSWER_LIMIT);
+        let mut votes = Vec::new();
+        let mut worst = None;
+        let mut deadline = Instant::now() + 2 * ANSWER_LIMIT;
         while let Ok(Some((address, answer))) = timeout_at(deadline, answers.next()).await {
             match answer {
                 Ok((link, epoch, primary)) => {

@@ -71,7 +71,6 @@ impl Redis {
     }
 
     /// The same, with errors that name the connection string `origin`.
-    #[doc(hidden)]
     pub async fn connect_as(origin: &str, connection: &str) -> Result<Self, Error> {
         let invalid = |why: String| Error::new(Code::Config, format_args!("{origin}: {why}"));
         let settings = connection_string::parse(connection).map_err(invalid)?;
@@ -105,8 +104,7 @@ impl Redis {
             .map(node::Lease::release)
     }
 
-    /// For `flowx doctor`: the address of each primary, with a key that leads to it.
-    #[doc(hidden)]
+    /// Returns the address of each primary, with a key that leads to it.
     pub async fn primaries(&self) -> Result<BTreeMap<String, String>, SourceError> {
         let mut primaries = BTreeMap::new();
         for key in (0..slots::LAST_SLOT).map(|number| format!("flowx.doctor.{number}")) {
@@ -118,8 +116,7 @@ impl Redis {
         Ok(primaries)
     }
 
-    /// For `flowx doctor`: the reply to one command, from the server that has the key.
-    #[doc(hidden)]
+    /// Returns the reply to one command, from the server that has the key.
     pub async fn ask<T: FromRedisValue>(
         &self,
         key: &str,
@@ -147,7 +144,8 @@ impl Redis {
         add: impl Fn(&mut Pipeline, &Route),
         questions: &Pipeline,
     ) -> Result<Result<Replies, LinkError>, SourceError> {
-        let (topology, slot) = (&self.0.topology, slots::slot_of(key));
+        let topology = &self.0.topology;
+        let slot = slots::slot_of(key);
         let mut route = topology.route(slot).await?;
         loop {
             let mut commands = route.pipeline();

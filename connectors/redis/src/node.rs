@@ -174,7 +174,8 @@ impl Lease {
         if !self.is_ahead
             && let Ok(permit) = self.node.read_aheads.clone().try_acquire_owned()
         {
-            (self.permit, self.is_ahead) = (permit, true);
+            self.permit = permit;
+            self.is_ahead = true;
         }
         self.is_ahead
     }

@@ -150,17 +150,17 @@ fn decimal(digits: &[u8]) -> Option<u64> {
     if !(1..=19).contains(&digits.len()) {
         return str::from_utf8(digits).ok()?.parse().ok();
     }
-    let (mut number, mut valid, mut rest) = (0_u64, true, digits);
+    let mut number = 0_u64;
+    let mut valid = true;
+    let mut rest = digits;
     if let Some((eight, after)) = digits.split_first_chunk() {
         // An id has thirteen digits. These eight are checked at once, and then summed by pairs, fours and eights.
         let bytes = u64::from_le_bytes(*eight).wrapping_sub(0x3030_3030_3030_3030);
         valid = (bytes | bytes.wrapping_add(0x7676_7676_7676_7676)) & 0x8080_8080_8080_8080 == 0;
         let pairs = bytes.wrapping_mul(10).wrapping_add(bytes >> 8) & 0x00ff_00ff_00ff_00ff;
         let fours = pairs.wrapping_mul(100).wrapping_add(pairs >> 16) & 0x0000_ffff_0000_ffff;
-        (number, rest) = (
-            fours.wrapping_mul(10_000).wrapping_add(fours >> 32) & 0xffff_ffff,
-            after,
-        );
+        number = fours.wrapping_mul(10_000).wrapping_add(fours >> 32) & 0xffff_ffff;
+        rest = after;
     }
     for byte in rest {
         let digit = byte.wrapping_sub(b'0');
@@ -296,7 +296,8 @@ impl PageParser {
         }
         let total = frames.number(b'*')?;
         self.page.reserve(total.min(1 << 16));
-        (self.total, self.entries) = (Some(total), frames.at..frames.at);
+        self.total = Some(total);
+        self.entries = frames.at..frames.at;
         Ok(total)
     }
 

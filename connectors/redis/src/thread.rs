@@ -14,7 +14,8 @@ pub(super) struct ReaderThread {
 
 impl ReaderThread {
     pub async fn start() -> io::Result<Self> {
-        let ((started, handle), (alive, dropped)) = (oneshot::channel(), oneshot::channel());
+        let (started, handle) = oneshot::channel();
+        let (alive, dropped) = oneshot::channel();
         // The runtime is built over there, since it may not be dropped inside the caller's.
         let serve = move || match Builder::new_current_thread().enable_all().build() {
             Ok(runtime) => {

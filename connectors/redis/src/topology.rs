@@ -143,7 +143,8 @@ impl Topology {
             // The nodes hear of a slot's new owner one after another.
             sleep(Duration::from_millis(1 << from.hops)).await;
         }
-        let (address, mut state) = (from.node.address.announced(&to.host, to.port), self.state());
+        let address = from.node.address.announced(&to.host, to.port);
+        let mut state = self.state();
         let node = state.node(&self.dialer, &address, true);
         state.visited.insert(address);
         if !to.is_ask {
@@ -184,7 +185,8 @@ impl Topology {
     }
 
     async fn keep_current(self: Arc<Self>) {
-        let (mut discovery, mut stands_alone) = (Discovery::new(self.dialer.clone()), false);
+        let mut discovery = Discovery::new(self.dialer.clone());
+        let mut stands_alone = false;
         self.dialer.doubt.notified().await;
         while !stands_alone {
             let found = discovery.run().await;
@@ -206,7 +208,8 @@ impl Topology {
 
     /// Gives the primary, if sentinels have named it.
     fn adopt(&self, layout: &Layout) -> Option<Arc<Node>> {
-        let (mut state, dialer) = (self.state(), &self.dialer);
+        let mut state = self.state();
+        let dialer = &self.dialer;
         state.ranges = match layout {
             Layout::Standalone(address) | Layout::Elected(address) => {
                 [(LAST_SLOT, (0, state.node(dialer, address, false)))].into()

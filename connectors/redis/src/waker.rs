@@ -145,10 +145,8 @@ impl Waker<'_> {
             let lowest = streams.entry(key).or_insert(*after);
             *lowest = (*lowest).min(*after);
         }
-        let (mut read, block) = (
-            Pipeline::new(),
-            if id.is_some() { BLOCK } else { SHORT_BLOCK },
-        );
+        let mut read = Pipeline::new();
+        let block = if id.is_some() { BLOCK } else { SHORT_BLOCK };
         read.cmd("XREAD")
             .arg("COUNT")
             .arg(1)
@@ -172,7 +170,8 @@ impl Waker<'_> {
         };
 
         let call = link.call_within(&read, max_bytes.unwrap_or(usize::MAX));
-        let (mut late, mut call) = (None, std::pin::pin!(call));
+        let mut late = None;
+        let mut call = std::pin::pin!(call);
         let arrival = async {
             late = self.arrivals.recv().await;
             sleep_until(next_round).await;
@@ -228,7 +227,8 @@ impl Waker<'_> {
                 .arg(&**key)
                 .arg(after.to_string());
         }
-        let (replies, mut places) = (self.node.call(&reads).await??, places.into_iter());
+        let replies = self.node.call(&reads).await??;
+        let mut places = places.into_iter();
         let mut outcome = Ok(());
         self.watches.retain(|_| {
             match replies

@@ -23,7 +23,8 @@ impl Clock {
         name: impl Into<String>,
         ask: impl FnOnce() -> Result<EventTime, E>,
     ) -> Result<Self, E> {
-        let (here, began) = (EventTime::from(SystemTime::now()), Instant::now());
+        let here = EventTime::from(SystemTime::now());
+        let began = Instant::now();
         let there = ask()?;
         let doubt = micros(began.elapsed()) / 2;
         Ok(Self {
@@ -34,19 +35,16 @@ impl Clock {
     }
 
     fn against(&self, other: &Self) -> (Level, String) {
-        let (ahead, doubt) = (
-            self.ahead.saturating_sub(other.ahead),
-            self.doubt + other.doubt,
-        );
-        let (skew, (this, that)) = (ahead.saturating_abs(), (&self.name, &other.name));
+        let ahead = self.ahead.saturating_sub(other.ahead);
+        let doubt = self.doubt + other.doubt;
+        let skew = ahead.saturating_abs();
+        let (this, that) = (&self.name, &other.name);
         if skew - doubt <= TOLERATED {
             let bound = format_duration((skew + doubt) / 1_000 * 1_000 + 1_000);
             return (Level::Ok, format!("{this} is within {bound} of {that}"));
         }
-        let (skew, side) = (
-            format_duration(skew / 1_000 * 1_000),
-            if ahead > 0 { "ahead of" } else { "behind" },
-        );
+        let skew = format_duration(skew / 1_000 * 1_000);
+        let side = if ahead > 0 { "ahead of" } else { "behind" };
         (
             Level::Warning,
             format!("{this} is {skew} {side} {that}; synchronise the clocks, with NTP for example"),
@@ -84,7 +82,7 @@ mod tests {
             &mut findings,
         );
         let levels: Vec<_> = findings.0.iter().map(|finding| finding.level).collect();
-        assert_eq!(levels, ["ok", "warning", "warning"]);
+        assert_eq!(levels, [Level::Ok, Level::Warning, Level::Warning]);
         assert!(
             findings.0[1]
                 .message

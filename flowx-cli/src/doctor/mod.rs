@@ -5,12 +5,14 @@ mod journal;
 mod redis;
 mod streams;
 
+use std::collections::BTreeMap;
 use std::fmt::Display;
 
+use flowx_hosting::admin::StreamAddress;
 use serde::Serialize;
 
 use crate::error::{Error, Outcome};
-use crate::servers::{POSTGRES, REDIS, Servers, variable};
+use crate::servers::{POSTGRES, REDIS, Servers, redis_variable, variable};
 use crate::terminal::{Align, Out, Table};
 
 #[derive(clap::Args)]
@@ -20,7 +22,8 @@ pub struct Args {
     json: bool,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
 enum Level {
     Ok,
     /// A host runs, and something can be lost or go wrong.
@@ -41,7 +44,7 @@ impl Level {
 
 #[derive(Serialize)]
 struct Finding {
-    level: &'static str,
+    level: Level,
     check: &'static str,
     message: String,
 }
@@ -52,7 +55,7 @@ struct Findings(Vec<Finding>);
 impl Findings {
     fn add(&mut self, check: &'static str, (level, message): (Level, impl Display)) {
         self.0.push(Finding {
-            level: level.as_str(),
+            level,
             check,
             message: message.to_string(),
         });
@@ -60,15 +63,34 @@ impl Findings {
 }
 
 pub fn run(args: &Args, out: &mut Out) -> Result<Outcome, Error> {
-    let (servers, mut findings, mut clocks) = (Servers::new()?, Findings::default(), Vec::new());
-    let (redis, postgres) = (variable(REDIS)?, variable(POSTGRES)?);
+    let servers = Servers::new()?;
+    let mut findings = Findings::default();
+    let mut clocks = Vec::new();
+    let redis = variable(REDIS)?;
+    let postgres = variable(POSTGRES)?;
     if redis.is_some() != postgres.is_some() {
         let advice = format!("`Config::from_env` needs both {REDIS} and {POSTGRES}, or neither");
         findings.add("variables", (Level::Warning, advice));
     }
-    let keys = journal::examine(&servers, &mut findings, &mut clocks);
-    if let Some(redis) = redis.and_then(|_| streams::examine(&servers, &keys, &mut findings)) {
-        redis::examine(&servers, &redis, &keys, &mut findings, &mut clocks);
+    let mut keys = BTreeMap::from([(None, Vec::new())]);
+    for stream in journal::examine(&servers, &mut findings, &mut clocks) {
+        let StreamAddress { key, connection } = StreamAddress::parse(&stream);
+        keys.entry(connection).or_default().push(key);
+    }
+    for (connection, keys) in &keys {
+        let connection = connection.as_deref();
+        let first = findings.0.len();
+        // A connection without its variable is one that the program makes itself, or the embedded one.
+        if variable(&redis_variable(connection))?.is_some()
+            && let Some(redis) = streams::examine(&servers, connection, keys, &mut findings)
+        {
+            redis::examine(&servers, &redis, keys, &mut findings, &mut clocks);
+        }
+        if let Some(name) = connection {
+            for finding in &mut findings.0[first..] {
+                finding.message = format!("{name}: {}", finding.message);
+            }
+        }
     }
     clocks::judge(&clocks, &mut findings);
 
@@ -81,7 +103,7 @@ pub fn run(args: &Args, out: &mut Out) -> Result<Outcome, Error> {
             table.row(
                 out,
                 vec![
-                    finding.level.into(),
+                    finding.level.as_str().into(),
                     finding.check.into(),
                     finding.message.clone(),
                 ],
@@ -92,7 +114,7 @@ pub fn run(args: &Args, out: &mut Out) -> Result<Outcome, Error> {
     let has_problem = findings
         .0
         .iter()
-        .any(|finding| finding.level == Level::Problem.as_str());
+        .any(|finding| finding.level == Level::Problem);
     Ok(if has_problem {
         Outcome::Finding
     } else {

@@ -100,7 +100,8 @@ pub(super) fn examine(
 }
 
 fn version(field: &impl Fn(&str) -> String) -> (Level, String) {
-    let (redis, valkey) = (field("redis_version"), field("valkey_version"));
+    let redis = field("redis_version");
+    let valkey = field("valkey_version");
     match redis
         .split('.')
         .next()

@@ -20,13 +20,14 @@ async fn read(source: &impl Source, key: &str) -> Result<(), SourceError> {
 /// Returns Redis, if it could be reached.
 pub(super) fn examine(
     servers: &Servers,
+    connection: Option<&str>,
     keys: &[String],
     findings: &mut Findings,
 ) -> Option<Redis> {
     // Connecting passes over an outage, and opening a stream does not.
     let any = keys.first().map_or("flowx.doctor", String::as_str);
     let redis = match servers
-        .redis()
+        .redis_named(connection)
         .and_then(|redis| servers.call(redis.open(any)).map(drop).map(|()| redis))
     {
         Ok(redis) => redis,

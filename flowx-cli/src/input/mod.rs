@@ -199,7 +199,9 @@ impl Input {
                 (name, progress, records)
             }
         };
-        let (mut sample, mut bytes, mut raw) = (Vec::new(), 0, Raw::default());
+        let mut sample = Vec::new();
+        let mut bytes = 0;
+        let mut raw = Raw::default();
         let mut learn = |size| -> Result<_, Error> {
             while sample.len() < size && bytes < SAMPLE_BYTES && records.read(&mut raw)? {
                 bytes += raw.size_in_memory();

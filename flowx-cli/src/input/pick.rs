@@ -131,7 +131,9 @@ fn nests_too_deep(json: &[u8]) -> bool {
     {
         return false;
     }
-    let (mut depth, mut in_string, mut escaped) = (0_usize, false, false);
+    let mut depth = 0_usize;
+    let mut in_string = false;
+    let mut escaped = false;
     json.iter().any(|byte| {
         match byte {
             _ if escaped => escaped = false,

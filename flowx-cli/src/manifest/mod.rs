@@ -42,7 +42,8 @@ fn load(path: &Path) -> Result<Manifest, Error> {
         manifest_version: u32,
     }
 
-    let (name, text) = (path.display(), &read_text(path, MAX_MIB)?);
+    let name = path.display();
+    let text = &read_text(path, MAX_MIB)?;
     let unusable = |error| {
         Error::invalid(format_args!(
             "{name} is not a manifest ({error}); write one with `flowx::Manifest::to_json`"

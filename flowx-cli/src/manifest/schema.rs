@@ -414,14 +414,13 @@ impl<'a> Walk<'a> {
 
     /// A writer is taken to write only the fields that it declares, as a Rust struct does.
     fn fields(&mut self, path: &str, old: &Form<'a>, new: &Form<'a>, depth: usize) {
-        let ((were, are), (needed, needs)) = (
-            (old.fields(), new.fields()),
-            (old.required(), new.required()),
-        );
+        let (were, are) = (old.fields(), new.fields());
+        let (needed, needs) = (old.required(), new.required());
         let names = were.keys().chain(are.keys()).chain(&needed).chain(&needs);
         for name in names.collect::<BTreeSet<_>>() {
             let path = format!("{path}.{name}");
-            let (was_required, is_required) = (needed.contains(name), needs.contains(name));
+            let was_required = needed.contains(name);
+            let is_required = needs.contains(name);
             match (were.get(name), are.get(name)) {
                 (Some(_), None) => self.note(
                     &path,

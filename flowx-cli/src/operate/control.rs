@@ -17,7 +17,8 @@ pub struct Args {
 }
 
 pub fn pause(args: &Args, out: &mut Out) -> Result<(), Error> {
-    let ((servers, admin), subject) = (connect()?, &*args.subscription);
+    let (servers, admin) = connect()?;
+    let subject = &*args.subscription;
     let is_paused = servers.call(admin.is_paused(subject))?;
     let message = format!(
         "Hosts will finish what {subject} is running, checkpoint, and leave it alone until it is resumed. Its streams go on growing, and trimming can overtake its checkpoint."
@@ -47,7 +48,8 @@ pub fn pause(args: &Args, out: &mut Out) -> Result<(), Error> {
 }
 
 pub fn resume(args: &Args, out: &mut Out) -> Result<(), Error> {
-    let ((servers, admin), subject) = (connect()?, &*args.subscription);
+    let (servers, admin) = connect()?;
+    let subject = &*args.subscription;
     let is_paused = servers.call(admin.is_paused(subject))?;
     let message = format!("Hosts will take {subject} again, from its checkpoint if it has one.");
     let plan = Account {
@@ -75,7 +77,8 @@ pub fn resume(args: &Args, out: &mut Out) -> Result<(), Error> {
 }
 
 pub fn reset(args: &Args, out: &mut Out) -> Result<(), Error> {
-    let ((servers, admin), subject) = (connect()?, &*args.subscription);
+    let (servers, admin) = connect()?;
+    let subject = &*args.subscription;
     let found = servers.call(admin.plan_reset(subject))?;
     let message = format!(
         "{subject} will forget its checkpoint, its accumulators and its declaration, and read again from its trigger's `start`. \
@@ -102,7 +105,8 @@ pub fn reset(args: &Args, out: &mut Out) -> Result<(), Error> {
 }
 
 pub fn retire(args: &Args, out: &mut Out) -> Result<(), Error> {
-    let ((servers, admin), subject) = (connect()?, &*args.subscription);
+    let (servers, admin) = connect()?;
+    let subject = &*args.subscription;
     let found = servers.call(admin.plan_reset(subject))?;
     let message = format!(
         "{subject} will forget its checkpoint and its open windows, leave the status, and hold back no trim. \

@@ -62,13 +62,12 @@ fn time(text: &str) -> Result<EventTime, String> {
 pub fn list(args: &ListArgs, out: &mut Out) -> Result<(), Error> {
     let (servers, admin) = connect()?;
     let mut filter = InstanceFilter::default();
-    (filter.states, filter.subscription, filter.key) = (
-        args.state.clone(),
-        args.subscription.clone(),
-        args.key.clone(),
-    );
-    (filter.covering, filter.since, filter.oldest_first) =
-        (args.covering, args.since, args.oldest_first);
+    filter.states = args.state.clone();
+    filter.subscription = args.subscription.clone();
+    filter.key = args.key.clone();
+    filter.covering = args.covering;
+    filter.since = args.since;
+    filter.oldest_first = args.oldest_first;
     let names = [
         "id",
         "subscription",

@@ -28,10 +28,8 @@ pub struct AcceptLossArgs {
 
 pub fn redrive(args: &RedriveArgs, out: &mut Out) -> Result<(), Error> {
     let (servers, admin) = connect()?;
-    let (id, instance) = (
-        args.id.to_string(),
-        servers.call(admin.instance(args.id))?.summary,
-    );
+    let id = args.id.to_string();
+    let instance = servers.call(admin.instance(args.id))?.summary;
     if instance.state != InstanceState::Parked {
         return Err(Error::refused(format_args!(
             "{id} is {}, and only a parked instance can be redriven; `flowx instances --state parked` lists them",
@@ -61,7 +59,8 @@ pub fn redrive(args: &RedriveArgs, out: &mut Out) -> Result<(), Error> {
 }
 
 pub fn accept_loss(args: &AcceptLossArgs, out: &mut Out) -> Result<(), Error> {
-    let ((servers, admin), subject) = (connect()?, &*args.subscription);
+    let (servers, admin) = connect()?;
+    let subject = &*args.subscription;
     let stop = servers.call(admin.loss(subject))?;
     let plan = Account {
         message: format!(

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use flowx_hosting::admin::{PruneScope, Pruned};
+use flowx_hosting::admin::{PruneScope, Pruned, StreamAddress};
 use flowx_spec::parse_duration;
 use serde_json::json;
 
@@ -34,6 +34,9 @@ pub struct PruneArgs {
 pub struct TrimArgs {
     /// The stream's Redis key
     stream: String,
+    /// The named connection that has it [default: the default one]
+    #[arg(long, value_name = "NAME")]
+    connection: Option<String>,
     #[command(flatten)]
     change: change::Options,
 }
@@ -41,21 +44,20 @@ pub struct TrimArgs {
 pub fn prune(args: &PruneArgs, out: &mut Out) -> Result<(), Error> {
     let (servers, admin) = connect()?;
     let mut scope = PruneScope::older_than(args.older_than);
-    (scope.subscription, scope.rejected) = (args.subscription.clone(), args.rejected);
+    scope.subscription = args.subscription.clone();
+    scope.rejected = args.rejected;
     scope.parked = args.parked;
     let pruning = servers.call(admin.plan_prune(&scope))?;
     let spelt = |rows: Pruned| {
-        let (instances, events) = (
-            counted(
-                rows.instances,
-                if args.parked {
-                    "finished or parked instance"
-                } else {
-                    "finished instance"
-                },
-            ),
-            counted(rows.events, "relayed event"),
+        let instances = counted(
+            rows.instances,
+            if args.parked {
+                "finished or parked instance"
+            } else {
+                "finished instance"
+            },
         );
+        let events = counted(rows.events, "relayed event");
         if args.rejected {
             format!(
                 "{instances}, {events} and {}",
@@ -91,8 +93,12 @@ pub fn prune(args: &PruneArgs, out: &mut Out) -> Result<(), Error> {
 
 pub fn trim(args: &TrimArgs, out: &mut Out) -> Result<(), Error> {
     let (servers, admin) = connect()?;
-    let subject = &*args.stream;
-    let redis = servers.redis()?;
+    let address = StreamAddress {
+        key: args.stream.clone(),
+        connection: args.connection.clone(),
+    };
+    let subject = &address.to_string();
+    let redis = servers.redis_named(args.connection.as_deref())?;
     let point = servers.call_at_length(admin.plan_trim(&redis, subject))?;
     let plan = Account {
         message: format!(

@@ -44,8 +44,10 @@ pub struct Args {
 pub fn run(args: &Args, out: &mut Out) -> Result<(), Error> {
     let (servers, admin) = connect()?;
     let mut filter = RejectedFilter::default();
-    (filter.subscription, filter.reason) = (args.subscription.clone(), args.reason.clone());
-    (filter.since, filter.after) = (args.since, args.after);
+    filter.subscription = args.subscription.clone();
+    filter.reason = args.reason.clone();
+    filter.since = args.since;
+    filter.after = args.after;
     let names = [
         "number",
         "stored",
@@ -76,7 +78,8 @@ pub fn run(args: &Args, out: &mut Out) -> Result<(), Error> {
         let page = servers.call(admin.rejected(&filter, listing.wanted()))?;
         let Some(last) = page.last() else { break };
         // Later pages follow the first in time, and an age would move on while they are read.
-        (filter.after, filter.since) = (last.number, None);
+        filter.after = last.number;
+        filter.since = None;
         page.iter().try_for_each(|row| listing.row(row, cells))?;
     }
     listing

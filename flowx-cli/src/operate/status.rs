@@ -156,7 +156,8 @@ fn usage(usage: Usage, unit: &str) -> String {
     if usage.max_records == 0 {
         return String::new();
     }
-    let (records, max_records) = (HumanCount(usage.records), HumanCount(usage.max_records));
+    let records = HumanCount(usage.records);
+    let max_records = HumanCount(usage.max_records);
     format!(
         "{records} of {max_records} {unit}, {} of {}",
         HumanBytes(usage.bytes),

@@ -98,7 +98,9 @@ fn read(args: &Args) -> Result<(Anchors, Vec<Diverted>), Error> {
     } else {
         MAX_DRIFT_ANCHORS
     };
-    let (mut anchors, mut unusable, mut event) = (Vec::new(), Vec::new(), Event::default());
+    let mut anchors = Vec::new();
+    let mut unusable = Vec::new();
+    let mut event = Event::default();
     while anchors.len() <= limit
         && unusable.len() <= MAX_UNUSABLE
         && let Some((place, fault)) = input.read(&mut event)?

@@ -447,13 +447,16 @@ fn window<'a>(
     end: i64,
     parts: impl IntoIterator<Item = (&'a LaneRules, Tally)>,
 ) -> Window<'a> {
-    let (start, end) = (Time(start), Time(end));
+    let start = Time(start);
+    let end = Time(end);
     let mut shares = Shares {
         complete: true,
         missing: Vec::new(),
         inputs: Default::default(),
     };
-    let (mut keep, mut total, mut all) = (Keep::default(), 0, Numbers::default());
+    let mut keep = Keep::default();
+    let mut total = 0;
+    let mut all = Numbers::default();
     for (
         lane,
         Tally {

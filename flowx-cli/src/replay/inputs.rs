@@ -38,16 +38,15 @@ pub fn interval(text: &str) -> Result<i64, String> {
 
 impl Settings {
     pub fn new(reading: Reading) -> Self {
-        let (name, clock, lateness, idle, cadence, is_optional, own) = Default::default();
         Self {
-            name,
+            name: Default::default(),
             reading,
-            clock,
-            lateness,
-            idle,
-            cadence,
-            is_optional,
-            own,
+            clock: Default::default(),
+            lateness: Default::default(),
+            idle: Default::default(),
+            cadence: Default::default(),
+            is_optional: Default::default(),
+            own: Default::default(),
         }
     }
 

@@ -112,8 +112,11 @@ pub fn in_time_order(
         value: Option<u64>,
     }
 
-    let (mut held, mut unreadable, mut bytes) = (Vec::new(), Vec::new(), 0);
-    let (mut sources, mut wanted) = (HashSet::<Rc<(usize, Key)>>::default(), (0, Key::new()));
+    let mut held = Vec::new();
+    let mut unreadable = Vec::new();
+    let mut bytes = 0;
+    let mut sources = HashSet::<Rc<(usize, Key)>>::default();
+    let mut wanted = (0, Key::new());
     for reader in &mut readers {
         while let Some((_, fault)) = reader.next()? {
             let Event {
@@ -144,7 +147,8 @@ pub fn in_time_order(
                     source
                 });
                 bytes += size_of::<Held>() + id.len();
-                let (id, value) = (id.as_str().into(), value.map(f64::to_bits));
+                let id = id.as_str().into();
+                let value = value.map(f64::to_bits);
                 held.push(Held {
                     time: *time,
                     end: *end,
@@ -175,8 +179,10 @@ pub fn in_time_order(
         value,
     } in held
     {
-        (event.time, event.end, event.id, event.value) =
-            (time, end, id.into(), value.map(f64::from_bits));
+        event.time = time;
+        event.end = end;
+        event.id = id.into();
+        event.value = value.map(f64::from_bits);
         event.key.clone_from(&source.1);
         driver.take(source.0, None, &event, observer)?;
     }

@@ -13,7 +13,7 @@ use serde::Serialize;
 
 use super::inputs::{Settable, Settings, apply, correct};
 use super::interleave::{MAX_SORTED_BYTES, key_bytes};
-use super::rules::{duration, shape};
+use super::rules::{duration, validate, window_spec};
 use crate::config::ConfigFile;
 use crate::error::Error;
 use crate::input::{Event, Input, Key, Layout, Notation, Origin, Reading, Roles};
@@ -122,7 +122,9 @@ impl Loader {
         };
         let mut input = Input::open_as(&side.name, &origin, &side.reading)?;
         input.show_progress();
-        let (mut held, mut counts, mut event) = (Vec::new(), Counts::default(), Event::default());
+        let mut held = Vec::new();
+        let mut counts = Counts::default();
+        let mut event = Event::default();
         let first_fault = self.unusable.len();
         while let Some((place, fault)) = input.read(&mut event)? {
             counts.records += 1;
@@ -217,7 +219,10 @@ impl Args {
         match self
             .window
             .as_ref()
-            .map(|window| shape(window, self.offset.as_deref(), None, zone))
+            .map(|window| {
+                validate(&window_spec(window, self.offset.as_deref(), None, zone))
+                    .map(|trigger| trigger.shape)
+            })
             .transpose()?
         {
             Some(Shape::Session { .. }) => Err(Error::invalid(
@@ -273,8 +278,9 @@ impl Args {
 }
 
 pub fn run(args: &Args, out: &mut Out) -> Result<(), Error> {
-    let (shape, [left_side, right_side], mut loader) =
-        (args.shape()?, args.sides()?, Loader::default());
+    let shape = args.shape()?;
+    let [left_side, right_side] = args.sides()?;
+    let mut loader = Loader::default();
     let (lefts, mut left_counts) = loader.load(&left_side, &args.left)?;
     let (rights, mut right_counts) = loader.load(&right_side, &args.right)?;
     let pairing = Pairing::new(
@@ -286,7 +292,8 @@ pub fn run(args: &Args, out: &mut Out) -> Result<(), Error> {
     let windows = |left: &Held| shape.as_ref().map(|shape| windows_at(shape, left.time));
 
     // The size of each range is known without walking it, so a refusal is quick and prints nothing.
-    let (mut pairs, mut comparisons) = (0, 0_u64);
+    let mut pairs = 0;
+    let mut comparisons = 0_u64;
     for (left, found) in lefts
         .iter()
         .map(|left| (left, matches(left).len() as u64))
@@ -314,12 +321,11 @@ pub fn run(args: &Args, out: &mut Out) -> Result<(), Error> {
     ];
     let mut table =
         Table::new(&columns.map(|name| (name, Align::Left))[..if shape.is_some() { 6 } else { 5 }]);
-    let (order, mut is_matched) = (
-        pairing.order().collect::<Vec<_>>(),
-        vec![false; rights.len()],
-    );
+    let order = pairing.order().collect::<Vec<_>>();
+    let mut is_matched = vec![false; rights.len()];
     for left in &lefts {
-        let (found, left_time) = (&order[matches(left)], Time(left.time));
+        let found = &order[matches(left)];
+        let left_time = Time(left.time);
         let row = |rest: Vec<String>| {
             [
                 vec![format!("line {}", left.line), left_time.to_string()],
@@ -346,7 +352,8 @@ pub fn run(args: &Args, out: &mut Out) -> Result<(), Error> {
         let candidates = windows(left);
         for at in found {
             is_matched[*at] = true;
-            let (right, right_time) = (&rights[*at], Time(rights[*at].time));
+            let right = &rights[*at];
+            let right_time = Time(rights[*at].time);
             let holds = |window: &&Bounds| (window.start..window.end).contains(&right_time);
             let windows = candidates
                 .as_ref()
@@ -377,11 +384,9 @@ pub fn run(args: &Args, out: &mut Out) -> Result<(), Error> {
         }
     }
     right_counts.matched = is_matched.into_iter().filter(|is| *is).count() as u64;
-    let (left, right, unmatched) = (
-        &left_counts,
-        &right_counts,
-        lefts.len() as u64 - left_counts.matched,
-    );
+    let left = &left_counts;
+    let right = &right_counts;
+    let unmatched = lefts.len() as u64 - left_counts.matched;
     if args.json {
         loader
             .unusable

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
-use flowx_spec::{Correction, MAX_NAME_BYTES, Shape, format_duration};
+use flowx_spec::{Correction, MAX_INPUTS, MAX_NAME_BYTES, format_duration};
 
 use super::AlignArgs;
 use super::driver::Interleaving;
@@ -17,9 +17,6 @@ use crate::input::{Event, Input, Origin, Reading};
 use crate::report::Heading;
 use crate::results::label;
 use crate::terminal::note;
-
-/// More than a trigger takes, so that a file's devices can be tried as inputs.
-const MAX_INPUTS: usize = 32;
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Inputs")]
@@ -139,7 +136,9 @@ fn names_in(origin: &Origin, reading: &Reading) -> Result<Vec<String>, Error> {
     }
     let mut input = Input::open_quietly(origin, reading)?;
     input.show_progress();
-    let (mut names, mut event, mut first_fault) = (BTreeSet::new(), Event::default(), None);
+    let mut names = BTreeSet::new();
+    let mut event = Event::default();
+    let mut first_fault = None;
     while names.len() <= MAX_INPUTS
         && let Some((place, fault)) = input.read(&mut event)?
     {
@@ -171,25 +170,6 @@ fn names_in(origin: &Origin, reading: &Reading) -> Result<Vec<String>, Error> {
     Ok(names)
 }
 
-fn check_names(names: &[String]) -> Result<(), Error> {
-    if names.len() > MAX_INPUTS {
-        refuse(format_args!(
-            "a replay has at most {MAX_INPUTS} inputs; for many sources of one kind, use --key"
-        ))
-    } else if let Some(name) = names.iter().find(|name| !is_name(name)) {
-        refuse(format_args!(
-            "`{name}` cannot name an input; write 1 to {MAX_NAME_BYTES} bytes"
-        ))
-    } else if let Some(pair) = names.windows(2).find(|pair| pair[0] == pair[1]) {
-        refuse(format_args!(
-            "two inputs are called `{}`; name files apart with --input NAME=FILE",
-            pair[0]
-        ))
-    } else {
-        Ok(())
-    }
-}
-
 impl<'a> Plan<'a> {
     /// Without `order`, the order of arrival is ignored.
     pub fn new(args: &'a AlignArgs, order: Option<&OrderOptions>) -> Result<Self, Error> {
@@ -198,7 +178,7 @@ impl<'a> Plan<'a> {
             inputs: options,
             ..
         } = args;
-        let rules = Rules {
+        let mut rules = Rules {
             empty: args.empty,
             ..common.rules(order.unwrap_or(&OrderOptions::default()), None)?
         };
@@ -234,9 +214,15 @@ impl<'a> Plan<'a> {
                     .collect(),
             )
         };
-        check_names(&names)?;
+        if names.len() > MAX_INPUTS {
+            return refuse(format_args!(
+                "a replay has at most {MAX_INPUTS} inputs; for many sources of one kind, use --key"
+            ));
+        }
 
-        let (lateness, idle, cadence) = (rules.lateness, rules.idle, options.cadence);
+        let lateness = rules.lateness;
+        let idle = rules.idle;
+        let cadence = options.cadence;
         let clock = options.clock_offset.or(options.clock_drift);
         let shared = Settings {
             lateness,
@@ -278,6 +264,7 @@ impl<'a> Plan<'a> {
                 reading: matches!(sources, Sources::Files(_)),
             },
         )?;
+        rules.key.clone_from(&inputs[0].reading.roles.key);
         let plan = Self {
             args,
             is_ordered: order.is_some(),
@@ -285,25 +272,9 @@ impl<'a> Plan<'a> {
             sources,
             inputs,
         };
-        plan.check().map(|()| plan)
-    }
-
-    /// Refuses what a trigger refuses.
-    fn check(&self) -> Result<(), Error> {
-        let is_session = matches!(self.rules.shape, Shape::Session { .. });
-        if is_session && self.inputs.len() > 1 {
-            refuse(
-                "sessions cannot have several inputs, as each would draw other bounds; use a tumbling or hopping window",
-            )
-        } else if self.rules.empty > 0 && is_session {
-            refuse("a session is never empty; remove --empty, or use a tumbling or hopping window")
-        } else if self.rules.empty > 0 && self.has_key() {
-            refuse("an empty window has no key; remove --empty or --key")
-        } else if self.inputs.iter().all(|input| input.is_optional) {
-            refuse("every input is optional, so nothing would close a window; remove an --optional")
-        } else {
-            Ok(())
-        }
+        // A mistake in the options is reported before any file is opened.
+        plan.rules.trigger(&plan.lanes())?;
+        Ok(plan)
     }
 
     pub fn has_key(&self) -> bool {

@@ -1,9 +1,9 @@
 //! A trigger's options as flags, and the checked [`Rules`] that they make.
 
-use flowx_engine::trigger::{self, InputSpec, Partitions, StartAt, Trigger, WatermarkRule};
 use flowx_spec::{
-    CalendarUnit, ParseError, Shape, ShapeOptions, TimeFormat, Zone, format_duration, format_time,
-    micros, parse_duration,
+    CalendarUnit, Culprit, Diagnostic, Form, InputSpec, KEYS, Key, ParseError, Shape, StartAt,
+    Trigger, TriggerSpec, Value, WatermarkRule, Zone, format_duration, format_time, micros,
+    parse_duration,
 };
 
 use super::tally::Keep;
@@ -39,6 +39,14 @@ pub enum OnLate {
 }
 
 impl OnLate {
+    fn word(self) -> &'static str {
+        match self {
+            Self::JoinOpen => "JoinOpen",
+            Self::Divert => "Divert",
+            Self::Stop => "Stop",
+        }
+    }
+
     /// The rule that places records alike, and reads on.
     pub fn without_stopping(self) -> Self {
         if self == Self::Stop {
@@ -63,8 +71,8 @@ pub enum Watermark {
 #[command(next_help_heading = "Order of arrival")]
 pub struct OrderOptions {
     /// How far the watermark stays behind the highest event time [default: 0s]
-    #[arg(long, value_name = "DURATION", value_parser = duration)]
-    lateness: Option<i64>,
+    #[arg(long, value_name = "DURATION")]
+    lateness: Option<String>,
     /// What becomes of a record that has missed a window
     #[arg(
         long,
@@ -84,50 +92,74 @@ pub struct OrderOptions {
     )]
     watermark: Watermark,
     /// After this much silence between arrivals, event time follows the clock
-    #[arg(long, value_name = "DURATION", value_parser = duration)]
-    idle: Option<i64>,
+    #[arg(long, value_name = "DURATION")]
+    idle: Option<String>,
     /// Divert a record that is further than this ahead of its arrival, or `off` [default: 5m]
     #[arg(long, value_name = "DURATION")]
     max_ahead: Option<String>,
     /// Skip what arrived before this time
-    #[arg(long, value_name = "TIME", value_parser = time)]
-    start: Option<i64>,
+    #[arg(long, value_name = "TIME")]
+    start: Option<String>,
     /// End before the first record that arrived at or after this time
-    #[arg(long, value_name = "TIME", value_parser = time)]
-    until: Option<i64>,
+    #[arg(long, value_name = "TIME")]
+    until: Option<String>,
 }
 
 pub fn duration(text: &str) -> Result<i64, ParseError> {
     parse_duration(text).map(micros)
 }
 
-fn time(text: &str) -> Result<i64, ParseError> {
-    Ok(TimeFormat::NONE.parse(text)?)
-}
-
-pub fn shape(
+/// A trigger with only the keys that give its window.
+pub fn window_spec(
     window: &str,
     offset: Option<&str>,
     cut: Option<&str>,
     zone: Option<&Zone>,
-) -> Result<Shape, Error> {
+) -> TriggerSpec {
     // `--zone` is also that of the times, so it is no mistake beside a session, whose bounds need no clock.
     let has_no_grid = window.trim().starts_with("session") && cut.is_none();
     let zone = zone.filter(|_| !has_no_grid).map(Zone::name);
-    Shape::parse(ShapeOptions {
-        window,
-        offset,
-        zone,
-        cut,
-    })
-    .map_err(|error| {
-        let advice = if error.key == "zone" {
-            "; --time-zone sets the zone of the times alone"
-        } else {
-            ""
-        };
-        Error::invalid(format_args!("--{}: {error}{advice}", error.key))
-    })
+    let texts = [
+        ("window", Some(window)),
+        ("offset", offset),
+        ("cut", cut),
+        ("zone", zone),
+    ];
+    with_texts(TriggerSpec::new(SOURCE), texts)
+}
+
+fn with_texts<const N: usize>(
+    mut spec: TriggerSpec,
+    texts: [(&str, Option<&str>); N],
+) -> TriggerSpec {
+    for (key, text) in texts {
+        spec.keys
+            .extend(text.map(|text| (key.to_owned(), text.into())));
+    }
+    spec
+}
+
+/// Checks a trigger as an attribute's would be, and words its first mistake in terms of flags.
+pub fn validate(spec: &TriggerSpec) -> Result<Trigger, Error> {
+    spec.validate()
+        .map_err(|mistakes| Error::invalid(mistakes.first().map(in_flags).unwrap_or_default()))
+}
+
+fn in_flags(mistake: &Diagnostic) -> String {
+    let flag = |key: &str| format!("--{}", key.replace('_', "-"));
+    let mut message = mistake
+        .message
+        .replace("`watermark = Off`", "--watermark off");
+    for key in KEYS {
+        message = message.replace(&format!("`{}`", key.name), &flag(key.name));
+    }
+    match mistake.culprit {
+        Culprit::Value("zone") => {
+            format!("--zone: {message}; --time-zone sets the zone of the times alone")
+        }
+        Culprit::Value(key) if Key::named(key).is_some() => format!("{}: {message}", flag(key)),
+        _ => message,
+    }
 }
 
 /// Times and lengths are microseconds.
@@ -144,6 +176,8 @@ pub struct Rules {
     pub max_windows: u64,
     /// How many empty windows in a row are shown.
     pub empty: u32,
+    /// The fields that make a record's key.
+    pub key: Vec<String>,
 }
 
 /// What differs between inputs.
@@ -157,7 +191,8 @@ pub struct LaneRules {
 }
 
 pub const DAY: i64 = 86_400_000_000;
-const DEFAULT_MAX_AHEAD: i64 = 300_000_000;
+/// A trigger has to name a stream, and a replay reads none.
+const SOURCE: &str = "replay";
 
 impl Rules {
     pub fn new(
@@ -165,53 +200,45 @@ impl Rules {
         order: &OrderOptions,
         zone: Option<&Zone>,
     ) -> Result<Self, Error> {
-        let refuse = |message| Err(Error::invalid(message));
-        let Some(spec) = &window.window else {
-            return refuse(
+        let Some(text) = &window.window else {
+            return Err(Error::invalid(
                 "give a window, such as --window tumbling:1m; `flowx advise FILE` suggests one",
-            );
+            ));
         };
-        let shape = shape(spec, window.offset.as_deref(), window.cut.as_deref(), zone)?;
-        let max_ahead = match order.max_ahead.as_deref() {
-            None => Some(DEFAULT_MAX_AHEAD),
-            Some("off") => None,
-            Some(text) => Some(
-                duration(text)
-                    .map_err(|error| Error::invalid(format_args!("--max-ahead: {error}")))?,
-            ),
-        };
-        let OrderOptions {
-            lateness,
-            on_late,
-            watermark,
-            idle,
-            start,
-            until,
-            ..
-        } = *order;
-        if watermark == Watermark::Off && lateness.or(idle).is_some() {
-            return refuse(
-                "with --watermark off only the end of the input closes windows; remove --lateness and --idle",
-            );
-        } else if idle == Some(0) {
-            return refuse("--idle has no length; write a duration above zero");
-        } else if start
-            .zip(until)
-            .is_some_and(|(start, until)| until <= start)
-        {
-            return refuse("--until is not after --start, so there is nothing to read");
-        }
-        let lateness = (watermark == Watermark::Lateness).then_some(lateness.unwrap_or(0));
+        let start = order.start.as_ref().map(|time| format!("At({time})"));
+        let spec = with_texts(
+            window_spec(text, window.offset.as_deref(), window.cut.as_deref(), zone),
+            [
+                ("lateness", order.lateness.as_deref()),
+                (
+                    "watermark",
+                    (order.watermark == Watermark::Off).then_some("Off"),
+                ),
+                ("idle", order.idle.as_deref()),
+                ("max_ahead", order.max_ahead.as_deref()),
+                ("start", start.as_deref()),
+                ("until", order.until.as_deref()),
+            ],
+        );
+        let trigger = validate(&spec)?;
+        let input = &trigger.inputs[0];
         Ok(Self {
-            shape,
-            lateness,
-            on_late,
-            idle,
-            max_ahead,
-            start,
-            until,
+            lateness: match input.watermark {
+                WatermarkRule::Lateness(lateness) => Some(lateness),
+                WatermarkRule::Source | WatermarkRule::Off => None,
+            },
+            on_late: order.on_late,
+            idle: input.idle,
+            max_ahead: input.max_ahead,
+            start: match trigger.start {
+                StartAt::At(time) => Some(time),
+                _ => None,
+            },
+            until: trigger.until,
             max_windows: window.max_windows,
             empty: 0,
+            key: Vec::new(),
+            shape: trigger.shape,
         })
     }
 
@@ -237,83 +264,52 @@ impl Rules {
     ///
     /// Times are corrected, and `--start` and `--until` applied, as a file is read.
     pub fn trigger(&self, lanes: &[LaneRules]) -> Result<Trigger, Error> {
-        let canonical = self.shape.canonical();
-        // A trigger's texts are static. A command makes at most four triggers.
-        let text = |key| {
-            canonical
-                .iter()
-                .find(|(name, _)| *name == key)
-                .map(|(_, text)| &*text.clone().leak())
-        };
-        let input = |lane: &LaneRules| InputSpec {
-            name: "",
-            source: "",
-            partitions: Partitions::Whole,
-            key: &[],
-            watermark: lane
-                .lateness
-                .map_or(WatermarkRule::Off, WatermarkRule::Lateness),
-            idle: lane.idle,
-            optional: lane.is_optional,
-            max_ahead: self.max_ahead,
-            max_record: usize::MAX,
-            time_from_entry_id: false,
-            payload: None,
-            clock: Default::default(),
-            cadence: None,
-            on: None,
-            limits: None,
-        };
-        Ok(Trigger {
-            name: "replay",
-            renamed_from: None,
-            shape: ShapeOptions {
-                window: text("window").unwrap_or_default(),
-                offset: text("offset"),
-                zone: text("zone"),
-                cut: text("cut"),
-            },
-            on_late: match self.on_late {
-                OnLate::JoinOpen => trigger::OnLate::JoinOpen,
-                OnLate::Divert => trigger::OnLate::Divert,
-                OnLate::Stop => trigger::OnLate::Stop,
-            },
-            empty: self.empty,
-            join: None,
-            start: StartAt::Earliest,
-            until: None,
-            statics: &[],
-            checkpoint: std::time::Duration::MAX,
-            parallelism: 1,
-            inputs: lanes.iter().map(input).collect(),
-        })
+        let mut spec = TriggerSpec::new(SOURCE);
+        spec.keys.extend(
+            self.keys()
+                .into_iter()
+                .map(|(key, value)| (key.to_owned(), value)),
+        );
+        if !self.key.is_empty() {
+            // A replay's key may have any number of fields, and a trigger only needs to know that it has one.
+            spec = spec.with("key", vec![self.key.join(", ")]);
+        }
+        for lane in lanes {
+            let mut input = InputSpec::new(lane.name.clone().unwrap_or_default(), SOURCE);
+            for (key, length) in [("lateness", lane.lateness), ("idle", lane.idle)] {
+                input
+                    .keys
+                    .extend(length.map(|length| (key.to_owned(), format_duration(length).into())));
+            }
+            if lane.is_optional {
+                input = input.with("optional", true);
+            }
+            match lanes {
+                [_] => spec.keys.extend(input.keys),
+                _ => spec = spec.with_input(input),
+            }
+        }
+        validate(&spec)
     }
 
-    /// The arguments of a `#[stream_trigger]` that means the same, as Rust.
-    pub fn declaration(&self) -> Vec<(&'static str, String)> {
+    /// The keys of a trigger that means the same, in the order in which a person would write them.
+    fn keys(&self) -> Vec<(&'static str, Value)> {
         let max_ahead = self.max_ahead.map_or("off".into(), format_duration);
         let texts = [
             ("lateness", self.lateness.map(format_duration)),
             ("idle", self.idle.map(format_duration)),
             (
                 "max_ahead",
-                (self.max_ahead != Some(DEFAULT_MAX_AHEAD)).then_some(max_ahead),
+                (self.max_ahead != Some(flowx_spec::DEFAULT_MAX_AHEAD)).then_some(max_ahead),
             ),
             ("until", self.until.map(format_time)),
-        ];
-        let words = [
             (
                 "watermark",
                 self.lateness.is_none().then(|| "Off".to_owned()),
             ),
-            ("empty", (self.empty > 0).then(|| self.empty.to_string())),
             (
                 "on_late",
-                (self.on_late == OnLate::Divert).then(|| "Divert".to_owned()),
-            ),
-            (
-                "on_late",
-                (self.on_late == OnLate::Stop).then(|| "Stop".to_owned()),
+                (self.on_late != OnLate::JoinOpen).then(|| self.on_late.word().to_owned()),
             ),
             (
                 "start",
@@ -321,15 +317,27 @@ impl Rules {
                     .map(|start| format!("At({:?})", format_time(start))),
             ),
         ];
-        let present = |(key, value): (_, Option<String>)| Some((key, value?));
-        let texts = self
-            .shape
-            .canonical()
+        let texts = texts
             .into_iter()
-            .chain(texts.into_iter().filter_map(present));
-        texts
-            .map(|(key, text)| (key, format!("{text:?}")))
-            .chain(words.into_iter().filter_map(present))
-            .collect()
+            .filter_map(|(key, text)| Some((key, text?)));
+        let texts = self.shape.canonical().into_iter().chain(texts);
+        let mut keys: Vec<_> = texts.map(|(key, text)| (key, Value::Text(text))).collect();
+        if self.empty > 0 {
+            keys.push(("empty", Value::Number(self.empty.into())));
+        }
+        keys
+    }
+
+    /// The arguments of a `#[stream_trigger]` that means the same, as Rust.
+    pub fn declaration(&self) -> Vec<(&'static str, String)> {
+        let as_rust = |(key, value)| match value {
+            Value::Text(text) if Key::named(key).is_some_and(|key| key.form == Form::Text) => {
+                Some((key, format!("{text:?}")))
+            }
+            Value::Text(word) => Some((key, word)),
+            Value::Number(number) => Some((key, number.to_string())),
+            Value::Flag(_) | Value::List(_) | Value::Other => None,
+        };
+        self.keys().into_iter().filter_map(as_rust).collect()
     }
 }

@@ -71,7 +71,8 @@ pub fn run(Args { common, order }: &Args, out: &mut Out) -> Result<Outcome, Erro
         &mut problems,
     )?;
 
-    let (summary, count) = (driver.summary, problems.count);
+    let summary = driver.summary;
+    let count = problems.count;
     let unplaced = common
         .window
         .window

@@ -84,7 +84,8 @@ impl Arrivals {
             newest.max(event.time)
         };
         self.last = Some((at, newest_us));
-        let (time, behind) = (event.time, (newest_us - event.time).max(0));
+        let time = event.time;
+        let behind = (newest_us - event.time).max(0);
         let extent = Some(Extent {
             earliest_us: time,
             latest_us: time,

@@ -71,14 +71,13 @@ struct Digest<'a> {
 impl Report {
     pub fn create(directory: &Path, heading: Heading) -> Result<Self, Error> {
         let results = Draft::create(directory, "results.jsonl")?;
-        let (timeline, arrivals, examples) = Default::default();
         Ok(Self {
             directory: directory.to_owned(),
             results,
             heading,
-            timeline,
-            arrivals,
-            examples,
+            timeline: Default::default(),
+            arrivals: Default::default(),
+            examples: Default::default(),
         })
     }
 

@@ -73,7 +73,8 @@ struct Reason {
 
 impl<'a> Page<'a> {
     pub fn of(digest: &'a Digest<'a>) -> Self {
-        let (summary, gaps) = (digest.summary, &digest.cadence.gaps);
+        let summary = digest.summary;
+        let gaps = &digest.cadence.gaps;
         let figures = [
             (summary.records, "records"),
             (summary.windows, "windows"),
@@ -151,10 +152,8 @@ impl<'a> Page<'a> {
 fn timeline(digest: &Digest<'_>) -> Option<Timeline> {
     let rows: Vec<_> = digest.timeline.iter().chain(&digest.inputs).collect();
     let bars = || rows.iter().flat_map(|row| &row.bars);
-    let (first, last) = (
-        bars().map(|bar| bar.start).min()?,
-        bars().map(|bar| bar.end).max()?,
-    );
+    let first = bars().map(|bar| bar.start).min()?;
+    let last = bars().map(|bar| bar.end).max()?;
     let axis = Axis::over([first.0, last.0].into_iter(), 130.0, 1090.0);
     let fullest = |rows: &[Row]| {
         let bars = rows.iter().flat_map(|row| &row.bars);
@@ -162,7 +161,8 @@ fn timeline(digest: &Digest<'_>) -> Option<Timeline> {
             .fold(1.0, f64::max)
     };
     let fullest_key = fullest(&digest.timeline);
-    let (mut labels, mut rects) = (Vec::new(), Vec::new());
+    let mut labels = Vec::new();
+    let mut rects = Vec::new();
     for (number, row) in (1_u32..).zip(&rows) {
         let base = f64::from(number) * ROW_HEIGHT;
         let full = if row.other_keys {
@@ -177,7 +177,8 @@ fn timeline(digest: &Digest<'_>) -> Option<Timeline> {
             fullest_key
         };
         let mut rect = |from: i64, to: i64, height: f64, class, tip| {
-            let (x, height) = (axis.at(from), height.round());
+            let x = axis.at(from);
+            let height = height.round();
             let width = axis.at(to) - x;
             rects.push(Rect {
                 x,

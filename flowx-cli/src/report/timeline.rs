@@ -42,7 +42,8 @@ struct Bars {
 impl Bars {
     fn insert(&mut self, bar: Bar) {
         let merge = |known: &mut Bar| {
-            (known.start, known.end) = (known.start.min(bar.start), known.end.max(bar.end));
+            known.start = known.start.min(bar.start);
+            known.end = known.end.max(bar.end);
             known.windows += bar.windows;
             known.records += bar.records;
             known.lacking += bar.lacking;

@@ -30,7 +30,9 @@ struct CountClicks;
 #[capability("clicks.count", version = "1.0.0", effects = none)]
 impl CountClicks {
     fn run(&self, batch: &WindowBatch<Click, String>) -> Tally {
-        let (window, page, clicks) = (batch.window(), batch.key().clone(), batch.len());
+        let window = batch.window();
+        let page = batch.key().clone();
+        let clicks = batch.len();
         Tally {
             window,
             page,

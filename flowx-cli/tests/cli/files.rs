@@ -269,10 +269,8 @@ fn an_ambiguous_file_names_the_flag_that_settles_it() {
         ),
     ];
     for (content, said, flag, window) in cases {
-        let (desk, line) = (
-            Desk::with("in", content),
-            "replay in --window tumbling:1d --value v",
-        );
+        let desk = Desk::with("in", content);
+        let line = "replay in --window tumbling:1d --value v";
         desk.run(line).exits(2).says(said);
         assert_eq!(
             pick(&desk.json(&format!("{line} {flag}")), "window", "start sum"),
@@ -354,7 +352,8 @@ fn a_file_with_nothing_to_use_is_an_error_that_says_why() {
 
 #[test]
 fn no_damage_to_a_file_makes_the_command_panic() {
-    let (desk, mut random) = (Desk::new(), fastrand::Rng::with_seed(3));
+    let desk = Desk::new();
+    let mut random = fastrand::Rng::with_seed(3);
     let samples = [
         CLEAN.to_owned(),
         format!("{FIRST}\n{SECOND}\n"),

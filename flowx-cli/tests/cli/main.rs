@@ -9,6 +9,7 @@ mod agreement;
 mod commands;
 mod connecting;
 mod diagnosis;
+mod differential;
 mod drift;
 mod files;
 mod inputs;

@@ -53,7 +53,8 @@ fn base() -> Value {
 /// The distinct classes of the changes that an edit at `pointer` makes.
 #[track_caller]
 fn classes(pointer: &str, edit: impl FnOnce(&mut Value)) -> String {
-    let (desk, mut new) = (Desk::with("old", base().to_string()), base());
+    let desk = Desk::with("old", base().to_string());
+    let mut new = base();
     edit(new.pointer_mut(pointer).unwrap());
     desk.write("new", new.to_string());
     let ran = desk.run("diff old new --json");

@@ -284,7 +284,8 @@ fn a_subscription_goes_on_only_after_its_loss_is_accepted() {
 
 #[test]
 fn a_missing_journal_is_not_created() {
-    let (mut desk, postgres) = (Desk::new(), TestPostgres::start());
+    let mut desk = Desk::new();
+    let postgres = TestPostgres::start();
     desk.run("instances")
         .exits(2)
         .says("there is no journal at");

@@ -252,11 +252,9 @@ fn a_new_application_depends_on_a_version_a_path_or_a_repository() {
 
 #[test]
 fn the_doctor_examines_each_primary_of_a_cluster_and_one_under_sentinel_or_behind_tls() {
-    let (cluster, sentinels, authority) = (
-        TestCluster::start(),
-        TestSentinels::start(),
-        TestAuthority::create(),
-    );
+    let cluster = TestCluster::start();
+    let sentinels = TestSentinels::start();
+    let authority = TestAuthority::create();
     let [ca, cert, key] = ["ca.pem", "server.pem", "server.key"].map(|name| authority.file(name));
     let tls = format!(
         "tls-port {{port}}\ntls-auth-clients no\ntls-ca-cert-file {ca}\ntls-cert-file {cert}\ntls-key-file {key}"

@@ -104,11 +104,9 @@ impl Site {
     }
 
     pub fn tick(&self, id: u32, minute: u32) {
-        let (id, at, clock) = (
-            format!("{id}-0"),
-            format!("2026-01-01T00:{minute:02}:00Z"),
-            format!("c{minute}"),
-        );
+        let id = format!("{id}-0");
+        let at = format!("2026-01-01T00:{minute:02}:00Z");
+        let clock = format!("c{minute}");
         self.redis.call::<String>(&[
             "XADD", &self.key, &id, "at", &at, "clock", &clock, "word", SECRET,
         ]);

@@ -40,14 +40,11 @@ impl Scene {
         if self.step_fails.load(Ordering::SeqCst) {
             return Err(format!("cannot say {}", beats.key()).into());
         }
-        let (window, hour) = (beats.window(), |time: EventTime| {
-            time.as_millis() / 1_000 % 3_600
-        });
-        let (start, end, doubt) = (
-            hour(window.start()),
-            hour(window.end()),
-            if window.is_partial() { "?" } else { "" },
-        );
+        let window = beats.window();
+        let hour = |time: EventTime| time.as_millis() / 1_000 % 3_600;
+        let start = hour(window.start());
+        let end = hour(window.end());
+        let doubt = if window.is_partial() { "?" } else { "" };
         self.ran.lock().unwrap().push(format!(
             "{start}+{}:{}{doubt}",
             end - start,
@@ -109,7 +106,8 @@ impl Node {
 
 impl Stage {
     pub fn new() -> Self {
-        let (redis, postgres) = (TestRedis::start(), TestPostgres::start());
+        let redis = TestRedis::start();
+        let postgres = TestPostgres::start();
         let desk = Desk {
             redis: Some(redis.url()),
             postgres: Some(postgres.url()),

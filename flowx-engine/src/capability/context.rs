@@ -7,7 +7,8 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use crate::{EventTime, Window};
+use crate::time::EventTime;
+use crate::window::Window;
 
 /// The facts of one attempt at a step, as the host knows them.
 #[derive(Debug, Clone, Default)]

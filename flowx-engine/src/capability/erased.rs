@@ -1,6 +1,7 @@
 //! Capabilities with their types erased, so that one executor runs every flow.
 
 use std::any::{Any, TypeId, type_name};
+use std::collections::HashMap;
 use std::marker::PhantomData;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::pin::Pin;
@@ -12,7 +13,7 @@ use serde::{Deserialize, Serialize};
 use super::{
     Authorization, Binding, Effects, Lifecycle, Step, StepContext, StepError, TwoPhaseSink,
 };
-use crate::Data;
+use crate::data::Data;
 use crate::data::{DataType, SchemaFn, Value, schema_of};
 
 pub type BoxFuture<'a, T> = Pin<Box<dyn Future<Output = T> + Send + 'a>>;
@@ -44,8 +45,8 @@ impl RustType {
 
 #[derive(Clone)]
 pub struct CapabilityInfo {
-    pub id: &'static str,
-    pub version: &'static str,
+    pub id: Arc<str>,
+    pub version: Arc<str>,
     pub role: Role,
     pub effects: Effects,
     pub authorization: Authorization,
@@ -53,9 +54,28 @@ pub struct CapabilityInfo {
     pub transaction: Option<RustType>,
     pub input: SchemaFn,
     pub output: SchemaFn,
-    /// Makes the capability, when it is zero-sized and `Default`.
-    pub automatic: Option<fn() -> Value>,
+    /// Its value, where it needs no providing: it is a closure, or is zero-sized and `Default`.
+    pub automatic: Option<Value>,
     pub hooks: Option<Hooks>,
+}
+
+/// The values of capabilities, by id.
+pub type Provided = HashMap<Arc<str>, Value>;
+
+impl CapabilityInfo {
+    /// Returns whether the two are one capability. Closures of one signature have one type, so they go by their value.
+    pub fn is_same_as(&self, other: &Self) -> bool {
+        let has_other_value = match (&self.automatic, &other.automatic) {
+            (Some(own), Some(other)) => size_of_val(&**own) > 0 && !Arc::ptr_eq(own, other),
+            _ => false,
+        };
+        self.rust_type == other.rust_type && !has_other_value
+    }
+
+    /// Returns the value that was provided under its id, or else its automatic one.
+    pub fn value_in(&self, provided: &Provided) -> Option<Value> {
+        provided.get(&self.id).or(self.automatic.as_ref()).cloned()
+    }
 }
 
 #[diagnostic::on_unimplemented(
@@ -140,7 +160,7 @@ impl Action {
         }
     }
 
-    pub(crate) fn stage<C: TwoPhaseSink>() -> Self {
+    pub(crate) fn prepare<C: TwoPhaseSink>() -> Self {
         Self {
             capability: C::info(),
             output: C::Staged::data_type(),
@@ -150,7 +170,7 @@ impl Action {
                     if call.context.attempt() > 1 {
                         sink.call_recover(call.context).await?;
                     }
-                    sink.call_stage(typed(call.input)?, call.context)
+                    sink.call_prepare(typed(call.input)?, call.context)
                         .await
                         .map(erase)
                 })
@@ -202,12 +222,12 @@ pub struct Hooks {
 pub struct Probe<C>(pub PhantomData<C>);
 
 pub trait ProbeDefault {
-    fn automatic(&self) -> Option<fn() -> Value>;
+    fn automatic(&self) -> Option<Value>;
 }
 
 impl<C: Default + Send + Sync + 'static> ProbeDefault for Probe<C> {
-    fn automatic(&self) -> Option<fn() -> Value> {
-        (size_of::<C>() == 0).then_some(|| erase(C::default()))
+    fn automatic(&self) -> Option<Value> {
+        (size_of::<C>() == 0).then(|| erase(C::default()))
     }
 }
 
@@ -234,7 +254,7 @@ impl<C: Lifecycle> ProbeLifecycle for Probe<C> {
 }
 
 pub trait ProbeFallback {
-    fn automatic(&self) -> Option<fn() -> Value> {
+    fn automatic(&self) -> Option<Value> {
         None
     }
 

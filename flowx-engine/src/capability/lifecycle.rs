@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use crate::{Capability, StepError};
+use crate::capability::{Capability, StepError};
 
 /// Set-up and tear-down for a step, fold, stage or sink. Implementing it is all that it takes.
 ///

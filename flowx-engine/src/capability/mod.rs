@@ -13,11 +13,11 @@ pub use declaration::{Authorization, Delivery, Effects};
 pub use error::{StepError, Terminal};
 pub use lifecycle::{Binding, Lifecycle};
 
-use crate::Data;
+use crate::data::Data;
 use erased::{BoxFuture, CapabilityInfo};
 
 /// A named, versioned piece of logic: a [`Step`], a [`Fold`](crate::fold::Fold), a
-/// [`Stage`](crate::Stage) or a [`TwoPhaseSink`]. `#[capability]` implements it.
+/// [`Stage`](crate::intake::Stage) or a [`TwoPhaseSink`]. `#[capability]` implements it.
 #[diagnostic::on_unimplemented(
     message = "FLOWX1010: `{Self}` is not a capability",
     label = "this type has no `#[capability]` impl",
@@ -75,7 +75,7 @@ pub trait TwoPhaseSink: Capability {
     type Itself;
 
     #[doc(hidden)]
-    fn call_stage<'a>(
+    fn call_prepare<'a>(
         &'a self,
         input: &'a Self::Input,
         context: &'a StepContext,

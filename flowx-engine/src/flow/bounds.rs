@@ -4,7 +4,7 @@ use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::builder::{ByCaller, ByWindow, NoStep};
-use crate::Step;
+use crate::capability::Step;
 use crate::capability::{InternalOnly, SafeToRepeat};
 
 #[diagnostic::on_unimplemented(
@@ -49,16 +49,6 @@ pub trait YesOrNo: Serialize {}
 
 #[diagnostic::do_not_recommend]
 impl YesOrNo for bool {}
-
-#[diagnostic::on_unimplemented(
-    message = "FLOWX1035: expected `{Wanted}` here, but this gives `{Self}`",
-    label = "the types must be the same",
-    note = "branches end with the same type; a fallback has the input and output of its step; `.update` gives what it takes; a stage gives what the next stage, or the flow, takes"
-)]
-pub trait Same<Wanted> {}
-
-#[diagnostic::do_not_recommend]
-impl<T> Same<T> for T {}
 
 #[diagnostic::on_unimplemented(
     message = "FLOWX1016: the outbox cannot store `{Self}`",

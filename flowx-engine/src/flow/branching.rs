@@ -13,14 +13,14 @@ use std::sync::Arc;
 
 use serde::Serialize;
 
-use super::bounds::{CalledBy, Same, YesOrNo};
+use super::bounds::{CalledBy, YesOrNo};
 use super::builder::Builder;
 use super::plan::{Choice, ForEach, Input, NodeKind, Sequence, StepPlan};
 use super::values::{Cons, Has, List, Values};
-use crate::Step;
 use crate::capability::Pure;
+use crate::capability::Step;
 use crate::capability::erased::{Action, Described};
-use crate::data::Value;
+use crate::data::{Same, Value};
 
 /// A finished branch.
 #[diagnostic::on_unimplemented(
@@ -134,7 +134,7 @@ impl<L: List, P, S, Index, A, B> Branching<L, P, Index, A, B> for Builder<L, P, 
             ),
             ("false".into(), Sequence::default()),
         ];
-        self.then(C::info().id, choice::<C>(L::SLOT, arms))
+        self.then(&C::info().id, choice::<C>(L::SLOT, arms))
     }
 
     fn either<C: Step<Output: YesOrNo>>(
@@ -148,7 +148,7 @@ impl<L: List, P, S, Index, A, B> Branching<L, P, Index, A, B> for Builder<L, P, 
         B: Branch,
     {
         self.then(
-            C::info().id,
+            &C::info().id,
             choice::<C>(
                 L::SLOT,
                 vec![
@@ -167,7 +167,7 @@ impl<L: List, P, S, Index, A, B> Branching<L, P, Index, A, B> for Builder<L, P, 
         L: Has<C::Input, Index>,
     {
         self.then(
-            C::info().id,
+            &C::info().id,
             choice::<C>(
                 L::SLOT,
                 cases(Cases {

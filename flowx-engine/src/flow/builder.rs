@@ -3,14 +3,15 @@
 use std::cell::RefCell;
 use std::marker::PhantomData;
 
-use super::bounds::{CalledBy, Emittable, LastStep, Same, TakesPolicy};
-use super::plan::{Destination, EmitPlan, Input, NodeKind, Sequence, StepPlan, mapped};
+use super::bounds::{CalledBy, Emittable, LastStep, TakesPolicy};
+use super::plan::{EmitPlan, Input, NodeKind, OutputSlot, Sequence, StepPlan, mapped};
 use super::values::{Cons, Has, List, Nil, Values};
 use super::{CircuitBreaker, Concurrency, FlowDefinition, Retry, Timeout};
 use crate::capability::SafeToRepeat;
 use crate::capability::erased::{Action, Described};
-use crate::data::schema_of;
-use crate::{Published, Step, TwoPhaseSink};
+use crate::capability::{Step, TwoPhaseSink};
+use crate::data::Same;
+use crate::event::Published;
 
 /// A flow being declared. `L` lists the values so far, `P` says who starts it, and `S` is the last step.
 #[must_use = "end the flow with `.returns()` or `.done()`"]
@@ -70,10 +71,10 @@ impl<L: List, P, S> Builder<L, P, S> {
     fn then_step<C: Step, L2>(
         self,
         input: Input,
-        destination: Destination,
+        destination: OutputSlot,
     ) -> Builder<L2, P, C::Itself> {
         self.then(
-            C::info().id,
+            &C::info().id,
             NodeKind::Step(
                 Box::new(StepPlan::new(Action::step::<C>(), input)),
                 destination,
@@ -82,17 +83,17 @@ impl<L: List, P, S> Builder<L, P, S> {
     }
 
     fn then_sink<C: TwoPhaseSink>(self, input: Input) -> Builder<L, P, C::Itself> {
-        let mut stage = StepPlan::new(Action::stage::<C>(), input);
-        stage.compensation = Some((Action::recover::<C>(), Input::Slot(0)));
+        let mut prepare = StepPlan::new(Action::prepare::<C>(), input);
+        prepare.compensation = Some((Action::recover::<C>(), Input::Slot(0)));
         let commit = StepPlan::new(Action::commit::<C>(), Input::Previous);
         let id = C::info().id;
         self.then::<L, C>(
             &format!("{id}:stage"),
-            NodeKind::Step(Box::new(stage), Destination::Nowhere),
+            NodeKind::Step(Box::new(prepare), OutputSlot::Nowhere),
         )
         .then(
             &format!("{id}:commit"),
-            NodeKind::Step(Box::new(commit), Destination::Nowhere),
+            NodeKind::Step(Box::new(commit), OutputSlot::Nowhere),
         )
     }
 
@@ -135,7 +136,7 @@ impl<L: List, P, S> Builder<L, P, S> {
         C::Input: Described,
         C::Itself: CalledBy<P>,
     {
-        self.then_step::<C, _>(mapped(map), Destination::NewSlot)
+        self.then_step::<C, _>(mapped(map), OutputSlot::NewSlot)
     }
 
     /// Writes what `map` builds through the two-phase sink `C`.
@@ -160,14 +161,7 @@ impl<L: List, P, S> Builder<L, P, S> {
 
     /// Writes the event that `map` builds to the outbox, from which it is relayed to its stream.
     pub fn emit<E: Published + Emittable>(self, map: fn(&Values<'_, L>) -> E) -> Builder<L, P> {
-        let payload =
-            Box::new(move |slots: &[_], id| crate::event::payload(&map(&Values::new(slots)), id));
-        let emit = EmitPlan {
-            event: E::NAME,
-            version: E::VERSION,
-            schema: schema_of::<E>,
-            payload,
-        };
+        let emit = EmitPlan::of(move |slots| map(&Values::new(slots)));
         self.then(&format!("emit:{}", E::NAME), NodeKind::Emit(emit))
     }
 
@@ -272,14 +266,14 @@ impl<L: List, P, S, Index> Steps<L, P, S, Index> for Builder<L, P, S> {
     where
         L: Has<C::Input, Index>,
     {
-        self.then_step::<C, _>(Input::Slot(L::SLOT), Destination::NewSlot)
+        self.then_step::<C, _>(Input::Slot(L::SLOT), OutputSlot::NewSlot)
     }
 
     fn update<C: Step>(self) -> Builder<L, P, C::Itself>
     where
         L: Has<C::Input, Index>,
     {
-        self.then_step::<C, _>(Input::Slot(L::SLOT), Destination::Slot(L::SLOT))
+        self.then_step::<C, _>(Input::Slot(L::SLOT), OutputSlot::Slot(L::SLOT))
     }
 
     fn sink<C: TwoPhaseSink>(self) -> Builder<L, P, C::Itself>

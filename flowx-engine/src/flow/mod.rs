@@ -7,13 +7,13 @@ pub mod plan;
 mod policy;
 mod values;
 
-pub use bounds::{LastStep, Same, TakesPolicy};
+pub use bounds::{LastStep, TakesPolicy};
 pub use branching::{Branches, Branching, Cases};
 pub use builder::{Builder, ByCaller, ByWindow, Flow, OpenedBy, Returns, Start, Steps};
 pub use policy::{CircuitBreaker, Concurrency, Retry, Timeout};
 pub use values::{Get, Values};
 
-use crate::registration::Registration;
+use crate::windowing::registration::Registration;
 
 /// A flow. `#[flow]` turns a function into a unit struct that implements this.
 #[diagnostic::on_unimplemented(

@@ -8,9 +8,10 @@ use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use super::{CircuitBreaker, Concurrency, Retry, Timeout};
-use crate::Delivery;
+use crate::capability::Delivery;
 use crate::capability::erased::{Action, Role};
-use crate::data::{DataType, SchemaFn, Value};
+use crate::data::{DataType, SchemaFn, Value, schema_of};
+use crate::event::{Published, payload};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
@@ -31,10 +32,10 @@ pub enum OnExhausted {
 /// The arguments of `#[flow]`.
 #[derive(Clone)]
 pub struct FlowInfo {
-    pub id: &'static str,
-    pub version: &'static str,
+    pub id: Arc<str>,
+    pub version: Arc<str>,
     pub profile: Profile,
-    pub owner: Option<&'static str>,
+    pub owner: Option<Arc<str>>,
     pub deadline: Duration,
     pub delivery: Option<Delivery>,
     pub on_exhausted: OnExhausted,
@@ -64,7 +65,7 @@ pub struct Node {
 pub type Mapping<T> = Box<dyn Fn(&[Value]) -> T + Send + Sync>;
 
 pub enum NodeKind {
-    Step(Box<StepPlan>, Destination),
+    Step(Box<StepPlan>, OutputSlot),
     Emit(EmitPlan),
     Choice(Box<Choice>),
     Parallel(Vec<Sequence>),
@@ -81,7 +82,7 @@ pub enum Input {
     Previous,
 }
 
-pub enum Destination {
+pub enum OutputSlot {
     NewSlot,
     Slot(usize),
     Nowhere,
@@ -99,7 +100,7 @@ pub struct StepPlan {
 }
 
 impl StepPlan {
-    pub(super) fn new(action: Action, input: Input) -> Self {
+    pub(crate) fn new(action: Action, input: Input) -> Self {
         Self {
             action,
             input,
@@ -128,10 +129,26 @@ impl StepPlan {
 pub type Payload = Box<dyn Fn(&[Value], Uuid) -> Result<String, String> + Send + Sync>;
 
 pub struct EmitPlan {
-    pub event: &'static str,
-    pub version: &'static str,
+    pub event: Arc<str>,
+    pub version: Arc<str>,
+    /// The connection that has its stream; `None` for the default one.
+    pub connection: Option<Arc<str>>,
     pub schema: SchemaFn,
     pub payload: Payload,
+}
+
+impl EmitPlan {
+    pub(crate) fn of<E: Published + Serialize + JsonSchema>(
+        event: impl Fn(&[Value]) -> E + Send + Sync + 'static,
+    ) -> Self {
+        Self {
+            event: E::NAME.into(),
+            version: E::VERSION.into(),
+            connection: E::CONNECTION.map(Arc::from),
+            schema: schema_of::<E>,
+            payload: Box::new(move |slots, id| payload(&event(slots), id)),
+        }
+    }
 }
 
 pub struct Choice {
@@ -188,7 +205,7 @@ impl Node {
 
 impl Sequence {
     /// Appends a node. The second of one name is `name#2`, so that paths stay unique.
-    pub(super) fn push(&mut self, name: &str, kind: NodeKind) {
+    pub(crate) fn push(&mut self, name: &str, kind: NodeKind) {
         let earlier = self
             .nodes
             .iter()
@@ -245,6 +262,16 @@ impl Plan {
         steps
             .flat_map(|(path, step)| step.actions().map(move |action| (path.clone(), action)))
             .collect()
+    }
+
+    /// Every event that it can emit.
+    pub fn emits(&self) -> Vec<&EmitPlan> {
+        let nodes = self.body.walk().into_iter();
+        let emits = nodes.filter_map(|(_, node)| match &node.kind {
+            NodeKind::Emit(emit) => Some(emit),
+            _ => None,
+        });
+        emits.collect()
     }
 
     /// The weakest delivery of any step, and that step's path.

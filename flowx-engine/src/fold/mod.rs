@@ -20,7 +20,8 @@ mod ordered;
 pub use numeric::{Count, IntegerSum, Max, Mean, Min, Sum};
 pub use ordered::{First, Last};
 
-use crate::{Capability, Record};
+use crate::capability::Capability;
+use crate::record::Record;
 
 /// A capability with `init`, `add` and `merge`. `#[capability]` implements it.
 #[diagnostic::on_unimplemented(

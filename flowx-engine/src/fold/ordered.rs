@@ -4,7 +4,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::Merge;
-use crate::{EventTime, Position, Record};
+use crate::record::{Position, Record};
+use crate::time::EventTime;
 
 macro_rules! pick {
     ($(#[$doc:meta])* $name:ident, $beats:tt) => {

@@ -1,4 +1,4 @@
-//! Turning one part of an entry into one record.
+//! Turning the bytes of one record into its value.
 
 use std::borrow::Cow;
 use std::cell::LazyCell;
@@ -12,10 +12,11 @@ use serde_json::value::{RawValue, to_raw_value};
 
 use super::error::NOT_JSON;
 use super::json::{CloudEvent, SPECVERSION, standard_json};
-use super::layout::{Body, for_each_part, time_apart};
+use super::layout::{Body, for_each_record, time_apart};
 use super::schema::Fields;
 use super::{DecodeError, Entry, flat, from_plain_json, messagepack};
-use crate::{Event, EventTime};
+use crate::event::Event;
+use crate::time::EventTime;
 
 /// Your own format for entries. Name it on the trigger: `decoder = MyFormat`.
 ///
@@ -29,12 +30,12 @@ pub trait Decoder<T>: 'static {
     /// Decodes one entry. An error or a panic sends it to the side output as `malformed`.
     fn decode(entry: Entry<'_>) -> Result<T, DecodeError>;
 
-    /// Present for the decoder that knows the standard layouts, and so takes an entry part by part.
+    /// Present for the decoder that knows the standard layouts, and so takes an entry record by record.
     #[doc(hidden)]
-    const BY_PARTS: Option<ByParts<T>> = None;
+    const BY_LAYOUT: Option<ByLayout<T>> = None;
 }
 
-pub struct ByParts<T> {
+pub struct ByLayout<T> {
     pub(super) fields: fn() -> Fields,
     pub(super) decode: fn(Body<'_>, Times<'_>, &LazyCell<Fields>) -> Result<T, DecodeError>,
 }
@@ -70,7 +71,7 @@ pub struct Standard;
 
 #[diagnostic::do_not_recommend]
 impl<T: Event + DeserializeOwned + JsonSchema> Decoder<T> for Standard {
-    const BY_PARTS: Option<ByParts<T>> = Some(ByParts {
+    const BY_LAYOUT: Option<ByLayout<T>> = Some(ByLayout {
         fields: Fields::of::<T>,
         decode,
     });
@@ -78,7 +79,7 @@ impl<T: Event + DeserializeOwned + JsonSchema> Decoder<T> for Standard {
     /// Decodes the entry's first record.
     fn decode(entry: Entry<'_>) -> Result<T, DecodeError> {
         let mut first = None;
-        for_each_part(entry, None, |part| first = first.or(part.body));
+        for_each_record(entry, None, |record| first = first.or(record.body));
         let apart = time_apart(entry);
         let times = Times {
             apart: apart.as_deref(),

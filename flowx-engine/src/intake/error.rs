@@ -5,12 +5,12 @@
 
 use std::fmt;
 
-use flowx_spec::TimeError;
 use serde::Deserializer;
 use serde::de::DeserializeOwned;
 use serde_path_to_error::{Path, Segment};
 
 use super::schema::Fields;
+use crate::decode_error::{BAD_TIME, DecodeError};
 
 pub(super) const NOT_UTF_8: &str = "the record is not UTF-8";
 pub(super) const NOT_JSON: &str = "the record is not JSON";
@@ -29,7 +29,6 @@ const FIXED: [&str; 6] = [
     IMPOSSIBLE_TIMES,
 ];
 
-const BAD_TIME: &str = "expected a time, but ";
 /// How the messages begin that go on with words of the program alone.
 const PLAIN: [&str; 4] = [
     "missing field `",
@@ -46,29 +45,7 @@ const QUOTING: [&str; 5] = [
     "unknown field `",
 ];
 
-/// Why an entry or a time does not decode. It becomes the detail of a `malformed` record.
-#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
-#[error("{0}")]
-pub struct DecodeError(String);
-
 impl DecodeError {
-    /// An error that says `cause`.
-    pub fn new(cause: impl fmt::Display) -> Self {
-        Self(cause.to_string())
-    }
-
-    pub(crate) fn of_time(error: TimeError) -> Self {
-        let advice = match error {
-            TimeError::UnknownSpelling | TimeError::UnknownOrder => {
-                "; declare `format` in `#[event_time]`"
-            }
-            TimeError::UnknownUnit => "; declare `unit` or `format` in `#[event_time]`",
-            TimeError::Abbreviation => "; declare its `zone` in `#[event_time]`",
-            _ => "",
-        };
-        Self(format!("{BAD_TIME}{error}{advice}"))
-    }
-
     /// Adds the field at which `reader` fails to `error`. Following the path is slow, so this reads a record a
     /// second time, once it is known to fail.
     #[cold]
@@ -82,7 +59,7 @@ impl DecodeError {
             .map(|failure| dotted(failure.path(), fields))
             .filter(|path| !path.is_empty())
         {
-            Some(path) => Self(format!("field `{path}`: {error}")),
+            Some(path) => Self::new(format_args!("field `{path}`: {error}")),
             None => Self::new(error),
         }
     }

@@ -13,7 +13,7 @@ use super::decoder::Times;
 use super::layout::{EVENT_TIME, text};
 use super::schema::{Fields, Types};
 use super::{DecodeError, Entry};
-use crate::Event;
+use crate::event::Event;
 
 pub(super) fn decode<T: Event + DeserializeOwned>(
     entry: Entry<'_>,

@@ -21,12 +21,12 @@ pub const PACKED_MESSAGEPACK: &[u8] = b"payload-msgpack";
 pub(super) const EVENT_TIME: &[u8] = b"event-time";
 
 /// The most records in one packed entry.
-const MAX_PARTS: u32 = 65_536;
+const MAX_RECORDS: u32 = 65_536;
 /// Why the rest of a longer packed entry is diverted, in one piece.
-pub const TOO_MANY_PARTS: &str = "a packed entry holds at most 65,536 records";
+pub const TOO_MANY_RECORDS: &str = "a packed entry holds at most 65,536 records";
 
 /// One record of an entry, not yet decoded.
-pub struct EntryPart<'a> {
+pub struct EntryRecord<'a> {
     /// Counted from 1 in a packed entry. The only record of any other entry has 0.
     pub number: u32,
     /// Where it lies in its packed field; for a whole entry, `0..` its size.
@@ -46,10 +46,10 @@ pub enum Body<'a> {
 
 /// Gives `take` each record of an entry, and there is at least one. `payload_field` names a field that
 /// holds JSON as `payload` does.
-pub fn for_each_part<'a>(
+pub fn for_each_record<'a>(
     entry: Entry<'a>,
     payload_field: Option<&str>,
-    mut take: impl FnMut(EntryPart<'a>),
+    mut take: impl FnMut(EntryRecord<'a>),
 ) {
     if let Some(packed) = entry
         .field(PACKED_JSON)
@@ -69,7 +69,7 @@ pub fn for_each_part<'a>(
         .and_then(|name| entry.field(name.as_bytes()))
         .or(entry.payload());
     let body = payload.map_or(Body::Flat(entry), Body::Json);
-    take(EntryPart {
+    take(EntryRecord {
         number: 0,
         bytes: 0..entry.size(),
         body: Some(body),
@@ -80,11 +80,11 @@ fn unpack<'a>(
     packed: &'a [u8],
     next: fn(&[u8], usize) -> Range<usize>,
     body: fn(&'a [u8]) -> Body<'a>,
-    mut take: impl FnMut(EntryPart<'a>),
+    mut take: impl FnMut(EntryRecord<'a>),
 ) {
     let mut bytes = next(packed, 0);
-    for number in 1..=MAX_PARTS {
-        take(EntryPart {
+    for number in 1..=MAX_RECORDS {
+        take(EntryRecord {
             number,
             bytes: bytes.clone(),
             body: Some(body(&packed[bytes.clone()])),
@@ -94,8 +94,8 @@ fn unpack<'a>(
             return;
         }
     }
-    take(EntryPart {
-        number: MAX_PARTS + 1,
+    take(EntryRecord {
+        number: MAX_RECORDS + 1,
         bytes: bytes.start..packed.len(),
         body: None,
     });
@@ -146,20 +146,20 @@ fn time_field<'a>(entry: Entry<'a>) -> Option<&'a [u8]> {
         .map(|time| &time[..time.len().min(MAX_TIME_BYTES + 1)])
 }
 
-/// A copy of what a record was decoded from: its entry, or its own part of a packed one.
+/// A copy of what a record was decoded from: its entry, or its own bytes of a packed one.
 pub(crate) fn own_fields(entry: Entry<'_>, origin: &Origin) -> Arc<[(Vec<u8>, Vec<u8>)]> {
     let copy = |(name, value): (&[u8], &[u8])| (name.to_vec(), value.to_vec());
     let packed = [PACKED_JSON, PACKED_MESSAGEPACK]
         .into_iter()
         .find_map(|name| Some((name, entry.field(name)?)));
-    let Some((name, all)) = packed.filter(|_| origin.part > 0) else {
+    let Some((name, all)) = packed.filter(|_| origin.packed > 0) else {
         return entry.fields().map(copy).collect();
     };
-    let part = all
+    let own = all
         .get(origin.bytes.start as usize..origin.bytes.end as usize)
         .unwrap_or(all);
     [
-        Some((name, part)),
+        Some((name, own)),
         time_field(entry).map(|time| (EVENT_TIME, time)),
     ]
     .into_iter()

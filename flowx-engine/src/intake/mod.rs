@@ -6,31 +6,31 @@ mod flat;
 mod json;
 mod layout;
 mod messagepack;
-mod page;
+mod page_decoder;
 mod plain_json;
 mod schema;
 mod stage;
 mod unpack;
 
 use std::any::Any;
-use std::marker::PhantomData;
 use std::ops::Range;
 
 pub use decoder::{Decoder, Standard};
-pub use error::DecodeError;
 pub(crate) use error::cause_without_value;
 pub use json::{CloudEvent, standard_json};
 pub(crate) use layout::own_fields;
-pub use layout::{PACKED_JSON, PACKED_MESSAGEPACK, TOO_MANY_PARTS, for_each_part, time_apart};
-pub use page::{Cursor, Entry, EntryId, PAYLOAD, Page};
+pub use layout::{PACKED_JSON, PACKED_MESSAGEPACK, TOO_MANY_RECORDS, for_each_record, time_apart};
+pub(crate) use page_decoder::IntakePlan;
+pub use page_decoder::{Decoded, Intake, PageDecoder};
 pub use plain_json::from_plain_json;
 pub use stage::{Made, Stage, one_each};
-pub(crate) use stage::{StagePlan, StageRun};
 
-use crate::flow::Same;
-use crate::registration::Registration;
-use crate::trigger::InputSpec;
-use crate::{Event, EventTime, Reason};
+pub use crate::decode_error::DecodeError;
+use crate::event::Event;
+use crate::page::{Entry, Page};
+use crate::stream::Reason;
+use crate::time::EventTime;
+use crate::trigger::TriggerInput;
 
 /// One record of a page, on its way to a window.
 pub(crate) struct Item<T> {
@@ -46,9 +46,10 @@ pub(crate) const NO_CLOCK: i64 = i64::MIN;
 pub(crate) struct Origin {
     /// The entry's index in the page.
     pub entry: u32,
-    pub part: u32,
+    /// Counted from 1 in a packed entry, and 0 in any other.
+    pub packed: u32,
     pub piece: u16,
-    /// Where a part lies in its packed field; for a whole entry, `0..` its size.
+    /// Where a record lies in its packed field; for a whole entry, `0..` its size.
     pub bytes: Range<u32>,
     /// Its share of those bytes, which the pieces of a record divide.
     pub weight: u32,
@@ -56,12 +57,12 @@ pub(crate) struct Origin {
 
 impl Origin {
     #[inline]
-    fn new(entry: u32, part: u32, bytes: Range<usize>) -> Self {
+    fn new(entry: u32, packed: u32, bytes: Range<usize>) -> Self {
         let narrow = |offset: usize| u32::try_from(offset).unwrap_or(u32::MAX);
         let bytes = narrow(bytes.start)..narrow(bytes.end);
         Self {
             entry,
-            part,
+            packed,
             piece: 0,
             weight: bytes.end - bytes.start,
             bytes,
@@ -94,24 +95,22 @@ impl<T> Fate<T> {
     }
 }
 
-impl InputSpec {
-    /// The time that places a record, before its clock is corrected. `arrival` gives its entry's.
-    #[inline(always)]
-    pub(crate) fn time_of(
-        &self,
-        record: &impl Event,
-        arrival: impl FnOnce() -> Option<EventTime>,
-    ) -> i64 {
-        let of_entry = self.time_from_entry_id.then(arrival).flatten();
-        of_entry.unwrap_or_else(|| record.event_time()).as_micros()
-    }
+/// The time that places a record, before its clock is corrected. `arrival` gives its entry's.
+#[inline(always)]
+pub(crate) fn time_of(
+    record: &impl Event,
+    input: &TriggerInput,
+    arrival: impl FnOnce() -> Option<EventTime>,
+) -> i64 {
+    let of_entry = input.time_from_entry_id.then(arrival).flatten();
+    of_entry.unwrap_or_else(|| record.event_time()).as_micros()
 }
 
 impl<T: Event> Fate<T> {
     /// Admits a record unless its times are unusable.
     #[inline(always)]
-    fn of(record: T, arrival: Option<EventTime>, input: &InputSpec) -> Self {
-        let uncorrected = input.time_of(&record, || arrival);
+    fn of(record: T, arrival: Option<EventTime>, input: &TriggerInput) -> Self {
+        let uncorrected = time_of(&record, input, || arrival);
         let shift = input.clock.shift(uncorrected);
         let time = uncorrected.saturating_add(shift);
         let end = record
@@ -135,74 +134,3 @@ impl<T: Event> Fate<T> {
 
 /// A `Vec<Item<T>>`, for the `T` that the next stage or the windower takes.
 pub(crate) type Items = Box<dyn Any + Send>;
-pub(crate) type DecodeFn = fn(&Page, &InputSpec) -> Items;
-
-/// A page with its records decoded. Every entry has at least one item.
-#[doc(hidden)]
-pub struct Decoded {
-    pub(crate) page: Page,
-    pub(crate) items: Items,
-}
-
-impl Registration {
-    /// Decodes a page. It keeps no state, so pages may be decoded on several threads at once.
-    pub fn decode(&self, input: usize, page: Page) -> Decoded {
-        Decoded {
-            items: (self.inputs[input].decode)(&page, &self.trigger.inputs[input]),
-            page,
-        }
-    }
-}
-
-/// A decoder and stages that together give records of type `T`.
-#[doc(hidden)]
-pub struct Intake<T> {
-    pub(crate) decode: DecodeFn,
-    pub(crate) stages: Vec<StagePlan>,
-    pub(crate) time_meaning: Vec<(&'static str, Option<&'static str>)>,
-    record: PhantomData<fn() -> T>,
-}
-
-impl<T> Intake<T> {
-    pub fn decoded_by<D: Decoder<T>>() -> Self
-    where
-        T: Event,
-    {
-        let time_meaning = vec![
-            ("event_time", Some(T::TIME_FIELD)),
-            ("event_time unit", T::TIME_UNIT),
-            ("event_time zone", T::TIME_ZONE),
-            ("event_time format", T::TIME_FORMAT),
-        ];
-        Self {
-            decode: unpack::decode_page::<T, D>,
-            stages: Vec::new(),
-            time_meaning,
-            record: PhantomData,
-        }
-    }
-
-    pub fn then<S: Stage>(mut self) -> Intake<S::Output>
-    where
-        T: Same<S::Input>,
-    {
-        self.stages.push(StagePlan::of::<S>());
-        self.retyped()
-    }
-
-    pub fn giving<Wanted>(self) -> Intake<Wanted>
-    where
-        T: Same<Wanted>,
-    {
-        self.retyped()
-    }
-
-    fn retyped<U>(self) -> Intake<U> {
-        Intake {
-            decode: self.decode,
-            stages: self.stages,
-            time_meaning: self.time_meaning,
-            record: PhantomData,
-        }
-    }
-}

@@ -158,10 +158,8 @@ impl<'a> Plain<'a> {
     fn digits(&mut self, number: &mut u64) -> Result<usize, GiveUp> {
         let start = self.at;
         while let digit @ b'0'..=b'9' = self.byte() {
-            (*number, self.at) = (
-                number.wrapping_mul(10).wrapping_add((digit - b'0').into()),
-                self.at + 1,
-            );
+            *number = number.wrapping_mul(10).wrapping_add((digit - b'0').into());
+            self.at += 1;
         }
         if self.at > start {
             Ok(self.at - start)
@@ -173,7 +171,9 @@ impl<'a> Plain<'a> {
     #[inline(always)]
     fn number<V: Visitor<'a>>(&mut self, visitor: V, wanted: Wanted) -> Result<V::Value, GiveUp> {
         let is_negative = self.eat(b'-');
-        let (start, first, mut mantissa) = (self.at, self.byte(), 0);
+        let start = self.at;
+        let first = self.byte();
+        let mut mantissa = 0;
         let whole = self.digits(&mut mantissa)?;
         let decimals = if self.byte() == b'.' && self.eat(b'.') {
             self.digits(&mut mantissa)?

@@ -2,9 +2,11 @@
 
 use super::{Fate, Item, Items, NO_CLOCK, Origin, Page};
 use crate::capability::erased::{CapabilityInfo, guarded};
+use crate::capability::{Capability, StepError};
 use crate::data::Value;
-use crate::trigger::InputSpec;
-use crate::{Capability, Event, Reason, StepError};
+use crate::event::Event;
+use crate::stream::Reason;
+use crate::trigger::TriggerInput;
 
 /// A capability with a `filter`, `map` or `expand` method, or the `_batch` form of one.
 /// `#[capability]` implements it; a trigger lists it in `stages`.
@@ -51,22 +53,23 @@ impl<T> Made<T> {
 
 /// A [`Stage`], erased.
 #[derive(Clone)]
-pub struct StagePlan {
+pub(super) struct StagePlan {
     pub capability: CapabilityInfo,
-    pub(crate) run: fn(StageRun<'_>, Items) -> Option<Items>,
+    pub run: fn(StageRun<'_>, Items) -> Option<Items>,
 }
 
-pub(crate) struct StageRun<'a> {
+pub(super) struct StageRun<'a> {
+    pub id: &'a str,
     pub stage: &'a Value,
     pub index: usize,
     pub page: &'a Page,
-    pub input: &'a InputSpec,
+    pub input: &'a TriggerInput,
 }
 
 impl StagePlan {
-    pub(super) fn of<S: Stage>() -> Self {
+    pub fn of<S: Stage>(capability: CapabilityInfo) -> Self {
         Self {
-            capability: S::info(),
+            capability,
             run: run::<S>,
         }
     }
@@ -74,10 +77,8 @@ impl StagePlan {
 
 fn run<S: Stage>(run: StageRun<'_>, items: Items) -> Option<Items> {
     let items = *items.downcast::<Vec<Item<S::Input>>>().ok()?;
-    let (mut records, mut shells) = (
-        Vec::with_capacity(items.len()),
-        Vec::with_capacity(items.len()),
-    );
+    let mut records = Vec::with_capacity(items.len());
+    let mut shells = Vec::with_capacity(items.len());
     for Item {
         origin,
         clock,
@@ -103,7 +104,7 @@ fn run<S: Stage>(run: StageRun<'_>, items: Items) -> Option<Items> {
     for (origin, clock, settled) in shells {
         match settled.ok_or_else(|| results.next()) {
             Ok(fate) => out.push(origin, clock, fate),
-            Err(made) => out.push_made(origin, clock, made?, S::info),
+            Err(made) => out.push_made(origin, clock, made?),
         }
     }
     Some(Box::new(out.items))
@@ -135,7 +136,8 @@ fn apply<S: Stage>(
     records: &mut Vec<S::Input>,
     results: &mut Vec<Made<S::Output>>,
 ) -> Result<(), StepError> {
-    let (before, wanted) = (results.len(), records.len());
+    let before = results.len();
+    let wanted = records.len();
     guarded(|| stage.apply(records, results))
         .flatten()
         .inspect_err(|_| results.truncate(before))?;
@@ -159,35 +161,28 @@ struct Output<'a, T> {
 }
 
 impl<T: Event> Output<'_, T> {
-    fn push_made(
-        &mut self,
-        origin: Origin,
-        clock: i64,
-        made: Made<T>,
-        info: fn() -> CapabilityInfo,
-    ) {
+    fn push_made(&mut self, origin: Origin, clock: i64, made: Made<T>) {
         let arrival = self.run.page.entry(origin.entry as usize).arrival();
         let input = self.run.input;
         let fate = match made {
             Made::One(record) => Fate::of(record, arrival, input),
-            Made::Failed(error) => {
-                Fate::rejected(Reason::StageFailed, format_args!("{}: {error}", info().id))
-            }
+            Made::Failed(error) => Fate::rejected(
+                Reason::StageFailed,
+                format_args!("{}: {error}", self.run.id),
+            ),
             Made::Many(records) if records.is_empty() => Fate::Removed(self.run.index),
             Made::Many(records)
                 if records.len() >= usize::from(u16::MAX - self.last_piece(&origin)) =>
             {
                 Fate::rejected(
                     Reason::Oversized,
-                    format_args!("{}: a record expands to at most 65,534", info().id),
+                    format_args!("{}: a record expands to at most 65,534", self.run.id),
                 )
             }
             Made::Many(records) => {
                 // The watermark moves after the last piece, so that no piece is made late by its own record.
-                let (last, weight) = (
-                    records.len() - 1,
-                    origin.weight.div_ceil(records.len() as u32),
-                );
+                let last = records.len() - 1;
+                let weight = origin.weight.div_ceil(records.len() as u32);
                 for (index, record) in records.into_iter().enumerate() {
                     let piece = self.last_piece(&origin) + 1;
                     let clock = if index == last { clock } else { NO_CLOCK };
@@ -221,7 +216,7 @@ impl<T: Event> Output<'_, T> {
 
     fn last_piece(&self, origin: &Origin) -> u16 {
         let last = self.items.last().map(|item| &item.origin);
-        last.filter(|last| (last.entry, last.part) == (origin.entry, origin.part))
+        last.filter(|last| (last.entry, last.packed) == (origin.entry, origin.packed))
             .map_or(0, |last| last.piece)
     }
 }

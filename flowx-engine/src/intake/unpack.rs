@@ -4,17 +4,42 @@ use std::cell::LazyCell;
 
 use flowx_spec::{TimeFormat, TimePattern, TimeUnit, Zone};
 
-use super::decoder::{ByParts, Times};
+use super::decoder::{ByLayout, Times};
 use super::error::ID_IS_NO_TIME;
-use super::layout::{Body, TOO_MANY_PARTS, for_each_part, time_apart};
+use super::layout::{Body, TOO_MANY_RECORDS, for_each_record, time_apart};
 use super::schema::Fields;
-use super::{DecodeError, Decoder, Entry, Fate, Item, Items, NO_CLOCK, Origin, Page};
+use super::{DecodeError, Decoder, Entry, Fate, Item, Items, NO_CLOCK, Origin, Page, time_of};
 use crate::capability::erased::guarded;
+use crate::event::Event;
+use crate::stream::Reason;
+use crate::time::EventTime;
 use crate::time::with_format;
-use crate::trigger::InputSpec;
-use crate::{Event, EventTime, Reason};
+use crate::trigger::TriggerInput;
 
-pub(super) fn decode_page<T: Event, D: Decoder<T>>(page: &Page, input: &InputSpec) -> Items {
+pub(super) fn decode_page<T: Event, D: Decoder<T>>(page: &Page, input: &TriggerInput) -> Items {
+    guarding(
+        || Decoding::<T, false>::layouts::<D>(page, input),
+        || Decoding::<T, true>::layouts::<D>(page, input),
+    )
+}
+
+/// Decodes each entry as one record.
+pub(super) fn decode_entries<T: Event>(
+    page: &Page,
+    input: &TriggerInput,
+    decode: impl Fn(Entry<'_>) -> Result<T, DecodeError>,
+) -> Items {
+    guarding(
+        || Decoding::<T, false>::entries(page, input, &decode),
+        || Decoding::<T, true>::entries(page, input, &decode),
+    )
+}
+
+/// A guard around each record costs a tenth of decoding it, so only a page that has panicked gets those.
+fn guarding<T: Event>(
+    unguarded: impl FnOnce() -> Vec<Item<T>>,
+    with_guards: impl FnOnce() -> Vec<Item<T>>,
+) -> Items {
     // The macro has checked each of these.
     let format = TimeFormat {
         unit: T::TIME_UNIT.and_then(|unit| TimeUnit::parse(unit).ok()),
@@ -22,31 +47,42 @@ pub(super) fn decode_page<T: Event, D: Decoder<T>>(page: &Page, input: &InputSpe
         pattern: T::TIME_FORMAT.and_then(|pattern| TimePattern::parse(pattern).ok()),
         order: None,
     };
-    // A guard around each record costs a tenth of decoding it, so only a page that has panicked gets those.
     Box::new(with_format(format, || {
-        guarded(|| Decoding::<T, false>::page::<D>(page, input))
-            .unwrap_or_else(|_| Decoding::<T, true>::page::<D>(page, input))
+        guarded(unguarded).unwrap_or_else(|_| with_guards())
     }))
 }
 
 struct Decoding<'a, T, const GUARDED: bool> {
-    input: &'a InputSpec,
+    input: &'a TriggerInput,
     items: Vec<Item<T>>,
 }
 
 impl<'a, T: Event, const GUARDED: bool> Decoding<'a, T, GUARDED> {
-    fn page<D: Decoder<T>>(page: &Page, input: &'a InputSpec) -> Vec<Item<T>> {
+    fn entries(
+        page: &Page,
+        input: &'a TriggerInput,
+        decode: impl Fn(Entry<'_>) -> Result<T, DecodeError>,
+    ) -> Vec<Item<T>> {
         let mut decoding = Self {
             input,
             items: Vec::with_capacity(page.len()),
         };
-        let Some(ByParts { fields, decode }) = D::BY_PARTS else {
-            for (index, entry) in (0..).zip(page.entries()) {
-                decoding.record(Origin::new(index, 0, 0..entry.size()), entry, || {
-                    D::decode(entry)
-                });
-            }
-            return decoding.items;
+        for (index, entry) in (0..).zip(page.entries()) {
+            decoding.record(Origin::new(index, 0, 0..entry.size()), entry, || {
+                decode(entry)
+            });
+        }
+        decoding.items
+    }
+
+    /// Finds the records of each entry by the standard layouts.
+    fn layouts<D: Decoder<T>>(page: &Page, input: &'a TriggerInput) -> Vec<Item<T>> {
+        let Some(ByLayout { fields, decode }) = D::BY_LAYOUT else {
+            return Self::entries(page, input, D::decode);
+        };
+        let mut decoding = Self {
+            input,
+            items: Vec::with_capacity(page.len()),
         };
         // Only flat fields and errors need the schema, so most pages never work it out.
         let fields = LazyCell::new(fields);
@@ -58,14 +94,14 @@ impl<'a, T: Event, const GUARDED: bool> Decoding<'a, T, GUARDED> {
                         decode(Body::Json(json), Times::default(), &fields)
                     });
                 }
-                None => decoding.parts::<D>(index, entry, &fields),
+                None => decoding.entry::<D>(index, entry, &fields),
             }
         }
         decoding.items
     }
 
     #[inline(never)]
-    fn parts<D: Decoder<T>>(&mut self, index: u32, entry: Entry<'_>, fields: &LazyCell<Fields>) {
+    fn entry<D: Decoder<T>>(&mut self, index: u32, entry: Entry<'_>, fields: &LazyCell<Fields>) {
         let fallback = entry.arrival().filter(|_| self.input.time_from_entry_id);
         if self.input.time_from_entry_id && fallback.is_none() {
             let origin = Origin::new(index, 0, 0..entry.size());
@@ -76,13 +112,13 @@ impl<'a, T: Event, const GUARDED: bool> Decoding<'a, T, GUARDED> {
             apart: apart.as_deref(),
             fallback,
         };
-        for_each_part(entry, self.input.payload, |part| {
-            let origin = Origin::new(index, part.number, part.bytes);
-            match part.body.zip(D::BY_PARTS) {
-                Some((body, by_parts)) => {
-                    self.record(origin, entry, || (by_parts.decode)(body, times, fields))
+        for_each_record(entry, self.input.payload.as_deref(), |record| {
+            let origin = Origin::new(index, record.number, record.bytes);
+            match record.body.zip(D::BY_LAYOUT) {
+                Some((body, by_layout)) => {
+                    self.record(origin, entry, || (by_layout.decode)(body, times, fields))
                 }
-                None => self.refuse(origin, Reason::Oversized, TOO_MANY_PARTS),
+                None => self.refuse(origin, Reason::Oversized, TOO_MANY_RECORDS),
             }
         });
     }
@@ -114,7 +150,7 @@ impl<'a, T: Event, const GUARDED: bool> Decoding<'a, T, GUARDED> {
         };
         let clock = match &fate {
             Fate::Record(record) => {
-                let time = self.input.time_of(record, || arrival);
+                let time = time_of(record, self.input, || arrival);
                 let latest = arrival.filter(|_| self.input.max_ahead.is_some());
                 (time + self.input.clock.shift(time))
                     .min(latest.map_or(i64::MAX, EventTime::as_micros))

@@ -4,10 +4,11 @@ pub mod model;
 
 use std::collections::BTreeMap;
 
+use crate::capability::Delivery;
 use crate::capability::erased::CapabilityInfo;
+use crate::flow::FlowDefinition;
 use crate::flow::plan::{Node, NodeKind, Plan, Profile, Sequence, StepPlan};
-use crate::registration::Registration;
-use crate::{Delivery, FlowDefinition};
+use crate::windowing::registration::Registration;
 use flowx_spec::{format_duration, micros};
 
 /// Describes flows, their steps and policies, capabilities, events and JSON Schemas. It needs no server.
@@ -66,18 +67,12 @@ impl Manifest {
             .iter()
             .zip(&registration.inputs)
             .map(|(input, plan)| model::Input {
-                name: Some(input.name)
-                    .filter(|name| !name.is_empty())
-                    .map(Into::into),
-                source: input.source.into(),
-                stages: plan
-                    .stages
-                    .iter()
-                    .map(|stage| self.capability(&stage.capability))
-                    .collect(),
+                name: Some(input.name.clone()).filter(|name| !name.is_empty()),
+                source: input.source.clone(),
+                stages: plan.stages().map(|stage| self.capability(stage)).collect(),
             });
         model::Trigger {
-            name: registration.trigger.name.into(),
+            name: registration.trigger.name.clone(),
             inputs: inputs.collect(),
             fold: registration.fold.as_ref().map(|fold| self.capability(fold)),
         }
@@ -89,9 +84,9 @@ impl Manifest {
             .weakest_step()
             .map_or(Delivery::ExactlyOnce, |(delivery, _)| delivery);
         let flow = model::Flow {
-            version: info.version.into(),
+            version: info.version.to_string(),
             profile: info.profile,
-            owner: info.owner.map(Into::into),
+            owner: info.owner.as_deref().map(Into::into),
             deadline: format_duration(micros(info.deadline)),
             on_exhausted: info.on_exhausted,
             requested_delivery: info.delivery,
@@ -105,7 +100,7 @@ impl Manifest {
             triggers: Vec::new(),
             steps: self.sequence(&plan.body),
         };
-        self.0.flows.entry(info.id.into()).or_insert(flow)
+        self.0.flows.entry(info.id.to_string()).or_insert(flow)
     }
 
     fn sequence(&mut self, sequence: &Sequence) -> Vec<model::Step> {
@@ -140,20 +135,20 @@ impl Manifest {
             }
             NodeKind::Emit(emit) => {
                 self.0.events.insert(
-                    emit.event.into(),
+                    emit.event.to_string(),
                     model::Event {
-                        version: emit.version.into(),
+                        version: emit.version.to_string(),
                         schema: (emit.schema)(),
                     },
                 );
-                step.event = Some(emit.event.into());
+                step.event = Some(emit.event.to_string());
                 model::Kind::Emit
             }
             NodeKind::Subflow(_, plan) => {
                 self.plan(plan);
                 return model::Step {
                     kind: model::Kind::Subflow,
-                    flow: Some(plan.info.id.into()),
+                    flow: Some(plan.info.id.to_string()),
                     ..step
                 };
             }
@@ -169,16 +164,16 @@ impl Manifest {
     fn capability(&mut self, info: &CapabilityInfo) -> String {
         self.0
             .capabilities
-            .entry(info.id.into())
+            .entry(info.id.to_string())
             .or_insert_with(|| model::Capability {
-                version: info.version.into(),
+                version: info.version.to_string(),
                 role: info.role,
                 effects: info.effects,
                 authorization: info.authorization.to_string(),
                 input: (info.input)(),
                 output: (info.output)(),
             });
-        info.id.into()
+        info.id.to_string()
     }
 
     fn policies(&mut self, step: &StepPlan) -> Vec<String> {
@@ -196,7 +191,8 @@ pub fn policies_of(step: &StepPlan) -> BTreeMap<String, model::Policy> {
     let text = |duration| format_duration(micros(duration));
     let policies = [
         step.retry.map(|retry| {
-            let (first_backoff, longest_backoff) = (text(retry.first), text(retry.longest));
+            let first_backoff = text(retry.first);
+            let longest_backoff = text(retry.longest);
             (
                 format!("retry:{}", retry.name),
                 Policy::Retry {

@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::Delivery;
+use crate::capability::Delivery;
 use crate::capability::Effects;
 use crate::capability::erased::Role;
 use crate::flow::plan::{OnExhausted, Profile};
@@ -30,13 +30,12 @@ pub struct Manifest {
 
 impl Default for Manifest {
     fn default() -> Self {
-        let (flows, capabilities, events, policies) = Default::default();
         Self {
             manifest_version: VERSION,
-            flows,
-            capabilities,
-            events,
-            policies,
+            flows: Default::default(),
+            capabilities: Default::default(),
+            events: Default::default(),
+            policies: Default::default(),
         }
     }
 }

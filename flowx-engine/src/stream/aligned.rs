@@ -3,8 +3,11 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::record::numbered;
-use crate::{Event, EventTime, Record, Window};
+use crate::event::Event;
+use crate::record::Record;
+use crate::record::numbered;
+use crate::time::EventTime;
+use crate::window::Window;
 
 /// A closed window with the records of each of the trigger's `inputs`.
 ///

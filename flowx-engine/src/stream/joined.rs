@@ -3,8 +3,10 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::record::numbered;
-use crate::{Event, Record, Window};
+use crate::event::Event;
+use crate::record::Record;
+use crate::record::numbered;
+use crate::window::Window;
 
 /// The left records of a closed window, each with the right records that match it.
 ///

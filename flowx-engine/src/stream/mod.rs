@@ -1,15 +1,13 @@
 //! What a stream flow declares and receives.
 
 pub(crate) mod aligned;
+mod batch;
 mod joined;
 mod key;
-mod record;
 mod side_output;
-mod window;
 
 pub use aligned::{Aligned, Gap, Input, RecordTypes};
+pub use batch::{Folded, WindowBatch};
 pub use joined::Joined;
 pub use key::{Key, KeyFrom, KeyType, partition_of};
-pub use record::{Position, Record};
 pub use side_output::{Reason, Rejected, SideOutput};
-pub use window::{Folded, Window, WindowBatch, instance_id};

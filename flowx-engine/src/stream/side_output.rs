@@ -3,7 +3,9 @@
 use std::fmt;
 use std::sync::Arc;
 
-use crate::{EventTime, Position, StepError};
+use crate::capability::StepError;
+use crate::record::Position;
+use crate::time::EventTime;
 
 /// Why a record reached the side output.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -69,7 +71,7 @@ impl fmt::Display for Reason {
 #[derive(Clone)]
 pub struct Rejected {
     pub(crate) subscription: Arc<str>,
-    pub(crate) input: &'static str,
+    pub(crate) input: String,
     pub(crate) position: Position,
     pub(crate) reason: Reason,
     pub(crate) detail: Option<Box<str>>,
@@ -96,7 +98,7 @@ impl Rejected {
 
     /// The input that it came from, where the trigger lists `inputs`.
     pub fn input(&self) -> Option<&str> {
-        Some(self.input).filter(|name| !name.is_empty())
+        Some(self.input.as_str()).filter(|name| !name.is_empty())
     }
 
     /// Where it was read.
@@ -134,7 +136,7 @@ impl Rejected {
     /// The record's bytes: the payload when that is all the entry has, and otherwise its fields as a RESP array.
     pub fn raw(&self) -> Vec<u8> {
         if let [(name, value)] = &self.fields[..]
-            && name.starts_with(crate::intake::PAYLOAD)
+            && name.starts_with(crate::page::PAYLOAD)
         {
             return value.clone();
         }

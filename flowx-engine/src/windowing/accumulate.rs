@@ -5,8 +5,8 @@ use std::sync::Arc;
 use serde::Serialize;
 
 use super::footprint::{Footprint, allocation};
-use crate::Record;
 use crate::fold::Fold;
+use crate::record::Record;
 
 pub trait Accumulate<T> {
     type State;

@@ -13,11 +13,15 @@ use super::scan::mistyped;
 use super::{Accumulate, Folding, Holding, JoinCounts, ScanError};
 use crate::capability::erased::CapabilityInfo;
 use crate::data::{Value, decode_next, encode_into};
+use crate::event::Event;
 use crate::fold::Fold;
-use crate::registration::{Inlet, Windowed, Wiring};
+use crate::record::Record;
 use crate::stream::aligned::for_record_tuples;
+use crate::stream::{Aligned, Folded, Gap, Input, Key, WindowBatch};
+use crate::time::EventTime;
 use crate::trigger::{LaneSpec, Trigger};
-use crate::{Aligned, Event, EventTime, Folded, Gap, Input, Key, Record, Window, WindowBatch};
+use crate::window::Window;
+use crate::windowing::registration::{Inlet, Windowed, Wiring};
 
 /// What one lane made of a window.
 pub(crate) struct Part {
@@ -104,7 +108,8 @@ impl<K> Whole<'_, K> {
         let previous = own
             .and_then(|(_, part)| part.previous)
             .map(EventTime::from_micros);
-        let (spec, records) = (self.trigger.inputs[index], self.records::<T>(index)?);
+        let records = self.records::<T>(index)?;
+        let spec = &self.trigger.inputs[index];
         let gaps = spec.cadence.map(|cadence| {
             Gap::among(
                 records.iter().map(Record::time).collect(),
@@ -165,7 +170,8 @@ impl<F: Fold<Record: Event, Accumulator: Serialize + DeserializeOwned>, K: Key> 
 
 impl<F: Fold<Accumulator: Serialize + DeserializeOwned>, K: Key> Assemble<K> for Of<Folded<F, K>> {
     fn assemble(&self, whole: Whole<'_, K>) -> Result<Option<Value>, ScanError> {
-        let (fold, mut merged) = (folding::<F>(whole.fold)?, None);
+        let fold = folding::<F>(whole.fold)?;
+        let mut merged = None;
         for (_, part) in whole.parts {
             let later = *part
                 .state

@@ -3,8 +3,6 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use flowx_spec::Shape;
-
 use super::assemble::{Assemble, Part, Whole};
 use super::footprint::drain_shrinking;
 use super::grid::Grid;
@@ -18,9 +16,12 @@ use super::{
 use crate::capability::erased::guarded;
 use crate::data::Value;
 use crate::intake::Decoded;
-use crate::registration::{LaneFactory, Registration};
+use crate::page::Cursor;
+use crate::stream::Key;
+use crate::time::EventTime;
 use crate::trigger::{Duty, LaneSpec, Trigger};
-use crate::{Cursor, EventTime, Key, Window};
+use crate::window::Window;
+use crate::windowing::registration::{LaneFactory, Registration};
 
 /// A share's lanes, and the parts of windows that wait for the slowest of them.
 ///
@@ -38,7 +39,7 @@ pub(crate) struct Assembly<K, L: ?Sized = dyn Lane<K>> {
     grid: Option<Grid>,
     assembler: Arc<dyn Assemble<K>>,
     fold: Option<Value>,
-    fold_version: &'static str,
+    fold_version: Arc<str>,
     joined: JoinCounts,
     resident: Arc<Resident>,
     ahead: Load,
@@ -82,16 +83,14 @@ impl<K: Key> Assembly<K> {
                     })
                 });
         let lanes = lanes.collect::<Result<_, _>>()?;
-        let fold = setup.fold(registration).cloned();
-        let mut assembly = Self::new(
-            registration.trigger.clone(),
-            registration.shape()?,
-            lanes,
-            assembler,
-            setup,
-        )?;
+        let fold = setup.fold(registration);
+        let mut assembly = Self::new(registration.trigger.clone(), lanes, assembler, setup)?;
         assembly.fold = fold;
-        assembly.fold_version = registration.fold.as_ref().map_or("", |fold| fold.version);
+        assembly.fold_version = registration
+            .fold
+            .as_ref()
+            .map(|fold| fold.version.clone())
+            .unwrap_or_default();
         Ok(assembly)
     }
 
@@ -99,9 +98,9 @@ impl<K: Key> Assembly<K> {
         let ([tracked], Some(_)) = (&mut self.lanes[..], &self.fold) else {
             return Ok(Snapshot::default());
         };
-        let mut snapshot = tracked.lane.snapshot(self.fold_version)?;
+        let mut snapshot = tracked.lane.snapshot(&self.fold_version)?;
         if self.duty == Duty::Contribute {
-            let origin = (self.specs[0].number, self.fold_version);
+            let origin = (self.specs[0].number, &*self.fold_version);
             let mut packed = Ok(());
             self.gather
                 .release(tracked.lane.frontier().passed, |window| {
@@ -121,7 +120,6 @@ impl<K: Key, L: Progress<K> + ?Sized> Assembly<K, L> {
     /// An assembly of these lanes, without a fold.
     pub(super) fn new(
         trigger: Trigger,
-        shape: Shape,
         lanes: Vec<Box<L>>,
         assembler: Arc<dyn Assemble<K>>,
         setup: ScanSetup,
@@ -134,6 +132,7 @@ impl<K: Key, L: Progress<K> + ?Sized> Assembly<K, L> {
             is_drained: false,
             holds: VecDeque::new(),
         };
+        let shape = trigger.shape.clone();
         let duty = setup.share.duty;
         let specs = if duty == Duty::Merge {
             trigger.lanes()
@@ -151,10 +150,10 @@ impl<K: Key, L: Progress<K> + ?Sized> Assembly<K, L> {
             lanes: lanes.into_iter().map(tracked).collect(),
             gather,
             collected: None,
-            grid: Grid::of(shape).ok(),
+            grid: Grid::of(shape),
             assembler,
             fold: None,
-            fold_version: "",
+            fold_version: Arc::default(),
             joined: setup.checkpoint.joined,
             resident: setup.resident,
             ahead: setup.ahead,
@@ -274,10 +273,11 @@ impl<K: Key, L: Progress<K> + ?Sized> Assembly<K, L> {
     fn step(&mut self, index: usize) -> Result<Option<LaneOutput<K>>, ScanError> {
         let own = self.lanes[index].open;
         let input = &self.trigger.inputs[self.specs[index].input];
+        let side_limits = input.limits.map(Load::from);
         let others = self.resident.held().less(own);
         let mut side = Load::default();
         let mut room = self.resident.limits.less(others);
-        if let Some(limits) = input.limits {
+        if let Some(limits) = side_limits {
             let siblings = self
                 .specs
                 .iter()
@@ -300,9 +300,9 @@ impl<K: Key, L: Progress<K> + ?Sized> Assembly<K, L> {
         let mut held = others;
         held += tracked.open;
         side += tracked.open;
-        Err(match input.limits.filter(|limits| side.exceeds(*limits)) {
+        Err(match side_limits.filter(|limits| side.exceeds(*limits)) {
             Some(limits) => ScanError::JoinSide {
-                input: input.name,
+                input: input.name.clone(),
                 held: side,
                 limits,
             },
@@ -503,7 +503,7 @@ impl<K: Key> Scan for Assembly<K> {
             let lane = Some(usize::from(stored.id.lane))
                 .filter(|lane| *lane < self.specs.len())
                 .ok_or_else(mistyped)?;
-            partial::unpack(stored, self.fold_version, &*self.assembler, |part| {
+            partial::unpack(stored, &self.fold_version, &*self.assembler, |part| {
                 self.gather.push(lane, part)
             })?;
         }

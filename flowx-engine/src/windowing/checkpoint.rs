@@ -6,9 +6,11 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     ClockReadings, END_OF_TIME, Frontier, Inherited, JoinCounts, Jump, Malformation, NO_WATERMARK,
-    Passed, Released, RuleHistory, Rules,
+    Passed, Released,
 };
-use crate::{Cursor, EntryId, EventTime};
+use crate::page::{Cursor, EntryId};
+use crate::rules::{RuleHistory, Rules};
+use crate::time::EventTime;
 
 /// A place between two entries, and the watermark in force there.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -47,7 +49,8 @@ impl Checkpoint {
             .iter_mut()
             .zip(mark.lanes)
             .for_each(|(lane, mark)| lane.move_to(mark));
-        (self.released, self.joined) = (mark.released, mark.joined);
+        self.released = mark.released;
+        self.joined = mark.joined;
     }
 
     /// What the merge needs to know of a contributor's checkpoint.
@@ -114,6 +117,12 @@ pub struct LaneCheckpoint {
     pub folded_through: Option<EntryId>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub inherited: Option<Inherited>,
+    /// Where the lane began to read, unless its stream has lost entries since.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub began: Option<Cursor>,
+    /// No later entry has been acted on. It is stored when a host leaves in good order, and removed when one begins.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub acted_through: Option<EntryId>,
     /// For a status: the record that is making many others late.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub jump: Option<Jump>,
@@ -147,6 +156,8 @@ impl LaneCheckpoint {
             clock: ClockReadings::default(),
             folded_through: None,
             inherited: None,
+            began: None,
+            acted_through: None,
             jump: None,
             malformed: Vec::new(),
         }
@@ -173,6 +184,8 @@ impl LaneCheckpoint {
     /// Goes on from `cursor` after entries were lost, none of them after the entry that follows `through`.
     pub fn rebase(&mut self, cursor: Cursor, through: EntryId) {
         self.mark.resume.cursor = cursor;
+        self.began = None;
+        self.acted_through = None;
         // The settled entry may be among the lost, so no replay is to look for it.
         self.mark.settled.cursor.hash = None;
         self.gap_through = self.gap_through.max(Some(through));

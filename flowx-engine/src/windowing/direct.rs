@@ -12,8 +12,11 @@ use super::{
     Offer, Outlook, Resident, ScanError, ScanSetup,
 };
 use crate::data::Value;
+use crate::page::{Cursor, EntryId};
+use crate::record::{Position, Record};
+use crate::stream::{Key, Reason};
+use crate::time::EventTime;
 use crate::trigger::{Share, Trigger};
-use crate::{Cursor, EntryId, EventTime, Key, Position, Reason, Record};
 
 const UNLIMITED: Load = Load {
     records: usize::MAX,
@@ -61,14 +64,11 @@ impl<T, K: Key, A: Accumulate<T, State: Send + Sync + 'static>> DirectScan<T, K,
         trigger: &Trigger,
         mut accumulate: impl FnMut(usize) -> A,
     ) -> Result<Self, ScanError> {
-        let shape = flowx_spec::Shape::parse(trigger.shape)
-            .map_err(|error| ScanError::Inconsistent(error.to_string()))?;
         let specs = trigger.lanes();
         let lanes = specs.iter().map(|spec| {
             let checkpoint = LaneCheckpoint::at(spec.number, Cursor::default());
             Box::new(Placer::new(
                 trigger,
-                shape.clone(),
                 *spec,
                 checkpoint,
                 accumulate(spec.number.into()),
@@ -89,7 +89,7 @@ impl<T, K: Key, A: Accumulate<T, State: Send + Sync + 'static>> DirectScan<T, K,
             ahead: UNLIMITED,
         };
         let assembler = Arc::new(Unmerged::<A::State>(PhantomData));
-        let assembly = Assembly::new(trigger.clone(), shape, lanes, assembler, setup)?;
+        let assembly = Assembly::new(trigger.clone(), lanes, assembler, setup)?;
         Ok(Self {
             assembly,
             max_ahead,

@@ -103,7 +103,7 @@ impl<K: Ord + Clone, S> Gather<K, S> {
         let waiting = (0..lanes).map(|_| Default::default()).collect();
         Self {
             waiting,
-            grid: Grid::of(shape).ok(),
+            grid: Grid::of(shape),
             empty: None,
             released,
         }
@@ -203,11 +203,9 @@ impl<K: Ord + Clone, S> Gather<K, S> {
 
     /// The bounds of the next window that is released if it stays empty.
     fn next_empty(&self) -> Option<(i64, i64)> {
-        let ((limit, _), grid, last_full) = (
-            self.empty.as_ref()?,
-            self.grid.as_ref()?,
-            self.released.last_full?,
-        );
+        let (limit, _) = self.empty.as_ref()?;
+        let grid = self.grid.as_ref()?;
+        let last_full = self.released.last_full?;
         let after =
             Some(last_full.max(self.released.watermark)).filter(|after| *after < MAX_TIME)?;
         let numbers =

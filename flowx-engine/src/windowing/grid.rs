@@ -52,14 +52,12 @@ impl Layout {
     }
 }
 
-/// A grid was asked of a session shape, which has none.
-pub(crate) struct NoGrid;
-
 impl Grid {
-    pub fn of(shape: Shape) -> Result<Self, NoGrid> {
+    /// `None` for sessions, whose bounds the records decide.
+    pub fn of(shape: Shape) -> Option<Self> {
         match Layout::of(shape) {
-            Layout::Grid(grid) => Ok(grid),
-            Layout::Sessions { .. } => Err(NoGrid),
+            Layout::Grid(grid) => Some(grid),
+            Layout::Sessions { .. } => None,
         }
     }
 
@@ -98,10 +96,8 @@ impl Grid {
     }
 
     fn work_out(&mut self, first: i64, last: i64) -> RangeInclusive<i64> {
-        let (earliest, latest) = (
-            self.first_ending_after(first),
-            self.unit(last).div_euclid(self.hop),
-        );
+        let earliest = self.first_ending_after(first);
+        let latest = self.unit(last).div_euclid(self.hop);
         if first != last {
             return earliest..=latest;
         }

@@ -7,8 +7,9 @@ use flowx_spec::{MIN_TIME, Shape};
 use serde::{Deserialize, Serialize};
 
 use super::{END_OF_TIME, Grid, LaneCheckpoint};
+use crate::page::{Cursor, EntryId};
+use crate::rules::Rules;
 use crate::trigger::Trigger;
-use crate::{Cursor, EntryId};
 
 /// What a lane has taken over. A stored format.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -23,7 +24,7 @@ pub struct Inherited {
 
 /// The end of the last window that `watermark` has closed; `None` for sessions, which end at no common time.
 pub fn cut_of(shape: Shape, watermark: i64) -> Option<i64> {
-    let grid = Grid::of(shape).ok()?;
+    let grid = Grid::of(shape)?;
     Some(match watermark {
         ..MIN_TIME | END_OF_TIME => i64::MIN,
         _ => grid.end(grid.first_ending_after(watermark) - 1),
@@ -51,16 +52,38 @@ impl LaneCheckpoint {
             lane.gap_through = lane.gap_through.max(Some(from.id));
             return lane;
         }
+        // This lane may itself be reading again what the one before it had taken.
+        let earlier = self.inherited.unwrap_or(Inherited {
+            through: settled.cursor.id,
+            cut,
+        });
+        let cut = cut.max(earlier.cut);
+        let through = settled.cursor.id.max(earlier.through);
         // A join's right records only serve as matches, and may do so on both sides of the cut.
         let is_right_side = trigger.join.is_some() && input == 1;
         lane.inherited = Some(Inherited {
-            through: settled.cursor.id,
+            through,
             cut: if is_right_side { i64::MIN } else { cut },
         });
-        lane.add_advance(settled.cursor.id, settled.watermark);
+        let pending = self.advances.iter().filter(|(after, _)| *after <= through);
+        let watermark = pending
+            .map(|(_, watermark)| *watermark)
+            .fold(settled.watermark, i64::max);
+        lane.add_advance(through, watermark);
+        // An entry that is read again gets the verdict that it had, so that none is both diverted and counted.
+        lane.clock = self.clock.clone();
+        lane.rules = self.rules.clone();
+        let deployed = Rules::of(trigger, input);
+        for rules in lane
+            .rules
+            .iter_mut()
+            .filter(|rules| rules.present != deployed)
+        {
+            rules.change_after(through.max(self.acted_through.unwrap_or(through)), deployed);
+        }
         if cut > i64::MIN {
-            let gap = match Shape::parse(trigger.shape) {
-                Ok(Shape::Session { gap, .. }) => gap,
+            let gap = match trigger.shape {
+                Shape::Session { gap, .. } => gap,
                 _ => 0,
             };
             lane.partial_until = lane.partial_until.max(Some(cut - 1 + gap + missing_reach));

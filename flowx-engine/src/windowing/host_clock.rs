@@ -7,12 +7,16 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::event::Event;
 use crate::intake::{Fate, Item, NO_CLOCK, Refusal};
-use crate::trigger::InputSpec;
-use crate::{EntryId, Event, Page, Reason};
+use crate::page::{EntryId, Page};
+use crate::stream::Reason;
+use crate::trigger::TriggerInput;
 
 /// A reading is stored this many microseconds ahead of the clock, so that a live stream needs one write a second.
 const SLACK: i64 = 1_000_000;
+/// The slack grows while readings are exceeded, but never so far that it would matter beside `max_ahead`.
+const MOST_SLACK: i64 = 60 * SLACK;
 
 /// The readings under which a lane's entries are placed. A stored format.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -46,7 +50,7 @@ impl ClockReadings {
             Some(latest) if entries.newest <= latest => return false,
             Some(latest) if now <= latest => latest,
             // A producer whose clock is always fast would otherwise add a reading each second, for as long as a window is open.
-            _ => now + SLACK * (1 + self.exceeded.len() as i64 / 16),
+            _ => now + MOST_SLACK.min(SLACK * (1 + self.exceeded.len() as i64 / 16)),
         };
         self.latest = Some(reading);
         if entries.newest > reading {
@@ -82,7 +86,7 @@ impl ClockReadings {
         &self,
         page: &Page,
         items: &[Item<T>],
-        input: &InputSpec,
+        input: &TriggerInput,
     ) -> Option<Unjudged> {
         if input.max_ahead.is_none() || has_arrivals(page) {
             return None;
@@ -104,7 +108,7 @@ impl ClockReadings {
     }
 
     /// Diverts the records that are too far ahead of their reading, and lets no other count for later than that.
-    pub(super) fn judge<T: Event>(&self, page: &Page, items: &mut [Item<T>], input: &InputSpec) {
+    pub(super) fn judge<T: Event>(&self, page: &Page, items: &mut [Item<T>], input: &TriggerInput) {
         // Where no reading was ever exceeded, all that is left of a page lies below the latest.
         let Some(max_ahead) = input
             .max_ahead
@@ -146,7 +150,7 @@ fn has_arrivals(page: &Page) -> bool {
         .all(|entry| entry.arrival().is_some())
 }
 
-fn time_of<T: Event>(item: &Item<T>, input: &InputSpec) -> i64 {
+fn time_of<T: Event>(item: &Item<T>, input: &TriggerInput) -> i64 {
     let Fate::Record(record) = &item.fate else {
         return NO_CLOCK;
     };

@@ -9,8 +9,10 @@ use super::assemble::{Assemble, Whole, holding};
 use super::scan::mistyped;
 use super::{Pairing, ScanError};
 use crate::data::Value;
-use crate::registration::{Inlet, Windowed, Wiring};
-use crate::{Event, Joined, Key, Record};
+use crate::event::Event;
+use crate::record::Record;
+use crate::stream::{Joined, Key};
+use crate::windowing::registration::{Inlet, Windowed, Wiring};
 
 /// Totals over the windows that a join has closed. Stored with the checkpoint.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -123,7 +125,8 @@ where
 
 impl<L: Event, R: Event, J: Ord, K: Key> Assemble<K> for Keys<L, R, J> {
     fn assemble(&self, mut whole: Whole<'_, K>) -> Result<Option<Value>, ScanError> {
-        let (left, right) = (whole.records::<L>(0)?, whole.records::<R>(1)?);
+        let left = whole.records::<L>(0)?;
+        let right = whole.records::<R>(1)?;
         let Whole {
             window,
             key,

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::EntryId;
+use crate::page::EntryId;
 
 /// How many records a jump must make late before it is worth an operator's attention.
 const MANY: u64 = 20;

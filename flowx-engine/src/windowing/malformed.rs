@@ -2,8 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::EntryId;
 use crate::intake::cause_without_value;
+use crate::page::EntryId;
 
 /// How many different causes a lane keeps, and how much of each.
 const MAX_CAUSES: usize = 4;

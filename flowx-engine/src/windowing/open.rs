@@ -8,7 +8,10 @@ use serde_bytes::ByteBuf;
 use super::footprint::{Footprint, allocation};
 use super::snapshot::Segments;
 use super::{Accumulate, ClosedWindow, Offer, Point};
-use crate::{Key, Record, Window};
+use crate::record::Record;
+use crate::stream::Key;
+use crate::trigger::SideLimits;
+use crate::window::Window;
 
 /// What counts against the resident limits.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -37,6 +40,12 @@ impl Load {
             records: self.records.min(other.records),
             bytes: self.bytes.min(other.bytes),
         }
+    }
+}
+
+impl From<SideLimits> for Load {
+    fn from(SideLimits { records, bytes }: SideLimits) -> Self {
+        Self { records, bytes }
     }
 }
 
@@ -132,7 +141,7 @@ fn is_milestone(count: u64) -> bool {
 }
 
 /// The accumulator, and the totals over all open windows.
-pub(super) struct Keeper<A> {
+pub(super) struct Totals<A> {
     pub accumulate: A,
     pub load: Load,
     /// The point before the first record of each open pane or session, in order of opening.
@@ -141,7 +150,7 @@ pub(super) struct Keeper<A> {
     pub segments: Segments,
 }
 
-impl<A> Keeper<A> {
+impl<A> Totals<A> {
     pub fn new(accumulate: A) -> Self {
         Self {
             accumulate,

@@ -35,10 +35,8 @@ impl<'a, K: Ord + ?Sized> Pairing<'a, K> {
     /// The places in [`order`](Self::order) of the right records with this key and a time from `time − before` to `time + after`.
     pub fn matches(&self, key: Option<&K>, time: i64) -> Range<usize> {
         let Some(key) = key else { return 0..0 };
-        let (first, last) = (
-            time.saturating_sub(self.before),
-            time.saturating_add(self.after),
-        );
+        let first = time.saturating_sub(self.before);
+        let last = time.saturating_add(self.after);
         self.rights
             .partition_point(|right| (right.0, right.1) < (key, first))
             ..self

@@ -10,11 +10,12 @@ use hashbrown::HashTable;
 
 use super::footprint::{allocation, drain_shrinking};
 use super::grid::Grid;
-use super::open::{Closed, Keeper, Load, Open};
+use super::open::{Closed, Load, Open, Totals};
 use super::snapshot::Place;
 use super::{Accumulate, Offer, Point};
+use crate::record::Record;
+use crate::stream::{Key, Reason};
 use crate::trigger::OnLate;
-use crate::{Key, Reason, Record};
 
 /// About how many windows stay in a core's cache unaided.
 const CACHED_WINDOWS: usize = 16_384;
@@ -84,7 +85,7 @@ impl<K: Key, S> Panes<K, S> {
     #[inline]
     pub fn place<T, A: Accumulate<T, State = S>>(
         &mut self,
-        keeper: &mut Keeper<A>,
+        totals: &mut Totals<A>,
         watermark: i64,
         mut record: Record<T>,
         offer: &Offer<'_, K>,
@@ -118,14 +119,14 @@ impl<K: Key, S> Panes<K, S> {
             if self.panes.contains_key(&number) || self.grid.start(number) < self.grid.end(number) {
                 let copy;
                 (record, copy) = record.split();
-                let window = self.window(keeper, number, hash, offer.key, &origin);
-                keeper.share(window, copy);
+                let window = self.window(totals, number, hash, offer.key, &origin);
+                totals.share(window, copy);
             }
         }
-        let window = self.window(keeper, last, hash, offer.key, &origin);
+        let window = self.window(totals, last, hash, offer.key, &origin);
         if A::HOLDS_RECORDS && first < last {
             let shared = allocation(2 * size_of::<usize>() + size_of::<T>());
-            keeper.charge(
+            totals.charge(
                 window,
                 Load {
                     records: 0,
@@ -133,7 +134,7 @@ impl<K: Key, S> Panes<K, S> {
                 },
             );
         }
-        keeper.add(window, record, offer);
+        totals.add(window, record, offer);
         (first < first_open).then_some(Reason::PartlyLate)
     }
 
@@ -148,7 +149,7 @@ impl<K: Key, S> Panes<K, S> {
     #[inline(always)]
     fn window<T, A: Accumulate<T, State = S>>(
         &mut self,
-        keeper: &mut Keeper<A>,
+        totals: &mut Totals<A>,
         number: i64,
         hash: u32,
         key: &K,
@@ -157,14 +158,14 @@ impl<K: Key, S> Panes<K, S> {
         let pane = self
             .panes
             .entry(number)
-            .or_insert_with(|| new_pane(&self.grid, number, keeper.hold(origin())));
+            .or_insert_with(|| new_pane(&self.grid, number, totals.hold(origin())));
         let at = pane.find(hash, key).unwrap_or_else(|| {
-            let mut window = keeper.open(key, Self::SLOT_BYTES);
+            let mut window = totals.open(key, Self::SLOT_BYTES);
             if pane.windows.is_empty() {
                 // A pane's list begins with room for four windows, and its place in two trees is half empty.
                 let pane_bytes =
                     3 * Self::SLOT_BYTES + 2 * size_of::<(i64, Pane<K, S>, u64, Point)>();
-                keeper.charge(
+                totals.charge(
                     &mut window,
                     Load {
                         records: 0,
@@ -234,7 +235,7 @@ impl<K: Key, S> Panes<K, S> {
 
     pub fn close_due<A>(
         &mut self,
-        keeper: &mut Keeper<A>,
+        totals: &mut Totals<A>,
         watermark: i64,
         out: &mut impl FnMut(Closed<K, S>),
     ) {
@@ -244,7 +245,7 @@ impl<K: Key, S> Panes<K, S> {
             .filter(|first| first.get().bounds.1 <= watermark)
         {
             let mut pane = first.remove();
-            keeper.release(pane.hold);
+            totals.release(pane.hold);
             self.last_count = if let [(_, only)] = &pane.windows[..] {
                 (only.count + only.count / 16) as usize
             } else {
@@ -253,7 +254,7 @@ impl<K: Key, S> Panes<K, S> {
             pane.windows.sort_unstable_by(|a, b| a.0.cmp(&b.0));
             drop(pane.index);
             for (key, window) in drain_shrinking(pane.windows) {
-                out(keeper.close(pane.bounds, key, window));
+                out(totals.close(pane.bounds, key, window));
             }
         }
     }

@@ -4,8 +4,8 @@ use super::assemble::{Assemble, Part};
 use super::footprint::Footprint;
 use super::snapshot::{MAX_STORED_BYTES, SEGMENT_BYTES, check_fold_version};
 use super::{Closed, Gathered, Load, Passed, ScanError};
-use crate::Key;
 use crate::data::{decode_next, encode_into};
+use crate::stream::Key;
 
 /// Start, end, key, count and digest. The accumulator follows it. A stored format.
 type Head<K> = (i64, i64, K, u64, u64);

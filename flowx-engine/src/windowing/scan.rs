@@ -1,18 +1,20 @@
 //! The windower's side of a share, as the host sees it. Here a lane is named by its index in the share.
 
-use std::any::TypeId;
-use std::collections::HashMap;
 use std::sync::Arc;
 
 use super::{
     Checkpoint, ClockReadings, ClosedBytes, Frontier, Load, Mark, Partial, Resident, Segment,
     Snapshot, Unjudged,
 };
+use crate::capability::erased::Provided;
 use crate::data::Value;
 use crate::intake::Decoded;
-use crate::registration::Registration;
+use crate::page::Cursor;
+use crate::record::Position;
+use crate::stream::Rejected;
 use crate::trigger::Share;
-use crate::{Cursor, Position, Rejected, Window};
+use crate::window::Window;
+use crate::windowing::registration::Registration;
 
 pub struct ScanSetup {
     /// `flow/name`.
@@ -21,16 +23,16 @@ pub struct ScanSetup {
     pub checkpoint: Checkpoint,
     /// In order of serial.
     pub stored: Vec<Segment>,
-    /// The fold and the stages, by type.
-    pub provided: HashMap<TypeId, Value>,
+    /// The capabilities, among which is the fold if there is one.
+    pub provided: Provided,
     pub resident: Arc<Resident>,
     /// A lane takes no records while its closed windows hold this much, and wait for another lane or for a snapshot.
     pub ahead: Load,
 }
 
 impl ScanSetup {
-    pub(crate) fn fold(&self, registration: &Registration) -> Option<&Value> {
-        self.provided.get(&registration.fold.as_ref()?.rust_type.id)
+    pub(crate) fn fold(&self, registration: &Registration) -> Option<Value> {
+        registration.fold.as_ref()?.value_in(&self.provided)
     }
 }
 
@@ -62,7 +64,7 @@ pub enum ScanError {
         limits: Load,
     },
     JoinSide {
-        input: &'static str,
+        input: String,
         held: Load,
         limits: Load,
     },

@@ -5,10 +5,11 @@ use std::collections::{BTreeMap, VecDeque};
 use foldhash::HashMap;
 
 use super::footprint::{Footprint, allocation, drain_shrinking};
-use super::open::{Closed, Keeper, Open};
+use super::open::{Closed, Open, Totals};
 use super::snapshot::Place;
 use super::{Accumulate, Offer, Point};
-use crate::{Key, Reason, Record};
+use crate::record::Record;
+use crate::stream::{Key, Reason};
 
 pub(super) struct Sessions<K, S> {
     gap: i64,
@@ -54,7 +55,7 @@ impl<K: Key, S> Sessions<K, S> {
 
     pub fn place<T, A: Accumulate<T, State = S>>(
         &mut self,
-        keeper: &mut Keeper<A>,
+        totals: &mut Totals<A>,
         watermark: i64,
         record: Record<T>,
         offer: &Offer<'_, K>,
@@ -89,9 +90,9 @@ impl<K: Key, S> Sessions<K, S> {
                     std::mem::swap(&mut later.reminder, &mut session.reminder);
                 }
                 self.reminders.remove(&later.reminder);
-                keeper.release(later.reminder.1);
+                totals.release(later.reminder.1);
                 session.place.end = later.place.end;
-                keeper.merge(
+                totals.merge(
                     &mut session.window,
                     later.window,
                     Self::slot_bytes(offer.key),
@@ -104,16 +105,16 @@ impl<K: Key, S> Sessions<K, S> {
                     start: start.min(session.place.start),
                     end: place.end.max(session.place.end),
                 };
-                keeper.add(&mut session.window, record, offer);
+                totals.add(&mut session.window, record, offer);
                 return None;
             }
         }
         if watermark > place.end {
             return Some(Reason::Late);
         }
-        let mut window = keeper.open(offer.key, Self::slot_bytes(offer.key));
-        keeper.add(&mut window, record, offer);
-        self.insert(keeper.hold(origin()), place, offer.key.clone(), window);
+        let mut window = totals.open(offer.key, Self::slot_bytes(offer.key));
+        totals.add(&mut window, record, offer);
+        self.insert(totals.hold(origin()), place, offer.key.clone(), window);
         None
     }
 
@@ -182,7 +183,7 @@ impl<K: Key, S> Sessions<K, S> {
 
     pub fn close_due<A>(
         &mut self,
-        keeper: &mut Keeper<A>,
+        totals: &mut Totals<A>,
         watermark: i64,
         out: &mut impl FnMut(Closed<K, S>),
     ) {
@@ -190,7 +191,7 @@ impl<K: Key, S> Sessions<K, S> {
         while self.is_due(watermark)
             && let Some(((_, hold), (key, place))) = self.reminders.pop_first()
         {
-            keeper.release(hold);
+            totals.release(hold);
             let Some(sessions) = self.by_key.get_mut(&key) else {
                 continue;
             };
@@ -201,7 +202,7 @@ impl<K: Key, S> Sessions<K, S> {
             if sessions.is_empty() {
                 self.by_key.remove(&key);
             }
-            closed.push(keeper.close(
+            closed.push(totals.close(
                 (session.place.start, session.place.end),
                 key,
                 session.window,

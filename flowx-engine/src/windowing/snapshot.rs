@@ -10,13 +10,13 @@ use flowx_spec::check_version;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::open::{Keeper, Open, Row};
+use super::open::{Open, Row, Totals};
 use super::panes::Panes;
 use super::sessions::Sessions;
 use super::windower::Windows;
 use super::{Accumulate, Load, Partial, ScanError, Windower};
-use crate::Key;
 use crate::data::{decode_next, encode_into};
+use crate::stream::Key;
 
 /// A segment takes no further accumulator once it has this many bytes.
 pub(super) const SEGMENT_BYTES: usize = 256 << 10;
@@ -110,8 +110,11 @@ impl<T, K: Key, A: Accumulate<T, State: Serialize + DeserializeOwned>> Windower<
             Windows::Panes(panes) => Box::new(panes.windows()),
             Windows::Sessions(sessions) => Box::new(sessions.windows()),
         };
-        let (segments, load) = (&mut self.keeper.segments, &mut self.keeper.load);
-        let (sparse, mut added, mut last_place) = (segments.sparse(), Vec::<Segment>::new(), None);
+        let segments = &mut self.totals.segments;
+        let load = &mut self.totals.load;
+        let sparse = segments.sparse();
+        let mut added = Vec::<Segment>::new();
+        let mut last_place = None;
         for (Place { group, start, end }, key, window) in windows {
             if !window.row.changed && sparse.binary_search(&window.row.segment).is_err() {
                 continue;
@@ -130,7 +133,7 @@ impl<T, K: Key, A: Accumulate<T, State: Serialize + DeserializeOwned>> Windower<
             let Some(Segment { serial, body, .. }) = added.last_mut() else {
                 continue;
             };
-            Keeper::<A>::remeasure(load, window);
+            Totals::<A>::remeasure(load, window);
             let before = body.len();
             let Open {
                 state,
@@ -190,7 +193,9 @@ impl<T, K: Key, A: Accumulate<T, State: Serialize + DeserializeOwned>> Windower<
 
     /// Takes a segment's copies that are not stale. Give it the checkpoint's watermark first, and then the newest segment first.
     pub(super) fn restore(&mut self, segment: &Segment) -> Result<(), String> {
-        let (mut rest, mut live, mut last_place) = (&segment.body[..], 0, None);
+        let mut rest = &segment.body[..];
+        let mut live = 0;
+        let mut last_place = None;
         while !rest.is_empty() {
             let before = rest.len();
             let (place, key, mut window) = read::<K, A::State>(&mut rest, last_place)?;
@@ -210,18 +215,18 @@ impl<T, K: Key, A: Accumulate<T, State: Serialize + DeserializeOwned>> Windower<
             live += before - rest.len();
             match &mut self.windows {
                 Windows::Panes(panes) => {
-                    self.keeper
+                    self.totals
                         .admit(&mut window, &key, Panes::<K, A::State>::SLOT_BYTES);
                     panes.restore(place, key, window);
                 }
                 Windows::Sessions(sessions) => {
-                    self.keeper
+                    self.totals
                         .admit(&mut window, &key, Sessions::<K, A::State>::slot_bytes(&key));
-                    sessions.insert(self.keeper.hold(None), place, key, window);
+                    sessions.insert(self.totals.hold(None), place, key, window);
                 }
             }
         }
-        let segments = &mut self.keeper.segments;
+        let segments = &mut self.totals.segments;
         segments
             .sizes
             .insert(segment.serial, (segment.body.len(), live));

@@ -5,12 +5,13 @@ use std::marker::PhantomData;
 use flowx_spec::Shape;
 
 use super::grid::Layout;
-use super::open::{Closed, Keeper, Load};
+use super::open::{Closed, Load, Totals};
 use super::panes::Panes;
 use super::sessions::Sessions;
 use super::{Accumulate, NO_WATERMARK, Point};
+use crate::record::Record;
+use crate::stream::{Key, Reason};
 use crate::trigger::OnLate;
-use crate::{Key, Reason, Record};
 
 /// What the windower needs to know about a record, beside its time.
 pub struct Offer<'a, K> {
@@ -28,7 +29,7 @@ pub struct Offer<'a, K> {
 /// [`offer`](Self::offer). Memory follows the open windows alone.
 pub struct Windower<T, K, A: Accumulate<T>> {
     pub(super) windows: Windows<K, A::State>,
-    pub(super) keeper: Keeper<A>,
+    pub(super) totals: Totals<A>,
     watermark: i64,
     record: PhantomData<fn(T)>,
 }
@@ -48,7 +49,7 @@ impl<T, K: Key, A: Accumulate<T>> Windower<T, K, A> {
         };
         Self {
             windows,
-            keeper: Keeper::new(accumulate),
+            totals: Totals::new(accumulate),
             watermark: NO_WATERMARK,
             record: PhantomData,
         }
@@ -65,10 +66,10 @@ impl<T, K: Key, A: Accumulate<T>> Windower<T, K, A> {
     ) -> Option<Reason> {
         match &mut self.windows {
             Windows::Panes(panes) => {
-                panes.place(&mut self.keeper, self.watermark, record, offer, origin)
+                panes.place(&mut self.totals, self.watermark, record, offer, origin)
             }
             Windows::Sessions(sessions) => {
-                sessions.place(&mut self.keeper, self.watermark, record, offer, origin)
+                sessions.place(&mut self.totals, self.watermark, record, offer, origin)
             }
         }
     }
@@ -89,9 +90,9 @@ impl<T, K: Key, A: Accumulate<T>> Windower<T, K, A> {
     /// Closes what the watermark has passed, in order of end, start and key.
     pub fn close_due(&mut self, mut out: impl FnMut(Closed<K, A::State>)) {
         match &mut self.windows {
-            Windows::Panes(panes) => panes.close_due(&mut self.keeper, self.watermark, &mut out),
+            Windows::Panes(panes) => panes.close_due(&mut self.totals, self.watermark, &mut out),
             Windows::Sessions(sessions) => {
-                sessions.close_due(&mut self.keeper, self.watermark, &mut out)
+                sessions.close_due(&mut self.totals, self.watermark, &mut out)
             }
         }
     }
@@ -126,12 +127,12 @@ impl<T, K: Key, A: Accumulate<T>> Windower<T, K, A> {
 
     /// The point before the first record of any open window.
     pub fn oldest_hold(&self) -> Option<Point> {
-        self.keeper.holds.values().next().copied()
+        self.totals.holds.values().next().copied()
     }
 
     #[inline]
     pub fn load(&self) -> Load {
-        self.keeper.load
+        self.totals.load
     }
 
     /// How many slots its tables have, so that a test can see them shrink.
@@ -140,6 +141,6 @@ impl<T, K: Key, A: Accumulate<T>> Windower<T, K, A> {
             Windows::Panes(panes) => panes.bookkeeping(),
             Windows::Sessions(sessions) => sessions.bookkeeping(),
         };
-        windows + self.keeper.holds.len() + self.keeper.segments.len()
+        windows + self.totals.holds.len() + self.totals.segments.len()
     }
 }

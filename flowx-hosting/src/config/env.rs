@@ -3,12 +3,12 @@
 use std::fmt::Display;
 use std::str::FromStr;
 
-use flowx_spec::{parse_duration, parse_size};
+use flowx_spec::{check_connection, parse_duration, parse_size};
 
 use super::Config;
 use crate::{Code, Error};
 
-const REDIS: &str = "FLOWX_REDIS_CONNECTION";
+pub(super) const REDIS: &str = "FLOWX_REDIS_CONNECTION";
 const POSTGRES: &str = "FLOWX_POSTGRES_CONNECTION";
 
 fn invalid(name: &str, why: impl Display) -> Error {
@@ -45,30 +45,38 @@ impl Config {
     /// Reads the connections and the tuning from the environment.
     ///
     /// With `FLOWX_REDIS_CONNECTION` and `FLOWX_POSTGRES_CONNECTION` it uses those servers. With
-    /// neither it is embedded, in `FLOWX_DATA_DIR` (default `.flowx`). A connection string that does
-    /// not parse or authenticate is an error; a server that is down is not, as the host waits for it.
+    /// neither it is embedded, in `FLOWX_DATA_DIR` (default `.flowx`). `FLOWX_REDIS_CONNECTION_BILLING`
+    /// adds the connection `billing`, and so on. A connection string that does not
+    /// parse or authenticate is an error; a server that is down is not, as the host waits for it.
     pub async fn from_env() -> Result<Self, Error> {
         let tuned = Self::new().tuning_from_env()?;
-        let connected = match (variable(REDIS)?, variable(POSTGRES)?) {
-            (Some(redis), Some(postgres)) => servers(&redis, &postgres).await?,
-            (None, None) => embedded().await?,
-            (redis, _) => {
-                let (set, unset) = if redis.is_some() {
-                    (REDIS, POSTGRES)
-                } else {
-                    (POSTGRES, REDIS)
-                };
-                return Err(invalid(
-                    unset,
-                    format_args!(
-                        "it is not set, although {set} is; set both, or neither to run embedded"
-                    ),
-                ));
-            }
+        let mut redis = named_redis()?;
+        let default = variable(REDIS)?;
+        let both = |unset, set| {
+            invalid(
+                unset,
+                format_args!(
+                    "it is not set, although {set} is; set both, or neither to run embedded"
+                ),
+            )
         };
+        let mut config = match variable(POSTGRES)? {
+            None if default.is_some() => return Err(both(POSTGRES, REDIS)),
+            None => embedded().await?,
+            Some(_) if default.is_none() && redis.is_empty() => return Err(both(REDIS, POSTGRES)),
+            Some(postgres) => on_postgres(&postgres).await?,
+        };
+        redis.extend(default.map(|address| RedisVariable {
+            variable: REDIS.into(),
+            name: None,
+            address,
+        }));
+        for connection in redis {
+            config = with_redis(config, connection).await?;
+        }
         Ok(Self {
             tuning: tuned.tuning,
-            ..connected
+            ..config
         })
     }
 
@@ -126,22 +134,58 @@ impl Config {
     }
 }
 
-#[cfg(all(feature = "redis", feature = "postgres"))]
-async fn servers(redis: &str, postgres: &str) -> Result<Config, Error> {
-    let (redis, database) = tokio::try_join!(
-        crate::Redis::connect_as(REDIS, redis),
-        crate::Database::postgres_as(POSTGRES, postgres)
-    )?;
-    Ok(Config::new().streams(redis).journal(database))
+/// A variable that names a Redis.
+#[cfg_attr(not(feature = "redis"), expect(dead_code))]
+struct RedisVariable {
+    variable: String,
+    /// The connection's name; `None` for the default one.
+    name: Option<String>,
+    address: String,
+}
+
+fn named_redis() -> Result<Vec<RedisVariable>, Error> {
+    let mut found = Vec::new();
+    for key in std::env::vars_os().filter_map(|(key, _)| key.into_string().ok()) {
+        let Some(suffix) = key.strip_prefix(&format!("{REDIS}_")) else {
+            continue;
+        };
+        let name = suffix.to_lowercase();
+        check_connection(&name).map_err(|why| invalid(&key, why))?;
+        if let Some(address) = variable(&key)? {
+            found.push(RedisVariable {
+                variable: key,
+                name: Some(name),
+                address,
+            });
+        }
+    }
+    Ok(found)
+}
+
+#[cfg(feature = "redis")]
+async fn with_redis(config: Config, connection: RedisVariable) -> Result<Config, Error> {
+    let redis = crate::Redis::connect_as(&connection.variable, &connection.address).await?;
+    Ok(config.with_streams(connection.name, redis))
+}
+
+#[cfg(not(feature = "redis"))]
+async fn with_redis(_: Config, connection: RedisVariable) -> Result<Config, Error> {
+    Err(invalid(&connection.variable, NEEDS_FEATURES))
+}
+
+#[cfg(feature = "postgres")]
+async fn on_postgres(address: &str) -> Result<Config, Error> {
+    Ok(Config::new().journal(crate::Database::postgres_as(POSTGRES, address).await?))
+}
+
+#[cfg(not(feature = "postgres"))]
+async fn on_postgres(_: &str) -> Result<Config, Error> {
+    Err(invalid(POSTGRES, NEEDS_FEATURES))
 }
 
 #[cfg(not(all(feature = "redis", feature = "postgres")))]
-async fn servers(_: &str, _: &str) -> Result<Config, Error> {
-    Err(invalid(
-        REDIS,
-        "this build cannot use it; enable the `redis` and `postgres` features of flowx-hosting",
-    ))
-}
+const NEEDS_FEATURES: &str =
+    "this build cannot use it; enable the `redis` and `postgres` features of flowx-hosting";
 
 #[cfg(all(feature = "file", feature = "sqlite"))]
 async fn embedded() -> Result<Config, Error> {

@@ -1,14 +1,16 @@
 //! Where a host reads and journals, and how it is tuned. Nothing here changes a result.
 
 mod env;
+mod tuning;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use flowx::EventTime;
-use flowx_connect::DEFAULT_IO_TIMEOUT;
 use tokio::time::Instant;
+pub(crate) use tuning::Tuning;
 
 use crate::journal::Store;
 use crate::source::{Publisher, Source};
@@ -25,128 +27,17 @@ pub struct Config {
     pub(crate) store: Option<Arc<dyn Store>>,
     #[cfg(any(feature = "postgres", feature = "sqlite"))]
     database: Option<crate::Database>,
-    pub(crate) source: Option<Arc<dyn Source>>,
-    pub(crate) publisher: Option<Arc<dyn Publisher>>,
+    /// By name. The default one has none.
+    connections: BTreeMap<Option<String>, Connection>,
     keys: BTreeMap<String, String>,
     pub(crate) tuning: Tuning,
     pub(crate) virtual_clock: Option<(EventTime, Instant)>,
 }
 
 #[derive(Clone)]
-pub(crate) struct Tuning {
-    pub node: String,
-    pub channel_capacity: usize,
-    pub channel_bytes: usize,
-    pub resident_records: usize,
-    pub resident_bytes: usize,
-    pub lease_ttl: Duration,
-    pub checkpoint: Option<Duration>,
-    pub parallelism: Option<u32>,
-    pub transactions: usize,
-    pub io_timeout: Duration,
-    pub shutdown_timeout: Duration,
-    pub retention: Duration,
-    pub max_parked_run: u32,
-    pub max_event_stream_len: Option<u64>,
-    pub http: Option<String>,
-    pub http_token: Option<String>,
-}
-
-impl Default for Tuning {
-    fn default() -> Self {
-        Self {
-            node: format!(
-                "{}:{}",
-                gethostname::gethostname().to_string_lossy(),
-                std::process::id()
-            ),
-            channel_capacity: 32_768,
-            channel_bytes: 16 << 20,
-            resident_records: 5_000_000,
-            resident_bytes: 1 << 30,
-            lease_ttl: Duration::from_secs(10),
-            checkpoint: None,
-            parallelism: None,
-            transactions: 16,
-            io_timeout: DEFAULT_IO_TIMEOUT,
-            shutdown_timeout: Duration::from_secs(20),
-            retention: Duration::from_secs(7 * 86_400),
-            max_parked_run: 100,
-            max_event_stream_len: None,
-            http: None,
-            http_token: None,
-        }
-    }
-}
-
-impl Tuning {
-    /// The settings that are out of range, each with its variable.
-    pub fn problems(&self) -> Vec<String> {
-        let (tick, day) = (Duration::from_millis(1), Duration::from_secs(86_400));
-        let checks = [
-            (
-                "channel_capacity",
-                (1..=1 << 24).contains(&self.channel_capacity),
-                "1 to 16,777,216",
-            ),
-            (
-                "channel_bytes",
-                (1024..=1 << 32).contains(&(self.channel_bytes as u64)),
-                "1KiB to 4GiB",
-            ),
-            (
-                "resident_records",
-                (1..=u32::MAX as usize / 2).contains(&self.resident_records),
-                "1 to 2,147,483,647",
-            ),
-            ("resident_bytes", self.resident_bytes > 0, "above zero"),
-            (
-                "lease_ttl",
-                (100 * tick..=day).contains(&self.lease_ttl),
-                "100ms to 1d",
-            ),
-            (
-                "checkpoint",
-                self.checkpoint
-                    .is_none_or(|every| (tick..=day).contains(&every)),
-                "1ms to 1d",
-            ),
-            (
-                "parallelism",
-                self.parallelism
-                    .is_none_or(|slots| (1..=flowx_spec::MAX_PARALLELISM).contains(&slots)),
-                "1 to 4096",
-            ),
-            (
-                "transactions",
-                (1..=4096).contains(&self.transactions),
-                "1 to 4096",
-            ),
-            (
-                "io_timeout",
-                (100 * tick..=day).contains(&self.io_timeout),
-                "100ms to 1d",
-            ),
-            (
-                "shutdown_timeout",
-                self.shutdown_timeout <= day,
-                "at most 1d",
-            ),
-            ("max_parked_run", self.max_parked_run > 0, "above zero"),
-            (
-                "max_event_stream_len",
-                self.max_event_stream_len
-                    .is_none_or(|cap| (1..=i64::MAX as u64).contains(&cap)),
-                "above zero",
-            ),
-        ];
-        let failed = checks.into_iter().filter(|(_, holds, _)| !holds);
-        failed
-            .map(|(name, _, range)| {
-                format!("`{name}` (FLOWX_{}) must be {range}", name.to_uppercase())
-            })
-            .collect()
-    }
+struct Connection {
+    source: Arc<dyn Source>,
+    publisher: Option<Arc<dyn Publisher>>,
 }
 
 macro_rules! setters {
@@ -197,22 +88,49 @@ impl Config {
         self.database.clone().ok_or_else(missing)
     }
 
-    /// Reads from these streams, and relays emitted events to them.
+    /// Makes these streams the default connection, from which triggers read and to which events go.
     pub fn streams(self, streams: impl Source + Publisher) -> Self {
-        let streams = Arc::new(streams);
-        Self {
-            source: Some(streams.clone()),
-            publisher: Some(streams),
-            ..self
-        }
+        self.with_streams(None, streams)
     }
 
     /// Reads from this source. Emitted events still go where [`streams`](Self::streams) said.
     pub fn source(self, source: impl Source) -> Self {
-        Self {
-            source: Some(Arc::new(source)),
-            ..self
-        }
+        self.with_source(None, source)
+    }
+
+    /// Adds a connection for the inputs and events that say `connection = "name"`.
+    pub fn named_streams(self, name: impl Into<String>, streams: impl Source + Publisher) -> Self {
+        self.with_streams(Some(name.into()), streams)
+    }
+
+    /// Adds a connection that can only be read, for the inputs that say `connection = "name"`.
+    pub fn named_source(self, name: impl Into<String>, source: impl Source) -> Self {
+        self.with_source(Some(name.into()), source)
+    }
+
+    fn with_streams(mut self, name: Option<String>, streams: impl Source + Publisher) -> Self {
+        let streams = Arc::new(streams);
+        let connection = Connection {
+            source: streams.clone(),
+            publisher: Some(streams),
+        };
+        self.connections.insert(name, connection);
+        self
+    }
+
+    fn with_source(mut self, name: Option<String>, source: impl Source) -> Self {
+        let publisher = self
+            .connections
+            .remove(&name)
+            .and_then(|earlier| earlier.publisher);
+        self.connections.insert(
+            name,
+            Connection {
+                source: Arc::new(source),
+                publisher,
+            },
+        );
+        self
     }
 
     /// Uses the stream `key` wherever a trigger or an event says `declared`.
@@ -223,10 +141,16 @@ impl Config {
 
     /// The kinds of source and journal, such as `Redis streams and a PostgreSQL journal`.
     pub fn summary(&self) -> String {
-        let source = self
-            .source
-            .as_ref()
-            .map_or("no source", |source| source.traits().name);
+        let sources = self
+            .connections
+            .values()
+            .map(|connection| connection.source.traits().name);
+        let sources: Vec<_> = BTreeSet::from_iter(sources).into_iter().collect();
+        let source = if sources.is_empty() {
+            "no source".into()
+        } else {
+            sources.join(", ")
+        };
         let journal = self.store.as_ref().map_or("no journal".into(), |store| {
             format!("a {} journal", store.name())
         });
@@ -290,6 +214,30 @@ impl Config {
         }
     }
 
+    pub(crate) fn source_of(
+        &self,
+        connection: Option<&str>,
+    ) -> Result<Arc<dyn Source>, MissingConnection> {
+        let name = connection.map(str::to_owned);
+        let found = self
+            .connections
+            .get(&name)
+            .map(|connection| connection.source.clone());
+        found.ok_or(MissingConnection(name))
+    }
+
+    pub(crate) fn publisher_of(
+        &self,
+        connection: Option<&str>,
+    ) -> Result<Arc<dyn Publisher>, MissingConnection> {
+        let name = connection.map(str::to_owned);
+        let found = self
+            .connections
+            .get(&name)
+            .and_then(|connection| connection.publisher.clone());
+        found.ok_or(MissingConnection(name))
+    }
+
     pub(crate) fn key<'a>(&'a self, declared: &'a str) -> &'a str {
         self.keys.get(declared).map_or(declared, String::as_str)
     }
@@ -299,5 +247,29 @@ impl Config {
             || SystemTime::now().into(),
             |(epoch, began)| epoch + began.elapsed(),
         )
+    }
+}
+
+/// The configuration lacks the connection with this name, or the default one. It prints as the way on.
+pub(crate) struct MissingConnection(Option<String>);
+
+impl MissingConnection {
+    /// `problem` says what cannot be done without it.
+    pub fn error(self, problem: impl fmt::Display) -> crate::Error {
+        crate::Error::new(crate::Code::Config, format_args!("{problem}; {self}"))
+    }
+}
+
+impl fmt::Display for MissingConnection {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.0 {
+            None => f.write_str("use `Config::from_env` or `Config::embedded`, or give the configuration `.streams`"),
+            Some(name) => write!(
+                f,
+                "set {}_{}, or give the configuration `.named_streams({name:?}, …)`",
+                env::REDIS,
+                name.to_uppercase()
+            ),
+        }
     }
 }

@@ -1,10 +1,16 @@
 //! Groups the commits of concurrent instances.
 //!
 //! Plain writes that arrive together commit together. Transactional steps take turns in one open
-//! transaction; if anything in it fails, all of it rolls back and each step runs again alone. No
-//! turn ends before the step's settings and role are undone, so they reach neither the next step
-//! nor the journal's own statements. Events are numbered under a lock that is held until they
-//! commit, so the relay, which reads in order of number, misses none.
+//! transaction. The committer keeps these invariants:
+//!
+//! - An instance hears that its write is committed only once the database has said so.
+//! - If anything in a shared transaction fails, all of it rolls back and each step runs again alone.
+//!   No step is therefore blamed for another's fault.
+//! - No turn ends before the step's settings and role are undone, so they reach neither the next step
+//!   nor the journal's own statements.
+//! - Events are numbered under a lock that is held until they commit. The relay reads in order of
+//!   number, and would otherwise pass over one that commits late.
+//! - If a commit's outcome is unknown, the term ends, and the next one reads the answer from the journal.
 
 use std::any::{Any, TypeId};
 use std::sync::Arc;
@@ -41,17 +47,24 @@ pub(super) enum Verdict {
     Lost(String),
 }
 
+/// Whether a transactional step may share its transaction with others.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Sharing {
+    Alone,
+    WithOthers,
+}
+
 /// How many connections the journal's own statements use at once, across a job.
 const BOOKKEEPING: usize = 8;
 
 /// A job's connections to the journal. Slow steps must not keep a checkpoint waiting, so each has its own.
 #[derive(Clone)]
-pub(crate) struct Connections {
+pub(crate) struct Permits {
     pub steps: Arc<Semaphore>,
     pub bookkeeping: Arc<Semaphore>,
 }
 
-impl Connections {
+impl Permits {
     pub fn new(steps: usize) -> Self {
         Self {
             steps: Arc::new(Semaphore::new(steps)),
@@ -71,7 +84,7 @@ pub(crate) struct Committer {
 
 struct Journal {
     writer: Arc<Writer>,
-    connections: Connections,
+    permits: Permits,
     /// Held from numbering events until they commit, so that their numbers are in commit order.
     outbox: Mutex<()>,
     emitted: Arc<Notify>,
@@ -80,20 +93,20 @@ struct Journal {
 }
 
 fn ended<E>(_: E) -> Fault {
-    Fault::Rebuild("the session has ended".into())
+    Fault::Rebuild("the term has ended".into())
 }
 
 impl Committer {
     /// The queues are unbounded in name only: each running step has at most one request in them.
     pub fn spawn(
         writer: Arc<Writer>,
-        connections: Connections,
+        permits: Permits,
         emitted: Arc<Notify>,
         tasks: &mut JoinSet<Result<(), Fault>>,
     ) -> Self {
         let journal = Arc::new(Journal {
             writer,
-            connections,
+            permits,
             outbox: Mutex::new(()),
             emitted,
             quorum: AtomicUsize::new(0),
@@ -121,7 +134,7 @@ impl Committer {
     pub async fn emit(&self, events: &[OutboxEvent]) -> Result<(), Fault> {
         let _permit = self
             .journal
-            .connections
+            .permits
             .bookkeeping
             .acquire()
             .await
@@ -140,11 +153,11 @@ impl Committer {
     }
 
     /// An open transaction for one transactional step.
-    pub(super) async fn turn(&self, alone: bool) -> Result<Turn, Fault> {
-        if alone {
+    pub(super) async fn turn(&self, sharing: Sharing) -> Result<Turn, Fault> {
+        if sharing == Sharing::Alone {
             let permit = self
                 .journal
-                .connections
+                .permits
                 .steps
                 .clone()
                 .acquire_owned()
@@ -307,12 +320,7 @@ impl Journal {
             while let Some(next) = self.next_member(&mut queue, &members, began).await {
                 members.push(next);
             }
-            let _permit = self
-                .connections
-                .bookkeeping
-                .acquire()
-                .await
-                .map_err(ended)?;
+            let _permit = self.permits.bookkeeping.acquire().await.map_err(ended)?;
             let transaction = self.writer.begin(Purpose::Journal).await?;
             members.extend(
                 std::iter::from_fn(|| queue.try_recv().ok()).take(MAX_GROUP - members.len()),
@@ -333,7 +341,7 @@ impl Journal {
             let Some(first) = gathering.recv().await else {
                 return Ok(());
             };
-            let _permit = self.connections.steps.acquire().await.map_err(ended)?;
+            let _permit = self.permits.steps.acquire().await.map_err(ended)?;
             let mut transaction = Some(self.writer.begin(Purpose::Steps).await?);
             let mut next = Some(first);
             let mut gathering = Some(gathering);

@@ -17,7 +17,7 @@ use super::interpreter::{Halt, Pass, Severity};
 use super::log::{Fact, Log, Record};
 use super::{Committer, Executable, Fault};
 use crate::journal::{NewInstance, Outcome, State, StoredInstance};
-use crate::telemetry::InstanceOutcome;
+use crate::observe::telemetry::InstanceOutcome;
 use crate::{Code, Error};
 use flowx_connect::backoff::Causes;
 
@@ -190,7 +190,8 @@ impl<'a> Instance<'a> {
         }
         let gives_up =
             self.committer.is_none() || self.flow.plan.info.on_exhausted == OnExhausted::Park;
-        let (mut tries, mut code) = (0_u32, Code::FlowFailed);
+        let mut tries = 0_u32;
+        let mut code = Code::FlowFailed;
         let mut causes = Causes::default();
         loop {
             let failed_for_good = self.log().failure.clone();

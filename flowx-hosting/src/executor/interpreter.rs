@@ -9,7 +9,7 @@ use flowx::StepError;
 use flowx_engine::capability::erased::{Action, BoxFuture, guarded};
 use flowx_engine::data::Value;
 use flowx_engine::flow::plan::{
-    Choice, Destination, EmitPlan, ForEach, Input, Node, NodeKind, Profile, Sequence, StepPlan,
+    Choice, EmitPlan, ForEach, Input, Node, NodeKind, OutputSlot, Profile, Sequence, StepPlan,
 };
 use futures_util::StreamExt;
 use futures_util::future::join_all;
@@ -21,6 +21,7 @@ use super::instance::Instance;
 use super::log::{Fact, Record};
 use super::step::{after, stored_form};
 use crate::Code;
+use crate::destination::Destination;
 use crate::journal::{OutboxEvent, Outcome};
 use flowx_connect::one_line;
 
@@ -162,11 +163,11 @@ impl Scope {
             .ok_or_else(|| StepError::terminal("its input is missing"))
     }
 
-    fn write(&mut self, destination: &Destination, value: Value) {
+    fn write(&mut self, destination: &OutputSlot, value: Value) {
         match destination {
-            Destination::NewSlot => self.slots.push(value),
-            Destination::Slot(slot) => self.slots[*slot] = value,
-            Destination::Nowhere => self.previous = Some(value),
+            OutputSlot::NewSlot => self.slots.push(value),
+            OutputSlot::Slot(slot) => self.slots[*slot] = value,
+            OutputSlot::Nowhere => self.previous = Some(value),
         }
     }
 
@@ -482,7 +483,7 @@ impl<'a> Pass<'a> {
                 .entry(path, self.instance.flow.config.now(), done),
         );
         record.events.push(OutboxEvent {
-            name: emit.event.to_owned(),
+            name: Destination::of_event(emit).stored(),
             payload,
         });
         Ok(())
@@ -556,7 +557,8 @@ impl<'a> Pass<'a> {
 }
 
 fn gravest(results: Vec<Result<Value, Halt>>) -> Result<Vec<Value>, Halt> {
-    let (mut values, mut halts) = (Vec::with_capacity(results.len()), Vec::new());
+    let mut values = Vec::with_capacity(results.len());
+    let mut halts = Vec::new();
     for result in results {
         result.map_or_else(|halt| halts.push(halt), |value| values.push(value));
     }

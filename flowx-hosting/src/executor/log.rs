@@ -110,7 +110,8 @@ impl Log {
         self.done
             .retain(|_, done| !done.undone && (!done.pure || stands(done.seq)));
         self.attempts.clear();
-        (self.generation, self.failure) = (generation, None);
+        self.generation = generation;
+        self.failure = None;
     }
 
     fn apply(&mut self, entry: Entry) {

@@ -10,12 +10,11 @@ mod log;
 mod policies;
 mod step;
 
-use std::any::TypeId;
 use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
-pub(crate) use committer::{Committer, Connections};
+pub(crate) use committer::{Committer, Permits};
 use flowx::StepError;
 use flowx_engine::capability::erased::{Action, BoxFuture, Call};
 use flowx_engine::data::Value;
@@ -24,33 +23,10 @@ pub(crate) use instance::{Ending, Instance, StoredInput};
 pub(crate) use policies::Policies;
 use uuid::Uuid;
 
-use crate::journal::StoreError;
-use crate::telemetry::Meter;
+use crate::Config;
+use crate::fault::Fault;
+use crate::observe::telemetry::Meter;
 use crate::user_threads::UserThreads;
-use crate::{Config, Error};
-
-/// Why a subscription's session ends early.
-#[derive(Debug, Clone)]
-pub(crate) enum Fault {
-    /// Memory is in doubt: take the lease afresh, and rebuild from the checkpoint.
-    Rebuild(String),
-    Stop(Error),
-}
-
-impl From<StoreError> for Fault {
-    fn from(error: StoreError) -> Self {
-        match error {
-            StoreError::Fatal(error) => Self::Stop(error),
-            other => Self::Rebuild(other.to_string()),
-        }
-    }
-}
-
-impl From<Error> for Fault {
-    fn from(error: Error) -> Self {
-        Self::Stop(error)
-    }
-}
 
 /// A flow, with one worker's copies of its capabilities.
 #[derive(Clone)]
@@ -58,7 +34,8 @@ pub(crate) struct Executable {
     pub plan: Arc<Plan>,
     /// `flow/subscription`, or the flow's id.
     pub label: String,
-    pub capabilities: HashMap<TypeId, Provided>,
+    /// By id.
+    pub capabilities: HashMap<Arc<str>, Provided>,
     pub policies: Arc<Policies>,
     pub config: Arc<Config>,
     pub meter: Meter,
@@ -76,7 +53,7 @@ pub(crate) struct Provided {
 /// How the test kit watches and steers a job.
 #[cfg_attr(not(feature = "testkit"), allow(dead_code))]
 pub(crate) trait Interceptor: Send + Sync {
-    fn replaces(&self, capability: TypeId) -> bool;
+    fn replaces(&self, capability: &str) -> bool;
 
     fn started(&self, instance: Uuid, input: &Value);
 

@@ -14,13 +14,13 @@ use futures_util::FutureExt;
 use tokio::time::{Instant, sleep, timeout_at};
 use tracing::{Instrument, field};
 
-use super::committer::{QUICK, Verdict};
+use super::committer::{QUICK, Sharing, Verdict};
 use super::interpreter::{Conclusion, Failure, Halt, Pass, Severity, Undo};
 use super::log::{Fact, Record, Stamp};
 use super::{Committer, Provided};
 use crate::Code;
 use crate::journal::Blame;
-use crate::telemetry::StepOutcome;
+use crate::observe::telemetry::StepOutcome;
 
 const MAX_OUTPUT_BYTES: usize = 16 << 20;
 const COMPENSATION: Retry = Retry::named("compensation");
@@ -214,7 +214,8 @@ impl Pass<'_> {
     }
 
     async fn attempt(&self, task: &Task<'_>) -> Result<Value, Halt> {
-        let (instance, began) = (self.instance, self.instance.flow.config.now());
+        let instance = self.instance;
+        let began = self.instance.flow.config.now();
         let (now, earlier) = instance.log().attempt(task.key, began);
         let attempt = Attempt {
             now,
@@ -222,7 +223,7 @@ impl Pass<'_> {
             ..Attempt::default()
         };
         let stamp = (earlier.saturating_add(1), began);
-        let capability = task.action.capability.id;
+        let capability = &*task.action.capability.id;
         let span = tracing::info_span!(
             "step",
             path = task.key,
@@ -267,11 +268,12 @@ impl Pass<'_> {
         attempt: &Attempt,
         stamp: Stamp,
     ) -> Result<Value, Halt> {
-        let (instance, capability) = (self.instance, &task.action.capability);
+        let instance = self.instance;
+        let capability = &task.action.capability;
         let provided = instance
             .flow
             .capabilities
-            .get(&capability.rust_type.id)
+            .get(&capability.id)
             .ok_or_else(|| Halt::terminal(task.key, "it is not provided"))?;
         if let (Effects::Transactional, Some(committer)) = (capability.effects, instance.committer)
         {
@@ -317,10 +319,15 @@ impl Pass<'_> {
         committer: &Committer,
     ) -> Result<Value, Halt> {
         let instance = self.instance;
-        let mut alone = !provided.is_quick.load(Ordering::Relaxed);
+        let is_quick = provided.is_quick.load(Ordering::Relaxed);
+        let mut sharing = if is_quick {
+            Sharing::WithOthers
+        } else {
+            Sharing::Alone
+        };
         let mut has_met_duplicate = false;
         loop {
-            let mut turn = committer.turn(alone).await?;
+            let mut turn = committer.turn(sharing).await?;
             let transaction = task
                 .action
                 .capability
@@ -374,7 +381,7 @@ impl Pass<'_> {
                     return Err(Halt::failed_as(Severity::Interrupted, task.key, why));
                 }
             }
-            alone = true;
+            sharing = Sharing::Alone;
         }
     }
 

@@ -7,15 +7,17 @@ use std::time::Duration;
 
 use flowx::{CallableFlow, Principal};
 use flowx_engine::data::Value;
-use flowx_engine::stream::instance_id;
+use flowx_engine::window::instance_id;
 use futures_util::FutureExt;
 use tokio::sync::{RwLock, watch};
 use uuid::Uuid;
 
 use super::Job;
-use crate::executor::{self, Ending, Executable, Fault, StoredInput};
+use crate::executor::{self, Ending, Executable, StoredInput};
+use crate::fault::Fault;
 use crate::journal::{NewInstance, State, StoreError, StoreResult};
-use crate::subscription::{Signal, Signals, Worker};
+use crate::pipeline::Worker;
+use crate::signals::{Signal, Signals};
 use crate::{Code, Error};
 use flowx_connect::backoff::Backoff;
 
@@ -85,11 +87,9 @@ impl Job {
             ));
         }
         callable.authorize(&caller)?;
-        let (key, id, input) = (
-            id,
-            instance_id(&[F::ID.as_bytes(), id.as_bytes()]),
-            Arc::new(input) as Value,
-        );
+        let key = id;
+        let id = instance_id(&[F::ID.as_bytes(), id.as_bytes()]);
+        let input = Arc::new(input) as Value;
         let running = match &callable.worker {
             Some(worker) => callable
                 .while_running(submit(worker, id, key, &input, caller))
@@ -229,7 +229,7 @@ async fn submit(
         )
     })?;
     let new = NewInstance {
-        flow_version: worker.flow.plan.info.version,
+        flow_version: worker.flow.plan.info.version.clone(),
         key: key.to_owned(),
         ..NewInstance::default()
     };
@@ -243,17 +243,17 @@ async fn submit(
         .and_then(|id| *id)
         .unwrap_or_default();
     until_it_works(worker, || {
-        worker.store.submit(subscription, id, &new, &input)
+        worker.job.store.submit(subscription, id, &new, &input)
     })
     .await?;
-    worker.seats[0].submitted.notify_one();
+    worker.shares[0].submitted.notify_one();
     Ok(())
 }
 
 async fn outcome(worker: &Worker, id: Uuid) -> Result<Value, Error> {
     loop {
         let settled = worker.settled.notified();
-        let stored = until_it_works(worker, || worker.store.instance(id)).await?;
+        let stored = until_it_works(worker, || worker.job.store.instance(id)).await?;
         let stored = stored
             .ok_or_else(|| Error::new(Code::FlowFailed, "the journal no longer has the instance; it was pruned after `retention`, or the journal has gone back to before it began"))?;
         match stored.state {
@@ -290,7 +290,7 @@ async fn until_it_works<T, F: Future<Output = StoreResult<T>>>(
     ));
     loop {
         let outcome = {
-            let _permit = worker.connections.steps.acquire().await;
+            let _permit = worker.job.permits.steps.acquire().await;
             call().await
         };
         match outcome {

@@ -1,5 +1,6 @@
 //! What only start-up can know. Every mistake is reported at once, before anything opens.
 
+use std::any::Any;
 use std::collections::{BTreeMap, BTreeSet};
 
 use flowx::Delivery;
@@ -7,10 +8,11 @@ use flowx_engine::capability::Effects;
 use flowx_engine::capability::erased::CapabilityInfo;
 use flowx_engine::flow::plan::{NodeKind, Profile};
 use flowx_engine::manifest::policies_of;
-use flowx_engine::registration::Registration;
-use flowx_engine::trigger::{StartAt, WatermarkRule};
+use flowx_engine::trigger::{StartAt, Trigger, TriggerInput, WatermarkRule};
+use flowx_engine::windowing::registration::Registration;
 
 use super::{Host, Unit};
+use crate::source::Traits;
 use crate::{Code, Error};
 
 pub(super) fn check(host: &Host) -> Result<(), Error> {
@@ -27,7 +29,9 @@ pub(super) fn check(host: &Host) -> Result<(), Error> {
                 .into(),
         );
     }
-    checks.names();
+    checks.flow_names();
+    checks.capability_ids();
+    checks.policy_names();
     checks.static_inputs();
     for unit in &host.units {
         checks.flow(unit);
@@ -35,9 +39,11 @@ pub(super) fn check(host: &Host) -> Result<(), Error> {
         unit.capabilities()
             .into_iter()
             .for_each(|capability| checks.capability(unit, capability));
-        unit.registration()
-            .into_iter()
-            .for_each(|registration| checks.trigger(&unit.label(), registration));
+        if let Some(Registration { trigger, .. }) = unit.registration() {
+            for input in &trigger.inputs {
+                checks.input(&unit.label(), trigger, input);
+            }
+        }
     }
     match &checks.problems[..] {
         [] => Ok(()),
@@ -61,33 +67,30 @@ impl Checks<'_> {
         }
     }
 
-    fn names(&mut self) {
-        let (mut flows, mut workers, mut capabilities, mut policies) = (
-            BTreeMap::new(),
-            BTreeSet::new(),
-            BTreeMap::new(),
-            BTreeMap::new(),
-        );
+    /// No two flows, and no two subscriptions of one, may share a name.
+    fn flow_names(&mut self) {
+        let mut flows = BTreeMap::new();
+        let mut subscriptions = BTreeSet::new();
         for unit in &self.host.units {
-            let id = unit.plan.info.id;
+            let id = &unit.plan.info.id;
             let trigger = unit
                 .registration()
                 .map(|registration| &registration.trigger);
-            let mut names = [
-                Some(trigger.map_or("", |trigger| trigger.name)),
-                trigger.and_then(|trigger| trigger.renamed_from),
-            ]
-            .into_iter()
-            .flatten();
+            let name = trigger.map_or("", |trigger| &trigger.name);
+            let former = trigger.and_then(|trigger| trigger.renamed_from.as_deref());
             if *flows.entry(id).or_insert(unit.flow_type) != unit.flow_type {
                 self.add(format!("two flows have the id `{id}`; give one another"));
-            } else if !names.all(|name| workers.insert((id, name))) {
+            } else if ![name]
+                .into_iter()
+                .chain(former)
+                .all(|name| subscriptions.insert((id, name)))
+            {
                 self.add(format!(
                     "`{}` is added twice, or its name is another trigger's `renamed_from`; add each once",
                     unit.label()
                 ));
             }
-            if let Some(StartAt::After(old)) = trigger.map(|trigger| trigger.start)
+            if let Some(StartAt::After(old)) = trigger.map(|trigger| &trigger.start)
                 && self
                     .host
                     .units
@@ -99,34 +102,38 @@ impl Checks<'_> {
                     unit.label()
                 ));
             }
-            for capability in unit.capabilities() {
-                let first = *capabilities
-                    .entry(capability.id)
-                    .or_insert(capability.rust_type);
-                if first != capability.rust_type {
-                    self.add(format!(
-                        "`{}` and `{}` both have the id `{}`; give one another",
-                        first.name, capability.rust_type.name, capability.id
-                    ));
-                }
+        }
+    }
+
+    /// A capability's id is all that the host knows it by.
+    fn capability_ids(&mut self) {
+        let mut seen = BTreeMap::new();
+        for capability in self.host.units.iter().flat_map(Unit::capabilities) {
+            let first = *seen.entry(&capability.id).or_insert(capability);
+            if !first.is_same_as(capability) {
+                self.add(format!(
+                    "`{}` and `{}` both have the id `{}`; give one another",
+                    first.rust_type.name, capability.rust_type.name, capability.id
+                ));
             }
-            for (name, policy) in unit
-                .plan
-                .body
-                .walk()
-                .into_iter()
-                .filter_map(|(_, node)| node.step())
-                .flat_map(policies_of)
-            {
-                if *policies
-                    .entry(name.clone())
-                    .or_insert_with(|| policy.clone())
-                    != policy
-                {
-                    self.add(format!(
-                        "two different policies are called `{name}`; rename one"
-                    ));
-                }
+        }
+    }
+
+    fn policy_names(&mut self) {
+        let mut seen = BTreeMap::new();
+        let nodes = self
+            .host
+            .units
+            .iter()
+            .flat_map(|unit| unit.plan.body.walk());
+        for (name, policy) in nodes
+            .filter_map(|(_, node)| node.step())
+            .flat_map(policies_of)
+        {
+            if *seen.entry(name.clone()).or_insert_with(|| policy.clone()) != policy {
+                self.add(format!(
+                    "two different policies are called `{name}`; rename one"
+                ));
             }
         }
     }
@@ -134,8 +141,8 @@ impl Checks<'_> {
     fn static_inputs(&mut self) {
         let registrations = self.host.units.iter().filter_map(Unit::registration);
         let listed: BTreeSet<&str> = registrations
-            .flat_map(|registration| registration.trigger.statics)
-            .copied()
+            .flat_map(|registration| &registration.trigger.statics)
+            .map(String::as_str)
             .collect();
         let given: BTreeSet<&str> = self
             .host
@@ -157,7 +164,9 @@ impl Checks<'_> {
     }
 
     fn flow(&mut self, unit: &Unit) {
-        let (config, id, profile) = (&self.host.config, unit.plan.info.id, unit.plan.info.profile);
+        let config = &self.host.config;
+        let id = &unit.plan.info.id;
+        let profile = unit.plan.info.profile;
         if profile != Profile::Ephemeral && config.store.is_none() {
             self.add(format!("the {profile:?} flow `{id}` needs a journal; use `Config::from_env`, `Config::embedded` or `.journal`"));
         }
@@ -171,11 +180,13 @@ impl Checks<'_> {
                         "the Ephemeral flow `{id}` has no outbox for `{path}`; make it Durable"
                     ));
                 }
-                NodeKind::Emit(emit) if config.publisher.is_none() => {
-                    self.add(format!(
-                        "flow `{id}` emits `{}`, which has nowhere to go; give the configuration `.streams`",
-                        emit.event
-                    ));
+                NodeKind::Emit(emit) => {
+                    if let Err(way_on) = config.publisher_of(emit.connection.as_deref()) {
+                        self.add(format!(
+                            "flow `{id}` emits `{}`, which has nowhere to go; {way_on}",
+                            emit.event
+                        ));
+                    }
                 }
                 _ => {}
             }
@@ -190,11 +201,15 @@ impl Checks<'_> {
             .plan
             .weakest_step()
             .map(|(delivery, path)| (delivery, format!("the step `{path}`")));
-        let source = unit
-            .stream
-            .as_ref()
-            .and(self.host.config.source.as_ref())
-            .map(|source| source.traits());
+        let inputs = unit
+            .registration()
+            .into_iter()
+            .flat_map(|registration| &registration.trigger.inputs);
+        let sources =
+            inputs.filter_map(|input| self.host.config.source_of(input.connection.as_deref()).ok());
+        let source = sources
+            .map(|source| source.traits())
+            .min_by_key(Traits::delivery);
         let of_source =
             source.map(|traits| (traits.delivery(), format!("its source ({})", traits.name)));
         let of_profile = (unit.plan.info.profile == Profile::Ephemeral)
@@ -209,7 +224,9 @@ impl Checks<'_> {
     }
 
     fn capability(&mut self, unit: &Unit, capability: &CapabilityInfo) {
-        let (host, id, rust_type) = (self.host, capability.id, capability.rust_type);
+        let host = self.host;
+        let id = &capability.id;
+        let rust_type = capability.rust_type;
         if unit.stream.is_some() && !capability.authorization.admits(None) {
             self.add(format!(
                 "the stream flow `{}` may not call `{id}`, which asks for a principal",
@@ -219,11 +236,12 @@ impl Checks<'_> {
         if host
             .interceptor
             .as_ref()
-            .is_some_and(|interceptor| interceptor.replaces(rust_type.id))
+            .is_some_and(|interceptor| interceptor.replaces(id))
         {
             return;
         }
-        if capability.automatic.is_none() && !host.provided.contains_key(&rust_type.id) {
+        let value = capability.value_in(&host.provided);
+        if value.is_none_or(|value| Any::type_id(&*value) != rust_type.id) {
             self.add(format!("the capability `{id}` is not provided; add `.provide(…)` with a `{}`, or derive `Default` if it has no fields", rust_type.name));
         }
         if capability.effects == Effects::Transactional
@@ -244,26 +262,16 @@ impl Checks<'_> {
         }
     }
 
-    fn trigger(&mut self, label: &str, registration: &Registration) {
-        let Some(traits) = self
-            .host
-            .config
-            .source
-            .as_ref()
-            .map(|source| source.traits())
-        else {
-            return self.add(format!(
-                "`{label}` has no source; use `Config::from_env`, `Config::embedded` or `.streams`"
-            ));
+    fn input(&mut self, label: &str, trigger: &Trigger, input: &TriggerInput) {
+        let traits = match self.host.config.source_of(input.connection.as_deref()) {
+            Ok(source) => source.traits(),
+            Err(way_on) => return self.add(format!("`{label}` has no source; {way_on}")),
         };
-        let (trigger, capacity) = (
-            &registration.trigger,
-            self.host.config.tuning.channel_capacity,
-        );
-        let needs_arrivals = trigger.inputs.iter().any(|input| input.time_from_entry_id)
+        let capacity = self.host.config.tuning.channel_capacity;
+        let needs_arrivals = input.time_from_entry_id
             || trigger.until.is_some()
             || matches!(trigger.start, StartAt::At(_));
-        let has = |rule| trigger.inputs.iter().any(|input| input.watermark == rule);
+        let has = |rule| input.watermark == rule;
         let never_ends = !traits.is_finite && trigger.until.is_none();
         let mismatches = [
             (

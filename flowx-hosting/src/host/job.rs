@@ -8,8 +8,9 @@ use tokio::sync::{oneshot, watch};
 
 use super::calls::Callable;
 use super::{Cancellation, Outcome, Stop};
+use crate::pipeline::Worker;
+use crate::signals::{Signal, Signals};
 use crate::status::{Monitor, Status};
-use crate::subscription::{Signal, Signals, Worker};
 use crate::{Code, Error};
 
 #[derive(Default)]
@@ -28,7 +29,7 @@ pub struct Job {
     pub(super) workers: Vec<Weak<Worker>>,
     pub(super) monitor: Monitor,
     #[cfg(feature = "http")]
-    pub(crate) sampler: Arc<crate::telemetry::Sampler>,
+    pub(crate) sampler: Arc<crate::observe::telemetry::Sampler>,
     #[cfg(feature = "http")]
     pub(crate) http_address: Option<std::net::SocketAddr>,
 }
@@ -72,20 +73,20 @@ impl Job {
     pub async fn checkpoint(&self) -> Result<(), Error> {
         let mut answers = Vec::new();
         for worker in self.workers.iter().filter_map(Weak::upgrade) {
-            for feed in worker
-                .seats
+            for driver in worker
+                .shares
                 .iter()
-                .filter_map(|seat| seat.checkpoints().clone())
+                .filter_map(|state| state.checkpoints().clone())
             {
                 let (caller, answer) = oneshot::channel();
-                drop(feed.send(caller));
+                drop(driver.send(caller));
                 answers.push((worker.gauge.clone(), answer));
             }
         }
         for (gauge, answer) in answers {
             answer.await.map_err(|_| {
                 let cause =
-                    "its session ended before the checkpoint was written; ask again, or see the status";
+                    "it lost its lease or its journal before the checkpoint was written; ask again, or see the status";
                 Error::new(Code::Unavailable, cause).within(&gauge.outline.name)
             })?;
         }

@@ -1,6 +1,5 @@
 //! Runs capabilities' `bind`, `init` and `close`.
 
-use std::any::TypeId;
 use std::collections::HashMap;
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
@@ -15,8 +14,11 @@ use crate::executor::Provided;
 use crate::{Code, Error};
 use flowx_connect::one_line;
 
-/// Each capability as provided, and what its `bind` returned.
-pub(super) struct Bound(HashMap<TypeId, (Value, Option<(Hooks, Value)>)>);
+/// The job's capabilities, by id.
+pub(super) struct Bound(HashMap<Arc<str>, BoundCapability>);
+
+/// A capability as provided, and its hooks with what its `bind` returned.
+type BoundCapability = (Value, Option<(Hooks, Value)>);
 
 /// The copies that `init` made for one worker, in that order.
 #[derive(Default)]
@@ -38,10 +40,11 @@ pub(super) fn bind(host: &Host) -> Result<Bound, Error> {
         .fold(Binding::default(), |job, (name, bytes)| {
             job.with_static_input(name, bytes.clone())
         });
-    let (mut bound, mut problems) = (HashMap::new(), Vec::new());
+    let mut bound = HashMap::new();
+    let mut problems = Vec::new();
     for capability in host.units.iter().flat_map(Unit::capabilities) {
-        let id = capability.rust_type.id;
-        bound.entry(id).or_insert_with(|| {
+        let id = &capability.id;
+        bound.entry(id.clone()).or_insert_with(|| {
             if host
                 .interceptor
                 .as_ref()
@@ -49,11 +52,8 @@ pub(super) fn bind(host: &Host) -> Result<Bound, Error> {
             {
                 return (Arc::new(()) as Value, None);
             }
-            let value = host
-                .provided
-                .get(&id)
-                .cloned()
-                .or_else(|| capability.automatic.map(|make| make()))
+            let value = capability
+                .value_in(&host.provided)
                 .unwrap_or_else(|| Arc::new(()));
             let hooks = capability.hooks.and_then(|hooks| {
                 let outcome = guarded(|| (hooks.bind)(&value, &job)).flatten();
@@ -73,15 +73,37 @@ pub(super) fn bind(host: &Host) -> Result<Bound, Error> {
 }
 
 impl Bound {
+    /// Makes each worker's capabilities. If one fails, those that were made are closed, the last first.
+    pub async fn init_all(
+        &self,
+        units: &[Unit],
+    ) -> Result<Vec<(HashMap<Arc<str>, Provided>, Initialised)>, Error> {
+        let mut ready: Vec<(_, Initialised)> = Vec::new();
+        for unit in units {
+            let mut initialised = Initialised::default();
+            match self.init(unit, &mut initialised).await {
+                Ok(capabilities) => ready.push((capabilities, initialised)),
+                Err(error) => {
+                    initialised.close().await;
+                    for (_, earlier) in ready.into_iter().rev() {
+                        earlier.close().await;
+                    }
+                    return Err(error);
+                }
+            }
+        }
+        Ok(ready)
+    }
+
     /// One worker's capabilities. Each copy made is added to `initialised`, even if a later one fails.
-    pub async fn init(
+    async fn init(
         &self,
         unit: &Unit,
         initialised: &mut Initialised,
-    ) -> Result<HashMap<TypeId, Provided>, Error> {
+    ) -> Result<HashMap<Arc<str>, Provided>, Error> {
         let mut capabilities = HashMap::new();
         for capability in unit.capabilities() {
-            let value = match self.0.get(&capability.rust_type.id) {
+            let value = match self.0.get(&capability.id) {
                 Some((provided, Some((hooks, shared)))) => {
                     let copy = AssertUnwindSafe((hooks.init)(provided, shared))
                         .catch_unwind()
@@ -98,7 +120,7 @@ impl Bound {
                 None => continue,
             };
             capabilities.insert(
-                capability.rust_type.id,
+                capability.id.clone(),
                 Provided {
                     value,
                     is_quick: Arc::default(),

@@ -5,23 +5,25 @@ mod checks;
 mod job;
 mod lifecycle;
 mod outcome;
+#[cfg(feature = "http")]
+mod routes;
 mod start;
 
 use std::any::TypeId;
-use std::collections::HashMap;
 use std::sync::Arc;
 
 pub use calls::Instance;
+use flowx::dynamic::DynamicFlow;
 use flowx::{CallableFlow, Capability, SideOutput, StreamFlow};
-use flowx_engine::data::Value;
+use flowx_engine::capability::erased::{CapabilityInfo, Provided};
 use flowx_engine::flow::plan::Plan;
-use flowx_engine::registration::Registration;
+use flowx_engine::windowing::registration::Registration;
 pub use job::Job;
 pub use outcome::{Cancellation, Completion, Outcome, Stop};
 
-use crate::coordination::Statics;
+use crate::declaration::Statics;
 use crate::executor::Interceptor;
-use crate::subscription::ErasedSideOutput;
+use crate::rejected::ErasedSideOutput;
 use crate::{Config, Error};
 
 /// The flows and capabilities of one job. Make one with [`Host::builder`].
@@ -38,7 +40,7 @@ use crate::{Config, Error};
 pub struct Host {
     pub(crate) config: Config,
     units: Vec<Unit>,
-    provided: HashMap<TypeId, Value>,
+    provided: Provided,
     statics: Statics,
     until_caught_up: bool,
     pub(crate) interceptor: Option<Arc<dyn Interceptor>>,
@@ -60,15 +62,15 @@ impl Unit {
     }
 
     fn label(&self) -> String {
-        let id = self.plan.info.id;
+        let id = &self.plan.info.id;
         self.registration().map_or_else(
-            || id.to_owned(),
+            || id.to_string(),
             |registration| format!("{id}/{}", registration.trigger.name),
         )
     }
 
     /// Each capability that it uses, once: stages, fold, then steps.
-    fn capabilities(&self) -> Vec<&flowx_engine::capability::erased::CapabilityInfo> {
+    fn capabilities(&self) -> Vec<&CapabilityInfo> {
         let of_steps = self
             .plan
             .actions()
@@ -80,7 +82,7 @@ impl Unit {
             .into_iter()
             .flat_map(Registration::capabilities)
             .chain(of_steps);
-        all.filter(|capability| seen.insert(capability.rust_type.id))
+        all.filter(|capability| seen.insert((&capability.id, capability.rust_type.id)))
             .collect()
     }
 }
@@ -91,7 +93,7 @@ impl Host {
         Self {
             config,
             units: Vec::new(),
-            provided: HashMap::new(),
+            provided: Provided::new(),
             statics: Statics::default(),
             until_caught_up: false,
             interceptor: None,
@@ -99,17 +101,42 @@ impl Host {
     }
 
     /// Subscribes each of the flow's triggers. `side_output` gets the records that they cannot place.
-    pub fn subscribe<F: StreamFlow>(mut self, _flow: F, side_output: impl SideOutput) -> Self {
-        let (plan, side_output) = (
-            Arc::new(F::plan()),
-            Arc::new(side_output) as Arc<dyn ErasedSideOutput>,
-        );
-        let unit = |registration| Unit {
-            plan: plan.clone(),
-            flow_type: TypeId::of::<F>(),
-            stream: Some((registration, side_output.clone())),
-        };
-        self.units.extend(F::registrations().into_iter().map(unit));
+    pub fn subscribe<F: StreamFlow>(self, _flow: F, side_output: impl SideOutput) -> Self {
+        self.add_triggers(
+            TypeId::of::<F>(),
+            F::plan(),
+            F::registrations(),
+            Arc::new(side_output),
+        )
+    }
+
+    /// Subscribes a flow that was put together at run time.
+    pub fn subscribe_dynamic(self, flow: DynamicFlow, side_output: impl SideOutput) -> Self {
+        let (plan, registration) = flow.into_plan();
+        self.add_triggers(
+            TypeId::of::<DynamicFlow>(),
+            plan,
+            vec![Arc::new(registration)],
+            Arc::new(side_output),
+        )
+    }
+
+    fn add_triggers(
+        mut self,
+        flow_type: TypeId,
+        plan: Plan,
+        registrations: Vec<Arc<Registration>>,
+        side_output: Arc<dyn ErasedSideOutput>,
+    ) -> Self {
+        let plan = Arc::new(plan);
+        for registration in registrations {
+            let stream = Some((registration, side_output.clone()));
+            self.units.push(Unit {
+                plan: plan.clone(),
+                flow_type,
+                stream,
+            });
+        }
         self
     }
 
@@ -125,8 +152,7 @@ impl Host {
 
     /// Gives the flows a capability. One that is zero-sized and `Default` needs no providing.
     pub fn provide<C: Capability>(mut self, capability: C) -> Self {
-        self.provided
-            .insert(TypeId::of::<C>(), Arc::new(capability));
+        self.provided.insert(C::info().id, Arc::new(capability));
         self
     }
 

@@ -3,8 +3,9 @@
 use std::collections::HashMap;
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::Ordering;
 
+use flowx_connect::one_line;
 use flowx_engine::capability::erased::panic_error;
 use flowx_engine::flow::plan::Profile;
 use futures_util::FutureExt;
@@ -15,188 +16,209 @@ use uuid::Uuid;
 use super::calls::Callable;
 use super::job::{Job, Progress};
 use super::lifecycle::{self, Initialised};
-use super::{Cancellation, Completion, Host, Outcome, Stop};
-use crate::coordination::{Siblings, Steward, declare};
-use crate::executor::{Connections, Executable, Policies};
+use super::{Cancellation, Completion, Host, Outcome, Stop, Unit};
+use crate::declaration::declare;
+use crate::executor::{Executable, Permits, Policies};
 use crate::journal::Holder;
-use crate::status::{Monitor, Watched};
-use crate::subscription::{self, Shared, Signal, Signals, Stream, Worker};
-use crate::telemetry::{Meter, Sampler, Telemetry};
+use crate::leases::{Candidate, LeaseRenewer, Siblings, supervise};
+use crate::observe::telemetry::{Meter, Sampler, Telemetry};
+use crate::observe::{Monitor, Watched, WatchedFlow};
+use crate::pipeline::{self, Shared, Stream, Worker};
+use crate::signals::{Signal, Signals};
 use crate::user_threads::UserThreads;
 use crate::{Code, Error};
+
+/// What a job has once it has a journal.
+struct Journaled {
+    shared: Shared,
+    renewer: Arc<LeaseRenewer>,
+}
 
 pub(super) async fn start(host: Host) -> Result<Job, Error> {
     let telemetry = Arc::new(Telemetry::default());
     #[cfg(feature = "http")]
-    let server = crate::http::Server::bind(&host.config.tuning, &telemetry).await?;
+    let server = crate::observe::http::Server::bind(&host.config.tuning, &telemetry).await?;
     let threads = user_threads(&host)?;
-    let siblings = Siblings::of(
-        host.units
-            .iter()
-            .filter(|unit| unit.stream.is_some())
-            .map(|unit| unit.plan.info.id),
-    );
-    let bound = lifecycle::bind(&host)?;
-    let mut ready: Vec<(_, Initialised)> = Vec::new();
-    for unit in &host.units {
-        let mut initialised = Initialised::default();
-        match bound.init(unit, &mut initialised).await {
-            Ok(capabilities) => ready.push((capabilities, initialised)),
-            Err(error) => {
-                initialised.close().await;
-                for (_, earlier) in ready.into_iter().rev() {
-                    earlier.close().await;
-                }
-                return Err(error);
-            }
-        }
-    }
-
-    let (config, statics) = (Arc::new(host.config), Arc::new(host.statics));
-    let policies = Arc::new(Policies::of(host.units.iter().map(|unit| &*unit.plan)));
-    config
-        .store
+    let streams = host
+        .units
         .iter()
-        .for_each(|store| store.set_timeout(config.tuning.io_timeout));
+        .map(|unit| stream_of(&host, unit))
+        .collect::<Result<Vec<_>, _>>()?;
+    let capabilities = lifecycle::bind(&host)?.init_all(&host.units).await?;
+
+    let config = Arc::new(host.config.clone());
     let signals = Signals::default();
     let holder = Holder {
         id: Uuid::new_v4(),
-        node: flowx_connect::one_line(&config.tuning.node),
+        node: one_line(&config.tuning.node),
     };
-    let has_overrun = Arc::<AtomicBool>::default();
-    let shared = config.store.clone().map(|store| Shared {
-        steward: Arc::new(Steward::new(
-            store.clone(),
-            holder.clone(),
-            config.tuning.lease_ttl,
-        )),
-        store,
-        connections: Connections::new(config.tuning.transactions),
-        until_caught_up: host.until_caught_up,
-        signals: signals.clone(),
-        has_overrun: has_overrun.clone(),
-        has_missed_checkpoint: Arc::default(),
-    });
-    let (progress, watching) = watch::channel(Progress::default());
+    let journaled = journaled(&host, &holder, &signals);
+    let policies = Arc::new(Policies::of(host.units.iter().map(|unit| &*unit.plan)));
+    let subscribed = host.units.iter().filter(|unit| unit.stream.is_some());
+    let siblings = Siblings::of(subscribed.map(|unit| unit.plan.info.id.clone()));
 
-    let (mut callables, mut workers, mut tasks) = (HashMap::new(), Vec::new(), JoinSet::new());
-    let mut watched = Watched {
-        config: config.clone(),
-        units: host.units.clone(),
-        gauges: Vec::new(),
-        holder,
-        journal: shared
-            .as_ref()
-            .map(|shared| shared.steward.outage.clone())
-            .unwrap_or_default(),
-        last: Default::default(),
-        signals: signals.clone(),
-    };
-    for (unit, (capabilities, initialised)) in host.units.into_iter().zip(ready) {
-        let signals = signals.clone();
+    let (progress, watching) = watch::channel(Progress::default());
+    let mut callables = HashMap::new();
+    let mut workers = Vec::new();
+    let mut tasks = JoinSet::new();
+    for ((unit, stream), (capabilities, initialised)) in
+        host.units.iter().zip(streams).zip(capabilities)
+    {
+        let profile = unit.plan.info.profile;
         let flow = Arc::new(Executable {
             meter: Meter::new(telemetry.clone(), &unit.label(), &unit.plan),
             label: unit.label(),
-            plan: unit.plan,
+            plan: unit.plan.clone(),
             threads: threads.clone(),
             capabilities,
             policies: policies.clone(),
             config: config.clone(),
             interceptor: host.interceptor.clone(),
         });
-        let stream =
-            unit.stream
-                .zip(config.source.clone())
-                .map(|((registration, side_output), source)| Stream {
-                    declaration: declare(&registration, &statics),
-                    registration,
-                    source,
-                    side_output,
-                    statics: statics.clone(),
-                    siblings: siblings.get(flow.plan.info.id).cloned(),
-                    ends_at_tail: false,
-                });
-        let journaled = shared
-            .clone()
-            .filter(|_| flow.plan.info.profile != Profile::Ephemeral);
-        let worker = journaled.map(|shared| Arc::new(Worker::new(shared, flow.clone(), stream)));
-        watched
-            .gauges
-            .extend(worker.iter().map(|worker| worker.gauge.clone()));
-        workers.extend(worker.iter().map(Arc::downgrade));
-        let (ended, open) = (watch::Sender::new(None), RwLock::new(true));
+        let candidate = journaled
+            .as_ref()
+            .filter(|_| profile != Profile::Ephemeral)
+            .map(|job| {
+                let worker = Arc::new(Worker::new(job.shared.clone(), flow.clone(), stream));
+                Candidate::new(
+                    worker,
+                    job.renewer.clone(),
+                    siblings.get(&unit.plan.info.id).cloned(),
+                )
+            });
+        let worker = candidate.as_ref().map(|candidate| candidate.worker.clone());
+        workers.extend(worker.clone());
         let callable = Arc::new(Callable {
             flow,
             worker,
-            signals,
-            open,
-            ended,
+            signals: signals.clone(),
+            open: RwLock::new(true),
+            ended: watch::Sender::new(None),
         });
-        if callable.flow.plan.info.profile != Profile::Streaming {
+        if profile != Profile::Streaming {
             callables.insert(unit.flow_type, callable.clone());
         }
         tasks.spawn(work(
             callable,
+            candidate,
             initialised,
             host.until_caught_up,
             progress.clone(),
         ));
     }
-    let asked = signals.clone();
-    let monitor = Monitor(Arc::new(watched));
+
+    let watched = |unit: &Unit| WatchedFlow {
+        plan: unit.plan.clone(),
+        registration: unit
+            .stream
+            .as_ref()
+            .map(|(registration, _)| registration.clone()),
+    };
+    let monitor = Monitor(Arc::new(Watched {
+        config,
+        flows: host.units.iter().map(watched).collect(),
+        gauges: workers.iter().map(|worker| worker.gauge.clone()).collect(),
+        holder,
+        journal: journaled
+            .as_ref()
+            .map(|job| job.renewer.outage.clone())
+            .unwrap_or_default(),
+        last: Default::default(),
+        signals: signals.clone(),
+    }));
     let sampler = Arc::new(Sampler::new(monitor.clone(), telemetry));
     let job = Job {
-        signals,
+        signals: signals.clone(),
         progress: watching,
         callables,
-        workers,
+        workers: workers.iter().map(Arc::downgrade).collect(),
         monitor,
         #[cfg(feature = "http")]
         sampler: sampler.clone(),
         #[cfg(feature = "http")]
         http_address: server.as_ref().map(|server| server.address),
     };
-    let running = async move {
-        let all = async { while tasks.join_next().await.is_some() {} };
-        match &shared {
-            Some(shared) => shared.steward.serve(all).await,
-            None => all.await,
-        }
-        if asked.has_reached(Signal::Cancel) {
-            Outcome::Cancelled(Cancellation::Requested)
-        } else if has_overrun.load(Ordering::Relaxed) {
-            Outcome::Cancelled(Cancellation::TimeLimit)
-        } else if shared.is_some_and(|shared| shared.has_missed_checkpoint.load(Ordering::Relaxed))
-        {
-            Outcome::Cancelled(Cancellation::JournalFailed)
-        } else if asked.has_reached(Signal::Shutdown) {
-            Outcome::Completed(Completion::Shutdown)
-        } else {
-            Outcome::Completed(if host.until_caught_up {
-                Completion::CaughtUp
-            } else {
-                Completion::InputEnded
-            })
-        }
-    };
-    let sentry = threads.sentry();
+    let running = run_to_end(tasks, journaled, signals, host.until_caught_up);
+    let shutdown_guard = threads.shutdown_guard();
     tokio::spawn(async move {
         let sampled = sampler.serve(running);
         #[cfg(feature = "http")]
-        let sampled = crate::http::Server::beside(server, sampler.clone(), sampled);
+        let sampled = crate::observe::http::Server::beside(server, sampler.clone(), sampled);
         let outcome = sampled.await;
-        sentry.dismiss();
+        shutdown_guard.dismiss();
         progress.send_modify(|progress| {
-            progress.outcome = Some(
-                progress
-                    .stopped
-                    .first()
-                    .cloned()
-                    .map_or(outcome, Outcome::of_stop),
-            );
+            let first_stop = progress.stopped.first().cloned();
+            progress.outcome = Some(first_stop.map_or(outcome, Outcome::of_stop));
         });
     });
     Ok(job)
+}
+
+fn stream_of(host: &Host, unit: &Unit) -> Result<Option<Stream>, Error> {
+    let Some((registration, side_output)) = &unit.stream else {
+        return Ok(None);
+    };
+    let inputs = registration.trigger.inputs.iter();
+    let sources = inputs.map(|input| host.config.source_of(input.connection.as_deref()));
+    Ok(Some(Stream {
+        declaration: declare(registration, &host.statics),
+        registration: registration.clone(),
+        sources: sources
+            .collect::<Result<_, _>>()
+            .map_err(|missing| missing.error("an input has no source"))?,
+        side_output: side_output.clone(),
+        statics: Arc::new(host.statics.clone()),
+        ends_at_tail: false,
+    }))
+}
+
+fn journaled(host: &Host, holder: &Holder, signals: &Signals) -> Option<Journaled> {
+    let tuning = &host.config.tuning;
+    let store = host.config.store.clone()?;
+    store.set_timeout(tuning.io_timeout);
+    Some(Journaled {
+        renewer: Arc::new(LeaseRenewer::new(
+            store.clone(),
+            holder.clone(),
+            tuning.lease_ttl,
+        )),
+        shared: Shared {
+            store,
+            permits: Permits::new(tuning.transactions),
+            until_caught_up: host.until_caught_up,
+            signals: signals.clone(),
+            has_overrun: Arc::default(),
+            has_missed_checkpoint: Arc::default(),
+        },
+    })
+}
+
+/// Renews the job's leases until all its workers have ended, and says how it ended unless one has stopped.
+async fn run_to_end(
+    mut workers: JoinSet<()>,
+    journaled: Option<Journaled>,
+    signals: Signals,
+    until_caught_up: bool,
+) -> Outcome {
+    let all = async { while workers.join_next().await.is_some() {} };
+    match &journaled {
+        Some(job) => job.renewer.serve(all).await,
+        None => all.await,
+    }
+    let shared = journaled.as_ref().map(|job| &job.shared);
+    if signals.has_reached(Signal::Cancel) {
+        Outcome::Cancelled(Cancellation::Requested)
+    } else if shared.is_some_and(|shared| shared.has_overrun.load(Ordering::Relaxed)) {
+        Outcome::Cancelled(Cancellation::TimeLimit)
+    } else if shared.is_some_and(|shared| shared.has_missed_checkpoint.load(Ordering::Relaxed)) {
+        Outcome::Cancelled(Cancellation::JournalFailed)
+    } else if signals.has_reached(Signal::Shutdown) {
+        Outcome::Completed(Completion::Shutdown)
+    } else if until_caught_up {
+        Outcome::Completed(Completion::CaughtUp)
+    } else {
+        Outcome::Completed(Completion::InputEnded)
+    }
 }
 
 fn user_threads(host: &Host) -> Result<UserThreads, Error> {
@@ -208,20 +230,21 @@ fn user_threads(host: &Host) -> Result<UserThreads, Error> {
     let tasks = host.units.iter().map(|unit| match unit.plan.info.profile {
         // Nothing limits how many instances callers start.
         Profile::Ephemeral => usize::MAX,
-        _ => subscription::user_tasks(unit.registration(), &host.config),
+        _ => pipeline::user_tasks(unit.registration(), &host.config),
     });
     UserThreads::for_tasks(tasks.fold(0, usize::saturating_add))
 }
 
 async fn work(
     callable: Arc<Callable>,
+    candidate: Option<Candidate>,
     initialised: Initialised,
     until_caught_up: bool,
     progress: watch::Sender<Progress>,
 ) {
-    let outcome = match callable.worker.clone() {
-        Some(worker) => {
-            let outcome = AssertUnwindSafe(worker.supervise()).catch_unwind().await;
+    let outcome = match candidate {
+        Some(candidate) => {
+            let outcome = AssertUnwindSafe(supervise(candidate)).catch_unwind().await;
             outcome.unwrap_or_else(|panic| {
                 Err(Error::new(Code::Internal, panic_error(panic)).within(&callable.flow.label))
             })

@@ -4,33 +4,42 @@ use std::cell::RefCell;
 use std::sync::Arc;
 
 use flowx::{Rejected, SideOutput, StepError};
-use flowx_engine::intake::PAYLOAD;
+use flowx_engine::page::PAYLOAD;
 
+use crate::destination::{Contents, Destination};
 use crate::journal::OutboxEvent;
 use crate::source::{Confirm, Publisher};
-use crate::{Code, Config, Error, RejectedRecord};
+use crate::{Config, Error, RejectedRecord};
 
-/// In the outbox, this leads the key of a stream of rejected records. No event's name has a space.
-pub(crate) const OUTBOX_PREFIX: &str = "rejected records for ";
-
-tokio::task_local! {
-    /// While a host calls a side output: where its events go, and what a [`RejectedStream`] has left to send there.
-    static FOR_OUTBOX: (Option<Arc<dyn Publisher>>, RefCell<Vec<OutboxEvent>>);
+/// What a [`RejectedStream`] may leave to the host that is calling it.
+struct HostOutbox {
+    config: Arc<Config>,
+    events: RefCell<Vec<OutboxEvent>>,
 }
 
-/// Runs a side output's `write`, and collects what it wants appended through `publisher`.
+tokio::task_local! {
+    static HOST_OUTBOX: HostOutbox;
+}
+
+/// Runs a side output's `write`, and collects what it wants appended through this host's connections.
 ///
 /// The host puts that in its outbox, from which the relay can send it again if the stream loses it.
 pub(crate) async fn collecting<T>(
-    publisher: Option<Arc<dyn Publisher>>,
+    config: Arc<Config>,
     write: impl Future<Output = T>,
 ) -> (T, Vec<OutboxEvent>) {
     let collect = async {
         let outcome = write.await;
-        (outcome, FOR_OUTBOX.with(|(_, events)| events.take()))
+        (outcome, HOST_OUTBOX.with(|outbox| outbox.events.take()))
     };
-    FOR_OUTBOX
-        .scope((publisher, RefCell::default()), collect)
+    HOST_OUTBOX
+        .scope(
+            HostOutbox {
+                config,
+                events: RefCell::default(),
+            },
+            collect,
+        )
         .await
 }
 
@@ -50,40 +59,55 @@ pub(crate) async fn collecting<T>(
 #[derive(Clone)]
 pub struct RejectedStream {
     publisher: Arc<dyn Publisher>,
+    connection: Option<String>,
     key: String,
 }
 
 impl RejectedStream {
     /// Appends to the stream with this declared name, which must not be one that the flow reads.
     pub fn new(config: &Config, stream: &str) -> Result<Self, Error> {
-        let publisher = config.publisher.clone().ok_or_else(|| {
-            Error::new(
-                Code::Config,
-                "there is nowhere to write rejected records; give the configuration `.streams`",
-            )
-        })?;
+        Self::with(config, None, stream)
+    }
+
+    /// The same, for a stream of a named connection.
+    pub fn on(config: &Config, connection: &str, stream: &str) -> Result<Self, Error> {
+        Self::with(config, Some(connection), stream)
+    }
+
+    fn with(config: &Config, connection: Option<&str>, stream: &str) -> Result<Self, Error> {
+        let publisher = config
+            .publisher_of(connection)
+            .map_err(|missing| missing.error("there is nowhere to write rejected records"))?;
         Ok(Self {
             publisher,
+            connection: connection.map(str::to_owned),
             key: config.key(stream).to_owned(),
         })
+    }
+
+    fn is_reached_by(&self, host: &HostOutbox) -> bool {
+        let publisher = host.config.publisher_of(self.connection.as_deref());
+        publisher.is_ok_and(|publisher| Arc::ptr_eq(&publisher, &self.publisher))
     }
 }
 
 impl SideOutput for RejectedStream {
     async fn write(&self, rejected: &[Rejected]) -> Result<(), StepError> {
         let entries = RejectedRecord::json_of(rejected)?;
-        let is_hosts_own = |(publisher, _): &(Option<Arc<dyn Publisher>>, _)| {
-            publisher
-                .as_ref()
-                .is_some_and(|publisher| Arc::ptr_eq(publisher, &self.publisher))
-        };
-        if FOR_OUTBOX.try_with(is_hosts_own).unwrap_or(false) {
+        if HOST_OUTBOX
+            .try_with(|host| self.is_reached_by(host))
+            .unwrap_or(false)
+        {
+            let destination = Destination {
+                contents: Contents::Rejected(self.key.clone()),
+                connection: self.connection.clone(),
+            };
             for entry in entries {
                 let event = OutboxEvent {
-                    name: format!("{OUTBOX_PREFIX}{}", self.key),
+                    name: destination.stored(),
                     payload: String::from_utf8(entry)?,
                 };
-                FOR_OUTBOX.with(|(_, events)| events.borrow_mut().push(event));
+                HOST_OUTBOX.with(|host| host.events.borrow_mut().push(event));
             }
             return Ok(());
         }

@@ -1,6 +1,5 @@
 //! Drives one flow in a test.
 
-use std::any::TypeId;
 use std::sync::Arc;
 
 use flowx::{
@@ -9,7 +8,7 @@ use flowx::{
 };
 use flowx_engine::capability::erased::typed;
 use flowx_engine::data::Value;
-use flowx_engine::intake::PAYLOAD;
+use flowx_engine::page::PAYLOAD;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tempfile::TempDir;
@@ -41,18 +40,21 @@ impl<F: FlowDefinition + Copy> Harness<F> {
         let database = Database::sqlite(directory.path().join("journal.sqlite"))
             .await
             .unwrap_or_else(|error| panic!("{error}"));
-        let (streams, recorder) = (Memory::default(), Arc::new(Recorder::default()));
-        let mut host = Host::builder(
-            Config::new()
-                .streams(streams.clone())
-                .journal(database.clone())
-                .parallelism(1),
-        );
+        let streams = Memory::default();
+        let recorder = Arc::new(Recorder::default());
+        let mut config = Config::new()
+            .streams(streams.clone())
+            .journal(database.clone())
+            .parallelism(1);
+        for name in connection_names::<F>() {
+            config = config.named_streams(name, streams.clone());
+        }
+        let mut host = Host::builder(config);
         host.interceptor = Some(recorder.clone());
         let source = F::registrations()
             .first()
             .map_or_else(String::new, |registration| {
-                registration.trigger.lanes()[0].stream(registration.trigger.inputs[0].source)
+                registration.trigger.lanes()[0].stream(&registration.trigger.inputs[0].source)
             });
         Self {
             flow,
@@ -92,7 +94,7 @@ impl<F: FlowDefinition + Copy> Harness<F> {
         self.recorder
             .state()
             .replacements
-            .insert(TypeId::of::<C>(), Arc::new(erased));
+            .insert(C::info().id, Arc::new(erased));
         self
     }
 
@@ -107,7 +109,7 @@ impl<F: FlowDefinition + Copy> Harness<F> {
 
     /// Kills the job just before it next calls `C`. It restarts at once, from the journal.
     pub fn crash_before<C: Capability>(&self) {
-        self.recorder.state().crash_before = Some(TypeId::of::<C>());
+        self.recorder.state().crash_before = Some(C::info().id);
     }
 
     /// Kills the job after this many more calls of any steps, just before the next. Loop over it to crash everywhere.
@@ -136,7 +138,7 @@ impl<F: FlowDefinition + Copy> Harness<F> {
         let of_step = state
             .outputs
             .iter()
-            .filter(|((capability, _), _)| *capability == TypeId::of::<C>());
+            .filter(|((capability, _), _)| *capability == C::info().id);
         of_step
             .filter_map(|(_, output)| output.clone().downcast().ok())
             .collect()
@@ -148,17 +150,15 @@ impl<F: FlowDefinition + Copy> Harness<F> {
             .state()
             .calls
             .iter()
-            .filter(|capability| **capability == TypeId::of::<C>())
+            .filter(|capability| **capability == C::info().id)
             .count()
     }
 
     /// The events of type `E` that have been relayed, each once.
     #[track_caller]
     pub fn emitted<E: Published + DeserializeOwned>(&self) -> Vec<E> {
-        let (mut payloads, mut seen) = (
-            self.streams.values(E::NAME),
-            std::collections::HashSet::new(),
-        );
+        let mut payloads = self.streams.values(E::NAME);
+        let mut seen = std::collections::HashSet::new();
         payloads.retain(|payload| seen.insert(payload.clone()));
         payloads
             .iter()
@@ -274,4 +274,22 @@ impl<F: CallableFlow<Input: Clone, Output: Clone> + Copy> Harness<F> {
         })
         .await
     }
+}
+
+/// The named connections of a flow's inputs and events. In a test they all lead to the same streams.
+fn connection_names<F: FlowDefinition>() -> Vec<String> {
+    let mut names = Vec::new();
+    for registration in F::registrations() {
+        names.extend(
+            registration
+                .trigger
+                .inputs
+                .iter()
+                .filter_map(|input| input.connection.clone()),
+        );
+    }
+    for emit in F::plan().emits() {
+        names.extend(emit.connection.as_deref().map(str::to_owned));
+    }
+    names
 }

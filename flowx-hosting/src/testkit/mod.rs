@@ -19,7 +19,8 @@ pub use memory::Memory;
 /// Panics with a diff unless the file at `path` holds this manifest. With `FLOWX_UPDATE_MANIFEST=1` it rewrites the file.
 #[track_caller]
 pub fn assert_manifest(manifest: &Manifest, path: impl AsRef<Path>) {
-    let (path, current) = (path.as_ref(), manifest.to_json());
+    let path = path.as_ref();
+    let current = manifest.to_json();
     if std::env::var_os("FLOWX_UPDATE_MANIFEST").is_some_and(|value| value == "1") {
         return std::fs::write(path, current)
             .unwrap_or_else(|error| panic!("cannot write {}: {error}", path.display()));

@@ -1,6 +1,6 @@
 //! Sits between the engine and the capabilities of a [`Harness`](super::Harness).
 
-use std::any::{Any, TypeId};
+use std::any::Any;
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
@@ -25,16 +25,16 @@ pub(super) struct Recorder {
 
 #[derive(Default)]
 pub(super) struct State {
-    pub replacements: HashMap<TypeId, Replacement>,
+    pub replacements: HashMap<Arc<str>, Replacement>,
     pub twice: bool,
     /// Crash before the next call of this capability, or of any after this many more calls.
-    pub crash_before: Option<TypeId>,
+    pub crash_before: Option<Arc<str>>,
     pub crash_after: Option<usize>,
     pub halt: Option<Halt>,
     pub inputs: Vec<(Uuid, Value)>,
     /// By capability and idempotency key.
-    pub outputs: Vec<((TypeId, String), Value)>,
-    pub calls: Vec<TypeId>,
+    pub outputs: Vec<((Arc<str>, String), Value)>,
+    pub calls: Vec<Arc<str>>,
     pub rejected: Vec<Rejected>,
 }
 
@@ -66,19 +66,22 @@ impl Recorder {
         self.halted.notify_one();
     }
 
-    fn crashes_before(&self, capability: TypeId) -> bool {
+    fn crashes_before(&self, capability: &str) -> bool {
         let mut state = self.state();
         let crashes = state.halt.is_some()
-            || state.crash_before.take_if(|id| *id == capability).is_some()
+            || state
+                .crash_before
+                .take_if(|id| **id == *capability)
+                .is_some()
             || state.crash_after.take_if(|left| *left == 0).is_some();
         state.crash_after = state.crash_after.map(|left| left.saturating_sub(1));
         crashes
     }
 
     async fn once(&self, action: &Action, call: Call<'_>) -> Result<Value, StepError> {
-        let id = action.capability.rust_type.id;
-        self.state().calls.push(id);
-        let replacement = self.state().replacements.get(&id).cloned();
+        let id = &action.capability.id;
+        self.state().calls.push(id.clone());
+        let replacement = self.state().replacements.get(id).cloned();
         match replacement {
             Some(replacement) => replacement(call.input, call.context),
             None => (action.run)(call).await,
@@ -125,8 +128,8 @@ fn alike(action: &Action, first: &Value, second: &Value) -> bool {
 }
 
 impl Interceptor for Recorder {
-    fn replaces(&self, capability: TypeId) -> bool {
-        self.state().replacements.contains_key(&capability)
+    fn replaces(&self, capability: &str) -> bool {
+        self.state().replacements.contains_key(capability)
     }
 
     fn started(&self, instance: Uuid, input: &Value) {
@@ -139,8 +142,9 @@ impl Interceptor for Recorder {
         mut call: Call<'a>,
     ) -> BoxFuture<'a, Result<Value, StepError>> {
         Box::pin(async move {
-            let (capability, key) = (&action.capability, call.context.idempotency_key());
-            if self.crashes_before(capability.rust_type.id) {
+            let capability = &action.capability;
+            let key = call.context.idempotency_key();
+            if self.crashes_before(&capability.id) {
                 return self.halt(Halt::Crash).await;
             }
             let twice = self.state().twice;
@@ -174,7 +178,7 @@ impl Interceptor for Recorder {
             second.inspect(|output| {
                 upsert(
                     &mut self.state().outputs,
-                    (capability.rust_type.id, key),
+                    (capability.id.clone(), key),
                     output.clone(),
                 )
             })

@@ -41,7 +41,7 @@ pub(super) fn statement(batch: Batch<'_>) -> Query<'_, Postgres, PgArguments> {
             sqlx::query(INSTANCES)
                 .bind(share.subscription)
                 .bind(column(&new, |(write, _)| write.id))
-                .bind(column(&new, |(_, new)| new.flow_version))
+                .bind(column(&new, |(_, new)| &*new.flow_version))
                 .bind(column(&new, |(_, new)| new.key.as_str()))
                 .bind(column(&new, |(_, new)| new.bounds.map(|(start, _)| start)))
                 .bind(column(&new, |(_, new)| new.bounds.map(|(_, end)| end)))

@@ -193,9 +193,10 @@ impl Dialect for Postgres {
         )
     }
 
+    /// The first fails if the step has made the transaction read-only, which would otherwise look like a standby.
     /// Nothing restores each constraint's own timing. Deferred is the one that refuses no sound step after this one.
     fn check_step(&self) -> &'static str {
-        "set constraints all immediate; set constraints all deferred;"
+        "set transaction read write; set constraints all immediate; set constraints all deferred;"
     }
 
     fn fault_of(&self, error: &dyn sqlx::error::DatabaseError) -> Fault {

@@ -140,9 +140,11 @@ fn time(row: &Row, index: usize) -> Result<Option<EventTime>, SqlError> {
 
 /// Of rows that give a number and a size, the number of the last that belongs on one page.
 fn within_bytes(sizes: &[Row]) -> Result<Option<i64>, SqlError> {
-    let (mut last, mut bytes) = (None, 0);
+    let mut last = None;
+    let mut bytes = 0;
     for row in sizes {
-        (last, bytes) = (Some(row.get(0)?), bytes + row.get::<i64>(1)?);
+        last = Some(row.get(0)?);
+        bytes += row.get::<i64>(1)?;
         if bytes >= PAGE_BYTES {
             break;
         }

@@ -197,6 +197,12 @@ impl Sql {
         Ok(())
     }
 
+    pub(super) async fn rollback(&mut self) -> Result<(), SqlError> {
+        self.script("rollback").await?;
+        self.in_transaction = false;
+        Ok(())
+    }
+
     /// Undoes whatever users' statements have set, so that none of it reaches the connection's next user.
     pub(super) async fn reset_settings(&mut self) -> Result<(), SqlError> {
         if self.may_have_settings {

@@ -244,7 +244,7 @@ impl Database {
 
     /// Lends a connection, and first probes one that has been idle for `trusted_for` or longer.
     ///
-    /// The server may have closed it. Taken for an outage, that would end a session, and repeat its steps' calls.
+    /// The server may have closed it. Taken for an outage, that would end a term, and repeat its steps' calls.
     async fn lend(&self, purpose: Purpose, trusted_for: Duration) -> Result<Sql, SqlError> {
         let inner = &self.0;
         loop {
@@ -254,6 +254,9 @@ impl Database {
                     Ok(connection) => {
                         inner.has_connected.store(true, Ordering::Relaxed);
                         loan.connection = Some(connection);
+                        if loan.is_spare {
+                            continue;
+                        }
                         return Ok(Sql::new(loan, inner.clone()));
                     }
                     Err(error) => error,

@@ -42,13 +42,11 @@ pub(super) async fn acquire(
          where (subscription, share) in (select subscription, share from flowx.lease where {FREE} {}) returning token",
         dialect.skip_locked()
     );
-    let (
-        look,
-        ShareId {
-            subscription,
-            number,
-        },
-    ) = (format!("select token from flowx.lease where {FREE}"), share);
+    let look = format!("select token from flowx.lease where {FREE}");
+    let ShareId {
+        subscription,
+        number,
+    } = share;
     // Ending a backend takes a moment, and a live holder may open another transaction meanwhile.
     for pause in [2, 10, 25, 50, 100, 0] {
         if let Some(taken) = sql

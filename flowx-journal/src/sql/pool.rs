@@ -58,6 +58,8 @@ pub(super) struct Loan {
     /// `None` if its holder is to open one.
     pub connection: Option<Box<dyn Connection>>,
     pub was_idle_for: Duration,
+    /// Its holder is to open a connection for the journal and give that back, before it asks again.
+    pub is_spare: bool,
     pool: Arc<Pool>,
     purpose: Purpose,
     _turn: Option<OwnedSemaphorePermit>,
@@ -108,6 +110,10 @@ impl Pool {
         if idle.is_none() && !may_open {
             return None;
         }
+        // Otherwise steps could take every connection that the server allows.
+        let is_spare =
+            purpose == Purpose::Steps && state.open() == state.lent_to_steps && idle.is_none();
+        let purpose = if is_spare { Purpose::Journal } else { purpose };
         state.lent += 1;
         state.lent_to_steps += usize::from(purpose == Purpose::Steps);
         Some(Loan {
@@ -115,6 +121,7 @@ impl Pool {
                 .as_ref()
                 .map_or(Duration::ZERO, |(_, since)| since.elapsed()),
             connection: idle.map(|(connection, _)| connection),
+            is_spare,
             pool: self.clone(),
             purpose,
             _turn: None,
@@ -147,9 +154,11 @@ impl Pool {
 impl Drop for Loan {
     fn drop(&mut self) {
         let mut state = self.pool.state();
-        let is_wanted = state.open() <= state.ceiling();
+        let is_within_ceiling = state.open() <= state.ceiling();
         state.lent -= 1;
         state.lent_to_steps -= usize::from(self.purpose == Purpose::Steps);
+        let is_last_for_journal = state.open() == state.lent_to_steps;
+        let is_wanted = is_within_ceiling || is_last_for_journal;
         if let Some(connection) = self.connection.take().filter(|_| is_wanted) {
             state.idle.push_back((connection, Instant::now()));
         }

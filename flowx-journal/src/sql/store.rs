@@ -279,7 +279,7 @@ impl Store for Database {
                 (
                     id,
                     subscription,
-                    instance.flow_version,
+                    &*instance.flow_version,
                     &instance.key,
                     input,
                 ),
@@ -330,7 +330,7 @@ impl Store for Database {
         retention: Duration,
         limit: usize,
     ) -> StoreResult<bool> {
-        // Each statement reads the checkpoint itself. A session's own idea of it may be ahead of a journal that has gone back.
+        // Each statement reads the checkpoint itself. A term's own idea of it may be ahead of a journal that has gone back.
         const ORPHANS: &str = "update flowx.instance set state = 'parked', ended_at = {now},
             error = 'its window was not rebuilt, as its records were lost or no longer reach it; it has no input to redrive'
             where subscription = $1 and share = $2 and state = 'running'

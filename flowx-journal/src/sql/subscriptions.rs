@@ -18,7 +18,8 @@ pub(super) async fn register(
     const ADD: &str = "insert into flowx.subscription (flow, name, streams, declaration, continues)
         values ($1, $2, $3, $4, (select coalesce(continues, id) from flowx.subscription where flow = $1 and name = $5))
         on conflict (flow, name) do nothing";
-    let (flow, name) = (wanted.flow, wanted.name);
+    let flow = wanted.flow;
+    let name = wanted.name;
     let mut found = sql.rows(FIND, (flow, name)).await?;
     if found.is_empty() {
         sql.run(
@@ -140,25 +141,32 @@ pub(super) async fn hand_over(
     successor: i64,
 ) -> Result<bool, SqlError> {
     const RETIRE: &str = "update flowx.subscription set declaration = $2, streams = '[]', outline = null, refusal = null, paused_at = null where id = $1";
+    /// Ten minutes. A server loses only what it had not yet saved or replicated.
+    const RECENT: i64 = 600_000_000;
     // Each goes to the share of the same number, or to the first if that runs no instances.
     const SHARE: &str = "(select case when min(l.share) < 0 or old.share < 0 or old.share > max(l.share) then min(l.share) else old.share end
         from flowx.lease l where l.subscription = $2)";
     let instances = format!(
         "update flowx.instance as old set subscription = $2, share = {SHARE} where subscription = $1 and state in ('parked', 'queued')"
     );
-    let events = format!(
-        "update flowx.outbox as old set subscription = $2, share = {SHARE} where subscription = $1 and relayed_at is null"
-    );
+    // Recently relayed events go too, with their receipts, since their stream may yet lose them.
+    let [events, receipts] = ["outbox", "receipt"].map(|table| {
+        format!(
+            "update flowx.{table} as old set subscription = $2, share = {SHARE} where subscription = $1 and (relayed_at is null or relayed_at > {{now}} - {RECENT})"
+        )
+    });
     sql.begin().await?;
-    let is_sealed = leases::fence_all(sql, id)
-        .await?
-        .is_some_and(|(before, _)| before == seal);
-    if is_sealed {
-        sql.run(RETIRE, (id, json(declaration)?)).await?;
-        sql.run(&instances, (id, successor)).await?;
-        sql.run(&events, (id, successor)).await?;
+    let tokens = leases::fence_all(sql, id).await?;
+    if tokens.is_none_or(|(before, _)| before != seal) {
+        // New tokens would break the seal of the node that came between.
+        sql.rollback().await?;
+        return Ok(false);
     }
-    sql.commit().await.map(|()| is_sealed)
+    sql.run(RETIRE, (id, json(declaration)?)).await?;
+    for statement in [instances, events, receipts] {
+        sql.run(&statement, (id, successor)).await?;
+    }
+    sql.commit().await.map(|()| true)
 }
 
 pub(super) async fn note_deploy(

@@ -233,13 +233,11 @@ impl Fenced {
             "update flowx.subscription set streams = $2, declaration = $3 where id = $1";
         const STOPPED: &str = "insert into flowx.checkpoint (subscription, share, stop_code, stop_message, stop_lane) values ($1, $2, $3, $4, $5)
             on conflict (subscription, share) do update set stop_code = $3, stop_message = $4, stop_lane = $5";
-        let (
-            sql,
-            ShareId {
-                subscription,
-                number,
-            },
-        ) = (&mut self.sql, self.share);
+        let sql = &mut self.sql;
+        let ShareId {
+            subscription,
+            number,
+        } = self.share;
         match writes {
             Writes::Instances(instances) => return self.instances(instances).await,
             Writes::Checkpoint {
@@ -309,17 +307,15 @@ impl Fenced {
                 stop_code = null, stop_message = null, stop_lane = null, accepted_loss = null";
         const CONTRIBUTE: &str = "insert into flowx.partial (subscription, first_end, lane, serial, last_end, version, body) values ($1, $2, $3, $4, $5, $6, $7)";
         const MERGED: &str = "delete from flowx.partial where subscription = $1 and first_end <= $2 and last_end <= $2";
-        let (
-            ShareId {
-                subscription,
-                number,
-            },
-            Frontier {
-                passed,
-                partial_until,
-                ..
-            },
-        ) = (self.share, checkpoint.frontier());
+        let ShareId {
+            subscription,
+            number,
+        } = self.share;
+        let Frontier {
+            passed,
+            partial_until,
+            ..
+        } = checkpoint.frontier();
         for partial in &snapshot.partials {
             let id = partial.id;
             self.sql
@@ -366,9 +362,11 @@ impl Fenced {
 
 fn in_parts<T>(mut rows: &[T], size: fn(&T) -> usize) -> impl Iterator<Item = &[T]> {
     std::iter::from_fn(move || {
-        let (mut bytes, mut len) = (0, 0);
+        let mut bytes = 0;
+        let mut len = 0;
         while len < rows.len().min(AT_ONCE.0) && bytes < AT_ONCE.1 {
-            (bytes, len) = (bytes + size(&rows[len]), len + 1);
+            bytes += size(&rows[len]);
+            len += 1;
         }
         rows.split_off(..len).filter(|part| !part.is_empty())
     })

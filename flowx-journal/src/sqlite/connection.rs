@@ -184,7 +184,7 @@ impl Connection for SqliteConnection {
                         let row = (
                             write.id,
                             subscription,
-                            new.flow_version,
+                            &*new.flow_version,
                             &new.key,
                             start,
                             end,

@@ -116,10 +116,8 @@ impl LaneView<'_> {
     }
 
     pub fn trimming(&self) -> Option<Trimming> {
-        let (extent, resume) = (
-            self.report?.extent?,
-            self.stored?.mark.resume.cursor.ordinal,
-        );
+        let extent = self.report?.extent?;
+        let resume = self.stored?.mark.resume.cursor.ordinal;
         let removed = extent.added.saturating_sub(extent.length);
         Some(Trimming {
             margin: resume.saturating_sub(removed),
@@ -166,7 +164,8 @@ impl<'a> View<'a> {
             let share = shares
                 .iter()
                 .position(|share| share.row.number == outline.share)?;
-            let (live, checkpoint) = (shares[share].live(), shares[share].row.checkpoint.as_ref());
+            let live = shares[share].live();
+            let checkpoint = shares[share].row.checkpoint.as_ref();
             Some(LaneView {
                 number,
                 outline,
@@ -187,8 +186,9 @@ impl<'a> View<'a> {
     }
 
     fn status(&self) -> SubscriptionStatus {
-        let (whole, mut waits, mut shares) =
-            (faults::of_subscription(self), Vec::new(), Vec::new());
+        let whole = faults::of_subscription(self);
+        let mut waits = Vec::new();
+        let mut shares = Vec::new();
         for (index, share) in self.shares.iter().enumerate() {
             let own = faults::of_share(self, index);
             let gravest = whole.iter().chain(&own).map(|wait| wait.reason).min();
@@ -217,11 +217,12 @@ impl<'a> View<'a> {
             .map(|lane| self.lane(lane, &shares[lane.share]))
             .collect();
 
-        let (outline, marks) = (&self.row.outline, || {
+        let outline = &self.row.outline;
+        let marks = || {
             self.lanes
                 .iter()
                 .filter_map(|lane| Some(&lane.stored?.mark))
-        });
+        };
         let sum = |of: fn(&Usage) -> u64| lanes.iter().map(|lane| of(&lane.channel)).sum();
         let fullness = |usage: &Usage| {
             let part = |held: u64, limit: u64| held as f64 / limit.max(1) as f64;
@@ -282,7 +283,8 @@ impl<'a> View<'a> {
     fn choose(&self, mut waits: Vec<Wait>) -> (Wait, Vec<Wait>) {
         waits.sort_by_key(|wait| wait.reason);
         let mut kinds = waits.chunk_by(|a, b| a.reason == b.reason).map(|alike| {
-            let (mut first, others) = (alike[0].clone(), alike.len() - 1);
+            let mut first = alike[0].clone();
+            let others = alike.len() - 1;
             if others > 0 && first.reason < Reason::Steps && first.reason != Reason::Stopped {
                 first.sentence += &format!(" The same holds for {others} more.");
             }
@@ -303,10 +305,8 @@ impl<'a> View<'a> {
     }
 
     fn lane(&self, lane: &LaneView<'_>, share: &ShareStatus) -> LaneStatus {
-        let (live, mark) = (
-            lane.report.cloned().unwrap_or_default(),
-            lane.stored.map(|stored| &stored.mark),
-        );
+        let live = lane.report.cloned().unwrap_or_default();
+        let mark = lane.stored.map(|stored| &stored.mark);
         let (max_records, max_bytes) = self.shares[lane.share]
             .report
             .map_or((0, 0), |(report, _)| report.channel);

@@ -91,7 +91,9 @@ impl View<'_> {
 
 /// What holds for every share.
 pub(super) fn of_subscription(view: &View<'_>) -> Vec<Wait> {
-    let (row, name, mut waits) = (view.row, view.argument(), Vec::new());
+    let row = view.row;
+    let name = view.argument();
+    let mut waits = Vec::new();
     if let Some(at) = row.paused_at {
         let age = view.survey.age(at);
         let now = match view.shares.iter().find_map(|share| share.node) {
@@ -144,7 +146,8 @@ fn is_abandoned(view: &View<'_>, refusal: &Halt) -> bool {
 }
 
 fn stopped(view: &View<'_>, halt: &Halt) -> Wait {
-    let (code, name) = (&*halt.code, view.argument());
+    let code = &*halt.code;
+    let name = view.argument();
     let what = match &halt.node {
         Some(node) => format!("The deploy on {node} was refused with {code}"),
         None => format!("It stopped with {code}"),
@@ -154,13 +157,14 @@ fn stopped(view: &View<'_>, halt: &Halt) -> Wait {
         .iter()
         .find(|lane| Some(lane.number) == halt.lane);
     let stream = lane.map_or("a stream".into(), LaneView::name);
-    let sentence = if QUOTABLE.iter().any(|quotable| quotable.as_str() == code) {
+    let known = Code::named(code);
+    let sentence = if known.is_some_and(|known| QUOTABLE.contains(&known)) {
         let prefixes = [code, &view.row.outline.name].map(|prefix| format!("{prefix}: "));
         let cause = prefixes.iter().fold(&*halt.message, |text, prefix| {
             text.strip_prefix(prefix).unwrap_or(text)
         });
         format!("{what}: {cause}.")
-    } else if code == Code::Rewound.as_str() {
+    } else if known == Some(Code::Rewound) {
         format!(
             "{what}: {stream} was deleted, recreated or rolled back; restore it, or run `flowx accept-loss {name}` and restart."
         )
@@ -192,7 +196,8 @@ pub(super) fn unserved(view: &View<'_>) -> Wait {
 }
 
 pub(super) fn of_share(view: &View<'_>, index: usize) -> Vec<Wait> {
-    let (share, survey) = (&view.shares[index], view.survey);
+    let share = &view.shares[index];
+    let survey = view.survey;
     let heard = share
         .node
         .filter(|node| node.is_local || survey.age(node.renewed_at) < OVERDUE);
@@ -232,15 +237,14 @@ pub(super) fn of_share(view: &View<'_>, index: usize) -> Vec<Wait> {
 }
 
 fn dead(view: &View<'_>, lease: &LeaseRow) -> Wait {
-    let (survey, node) = (view.survey, &lease.node);
+    let survey = view.survey;
+    let node = &lease.node;
     let next = view.candidate(Some(lease)).map_or_else(
         || "No other host has this flow; start one, which takes over from the checkpoint".into(),
         |other| format!("{other} takes over from the checkpoint"),
     );
-    let (age, left) = (
-        survey.age(lease.expires_at),
-        lease.expires_at.saturating_sub(survey.now) as f64 / 1e6,
-    );
+    let age = survey.age(lease.expires_at);
+    let left = lease.expires_at.saturating_sub(survey.now) as f64 / 1e6;
     let expiry = if left > 0.0 {
         format!("expires in {}", span(left))
     } else {
@@ -323,7 +327,8 @@ fn failures(view: &View<'_>, index: usize, node: &str, report: Option<&ShareRepo
 
 /// What holds nothing up, and still needs an operator.
 pub(super) fn warnings(view: &View<'_>) -> impl Iterator<Item = Wait> {
-    let (row, name) = (view.row, view.argument());
+    let row = view.row;
+    let name = view.argument();
     let parked = (row.parked > 0).then(|| {
         let count = counted(row.parked, "instance is", "instances are");
         let list = format!("flowx instances --state parked --subscription {name}");

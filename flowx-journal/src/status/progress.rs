@@ -49,10 +49,8 @@ impl LaneView<'_> {
 
     fn backlog(&self) -> Option<Wait> {
         let lag = self.report?.lag;
-        let (entries, seconds) = (
-            lag.entries?,
-            lag.seconds.filter(|seconds| *seconds >= BEHIND)?,
-        );
+        let entries = lag.entries?;
+        let seconds = lag.seconds.filter(|seconds| *seconds >= BEHIND)?;
         let count = counted(entries, "entry", "entries");
         let sentence = format!(
             "It is catching up with {count} of {}, the oldest from {} ago.",
@@ -126,7 +124,9 @@ fn next_window(lanes: &[&LaneView<'_>], closed: &[i64]) -> Wait {
         return no_window(slowest);
     };
 
-    let (name, input, silence) = (slowest.name(), slowest.input, slowest.silence());
+    let name = slowest.name();
+    let input = slowest.input;
+    let silence = slowest.silence();
     let needed = format_time(due.saturating_add(input.lag).min(MAX_TIME));
     let mut sentence = match input.mover {
         Mover::Records => {

@@ -2,8 +2,7 @@
 
 use flowx::{Delivery, Uuid};
 use flowx_engine::flow::plan::Plan;
-use flowx_engine::registration::Registration;
-use flowx_engine::trigger::{Share, WatermarkRule};
+use flowx_engine::trigger::{Share, Trigger, WatermarkRule};
 use serde::{Deserialize, Serialize};
 
 use super::{Lag, Usage};
@@ -54,46 +53,51 @@ pub struct LaneOutline {
 }
 
 impl Outline {
-    /// `of_stream` has the key of each lane's stream, and the source's delivery.
-    pub fn new(
-        name: &str,
-        plan: &Plan,
-        shares: &[Share],
-        of_stream: Option<(&Registration, Vec<String>, Delivery)>,
-    ) -> Self {
+    /// Describes a flow that has no trigger yet.
+    pub fn new(name: &str, plan: &Plan, shares: &[Share]) -> Self {
         let of_steps = plan
             .weakest_step()
             .map_or(Delivery::ExactlyOnce, |(delivery, _)| delivery);
-        let outline = Self {
+        Self {
             name: name.to_owned(),
             requested: plan.info.delivery,
             effective: Some(of_steps),
             shares: shares.iter().map(|share| share.number).collect(),
             ..Self::default()
-        };
-        let Some((Registration { trigger, .. }, keys, of_source)) = of_stream else {
-            return outline;
-        };
-        let mut lanes: Vec<_> = keys
+        }
+    }
+
+    /// Adds the trigger, with the address of each lane's stream and the weakest delivery of their sources.
+    pub fn add_trigger(
+        &mut self,
+        trigger: &Trigger,
+        shares: &[Share],
+        streams: Vec<String>,
+        of_sources: Delivery,
+    ) {
+        self.effective = self.effective.min(Some(of_sources));
+        self.is_join = trigger.join.is_some();
+        self.lanes = streams
             .into_iter()
             .map(|stream| LaneOutline {
                 stream,
                 ..LaneOutline::default()
             })
             .collect();
-        for (share, spec) in shares
-            .iter()
-            .flat_map(|share| share.lanes.iter().map(move |spec| (share, spec)))
-        {
-            let lane = &mut lanes[usize::from(spec.number)];
-            (lane.share, lane.input, lane.partition) = (share.number, spec.input, spec.partition);
+        for share in shares {
+            for spec in &share.lanes {
+                let lane = &mut self.lanes[usize::from(spec.number)];
+                lane.share = share.number;
+                lane.input = spec.input;
+                lane.partition = spec.partition;
+            }
         }
         let inputs = trigger
             .inputs
             .iter()
             .enumerate()
             .map(|(index, input)| InputOutline {
-                name: input.name.to_owned(),
+                name: input.name.clone(),
                 mover: match input.watermark {
                     WatermarkRule::Lateness(_) => Mover::Records,
                     WatermarkRule::Source => Mover::Source,
@@ -103,14 +107,7 @@ impl Outline {
                 idle: input.idle,
                 optional: input.optional,
             });
-        let (effective, is_join) = (Some(of_steps.min(of_source)), trigger.join.is_some());
-        Self {
-            effective,
-            is_join,
-            inputs: inputs.collect(),
-            lanes,
-            ..outline
-        }
+        self.inputs = inputs.collect();
     }
 }
 
@@ -153,7 +150,7 @@ pub struct Report {
 #[serde(default)]
 pub struct ShareReport {
     pub number: i32,
-    /// Its session has found its place.
+    /// Its term has found its place.
     pub is_serving: bool,
     /// The end of the first window that some of its lanes have closed and others have not.
     #[serde(skip_serializing_if = "Option::is_none")]

@@ -1,5 +1,6 @@
 //! What the engine asks of a journal. PostgreSQL, SQLite and the simulation implement it.
 
+mod address;
 mod model;
 mod writer;
 
@@ -11,6 +12,7 @@ use flowx::{EntryId, StepError};
 use flowx_engine::windowing::{Frontier, Partial, PartialId};
 use uuid::Uuid;
 
+pub use address::StreamAddress;
 pub use model::*;
 pub use writer::Writer;
 

@@ -1,8 +1,10 @@
 //! What a journal stores.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use flowx_engine::windowing::{Checkpoint, NO_WATERMARK, Segment, Snapshot};
+use flowx_spec::Shape;
 use uuid::Uuid;
 
 /// A trigger's meaning and the digests of its static inputs, by field.
@@ -69,7 +71,7 @@ pub enum Purpose {
     Steps,
 }
 
-/// What shows that the journal still has all that a session has committed.
+/// What shows that the journal still has all that a term has committed.
 ///
 /// Each commit leaves a witness, and succeeds only if those of the commits before it are there.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -132,13 +134,13 @@ pub struct Restored {
 
 impl Restored {
     /// Whether a window that the checkpoint has not passed has begun to run. A session's end is inclusive.
-    pub fn has_run_past_checkpoint(&self, of_sessions: bool) -> bool {
+    pub fn has_run_past_checkpoint(&self, shape: &Shape) -> bool {
         let released = self
             .checkpoint
             .as_ref()
             .map_or(NO_WATERMARK, |checkpoint| checkpoint.released.watermark);
         self.newest_end
-            .is_some_and(|end| end > released || (of_sessions && end == released))
+            .is_some_and(|end| end > released || (shape.is_session() && end == released))
     }
 }
 
@@ -154,7 +156,7 @@ pub enum State {
 
 #[derive(Debug, Clone, Default)]
 pub struct NewInstance {
-    pub flow_version: &'static str,
+    pub flow_version: Arc<str>,
     /// A window's key as JSON, or the caller's id.
     pub key: String,
     pub bounds: Option<(i64, i64)>,

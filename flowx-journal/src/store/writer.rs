@@ -1,6 +1,6 @@
-//! A session's way to write the journal, which notices when that has gone back.
+//! A term's way to write the journal, which notices when that has gone back.
 //!
-//! A session remembers what it has committed, and builds on it: its checkpoint passes windows
+//! A term remembers what it has committed, and builds on it: its checkpoint passes windows
 //! because their instances are finished. A restore or a promotion can take confirmed commits away.
 //! So each commit leaves a [`Witness`], and requires those of all the commits confirmed before it.
 //! A database loses only the end of its history, so a commit that survives vouches for those that

@@ -40,17 +40,13 @@ pub fn capability(name: &Type, declaration: &Declaration, kind: &Kind, stub: boo
 
 /// Stands in for a capability whose types cannot be told, and fits wherever it is used.
 pub fn of_any_kind(name: &TokenStream, errors: &Errors) -> TokenStream {
-    let (flowx, unknown) = (
-        flowx(),
-        Type::Verbatim(errors.unknown_type().unwrap_or_default()),
-    );
-    let (name, expansion) = (
-        Type::Verbatim(name.clone()),
-        Expansion {
-            flowx: flowx.clone(),
-            stub: true,
-        },
-    );
+    let flowx = flowx();
+    let unknown = Type::Verbatim(errors.unknown_type().unwrap_or_default());
+    let name = Type::Verbatim(name.clone());
+    let expansion = Expansion {
+        flowx: flowx.clone(),
+        stub: true,
+    };
     let method = || Method {
         name: Ident::new("unknown", Span::call_site()),
         is_async: false,
@@ -148,8 +144,8 @@ fn info(name: &Type, declaration: &Declaration, kind: &Kind) -> TokenStream {
         use #flowx::__private::{ProbeDefault as _, ProbeFallback as _, ProbeLifecycle as _};
         let __probe = &#flowx::__private::Probe::<#name>(::core::marker::PhantomData);
         #flowx::__private::CapabilityInfo {
-            id: #id,
-            version: #version,
+            id: #id.into(),
+            version: #version.into(),
             role: #flowx::__private::Role::#role,
             effects: #flowx::__private::Effects::#effects,
             authorization: #flowx::__private::Authorization::#authorization,
@@ -190,7 +186,8 @@ impl Expansion {
             Parameter::Mutable(ty) => quote!(#flowx::__private::transaction::<#ty>(_transaction)?),
             _ => quote!(_input),
         });
-        let (name, awaited) = (&method.name, method.is_async.then(|| quote!(.await)));
+        let name = &method.name;
+        let awaited = method.is_async.then(|| quote!(.await));
         let tried = method.fallible.then(|| quote_spanned!(name.span()=> ?));
         // `self` keeps the span of its signature, or it would not resolve in a `macro_rules!`.
         let this = quote!(self);
@@ -257,12 +254,12 @@ impl Expansion {
     }
 
     fn step(&self, run: &Method) -> TokenStream {
-        let (flowx, input, output) = (&self.flowx, input_of(run), &run.output);
-        let (stored, future, call) = (
-            self.body(data_type(output)),
-            self.future(quote!(#output)),
-            self.call(run),
-        );
+        let flowx = &self.flowx;
+        let input = input_of(run);
+        let output = &run.output;
+        let stored = self.body(data_type(output));
+        let future = self.future(quote!(#output));
+        let call = self.call(run);
         quote! {
             type Input = #input;
             type Output = #output;
@@ -280,15 +277,18 @@ impl Expansion {
     }
 
     fn sink(&self, stage: &Method, commit: &Method, recover: &Method) -> TokenStream {
-        let (flowx, input, staged) = (&self.flowx, input_of(stage), &stage.output);
-        let (staging, finishing) = (self.future(quote!(#staged)), self.future(quote!(())));
+        let flowx = &self.flowx;
+        let input = input_of(stage);
+        let staged = &stage.output;
+        let staging = self.future(quote!(#staged));
+        let finishing = self.future(quote!(()));
         let [stage, commit, recover] = [stage, commit, recover].map(|method| self.call(method));
         quote! {
             type Input = #input;
             type Staged = #staged;
             type Itself = Self;
 
-            fn call_stage<'a>(&'a self, _input: &'a #input, _context: &'a #flowx::StepContext) -> #staging { #stage }
+            fn call_prepare<'a>(&'a self, _input: &'a #input, _context: &'a #flowx::StepContext) -> #staging { #stage }
             fn call_commit<'a>(&'a self, _input: &'a #staged, _context: &'a #flowx::StepContext) -> #finishing { #commit }
             fn call_recover<'a>(&'a self, _context: &'a #flowx::StepContext) -> #finishing { #recover }
         }
@@ -301,11 +301,10 @@ impl Expansion {
         has_init: bool,
         has_merge: bool,
     ) -> TokenStream {
-        let (flowx, span) = (&self.flowx, accumulator.span());
-        let (state, later) = (
-            Ident::new("_state", Span::call_site()),
-            Ident::new("_later", Span::call_site()),
-        );
+        let flowx = &self.flowx;
+        let span = accumulator.span();
+        let state = Ident::new("_state", Span::call_site());
+        let later = Ident::new("_later", Span::call_site());
         let spanned = flowx_at(span);
         let init = if has_init {
             quote!(Self::init(self))
@@ -332,11 +331,9 @@ impl Expansion {
     }
 
     fn stage(&self, method: &Method, verb: Verb, batched: bool) -> TokenStream {
-        let (flowx, name, tried) = (
-            &self.flowx,
-            &method.name,
-            method.fallible.then(|| quote!(?)),
-        );
+        let flowx = &self.flowx;
+        let name = &method.name;
+        let tried = method.fallible.then(|| quote!(?));
         let made = match verb {
             Verb::Filter => quote!(#flowx::__private::Made::kept_if(__result, _record)),
             Verb::Map => quote!(#flowx::__private::Made::One(__result)),

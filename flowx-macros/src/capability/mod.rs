@@ -9,7 +9,7 @@ use proc_macro2::TokenStream;
 use quote::{ToTokens, quote};
 use syn::Item;
 
-use crate::diagnostic::{Code, Errors};
+use crate::diagnostic::{Code, Errors, mistake};
 use crate::hollow;
 
 pub fn attribute(args: TokenStream, item: TokenStream) -> TokenStream {
@@ -22,7 +22,7 @@ pub fn attribute(args: TokenStream, item: TokenStream) -> TokenStream {
         Err(_) => return item,
         Ok(other) => {
             let message = "`#[capability]` goes on a plain `impl` block, with no trait and no generics, that holds its methods";
-            errors.push(Code::CapabilityShape.at(quote!(capability), message));
+            errors.push(mistake(Code::CapabilityShape, quote!(capability), message));
             let meant = match other {
                 Item::Struct(meant) => Some((meant.ident.to_token_stream(), meant.generics)),
                 Item::Impl(meant) => Some((meant.self_ty.to_token_stream(), meant.generics)),

@@ -5,7 +5,7 @@ use quote::quote;
 use syn::{Expr, FnArg, Ident, ImplItem, ItemImpl, ReturnType, Signature, Type, parse_quote};
 
 use crate::args::{Args, Grammar};
-use crate::diagnostic::{Code, Errors};
+use crate::diagnostic::{Code, Errors, mistake};
 use crate::support::{bare, inside, outer, referent};
 
 const GRAMMAR: Grammar = Grammar {
@@ -143,7 +143,7 @@ impl Method {
                 "`{}` takes `&self` first and has no type parameters; calls run at once, so keep changing state behind a lock",
                 signature.ident
             );
-            return Err(Code::CapabilityShape.at(&signature.ident, message));
+            return Err(mistake(Code::CapabilityShape, &signature.ident, message));
         }
         let types = signature.inputs.iter().filter_map(|input| {
             if let FnArg::Typed(typed) = input {
@@ -169,7 +169,7 @@ impl Method {
             bare(success.as_ref().unwrap_or(&returned))
         {
             let message = "an output is stored, so it is an owned type with a name; return a `String`, a `Vec` or your own struct";
-            return Err(Code::CapabilityShape.at(borrowed, message));
+            return Err(mistake(Code::CapabilityShape, borrowed, message));
         }
         Ok(Self {
             name: signature.ident.clone(),
@@ -181,7 +181,11 @@ impl Method {
     }
 
     fn misshapen(&self, wanted: &str) -> syn::Error {
-        Code::CapabilityShape.at(&self.name, format!("write `{}` as `{wanted}`", self.name))
+        mistake(
+            Code::CapabilityShape,
+            &self.name,
+            format!("write `{}` as `{wanted}`", self.name),
+        )
     }
 }
 
@@ -236,11 +240,10 @@ pub fn kind(block: &ItemImpl) -> syn::Result<Kind> {
         else {
             return Err(add.misshapen("fn add(&self, accumulator: &mut A, record: &T)"));
         };
-        let (accumulator, record) = (
-            accumulator.clone(),
-            inside(record, "Record").unwrap_or(record).clone(),
-        );
-        let (init, merge) = (find("init"), find("merge"));
+        let accumulator = accumulator.clone();
+        let record = inside(record, "Record").unwrap_or(record).clone();
+        let init = find("init");
+        let merge = find("merge");
         if let Some(init) = init.map(Method::read).transpose()?
             && (!init.parameters.is_empty() || init.is_async || init.fallible)
         {
@@ -287,7 +290,7 @@ pub fn kind(block: &ItemImpl) -> syn::Result<Kind> {
         });
     }
     let message = "this capability has no method that FlowX calls; give a step `run`, a fold `add`, a stage `filter`, `map` or `expand`, or a sink `stage`, `commit` and `recover`";
-    Err(Code::CapabilityShape.at(&block.self_ty, message))
+    Err(mistake(Code::CapabilityShape, &block.self_ty, message))
 }
 
 fn stage_types(method: &Method, verb: Verb, batched: bool) -> Option<(Type, Type)> {

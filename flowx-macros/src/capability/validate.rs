@@ -4,7 +4,7 @@ use quote::ToTokens;
 use syn::{ImplItem, ItemImpl, Type};
 
 use super::parse::{Declaration, Kind, Method, Parameter};
-use crate::diagnostic::{Code, Errors};
+use crate::diagnostic::{Code, Errors, mistake};
 use crate::purity;
 use crate::support::{bare, outer};
 
@@ -28,7 +28,7 @@ pub fn effects(block: &ItemImpl, declaration: &Declaration, kind: &Kind, errors:
     let Some((effects, written)) = &declaration.effects else {
         return;
     };
-    let mistake = match kind {
+    let misfit = match kind {
         Kind::Step(run) => match (run.transaction(), *effects == "transactional") {
             (None, true) => Some(
                 "a transactional step writes through the journal's transaction; add a parameter `tx: &mut Sql` to `run`",
@@ -42,8 +42,8 @@ pub fn effects(block: &ItemImpl, declaration: &Declaration, kind: &Kind, errors:
             "a fold or stage runs again after a restart, so declare `effects = none`, and act in a step",
         ),
     };
-    if let Some(message) = mistake {
-        errors.push(Code::CapabilityShape.at(written, message));
+    if let Some(message) = misfit {
+        errors.push(mistake(Code::CapabilityShape, written, message));
     } else if *effects == "none" && !declaration.allows_impure {
         let advice = match kind {
             Kind::Step(_) => "use `ctx.now()` or `ctx.new_id()`, pass the value in through a field",
@@ -84,14 +84,14 @@ fn parameters(method: &Method, inputs: usize, errors: &mut Errors) {
             None
         }
     }) {
-        errors.push(Code::CapabilityShape.at(
+        errors.push(mistake(Code::CapabilityShape,
             ty,
             format!(
                 "`{name}` borrows its input, since later steps may need it too; put `&` before this type"
             ),
         ));
     } else if let Some(ty) = method.input().filter(is_unsized) {
-        errors.push(Code::CapabilityShape.at(
+        errors.push(mistake(Code::CapabilityShape,
             ty,
             "a step finds its input by its exact type; write the owned one, as in `&String` or `&Vec<T>`",
         ));
@@ -101,11 +101,16 @@ fn parameters(method: &Method, inputs: usize, errors: &mut Errors) {
         } else {
             "one `&Input`; join several values in a struct, and build it with `.step_with`"
         };
-        errors.push(Code::CapabilityShape.at(name, format!("`{name}` takes {advice}")));
+        errors.push(mistake(
+            Code::CapabilityShape,
+            name,
+            format!("`{name}` takes {advice}"),
+        ));
     } else if count(|parameter| matches!(parameter, Parameter::Mutable(_)))
         > usize::from(name == "run")
     {
-        errors.push(Code::CapabilityShape.at(
+        errors.push(mistake(
+            Code::CapabilityShape,
             name,
             "only `run` takes a `&mut` parameter, and only one: the transaction",
         ));

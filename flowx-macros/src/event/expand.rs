@@ -10,7 +10,8 @@ use super::parse::{Event, Marked};
 use crate::support::{flowx, flowx_at, optional};
 
 pub fn event(input: &DeriveInput, event: &Event<'_>) -> TokenStream {
-    let (flowx, name) = (flowx(), &input.ident);
+    let flowx = flowx();
+    let name = &input.ident;
     let mut generics = input.generics.clone();
     generics
         .make_where_clause()
@@ -24,10 +25,15 @@ pub fn event(input: &DeriveInput, event: &Event<'_>) -> TokenStream {
         }
     };
 
+    let connection = optional(event.connection.as_ref());
     let published = event.published.as_ref().map(|(name, version)| {
         implement(
             quote!(Published),
-            quote!(const NAME: &'static str = #name; const VERSION: &'static str = #version;),
+            quote! {
+                const NAME: &'static str = #name;
+                const VERSION: &'static str = #version;
+                const CONNECTION: ::core::option::Option<&'static str> = #connection;
+            },
         )
     });
     let timed = (event.time.is_some() || published.is_none())
@@ -38,7 +44,9 @@ pub fn event(input: &DeriveInput, event: &Event<'_>) -> TokenStream {
 fn event_items(event: &Event<'_>) -> TokenStream {
     let flowx = flowx();
     let read = |marked: &Marked<'_>| {
-        let (field, ty, flowx) = (marked.field, marked.ty, flowx_at(marked.ty.span()));
+        let field = marked.field;
+        let ty = marked.ty;
+        let flowx = flowx_at(marked.ty.span());
         // `self` keeps the span of its signature, or it would not resolve in a `macro_rules!`.
         let value = quote!(&self.#field);
         quote_spanned!(ty.span()=> #flowx::__private::event_time::<#ty, _>(#value))
@@ -58,7 +66,8 @@ fn event_items(event: &Event<'_>) -> TokenStream {
         .as_ref()
         .map_or(quote!(::core::option::Option::None), read);
     let write_id = event.id.as_ref().map(|Marked { field, ty, .. }| {
-        let (flowx, arguments) = (flowx_at(ty.span()), quote!(&self.#field, __id));
+        let flowx = flowx_at(ty.span());
+        let arguments = quote!(&self.#field, __id);
         let write =
             quote_spanned!(ty.span()=> #flowx::__private::write_event_id::<#ty>(#arguments));
         quote!(fn write_id(&self, __id: &mut ::std::vec::Vec<u8>) { #write })

@@ -1,18 +1,18 @@
 //! Reads and checks an event's attributes.
 
-use flowx_spec::{TimePattern, TimeUnit, Zone};
+use flowx_spec::{TimePattern, TimeUnit, Zone, check_connection};
 use proc_macro2::TokenStream;
 use syn::{Attribute, Data, DeriveInput, Field, Ident, Meta, Type};
 
 use super::serde_name;
 use crate::args::{Args, Grammar};
-use crate::diagnostic::{Code, Errors};
+use crate::diagnostic::{Code, Errors, mistake};
 
 const EVENT: Grammar = Grammar {
     attribute: "event",
     example: "#[event(\"order.placed\", version = \"1.0.0\")]",
     needs_arguments: true,
-    keys: &["version"],
+    keys: &["version", "connection"],
     elsewhere: &[],
 };
 const EVENT_TIME: Grammar = Grammar {
@@ -27,6 +27,7 @@ const EVENT_TIME: Grammar = Grammar {
 pub struct Event<'a> {
     /// Its name and version, if flows may emit it.
     pub published: Option<(String, String)>,
+    pub connection: Option<String>,
     pub time: Option<Marked<'a>>,
     pub end: Option<Marked<'a>>,
     pub id: Option<Marked<'a>>,
@@ -57,8 +58,11 @@ pub fn event<'a>(input: &'a DeriveInput, errors: &mut Errors) -> Event<'a> {
         .iter()
         .find(|attribute| attribute.path().is_ident("event"))
     {
-        event.published =
-            Some(Args::parse(&EVENT, attribute.path(), arguments(attribute), errors).identity());
+        let mut args = Args::parse(&EVENT, attribute.path(), arguments(attribute), errors);
+        event.published = Some(args.identity());
+        event.connection = args.parsed("connection", Code::BadId, |name| {
+            check_connection(name).map(|()| name.to_owned())
+        });
     }
     let fields: Vec<&Field> = match &input.data {
         Data::Struct(data) => data.fields.iter().collect(),
@@ -86,15 +90,13 @@ pub fn event<'a>(input: &'a DeriveInput, errors: &mut Errors) -> Event<'a> {
                 "`#[{name}]` is already on `{}`; an event has one, so remove this",
                 first.field
             );
-            errors.push(Code::EventTimeCount.at(second.attribute, message));
+            errors.push(mistake(Code::EventTimeCount, second.attribute, message));
         }
         Some(first)
     };
-    (event.time, event.end, event.id) = (
-        marked("event_time"),
-        marked("event_end"),
-        marked("event_id"),
-    );
+    event.time = marked("event_time");
+    event.end = marked("event_end");
+    event.id = marked("event_id");
 
     match &event.time {
         Some(time) => {
@@ -118,7 +120,7 @@ pub fn event<'a>(input: &'a DeriveInput, errors: &mut Errors) -> Event<'a> {
                 "`{}` has no event time; mark one named `EventTime` field of a struct with `#[event_time]`",
                 input.ident
             );
-            errors.push(Code::EventTimeCount.at(&input.ident, message));
+            errors.push(mistake(Code::EventTimeCount, &input.ident, message));
         }
         None => {}
     }

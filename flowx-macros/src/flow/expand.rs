@@ -20,7 +20,9 @@ pub fn flow(
     types: &Types,
     stream: Option<(&StreamInput, &[Trigger])>,
 ) -> TokenStream {
-    let (flowx, name, import) = (flowx(), function.sig.ident.clone(), gate_import());
+    let flowx = flowx();
+    let name = function.sig.ident.clone();
+    let import = gate_import();
     let unit = unit_struct(&mut function);
     let mut types = types.clone();
     if let Some((input, _)) = stream.filter(|(input, _)| input.kind == Kind::Folded) {
@@ -70,7 +72,8 @@ pub fn stub(
     sound: bool,
     errors: &Errors,
 ) -> TokenStream {
-    let (flowx, name) = (flowx(), function.sig.ident.clone());
+    let flowx = flowx();
+    let name = function.sig.ident.clone();
     let unit = unit_struct(&mut function);
     let types = match types.filter(|_| sound) {
         Some(types) => [&types.input, &types.output].map(ToTokens::to_token_stream),
@@ -126,7 +129,8 @@ fn definition(
     plan: TokenStream,
     registrations: TokenStream,
 ) -> TokenStream {
-    let (flowx, input) = (flowx(), quote_spanned!(input.span()=> type Input = #input;));
+    let flowx = flowx();
+    let input = quote_spanned!(input.span()=> type Input = #input;);
     quote! {
         impl #flowx::FlowDefinition for #name {
             #input
@@ -160,7 +164,8 @@ fn plan(mut function: ItemFn, declaration: &Declaration, types: &Types) -> Token
     if let (Some(FnArg::Typed(parameter)), Some(true)) =
         (function.sig.inputs.first_mut(), declaration.is_streaming())
     {
-        let (start, span) = (&parameter.ty, types.input.span());
+        let start = &parameter.ty;
+        let span = types.input.span();
         *parameter.ty = parse_quote_spanned!(span=> <#start as #flowx::__private::OpenedBy<#flowx::__private::ByWindow>>::Builder);
     }
     let declared =
@@ -169,11 +174,9 @@ fn plan(mut function: ItemFn, declaration: &Declaration, types: &Types) -> Token
         let gate = gate(ty, ty.span());
         quote_spanned!(ty.span()=> #gate::data_type())
     });
-    let (owner, deadline, on_exhausted) = (
-        optional(owner.as_ref()),
-        duration(*deadline),
-        variant(on_exhausted),
-    );
+    let owner = optional(owner.as_ref().map(|owner| quote!(#owner.into())));
+    let deadline = duration(*deadline);
+    let on_exhausted = variant(on_exhausted);
     let delivery = optional(
         delivery
             .map(variant)
@@ -182,8 +185,8 @@ fn plan(mut function: ItemFn, declaration: &Declaration, types: &Types) -> Token
     quote! {
         #function
         let __info = #flowx::__private::FlowInfo {
-            id: #id,
-            version: #version,
+            id: #id.into(),
+            version: #version.into(),
             profile: #flowx::__private::Profile::#profile,
             owner: #owner,
             deadline: #deadline,

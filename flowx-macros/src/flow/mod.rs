@@ -1,19 +1,19 @@
 //! `#[flow]` and `#[stream_trigger]`. Whichever expands first consumes the others, so their order does not matter.
 
 mod expand;
-mod input;
 mod parse;
 mod registration;
 #[cfg(test)]
 mod tests;
 mod trigger;
+mod trigger_value;
 mod validate;
 
 use proc_macro2::TokenStream;
 use quote::{ToTokens, quote};
 use syn::{Item, ItemFn, Meta};
 
-use crate::diagnostic::{Code, Errors};
+use crate::diagnostic::{Code, Errors, mistake};
 use crate::hollow;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -46,7 +46,8 @@ pub fn attribute(kind: Attribute, args: TokenStream, item: TokenStream) -> Token
         }
     };
 
-    let (mut written, mut imports) = (vec![Written { kind, name, args }], TokenStream::new());
+    let mut written = vec![Written { kind, name, args }];
+    let mut imports = TokenStream::new();
     function.attrs.retain(|attribute| {
         let path = attribute.path();
         let kind = match path.segments.last() {
@@ -83,7 +84,11 @@ pub fn attribute(kind: Attribute, args: TokenStream, item: TokenStream) -> Token
         return quote!(#errors #imports #stub);
     };
     for again in repeated {
-        errors.push(Code::RepeatedKey.at(&again.name, "`#[flow]` is given twice; remove one"));
+        errors.push(mistake(
+            Code::RepeatedKey,
+            &again.name,
+            "`#[flow]` is given twice; remove one",
+        ));
     }
     let declaration = parse::declaration(flow, &mut errors);
     let triggers: Vec<_> = triggers
@@ -95,6 +100,7 @@ pub fn attribute(kind: Attribute, args: TokenStream, item: TokenStream) -> Token
     validate::builder_calls(&function, &mut errors);
     let types = errors.keep(parse::types(&function));
     let stream = validate::triggers(&declaration, &triggers, types.as_ref(), &mut errors);
+    let triggers: Vec<_> = triggers.into_iter().flatten().collect();
     let expanded = match &types {
         Some(types) if errors.count() == 0 => expand::flow(
             function,
@@ -114,8 +120,9 @@ pub fn attribute(kind: Attribute, args: TokenStream, item: TokenStream) -> Token
 
 fn not_a_flow(kind: Attribute, name: &TokenStream) -> syn::Error {
     match kind {
-        Attribute::Flow => Code::FlowShape.at(name, parse::SHAPE),
-        Attribute::Trigger => Code::TriggerWithoutFlow.at(
+        Attribute::Flow => mistake(Code::FlowShape, name, parse::SHAPE),
+        Attribute::Trigger => mistake(
+            Code::TriggerWithoutFlow,
             name,
             "a trigger starts a flow, and this is not one; put it on a function that has `#[flow(\"id\", version = \"1.0.0\", profile = Streaming)]`",
         ),

@@ -1,13 +1,13 @@
 //! Reads the arguments of `#[flow]`, and the function's types.
 
-use flowx_spec::{micros, parse_duration};
+use flowx_spec::{DEFAULT_DEADLINE, micros, parse_length};
 use proc_macro2::TokenStream;
 use quote::ToTokens;
 use syn::{FnArg, ItemFn, ReturnType, Type};
 
 use super::Written;
 use crate::args::{Args, Grammar};
-use crate::diagnostic::{Code, Errors};
+use crate::diagnostic::{Code, Errors, mistake};
 use crate::support::inside;
 
 const ON_THE_TRIGGER: &str = "it belongs on `#[stream_trigger]`";
@@ -54,16 +54,6 @@ impl Declaration {
     }
 }
 
-/// A duration above zero, in microseconds.
-pub fn positive(text: &str) -> Result<i64, String> {
-    match parse_duration(text).map(micros) {
-        Ok(0) => Err(format!(
-            "{text:?} has no length; write a duration above zero"
-        )),
-        other => other.map_err(|error| error.to_string()),
-    }
-}
-
 pub fn declaration(written: &Written, errors: &mut Errors) -> Declaration {
     let mut args = Args::parse(&GRAMMAR, &written.name, written.args.clone(), errors);
     let (id, version) = args.identity();
@@ -75,8 +65,8 @@ pub fn declaration(written: &Written, errors: &mut Errors) -> Declaration {
         profile: profile.zip(args.value("profile").map(|value| value.to_token_stream())),
         owner: args.text("owner", Code::BadValue),
         deadline: args
-            .parsed("deadline", Code::BadValue, positive)
-            .unwrap_or(300_000_000),
+            .parsed("deadline", Code::BadValue, parse_length)
+            .unwrap_or(micros(DEFAULT_DEADLINE)),
         delivery: args.word(
             "delivery",
             &[
@@ -102,7 +92,7 @@ pub struct Types {
 
 pub fn types(function: &ItemFn) -> syn::Result<Types> {
     let signature = &function.sig;
-    let misshapen = |guilty: &dyn ToTokens| Code::FlowShape.at(guilty, SHAPE);
+    let misshapen = |guilty: &dyn ToTokens| mistake(Code::FlowShape, guilty, SHAPE);
     if let Some(asyncness) = &signature.asyncness {
         return Err(misshapen(asyncness));
     }

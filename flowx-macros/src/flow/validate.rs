@@ -6,7 +6,7 @@ use syn::{Expr, ExprMethodCall, FnArg, Ident, ItemFn, Pat, Type};
 
 use super::parse::{Declaration, Types};
 use super::trigger::Trigger;
-use crate::diagnostic::{Code, Errors};
+use crate::diagnostic::{Code, Errors, mistake};
 use crate::purity;
 use crate::support::{bare, outer};
 
@@ -26,14 +26,15 @@ pub struct StreamInput {
     pub key: Option<Type>,
 }
 
+/// A trigger that has a mistake of its own is `None`.
 pub fn triggers(
     declaration: &Declaration,
-    triggers: &[Trigger],
+    triggers: &[Option<Trigger>],
     types: Option<&Types>,
     errors: &mut Errors,
 ) -> Option<StreamInput> {
     let (profile, written) = declaration.profile.as_ref()?;
-    let mistake = match (*profile == "Streaming", triggers.is_empty()) {
+    let misfit = match (*profile == "Streaming", triggers.is_empty()) {
         (false, true) => return None,
         (true, false) => None,
         (true, true) => Some(
@@ -43,28 +44,29 @@ pub fn triggers(
             Some("a stream trigger starts only journaled windows; write `profile = Streaming`")
         }
     };
-    if let Some(message) = mistake {
-        errors.push(Code::StreamFlow.at(written, message));
+    if let Some(message) = misfit {
+        errors.push(mistake(Code::StreamFlow, written, message));
         return None;
     }
     let input = errors.keep(stream_input(&types?.input))?;
-    for (index, trigger) in triggers
-        .iter()
-        .enumerate()
-        .filter(|(_, trigger)| trigger.is_sound)
-    {
+    let triggers: Vec<_> = triggers.iter().flatten().collect();
+    for (index, trigger) in triggers.iter().enumerate() {
         errors.keep(
             inputs_fit(trigger, &input, &types?.input).and_then(|()| key_fits(trigger, &input)),
         );
         if triggers[..index]
             .iter()
-            .any(|earlier| earlier.name == trigger.name)
+            .any(|earlier| earlier.checked.name == trigger.checked.name)
         {
             let message = format!(
                 "this flow already has a subscription named {:?}; give this one its own `name = \"…\"`",
-                trigger.name
+                trigger.checked.name
             );
-            errors.push(Code::RepeatedSubscription.at(&trigger.attribute, message));
+            errors.push(mistake(
+                Code::RepeatedSubscription,
+                &trigger.attribute,
+                message,
+            ));
         }
     }
     Some(input)
@@ -81,7 +83,7 @@ fn stream_input(input: &Type) -> syn::Result<StreamInput> {
         }
         _ => {
             let message = "a stream flow starts with a closed window; write out `WindowBatch<YourRecord>`, `Folded<YourFold>`, `Aligned<(First, Second)>` or `Joined<Left, Right>` here";
-            return Err(Code::StreamFlow.at(input, message));
+            return Err(mistake(Code::StreamFlow, input, message));
         }
     };
     let key = rest
@@ -101,13 +103,17 @@ fn inputs_fit(trigger: &Trigger, input: &StreamInput, written: &Type) -> syn::Re
             "the trigger reads one stream; take a `WindowBatch` or a `Folded`, or give it `inputs`"
                 .into(),
         ),
-        _ if trigger.join.is_some() => (
+        _ if trigger.checked.join.is_some() => (
             input.kind == Kind::Joined,
             "the trigger is a join; take a `Joined<Left, Right>` of its two record types".into(),
         ),
         _ if input.kind == Kind::Joined => (
             false,
             "the trigger is not a join; give it `before`, `after` and `max_matches`".into(),
+        ),
+        9.. => (
+            false,
+            "an `Aligned` takes at most 8 inputs; use fewer, or a `key`".into(),
         ),
         count => (
             input.kind == Kind::Aligned && input.of.len() == count,
@@ -119,7 +125,7 @@ fn inputs_fit(trigger: &Trigger, input: &StreamInput, written: &Type) -> syn::Re
     if fits {
         Ok(())
     } else {
-        Err(Code::Inputs.at(written, message))
+        Err(mistake(Code::Inputs, written, message))
     }
 }
 
@@ -136,15 +142,18 @@ fn key_fits(trigger: &Trigger, input: &StreamInput) -> syn::Result<()> {
         .inputs
         .iter()
         .try_for_each(|each| match (&each.key, &input.key) {
-            (Some((written, _)), None) => Err(Code::StreamFlow.at(
+            (Some(written), None) => Err(mistake(
+                Code::StreamFlow,
                 written,
                 format!("the flow's input has no key; give it this key's type, as in `{example}`"),
             )),
-            (None, Some(_)) if of.len() > 1 => Err(Code::StreamFlow.at(
+            (None, Some(_)) if of.len() > 1 => Err(mistake(
+                Code::StreamFlow,
                 &each.written,
                 "this input has no key, and the flow's has; add `key = field` to it",
             )),
-            (None, Some(key)) => Err(Code::StreamFlow.at(
+            (None, Some(key)) => Err(mistake(
+                Code::StreamFlow,
                 key,
                 "a trigger of this flow has no key; add `key = field` to it, or remove this type",
             )),
@@ -230,6 +239,6 @@ impl<'ast> Visit<'ast> for BuilderCalls<'_> {
             _ => return,
         };
         self.errors
-            .push(Code::NotOnTheBuilder.at(&call.method, advice));
+            .push(mistake(Code::NotOnTheBuilder, &call.method, advice));
     }
 }

@@ -177,7 +177,8 @@ mod tests {
 
     #[tokio::test]
     async fn a_valuable_order_needs_approval_and_goes_by_courier() {
-        let (kit, clerk) = (harness().await.run_steps_twice(), Principal::new("clerk"));
+        let kit = harness().await.run_steps_twice();
+        let clerk = Principal::new("clerk");
         assert!(kit.call("1", order(60_000), clerk.clone()).await.is_err());
         assert_eq!(
             (kit.outputs::<Release>().len(), kit.calls::<Charge>()),

@@ -15,7 +15,8 @@ async fn main() -> Result<(), Error> {
     let mut captured = Producer::new(&config, "payments.captured")?;
     let began = EventTime::from(SystemTime::now()) - Duration::from_mins(65);
     for minute in 0..60 {
-        let (payment_id, cents) = (format!("pay-{minute}"), 500 + 25 * minute);
+        let payment_id = format!("pay-{minute}");
+        let cents = 500 + 25 * minute;
         let at = began + Duration::from_mins(minute.into());
         authorised
             .send(&Authorisation {

@@ -129,7 +129,8 @@ mod tests {
             at: at(21),
         });
         kit.run().await.unwrap();
-        let (window, never_captured) = (Window::new(at(0), at(5)), vec!["too-late".into()]);
+        let window = Window::new(at(0), at(5));
+        let never_captured = vec!["too-late".into()];
         assert_eq!(
             kit.outputs::<Reconcile>(),
             [Reconciled {

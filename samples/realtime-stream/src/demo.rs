@@ -17,7 +17,8 @@ const LATE_AFTER_BATCHES: u32 = 40;
 
 /// Writes `batches` batches, `pause` apart, from where the last call stopped; the first begins 90 days ago.
 pub async fn produce(config: &Config, flow: Which, batches: u32, pause: Duration) -> Outcome {
-    let (database, now) = (config.database()?, EventTime::from(SystemTime::now()));
+    let database = config.database()?;
+    let now = EventTime::from(SystemTime::now());
     let long_ago = EventTime::from_secs((now.as_millis() / 86_400_000 - 90) * 86_400);
     let start = latest(
         &database,

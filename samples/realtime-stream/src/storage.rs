@@ -29,11 +29,9 @@ pub struct RejectedReadings(pub Database);
 impl SideOutput for RejectedReadings {
     async fn write(&self, rejected: &[Rejected]) -> Result<(), StepError> {
         let insert = async |reading: &Rejected| {
-            let (position, reason, raw) = (
-                reading.position().to_string(),
-                reading.reason().as_str(),
-                reading.raw(),
-            );
+            let position = reading.position().to_string();
+            let reason = reading.reason().as_str();
+            let raw = reading.raw();
             if reading.subscription().starts_with(aggregate_fleet::ID) {
                 let row = (reading.position().lane(), position, reason, raw);
                 self.0

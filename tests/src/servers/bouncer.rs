@@ -17,7 +17,9 @@ impl TestBouncer {
     pub fn before(postgres: &TestPostgres, max_prepared_statements: u32) -> Self {
         let program =
             setting("FLOWX_TEST_PGBOUNCER").expect("no PgBouncer: run scripts/test-pgbouncer");
-        let (direct, port, directory) = (postgres.url(), free_port(), tempfile::tempdir().unwrap());
+        let direct = postgres.url();
+        let port = free_port();
+        let directory = tempfile::tempdir().unwrap();
         let (host, server_port) = address_in(&direct).rsplit_once(':').unwrap();
         let config = format!(
             "[databases]\n* = host={host} port={server_port}\n[pgbouncer]\n\

@@ -49,10 +49,8 @@ impl TestCluster {
         for (index, node) in nodes.iter().enumerate() {
             node.call::<()>(&["CLUSTER", "SET-CONFIG-EPOCH", &(count - index).to_string()]);
             if index < SHARDS {
-                let (first, last) = (
-                    index * SLOTS_EACH,
-                    ((index + 1) * SLOTS_EACH).min(16_384) - 1,
-                );
+                let first = index * SLOTS_EACH;
+                let last = ((index + 1) * SLOTS_EACH).min(16_384) - 1;
                 node.call::<()>(&[
                     "CLUSTER",
                     "ADDSLOTSRANGE",
@@ -61,7 +59,8 @@ impl TestCluster {
                 ]);
             }
             for earlier in &nodes[..index] {
-                let (port, bus) = (node.port().to_string(), node.second_port().to_string());
+                let port = node.port().to_string();
+                let bus = node.second_port().to_string();
                 earlier.call::<()>(&["CLUSTER", "MEET", "127.0.0.1", &port, &bus]);
             }
         }
@@ -194,7 +193,8 @@ impl TestCluster {
 
     /// Gives a migrating slot to its new shard, after which clients are sent on by `MOVED`.
     pub fn finish_migration(&self, key: &str) {
-        let ((slot, _, new), shard) = (self.migration(key), self.shard_of(key) + 1);
+        let (slot, _, new) = self.migration(key);
+        let shard = self.shard_of(key) + 1;
         for node in (shard..shard + SHARDS).map(|shard| self.primary(shard % SHARDS)) {
             node.call::<()>(&["CLUSTER", "SETSLOT", &slot, "NODE", &id(new)]);
         }

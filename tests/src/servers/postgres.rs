@@ -254,7 +254,8 @@ impl TestPostgres {
 
     /// Makes the database refuse writes, or take them again, and drops its clients, as a failover does.
     pub fn set_read_only(&self, read_only: bool) {
-        let (url, database) = (&self.server.url, &self.database);
+        let url = &self.server.url;
+        let database = &self.database;
         query(
             url,
             &format!("alter database {database} set default_transaction_read_only = {read_only}"),

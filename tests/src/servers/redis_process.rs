@@ -32,8 +32,9 @@ impl RedisProcess {
         let mut log = String::new();
         // Another process can take a free port first.
         for _ in 0..5 {
-            let (port, mut more_ports, directory) =
-                (free_port(), Vec::new(), tempfile::tempdir().unwrap());
+            let port = free_port();
+            let mut more_ports = Vec::new();
+            let directory = tempfile::tempdir().unwrap();
             let mut config = format!(
                 "bind 127.0.0.1\nport {port}\nlogfile log\nsave \"\"\n{}\n",
                 lines.join("\n")

@@ -40,7 +40,8 @@ impl Source for Metered<Memory> {
 #[async_trait]
 impl Reader for Metered<Box<dyn Reader>> {
     async fn read(&mut self, after: Cursor, limit: Limit) -> Result<Read, SourceError> {
-        let (read, meter) = (self.0.read(after, limit).await?, &self.1);
+        let read = self.0.read(after, limit).await?;
+        let meter = &self.1;
         if let Read::Page(page) = &read {
             let given = meter.given.fetch_add(page.len(), SeqCst) + page.len();
             meter
@@ -72,7 +73,8 @@ fn slow(flow: Start<WindowBatch<Tick>>) -> Flow<()> {
 async fn measure(
     tune: impl FnOnce(flowx_hosting::Config) -> flowx_hosting::Config,
 ) -> (usize, usize) {
-    let (world, meter) = (World::sqlite().await, Arc::new(Meter::default()));
+    let world = World::sqlite().await;
+    let meter = Arc::new(Meter::default());
     world.push(0..600);
     world.streams.end("ticks");
     let config = tune(

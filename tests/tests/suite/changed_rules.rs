@@ -62,7 +62,7 @@ async fn a_checkpoint_of_format_1_replays_under_the_rules_of_its_declaration() {
 async fn the_other_rules_change_likewise() {
     let hopping = |change: fn(&mut Trigger)| {
         vary(ticks, move |trigger| {
-            trigger.shape.window = "hopping:20s/10s";
+            trigger.shape = shape("hopping:20s/10s");
             change(trigger);
         })
     };
@@ -83,7 +83,9 @@ async fn the_other_rules_change_likewise() {
     let changed = hopping(|trigger| {
         trigger.on_late = OnLate::Divert;
         let input = &mut trigger.inputs[0];
-        (input.max_record, input.max_ahead, input.idle) = (200, None, Some(3_600_000_000));
+        input.max_record = 200;
+        input.max_ahead = None;
+        input.idle = Some(3_600_000_000);
     });
     world.catch_up(changed).await.unwrap();
     assert_eq!(
@@ -104,9 +106,13 @@ async fn the_other_rules_change_likewise() {
 async fn after_a_crash_the_old_rules_hold_for_all_that_may_have_been_acted_on() {
     let world = World::sqlite().await;
     world.catch_up(vary(ticks, lateness(0))).await.unwrap();
+    // The checkpoint of a running host does not say how far that has come.
     world
         .database
-        .setup("create table earlier as select * from flowx_checkpoint")
+        .setup(
+            "update flowx_checkpoint set body = json_remove(body, '$.lanes[0].acted_through');
+                create table earlier as select * from flowx_checkpoint",
+        )
         .await
         .unwrap();
     world.push([1, 11, 2]);
@@ -123,4 +129,37 @@ async fn after_a_crash_the_old_rules_hold_for_all_that_may_have_been_acted_on() 
     };
     world.catch_up(vary(ticks, lateness(30))).await.unwrap();
     assert_eq!(diverted(&world), [("3-0".into(), Reason::Late)]);
+}
+
+#[tokio::test]
+async fn a_record_that_was_diverted_before_a_crash_does_not_count_under_a_new_rule() {
+    let mut world = World::sqlite().await;
+    world.config = world
+        .config
+        .checkpoint(std::time::Duration::from_secs(3_600));
+    let small = || vary(ticks, |trigger| trigger.inputs[0].max_record = 10);
+    world.catch_up(small()).await.unwrap();
+    let job = world.host(small()).start().await.unwrap();
+    until("the host has begun", async || {
+        world
+            .count("select count(*) from flowx_checkpoint where body like '%acted_through%'")
+            .await
+            == 0
+    })
+    .await;
+    world
+        .database
+        .setup("create table earlier as select * from flowx_checkpoint")
+        .await
+        .unwrap();
+    world.push([1]);
+    until("it is diverted", async || !world.rejected.all().is_empty()).await;
+    job.cancel().await.unwrap();
+    let crash = "delete from flowx_checkpoint; insert into flowx_checkpoint select * from earlier";
+    world.database.setup(crash).await.unwrap();
+
+    world.catch_up(ticks).await.unwrap();
+    world.push([2, 12]);
+    world.catch_up(ticks).await.unwrap();
+    assert_eq!(world.summaries().await, [whole(0, &[2])]);
 }

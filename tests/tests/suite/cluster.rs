@@ -130,7 +130,8 @@ async fn a_clean_promotion_goes_unnoticed_and_a_lossy_one_is_reported() {
 
 #[tokio::test]
 async fn a_job_reads_through_mapped_addresses_while_its_slot_moves_and_its_lines_fail() {
-    let (cluster, mut world) = (TestCluster::start(), World::sqlite().await);
+    let cluster = TestCluster::start();
+    let mut world = World::sqlite().await;
     let (url, proxies) = cluster.proxied();
     let redis = Redis::connect(&url).await.unwrap();
     world.config = world

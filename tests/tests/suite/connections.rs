@@ -68,7 +68,9 @@ async fn redis_is_reached_by_socket_ipv6_database_number_and_odd_password() {
         "~*",
         "+@all",
     ]);
-    let (user, password, port) = (encoded("a:n@n"), encoded(ODD), server.port());
+    let user = encoded("a:n@n");
+    let password = encoded(ODD);
+    let port = server.port();
     let socket = server.directory().join("redis.sock");
     works(&format!("[::1]:{port}"), "a").await;
     works(&format!("redis://{user}:{password}@[::1]:{port}/3"), "a").await;
@@ -118,23 +120,20 @@ async fn the_documented_redis_permissions_suffice_and_a_missing_one_is_named() {
 
 #[tokio::test]
 async fn redis_is_reached_over_tls_and_a_wrong_certificate_is_named() {
-    let (authority, stranger) = (TestAuthority::create(), TestAuthority::create());
+    let authority = TestAuthority::create();
+    let stranger = TestAuthority::create();
     let server = RedisProcess::start(&["bind 127.0.0.1 ::1", &tls_lines(&authority)]);
     let url = |host: &str, ca: &TestAuthority, client: &TestAuthority| {
-        let (ca, cert, key) = (
-            ca.file("ca.pem"),
-            client.file("client.pem"),
-            client.file("client.key"),
-        );
+        let ca = ca.file("ca.pem");
+        let cert = client.file("client.pem");
+        let key = client.file("client.key");
         format!(
             "rediss://{host}:{}?ca={ca}&cert={cert}&key={key}",
             server.second_port()
         )
     };
-    let (good, unnamed) = (
-        url("localhost", &authority, &authority),
-        url("[::1]", &authority, &authority),
-    );
+    let good = url("localhost", &authority, &authority);
+    let unnamed = url("[::1]", &authority, &authority);
     works(&good, "a").await;
     works(&format!("{unnamed}&server_name=localhost"), "b").await;
     for (url, says) in [
@@ -193,16 +192,15 @@ async fn a_cluster_is_reached_over_tls() {
 #[tokio::test]
 async fn postgres_is_reached_by_tls_socket_ipv6_and_odd_password_and_a_wrong_certificate_is_named()
 {
-    let (authority, stranger) = (TestAuthority::create(), TestAuthority::create());
+    let authority = TestAuthority::create();
+    let stranger = TestAuthority::create();
     let postgres = TestPostgres::secured(&authority);
     postgres.sql(&format!(
         "create role ann login password '{}'; create role client login",
         ODD.replace('\'', "''")
     ));
-    let (port, socket) = (
-        postgres.sql("show port").concat().concat(),
-        postgres.directory().display(),
-    );
+    let port = postgres.sql("show port").concat().concat();
+    let socket = postgres.directory().display();
     let [ca, cert, key] = ["ca.pem", "client.pem", "client.key"].map(|name| authority.file(name));
     let url = |host: &str, query: &str| {
         format!(

@@ -9,13 +9,14 @@ use flowx_tests::{TestPostgres, TestRedis};
 use crate::support::*;
 
 fn window(window: &'static str) -> impl Fn(&mut Trigger) {
-    move |trigger| trigger.shape.window = window
+    move |trigger| trigger.shape = shape(window)
 }
 
 fn after_ticks(window: &'static str) -> impl Fn(&mut Trigger) {
     move |trigger| {
-        (trigger.name, trigger.start, trigger.shape.window) =
-            ("new", StartAt::After("ticks"), window)
+        trigger.name = "new".into();
+        trigger.start = StartAt::After("ticks".into());
+        trigger.shape = shape(window);
     }
 }
 
@@ -215,7 +216,8 @@ async fn windows_that_ran_past_the_old_checkpoint_do_not_run_again() {
 
 #[tokio::test]
 async fn a_fold_whose_records_are_trimmed_ends_its_open_windows() {
-    let (mut world, redis) = (World::sqlite().await, TestRedis::start());
+    let mut world = World::sqlite().await;
+    let redis = TestRedis::start();
     let key = redis.key("ticks");
     let streams = Redis::connect(&redis.url()).await.unwrap();
     world.config = world
@@ -302,12 +304,13 @@ async fn a_new_name_over_history_has_to_say_where_it_starts() {
     let world = World::sqlite().await;
     world.push([1, 12]);
     world.catch_up(ticks).await.unwrap();
-    let named = |start| {
+    let named = |start: StartAt| {
         vary(ticks, move |trigger| {
-            (trigger.name, trigger.start) = ("new", start)
+            trigger.name = "new".into();
+            trigger.start = start.clone();
         })
     };
-    for start in [StartAt::Unstated, StartAt::After("tciks")] {
+    for start in [StartAt::Unstated, StartAt::After("tciks".into())] {
         let error = world.catch_up(named(start)).await.unwrap_err();
         assert_says(
             &error,
@@ -358,4 +361,114 @@ async fn a_cut_in_other_times_is_refused() {
     let error = world.catch_up(shifted).await.unwrap_err();
     assert_eq!(error.code(), Code::DeclarationChanged);
     assert_says(&error, &["cannot take over", "`clock_offset`"]);
+}
+
+fn named_after(
+    name: &'static str,
+    old: &'static str,
+    window: &'static str,
+) -> impl Fn(&mut Trigger) {
+    move |trigger| {
+        trigger.name = name.into();
+        trigger.start = StartAt::After(old.into());
+        trigger.shape = shape(window);
+    }
+}
+
+async fn twice(flow: impl StreamFlow + Copy) {
+    let world = World::sqlite().await;
+    world.push([1, 11, 12, 21, 23]);
+    world.catch_up(flow).await.unwrap();
+    // The minute that the second trigger has open begins before its own cut.
+    world
+        .catch_up(vary(flow, after_ticks("tumbling:1m")))
+        .await
+        .unwrap();
+    world.push([25, 70]);
+    world
+        .catch_up(vary(flow, named_after("third", "new", "tumbling:30s")))
+        .await
+        .unwrap();
+    assert_eq!(members(&world.summaries().await), [1, 21, 23, 25, 11, 12]);
+}
+
+#[tokio::test]
+async fn a_second_cutover_keeps_the_cut_of_the_first() {
+    twice(ticks).await;
+    twice(folded_ticks).await;
+}
+
+#[tokio::test]
+async fn a_record_that_the_old_trigger_diverted_does_not_count_in_the_new_one() {
+    let world = World::sqlite().await;
+    world.push([1]);
+    let long = Tick {
+        key: "k".repeat(200),
+        ..tick(2, 2)
+    };
+    world
+        .streams
+        .push("ticks", b"payload", &serde_json::to_vec(&long).unwrap());
+    world
+        .catch_up(vary(ticks, |trigger| trigger.inputs[0].max_record = 200))
+        .await
+        .unwrap();
+    world.push([30]);
+    world.catch_up(shorter).await.unwrap();
+    assert_eq!(world.summaries().await, [whole(0, &[1])]);
+}
+
+#[tokio::test]
+async fn a_refused_cutover_leaves_its_name_free() {
+    let world = World::sqlite().await;
+    world.push([1, 12]);
+    world.catch_up(ticks).await.unwrap();
+    world
+        .catch_up(vary(shorter, |trigger| trigger.inputs[0].clock.offset = 1))
+        .await
+        .unwrap_err();
+    world.catch_up(shorter).await.unwrap();
+}
+
+#[tokio::test]
+async fn a_subscription_that_never_took_over_cannot_be_followed() {
+    let world = World::sqlite().await;
+    let old = world.host(ticks).start().await.unwrap();
+    world.push([1, 12]);
+    until("the old one has run", async || {
+        world.summaries().await.len() == 1
+    })
+    .await;
+    let waiting = world.host(shorter).start().await.unwrap();
+    until("the new one is in the journal", async || {
+        waiting.monitor().is_ready()
+    })
+    .await;
+    waiting.shutdown().await.unwrap();
+    old.shutdown().await.unwrap();
+
+    let third = vary(ticks, named_after("third", "new", "tumbling:2s"));
+    assert_says(
+        &world.catch_up(third).await.unwrap_err(),
+        &["has not begun to read", "After(\"ticks\")"],
+    );
+    assert_eq!(world.summaries().await.len(), 1);
+}
+
+#[tokio::test]
+async fn a_paused_subscription_with_windows_to_finish_is_refused_with_the_way_on() {
+    let world = World::sqlite().await;
+    world.push([1]);
+    world
+        .catch_up(vary(ticks, window("session:5s")))
+        .await
+        .unwrap();
+    Admin::new(world.database.clone())
+        .pause("test.ticks/ticks")
+        .await
+        .unwrap();
+    assert_says(
+        &world.catch_up(shorter).await.unwrap_err(),
+        &["`flowx resume test.ticks/ticks`"],
+    );
 }

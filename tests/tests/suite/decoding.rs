@@ -54,7 +54,8 @@ fn scan<T: Clone + 'static, F: FlowDefinition<Input = WindowBatch<T>>>(
         ..Checkpoint::default()
     };
     let mut scan = flowx_tests::unlimited_scan(&registration, checkpoint.clone(), Vec::new());
-    scan.load(0, registration.decode(0, page)).unwrap();
+    scan.load(0, flowx_tests::decoded(&registration, page))
+        .unwrap();
 
     let mut scanned = Scanned {
         records: Vec::new(),
@@ -501,10 +502,8 @@ fn the_cause_of_a_malformed_record_names_its_field_and_never_its_value() {
 
 #[test]
 fn a_bad_entry_is_diverted_with_its_bytes_and_moves_no_watermark() {
-    let (huge, deep) = (
-        vec![b' '; (1 << 20) + 1],
-        [&br#"{"n":1,"at":1767225601,"key":"#[..], &[b'['; 100_000]].concat(),
-    );
+    let huge = vec![b' '; (1 << 20) + 1];
+    let deep = [&br#"{"n":1,"at":1767225601,"key":"#[..], &[b'['; 100_000]].concat();
     let scanned = scan(
         ticks,
         &[

@@ -10,7 +10,8 @@ use flowx_tests::TestPostgres;
 
 use crate::startup::NeverOpened;
 use crate::support::{
-    Notes, Store, Summarise, Summary, Tick, World, assert_says, catch_up, ticks, until, vary, whole,
+    Notes, Store, Summarise, Summary, Tick, World, assert_says, catch_up, shape, ticks, until,
+    vary, whole,
 };
 
 #[tokio::test]
@@ -19,18 +20,16 @@ async fn a_changed_meaning_is_refused_by_field_and_changed_tuning_is_not() {
     world.catch_up(ticks).await.unwrap();
     world
         .catch_up(vary(ticks, |trigger| {
-            (
-                trigger.shape.window,
-                trigger.parallelism,
-                trigger.checkpoint,
-            ) = ("tumbling:PT10S", 9, Duration::MAX)
+            trigger.shape = shape("tumbling:PT10S");
+            trigger.parallelism = 9;
+            trigger.checkpoint = Duration::MAX;
         }))
         .await
         .unwrap();
 
     let changed = vary(ticks, |trigger| {
-        (trigger.shape.window, trigger.inputs[0].watermark) =
-            ("tumbling:1m", WatermarkRule::Lateness(0))
+        trigger.shape = shape("tumbling:1m");
+        trigger.inputs[0].watermark = WatermarkRule::Lateness(0);
     });
     let host = Host::builder(world.config.clone().source(NeverOpened))
         .subscribe(changed, world.rejected.clone());
@@ -102,10 +101,8 @@ async fn a_new_version_under_a_new_name_overlaps_the_old_and_reprocesses_nothing
 #[tokio::test]
 async fn rejected_records_are_found_under_either_name() {
     let world = World::sqlite().await;
-    let (host, table) = (
-        Host::builder(world.config.clone()),
-        RejectedTable::new(&world.config).unwrap(),
-    );
+    let host = Host::builder(world.config.clone());
+    let table = RejectedTable::new(&world.config).unwrap();
     world.push([30, 1]);
     catch_up(host.clone().subscribe(ticks, table.clone()))
         .await
@@ -176,7 +173,8 @@ deploy!(filter_added [OnlyEven] Summarise Stall Store);
 
 /// Leaves window 10 unfinished and window 20 finished, deploys `flow`, and returns the results and why any was parked.
 async fn deploy_over_unfinished(flow: impl flowx::StreamFlow) -> (Vec<Summary>, Vec<String>) {
-    let (world, stalls) = (World::sqlite().await, Notes::default());
+    let world = World::sqlite().await;
+    let stalls = Notes::default();
     world.push([10, 11, 20, 21, 30]);
     let job = world
         .host(original)

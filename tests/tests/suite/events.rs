@@ -58,10 +58,8 @@ fn replica_of(primary: &RedisProcess) -> RedisProcess {
 
 #[tokio::test]
 async fn what_a_promoted_replica_lacks_is_sent_again_and_nothing_else() {
-    let (world, primary) = (
-        World::sqlite().await,
-        RedisProcess::start(&["repl-diskless-sync-delay 0"]),
-    );
+    let world = World::sqlite().await;
+    let primary = RedisProcess::start(&["repl-diskless-sync-delay 0"]);
     let replica = replica_of(&primary);
     world.push([0, 1, 2, 3, 0]);
     run(emitting_to(&world, &primary).await).await;
@@ -85,7 +83,8 @@ async fn what_a_promoted_replica_lacks_is_sent_again_and_nothing_else() {
 
 #[tokio::test]
 async fn a_relay_with_nothing_to_send_still_notices_a_loss() {
-    let (world, server) = (World::sqlite().await, RedisProcess::start(&[]));
+    let world = World::sqlite().await;
+    let server = RedisProcess::start(&[]);
     let host = Host::builder(emitting_to(&world, &server).await)
         .subscribe(emitting, world.rejected.clone());
     let job = host.start().await.unwrap();
@@ -103,7 +102,8 @@ async fn a_relay_with_nothing_to_send_still_notices_a_loss() {
 
 #[tokio::test]
 async fn what_a_reader_has_removed_is_not_sent_again() {
-    let (world, server) = (World::sqlite().await, RedisProcess::start(&[]));
+    let world = World::sqlite().await;
+    let server = RedisProcess::start(&[]);
     world.push(0..4);
     run(emitting_to(&world, &server).await).await;
     let newest: Vec<(String, redis::Value)> =
@@ -121,10 +121,8 @@ async fn what_a_reader_has_removed_is_not_sent_again() {
 
 #[tokio::test]
 async fn a_cap_spares_what_a_group_or_a_subscription_has_not_finished_with() {
-    let (world, server) = (
-        World::sqlite().await,
-        RedisProcess::start(&["stream-node-max-entries 2"]),
-    );
+    let world = World::sqlite().await;
+    let server = RedisProcess::start(&["stream-node-max-entries 2"]);
     let capped = emitting_to(&world, &server).await.max_event_stream_len(4);
     let mut seconds = 0..;
     let mut emit = async |count| {
@@ -159,7 +157,8 @@ async fn a_cap_spares_what_a_group_or_a_subscription_has_not_finished_with() {
 
 #[tokio::test]
 async fn a_destination_that_can_never_take_events_stops_the_subscription_and_loses_none() {
-    let (world, server) = (World::sqlite().await, RedisProcess::start(&[]));
+    let world = World::sqlite().await;
+    let server = RedisProcess::start(&[]);
     server.call::<()>(&["SET", "closed", "text"]);
     world.push(0..3);
     let config = emitting_to(&world, &server).await;

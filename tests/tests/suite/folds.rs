@@ -75,14 +75,12 @@ fn sums_keep_small_terms_and_define_overflow() {
 fn first_and_last_go_by_event_time_then_position() {
     let (mut early, mut late) = <((First<u32>, Last<u32>), (First<u32>, Last<u32>))>::default();
     for (n, second) in [(1, 5), (2, 3), (3, 3), (4, 9), (5, 9), (6, 10)] {
-        let (record, part) = (
-            Record::new(
-                tick(n, second),
-                at(second),
-                EntryId::new(n.into(), 0).into(),
-            ),
-            if n % 2 == 0 { &mut late } else { &mut early },
+        let record = Record::new(
+            tick(n, second),
+            at(second),
+            EntryId::new(n.into(), 0).into(),
         );
+        let part = if n % 2 == 0 { &mut late } else { &mut early };
         part.0.add(&record, |tick| Some(tick.n));
         part.1.add(&record, |tick| Some(tick.n).filter(|n| *n != 6));
     }
@@ -130,7 +128,8 @@ counting!(CollectAnew, folded_anew, "2.0.0");
 #[tokio::test]
 async fn a_restart_reads_nothing_again_and_only_changed_accumulators_are_written() {
     let server = TestPostgres::start();
-    let (world, added) = (World::postgres(&server.url()).await, Notes::default());
+    let world = World::postgres(&server.url()).await;
+    let added = Notes::default();
     let run = async || {
         catch_up(world.host(folded).provide(Collect(added.clone())))
             .await

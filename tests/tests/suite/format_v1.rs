@@ -272,7 +272,8 @@ async fn a_sqlite_journal_of_version_1_resumes() {
 
 #[tokio::test]
 async fn a_postgres_journal_of_version_1_resumes() {
-    let (directory, server) = (copied(&[]), TestPostgres::start());
+    let directory = copied(&[]);
+    let server = TestPostgres::start();
     server.sql(&fs::read_to_string(fixture("postgres.sql")).unwrap());
     Shop::new(
         directory.path(),
@@ -285,10 +286,8 @@ async fn a_postgres_journal_of_version_1_resumes() {
 #[tokio::test]
 async fn the_same_journal_resumes_as_this_version_writes_it() {
     let kept = std::env::var_os("FLOWX_WRITE_FIXTURES").map(PathBuf::from);
-    let (server, [one, other]) = (
-        TestPostgres::start(),
-        [(); 2].map(|()| tempfile::tempdir().unwrap()),
-    );
+    let server = TestPostgres::start();
+    let [one, other] = [(); 2].map(|()| tempfile::tempdir().unwrap());
     let sqlite = Shop::new(
         one.path(),
         Database::sqlite(one.path().join("journal.sqlite"))

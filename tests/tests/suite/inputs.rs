@@ -172,9 +172,8 @@ async fn a_gap_is_measured_from_the_last_observation_even_a_late_one() {
 
 #[tokio::test]
 async fn an_optional_input_gives_what_it_has_and_is_not_waited_for() {
-    let (world, optional) = (World::sqlite().await, || {
-        vary(studio, |trigger| trigger.inputs[1].optional = true)
-    });
+    let world = World::sqlite().await;
+    let optional = || vary(studio, |trigger| trigger.inputs[1].optional = true);
     world.push([1, 11, 22]);
     hear(&world, [3, 4]);
     world.catch_up(optional()).await.unwrap();

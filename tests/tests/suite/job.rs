@@ -56,7 +56,8 @@ async fn status(job: &Job) -> SubscriptionStatus {
 }
 
 async fn checkpoint_waits_for_closed_windows(flow: impl flowx::StreamFlow) {
-    let (world, gate) = (World::sqlite().await, Gate(Arc::new(Semaphore::new(0))));
+    let world = World::sqlite().await;
+    let gate = Gate(Arc::new(Semaphore::new(0)));
     let job = world
         .host(flow)
         .provide(gate.clone())
@@ -137,15 +138,11 @@ async fn no_task_or_lease_outlives_the_job_however_it_ends() {
     const LEFT: &str = "select (select count(*) from flowx.lease where holder is not null) + (select count(*) from flowx.node)";
     for way_out in ["shutdown", "time limit", "cancel", "drop", "failure"] {
         let postgres = TestPostgres::start();
-        let (world, gate) = (
-            World::postgres(&postgres.url()).await,
-            Gate(Arc::new(Semaphore::new(0))),
-        );
+        let world = World::postgres(&postgres.url()).await;
+        let gate = Gate(Arc::new(Semaphore::new(0)));
         let tasks = || Handle::current().metrics().num_alive_tasks();
-        let (before, limit) = (
-            tasks(),
-            Duration::from_secs(if way_out == "time limit" { 0 } else { 60 }),
-        );
+        let before = tasks();
+        let limit = Duration::from_secs(if way_out == "time limit" { 0 } else { 60 });
         let config = world
             .config
             .clone()

@@ -1,8 +1,7 @@
 //! The interval join.
 
 use flowx::prelude::*;
-use flowx_engine::trigger::{Join, StartAt, Trigger};
-use flowx_engine::windowing::Load;
+use flowx_engine::trigger::{Join, SideLimits, StartAt, Trigger};
 use flowx_hosting::testkit::Harness;
 use flowx_hosting::{Code, Redis};
 use flowx_tests::TestRedis;
@@ -65,7 +64,8 @@ fn keyless(flow: Start<Joined<Tick, Tick>>) -> Flow<usize> {
 fn stored(flow: Start<Joined<Tick, Tick>>) -> Flow<()> {
     flow.step_with::<Store>(|ctx| {
         let joined: &Joined<Tick, Tick> = ctx.get();
-        let (window, rights) = (joined.window(), joined.pairs().map(|(_, right)| right.n));
+        let window = joined.window();
+        let rights = joined.pairs().map(|(_, right)| right.n);
         Summary(
             second_of(window.start()),
             rights.collect(),
@@ -182,14 +182,14 @@ async fn with_no_key_time_alone_matches_and_each_limit_stops_with_its_own_code()
     assert_eq!(run(|_| {}).await, Ok(7));
     let stops = [
         run(|trigger| {
-            trigger.inputs[1].limits = Some(Load {
+            trigger.inputs[1].limits = Some(SideLimits {
                 records: 2,
                 bytes: 1 << 20,
             })
         })
         .await,
         run(|trigger| {
-            trigger.inputs[0].limits = Some(Load {
+            trigger.inputs[0].limits = Some(SideLimits {
                 records: 9,
                 bytes: 200,
             })
@@ -235,7 +235,8 @@ async fn silence_closes_a_window_although_the_right_side_never_had_a_record() {
 
 #[tokio::test]
 async fn a_window_is_partial_if_a_skipped_right_record_could_have_matched_in_it() {
-    let (mut world, redis) = (World::sqlite().await, TestRedis::start());
+    let mut world = World::sqlite().await;
+    let redis = TestRedis::start();
     world.config = world
         .config
         .streams(Redis::connect(&redis.url()).await.unwrap());

@@ -58,6 +58,41 @@ async fn a_role_with_few_connections_gets_every_result_in_one_session() {
 }
 
 #[tokio::test]
+async fn steps_never_take_the_last_connection_that_the_server_allows() {
+    let server = TestPostgres::private();
+    let name = server.sql("select current_database()").concat().concat();
+    server.sql(&format!("create role few login password 'few' connection limit 4; alter database {name} owner to few"));
+    let database = Database::postgres(&format!("{}?user=few&password=few", server.url()))
+        .await
+        .unwrap();
+    database.migrate().await.unwrap();
+    let fence = crate::stores::take(&database, "crowded", 1).await;
+    // These never end, as slow steps. More of them ask than can be served.
+    let open = Notes::<()>::default();
+    let mut steps = tokio::task::JoinSet::new();
+    for _ in 0..8 {
+        let database = database.clone();
+        let open = open.clone();
+        steps.spawn(async move {
+            let _transaction = database
+                .begin(fence, flowx_journal::store::Purpose::Steps)
+                .await
+                .unwrap();
+            open.add(());
+            std::future::pending::<()>().await;
+        });
+    }
+    until("steps have connections", async || open.all().len() >= 2).await;
+    for _ in 0..50 {
+        tokio::time::timeout(Duration::from_secs(90), database.roster())
+            .await
+            .unwrap()
+            .unwrap();
+    }
+    assert!(open.all().len() < 4);
+}
+
+#[tokio::test]
 async fn a_connection_that_was_closed_while_idle_fails_no_call() {
     let server = TestPostgres::start();
     let database = Database::postgres(&server.url()).await.unwrap();

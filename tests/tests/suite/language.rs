@@ -249,7 +249,8 @@ fn handing_over(flow: Start<u32>) -> Flow<String> {
 #[tokio::test]
 async fn any_node_resumes_a_durable_instance_and_its_id_starts_it_once() {
     let server = TestPostgres::start();
-    let (world, notes) = (World::postgres(&server.url()).await, Notes::default());
+    let world = World::postgres(&server.url()).await;
+    let notes = Notes::default();
     let node = |name| {
         Host::builder(world.config.clone())
             .register(handing_over)

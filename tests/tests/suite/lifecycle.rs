@@ -62,7 +62,8 @@ fn host(world: &World, threshold: &Threshold, limit: &str) -> Host {
 #[tokio::test]
 async fn bind_runs_once_init_once_a_worker_and_close_once_on_every_way_out() {
     for way_out in ["completed", "shutdown", "cancel", "drop", "stopped"] {
-        let (mut world, threshold) = (World::sqlite().await, Threshold::default());
+        let mut world = World::sqlite().await;
+        let threshold = Threshold::default();
         world.config = world
             .config
             .resident_bytes(if way_out == "stopped" { 1 } else { 1 << 20 });
@@ -104,13 +105,11 @@ async fn bind_runs_once_init_once_a_worker_and_close_once_on_every_way_out() {
 
 #[tokio::test]
 async fn a_failed_bind_or_init_keeps_the_job_from_starting_and_closes_what_was_made() {
-    let (world, threshold) = (
-        World::sqlite().await,
-        Threshold {
-            refuses_second_worker: true,
-            ..Threshold::default()
-        },
-    );
+    let world = World::sqlite().await;
+    let threshold = Threshold {
+        refuses_second_worker: true,
+        ..Threshold::default()
+    };
     assert_says(
         &host(&world, &threshold, "many").start().await.unwrap_err(),
         &["`bind` of the capability `test.threshold`", "invalid digit"],
@@ -125,7 +124,8 @@ async fn a_failed_bind_or_init_keeps_the_job_from_starting_and_closes_what_was_m
 #[tokio::test]
 async fn a_changed_static_input_is_refused_by_name_until_it_is_accepted() {
     const SHA_256_OF_8: &str = "2c624232cdd221771294dfbb310aca000a0df6ac8b66b696d90ef06fdefb64a3";
-    let (world, threshold) = (World::sqlite().await, Threshold::default());
+    let world = World::sqlite().await;
+    let threshold = Threshold::default();
     catch_up(host(&world, &threshold, "7")).await.unwrap();
     world.push([1]);
     let error = catch_up(host(&world, &threshold, "8").accept_static_change("limit", "0000"))

@@ -4,7 +4,7 @@ use flowx_engine::trigger::StartAt;
 use flowx_hosting::{Admin, Redis};
 use flowx_tests::TestRedis;
 
-use crate::support::{Summary, World, assert_says, at, tick, ticks, until, vary, whole};
+use crate::support::{Summary, World, assert_says, at, shape, tick, ticks, until, vary, whole};
 
 struct Stream {
     world: World,
@@ -182,7 +182,8 @@ async fn trimming_to_the_safe_id_of_all_subscriptions_loses_nothing() {
     let stream = Stream::of(0..45).await;
     let longer = || {
         vary(ticks, |trigger| {
-            (trigger.name, trigger.shape.window) = ("longer", "tumbling:30s");
+            trigger.name = "longer".into();
+            trigger.shape = shape("tumbling:30s");
             trigger.start = StartAt::Earliest;
         })
     };
@@ -233,8 +234,8 @@ async fn start_and_until_bound_a_backfill() {
     let stream = Stream::of(0..60).await;
     let backfill = || {
         vary(ticks, |trigger| {
-            (trigger.start, trigger.until) =
-                (StartAt::At(at(13).as_micros()), Some(at(45).as_micros()))
+            trigger.start = StartAt::At(at(13).as_micros());
+            trigger.until = Some(at(45).as_micros());
         })
     };
     for _ in 0..2 {
@@ -305,9 +306,8 @@ async fn a_failover_that_loses_only_the_tail_is_reported_at_a_restart_and_can_be
 
 #[tokio::test]
 async fn without_arrival_times_a_hole_far_ahead_still_marks_its_window() {
-    let (stream, untimed) = (Stream::of(0..5).await, || {
-        vary(ticks, |trigger| trigger.inputs[0].max_ahead = None)
-    });
+    let stream = Stream::of(0..5).await;
+    let untimed = || vary(ticks, |trigger| trigger.inputs[0].max_ahead = None);
     stream.world.catch_up(untimed()).await.unwrap();
     stream.add(5..55);
     stream.command(&["XDEL", &id(33)]);
@@ -331,7 +331,8 @@ async fn a_finished_backfill_needs_no_entries_and_a_future_start_takes_none() {
 
     let ahead = || {
         vary(ticks, |trigger| {
-            (trigger.name, trigger.start) = ("ahead", StartAt::At(flowx_spec::MAX_TIME))
+            trigger.name = "ahead".into();
+            trigger.start = StartAt::At(flowx_spec::MAX_TIME);
         })
     };
     stream.world.catch_up(ahead()).await.unwrap();

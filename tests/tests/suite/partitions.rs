@@ -141,7 +141,8 @@ async fn an_idle_partition_does_not_hold_a_fold_open() {
 
 #[tokio::test]
 async fn a_key_in_the_wrong_partition_is_diverted_and_partitions_do_not_wait_for_each_other() {
-    let (world, own) = (World::sqlite().await, partition(&"a", 3).unwrap());
+    let world = World::sqlite().await;
+    let own = partition(&"a", 3).unwrap();
     push(&world, own, [1, 3, 20]);
     push(&world, (own + 1) % 3, [2, 50]);
     world.catch_up(by_key).await.unwrap();
@@ -214,7 +215,8 @@ async fn nodes_level_out_as_they_join_and_leave_without_waiting_for_a_lease_to_e
         connections[0][0].parse::<u32>().unwrap() <= 12,
         "{connections:?} connections for 120 shares"
     );
-    let (b, c) = (start("b").await, start("c").await);
+    let b = start("b").await;
+    let c = start("c").await;
     level(&["a40", "b40", "c40"]).await;
     a.shutdown().await.unwrap();
     level(&["b60", "c60"]).await;
@@ -232,7 +234,8 @@ async fn nodes_level_out_as_they_join_and_leave_without_waiting_for_a_lease_to_e
 
 #[tokio::test]
 async fn one_acceptance_covers_every_partition_that_lost_entries() {
-    let (world, redis) = (World::sqlite().await, TestRedis::start());
+    let world = World::sqlite().await;
+    let redis = TestRedis::start();
     let source = Redis::connect(&redis.url()).await.unwrap();
     let config = Config::new()
         .streams(source)
@@ -280,7 +283,8 @@ async fn one_acceptance_covers_every_partition_that_lost_entries() {
 
 #[tokio::test]
 async fn one_acceptance_covers_every_lane_of_a_batch_that_lost_only_its_tail() {
-    let (world, redis) = (World::sqlite().await, TestRedis::start());
+    let world = World::sqlite().await;
+    let redis = TestRedis::start();
     let source = Redis::connect(&redis.url()).await.unwrap();
     let config = Config::new()
         .streams(source)
@@ -378,12 +382,11 @@ async fn the_merge_goes_on_after_its_own_read_of_the_journal_has_failed() {
 
 #[tokio::test]
 async fn an_empty_partition_does_not_make_a_whole_backfill_partial() {
-    let (world, redis) = (World::sqlite().await, TestRedis::start());
+    let world = World::sqlite().await;
+    let redis = TestRedis::start();
     for second in [1, 11, 21] {
-        let (id, payload) = (
-            at(second).as_millis().to_string(),
-            serde_json::to_string(&tick(second as u32, second)).unwrap(),
-        );
+        let id = at(second).as_millis().to_string();
+        let payload = serde_json::to_string(&tick(second as u32, second)).unwrap();
         redis.call::<()>(&["XADD", &redis.key("ticks.1"), &id, "payload", &payload]);
     }
     let source = Redis::connect(&redis.url()).await.unwrap();

@@ -27,7 +27,8 @@ async fn has_windows(postgres: &TestPostgres, count: usize) {
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 async fn a_job_goes_on_when_a_standby_is_promoted_behind_the_same_address() {
     let primary = TestPostgres::primary();
-    let (standby, proxy) = (primary.standby(), Proxy::to(&primary.url()));
+    let standby = primary.standby();
+    let proxy = Proxy::to(&primary.url());
     primary.sql("alter system set synchronous_standby_names = '*'");
     primary.sql("select pg_reload_conf()");
     let is_synchronous = "select 1 from pg_stat_replication where sync_state = 'sync'";

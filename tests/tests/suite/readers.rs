@@ -76,10 +76,8 @@ async fn readers_of_256_streams_share_ten_connections_to_each_shard() {
 async fn a_new_wait_interrupts_the_blocked_read_and_a_quiet_stream_is_not_woken() {
     let server = RedisProcess::start(&[]);
     let redis = Redis::connect(&server.url()).await.unwrap();
-    let (mut quiet, mut busy) = (
-        Tail::of(&redis, "quiet").await,
-        Tail::of(&redis, "busy").await,
-    );
+    let mut quiet = Tail::of(&redis, "quiet").await;
+    let mut busy = Tail::of(&redis, "busy").await;
     quiet.doze();
     for number in 0..5 {
         until("the waker blocks", async || {

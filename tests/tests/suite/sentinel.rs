@@ -107,7 +107,8 @@ async fn the_documented_sentinel_permissions_suffice() {
 #[tokio::test]
 async fn a_mistake_in_the_url_is_named() {
     let servers = TestSentinels::start();
-    let (url, sentinel) = (servers.url(), servers.sentinels[0].address());
+    let url = servers.url();
+    let sentinel = servers.sentinels[0].address();
     for (url, says) in [
         (url.replace("/main", "/other"), "No such master"),
         (

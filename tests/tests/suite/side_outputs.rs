@@ -43,17 +43,17 @@ fn assert_holds(lines: &[&str], rejected: &[Rejected]) {
 }
 
 async fn stored(world: &World) -> (Vec<Vec<u8>>, usize) {
-    let (admin, mut filter) = (
-        Admin::new(world.database.clone()),
-        RejectedFilter::default(),
-    );
-    let (mut all, mut pages) = (Vec::new(), 0);
+    let admin = Admin::new(world.database.clone());
+    let mut filter = RejectedFilter::default();
+    let mut all = Vec::new();
+    let mut pages = 0;
     loop {
         let page = admin.rejected(&filter, u32::MAX).await.unwrap();
         let Some(last) = page.last() else {
             return (all, pages);
         };
-        (filter.after, pages) = (last.number, pages + 1);
+        filter.after = last.number;
+        pages += 1;
         all.extend(page.into_iter().map(|row| row.record.raw));
     }
 }
@@ -102,10 +102,8 @@ async fn the_table_keeps_each_record_once_and_another_at_the_same_position_too()
         World::sqlite().await,
         World::postgres(&postgres.url()).await,
     ] {
-        let (rejected, table) = (
-            diverted(&world, &PAYLOADS).await,
-            RejectedTable::new(&world.config).unwrap(),
-        );
+        let rejected = diverted(&world, &PAYLOADS).await;
+        let table = RejectedTable::new(&world.config).unwrap();
         table
             .write(&[&rejected[..2], &rejected[..1]].concat())
             .await
@@ -128,10 +126,8 @@ async fn the_table_keeps_each_record_once_and_another_at_the_same_position_too()
 async fn a_batch_does_not_overtake_one_with_lower_numbers() {
     let postgres = TestPostgres::start();
     let world = World::postgres(&postgres.url()).await;
-    let (rejected, table) = (
-        diverted(&world, &PAYLOADS).await,
-        RejectedTable::new(&world.config).unwrap(),
-    );
+    let rejected = diverted(&world, &PAYLOADS).await;
+    let table = RejectedTable::new(&world.config).unwrap();
     // The first row takes its number, and then waits for the second writer to wait too.
     postgres.sql(
         "create function linger() returns trigger language plpgsql as $$ begin
@@ -157,7 +153,8 @@ async fn a_batch_does_not_overtake_one_with_lower_numbers() {
 
 #[tokio::test]
 async fn large_records_are_read_back_in_pages_of_bounded_size() {
-    let (world, large) = (World::sqlite().await, vec![b'x'; 9 << 20]);
+    let world = World::sqlite().await;
+    let large = vec![b'x'; 9 << 20];
     let rejected = diverted(&world, &[&large, &large, b"small"]).await;
     RejectedTable::new(&world.config)
         .unwrap()
@@ -173,10 +170,8 @@ async fn large_records_are_read_back_in_pages_of_bounded_size() {
 
 #[tokio::test]
 async fn the_stream_is_never_trimmed_and_a_repeat_has_the_same_key() {
-    let (rejected, redis) = (
-        diverted(&World::sqlite().await, &PAYLOADS).await,
-        TestRedis::start(),
-    );
+    let rejected = diverted(&World::sqlite().await, &PAYLOADS).await;
+    let redis = TestRedis::start();
     let config = Config::new()
         .streams(Redis::connect(&redis.url()).await.unwrap())
         .max_event_stream_len(1);
@@ -208,7 +203,8 @@ async fn the_file_has_each_record_once_wherever_a_crash_tore_it() {
         diverted(&world, &PAYLOADS).await,
         world.directory.path().join("new/rejected.jsonl"),
     );
-    let (first, second) = (RejectedFile::new(&path), RejectedFile::new(&path));
+    let first = RejectedFile::new(&path);
+    let second = RejectedFile::new(&path);
     first.write(&rejected[..1]).await.unwrap();
     second.write(&rejected[..2]).await.unwrap();
     first.write(&rejected).await.unwrap();
@@ -243,7 +239,8 @@ async fn the_file_keeps_what_is_not_its_own_and_goes_on_after_a_failure_or_rotat
         diverted(&world, &PAYLOADS).await,
         world.directory.path().join("rejected.jsonl"),
     );
-    let (file, note) = (RejectedFile::new(&path), "a note ".repeat(2_000));
+    let file = RejectedFile::new(&path);
+    let note = "a note ".repeat(2_000);
     std::fs::create_dir(&path).unwrap();
     assert!(
         file.write(&rejected)

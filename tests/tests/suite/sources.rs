@@ -68,7 +68,8 @@ async fn every_packing_gives_the_same_windows() {
         (Packing::JsonLines, 5..10),
         (Packing::MessagePack, 5..10),
     ] {
-        let (mut world, key) = (World::sqlite().await, server.key(&format!("{packing:?}")));
+        let mut world = World::sqlite().await;
+        let key = server.key(&format!("{packing:?}"));
         world.config = world
             .config
             .streams(Redis::connect(&server.url()).await.unwrap())

@@ -14,7 +14,8 @@ pub struct NeverOpened;
 impl Source for NeverOpened {
     fn traits(&self) -> Traits {
         let mut traits = Traits::new("a socket");
-        (traits.replays, traits.min_batch) = (false, 10);
+        traits.replays = false;
+        traits.min_batch = 10;
         traits
     }
 
@@ -116,7 +117,8 @@ async fn a_subscription_added_twice_is_refused() {
 
 #[tokio::test]
 async fn odd_passwords_work_and_wrong_ones_fail_at_once_unquoted() {
-    let (redis, postgres) = (TestRedis::private(), TestPostgres::private());
+    let redis = TestRedis::private();
+    let postgres = TestPostgres::private();
     redis.call::<()>(&["ACL", "SETUSER", "ann", "on", ">p@ss;w/rd", "~*", "+@all"]);
     postgres.sql("create role ann login password 'p@ss;w/rd'");
     let redis_as = |password: &str| {

@@ -107,7 +107,7 @@ async fn a_refused_deploy_is_forgotten_once_an_earlier_one_has_long_outlived_it(
     let world = World::sqlite().await;
     world.catch_up(ticks).await.unwrap();
     world
-        .catch_up(vary(ticks, |trigger| trigger.shape.window = "tumbling:1m"))
+        .catch_up(vary(ticks, |trigger| trigger.shape = shape("tumbling:1m")))
         .await
         .unwrap_err();
     let admin = Admin::new(world.database.clone());
@@ -133,7 +133,8 @@ async fn the_partition_that_holds_a_fold_back_is_named_whichever_node_reads_it()
             .subscribe(folded, world.rejected.clone())
             .start()
     };
-    let (a, b) = (start("a").await.unwrap(), start("b").await.unwrap());
+    let a = start("a").await.unwrap();
+    let b = start("b").await.unwrap();
     let holders = async || {
         a.status()
             .await
@@ -189,8 +190,10 @@ async fn a_reset_may_change_the_shares_and_strands_neither_leases_nor_accumulato
 
 #[tokio::test]
 async fn outages_of_the_source_and_the_journal_are_told_without_either_server() {
-    let (redis, postgres) = (TestRedis::start(), TestPostgres::start());
-    let (to_redis, to_postgres) = (Proxy::to(&redis.url()), Proxy::to(&postgres.url()));
+    let redis = TestRedis::start();
+    let postgres = TestPostgres::start();
+    let to_redis = Proxy::to(&redis.url());
+    let to_postgres = Proxy::to(&postgres.url());
     let config = Config::new()
         .streams(Redis::connect(&to_redis.url()).await.unwrap())
         .journal(Database::postgres(&to_postgres.url()).await.unwrap())

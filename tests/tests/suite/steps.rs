@@ -82,7 +82,8 @@ async fn a_terminal_error_or_panic_compensates_in_reverse_and_parks_and_a_redriv
         (World::sqlite().await, true),
         (World::postgres(&server.url()).await, false),
     ] {
-        let (notes, admin) = (Notes::default(), Admin::new(world.database.clone()));
+        let notes = Notes::default();
+        let admin = Admin::new(world.database.clone());
         world.push([1, 10]);
         let refuse = scripted(move |_, _| {
             if panics {
@@ -129,11 +130,9 @@ async fn a_terminal_error_or_panic_compensates_in_reverse_and_parks_and_a_redriv
 
 #[tokio::test]
 async fn a_failure_that_outlasts_its_policy_holds_the_stream_and_a_shutdown_does_not_compensate() {
-    let (world, notes, seen) = (
-        World::sqlite().await,
-        Notes::default(),
-        Notes::<(u32, EventTime, Uuid)>::default(),
-    );
+    let world = World::sqlite().await;
+    let notes = Notes::default();
+    let seen = Notes::<(u32, EventTime, Uuid)>::default();
     let script = |works: bool| {
         let seen = seen.clone();
         scripted(move |start, context| {
@@ -272,7 +271,8 @@ fn hurried(flow: Start<u64>) -> Flow<String> {
 
 #[tokio::test(start_paused = true)]
 async fn timeouts_breakers_limits_fallbacks_and_deadlines_apply() {
-    let (gauge, calls) = (&*Box::leak(Box::default()), Notes::default());
+    let gauge = &*Box::leak(Box::default());
+    let calls = Notes::default();
     let job = Host::builder(Default::default())
         .register(guarded)
         .register(hurried)
@@ -431,7 +431,8 @@ fn emitting(flow: Start<WindowBatch<Tick>>) -> Flow<()> {
 
 #[tokio::test]
 async fn events_reach_redis_in_commit_order_with_ids_and_under_the_cap() {
-    let (mut world, redis) = (World::sqlite().await, TestRedis::start());
+    let mut world = World::sqlite().await;
+    let redis = TestRedis::start();
     let config = world
         .config
         .streams(Redis::connect(&redis.url()).await.unwrap())

@@ -80,7 +80,7 @@ async fn write(store: &dyn Store, fence: Fence, writes: Writes<'_>) -> StoreResu
 
 fn created(number: u128, end: i64, outcome: Option<Outcome>) -> InstanceWrite {
     let new = NewInstance {
-        flow_version: "1.0.0",
+        flow_version: "1.0.0".into(),
         key: "\"k\"".into(),
         bounds: Some((0, end)),
         count: 3,
@@ -206,7 +206,8 @@ async fn receipts(store: &dyn Store) {
 }
 
 async fn handover(store: &dyn Store) {
-    let (old, new) = (take(store, "old", 1).await, take(store, "new", 1).await);
+    let old = take(store, "old", 1).await;
+    let new = take(store, "new", 1).await;
     let id = old.share.subscription;
     write(store, old, Writes::Instances(&[&created(200, 10, None)]))
         .await
@@ -250,10 +251,8 @@ async fn names(store: &dyn Store) {
 }
 
 async fn leases(store: &dyn Store) {
-    let (first, beside) = (
-        take(store, "leases", 1).await,
-        take_share(store, "leases", 1, 1).await,
-    );
+    let first = take(store, "leases", 1).await;
+    let beside = take_share(store, "leases", 1, 1).await;
     assert_eq!(
         store.acquire(first.share, &holder(2), LONG).await.unwrap(),
         None
@@ -323,10 +322,8 @@ async fn partials(store: &dyn Store) {
         body: vec![0, lane as u8],
     };
     let commit = async |number, watermark, partials| {
-        let (fence, mut checkpoint) = (
-            take_share(store, "partials", number, 1).await,
-            Checkpoint::default(),
-        );
+        let fence = take_share(store, "partials", number, 1).await;
+        let mut checkpoint = Checkpoint::default();
         checkpoint.released.watermark = watermark;
         let snapshot = Snapshot {
             partials,
@@ -384,7 +381,8 @@ async fn checkpoints(store: &dyn Store) {
     let fence = take(store, "checkpoints", 1).await;
     assert_eq!(store.restore(fence.share).await.unwrap().checkpoint, None);
     let mut lane = LaneCheckpoint::at(0, Cursor::default());
-    (lane.mark.resume.cursor.hash, lane.mark.settled.watermark) = (Some(u64::MAX), i64::MAX);
+    lane.mark.resume.cursor.hash = Some(u64::MAX);
+    lane.mark.settled.watermark = i64::MAX;
     let checkpoint = Checkpoint {
         lanes: vec![lane],
         ..Checkpoint::default()
@@ -421,7 +419,8 @@ async fn checkpoints(store: &dyn Store) {
 }
 
 async fn instances(store: &dyn Store) {
-    let (fence, first) = (take(store, "instances", 1).await, created(1, 10, None));
+    let fence = take(store, "instances", 1).await;
+    let first = created(1, 10, None);
     drop(store.begin(fence, Purpose::Steps).await.unwrap());
     write(store, fence, Writes::Instances(&[&first]))
         .await
@@ -490,9 +489,8 @@ async fn instances(store: &dyn Store) {
 }
 
 async fn outbox_and_pruning(store: &dyn Store) {
-    let (fence, finished) = (take(store, "pruning", 1).await, || {
-        Some(Outcome::Finished { output: None })
-    });
+    let fence = take(store, "pruning", 1).await;
+    let finished = || Some(Outcome::Finished { output: None });
     let parked = Some(Outcome::Parked {
         input: Some(vec![0]),
         error: "why".into(),

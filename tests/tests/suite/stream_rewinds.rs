@@ -56,7 +56,8 @@ async fn a_file_that_is_read_from_the_top_is_folded_afresh() {
 
 #[tokio::test]
 async fn entries_that_a_producer_sends_again_under_their_old_ids_are_duplicates() {
-    let (mut world, redis) = (World::sqlite().await, TestRedis::start());
+    let mut world = World::sqlite().await;
+    let redis = TestRedis::start();
     let key = redis.key("ticks");
     world.config = world
         .config

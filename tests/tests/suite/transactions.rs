@@ -196,25 +196,42 @@ async fn a_rollback_that_sqlite_makes_itself_parks_the_window_and_commits_nothin
 
 #[tokio::test]
 async fn many_parked_keys_stop_a_subscription_only_if_nothing_succeeds() {
-    for good_keys in [1, 0] {
+    // The good key sorts before all the bad ones, or after them.
+    for good_key in [Some('0'), Some('z'), None] {
         let mut world = World::sqlite().await;
         world.config = world.config.max_parked_run(5).parallelism(1);
         world
             .database
-            .setup("create table kept (key text check (key = 'z'))")
+            .setup("create table kept (key text check (key in ('0', 'z')))")
             .await
             .unwrap();
-        push_keys(
-            &world,
-            ('a'..='h').chain(std::iter::repeat_n('z', good_keys)),
-        );
+        push_keys(&world, ('a'..='h').chain(good_key));
         let outcome = catch_up(host(&world, &["insert into kept values ($1)"])).await;
         assert_eq!(
             outcome.err().map(|error| error.code()),
-            (good_keys == 0).then_some(Code::TooManyParked)
+            good_key.is_none().then_some(Code::TooManyParked)
         );
-        assert_eq!(kept_and_parked(&world).await, (good_keys as i64, 8));
+        assert_eq!(
+            kept_and_parked(&world).await,
+            (good_key.is_some().into(), 8)
+        );
     }
+}
+
+#[tokio::test]
+async fn a_step_that_makes_its_transaction_read_only_fails_and_rebuilds_nothing() {
+    let server = TestPostgres::start();
+    let world = World::postgres(&server.url()).await;
+    push_keys(&world, ["a"]);
+    let job = host(&world, &["set transaction read only"])
+        .start()
+        .await
+        .unwrap();
+    until("the step is blamed", async || {
+        job.status().await.subscriptions[0].waiting_for.reason == Reason::FailingStep
+    })
+    .await;
+    assert_eq!(server.sql("select token from flowx.lease"), [["1"]]);
 }
 
 #[tokio::test]

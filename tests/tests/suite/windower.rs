@@ -94,10 +94,8 @@ impl Model {
                 (open.len() < all.len()).then_some(Reason::PartlyLate)
             }
             Shape::Session { gap, cut } => {
-                let (mut merged, segment) = (
-                    (end + gap, time, key, vec![index]),
-                    cut.map_or(0, |cut| time.div_euclid(cut)),
-                );
+                let mut merged = (end + gap, time, key, vec![index]);
+                let segment = cut.map_or(0, |cut| time.div_euclid(cut));
                 let touches = |((to, from, of, _), within): &(Result, i64)| {
                     (*of, *within) == (key, segment) && *from <= end + gap && time <= *to
                 };

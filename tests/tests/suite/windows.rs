@@ -4,14 +4,14 @@ use std::time::Duration;
 
 use flowx::Reason;
 use flowx::prelude::*;
-use flowx_engine::stream::instance_id;
 use flowx_engine::trigger::{OnLate, WatermarkRule};
+use flowx_engine::window::instance_id;
 use flowx_hosting::testkit::Harness;
 use flowx_hosting::{Admin, Code, Files, Host};
 
 use crate::support::{
-    Notes, Store, Summarise, Tick, World, assert_says, at, catch_up, second_of, tick, ticks, until,
-    vary, whole,
+    Notes, Store, Summarise, Tick, World, assert_says, at, catch_up, second_of, shape, tick, ticks,
+    until, vary, whole,
 };
 
 #[tokio::test]
@@ -103,10 +103,8 @@ async fn a_window_rebuilt_after_a_death_is_not_aggregated_twice() {
 
 #[test]
 fn the_instance_id_is_frozen() {
-    let (start, end) = (
-        at(0).as_micros().to_be_bytes(),
-        at(10).as_micros().to_be_bytes(),
-    );
+    let start = at(0).as_micros().to_be_bytes();
+    let end = at(10).as_micros().to_be_bytes();
     assert_eq!(
         instance_id(&[b"test.ticks", b"ticks", b"", &start, &end]).to_string(),
         "df200435-c003-5890-a7bc-3b84e306bbfb"
@@ -216,11 +214,9 @@ async fn silence_closes_the_last_window_and_a_restart_replays_that() {
     let world = World::sqlite().await;
     let idle = || {
         vary(ticks, |trigger| {
-            (
-                trigger.inputs[0].idle,
-                trigger.shape.window,
-                trigger.inputs[0].watermark,
-            ) = (Some(40_000), "tumbling:100ms", WatermarkRule::Lateness(0))
+            trigger.inputs[0].idle = Some(40_000);
+            trigger.shape = shape("tumbling:100ms");
+            trigger.inputs[0].watermark = WatermarkRule::Lateness(0);
         })
     };
     world.push([1]);
@@ -267,11 +263,12 @@ async fn a_sources_watermarks_are_obeyed_only_when_declared() {
 #[tokio::test]
 async fn a_finite_file_ends_with_a_final_checkpoint_and_a_live_one_does_not_end() {
     let mut world = World::sqlite().await;
-    let (files, off) = (Files::new(world.directory.path()), || {
+    let files = Files::new(world.directory.path());
+    let off = || {
         vary(ticks, |trigger| {
             trigger.inputs[0].watermark = WatermarkRule::Off
         })
-    });
+    };
     let lines = [50, 1].map(|second| serde_json::to_string(&tick(second as u32, second)).unwrap());
     std::fs::write(
         files.path("ticks"),

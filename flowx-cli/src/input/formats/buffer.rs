@@ -94,7 +94,9 @@ impl Buffer {
     }
 
     fn of(bytes: &[u8]) -> Self {
-        let (name, source, end) = (String::new(), Box::new(io::empty()), bytes.len());
+        let name = String::new();
+        let source = Box::new(io::empty());
+        let end = bytes.len();
         Self {
             name,
             source,
@@ -154,7 +156,8 @@ impl Buffer {
         }
         if self.start > 0 {
             self.bytes.copy_within(self.start..self.end, 0);
-            (self.start, self.end) = (0, self.end - self.start);
+            self.end -= self.start;
+            self.start = 0;
         }
         self.bytes.resize(self.bytes.len().max(self.end + CHUNK), 0);
         let read = loop {
@@ -168,7 +171,8 @@ impl Buffer {
                 }
             }
         };
-        (self.end, self.is_drained) = (self.end + read, read == 0);
+        self.end += read;
+        self.is_drained = read == 0;
         Ok(read > 0)
     }
 

@@ -177,7 +177,10 @@ impl Document {
     /// The length of the value at the buffer's start: at least a byte, and at most the rest of the file.
     #[inline]
     fn value_length(&mut self) -> Result<usize, Error> {
-        let (mut at, mut depth, mut in_string, mut escaped) = (0, 0, false, false);
+        let mut at = 0;
+        let mut depth = 0;
+        let mut in_string = false;
+        let mut escaped = false;
         loop {
             for byte in &self.buffer.rest()[at..] {
                 at += 1;
@@ -209,7 +212,8 @@ impl Document {
     }
 
     fn too_deep(&self) -> Error {
-        let (name, line) = (self.buffer.name(), self.buffer.line);
+        let name = self.buffer.name();
+        let line = self.buffer.line;
         Error::Limit(format!(
             "{name}, line {line}: JSON nests deeper than {MAX_DEPTH}, the limit; look for a missing bracket"
         ))

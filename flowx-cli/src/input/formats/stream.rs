@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 
 use flowx::{Entry, Page, Reason};
-use flowx_engine::intake::{TOO_MANY_PARTS, for_each_part, time_apart};
+use flowx_engine::intake::{TOO_MANY_RECORDS, for_each_record, time_apart};
 use flowx_hosting::source::{Limit, Read, Reader, Source};
 
 use super::{Layout, Raw, Records};
@@ -43,7 +43,7 @@ impl Stream {
 
     fn unpack(&mut self, ordinal: u64, entry: Entry<'_>) {
         let apart = time_apart(entry);
-        for_each_part(entry, self.layout.payload.as_deref(), |part| {
+        for_each_record(entry, self.layout.payload.as_deref(), |part| {
             let arrival = entry.arrival().map(|time| time.as_micros());
             let mut raw = Raw {
                 entry: Some(entry.id()),
@@ -54,7 +54,7 @@ impl Stream {
                 match part.body.map(|body| body.to_json()) {
                     Some(Ok(json)) => raw.set_json(&json),
                     Some(Err(error)) => raw.refuse(error.to_string()),
-                    None => raw.fault = Some((Reason::Oversized, TOO_MANY_PARTS.into())),
+                    None => raw.fault = Some((Reason::Oversized, TOO_MANY_RECORDS.into())),
                 }
             }
             raw.stamp = apart.as_deref().map(str::to_owned).or(raw.stamp);
@@ -71,7 +71,8 @@ impl Records for Stream {
                 let Read::Page(page) = self.servers.call(self.reader.read(end, PAGE))? else {
                     return Ok(false);
                 };
-                (self.page, self.taken) = (page, 0);
+                self.page = page;
+                self.taken = 0;
             }
             // Packed entries can make a page millions of records, so it is unpacked in instalments.
             let page = std::mem::replace(&mut self.page, Page::after(end));

@@ -30,7 +30,9 @@ pub struct Numbers {
 impl Numbers {
     /// Takes the mark that most of a column's values show.
     pub fn learn<'a>(&mut self, values: impl Iterator<Item = &'a str>) {
-        let (mut lean, mut unmarked, mut unclear) = (0_i64, 0, None);
+        let mut lean = 0_i64;
+        let mut unmarked = 0;
+        let mut unclear = None;
         for text in values.filter(|text| !is_missing(text)) {
             match (with_mark(text, Mark::Point), with_mark(text, Mark::Comma)) {
                 (Some(_), None) => lean += 1,

@@ -4,9 +4,11 @@ use std::sync::Arc;
 
 use super::{Placer, Progress};
 use crate::intake::{Origin, Refusal, own_fields};
+use crate::record::Position;
+use crate::stream::{Key, Reason, Rejected};
+use crate::time::EventTime;
 use crate::windowing::malformed::{self, Malformation};
 use crate::windowing::{Accumulate, LaneMark, NO_WATERMARK};
-use crate::{EventTime, Key, Position, Reason, Rejected};
 
 /// The most that a rejected record keeps of its explanation.
 const DETAIL_BYTES: usize = 1024;
@@ -86,7 +88,7 @@ impl Diversions {
             .as_ref()
             .and_then(|output| output.rejected.last());
         let sibling = last.filter(|last| {
-            (last.position.entry, last.position.part) == (position.entry, position.part)
+            (last.position.entry, last.position.packed) == (position.entry, position.packed)
         });
         let fields = sibling.map_or_else(
             || own_fields(placer.page.entry(placer.entry), origin),
@@ -96,7 +98,7 @@ impl Diversions {
             .replace(char::is_control, " ");
         let rejected = Rejected {
             subscription: self.subscription.clone(),
-            input: placer.input.name,
+            input: placer.input.name.clone(),
             position,
             reason,
             detail: (!detail.is_empty()).then(|| detail.into()),

@@ -19,9 +19,10 @@ use super::{
     Snapshot, Unjudged,
 };
 use crate::intake::Decoded;
-use crate::registration::Registration;
+use crate::page::Cursor;
+use crate::stream::Rejected;
 use crate::trigger::LaneSpec;
-use crate::{Cursor, Rejected};
+use crate::windowing::registration::Registration;
 
 pub(crate) struct LaneSetup<'a> {
     pub registration: &'a Registration,

@@ -1,23 +1,24 @@
 //! The core of a lane: puts records in windows, moves the watermark, and closes parts.
 
-use flowx_spec::Shape;
-
 use super::{LaneOutput, Progress};
-use crate::trigger::{InputSpec, LaneSpec, Trigger, WatermarkRule};
+use crate::page::{Cursor, EntryId, Page};
+use crate::record::Record;
+use crate::rules::Rules;
+use crate::stream::{Key, Reason};
+use crate::trigger::{LaneSpec, Trigger, TriggerInput, WatermarkRule};
 use crate::windowing::assemble::Part;
 use crate::windowing::footprint::drain_shrinking;
 use crate::windowing::jump::JumpWatch;
 use crate::windowing::windower::Windows;
 use crate::windowing::{
     Accumulate, Closed, END_OF_TIME, Frontier, LaneCheckpoint, LaneMark, Load, NO_WATERMARK, Offer,
-    Point, Rules, ScanError, Windower,
+    Point, ScanError, Windower,
 };
-use crate::{Cursor, EntryId, Key, Page, Reason, Record};
 
 pub(in crate::windowing) struct Placer<T, K, A: Accumulate<T>> {
     pub(super) spec: LaneSpec,
     /// The input, with the rules that apply to the page being taken.
-    pub(super) input: InputSpec,
+    pub(super) input: TriggerInput,
     /// The trigger's [`delay`](Trigger::delay) and [`lag`](Trigger::lag) for this input.
     pub(super) delay: i64,
     pub(super) lag: i64,
@@ -38,12 +39,11 @@ impl<T, K: Key, A: Accumulate<T, State: Send + 'static>> Placer<T, K, A> {
     /// Begins at the checkpoint's `resume`, with no window open.
     pub fn new(
         trigger: &Trigger,
-        shape: Shape,
         spec: LaneSpec,
         checkpoint: LaneCheckpoint,
         accumulate: A,
     ) -> Self {
-        let mut windower = Windower::new(shape, trigger.on_late, accumulate);
+        let mut windower = Windower::new(trigger.shape.clone(), trigger.on_late, accumulate);
         if let (Some(_), Windows::Panes(panes)) = (&trigger.join, &mut windower.windows) {
             panes.reach = Some((trigger.delay(spec.input), trigger.reach(spec.input)));
         }
@@ -51,7 +51,7 @@ impl<T, K: Key, A: Accumulate<T, State: Send + 'static>> Placer<T, K, A> {
         windower.raise(resume.watermark);
         Self {
             spec,
-            input: trigger.inputs[spec.input],
+            input: trigger.inputs[spec.input].clone(),
             delay: trigger.delay(spec.input),
             lag: trigger.lag(spec.input),
             windower,
@@ -65,7 +65,7 @@ impl<T, K: Key, A: Accumulate<T, State: Send + 'static>> Placer<T, K, A> {
     }
 
     pub(super) fn follow(&mut self, rules: Rules) {
-        self.input = rules.applied_to(self.input);
+        rules.apply_to(&mut self.input);
         self.lag = rules.lateness.unwrap_or(0) + self.delay;
         if let Windows::Panes(panes) = &mut self.windower.windows {
             panes.divert_whole = rules.diverts_whole;

@@ -7,11 +7,15 @@ use serde::de::DeserializeOwned;
 
 use super::diverting::Diversions;
 use super::{Lane, LaneOutput, LaneSetup, Placer, Progress};
-use crate::data::Value;
-use crate::intake::{Decoded, Fate, Item, Items, NO_CLOCK, Refusal, StageRun};
-use crate::registration::KeyFn;
+use crate::event::Event;
+use crate::intake::{Decoded, Fate, Item, NO_CLOCK, Refusal, time_of};
+use crate::page::{Cursor, EntryId, Page};
+use crate::record::{Position, Record};
 use crate::stream::partition_of;
+use crate::stream::{Key, Reason};
+use crate::time::EventTime;
 use crate::trigger::{OnLate, Partitions};
+use crate::windowing::registration::KeyFn;
 use crate::windowing::scan::mistyped;
 use crate::windowing::snapshot::check_fold_version;
 use crate::windowing::windower::Windows;
@@ -19,7 +23,6 @@ use crate::windowing::{
     Accumulate, ClockReadings, Frontier, LaneCheckpoint, LaneMark, Load, Offer, ScanError,
     Snapshot, Unjudged,
 };
-use crate::{Cursor, EntryId, Event, EventTime, Key, Page, Position, Reason, Record};
 
 /// A batch for the side output ends with the entry that reaches this many records.
 const REJECTED_BATCH: usize = 256;
@@ -28,18 +31,12 @@ const WARM_AHEAD: usize = 64;
 /// One held record in this many is measured.
 const MEASURED: u32 = 128;
 
-struct BoundStage {
-    run: fn(StageRun<'_>, Items) -> Option<Items>,
-    stage: Value,
-}
-
 pub(crate) struct TypedLane<T, K, A: Accumulate<T>> {
     placer: Placer<T, K, A>,
     diversions: Diversions,
     on_late: OnLate,
     /// How far beyond its own time a record reaches into later windows.
     reach: i64,
-    stages: Vec<BoundStage>,
     /// The advances still to make, in order of entry, then of watermark.
     advances: VecDeque<(EntryId, i64)>,
     /// What is left of the page's records.
@@ -72,15 +69,9 @@ impl<T: Event, K: Key, A: Accumulate<T, State: Serialize + DeserializeOwned + Se
             checkpoint,
         } = setup;
         let trigger = &registration.trigger;
-        let mut placer = Placer::new(
-            trigger,
-            registration.shape()?,
-            spec,
-            checkpoint.clone(),
-            accumulate,
-        );
+        let mut placer = Placer::new(trigger, spec, checkpoint.clone(), accumulate);
 
-        let deployed = registration.fold.as_ref().map_or("", |fold| fold.version);
+        let deployed = registration.fold.as_ref().map_or("", |fold| &fold.version);
         for stored in scan.stored.iter().rev() {
             check_fold_version(&stored.version, deployed, || {
                 placer.windower.restore(stored)
@@ -92,22 +83,8 @@ impl<T: Event, K: Key, A: Accumulate<T, State: Serialize + DeserializeOwned + Se
         let settled = checkpoint.mark.settled;
         advances.push((settled.cursor.id, settled.watermark));
         advances.sort_unstable();
-        let plans = &registration.inputs[spec.input].stages;
-        let stages = plans.iter().map(|plan| {
-            let stage = scan
-                .provided
-                .get(&plan.capability.rust_type.id)
-                .ok_or_else(mistyped)?
-                .clone();
-            Ok(BoundStage {
-                run: plan.run,
-                stage,
-            })
-        });
-        let stage_ids = plans
-            .iter()
-            .map(|plan| plan.capability.id.to_string())
-            .collect();
+        let stages = registration.inputs[spec.input].stages();
+        let stage_ids = stages.map(|stage| stage.id.to_string()).collect();
         Ok(Self {
             placer,
             diversions: Diversions::new(
@@ -117,7 +94,7 @@ impl<T: Event, K: Key, A: Accumulate<T, State: Serialize + DeserializeOwned + Se
             ),
             on_late: trigger.on_late,
             reach: trigger.reach(spec.input),
-            stages: stages.collect::<Result<_, _>>()?,
+
             advances: advances.into(),
             items: Vec::new().into_iter(),
             offered: 0,
@@ -211,7 +188,7 @@ impl<T: Event, K: Key, A: Accumulate<T, State: Serialize + DeserializeOwned + Se
         let position = Position {
             lane: placer.spec.number,
             entry,
-            part: origin.part,
+            packed: origin.packed,
             piece: origin.piece,
         };
         let is_settled = entry <= placer.restored.mark.settled.cursor.id;
@@ -221,9 +198,9 @@ impl<T: Event, K: Key, A: Accumulate<T, State: Serialize + DeserializeOwned + Se
             .is_some_and(|inherited| entry <= inherited.through);
         match fate {
             Fate::Record(value) => {
-                let uncorrected = placer
-                    .input
-                    .time_of(&value, || placer.page.entry(placer.entry).arrival());
+                let uncorrected = time_of(&value, &placer.input, || {
+                    placer.page.entry(placer.entry).arrival()
+                });
                 let shift = placer.input.clock.shift(uncorrected);
                 let time = uncorrected + shift;
                 let end = value.event_end().map(|end| end.as_micros() + shift);
@@ -389,7 +366,7 @@ impl<T: Event, K: Key, A> Lane<K> for TypedLane<T, K, A>
 where
     A: Accumulate<T, State: Serialize + DeserializeOwned + Send + 'static> + Send,
 {
-    fn load(&mut self, Decoded { page, mut items }: Decoded) -> Result<(), ScanError> {
+    fn load(&mut self, Decoded { page, items }: Decoded) -> Result<(), ScanError> {
         if let Some((rules, _)) = self
             .placer
             .restored
@@ -399,15 +376,7 @@ where
         {
             self.placer.follow(rules);
         }
-        for (index, bound) in self.stages.iter().enumerate() {
-            let run = StageRun {
-                stage: &bound.stage,
-                index,
-                page: &page,
-                input: &self.placer.input,
-            };
-            items = (bound.run)(run, items).ok_or_else(mistyped)?;
-        }
+        let items = items.ok_or_else(mistyped)?;
         self.items = items
             .downcast::<Vec<_>>()
             .map_err(|_| mistyped())?

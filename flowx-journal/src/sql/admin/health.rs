@@ -34,8 +34,11 @@ impl Admin {
     pub async fn health(&self) -> Result<Health, Error> {
         const STREAMS: &str =
             "select streams from flowx.subscription where continues is null order by id";
-        let (dialect, mut sql) = (&self.0.0.dialect, self.0.connection().await?);
-        let (mut settings, mut lacking, mut streams) = (BTreeMap::new(), Vec::new(), Vec::new());
+        let dialect = &self.0.0.dialect;
+        let mut sql = self.0.connection().await?;
+        let mut settings = BTreeMap::new();
+        let mut lacking = Vec::new();
+        let mut streams = Vec::new();
         for row in sql.rows(dialect.settings(), ()).await? {
             settings.insert(row.get(0)?, row.get(1)?);
         }

@@ -155,16 +155,16 @@ impl Admin {
         filter: &InstanceFilter,
         limit: u32,
     ) -> Result<Vec<InstanceSummary>, Error> {
-        let (mut sql, limit, mut found) = (self.open().await?, limit.min(MAX_ROWS), Vec::new());
+        let mut sql = self.open().await?;
+        let limit = limit.min(MAX_ROWS);
+        let mut found = Vec::new();
         let since = super::ago(&mut sql, filter.since.unwrap_or(flowx_spec::MAX_DURATION)).await?;
         let quoted = filter
             .key
             .as_deref()
             .map(|key| serde_json::Value::from(key).to_string());
-        let (covering, order) = (
-            filter.covering.map(EventTime::as_micros),
-            if filter.oldest_first { "asc" } else { "desc" },
-        );
+        let covering = filter.covering.map(EventTime::as_micros);
+        let order = if filter.oldest_first { "asc" } else { "desc" };
         let is_wanted =
             |state: &&InstanceState| filter.states.is_empty() || filter.states.contains(state);
         // A query for each subscription and state can use the engine's partial indexes, so that
@@ -232,7 +232,8 @@ impl Admin {
                 ),
             )
         };
-        let (mut history, mut below) = (History::default(), i64::MAX);
+        let mut history = History::default();
+        let mut below = i64::MAX;
         let is_truncated = loop {
             let sizes = sql.rows(SIZES, (id, below, CHUNKS_AT_ONCE)).await?;
             let Some(from) = within_bytes(&sizes)? else {

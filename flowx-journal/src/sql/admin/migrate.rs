@@ -20,7 +20,8 @@ pub struct Migration {
 impl Database {
     /// Brings the schema up to date, and returns the version that it found. An up-to-date one is only read.
     pub(in crate::sql) async fn upgrade(&self) -> StoreResult<i64> {
-        let (dialect, mut sql) = (&self.0.dialect, self.connection().await?);
+        let dialect = &self.0.dialect;
+        let mut sql = self.connection().await?;
         let found = self.schema_version(&mut sql).await?;
         if found < SCHEMA_VERSION {
             sql.in_transaction = true;

@@ -80,12 +80,11 @@ impl Admin {
     ///
     /// An instance that is unfinished or not yet behind the checkpoint stays, as does an unsent event.
     pub async fn plan_prune(&self, scope: &PruneScope) -> Result<PrunePlan, Error> {
-        let (mut sql, named) = (self.open().await?, scope.subscription.as_deref());
-        let (before, mut rows, mut ids) = (
-            ago(&mut sql, scope.older_than).await?,
-            Pruned::default(),
-            Vec::new(),
-        );
+        let mut sql = self.open().await?;
+        let named = scope.subscription.as_deref();
+        let before = ago(&mut sql, scope.older_than).await?;
+        let mut rows = Pruned::default();
+        let mut ids = Vec::new();
         for (id, _) in subscriptions(&mut sql, named).await? {
             rows.instances += number(
                 &mut sql,
@@ -119,7 +118,8 @@ impl Admin {
 
     /// Carries out a plan that was made on this journal, and returns what went. A running host may have taken some first.
     pub async fn prune(&self, plan: &PrunePlan) -> Result<Pruned, Error> {
-        let (before, named) = (plan.before.as_micros(), plan.scope.subscription.as_deref());
+        let before = plan.before.as_micros();
+        let named = plan.scope.subscription.as_deref();
         let Pruned {
             instances,
             events,
@@ -151,8 +151,8 @@ impl Admin {
                 let logs = sql.run(&logs, (id, before, plan.scope.parked)).await?;
                 let instances = sql.run(&instances, (id, before, plan.scope.parked)).await?;
                 let events = sql.run(&events, (id, before)).await?;
-                (pruned.instances, pruned.events) =
-                    (pruned.instances + instances, pruned.events + events);
+                pruned.instances += instances;
+                pruned.events += events;
                 if logs + instances + events == 0 {
                     break;
                 }

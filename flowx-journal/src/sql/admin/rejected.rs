@@ -97,11 +97,9 @@ impl Admin {
         let rows = format!(
             "from flowx.rejected where {OF_SUBSCRIPTION} and ($2 is null or reason = $2) and stored_at >= $3 and seq > $4"
         );
-        let (reason, after, limit) = (
-            &filter.reason,
-            filter.after.min(i64::MAX as u64),
-            limit.min(MAX_PAGE),
-        );
+        let reason = &filter.reason;
+        let after = filter.after.min(i64::MAX as u64);
+        let limit = limit.min(MAX_PAGE);
         let sizes = format!("select seq, length(raw) {rows} order by seq limit $5");
         let sizes = sql
             .rows(&sizes, (named, reason, since, after, limit))

@@ -129,10 +129,8 @@ async fn subscription(sql: &mut Sql, id: i64) -> Result<Option<SubscriptionRow>,
 }
 
 fn share(row: &Row) -> Result<ShareRow, SqlError> {
-    let (node, expires_at) = (
-        row.get::<Option<String>>(2)?.unwrap_or_default(),
-        row.get(3)?,
-    );
+    let node = row.get::<Option<String>>(2)?.unwrap_or_default();
+    let expires_at = row.get(3)?;
     let message = row.get::<Option<String>>(7)?.unwrap_or_default();
     let lane = row.get::<Option<i64>>(8)?.map(|lane| lane as u16);
     Ok(ShareRow {

@@ -9,6 +9,7 @@ use flowx_engine::windowing::{Checkpoint, END_OF_TIME, LaneMark};
 use super::{Admin, LABEL, commit, refused};
 use crate::Error;
 use crate::sql::store::from_json;
+use crate::store::StreamAddress;
 use flowx_connect::DEFAULT_IO_TIMEOUT;
 use flowx_connect::{Limit, Read, Reader, Source, SourceError, read_within, within};
 
@@ -50,6 +51,8 @@ impl Hold {
 
 impl Admin {
     /// How far the stream with this key can be trimmed, across all its subscriptions in this journal.
+    ///
+    /// A stream of a named connection is written `key @ connection`, here and in the other calls that trim.
     pub async fn trim_point(&self, stream: &str) -> Result<TrimPoint, Error> {
         furthest_behind(&self.holds_on(stream).await?, stream)
     }
@@ -80,7 +83,11 @@ impl Admin {
             &format!("entries below {}", point.id),
         )
         .await?;
-        Ok(within(4 * DEFAULT_IO_TIMEOUT, source.trim(stream, point.id)).await?)
+        Ok(within(
+            4 * DEFAULT_IO_TIMEOUT,
+            source.trim(&StreamAddress::parse(stream).key, point.id),
+        )
+        .await?)
     }
 
     async fn holds_on(&self, stream: &str) -> Result<Vec<Hold>, Error> {
@@ -148,7 +155,11 @@ async fn find_doubt(
         PAGE.entries.min(traits.max_batch).max(traits.min_batch),
         PAGE.bytes,
     );
-    let mut reader = within(DEFAULT_IO_TIMEOUT, source.open(stream)).await?;
+    let mut reader = within(
+        DEFAULT_IO_TIMEOUT,
+        source.open(&StreamAddress::parse(stream).key),
+    )
+    .await?;
     let mut is_recognised = false;
     for hold in holds {
         let Some(mark) = &hold.mark else { continue };

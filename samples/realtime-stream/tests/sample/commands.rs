@@ -18,11 +18,9 @@ fn printed(command: &mut Command) -> String {
 
 #[test]
 fn with_no_arguments_it_shows_itself_and_a_second_run_continues() {
-    let (redis, postgres, directory) = (
-        TestRedis::private(),
-        TestPostgres::start(),
-        tempfile::tempdir().unwrap(),
-    );
+    let redis = TestRedis::private();
+    let postgres = TestPostgres::start();
+    let directory = tempfile::tempdir().unwrap();
     let mut embedded = sample();
     embedded.env("FLOWX_DATA_DIR", directory.path());
     std::thread::scope(|scope| {
@@ -51,7 +49,8 @@ fn with_no_arguments_it_shows_itself_and_a_second_run_continues() {
 
 #[test]
 fn produce_and_consume_work_apart() {
-    let (redis, postgres) = (TestRedis::private(), TestPostgres::start());
+    let redis = TestRedis::private();
+    let postgres = TestPostgres::start();
     printed(on_servers(&redis.url(), &postgres.url()).args(["produce", "--batches", "21"]));
     printed(on_servers(&redis.url(), &postgres.url()).args([
         "consume",
@@ -73,7 +72,8 @@ fn produce_and_consume_work_apart() {
 
 #[test]
 fn of_two_copies_one_waits_and_takes_over_after_a_clean_stop() {
-    let (redis, postgres) = (TestRedis::private(), TestPostgres::start());
+    let redis = TestRedis::private();
+    let postgres = TestPostgres::start();
     let mut first = Node::start("first", &redis.url(), &postgres.url());
     first.says("first holds the lease");
     let mut second = Node::start("second", &redis.url(), &postgres.url());
@@ -92,7 +92,8 @@ fn of_two_copies_one_waits_and_takes_over_after_a_clean_stop() {
 
 #[test]
 fn a_bad_setting_fails_at_once_naming_the_variable_and_no_password() {
-    let (redis, postgres) = (TestRedis::start(), TestPostgres::private());
+    let redis = TestRedis::start();
+    let postgres = TestPostgres::private();
     for (variable, value) in [
         (
             "FLOWX_POSTGRES_CONNECTION",

@@ -28,10 +28,12 @@ struct Fleet {
 impl Fleet {
     fn start() -> Self {
         // Several fleets would use up the connections of a shared server.
-        let (cluster, postgres) = (TestCluster::start(), TestPostgres::private());
+        let cluster = TestCluster::start();
+        let postgres = TestPostgres::private();
         postgres.sql(TABLES);
         let node = |name| {
-            let ((redis, mut lines), journal) = (cluster.proxied(), Proxy::to(&postgres.url()));
+            let (redis, mut lines) = cluster.proxied();
+            let journal = Proxy::to(&postgres.url());
             let node = Node::run(name, on_servers(&redis, &journal.url()).args(CONSUME));
             lines.push(journal);
             (node, lines)
@@ -120,10 +122,8 @@ impl Fleet {
         assert!(Node::run("alone", &mut command).exits_cleanly());
 
         let lanes = usize::from(PARTITIONS);
-        let (closed, each) = (
-            (self.minutes - 1).to_string(),
-            (self.minutes * lanes).to_string(),
-        );
+        let closed = (self.minutes - 1).to_string();
+        let each = (self.minutes * lanes).to_string();
         assert_eq!(
             alone.sql("select count(*), readings, writes from fleet_aggregate group by 2, 3"),
             [[closed, (PER_MINUTE * lanes).to_string(), "1".into()]]

@@ -42,10 +42,8 @@ impl Node {
             .stderr(Stdio::piped())
             .spawn()
             .unwrap();
-        let (lines, log) = (
-            BufReader::new(child.stderr.take().unwrap()).lines(),
-            Arc::new(Mutex::new(String::new())),
-        );
+        let lines = BufReader::new(child.stderr.take().unwrap()).lines();
+        let log = Arc::new(Mutex::new(String::new()));
         let written = log.clone();
         std::thread::spawn(move || {
             lines

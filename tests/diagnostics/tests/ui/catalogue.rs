@@ -52,10 +52,7 @@ fn codes(text: &str, prefix: &str) -> BTreeSet<u16> {
 }
 
 fn in_sources() -> BTreeSet<u16> {
-    let mut found = codes(
-        &read(&in_repository("flowx-macros/src/diagnostic.rs")),
-        " = ",
-    );
+    let mut found = codes(&read(&in_repository("flowx-spec/src/diagnostic.rs")), " = ");
     for directory in ["flowx/src", "flowx-engine/src", "flowx-hosting/src"] {
         for file in files(&in_repository(directory), "rs") {
             found.extend(codes(&read(&file), "\"FLOWX"));

@@ -187,7 +187,7 @@ fn cfg_chooses_triggers_on_either_side_of_the_flow() {
     let registrations = by_import::trigger_first::registrations();
     let sources: Vec<_> = registrations
         .iter()
-        .map(|registration| registration.trigger.inputs[0].source)
+        .map(|registration| registration.trigger.inputs[0].source.clone())
         .collect();
     assert_eq!(sources, ["first", "second"]);
 }

@@ -81,7 +81,7 @@ macro_rules! key_fields {
         fn keyed(flow: Start<WindowBatch<Reading, $type>>) -> Flow<()> {
             flow.done()
         }
-        keyed::registrations()[0].trigger.inputs[0].key
+        keyed::registrations()[0].trigger.inputs[0].key.clone()
     }};
 }
 

@@ -154,7 +154,8 @@ async fn viewers_share_their_readings_of_the_journal() {
     let world = World::sqlite().await;
     let job = world.host(watched).start().await.unwrap();
     let router = job.router(Access::unguarded());
-    let (began, mut readings) = (std::time::Instant::now(), std::collections::HashSet::new());
+    let began = std::time::Instant::now();
+    let mut readings = std::collections::HashSet::new();
     for _ in 0..100 {
         readings.insert(get(&router, "/status").await.json()["at"].to_string());
     }

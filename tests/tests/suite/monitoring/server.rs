@@ -18,7 +18,8 @@ async fn start(world: &World, configure: impl FnOnce(Config) -> Config) -> Resul
 }
 
 async fn status_line(address: SocketAddr, headers: &str) -> String {
-    let (mut socket, mut answer) = (TcpStream::connect(address).await.unwrap(), String::new());
+    let mut socket = TcpStream::connect(address).await.unwrap();
+    let mut answer = String::new();
     socket
         .write_all(format!("GET /status HTTP/1.1\r\n{headers}\r\n\r\n").as_bytes())
         .await

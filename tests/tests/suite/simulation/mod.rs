@@ -34,10 +34,8 @@ fn seeds() -> Range<u64> {
 
 #[test]
 fn no_fault_changes_a_result() {
-    let (seeds, threads) = (
-        seeds(),
-        std::thread::available_parallelism().map_or(1, usize::from),
-    );
+    let seeds = seeds();
+    let threads = std::thread::available_parallelism().map_or(1, usize::from);
     std::thread::scope(|scope| {
         for first in 0..threads {
             let share = seeds.clone().skip(first).step_by(threads);

@@ -78,7 +78,8 @@ async fn produce(scenario: &Scenario, streams: &Memory, pauses: bool) {
 }
 
 async fn run(scenario: &Scenario, observer: Node, is_stormy: bool) -> Result<Outcome, String> {
-    let (streams, began) = (Memory::default(), Instant::now());
+    let streams = Memory::default();
+    let began = Instant::now();
     let start = async || {
         let node = observer.another();
         let config = tuning(&mut node.world().rng).streams(Streams(node.clone(), streams.clone()));
@@ -166,8 +167,10 @@ fn lose_events(world: &mut World) {
 }
 
 fn outcome(observer: &Node, scenario: &Scenario) -> Result<Outcome, String> {
-    let (trace, world) = (observer.trace(), observer.world());
-    let (tables, mut seen) = (&world.tables, BTreeSet::new());
+    let trace = observer.trace();
+    let world = observer.world();
+    let tables = &world.tables;
+    let mut seen = BTreeSet::new();
     let relayed = world.published.iter().map(|(_, payload)| payload.clone());
     let relayed: Vec<String> = relayed
         .filter(|payload| seen.insert(payload.clone()))

@@ -6,7 +6,7 @@ use fastrand::Rng;
 use flowx::EventTime;
 use flowx_engine::trigger::{Join, OnLate, Partitions, Trigger, WatermarkRule};
 use flowx_hosting::Config;
-use flowx_spec::{Correction, ShapeOptions};
+use flowx_spec::{Correction, Shape, ShapeOptions};
 
 use crate::support::{Tick, at};
 
@@ -99,15 +99,19 @@ pub struct Scenario {
 
 impl Declared {
     pub fn apply(self, trigger: &mut Trigger) {
-        let (shape, step) = (SHAPES[self.shape].0, SHAPES[self.shape].1 * 1_000_000);
-        (trigger.shape, trigger.on_late, trigger.empty) = (shape, self.on_late, self.empty);
+        let shape = SHAPES[self.shape].0;
+        let step = SHAPES[self.shape].1 * 1_000_000;
+        trigger.shape = Shape::parse(shape).unwrap();
+        trigger.on_late = self.on_late;
+        trigger.empty = self.empty;
         trigger.join = trigger.join.map(|join| Join {
             before: 2 * step,
             after: 13 * step,
             ..join
         });
         for input in &mut trigger.inputs {
-            (input.watermark, input.idle) = (self.watermark, self.idles.then_some(400_000));
+            input.watermark = self.watermark;
+            input.idle = self.idles.then_some(400_000);
         }
         trigger.inputs[0].partitions = match self.layout {
             Layout::OneLane | Layout::Joined => Partitions::Whole,
@@ -116,7 +120,8 @@ impl Declared {
             Layout::Aligned => Partitions::Any(2),
         };
         if let Some(second) = trigger.inputs.get_mut(1) {
-            (second.optional, second.cadence) = (self.optional, Some(4 * step));
+            second.optional = self.optional;
+            second.cadence = Some(4 * step);
             second.clock = Correction {
                 offset: -step,
                 rate_ppm: 900.0,
@@ -138,7 +143,8 @@ impl Declared {
 impl Scenario {
     pub fn of(seed: u64) -> Self {
         let rng = &mut Rng::with_seed(seed);
-        let (shape, variant) = ((seed % 8) as usize, seed / 8);
+        let shape = (seed % 8) as usize;
+        let variant = seed / 8;
         let step = SHAPES[shape].1;
         let watermark = match rng.u8(..10) {
             0 => WatermarkRule::Source,
@@ -177,7 +183,9 @@ impl Scenario {
 
         // Calendar streams run through the March clock changes.
         let time = |steps: i64| at(steps * step + if step == 3 * 3_600 { 80 * 86_400 } else { 0 });
-        let (mut inputs, mut sent, mut now) = (Vec::new(), Vec::<Tick>::new(), 0);
+        let mut inputs = Vec::new();
+        let mut sent = Vec::<Tick>::new();
+        let mut now = 0;
         for round in 0..60 {
             let mut record = || {
                 now += rng.i64(0..5);

@@ -162,8 +162,8 @@ impl World {
                 declaration,
             } => {
                 let subscription = &mut self.tables.subscriptions[id.subscription as usize];
-                (subscription.streams, subscription.declaration) =
-                    (streams.into(), declaration.clone());
+                subscription.streams = streams.into();
+                subscription.declaration = declaration.clone();
             }
             Writes::Events(events) => self.tables.emit(id, events),
             Writes::Relayed { last, receipts } => {
@@ -221,12 +221,14 @@ impl World {
             stored.log.push(write.chunk.clone());
             match write.outcome.clone() {
                 Some(Outcome::Finished { output }) => {
-                    (stored.state, stored.output, *ended) =
-                        (State::Finished, output, Some(Instant::now()))
+                    stored.state = State::Finished;
+                    stored.output = output;
+                    *ended = Some(Instant::now());
                 }
                 Some(Outcome::Parked { input, error }) => {
-                    (stored.state, stored.input, stored.error) =
-                        (State::Parked, input.or(stored.input.take()), Some(error))
+                    stored.state = State::Parked;
+                    stored.input = input.or(stored.input.take());
+                    stored.error = Some(error);
                 }
                 None => {}
             }
@@ -472,7 +474,8 @@ impl Store for SimulatedStore {
         call(&self.0, "acquire", |world| {
             let row = world.row(share);
             Ok(row.live_holder().is_none_or(|id| id == holder.id).then(|| {
-                (row.token, row.holder) = (row.token + 1, Some((holder.id, Instant::now() + ttl)));
+                row.token += 1;
+                row.holder = Some((holder.id, Instant::now() + ttl));
                 Fence {
                     share,
                     token: row.token,
@@ -563,10 +566,8 @@ impl Store for SimulatedStore {
                 .filter_map(|row| row.end)
                 .max();
             let row = world.row(share);
-            let (checkpoint, segments) = (
-                row.checkpoint.clone(),
-                row.segments.values().cloned().collect(),
-            );
+            let checkpoint = row.checkpoint.clone();
+            let segments = row.segments.values().cloned().collect();
             Ok(Restored {
                 checkpoint,
                 segments,

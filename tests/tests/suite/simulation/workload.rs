@@ -229,10 +229,8 @@ simulated_flow!(
 );
 
 pub fn subscribe(host: Host, declared: Declared, node: &Node) -> Host {
-    let (change, side_output) = (
-        move |trigger: &mut _| declared.apply(trigger),
-        Diverted(node.clone()),
-    );
+    let change = move |trigger: &mut _| declared.apply(trigger);
+    let side_output = Diverted(node.clone());
     let host = match (declared.keyed, declared.folded) {
         _ if declared.layout == Layout::Joined => host.subscribe(vary(joined, change), side_output),
         (false, _) if declared.layout == Layout::Aligned => {

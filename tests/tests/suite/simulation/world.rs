@@ -60,20 +60,19 @@ pub struct Failed;
 
 impl Node {
     pub fn in_new_world(seed: u64, fault_rate: u32, defect: Option<Defect>) -> Self {
-        let (trace, tables, rejected, outside) = Default::default();
         let world = World {
             rng: Rng::with_seed(!seed),
             fault_rate,
             defect,
             began: Instant::now(),
-            trace,
-            tables,
+            trace: Default::default(),
+            tables: Default::default(),
             restores: 0,
             published: Vec::new(),
             last_published: 0,
             promotions: 0,
-            rejected,
-            outside,
+            rejected: Default::default(),
+            outside: Default::default(),
         };
         Self {
             world: Arc::new(Mutex::new(world)),

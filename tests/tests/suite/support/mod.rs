@@ -14,7 +14,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 pub use tail::{Tail, publish};
 use tempfile::TempDir;
-pub use varied::vary;
+pub use varied::{shape, vary};
 
 /// 2026-01-01, in seconds.
 const EPOCH: i64 = 1_767_225_600;

@@ -6,8 +6,9 @@ use std::sync::Arc;
 
 use flowx::{FlowDefinition, StreamFlow};
 use flowx_engine::flow::plan::Plan;
-use flowx_engine::registration::Registration;
 use flowx_engine::trigger::Trigger;
+use flowx_engine::windowing::registration::Registration;
+use flowx_spec::{Shape, ShapeOptions};
 
 type Change = Box<dyn Fn(&mut Trigger)>;
 
@@ -42,4 +43,13 @@ impl<F: FlowDefinition> FlowDefinition for Varied<F> {
         }
         registrations
     }
+}
+
+/// A window with no other option, such as `tumbling:10s`.
+pub fn shape(window: &str) -> Shape {
+    Shape::parse(ShapeOptions {
+        window,
+        ..ShapeOptions::default()
+    })
+    .unwrap()
 }

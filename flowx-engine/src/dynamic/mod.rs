@@ -1,0 +1,102 @@
+//! Flows that are put together at run time, from capabilities known by id and from closures.
+//!
+//! They run on the same host, with the same guarantees, as flows that `#[flow]` declares. Give one to
+//! `Host::subscribe_dynamic`.
+//!
+//! ```
+//! use flowx::dynamic::{Catalog, DynamicFlow, Effects, Identity, Inlet, Intake, TriggerSpec};
+//! use flowx::prelude::*;
+//! # use schemars::JsonSchema;
+//! # use serde::{Deserialize, Serialize};
+//!
+//! #[derive(Event, Serialize, Deserialize, JsonSchema)]
+//! struct Click {
+//!     #[event_time]
+//!     at: EventTime,
+//! }
+//!
+//! let count = |clicks: &WindowBatch<Click>, _: &StepContext| std::future::ready(Ok(clicks.len()));
+//! let catalog = Catalog::default().with_fn(Identity::new("clicks.count", "1.0.0")?, Effects::None, count);
+//!
+//! let trigger = TriggerSpec::new("clicks").with("window", "tumbling:1m");
+//! let clicks = Inlet::unkeyed(Intake::<Click>::standard());
+//! let flow = DynamicFlow::of_batches(Identity::new("clicks.per-minute", "1.0.0")?, &trigger, clicks)?
+//!     .step(&catalog, "clicks.count")?;
+//! # Ok::<(), flowx::dynamic::DynamicError>(())
+//! ```
+
+mod catalog;
+mod closures;
+mod flow;
+
+use std::sync::Arc;
+
+pub use catalog::Catalog;
+pub use closures::FoldFn;
+pub use flow::DynamicFlow;
+use flowx_spec::{Diagnostic, ParseError, check_id, check_version};
+
+use crate::capability::erased::CapabilityInfo;
+use crate::data::Value;
+
+/// Why a flow cannot be put together.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum DynamicError {
+    /// An id or a version is not well formed.
+    #[error(transparent)]
+    Identity(#[from] ParseError),
+    /// The trigger has these mistakes.
+    #[error("{}", .0.iter().map(ToString::to_string).collect::<Vec<_>>().join("\n"))]
+    Trigger(Vec<Diagnostic>),
+    /// The trigger lists several inputs.
+    #[error(
+        "the flow takes one input; name its stream in the trigger's `source`, and remove `inputs`"
+    )]
+    SeveralInputs,
+    /// The trigger has a `key` and the inlet has none, or the other way round.
+    #[error(
+        "the trigger and the inlet differ on whether records have a key; give both one, or neither"
+    )]
+    Key,
+    /// The catalog has no step with this id.
+    #[error("the catalog has no step `{0}`; add it with `with` or `with_fn`")]
+    UnknownStep(String),
+    /// Nothing earlier in the flow gives the type that a step needs.
+    #[error("`{id}` needs a `{wanted}`, which no earlier step gives")]
+    NoValue {
+        /// The id of the step.
+        id: String,
+        /// The name of the type.
+        wanted: &'static str,
+    },
+}
+
+/// The id and the version of a flow or a capability.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Identity {
+    id: Arc<str>,
+    version: Arc<str>,
+}
+
+impl Identity {
+    /// Checks an id such as `clicks.count`, and a version such as `1.0.0`.
+    pub fn new(id: &str, version: &str) -> Result<Self, DynamicError> {
+        check_id(id)?;
+        check_version(version)?;
+        Ok(Self {
+            id: id.into(),
+            version: version.into(),
+        })
+    }
+
+    /// Gives this name to a capability that is made of closures, which are its value.
+    fn name(self, unnamed: CapabilityInfo, value: Value) -> CapabilityInfo {
+        CapabilityInfo {
+            id: self.id,
+            version: self.version,
+            automatic: Some(value),
+            ..unnamed
+        }
+    }
+}

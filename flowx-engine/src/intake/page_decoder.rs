@@ -1,0 +1,156 @@
+//! A decoder and its stages: first as a typed chain that is declared, then as one function of a page.
+
+use std::marker::PhantomData;
+use std::sync::Arc;
+
+use super::stage::{StagePlan, StageRun};
+use super::{DecodeError, Decoder, Items, Stage, Standard, unpack};
+use crate::capability::erased::{CapabilityInfo, Provided};
+use crate::data::{Same, Value};
+use crate::event::Event;
+use crate::page::{Entry, Page};
+use crate::rules::Rules;
+use crate::trigger::TriggerInput;
+
+type DecodeFn = Arc<dyn Fn(&Page, &TriggerInput) -> Items + Send + Sync>;
+
+/// A decoder and stages that together give records of type `T`.
+pub struct Intake<T> {
+    pub(crate) plan: IntakePlan,
+    record: PhantomData<fn() -> T>,
+}
+
+/// An [`Intake`] with its record type erased.
+#[derive(Clone)]
+pub(crate) struct IntakePlan {
+    decode: DecodeFn,
+    stages: Vec<StagePlan>,
+    /// What the record types declare that changes results.
+    pub meaning: Vec<(&'static str, Option<&'static str>)>,
+}
+
+impl<T: Event> Intake<T> {
+    /// Decodes the standard layouts: a JSON payload, a CloudEvent, flat fields or packed records.
+    pub fn standard() -> Self
+    where
+        Standard: Decoder<T>,
+    {
+        Self::decoded_by::<Standard>()
+    }
+
+    /// Decodes entries with the type `D`.
+    pub fn decoded_by<D: Decoder<T>>() -> Self {
+        Self::new(Arc::new(unpack::decode_page::<T, D>))
+    }
+
+    /// Decodes each entry with a closure, which may hold a schema or a client.
+    ///
+    /// It must be a pure function of the entry, since a restart decodes entries again.
+    pub fn decoded_with(
+        decode: impl Fn(Entry<'_>) -> Result<T, DecodeError> + Send + Sync + 'static,
+    ) -> Self {
+        Self::new(Arc::new(move |page, input| {
+            unpack::decode_entries(page, input, &decode)
+        }))
+    }
+
+    fn new(decode: DecodeFn) -> Self {
+        let meaning = vec![
+            ("event_time", Some(T::TIME_FIELD)),
+            ("event_time unit", T::TIME_UNIT),
+            ("event_time zone", T::TIME_ZONE),
+            ("event_time format", T::TIME_FORMAT),
+        ];
+        Self {
+            plan: IntakePlan {
+                decode,
+                stages: Vec::new(),
+                meaning,
+            },
+            record: PhantomData,
+        }
+    }
+}
+
+impl<T> Intake<T> {
+    /// Passes the records through the stage `S`.
+    pub fn then<S: Stage>(self) -> Intake<S::Output>
+    where
+        T: Same<S::Input>,
+    {
+        self.then_as::<S>(S::info())
+    }
+
+    pub(crate) fn then_as<S: Stage>(mut self, capability: CapabilityInfo) -> Intake<S::Output> {
+        self.plan.stages.push(StagePlan::of::<S>(capability));
+        Intake {
+            plan: self.plan,
+            record: PhantomData,
+        }
+    }
+
+    /// Asserts that the records have the type which the flow takes.
+    pub fn giving<Wanted>(self) -> Intake<Wanted>
+    where
+        T: Same<Wanted>,
+    {
+        Intake {
+            plan: self.plan,
+            record: PhantomData,
+        }
+    }
+}
+
+impl IntakePlan {
+    pub fn stages(&self) -> impl Iterator<Item = &CapabilityInfo> {
+        self.stages.iter().map(|stage| &stage.capability)
+    }
+
+    /// `None` if a stage is not provided.
+    pub fn decoder(&self, input: &TriggerInput, provided: &Provided) -> Option<PageDecoder> {
+        let stages = self.stages().map(|stage| stage.value_in(provided));
+        Some(PageDecoder {
+            plan: self.clone(),
+            stages: stages.collect::<Option<_>>()?,
+            input: input.clone(),
+        })
+    }
+}
+
+/// Decodes one input's pages and runs their stages.
+///
+/// It keeps nothing between pages, so several threads may use it at once.
+pub struct PageDecoder {
+    plan: IntakePlan,
+    /// The value of each of the plan's stages.
+    stages: Vec<Value>,
+    input: TriggerInput,
+}
+
+/// A page with its records decoded and passed through their stages.
+pub struct Decoded {
+    pub(crate) page: Page,
+    /// Every entry has at least one item. It is `None` if the stages' types do not fit together.
+    pub(crate) items: Option<Items>,
+}
+
+impl PageDecoder {
+    /// Decodes a page under the rules that apply to all its entries.
+    pub fn decode(&self, page: Page, rules: Rules) -> Decoded {
+        let mut input = self.input.clone();
+        rules.apply_to(&mut input);
+        let decoded = (self.plan.decode)(&page, &input);
+        let mut stages = self.plan.stages.iter().zip(&self.stages).enumerate();
+        let items = stages.try_fold(decoded, |items, (index, (plan, stage))| {
+            let run = StageRun {
+                id: &plan.capability.id,
+                stage,
+                index,
+                page: &page,
+                input: &input,
+            };
+            (plan.run)(run, items)
+        });
+        Decoded { page, items }
+    }
+}

@@ -1,0 +1,267 @@
+//! A trigger with its record types erased: what a host runs.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use flowx_spec::{Correction, format_duration, format_time};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use super::scan::mistyped;
+use super::{
+    Accumulate, Assemble, Assembly, Grid, Lane, LaneSetup, Scan, ScanError, ScanSetup, TypedLane,
+};
+use crate::capability::erased::{CapabilityInfo, Provided};
+use crate::data::Value;
+use crate::event::Event;
+use crate::intake::{Intake, IntakePlan, PageDecoder};
+use crate::stream::Key;
+use crate::trigger::{Duty, OnLate, Partitions, Share, Trigger, TriggerInput, WatermarkRule};
+
+/// Fills the slot with a record's key.
+pub(crate) type KeyFn<T, K> = Arc<dyn Fn(&T, &mut Option<K>) + Send + Sync>;
+
+/// How one input's records are decoded and keyed.
+pub struct Inlet<T, K> {
+    intake: Intake<T>,
+    key: KeyFn<T, K>,
+}
+
+/// A flow's input, seen from the windower.
+pub trait Windowed: Send + Sync + 'static {
+    type Key: Key;
+    /// A tuple with an [`Inlet`] for each input.
+    type Inlets;
+
+    fn fold() -> Option<CapabilityInfo> {
+        None
+    }
+
+    fn wire(inlets: Self::Inlets) -> Wiring<Self::Key>;
+}
+
+/// The way from each input's entries to a flow's input.
+pub struct Wiring<K> {
+    pub(crate) inputs: Vec<(IntakePlan, LaneFactory<K>)>,
+    pub(crate) assembler: Arc<dyn Assemble<K>>,
+}
+
+pub(crate) type LaneFactory<K> =
+    Box<dyn Fn(LaneSetup<'_>) -> Result<Box<dyn Lane<K>>, ScanError> + Send + Sync>;
+
+impl<T, K> Inlet<T, K> {
+    /// `key` puts a record's key in the slot, which holds that of the record before so that its memory can be reused.
+    pub fn new(
+        intake: Intake<T>,
+        key: impl Fn(&T, &mut Option<K>) + Send + Sync + 'static,
+    ) -> Self {
+        Self {
+            intake,
+            key: Arc::new(key),
+        }
+    }
+}
+
+impl<T> Inlet<T, ()> {
+    /// An inlet for a trigger that has no `key`.
+    pub fn unkeyed(intake: Intake<T>) -> Self {
+        Self::new(intake, |_, slot| *slot = Some(()))
+    }
+}
+
+impl<T: Event, K: Key> Inlet<T, K> {
+    /// `accumulate` is given the provided fold, if the flow has one.
+    pub(crate) fn erase<A>(
+        self,
+        accumulate: fn(Option<&Value>) -> Result<A, ScanError>,
+    ) -> (IntakePlan, LaneFactory<K>)
+    where
+        A: Accumulate<T, State: Serialize + DeserializeOwned + Send> + Send + 'static,
+    {
+        let mut plan = self.intake.plan;
+        plan.meaning
+            .extend([("event_end", T::END_FIELD), ("event_id", T::ID_FIELD)]);
+        let lane: LaneFactory<K> = Box::new(move |setup| {
+            let accumulate = accumulate(setup.scan.fold(setup.registration).as_ref())?;
+            Ok(Box::new(TypedLane::restore(
+                accumulate,
+                self.key.clone(),
+                setup,
+            )?))
+        });
+        (plan, lane)
+    }
+}
+
+type ScanFactory =
+    Arc<dyn Fn(&Registration, ScanSetup) -> Result<Box<dyn Scan>, ScanError> + Send + Sync>;
+
+/// One subscription of a flow.
+#[derive(Clone)]
+pub struct Registration {
+    pub trigger: Trigger,
+    pub fold: Option<CapabilityInfo>,
+    pub(crate) inputs: Vec<IntakePlan>,
+    scan: ScanFactory,
+}
+
+impl Registration {
+    pub fn new<I: Windowed>(trigger: Trigger, inlets: I::Inlets) -> Self {
+        let Wiring { inputs, assembler } = I::wire(inlets);
+        let (inputs, lanes): (_, Vec<_>) = inputs.into_iter().unzip();
+        let scan: ScanFactory = Arc::new(move |registration, setup| {
+            Ok(Box::new(Assembly::restore(
+                registration,
+                &lanes,
+                assembler.clone(),
+                setup,
+            )?))
+        });
+        Self {
+            trigger,
+            fold: I::fold(),
+            inputs,
+            scan,
+        }
+    }
+
+    /// Builds a share's scan as it stood at a checkpoint.
+    pub fn scan(&self, setup: ScanSetup) -> Result<Box<dyn Scan>, ScanError> {
+        (self.scan)(self, setup)
+    }
+
+    /// Makes the decoder of one input, with its stages.
+    pub fn decoder(&self, input: usize, provided: &Provided) -> Result<PageDecoder, ScanError> {
+        self.inputs[input]
+            .decoder(&self.trigger.inputs[input], provided)
+            .ok_or_else(mistyped)
+    }
+
+    /// Divides the subscription into what one lease covers, in order of number.
+    pub fn shares(&self) -> Vec<Share> {
+        let lanes = self.trigger.lanes();
+        match self.trigger.inputs[0].partitions {
+            Partitions::ByKey(count) => Share::for_each_partition(&lanes, count, Duty::Run),
+            Partitions::Any(count @ 2..) if self.fold.is_some() => {
+                let mut shares = vec![Share::merge()];
+                shares.extend(Share::for_each_partition(&lanes, count, Duty::Contribute));
+                shares
+            }
+            _ => vec![Share::whole(lanes)],
+        }
+    }
+
+    /// The end of the first window that a watermark has not closed, whether or not it has records.
+    pub fn boundary_after(&self, watermark: i64) -> Option<i64> {
+        Grid::of(self.trigger.shape.clone())?.boundary_after(watermark)
+    }
+
+    /// The stages and the fold.
+    pub fn capabilities(&self) -> impl Iterator<Item = &CapabilityInfo> {
+        self.inputs
+            .iter()
+            .flat_map(IntakePlan::stages)
+            .chain(&self.fold)
+    }
+
+    /// Everything declared here that changes results, by field, each in its canonical spelling.
+    pub fn meaning(&self) -> BTreeMap<String, String> {
+        let trigger = &self.trigger;
+        let names: Vec<&str> = trigger
+            .inputs
+            .iter()
+            .map(|input| input.name.as_str())
+            .collect();
+        let own = [
+            // `Stop` and `Divert` place records alike, so that a stopped subscription can go on with `Divert`.
+            (
+                "on_late",
+                (trigger.on_late != OnLate::JoinOpen).then(|| "Divert".to_owned()),
+            ),
+            ("until", trigger.until.map(format_time)),
+            ("fold", self.fold.as_ref().map(|fold| fold.id.to_string())),
+            (
+                "empty",
+                (trigger.empty > 0).then(|| trigger.empty.to_string()),
+            ),
+            (
+                "before",
+                trigger.join.map(|join| format_duration(join.before)),
+            ),
+            (
+                "after",
+                trigger.join.map(|join| format_duration(join.after)),
+            ),
+            ("inputs", (names.len() > 1).then(|| names.join(", "))),
+        ];
+        let shape = trigger.shape.canonical();
+        let own = own
+            .into_iter()
+            .filter_map(|(field, value)| Some((field, value?)))
+            .chain(shape);
+        let of_inputs = trigger
+            .inputs
+            .iter()
+            .zip(&self.inputs)
+            .flat_map(|(input, plan)| {
+                let dot = if input.name.is_empty() { "" } else { "." };
+                meaning_of(input, plan)
+                    .map(move |(field, value)| (format!("{}{dot}{field}", input.name), value))
+            });
+        own.map(|(field, value)| (field.to_owned(), value))
+            .chain(of_inputs)
+            .collect()
+    }
+}
+
+fn meaning_of(
+    input: &TriggerInput,
+    plan: &IntakePlan,
+) -> impl Iterator<Item = (&'static str, String)> {
+    let watermark = match input.watermark {
+        WatermarkRule::Lateness(lateness) => ("lateness", Some(format_duration(lateness))),
+        rule => ("watermark", Some(format!("{rule:?}"))),
+    };
+    let partitions = match input.partitions {
+        Partitions::Whole => None,
+        Partitions::Any(count) => Some(count.to_string()),
+        Partitions::ByKey(count) => Some(format!("ByKey({count})")),
+    };
+    let clock = if input.clock.rate_ppm == 0.0 {
+        "clock_offset"
+    } else {
+        "clock_drift"
+    };
+    let declared = [
+        watermark,
+        ("source", Some(input.source.to_owned())),
+        ("partitions", partitions),
+        ("key", (!input.key.is_empty()).then(|| input.key.join(", "))),
+        ("idle", input.idle.map(format_duration)),
+        ("optional", input.optional.then(|| "true".to_owned())),
+        (
+            "time",
+            input.time_from_entry_id.then(|| "EntryId".to_owned()),
+        ),
+        ("payload", input.payload.clone()),
+        (
+            "max_ahead",
+            Some(input.max_ahead.map_or("off".into(), format_duration)),
+        ),
+        ("max_record", Some(input.max_record.to_string())),
+        (
+            clock,
+            (input.clock != Correction::default()).then(|| input.clock.to_string()),
+        ),
+        ("cadence", input.cadence.map(format_duration)),
+        ("on", input.on.clone()),
+    ];
+    let of_record = plan
+        .meaning
+        .iter()
+        .map(|(field, value)| (*field, value.map(str::to_owned)));
+    declared
+        .into_iter()
+        .chain(of_record)
+        .filter_map(|(field, value)| Some((field, value?)))
+}

@@ -1,0 +1,62 @@
+//! Where a row of the outbox is to be sent.
+
+use flowx_engine::flow::plan::EmitPlan;
+use serde::{Deserialize, Serialize};
+
+use crate::Config;
+use crate::journal::StreamAddress;
+
+/// A stream to which the outbox sends. It is stored in each row's `name`, so its fields are a format.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Destination {
+    #[serde(flatten)]
+    pub contents: Contents,
+    /// `None` for the default connection.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub connection: Option<String>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Contents {
+    /// Emitted events, by their declared name. The host that sends them decides which key that means.
+    Events(String),
+    /// A side output's records, by the key of their stream.
+    Rejected(String),
+}
+
+impl Destination {
+    pub fn of_event(emit: &EmitPlan) -> Self {
+        Self {
+            contents: Contents::Events(emit.event.to_string()),
+            connection: emit.connection.as_deref().map(str::to_owned),
+        }
+    }
+
+    /// The event's name where that says everything, as it always does in format 1, and otherwise JSON.
+    pub fn stored(&self) -> String {
+        match (&self.contents, &self.connection) {
+            (Contents::Events(name), None) => name.clone(),
+            // Texts always serialise.
+            _ => serde_json::to_string(self).unwrap_or_default(),
+        }
+    }
+
+    pub fn of_stored(name: &str) -> Self {
+        serde_json::from_str(name).unwrap_or_else(|_| Self {
+            contents: Contents::Events(name.to_owned()),
+            connection: None,
+        })
+    }
+
+    pub fn address(&self, config: &Config) -> StreamAddress {
+        let key = match &self.contents {
+            Contents::Events(name) => config.key(name),
+            Contents::Rejected(key) => key,
+        };
+        StreamAddress {
+            key: key.to_owned(),
+            connection: self.connection.clone(),
+        }
+    }
+}

@@ -1,0 +1,50 @@
+//! What ends a term early, and the tasks that can report it.
+
+use tokio::task::{JoinError, JoinSet};
+
+use crate::journal::StoreError;
+use crate::{Code, Error};
+
+/// Why a subscription's term ends early.
+#[derive(Debug, Clone)]
+pub(crate) enum Fault {
+    /// Memory is in doubt: take the lease afresh, and rebuild from the checkpoint.
+    Rebuild(String),
+    /// Waiting will not mend it, so the subscription stops.
+    Stop(Error),
+}
+
+impl From<StoreError> for Fault {
+    fn from(error: StoreError) -> Self {
+        match error {
+            StoreError::Fatal(error) => Self::Stop(error),
+            other => Self::Rebuild(other.to_string()),
+        }
+    }
+}
+
+impl From<Error> for Fault {
+    fn from(error: Error) -> Self {
+        Self::Stop(error)
+    }
+}
+
+/// Tasks that run beside a term for as long as it lasts.
+pub(crate) type Tasks = JoinSet<Result<(), Fault>>;
+
+/// Waits until one of the tasks fails. Cancel-safe.
+pub(crate) async fn first_fault(tasks: &mut Tasks) -> Fault {
+    while let Some(ended) = tasks.join_next().await {
+        if let Err(fault) = ended.unwrap_or_else(|error| Err(crashed(error).into())) {
+            return fault;
+        }
+    }
+    std::future::pending().await
+}
+
+pub(crate) fn crashed(error: JoinError) -> Error {
+    Error::new(
+        Code::Internal,
+        format_args!("a task ended abnormally: {error}; restart, and report this"),
+    )
+}

@@ -1,0 +1,400 @@
+//! Drives one share's scan: takes messages from its readers, and hands on what the scan produces.
+//!
+//! The driver is one task, and only it touches the scan. It keeps these invariants:
+//!
+//! - It takes a message only when the scan has used up what it had, and the runner, the diverter and
+//!   the resident limits all have room. A page keeps its room in the channel until it is scanned, so a
+//!   slow flow stops the readers and memory stays bounded.
+//! - Of the lanes that have a message, the one with the lowest watermark goes first. Otherwise the
+//!   closed windows of a fast lane would pile up while they wait for a slow one.
+//! - Whatever timing decides, which is an advance or a reading of the clock, is stored before the scan
+//!   acts on it. A restart therefore builds the same windows.
+//! - Everything that the scan produces is registered as in flight before it is handed on, and the
+//!   checkpoint never passes work that is in flight.
+//! - Once the scan has failed, or a snapshot of it has, no new checkpoint is taken from it.
+//! - When a reader fails, what was taken before is finished and checkpointed, and then the error is reported.
+
+mod messages;
+mod silence;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use flowx::EntryId;
+use flowx_engine::trigger::{Duty, LaneSpec};
+use flowx_engine::windowing::{
+    ClosedBytes, LaneState, Load, NO_WATERMARK, Produced, QuietLanes, Scan,
+};
+use silence::PendingPull;
+use tokio::time::{Instant, sleep_until};
+
+use super::checkpoint::Checkpointer;
+use super::in_flight::{InFlight, UnitId};
+use super::read::inbox::{Backlog, Inboxes, Room};
+use super::resume::Rebuilt;
+use super::run::Runner;
+use super::scan_failure::scan_failure;
+use super::send::{Diverter, Relay};
+use super::term::Term;
+use super::worker::Stream;
+use crate::Error;
+use crate::fault::{Fault, Tasks, first_fault};
+use crate::signals::Signal;
+
+/// How far a status may be behind the scan.
+const GAUGE_DELAY: Duration = Duration::from_millis(250);
+/// How soon to look again whether other shares' closed windows have made room.
+const CROWDED_PAUSE: Duration = Duration::from_millis(20);
+/// How long emitted events may take to leave before a reader's failure is reported.
+const RELAY_GRACE: Duration = Duration::from_secs(2);
+/// The merge has no lane. Its one reader may always give it more.
+const MERGE_STATE: LaneState = LaneState {
+    watermark: NO_WATERMARK,
+    is_drained: true,
+    is_ahead: false,
+    open: Load {
+        records: 0,
+        bytes: 0,
+    },
+};
+
+pub(super) struct Driver<'a> {
+    term: &'a Arc<Term>,
+    stream: &'a Stream,
+    /// The share's lanes. The merge has none, and one reader.
+    lanes: &'a [LaneSpec],
+    inboxes: Inboxes,
+    readers: Vec<ReaderState>,
+    quiet: QuietLanes,
+    scan: Box<dyn Scan>,
+    /// Whether the scan has been given something that it has not used up.
+    is_scanning: bool,
+    /// Whether a checkpoint may still be taken from the scan.
+    scan_is_sound: bool,
+    /// What the last message said of its source.
+    backlog: Backlog,
+    /// Whether closed windows, of this share or another, take the memory that more records would need.
+    is_crowded: bool,
+    runner: &'a mut Runner,
+    diverter: Diverter,
+    relay: &'a Relay,
+    /// For each lane, the last entry on which earlier terms may have acted. After a crash that is
+    /// unknown until the lane has reached its tail.
+    acted_through: Vec<Option<EntryId>>,
+    /// The readers and the diverter's writer.
+    tasks: &'a mut Tasks,
+    in_flight: InFlight,
+    checkpointer: Checkpointer,
+    /// Counts what the merge has gathered as resident, while more partials follow at once.
+    gathering: Option<ClosedBytes>,
+    /// Why a reader stopped, to report once what was read before is finished.
+    source_failure: Option<Error>,
+    /// When to copy the scan's state to the gauge; `None` while that has not changed.
+    gauge_due: Option<Instant>,
+}
+
+/// What the driver knows of one reader.
+#[derive(Default)]
+struct ReaderState {
+    /// The room that the page being scanned takes in the channel.
+    room: Option<Room>,
+    /// Whether it has sent all that the driver is to wait for.
+    at_end: bool,
+    pending_pull: Option<PendingPull>,
+    /// Whether the log has said that windows wait for its present silence.
+    is_stall_logged: bool,
+}
+
+/// Why the driver's loop ended without a fault.
+enum Served {
+    /// The readers have ended, and all that they read is finished.
+    Everything,
+    UntilShutdown,
+}
+
+impl<'a> Driver<'a> {
+    pub fn new(
+        term: &'a Arc<Term>,
+        stream: &'a Stream,
+        rebuilt: Rebuilt,
+        runner: &'a mut Runner,
+        relay: &'a Relay,
+        tasks: &'a mut Tasks,
+    ) -> Self {
+        let Rebuilt {
+            scan,
+            checkpoint,
+            inboxes,
+            newest_end,
+            acted_through,
+        } = rebuilt;
+        runner.newest_end = newest_end;
+        // Reading has begun, so if nothing has been placed when the job ends, the job says so.
+        term.worker.gauge.placement().note(0, &[]);
+        let lanes = &term.held.share().lanes;
+        Self {
+            term,
+            relay,
+            acted_through,
+            stream,
+            lanes,
+            readers: inboxes
+                .each
+                .iter()
+                .map(|_| ReaderState::default())
+                .collect(),
+            inboxes,
+            quiet: QuietLanes::new(&stream.registration.trigger, lanes),
+            scan,
+            is_scanning: true,
+            scan_is_sound: true,
+            backlog: Backlog::CaughtUp,
+            is_crowded: false,
+            runner,
+            diverter: Diverter::spawn(term, stream, tasks),
+            tasks,
+            in_flight: InFlight::default(),
+            checkpointer: Checkpointer::new(term.clone(), checkpoint, &stream.registration),
+            gathering: None,
+            source_failure: None,
+            gauge_due: Some(Instant::now()),
+        }
+    }
+
+    pub async fn run(mut self) -> Result<(), Fault> {
+        let stop = match self.serve().await {
+            Ok(Served::Everything) => return self.finish().await,
+            Ok(Served::UntilShutdown) => None,
+            Err(Fault::Stop(error)) => Some(error),
+            Err(fault) => return Err(fault),
+        };
+        let wound_down = self.wind_down().await;
+        stop.map_or(wound_down, |error| Err(error.into()))
+    }
+
+    async fn serve(&mut self) -> Result<Served, Fault> {
+        let mut shutdown = std::pin::pin!(self.term.held.signals.reached(Signal::Shutdown));
+        loop {
+            self.is_crowded = !self.is_merge() && self.term.worker.resident.is_crowded();
+            self.scan_while_there_is_room()?;
+            self.do_what_is_due().await?;
+            let mut ready = None;
+            if !self.is_scanning && self.has_room() {
+                ready = self.furthest_behind();
+                if ready.is_none() {
+                    self.ask_quiet_lanes_to_look();
+                    if self.has_read_everything()
+                        && self.runner.is_idle()
+                        && self.diverter.is_idle()
+                    {
+                        return Ok(Served::Everything);
+                    }
+                }
+            }
+            let can_go_on = ready.is_some() || (self.is_scanning && self.has_room());
+            let look_again = self.is_crowded.then(|| Instant::now() + CROWDED_PAUSE);
+            let due = [self.checkpointer.due, self.gauge_due, look_again]
+                .into_iter()
+                .flatten()
+                .min();
+            tokio::select! {
+                biased;
+                () = &mut shutdown => return Ok(Served::UntilShutdown),
+                fault = first_fault(self.tasks) => return Err(fault),
+                unit = self.runner.next() => self.finished(unit?),
+                Some(unit) = self.diverter.next() => self.finished(Some(unit)),
+                () = self.checkpointer.take_request(&self.in_flight) => {}
+                () = self.inboxes.receive() => {}
+                () = tokio::task::coop::consume_budget(), if can_go_on => {
+                    if let Some(reader) = ready {
+                        self.take_message(reader).await?;
+                    }
+                }
+                () = sleep_until(due.unwrap_or_else(Instant::now)), if due.is_some() => {}
+            }
+        }
+    }
+
+    fn is_merge(&self) -> bool {
+        self.lanes.is_empty()
+    }
+
+    fn has_room(&self) -> bool {
+        self.runner.has_room() && self.diverter.has_room() && !self.is_crowded
+    }
+
+    fn state(&self, reader: usize) -> LaneState {
+        if self.is_merge() {
+            MERGE_STATE
+        } else {
+            self.scan.lane(reader)
+        }
+    }
+
+    /// Of the readers that have a message which the scan can take, the one with the lowest watermark.
+    fn furthest_behind(&self) -> Option<usize> {
+        if self.source_failure.is_some() {
+            return None;
+        }
+        (0..self.readers.len())
+            .filter(|reader| !self.inboxes.each[*reader].messages.is_empty())
+            .map(|reader| (reader, self.state(reader)))
+            .filter(|(_, state)| state.is_drained && !state.is_ahead)
+            .min_by_key(|(_, state)| state.watermark)
+            .map(|(reader, _)| reader)
+    }
+
+    fn has_read_everything(&self) -> bool {
+        let is_done = |(index, reader): (usize, &ReaderState)| {
+            // A lane that is ahead of one which has ended can go no further.
+            let is_blocked = self.lanes.len() > 1 && self.state(index).is_ahead;
+            (reader.at_end && reader.pending_pull.is_none()) || is_blocked
+        };
+        self.source_failure.is_some() || self.readers.iter().enumerate().all(is_done)
+    }
+
+    /// Refreshes the gauge, polls the queue of instances and writes a checkpoint, each if its time has come.
+    async fn do_what_is_due(&mut self) -> Result<(), Fault> {
+        if self
+            .gauge_due
+            .take_if(|due| *due <= Instant::now())
+            .is_some()
+        {
+            self.term.held.gauge().serving(Some(&*self.scan));
+        }
+        if self.runner.queue_is_due() {
+            self.runner.poll_queue().await?;
+        }
+        // Taking a snapshot clears the record of which accumulators have changed. If it then fails
+        // to be written, a later one would leave them out.
+        self.scan_is_sound = false;
+        self.checkpointer
+            .tend(&mut *self.scan, &self.in_flight)
+            .await?;
+        self.scan_is_sound = true;
+        if self.term.held.share().duty == Duty::Contribute {
+            // A snapshot removes the lane's closed windows, so a lane that was ahead can go on.
+            let state = self.state(0);
+            self.is_scanning |= !state.is_drained && !state.is_ahead;
+        }
+        Ok(())
+    }
+
+    fn scan_while_there_is_room(&mut self) -> Result<(), Error> {
+        while self.is_scanning && self.has_room() {
+            match self
+                .scan
+                .next()
+                .map_err(scan_failure)
+                .inspect_err(|_| self.scan_is_sound = false)?
+            {
+                Some(produced) => self.hand_on(produced),
+                None => {
+                    self.is_scanning = false;
+                    self.free_scanned_pages();
+                }
+            }
+            self.note_progress();
+        }
+        Ok(())
+    }
+
+    fn hand_on(
+        &mut self,
+        Produced {
+            mark,
+            windows,
+            resident,
+            rejected,
+        }: Produced,
+    ) {
+        self.term
+            .worker
+            .gauge
+            .placement()
+            .note(windows.len(), &rejected);
+        let unit = self
+            .in_flight
+            .open(mark, windows.len() + usize::from(!rejected.is_empty()));
+        self.runner.add(unit, windows, resident);
+        if !rejected.is_empty() {
+            self.diverter.add(unit, rejected);
+        }
+    }
+
+    /// Gives back the room of each page that the scan has used up, so that its reader can read another.
+    fn free_scanned_pages(&mut self) {
+        for reader in 0..self.readers.len() {
+            if self.readers[reader].room.is_none() || !self.state(reader).is_drained {
+                continue;
+            }
+            self.readers[reader].room = None;
+            if let Some(gauge) = self.term.held.gauge().lanes.get(reader) {
+                gauge.scanned(self.scan.cursor(reader).id);
+                let (open, _) = self.scan.open_windows(reader);
+                self.term.worker.gauge.placement().note(open, &[]);
+            }
+        }
+    }
+
+    fn note_progress(&mut self) {
+        self.checkpointer.note_progress();
+        self.gauge_due
+            .get_or_insert_with(|| Instant::now() + GAUGE_DELAY);
+        // The merge sees a lane's closed windows only once they are checkpointed. While there is a
+        // backlog, one checkpoint can carry many of them.
+        if self.scan.has_news() && (self.backlog == Backlog::CaughtUp || self.state(0).is_ahead) {
+            self.checkpointer.hurry();
+        }
+    }
+
+    fn finished(&mut self, unit: Option<UnitId>) {
+        if let Some(unit) = unit {
+            self.in_flight.finish_one(unit);
+            self.note_progress();
+        }
+    }
+
+    async fn close_checkpoint(&mut self) -> Result<(), Fault> {
+        let lanes = self.acted_through.iter().enumerate();
+        let acted_through =
+            lanes.map(|(lane, earlier)| Some(self.scan.cursor(lane).id.max((*earlier)?)));
+        self.checkpointer.close(acted_through.collect()).await
+    }
+
+    /// Checkpoints and sends the emitted events, once everything that was read is finished.
+    async fn finish(mut self) -> Result<(), Fault> {
+        self.checkpointer
+            .checkpoint(Some(&mut *self.scan), &self.in_flight)
+            .await?;
+        self.close_checkpoint().await?;
+        let Some(error) = self.source_failure.take() else {
+            return self.relay.send_all().await;
+        };
+        self.relay.send_until(Instant::now() + RELAY_GRACE).await?;
+        Err(error.into())
+    }
+
+    /// Lets what is running finish, starts nothing more, and checkpoints.
+    async fn wind_down(&mut self) -> Result<(), Fault> {
+        let deadline = Instant::now() + self.term.worker.flow.config.tuning.shutdown_timeout;
+        self.runner.stop_starting();
+        while !(self.runner.is_idle() && self.diverter.is_idle()) {
+            tokio::select! {
+                biased;
+                unit = self.runner.next() => self.finished(unit?),
+                Some(unit) = self.diverter.next() => self.finished(Some(unit)),
+                () = sleep_until(deadline) => {
+                    self.term.worker.note_overrun();
+                    break;
+                }
+            }
+        }
+        let scan = self
+            .scan_is_sound
+            .then_some(&mut *self.scan as &mut dyn Scan);
+        self.checkpointer.checkpoint(scan, &self.in_flight).await?;
+        self.close_checkpoint().await?;
+        self.relay.send_until(deadline).await
+    }
+}

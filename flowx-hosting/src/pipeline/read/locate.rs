@@ -1,0 +1,203 @@
+//! Finds where to read from, for a new subscription or after an accepted loss, and where a stream ends.
+
+use flowx::{Cursor, Entry, EntryId, EventTime, Page};
+use flowx_engine::trigger::{StartAt, Trigger};
+use flowx_engine::windowing::{LaneCheckpoint, LaneMark};
+
+use super::LaneStream;
+use crate::source::{Earliest, Read, SourceError, within};
+use crate::{Code, Error};
+
+/// How often trimming may overtake the search before that counts as a loss.
+const TRIES: u32 = 100;
+
+struct Located {
+    earliest: Earliest,
+    cursor: Cursor,
+    /// What follows the cursor. Keeping it means that a capped stream cannot lose it before the first read.
+    page: Option<Page>,
+    /// `Some` if any entry was skipped, with the arrival of the last.
+    skipped: Option<Option<EventTime>>,
+}
+
+/// The checkpoint with which a new lane begins, and its first page.
+pub(crate) async fn beginning(
+    lane_stream: &mut LaneStream,
+    trigger: &Trigger,
+) -> Result<(LaneCheckpoint, Option<Page>), Error> {
+    let skips = |entry: Entry<'_>, stream: &Earliest| match trigger.start {
+        StartAt::Unstated | StartAt::Earliest | StartAt::After(_) => false,
+        StartAt::Latest => stream.newest.is_none_or(|newest| entry.id() <= newest),
+        StartAt::At(time) => entry
+            .arrival()
+            .is_none_or(|arrival| arrival.as_micros() < time),
+    };
+    let located = locate(lane_stream, &skips).await?;
+    let mut checkpoint = LaneCheckpoint::at(lane_stream.lane.number, located.cursor);
+    if located.skipped.is_some() || located.earliest.is_incomplete {
+        let input = lane_stream.lane.input;
+        let reach = trigger.inputs[input]
+            .max_ahead
+            .map(|ahead| ahead + trigger.reach(input));
+        checkpoint.note_skipped(located.skipped.flatten(), reach);
+    }
+    Ok((checkpoint, located.page))
+}
+
+/// The place before a stream's oldest entry, and whether it still has every record from the event time `from` on.
+pub(crate) async fn oldest(
+    lane_stream: &mut LaneStream,
+    from: i64,
+    max_ahead: Option<i64>,
+) -> Result<(Cursor, bool), Error> {
+    let Located {
+        earliest,
+        cursor,
+        page,
+        ..
+    } = locate(lane_stream, &|_, _| false).await?;
+    let arrival = page
+        .as_ref()
+        .and_then(|page| page.entries().next()?.arrival());
+    let lost_through = arrival
+        .zip(max_ahead)
+        .map(|(arrival, ahead)| arrival.as_micros().saturating_add(ahead));
+    let lost_nothing_since =
+        earliest.latest_hole.is_none() && lost_through.is_some_and(|through| through < from);
+    Ok((cursor, !earliest.is_incomplete || lost_nothing_since))
+}
+
+/// The id of a stream's newest entry, which is at or after `known`.
+pub(crate) async fn newest(
+    lane_stream: &mut LaneStream,
+    mut known: Cursor,
+) -> Result<EntryId, Error> {
+    loop {
+        let timeout = lane_stream.timeout;
+        let look = async {
+            if let Some(newest) = within(timeout, lane_stream.reader().await?.earliest())
+                .await?
+                .newest
+            {
+                return Ok(newest.max(known.id));
+            }
+            loop {
+                match lane_stream.read(known).await? {
+                    Read::Page(page) => known = page.end(),
+                    Read::Watermark(_) => {}
+                    Read::Idle | Read::End => return Ok(known.id),
+                }
+            }
+        };
+        match look.await {
+            Ok(newest) => return Ok(newest),
+            Err(error) => lane_stream.recover(error).await?,
+        }
+    }
+}
+
+/// The loss that a read reports at either point of a lane's checkpoint, if any.
+pub(crate) async fn loss(
+    lane_stream: &mut LaneStream,
+    mark: &LaneMark,
+) -> Result<Option<Code>, Error> {
+    for cursor in [mark.resume.cursor]
+        .into_iter()
+        .chain(mark.settled.cursor.hash.map(|_| mark.settled.cursor))
+    {
+        while let Err(error) = lane_stream.read(cursor).await {
+            if error.is_loss() {
+                return Ok(error.code());
+            }
+            lane_stream.recover(error).await?;
+        }
+    }
+    Ok(None)
+}
+
+/// Where a lane reads after an accepted loss.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum ReadsFrom {
+    AfterWhatItRead,
+    /// Nothing tells which of the stream's entries it has read before.
+    FromTheTop,
+}
+
+/// Moves a checkpoint onto the stream as it is now.
+pub(crate) async fn past_loss(
+    lane_stream: &mut LaneStream,
+    checkpoint: &mut LaneCheckpoint,
+    code: Code,
+) -> Result<(Option<Page>, ReadsFrom), Error> {
+    let resume = checkpoint.mark.resume.cursor.id;
+    let settled = checkpoint.mark.settled.cursor.id;
+    let rewound = code == Code::Rewound;
+    // Ids that are times still say what was read before a rewind. Line numbers do not.
+    let is_new = |entry: Entry<'_>| rewound && entry.arrival().is_none();
+    let located = locate(lane_stream, &|entry, _| {
+        entry.id() <= resume && !is_new(entry)
+    })
+    .await?;
+    let mut hole = located.earliest.latest_hole.unwrap_or_default();
+    if !rewound && located.skipped.is_some() && hole <= resume {
+        // Older entries remain, so the loss is a hole, and the source cannot say where.
+        hole = located.earliest.newest.unwrap_or(hole);
+    }
+    checkpoint.rebase(
+        located.cursor,
+        hole.max(if rewound { settled } else { resume }),
+    );
+    let first = located.page.as_ref().and_then(|page| page.entries().next());
+    // An empty stream may yet be filled with the same entries again.
+    let is_from_the_top = first.map_or(rewound && resume.as_clock().is_none(), is_new);
+    if !is_from_the_top {
+        return Ok((located.page, ReadsFrom::AfterWhatItRead));
+    }
+    checkpoint.pull_back(located.cursor);
+    Ok((located.page, ReadsFrom::FromTheTop))
+}
+
+type Skips<'a> = &'a (dyn Fn(Entry<'_>, &Earliest) -> bool + Sync);
+
+async fn locate(lane_stream: &mut LaneStream, skips: Skips<'_>) -> Result<Located, Error> {
+    let mut overtaken = 0;
+    loop {
+        match search(lane_stream, skips).await {
+            Ok(located) => return Ok(located),
+            Err(error) if error.is_loss() && overtaken < TRIES => overtaken += 1,
+            Err(error) => lane_stream.recover(error).await?,
+        }
+    }
+}
+
+/// Reading from the earliest entry counts the skipped ones, which the proof against loss needs.
+async fn search(lane_stream: &mut LaneStream, skips: Skips<'_>) -> Result<Located, SourceError> {
+    let timeout = lane_stream.timeout;
+    let earliest = within(timeout, lane_stream.reader().await?.earliest()).await?;
+    let mut located = Located {
+        earliest,
+        cursor: earliest.cursor,
+        page: None,
+        skipped: None,
+    };
+    loop {
+        let mut page = match lane_stream.read(located.cursor).await? {
+            Read::Page(page) => page,
+            Read::Watermark(_) => continue,
+            Read::Idle | Read::End => return Ok(located),
+        };
+        let skipped = page
+            .entries()
+            .take_while(|entry| skips(*entry, &earliest))
+            .count();
+        if skipped == 0 {
+            return Ok(Located {
+                page: Some(page),
+                ..located
+            });
+        }
+        page.truncate(skipped);
+        located.skipped = page.entries().next_back().map(|last| last.arrival());
+        located.cursor = page.end();
+    }
+}

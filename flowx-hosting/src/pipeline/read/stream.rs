@@ -1,0 +1,167 @@
+//! The way to one lane's stream.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use flowx::Cursor;
+use flowx_connect::backoff::Backoff;
+use flowx_engine::trigger::LaneSpec;
+use flowx_journal::status::argument;
+use tokio::time::Instant;
+
+use crate::Error;
+use crate::journal::StreamAddress;
+use crate::observe::LaneGauge;
+use crate::pipeline::worker::{Stream, Worker};
+use crate::source::{
+    Extent, Limit, Read, Reader, Source, SourceError, Traits, read_within, within,
+};
+
+/// The channel's capacity is this many pages, so that some are read while others are windowed.
+const PAGES: usize = 8;
+/// Lanes divide the channel, but smaller pages than this would cost more in round trips than in records.
+const LEAST_FOR_A_LANE: Limit = Limit::new(1024, 256 << 10);
+
+/// A reader that is opened again after each outage.
+pub(crate) struct LaneStream {
+    worker: Arc<Worker>,
+    source: Arc<dyn Source>,
+    pub lane: LaneSpec,
+    address: StreamAddress,
+    reader: Option<Box<dyn Reader>>,
+    backoff: Backoff,
+    pub gauge: Arc<LaneGauge>,
+    pub timeout: Duration,
+    pub limit: Limit,
+    /// How many of its pages the channel holds.
+    pub pages: usize,
+}
+
+impl LaneStream {
+    pub fn new(
+        worker: &Arc<Worker>,
+        stream: &Stream,
+        lane: LaneSpec,
+        gauge: &Arc<LaneGauge>,
+    ) -> Self {
+        let address = stream.address(&worker.flow.config, lane);
+        let source = stream.sources[lane.input].clone();
+        let (limit, pages) = page_limit(worker, source.traits());
+        let subject = if worker.lane_count() == 1 {
+            "the source".into()
+        } else {
+            format!("the source `{address}`")
+        };
+        Self {
+            worker: worker.clone(),
+            source,
+            lane,
+            address,
+            reader: None,
+            backoff: Backoff::shown_in(&gauge.source, format!("{}: {subject}", worker.flow.label)),
+            gauge: gauge.clone(),
+            timeout: worker.flow.config.tuning.io_timeout,
+            limit,
+            pages,
+        }
+    }
+
+    pub async fn reader(&mut self) -> Result<&mut Box<dyn Reader>, SourceError> {
+        let reader = match self.reader.take() {
+            Some(reader) => reader,
+            None => within(self.timeout, self.source.open(&self.address.key)).await?,
+        };
+        Ok(self.reader.insert(reader))
+    }
+
+    pub async fn read(&mut self, after: Cursor) -> Result<Read, SourceError> {
+        let timeout = self.timeout;
+        let limit = self.limit;
+        let read = match read_within(timeout, self.reader().await?.as_mut(), after, limit).await? {
+            Read::Page(page) if page.is_empty() => Read::Idle,
+            Read::Page(page)
+                if page
+                    .entries()
+                    .next()
+                    .is_some_and(|first| first.id() <= after.id) =>
+            {
+                return Err(SourceError::unusable(
+                    "the source returned an entry whose id is not above its cursor's",
+                ));
+            }
+            read => read,
+        };
+        self.backoff.succeeded();
+        Ok(read)
+    }
+
+    pub fn source(&self) -> &dyn Source {
+        &*self.source
+    }
+
+    pub fn extent(&self) -> Option<Extent> {
+        self.reader.as_ref()?.extent()
+    }
+
+    /// Asks for the stream's size and no entries, if the source can tell it. The next read meets any error again.
+    pub async fn measure(&mut self) -> Option<Extent> {
+        let reader = self
+            .reader
+            .as_mut()
+            .filter(|reader| reader.extent().is_some())?;
+        within(self.timeout, reader.earliest())
+            .await
+            .ok()
+            .and_then(|_| reader.extent())
+    }
+
+    /// Pauses after an outage. Any other error stops the subscription.
+    pub async fn recover(&mut self, error: SourceError) -> Result<(), Error> {
+        self.reader = None;
+        if error.is_loss() {
+            let way_on = format!(
+                "restore the stream, or run `flowx accept-loss {}` and restart, which marks the windows affected as partial",
+                argument(&self.worker.flow.label)
+            );
+            return Err(Error::new(
+                error.code().unwrap_or(crate::Code::Trimmed),
+                format_args!("`{}`: {error}; {way_on}", self.address),
+            ));
+        } else if error.code().is_some() {
+            return Err(Error::from(error).within(format_args!("`{}`", self.address)));
+        }
+        // Another node may be able to reach what this one cannot.
+        let ttl = self.worker.flow.config.tuning.lease_ttl;
+        if self
+            .gauge
+            .source
+            .length()
+            .is_some_and(|length| length >= ttl)
+        {
+            *self.worker.yielding_until() = Some(Instant::now() + 6 * ttl);
+        }
+        self.backoff.failed(error).await;
+        Ok(())
+    }
+}
+
+/// The limit of one read, and how many pages of one lane the channel holds.
+fn page_limit(worker: &Worker, traits: Traits) -> (Limit, usize) {
+    let tuning = &worker.flow.config.tuning;
+    let lanes = worker.lane_count();
+    let own = |whole: usize, least: usize| (whole / lanes).max(least.min(whole));
+    let capacity = own(tuning.channel_capacity, LEAST_FOR_A_LANE.entries);
+    let least = if lanes == 1 {
+        1
+    } else {
+        capacity.min(LEAST_FOR_A_LANE.entries)
+    };
+    let entries = (capacity / PAGES)
+        .max(least)
+        .min(traits.max_batch)
+        .max(traits.min_batch)
+        .max(1);
+    let pages = (capacity / entries).clamp(1, PAGES);
+    let bytes = own(tuning.channel_bytes, LEAST_FOR_A_LANE.bytes) / pages;
+    (Limit::new(entries, bytes), pages)
+}

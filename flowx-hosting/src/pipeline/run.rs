@@ -1,0 +1,418 @@
+//! The `parallelism` slots, and the instances that wait for one.
+
+use std::collections::{BTreeSet, VecDeque};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::Duration;
+
+use flowx_engine::trigger::Duty;
+use flowx_engine::window::instance_id;
+use flowx_engine::windowing::registration::Registration;
+use flowx_engine::windowing::{ClosedBytes, ClosedWindow, pop_shrinking};
+use tokio::task::JoinSet;
+use tokio::time::{Instant, sleep, sleep_until};
+use uuid::Uuid;
+
+use super::in_flight::UnitId;
+use super::read::inbox::Backlog;
+use super::term::Term;
+use crate::executor::{Ending, Instance};
+use crate::fault::{Fault, crashed};
+use crate::journal::{NewInstance, State, StoredInstance};
+use crate::observe::SlotEvent;
+use crate::signals::Signal;
+use crate::{Code, Config, Error};
+
+const DURABLE_SLOTS: u32 = 64;
+
+/// How many instances one share runs at once.
+pub(super) fn slots(registration: Option<&Registration>, config: &Config) -> usize {
+    let declared = registration.map_or(DURABLE_SLOTS, |registration| {
+        registration.trigger.parallelism
+    });
+    config.tuning.parallelism.unwrap_or(declared) as usize
+}
+
+enum Waiting {
+    /// The windows that closed together, which are never none.
+    Windows {
+        unit: UnitId,
+        windows: VecDeque<ClosedWindow>,
+        _resident: ClosedBytes,
+    },
+    Queued(Uuid),
+}
+
+enum Work {
+    Window(UnitId, ClosedWindow),
+    Queued(Uuid),
+}
+
+enum Ended {
+    Succeeded(UnitId),
+    Parked(UnitId),
+    /// The window had run before a restart.
+    Skipped(UnitId),
+    Queued(Uuid),
+    Interrupted,
+}
+
+/// What becomes of the stream while an instance waits between tries.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum WhilePending {
+    HoldTheStream,
+    ReadOn,
+}
+
+pub(super) struct Runner {
+    shared: Arc<Shared>,
+    slots: usize,
+    waiting: VecDeque<Waiting>,
+    running: JoinSet<Result<Ended, Fault>>,
+    /// The queued instances that are waiting or running.
+    taken: BTreeSet<Uuid>,
+    /// When to look for queued instances. The roster tells of those that this node has not queued itself.
+    next_poll: Option<Instant>,
+    is_stopping: bool,
+    /// The newest unit of which a window has succeeded.
+    last_good_unit: Option<UnitId>,
+    /// No instance exists for a window that ends after this, so such a window needs no look-up.
+    pub newest_end: Option<i64>,
+}
+
+struct Shared {
+    term: Arc<Term>,
+    /// How many running instances have used up their policy.
+    pending: AtomicUsize,
+}
+
+impl Runner {
+    pub fn new(term: Arc<Term>) -> Self {
+        let worker = &term.worker;
+        let has_instances = term.held.share().duty != Duty::Contribute;
+        Self {
+            slots: slots(
+                worker.stream.as_ref().map(|stream| &*stream.registration),
+                &worker.flow.config,
+            ),
+            shared: Arc::new(Shared {
+                term,
+                pending: AtomicUsize::new(0),
+            }),
+            waiting: VecDeque::new(),
+            running: JoinSet::new(),
+            taken: BTreeSet::new(),
+            next_poll: has_instances.then(Instant::now),
+            is_stopping: false,
+            last_good_unit: None,
+            newest_end: None,
+        }
+    }
+
+    pub fn add(&mut self, unit: UnitId, windows: Vec<ClosedWindow>, resident: ClosedBytes) {
+        if !windows.is_empty() {
+            self.waiting.push_back(Waiting::Windows {
+                unit,
+                windows: windows.into(),
+                _resident: resident,
+            });
+            self.fill_slots(SlotEvent::Added);
+        }
+    }
+
+    /// Whether the scan may take records: no window waits for a slot, none is pending, and no run of parked ones awaits its verdict.
+    pub fn has_room(&self) -> bool {
+        self.waiting.is_empty()
+            && self.shared.pending.load(Ordering::Relaxed) == 0
+            && (self.running.is_empty() || !self.has_parked_too_many())
+    }
+
+    /// While the reader is behind, throughput counts for more than latency. Each commit then waits a
+    /// moment for other instances to join it, so that one flush of the journal serves many.
+    pub fn follow(&self, backlog: Backlog) {
+        let quorum = match backlog {
+            Backlog::MoreWaiting => self.slots * 3 / 4,
+            Backlog::CaughtUp => 0,
+        };
+        self.shared.term.committer.gather(quorum);
+    }
+
+    pub fn is_idle(&self) -> bool {
+        self.waiting.is_empty() && self.running.is_empty()
+    }
+
+    pub fn stop_starting(&mut self) {
+        self.waiting.clear();
+        self.next_poll = None;
+        self.is_stopping = true;
+    }
+
+    pub async fn abort(&mut self) {
+        self.running.shutdown().await;
+    }
+
+    pub fn queue_is_due(&self) -> bool {
+        self.next_poll.is_some_and(|at| at <= Instant::now())
+    }
+
+    /// Takes redriven instances, and those that callers have started.
+    pub async fn poll_queue(&mut self) -> Result<(), Fault> {
+        let term = &self.shared.term;
+        let queued = term
+            .worker
+            .journal()
+            .await
+            .queued(term.fence.share, 2 * self.slots)
+            .await?;
+        for id in queued {
+            if self.taken.insert(id) {
+                self.waiting.push_back(Waiting::Queued(id));
+            }
+        }
+        // A caller on another node should not wait for the roster.
+        self.next_poll = term
+            .worker
+            .stream
+            .is_none()
+            .then(|| Instant::now() + Duration::from_millis(200));
+        self.fill_slots(SlotEvent::Added);
+        Ok(())
+    }
+
+    /// Waits until an instance ends or the queue is due, and returns the unit of a window that has ended. Cancel-safe.
+    pub async fn next(&mut self) -> Result<Option<UnitId>, Fault> {
+        let worker = &self.shared.term.worker;
+        let state = self.shared.term.held.state();
+        let ended = match self.running.try_join_next() {
+            Some(ended) => ended,
+            None => tokio::select! {
+                biased;
+                Some(ended) = self.running.join_next() => ended,
+                () = state.submitted.notified(), if !self.is_stopping => {
+                    self.next_poll = Some(Instant::now());
+                    return Ok(None);
+                }
+                () = sleep_until(self.next_poll.unwrap_or_else(Instant::now)), if self.next_poll.is_some() => return Ok(None),
+                else => std::future::pending().await,
+            },
+        };
+        let unit = match ended.map_err(crashed)?? {
+            Ended::Succeeded(unit) => {
+                worker.parked_in_a_row.store(0, Ordering::Relaxed);
+                self.last_good_unit = self.last_good_unit.max(Some(unit));
+                Some(unit)
+            }
+            Ended::Parked(unit) => {
+                // Bad keys may sort after all the good ones that closed with them.
+                if Some(unit) > self.last_good_unit {
+                    worker.parked_in_a_row.fetch_add(1, Ordering::Relaxed);
+                }
+                Some(unit)
+            }
+            Ended::Skipped(unit) => Some(unit),
+            Ended::Queued(id) => {
+                self.taken.remove(&id);
+                if self.waiting.is_empty() && !self.is_stopping {
+                    self.next_poll = Some(Instant::now());
+                }
+                worker.settled.notify_waiters();
+                None
+            }
+            Ended::Interrupted => None,
+        };
+        self.check_parked_run()?;
+        self.fill_slots(SlotEvent::Ended);
+        Ok(unit)
+    }
+
+    fn has_parked_too_many(&self) -> bool {
+        let worker = &self.shared.term.worker;
+        worker.parked_in_a_row.load(Ordering::Relaxed) >= worker.flow.config.tuning.max_parked_run
+    }
+
+    /// Keys that fail for one reason often sort together, so all the windows that have closed get their chance first.
+    fn check_parked_run(&self) -> Result<(), Error> {
+        // Once a stop is under way, what is still running may end as it will.
+        if self.is_stopping || !self.is_idle() || !self.has_parked_too_many() {
+            return Ok(());
+        }
+        let count = self
+            .shared
+            .term
+            .worker
+            .parked_in_a_row
+            .load(Ordering::Relaxed);
+        let message = format!(
+            "{count} windows in a row were parked, and none succeeded; mend the cause that `flowx instances --state parked` shows, restart, and redrive them"
+        );
+        Err(Error::new(Code::TooManyParked, message))
+    }
+
+    fn next_work(&mut self) -> Option<Work> {
+        let (work, is_used_up) = match self.waiting.front_mut()? {
+            Waiting::Windows { unit, windows, .. } => (
+                Work::Window(*unit, pop_shrinking(windows)?),
+                windows.is_empty(),
+            ),
+            Waiting::Queued(id) => (Work::Queued(*id), true),
+        };
+        if is_used_up {
+            self.waiting.pop_front();
+        }
+        Some(work)
+    }
+
+    fn fill_slots(&mut self, event: SlotEvent) {
+        while self.running.len() < self.slots
+            && let Some(work) = self.next_work()
+        {
+            let shared = self.shared.clone();
+            let newest_end = self.newest_end;
+            self.shared
+                .term
+                .worker
+                .flow
+                .threads
+                .spawn_in(&mut self.running, async move {
+                    match work {
+                        Work::Window(unit, window) => {
+                            shared.run_window(unit, window, newest_end).await
+                        }
+                        Work::Queued(id) => shared.run_queued(id).await,
+                    }
+                });
+        }
+        let waiting = self.waiting.iter().map(|waiting| match waiting {
+            Waiting::Windows { windows, .. } => windows.len(),
+            Waiting::Queued(_) => 1,
+        });
+        self.shared
+            .term
+            .held
+            .gauge()
+            .slots(waiting.sum(), self.running.len(), event);
+    }
+}
+
+impl Shared {
+    async fn run_window(
+        &self,
+        unit: UnitId,
+        closed: ClosedWindow,
+        newest_end: Option<i64>,
+    ) -> Result<Ended, Fault> {
+        let flow = &self.term.worker.flow;
+        let ClosedWindow {
+            window,
+            key,
+            count,
+            digest,
+            input,
+        } = closed;
+        let start = window.start().as_micros();
+        let end = window.end().as_micros();
+        let info = &flow.plan.info;
+        let resets = self.term.subscription.resets;
+        let name: [&[u8]; 6] = [
+            info.id.as_bytes(),
+            self.term.subscription.first_name.as_bytes(),
+            key.as_bytes(),
+            &start.to_be_bytes(),
+            &end.to_be_bytes(),
+            &resets.to_be_bytes(),
+        ];
+        let id = instance_id(&name[..if resets == 0 { 5 } else { 6 }]);
+
+        let stored = if Some(end) <= newest_end {
+            self.look_up(id).await?
+        } else {
+            None
+        };
+        if let Some(stored) = stored
+            .as_ref()
+            .filter(|stored| stored.state != State::Running)
+        {
+            if (stored.count, stored.digest) != (count, digest) {
+                tracing::warn!(
+                    "{}: the window {window} ran with {} records, and was rebuilt with {count} that are not the same; its result stands",
+                    flow.label,
+                    stored.count
+                );
+            }
+            return Ok(Ended::Skipped(unit));
+        }
+        let new = NewInstance {
+            flow_version: info.version.clone(),
+            key,
+            bounds: Some((start, end)),
+            count,
+            digest,
+        };
+        let instance = Instance::of_window(
+            flow,
+            &self.term.committer,
+            (id, new),
+            (window, input),
+            stored.as_ref(),
+        )?;
+        Ok(
+            match self.run(instance, WhilePending::HoldTheStream).await? {
+                Ending::Finished(_) => Ended::Succeeded(unit),
+                Ending::Failed(_) => Ended::Parked(unit),
+                Ending::Interrupted => Ended::Interrupted,
+            },
+        )
+    }
+
+    async fn run_queued(&self, id: Uuid) -> Result<Ended, Fault> {
+        if let Some(stored) = self
+            .look_up(id)
+            .await?
+            .filter(|stored| stored.state == State::Queued)
+        {
+            let instance =
+                Instance::queued(&self.term.worker.flow, &self.term.committer, id, &stored)?;
+            drop(stored);
+            self.run(instance, WhilePending::ReadOn).await?;
+        }
+        Ok(Ended::Queued(id))
+    }
+
+    async fn look_up(&self, id: Uuid) -> Result<Option<StoredInstance>, Fault> {
+        let worker = &self.term.worker;
+        let _permit = worker.job.permits.steps.acquire().await;
+        Ok(worker.job.store.instance(id).await?)
+    }
+
+    async fn run(
+        &self,
+        instance: Instance<'_>,
+        while_pending: WhilePending,
+    ) -> Result<Ending, Fault> {
+        let holds_stream = while_pending == WhilePending::HoldTheStream;
+        let signals = &self.term.held.signals;
+        let gauge = &self.term.held.gauge();
+        let id = instance.id;
+        let mut is_pending = false;
+        let pause = |step: &str, pause| {
+            gauge.pending(id, step);
+            if !std::mem::replace(&mut is_pending, true) && holds_stream {
+                self.pending.fetch_add(1, Ordering::Relaxed);
+            }
+            async move {
+                tokio::select! {
+                    biased;
+                    () = signals.reached(Signal::Shutdown) => false,
+                    () = sleep(pause) => true,
+                }
+            }
+        };
+        let ending = instance.run(pause).await;
+        if is_pending {
+            gauge.no_longer_pending(id);
+            self.pending
+                .fetch_sub(usize::from(holds_stream), Ordering::Relaxed);
+        }
+        ending
+    }
+}

@@ -1,0 +1,80 @@
+//! What the tasks that serve a share have in common: while this node holds it, and under one token.
+
+use std::sync::{Arc, OnceLock};
+
+use flowx_engine::trigger::{Duty, Share};
+use tokio::sync::Notify;
+
+use super::worker::{ShareState, Worker};
+use crate::executor::Committer;
+use crate::fault::Fault;
+use crate::journal::{Fence, Subscription, Writer, Writes};
+use crate::observe::ShareGauge;
+use crate::signals::Signals;
+
+/// A share that this node holds. It outlasts any one term.
+pub(crate) struct HeldShare {
+    pub worker: Arc<Worker>,
+    /// Its index among the worker's shares.
+    index: usize,
+    /// The job's signals reach a term through these, as does a move to another node.
+    pub signals: Signals,
+    /// The lane whose source stopped it.
+    pub failed_lane: OnceLock<u16>,
+    /// The roster does not show what the term has committed.
+    pub doubt: Notify,
+}
+
+impl HeldShare {
+    pub fn new(worker: Arc<Worker>, index: usize) -> Self {
+        Self {
+            worker,
+            index,
+            signals: Signals::default(),
+            failed_lane: OnceLock::new(),
+            doubt: Notify::new(),
+        }
+    }
+
+    pub fn state(&self) -> &ShareState {
+        &self.worker.shares[self.index]
+    }
+
+    pub fn share(&self) -> &Share {
+        &self.state().share
+    }
+
+    pub fn gauge(&self) -> &ShareGauge {
+        &self.state().gauge
+    }
+
+    /// What the log calls it.
+    pub fn label(&self) -> String {
+        let label = &self.worker.flow.label;
+        match self.share() {
+            _ if self.worker.shares.len() == 1 => label.clone(),
+            Share {
+                duty: Duty::Merge, ..
+            } => format!("{label} (merge)"),
+            Share { number, .. } => format!("{label} (partition {number})"),
+        }
+    }
+}
+
+/// A share being served under one token of its lease.
+pub(crate) struct Term {
+    pub worker: Arc<Worker>,
+    pub held: Arc<HeldShare>,
+    /// As the journal had it when the term began.
+    pub subscription: Subscription,
+    pub fence: Fence,
+    pub writer: Arc<Writer>,
+    pub committer: Committer,
+}
+
+impl Term {
+    pub async fn write(&self, writes: Writes<'_>) -> Result<(), Fault> {
+        let _permit = self.worker.journal().await;
+        Ok(self.writer.write(writes).await?)
+    }
+}

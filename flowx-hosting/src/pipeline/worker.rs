@@ -1,0 +1,255 @@
+//! What all the shares of one subscription have in common on this node.
+
+use std::num::NonZero;
+use std::ops::Deref;
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize, Ordering};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use flowx::Delivery;
+use flowx_engine::capability::erased::Provided;
+use flowx_engine::trigger::{LaneSpec, Share};
+use flowx_engine::windowing::registration::Registration;
+use flowx_engine::windowing::{Load, NO_WATERMARK, Resident};
+use flowx_journal::status::report::Outline;
+use tokio::sync::{Notify, Semaphore, SemaphorePermit, mpsc, oneshot};
+use tokio::time::Instant;
+
+use crate::Config;
+use crate::declaration::Statics;
+use crate::executor::{Executable, Permits};
+use crate::fault::Fault;
+use crate::journal::{Declaration, Store, StreamAddress};
+use crate::observe::{Gauge, ShareGauge};
+use crate::rejected::ErasedSideOutput;
+use crate::signals::{Signal, Signals};
+use crate::source::Source;
+
+/// How long silent lanes go on sharing one look at the other lanes' watermarks.
+const LEAD_IS_FRESH_FOR: Duration = Duration::from_millis(320);
+
+/// What all the workers of a job have in common.
+#[derive(Clone)]
+pub(crate) struct Shared {
+    pub store: Arc<dyn Store>,
+    pub permits: Permits,
+    pub until_caught_up: bool,
+    pub signals: Signals,
+    /// The job's shutdown has reached its time limit with work unfinished.
+    pub has_overrun: Arc<AtomicBool>,
+    /// The journal failed during a shutdown.
+    pub has_missed_checkpoint: Arc<AtomicBool>,
+}
+
+/// One subscription, or one `Durable` flow, on this node.
+pub(crate) struct Worker {
+    pub job: Shared,
+    pub flow: Arc<Executable>,
+    /// `None` for a `Durable` flow.
+    pub stream: Option<Stream>,
+    /// In order of number.
+    pub shares: Vec<ShareState>,
+    pub resident: Arc<Resident>,
+    pub gauge: Arc<Gauge>,
+    /// One permit for each page that may be decoded beside the drivers at once, whatever its lane.
+    pub decoding: Arc<Semaphore>,
+    /// How many windows have been parked since one succeeded.
+    pub parked_in_a_row: AtomicU32,
+    /// A queued instance has ended.
+    pub settled: Notify,
+    /// How many shares have come to their end on this node.
+    pub shares_done: AtomicUsize,
+    /// A lane on this node has something new for the merge.
+    pub contributed: Notify,
+    /// The highest watermark that any lane of a fold has stored, and when that was read.
+    lead: tokio::sync::Mutex<Option<(i64, Instant)>>,
+    yielding_until: Mutex<Option<Instant>>,
+}
+
+/// The way to ask a driver for a checkpoint. It answers each request once that is written.
+pub(crate) type CheckpointRequests = mpsc::UnboundedSender<oneshot::Sender<()>>;
+
+/// A share, whether or not this node holds it.
+pub(crate) struct ShareState {
+    pub share: Share,
+    /// An instance is queued for it.
+    pub submitted: Notify,
+    pub gauge: Arc<ShareGauge>,
+    checkpoints: Mutex<Option<CheckpointRequests>>,
+}
+
+impl ShareState {
+    /// `None` unless this node holds the share and has begun to read.
+    pub fn checkpoints(&self) -> MutexGuard<'_, Option<CheckpointRequests>> {
+        self.checkpoints
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+/// What a subscription has that a `Durable` flow does not.
+#[derive(Clone)]
+pub(crate) struct Stream {
+    pub registration: Arc<Registration>,
+    /// The source of each input.
+    pub sources: Vec<Arc<dyn Source>>,
+    pub side_output: Arc<dyn ErasedSideOutput>,
+    pub declaration: Declaration,
+    pub statics: Arc<Statics>,
+    /// Whether its input ends where the stream does now, so that every open window runs.
+    pub ends_at_tail: bool,
+}
+
+impl Stream {
+    pub fn address(&self, config: &Config, lane: LaneSpec) -> StreamAddress {
+        let input = &self.registration.trigger.inputs[lane.input];
+        StreamAddress {
+            key: lane.stream(config.key(&input.source)),
+            connection: input.connection.clone(),
+        }
+    }
+
+    fn addresses(&self, config: &Config) -> Vec<String> {
+        let lanes = self.registration.trigger.lanes().into_iter();
+        lanes
+            .map(|lane| self.address(config, lane).to_string())
+            .collect()
+    }
+
+    /// The weakest delivery of its sources.
+    fn delivery(&self) -> Delivery {
+        let of_sources = self.sources.iter().map(|source| source.traits().delivery());
+        of_sources.min().unwrap_or(Delivery::ExactlyOnce)
+    }
+}
+
+/// How many pages of one subscription are decoded beside its drivers at once.
+pub(super) fn decoding_threads() -> usize {
+    std::thread::available_parallelism().map_or(1, NonZero::get)
+}
+
+/// The journal, with one of the connections that its own statements may use.
+pub(crate) struct Journal<'a> {
+    store: &'a dyn Store,
+    _permit: Option<SemaphorePermit<'a>>,
+}
+
+impl Worker {
+    pub fn new(job: Shared, flow: Arc<Executable>, stream: Option<Stream>) -> Self {
+        let shares = match &stream {
+            Some(stream) => stream.registration.shares(),
+            None => vec![Share::whole(Vec::new())],
+        };
+        let config = &flow.config;
+        let resident = Arc::new(Resident::new(Load {
+            records: config.tuning.resident_records,
+            bytes: config.tuning.resident_bytes,
+        }));
+        let mut outline = Outline::new(&flow.label, &flow.plan, &shares);
+        if let Some(stream) = &stream {
+            outline.add_trigger(
+                &stream.registration.trigger,
+                &shares,
+                stream.addresses(config),
+                stream.delivery(),
+            );
+        }
+        let gauge = Arc::new(Gauge::new(
+            outline,
+            &shares,
+            resident.clone(),
+            config.clone(),
+        ));
+        let state = |(share, gauge)| ShareState {
+            share,
+            submitted: Notify::new(),
+            gauge,
+            checkpoints: Mutex::default(),
+        };
+        Self {
+            job,
+            stream,
+            shares: shares
+                .into_iter()
+                .zip(gauge.shares.iter().cloned())
+                .map(state)
+                .collect(),
+            resident,
+            gauge,
+            decoding: Arc::new(Semaphore::new(decoding_threads())),
+            parked_in_a_row: AtomicU32::new(0),
+            settled: Notify::new(),
+            shares_done: AtomicUsize::new(0),
+            contributed: Notify::new(),
+            lead: tokio::sync::Mutex::new(None),
+            yielding_until: Mutex::new(None),
+            flow,
+        }
+    }
+
+    pub async fn journal(&self) -> Journal<'_> {
+        Journal {
+            store: &*self.job.store,
+            _permit: self.job.permits.bookkeeping.acquire().await.ok(),
+        }
+    }
+
+    /// The address of each lane's stream, in order of lane.
+    pub fn streams(&self) -> Vec<String> {
+        self.stream
+            .as_ref()
+            .map_or_else(Vec::new, |stream| stream.addresses(&self.flow.config))
+    }
+
+    /// This worker's copies of the flow's capabilities.
+    pub fn provided(&self) -> Provided {
+        let capabilities = self.flow.capabilities.iter();
+        capabilities
+            .map(|(id, provided)| (id.clone(), provided.value.clone()))
+            .collect()
+    }
+
+    /// Notes that a term has given up on its work. If only the share is moving, that says nothing about the job.
+    pub(super) fn note_overrun(&self) {
+        let is_ending = self.job.signals.has_reached(Signal::Shutdown);
+        self.job.has_overrun.fetch_or(is_ending, Ordering::Relaxed);
+    }
+
+    pub fn lane_count(&self) -> usize {
+        self.shares
+            .iter()
+            .map(|state| state.share.lanes.len())
+            .sum()
+    }
+
+    /// Until when this node leaves the shares to others, as it cannot reach a source.
+    pub fn yielding_until(&self) -> MutexGuard<'_, Option<Instant>> {
+        self.yielding_until
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// The highest watermark that any lane of a fold has stored.
+    pub(super) async fn stored_lead(&self, subscription: i64) -> Result<i64, Fault> {
+        let mut cached = self.lead.lock().await;
+        if let Some((lead, _)) = cached.filter(|(_, at)| at.elapsed() < LEAD_IS_FRESH_FOR) {
+            return Ok(lead);
+        }
+        let lanes = self.journal().await.frontiers(subscription).await?;
+        let lead = lanes
+            .iter()
+            .map(|(_, frontier)| frontier.passed.live)
+            .max()
+            .unwrap_or(NO_WATERMARK);
+        *cached = Some((lead, Instant::now()));
+        Ok(lead)
+    }
+}
+
+impl Deref for Journal<'_> {
+    type Target = dyn Store;
+
+    fn deref(&self) -> &Self::Target {
+        self.store
+    }
+}
