@@ -57,12 +57,14 @@ pub trait Published: Send + Sync + 'static {
     const CONNECTION: Option<&'static str> = None;
 }
 
+/// A type that a field marked `#[event_time]` or `#[event_end]` may have.
 #[diagnostic::on_unimplemented(
     message = "FLOWX1021: an event time is an `EventTime`, not `{Self}`",
     label = "change this type to `flowx::EventTime`",
     note = "it reads RFC 3339 and epoch numbers; `#[event_end]` also takes `Option<EventTime>`"
 )]
 pub trait TimeField<Wanted> {
+    /// Returns the field's time.
     fn get(&self) -> Wanted;
 }
 

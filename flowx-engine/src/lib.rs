@@ -26,7 +26,6 @@
 //! | [`flow`], [`dynamic`] | a flow's plan, built by the compiler or at run time |
 //! | [`manifest`] | the description of flows as JSON |
 
-#![allow(missing_docs)]
 pub mod capability;
 pub mod clock;
 pub mod data;

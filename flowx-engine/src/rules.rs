@@ -16,7 +16,9 @@ use crate::trigger::{OnLate, Trigger, TriggerInput, WatermarkRule};
 pub struct Rules {
     /// `None` where the records do not move the watermark.
     pub lateness: Option<i64>,
+    /// How far a record may be ahead of its arrival; `None` where there is no limit.
     pub max_ahead: Option<i64>,
+    /// The most bytes in one record.
     pub max_record: usize,
     /// Whether a record that has missed one window joins none.
     pub diverts_whole: bool,
@@ -26,6 +28,7 @@ impl Rules {
     /// The fields of a declaration that may change. An advance is stored once it is made, so `idle` needs no history.
     pub const FIELDS: [&str; 5] = ["lateness", "max_ahead", "max_record", "on_late", "idle"];
 
+    /// Returns the rules that a trigger declares for the input with this index.
     pub fn of(trigger: &Trigger, input: usize) -> Self {
         let input = &trigger.inputs[input];
         Self {
@@ -68,10 +71,12 @@ impl Rules {
 pub struct RuleHistory {
     /// In order, each with the last entry to which it applies.
     earlier: Vec<(EntryId, Rules)>,
+    /// The rules for all later entries.
     pub present: Rules,
 }
 
 impl RuleHistory {
+    /// Begins a history in which these rules have always applied.
     pub fn new(present: Rules) -> Self {
         Self {
             earlier: Vec::new(),

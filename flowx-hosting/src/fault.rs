@@ -1,9 +1,8 @@
 //! What ends a term early, and the tasks that can report it.
 
-use tokio::task::{JoinError, JoinSet};
-
+use crate::Error;
 use crate::journal::StoreError;
-use crate::{Code, Error};
+use crate::tasks::TaskSet;
 
 /// Why a subscription's term ends early.
 #[derive(Debug, Clone)]
@@ -30,21 +29,14 @@ impl From<Error> for Fault {
 }
 
 /// Tasks that run beside a term for as long as it lasts.
-pub(crate) type Tasks = JoinSet<Result<(), Fault>>;
+pub(crate) type Tasks = TaskSet<Result<(), Fault>>;
 
 /// Waits until one of the tasks fails. Cancel-safe.
 pub(crate) async fn first_fault(tasks: &mut Tasks) -> Fault {
-    while let Some(ended) = tasks.join_next().await {
-        if let Err(fault) = ended.unwrap_or_else(|error| Err(crashed(error).into())) {
+    while let Some(ended) = tasks.next().await {
+        if let Err(fault) = ended.unwrap_or_else(|error| Err(error.into())) {
             return fault;
         }
     }
     std::future::pending().await
-}
-
-pub(crate) fn crashed(error: JoinError) -> Error {
-    Error::new(
-        Code::Internal,
-        format_args!("a task ended abnormally: {error}; restart, and report this"),
-    )
 }

@@ -25,9 +25,9 @@ mod rejected;
 mod signals;
 pub mod source;
 pub mod status;
+mod tasks;
 #[cfg(feature = "testkit")]
 pub mod testkit;
-mod user_threads;
 
 pub use config::Config;
 pub use flowx_connect::{Code, Error, RejectedRecord};

@@ -4,7 +4,6 @@
 //! uses [`store`], the contract of a journal, and [`log`], the stored form of an instance's steps.
 //! [`status`] makes a status of the journal's rows, with or without a running host.
 
-#![allow(missing_docs)]
 #[cfg(any(feature = "postgres", feature = "sqlite"))]
 mod history;
 pub mod log;

@@ -2,8 +2,8 @@
 
 use flowx_spec::{
     CalendarUnit, Culprit, Diagnostic, Form, InputSpec, KEYS, Key, ParseError, Shape, StartAt,
-    Trigger, TriggerSpec, Value, WatermarkRule, Zone, format_duration, format_time, micros,
-    parse_duration,
+    TimeFormat, Trigger, TriggerSpec, Value, WatermarkRule, Zone, format_duration, format_time,
+    micros, parse_duration,
 };
 
 use super::tally::Keep;
@@ -71,7 +71,7 @@ pub enum Watermark {
 #[command(next_help_heading = "Order of arrival")]
 pub struct OrderOptions {
     /// How far the watermark stays behind the highest event time [default: 0s]
-    #[arg(long, value_name = "DURATION")]
+    #[arg(long, value_name = "DURATION", value_parser = duration_text)]
     lateness: Option<String>,
     /// What becomes of a record that has missed a window
     #[arg(
@@ -92,21 +92,31 @@ pub struct OrderOptions {
     )]
     watermark: Watermark,
     /// After this much silence between arrivals, event time follows the clock
-    #[arg(long, value_name = "DURATION")]
+    #[arg(long, value_name = "DURATION", value_parser = duration_text)]
     idle: Option<String>,
     /// Divert a record that is further than this ahead of its arrival, or `off` [default: 5m]
     #[arg(long, value_name = "DURATION")]
     max_ahead: Option<String>,
     /// Skip what arrived before this time
-    #[arg(long, value_name = "TIME")]
+    #[arg(long, value_name = "TIME", value_parser = time_text)]
     start: Option<String>,
     /// End before the first record that arrived at or after this time
-    #[arg(long, value_name = "TIME")]
+    #[arg(long, value_name = "TIME", value_parser = time_text)]
     until: Option<String>,
 }
 
 pub fn duration(text: &str) -> Result<i64, ParseError> {
     parse_duration(text).map(micros)
+}
+
+/// Checked while the flags are parsed, so that a mistake in a `--config` file names that file.
+fn duration_text(text: &str) -> Result<String, ParseError> {
+    parse_duration(text).map(|_| text.to_owned())
+}
+
+fn time_text(text: &str) -> Result<String, ParseError> {
+    TimeFormat::NONE.parse(text)?;
+    Ok(text.to_owned())
 }
 
 /// A trigger with only the keys that give its window.

@@ -16,25 +16,34 @@ use super::{
 use crate::data::Data;
 use crate::data::{DataType, SchemaFn, Value, schema_of};
 
+/// A future whose type is erased.
 pub type BoxFuture<'a, T> = Pin<Box<dyn Future<Output = T> + Send + 'a>>;
 
+/// What a capability is used as.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Role {
+    /// A flow calls it once for each instance.
     Step,
+    /// It adds each record to a window's accumulator.
     Fold,
+    /// It maps, filters or expands records before they are windowed.
     Stage,
+    /// It writes to another system in two phases.
     Sink,
 }
 
 /// A Rust type, by id and by name.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct RustType {
+    /// Tells the type from others within this program.
     pub id: TypeId,
+    /// The type's name, for messages.
     pub name: &'static str,
 }
 
 impl RustType {
+    /// Describes the type `T`.
     pub fn of<T: 'static>() -> Self {
         Self {
             id: TypeId::of::<T>(),
@@ -43,19 +52,30 @@ impl RustType {
     }
 }
 
+/// What a host and the manifest know of a capability.
 #[derive(Clone)]
 pub struct CapabilityInfo {
+    /// The name by which a host finds it, and the journal stores its steps.
     pub id: Arc<str>,
+    /// Its semantic version.
     pub version: Arc<str>,
+    /// What it is used as.
     pub role: Role,
+    /// What it does to the world, which decides how it is committed and retried.
     pub effects: Effects,
+    /// Which callers may run it.
     pub authorization: Authorization,
+    /// The type of the value that must be provided for it.
     pub rust_type: RustType,
+    /// The type of the journal's connection that it takes, if it takes one.
     pub transaction: Option<RustType>,
+    /// Gives the schema of what it takes.
     pub input: SchemaFn,
+    /// Gives the schema of what it gives.
     pub output: SchemaFn,
     /// Its value, where it needs no providing: it is a closure, or is zero-sized and `Default`.
     pub automatic: Option<Value>,
+    /// Its [`Lifecycle`](crate::capability::Lifecycle), if it has one.
     pub hooks: Option<Hooks>,
 }
 
@@ -78,12 +98,14 @@ impl CapabilityInfo {
     }
 }
 
+/// A type that has a JSON Schema, with a readable error where one does not.
 #[diagnostic::on_unimplemented(
     message = "FLOWX1016: the manifest cannot describe `{Self}`",
     label = "this type is in the manifest",
     note = "add `#[derive(JsonSchema)]` to it"
 )]
 pub trait Described {
+    /// Gives that schema.
     const SCHEMA: SchemaFn;
 }
 
@@ -99,6 +121,7 @@ pub fn typed<T: 'static>(value: &Value) -> Result<&T, StepError> {
         .ok_or_else(|| StepError::terminal(format!("a value is not a `{}`", type_name::<T>())))
 }
 
+/// Returns the connection that a transactional step was lent, as the type that it asks for.
 pub fn transaction<T: 'static>(
     transaction: Option<&mut (dyn Any + Send)>,
 ) -> Result<&mut T, StepError> {
@@ -116,6 +139,7 @@ pub fn guarded<R>(code: impl FnOnce() -> R) -> Result<R, StepError> {
     catch_unwind(AssertUnwindSafe(code)).map_err(panic_error)
 }
 
+/// Turns a caught panic into a step's error.
 pub fn panic_error(panic: Box<dyn Any + Send>) -> StepError {
     let text = panic
         .downcast_ref::<String>()
@@ -126,17 +150,24 @@ pub fn panic_error(panic: Box<dyn Any + Send>) -> StepError {
 
 /// The arguments of one call.
 pub struct Call<'a> {
+    /// The value that was provided for the capability.
     pub capability: &'a Value,
+    /// What the step takes.
     pub input: &'a Value,
+    /// The instance, the attempt and the deadline.
     pub context: &'a StepContext,
+    /// The journal's connection, for a transactional step.
     pub transaction: Option<&'a mut (dyn Any + Send)>,
 }
 
 /// One callable method of a capability.
 #[derive(Clone)]
 pub struct Action {
+    /// The capability that it calls.
     pub capability: CapabilityInfo,
+    /// How its output is stored.
     pub output: DataType,
+    /// Makes one attempt.
     pub run: for<'a> fn(Call<'a>) -> BoxFuture<'a, Result<Value, StepError>>,
 }
 
@@ -212,8 +243,11 @@ impl Action {
 /// A [`Lifecycle`], erased.
 #[derive(Clone, Copy)]
 pub struct Hooks {
+    /// Gives a subscription its own copy of the provided value.
     pub bind: fn(&Value, &Binding) -> Result<Value, StepError>,
+    /// Prepares that copy before its first use.
     pub init: for<'a> fn(&'a Value, &'a Value) -> BoxFuture<'a, Result<Value, StepError>>,
+    /// Releases what `init` has taken.
     pub close: for<'a> fn(&'a Value) -> BoxFuture<'a, ()>,
 }
 
@@ -221,7 +255,9 @@ pub struct Hooks {
 /// of `Probe<C>` wins over one of [`ProbeFallback`], but only where its bound holds.
 pub struct Probe<C>(pub PhantomData<C>);
 
+/// The choice of a [`Probe`] for a type that is `Default` and has no fields.
 pub trait ProbeDefault {
+    /// Returns the value that a host uses where none is provided.
     fn automatic(&self) -> Option<Value>;
 }
 
@@ -231,7 +267,9 @@ impl<C: Default + Send + Sync + 'static> ProbeDefault for Probe<C> {
     }
 }
 
+/// The choice of a [`Probe`] for a type that has a lifecycle.
 pub trait ProbeLifecycle {
+    /// Returns that lifecycle, erased.
     fn hooks(&self) -> Option<Hooks>;
 }
 
@@ -253,11 +291,14 @@ impl<C: Lifecycle> ProbeLifecycle for Probe<C> {
     }
 }
 
+/// The choice of a [`Probe`] for every other type.
 pub trait ProbeFallback {
+    /// Returns `None`, since such a value has to be provided.
     fn automatic(&self) -> Option<Value> {
         None
     }
 
+    /// Returns `None`, since the type has no lifecycle.
     fn hooks(&self) -> Option<Hooks> {
         None
     }

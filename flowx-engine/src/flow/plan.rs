@@ -13,11 +13,15 @@ use crate::capability::erased::{Action, Role};
 use crate::data::{DataType, SchemaFn, Value, schema_of};
 use crate::event::{Published, payload};
 
+/// What starts a flow's instances, and whether they are journaled.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Profile {
+    /// Closed windows start them, and they are journaled.
     Streaming,
+    /// Callers start them, and they are journaled.
     Durable,
+    /// Callers start them, and nothing is stored.
     Ephemeral,
 }
 
@@ -25,77 +29,118 @@ pub enum Profile {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum OnExhausted {
+    /// The instance is tried until it succeeds.
     Wait,
+    /// The instance is compensated and parked.
     Park,
 }
 
 /// The arguments of `#[flow]`.
 #[derive(Clone)]
 pub struct FlowInfo {
+    /// The name under which the journal knows the flow.
     pub id: Arc<str>,
+    /// Its semantic version.
     pub version: Arc<str>,
+    /// What starts its instances.
     pub profile: Profile,
+    /// Who answers for it.
     pub owner: Option<Arc<str>>,
+    /// How long one try at an instance may take.
     pub deadline: Duration,
+    /// The guarantee that it requests, which the host checks at start.
     pub delivery: Option<Delivery>,
+    /// What follows a failure that outlasts its policy.
     pub on_exhausted: OnExhausted,
+    /// How its input is stored.
     pub input: DataType,
+    /// How its output is stored.
     pub output: DataType,
 }
 
+/// A whole flow, with its types erased.
 pub struct Plan {
+    /// The arguments of `#[flow]`.
     pub info: FlowInfo,
+    /// Its steps.
     pub body: Sequence,
 }
 
 /// Nodes that run in order. Each reads the slots filled so far, and most fill one more.
 #[derive(Default)]
 pub struct Sequence {
+    /// The nodes, in the order in which they run.
     pub nodes: Vec<Node>,
     /// The slot that holds the sequence's value; it has none when this is absent.
     pub result: Option<usize>,
 }
 
+/// One place in a flow's body.
 pub struct Node {
     /// Unique in its sequence. The journal knows a step by the names on the way to it.
     pub name: String,
+    /// What happens there.
     pub kind: NodeKind,
 }
 
+/// A function of the slots that are filled so far.
 pub type Mapping<T> = Box<dyn Fn(&[Value]) -> T + Send + Sync>;
 
+/// What a node does.
 pub enum NodeKind {
+    /// Calls a capability, and keeps its output.
     Step(Box<StepPlan>, OutputSlot),
+    /// Writes an event to the outbox.
     Emit(EmitPlan),
+    /// Runs one of several sequences.
     Choice(Box<Choice>),
+    /// Runs several sequences at once.
     Parallel(Vec<Sequence>),
+    /// Runs a sequence for each item of a list.
     ForEach(ForEach),
+    /// Runs another flow's body on an input.
     Subflow(Input, Box<Plan>),
     /// A mistake that no type could refuse. The host reports it at start.
     Mistake(String),
 }
 
+/// Where a step gets its input.
 pub enum Input {
+    /// The slot with this index.
     Slot(usize),
+    /// A function of the slots.
     Mapped(Mapping<Value>),
     /// The output of the step just before, which has no slot.
     Previous,
 }
 
+/// Where a step's output is kept.
 pub enum OutputSlot {
+    /// In a slot after all the others.
     NewSlot,
+    /// In place of the value in the slot with this index.
     Slot(usize),
+    /// It is not kept.
     Nowhere,
 }
 
+/// A call of a capability, with its policies.
 pub struct StepPlan {
+    /// What is called.
     pub action: Action,
+    /// What it is called with.
     pub input: Input,
+    /// How often it is tried.
     pub retry: Option<Retry>,
+    /// How long one attempt may take.
     pub timeout: Option<Timeout>,
+    /// When it is no longer called, because it keeps failing.
     pub breaker: Option<CircuitBreaker>,
+    /// How many attempts may run at once.
     pub concurrency: Option<Concurrency>,
+    /// What runs in its place once it has used up its attempts.
     pub fallback: Option<Action>,
+    /// What undoes it if a later step fails for good, and with which input.
     pub compensation: Option<(Action, Input)>,
 }
 
@@ -113,6 +158,7 @@ impl StepPlan {
         }
     }
 
+    /// Returns the action, its fallback and its compensation.
     pub fn actions(&self) -> impl Iterator<Item = &Action> {
         let compensation = self.compensation.as_ref().map(|(action, _)| action);
         [Some(&self.action), self.fallback.as_ref(), compensation]
@@ -126,14 +172,20 @@ impl StepPlan {
     }
 }
 
+/// Builds an event's JSON from the slots and the event's id.
 pub type Payload = Box<dyn Fn(&[Value], Uuid) -> Result<String, String> + Send + Sync>;
 
+/// An event that a flow emits.
 pub struct EmitPlan {
+    /// Its name, which is also that of its stream.
     pub event: Arc<str>,
+    /// Its version in the manifest.
     pub version: Arc<str>,
     /// The connection that has its stream; `None` for the default one.
     pub connection: Option<Arc<str>>,
+    /// Gives its schema.
     pub schema: SchemaFn,
+    /// Builds its JSON.
     pub payload: Payload,
 }
 
@@ -151,10 +203,13 @@ impl EmitPlan {
     }
 }
 
+/// A branch: a step whose output picks the sequence to run.
 pub struct Choice {
+    /// The step that picks.
     pub selector: StepPlan,
     /// Spells the selector's output as the label of an arm.
     pub label: fn(&Value) -> Option<String>,
+    /// Each label, with its sequence.
     pub arms: Vec<(String, Sequence)>,
 }
 
@@ -163,10 +218,15 @@ impl Choice {
     pub const OTHERWISE: &str = "otherwise";
 }
 
+/// A loop.
 pub struct ForEach {
+    /// Builds the list of items.
     pub items: Mapping<Vec<Value>>,
+    /// How many items run at once.
     pub concurrency: usize,
+    /// What runs for each item, which is its last slot.
     pub body: Sequence,
+    /// Makes one value of the items' results.
     pub collect: fn(Vec<Value>) -> Value,
 }
 
@@ -176,6 +236,7 @@ impl ForEach {
 }
 
 impl Node {
+    /// Returns the step that this node itself calls, if there is one.
     pub fn step(&self) -> Option<&StepPlan> {
         match &self.kind {
             NodeKind::Step(step, _) => Some(step),
@@ -245,6 +306,7 @@ impl Sequence {
 }
 
 impl Plan {
+    /// Makes the plan of a flow that has been built.
     pub fn new<O>(info: FlowInfo, flow: super::Flow<O>) -> Self {
         Self {
             info,

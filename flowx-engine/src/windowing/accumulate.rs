@@ -8,14 +8,19 @@ use super::footprint::{Footprint, allocation};
 use crate::fold::Fold;
 use crate::record::Record;
 
+/// How a window takes in records of type `T`.
 pub trait Accumulate<T> {
+    /// What a window keeps.
     type State;
 
     /// Whether a window holds its records, and so is rebuilt by reading them again.
     const HOLDS_RECORDS: bool;
 
+    /// Returns the state of a window that has no record.
     fn init(&self) -> Self::State;
+    /// Adds a record.
     fn add(&self, state: &mut Self::State, record: Record<T>);
+    /// Adds all that another window of the same key has taken in.
     fn merge(&self, state: &mut Self::State, later: Self::State);
 
     /// The bytes that a state has allocated, apart from what its records have.
@@ -37,6 +42,7 @@ pub trait Accumulate<T> {
     }
 }
 
+/// Keeps the records themselves.
 pub struct Holding;
 
 impl<T: Serialize> Accumulate<T> for Holding {
@@ -92,6 +98,7 @@ impl<T: Serialize> Accumulate<T> for Holding {
     }
 }
 
+/// Keeps the accumulator of the fold `F`.
 pub struct Folding<F>(pub Arc<F>);
 
 impl<F: Fold<Accumulator: Serialize>> Accumulate<F::Record> for Folding<F> {

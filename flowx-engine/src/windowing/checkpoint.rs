@@ -15,24 +15,31 @@ use crate::time::EventTime;
 /// A place between two entries, and the watermark in force there.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Point {
+    /// The place in the stream.
     pub cursor: Cursor,
+    /// The lane's watermark there.
     pub watermark: i64,
 }
 
 /// A share's checkpoint. A stored format.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Checkpoint {
+    /// The share's lanes, in order.
     pub lanes: Vec<LaneCheckpoint>,
     /// Every window released by then is finished; or, for a contributor, stored.
     pub released: Released,
+    /// A join's totals.
     pub joined: JoinCounts,
 }
 
 /// The checkpoint to write once everything produced before this moment is finished.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Mark {
+    /// Where each of the share's lanes stands.
     pub lanes: Vec<LaneMark>,
+    /// How far windows have been released.
     pub released: Released,
+    /// A join's totals.
     pub joined: JoinCounts,
 }
 
@@ -44,6 +51,7 @@ impl Checkpoint {
             && (self.released != mark.released || pairs().any(|(stored, new)| stored != new))
     }
 
+    /// Moves to a mark, and forgets what no restart from there will need.
     pub fn move_to(&mut self, mark: Mark) {
         self.lanes
             .iter_mut()
@@ -96,9 +104,12 @@ impl LaneMark {
     }
 }
 
+/// One lane's part of a [`Checkpoint`].
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct LaneCheckpoint {
+    /// The lane's number in its trigger.
     pub number: u16,
+    /// Where it stands.
     #[serde(flatten)]
     pub mark: LaneMark,
     /// The watermarks set without a record since `resume`, each with the entry that it follows.
@@ -110,11 +121,13 @@ pub struct LaneCheckpoint {
     /// `None` in format 1, where the subscription's declaration has the only rules that there were.
     #[serde(default)]
     pub rules: Option<RuleHistory>,
+    /// The readings of the host's clock that bound entries which have no arrival time.
     #[serde(default)]
     pub clock: ClockReadings,
     /// A fold has counted the entries up to this one. If the stream has lost them and they come again, they are duplicates.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub folded_through: Option<EntryId>,
+    /// What it has taken over from an earlier subscription.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub inherited: Option<Inherited>,
     /// Where the lane began to read, unless its stream has lost entries since.

@@ -49,10 +49,15 @@ impl Passed {
 
 /// A window that every lane has passed.
 pub struct Gathered<K, S> {
+    /// The first instant in the window.
     pub start: i64,
+    /// The instant after it.
     pub end: i64,
+    /// The key of its records.
     pub key: K,
+    /// How many records it has.
     pub count: u64,
+    /// A sum over its records' positions, by which a rebuilt window is known to be the same.
     pub digest: u64,
     /// What each lane that had records for it made of them, in lane order.
     pub parts: Vec<(usize, S)>,

@@ -32,6 +32,7 @@ pub struct ClockReadings {
 pub struct Unjudged {
     /// The highest of their event times.
     pub newest: i64,
+    /// The last entry of the page.
     pub last: EntryId,
 }
 

@@ -37,7 +37,9 @@ impl<'a, J> On<'a, Option<J>> {
     }
 }
 
+/// Reads a join's key from a field that is not an `Option`.
 pub trait NeverNull<'a, J> {
+    /// Returns the field.
     fn join_key(self) -> Option<&'a J>;
 }
 
@@ -47,12 +49,14 @@ impl<'a, J> NeverNull<'a, J> for On<'a, J> {
     }
 }
 
+/// Holds between the types of two sides' keys when they are the same.
 #[diagnostic::on_unimplemented(
     message = "FLOWX1047: a join cannot match a `{Self}` with a `{Right}`",
     label = "the two `on` fields need one type that is `Ord`; either may be an `Option` of it",
     note = "give both fields the same type, converting one in a stage if need be"
 )]
 pub trait MatchesWith<Right>: Sized + 'static {
+    /// Erases the type of the keys.
     fn matcher<L: Event, R: Event, K: Key>(
         left: JoinKeyFn<L, Self>,
         right: JoinKeyFn<R, Right>,
@@ -94,6 +98,7 @@ pub struct Matcher<K>(Arc<dyn Assemble<K>>);
 pub struct JoinKey<T, J>(pub JoinKeyFn<T, J>);
 
 impl<K: Key> Matcher<K> {
+    /// Takes the functions that read each side's key.
     pub fn new<L: Event, R: Event, A: MatchesWith<B>, B>(
         left: JoinKey<L, A>,
         right: JoinKey<R, B>,

@@ -10,6 +10,7 @@ const MANY: u64 = 20;
 /// A rise of the watermark, by one record, that closed a window or was the lane's first. A stored format.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Jump {
+    /// The entry that held the record.
     pub entry: EntryId,
     /// The event time that the record counted for.
     pub time: i64,

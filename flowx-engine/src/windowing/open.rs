@@ -23,6 +23,7 @@ pub struct Load {
 }
 
 impl Load {
+    /// Returns whether either figure is above its limit.
     #[inline]
     pub fn exceeds(self, limits: Self) -> bool {
         self.records > limits.records || self.bytes > limits.bytes
@@ -98,13 +99,19 @@ pub(super) struct Row {
 /// A window that has closed.
 #[derive(Debug)]
 pub struct Closed<K, S> {
+    /// The first instant in the window.
     pub start: i64,
+    /// The instant after it.
     pub end: i64,
+    /// The key of its records.
     pub key: K,
+    /// Its records, or its accumulator.
     pub state: S,
+    /// How many records it has.
     pub count: u64,
     /// Of its records' positions, in any order.
     pub digest: u64,
+    /// What it counts for against the resident limits.
     pub load: Load,
 }
 

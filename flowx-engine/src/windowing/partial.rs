@@ -13,11 +13,13 @@ type Head<K> = (i64, i64, K, u64, u64);
 /// Some closed windows of one lane, in the order in which they closed.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Partial {
+    /// Its place among the subscription's partials.
     pub id: PartialId,
     /// The end of its last window.
     pub last_end: i64,
     /// The version of the fold that wrote it.
     pub version: String,
+    /// Its windows, one after another.
     pub body: Vec<u8>,
 }
 
@@ -26,6 +28,7 @@ pub struct Partial {
 pub struct PartialId {
     /// The end of its first window.
     pub first_end: i64,
+    /// The lane that wrote it.
     pub lane: u16,
     /// Its index among those that were stored with it.
     pub serial: u32,
@@ -34,6 +37,7 @@ pub struct PartialId {
 /// How far a share's lanes have come; or, summed up, all the lanes of a fold.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Frontier {
+    /// The lanes' watermarks.
     pub passed: Passed,
     /// Windows that start at or before this could have held entries that were never read.
     pub partial_until: Option<i64>,

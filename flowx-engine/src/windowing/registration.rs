@@ -29,14 +29,17 @@ pub struct Inlet<T, K> {
 
 /// A flow's input, seen from the windower.
 pub trait Windowed: Send + Sync + 'static {
+    /// The type of the trigger's key.
     type Key: Key;
     /// A tuple with an [`Inlet`] for each input.
     type Inlets;
 
+    /// Returns the fold, if the input is an accumulator.
     fn fold() -> Option<CapabilityInfo> {
         None
     }
 
+    /// Connects the inlets to the making of this input.
     fn wire(inlets: Self::Inlets) -> Wiring<Self::Key>;
 }
 
@@ -99,13 +102,16 @@ type ScanFactory =
 /// One subscription of a flow.
 #[derive(Clone)]
 pub struct Registration {
+    /// The validated trigger.
     pub trigger: Trigger,
+    /// The fold, if windows keep an accumulator.
     pub fold: Option<CapabilityInfo>,
     pub(crate) inputs: Vec<IntakePlan>,
     scan: ScanFactory,
 }
 
 impl Registration {
+    /// Registers a trigger whose flow takes an `I`.
     pub fn new<I: Windowed>(trigger: Trigger, inlets: I::Inlets) -> Self {
         let Wiring { inputs, assembler } = I::wire(inlets);
         let (inputs, lanes): (_, Vec<_>) = inputs.into_iter().unzip();

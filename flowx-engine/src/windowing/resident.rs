@@ -5,7 +5,9 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use super::Load;
 
+/// Counts what a subscription's windows hold on this node.
 pub struct Resident {
+    /// The most that open windows may hold.
     pub limits: Load,
     records: AtomicUsize,
     bytes: AtomicUsize,
@@ -23,6 +25,7 @@ impl Drop for ClosedBytes {
 }
 
 impl Resident {
+    /// Begins with nothing held.
     pub fn new(limits: Load) -> Self {
         Self {
             limits,
@@ -43,6 +46,7 @@ impl Resident {
         closed > 0 && closed + self.bytes.load(Relaxed) > self.limits.bytes
     }
 
+    /// Returns what the open windows hold.
     pub fn held(&self) -> Load {
         Load {
             records: self.records.load(Relaxed),

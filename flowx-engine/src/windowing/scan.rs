@@ -16,15 +16,19 @@ use crate::trigger::Share;
 use crate::window::Window;
 use crate::windowing::registration::Registration;
 
+/// All that a scan is built from.
 pub struct ScanSetup {
     /// `flow/name`.
     pub subscription: Arc<str>,
+    /// The share that it serves.
     pub share: Share,
+    /// Where it begins.
     pub checkpoint: Checkpoint,
     /// In order of serial.
     pub stored: Vec<Segment>,
     /// The capabilities, among which is the fold if there is one.
     pub provided: Provided,
+    /// The count of what windows hold, which other shares add to as well.
     pub resident: Arc<Resident>,
     /// A lane takes no records while its closed windows hold this much, and wait for another lane or for a snapshot.
     pub ahead: Load,
@@ -38,11 +42,15 @@ impl ScanSetup {
 
 /// A closed window, ready to be a flow's input.
 pub struct ClosedWindow {
+    /// Its bounds.
     pub window: Window,
     /// JSON; empty when the trigger has no key.
     pub key: String,
+    /// How many records it has.
     pub count: u64,
+    /// A sum over its records' positions, by which a rebuilt window is known to be the same.
     pub digest: u64,
+    /// What the flow takes.
     pub input: Value,
 }
 
@@ -50,32 +58,49 @@ pub struct ClosedWindow {
 pub struct Produced {
     /// The moment just before the first of it.
     pub mark: Mark,
+    /// The windows to run, in order of end, start and key.
     pub windows: Vec<ClosedWindow>,
     /// To keep until those windows have begun to run.
     pub resident: ClosedBytes,
+    /// The records for the side output.
     pub rejected: Vec<Rejected>,
 }
 
 /// Why a scan cannot go on. Its memory is then in doubt, and nothing new may be checkpointed.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum ScanError {
+    /// Open windows hold more than the resident limits allow.
     Overflow {
+        /// What they hold.
         held: Load,
+        /// What they may hold.
         limits: Load,
     },
+    /// One side of a join holds more than its own limits allow.
     JoinSide {
+        /// The side's name.
         input: String,
+        /// What it holds.
         held: Load,
+        /// What it may hold.
         limits: Load,
     },
+    /// A join's window has more matches than `max_matches`.
     JoinMatches {
+        /// The window's bounds.
         window: Window,
+        /// How many it has.
         matches: u64,
+        /// How many it may have.
         limit: u64,
     },
+    /// This record is late, and the trigger says `on_late = Stop`.
     Late(Position),
+    /// The fold panicked, or its accumulator cannot be stored.
     FoldFailed(String),
+    /// The deployed fold cannot read a stored accumulator.
     FoldChanged(String),
+    /// The checkpoint, the trigger and the capabilities do not fit together.
     Inconsistent(String),
 }
 
@@ -83,6 +108,7 @@ pub(super) fn mistyped() -> ScanError {
     ScanError::Inconsistent("a trigger's stages, fold and inputs do not fit together".into())
 }
 
+/// Where one lane of a scan stands.
 #[derive(Debug, Clone, Copy)]
 pub struct LaneState {
     /// It closes windows by this. For a join's right side, that is `after` less than its records alone would give.
@@ -113,6 +139,7 @@ impl Outlook {
     }
 }
 
+/// Turns a share's pages into closed windows, rejected records and checkpoints.
 pub trait Scan: Send {
     /// Gives a drained lane its next page.
     fn load(&mut self, lane: usize, page: Decoded) -> Result<(), ScanError>;
@@ -150,6 +177,7 @@ pub trait Scan: Send {
     /// Copies what the lanes have learnt of gaps, jumps and malformed records into a checkpoint.
     fn measure_gaps(&self, checkpoint: &mut Checkpoint);
 
+    /// Returns where a lane stands.
     fn lane(&self, lane: usize) -> LaneState;
 
     /// The place after the last entry that a lane has taken.
@@ -158,6 +186,7 @@ pub trait Scan: Send {
     /// How many windows a lane has open, and the watermark below which none of them closes.
     fn open_windows(&self, lane: usize) -> (usize, Option<i64>);
 
+    /// Returns what decides whether a lane is to be advanced.
     fn outlook(&self, lane: usize) -> Outlook;
 
     /// The end of the first window that some lanes have closed and others have not.

@@ -43,13 +43,16 @@ pub struct Segment {
     pub serial: u64,
     /// The version of the fold that wrote it.
     pub version: String,
+    /// Its accumulators, one after another.
     pub body: Vec<u8>,
 }
 
 /// How the stored accumulators have changed since the last snapshot.
 #[derive(Debug, Clone, Default)]
 pub struct Snapshot {
+    /// The segments to store.
     pub added: Vec<Segment>,
+    /// The serials of the segments to delete.
     pub dropped: Vec<u64>,
     /// The windows that a contributing lane has closed.
     pub partials: Vec<Partial>,

@@ -15,11 +15,13 @@ use crate::trigger::OnLate;
 
 /// What the windower needs to know about a record, beside its time.
 pub struct Offer<'a, K> {
+    /// The record's key.
     pub key: &'a K,
     /// Exclusive, and not before its time.
     pub end: Option<i64>,
     /// Empty when it has none.
     pub id: &'a [u8],
+    /// The memory that it takes, if a window holds it.
     pub bytes: usize,
 }
 
@@ -97,6 +99,7 @@ impl<T, K: Key, A: Accumulate<T>> Windower<T, K, A> {
         }
     }
 
+    /// Returns the watermark.
     #[inline]
     pub fn watermark(&self) -> i64 {
         self.watermark
@@ -118,6 +121,7 @@ impl<T, K: Key, A: Accumulate<T>> Windower<T, K, A> {
         }
     }
 
+    /// Returns how many windows are open, counting each key's.
     pub fn open_windows(&self) -> usize {
         match &self.windows {
             Windows::Panes(panes) => panes.open_windows(),
@@ -130,6 +134,7 @@ impl<T, K: Key, A: Accumulate<T>> Windower<T, K, A> {
         self.totals.holds.values().next().copied()
     }
 
+    /// Returns what the open windows hold.
     #[inline]
     pub fn load(&self) -> Load {
         self.totals.load

@@ -19,14 +19,14 @@ use std::time::Duration;
 
 use flowx::StepError;
 use tokio::sync::{Mutex, Notify, OwnedSemaphorePermit, Semaphore, mpsc, oneshot};
-use tokio::task::JoinSet;
 use tokio::time::{Instant, timeout, timeout_at};
 
-use super::Fault;
+use crate::fault::{Fault, Tasks};
 use crate::journal::{
     Blame, InstanceWrite, OutboxEvent, Purpose, StoreError, StoreResult, Transaction, Writer,
     Writes,
 };
+use crate::tasks::UserThreads;
 
 /// A step that takes longer than this does not share a transaction.
 pub(super) const QUICK: Duration = Duration::from_millis(5);
@@ -102,7 +102,8 @@ impl Committer {
         writer: Arc<Writer>,
         permits: Permits,
         emitted: Arc<Notify>,
-        tasks: &mut JoinSet<Result<(), Fault>>,
+        threads: &UserThreads,
+        tasks: &mut Tasks,
     ) -> Self {
         let journal = Arc::new(Journal {
             writer,
@@ -113,10 +114,11 @@ impl Committer {
         });
         let (writes, write_queue) = mpsc::unbounded_channel();
         let (turns, turn_queue) = mpsc::unbounded_channel();
-        tasks.spawn(journal.clone().group_writes(write_queue));
+        // They take turns with the steps, so they run on the same threads.
+        tasks.add(threads.spawn(journal.clone().group_writes(write_queue)));
         let turn_queue = Arc::new(Mutex::new(turn_queue));
         for _ in 0..GROUPS {
-            tasks.spawn(journal.clone().group_turns(turn_queue.clone()));
+            tasks.add(threads.spawn(journal.clone().group_turns(turn_queue.clone())));
         }
         Self {
             journal,

@@ -26,7 +26,7 @@ use uuid::Uuid;
 use crate::Config;
 use crate::fault::Fault;
 use crate::observe::telemetry::Meter;
-use crate::user_threads::UserThreads;
+use crate::tasks::UserThreads;
 
 /// A flow, with one worker's copies of its capabilities.
 #[derive(Clone)]

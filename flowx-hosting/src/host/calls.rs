@@ -39,7 +39,7 @@ pub struct Instance<O> {
     id: Uuid,
     callable: Arc<Callable>,
     /// An `Ephemeral` instance's task.
-    running: Option<tokio::task::JoinHandle<Result<Value, Error>>>,
+    running: Option<crate::tasks::Task<Result<Value, Error>>>,
     output: PhantomData<fn() -> O>,
 }
 
@@ -99,7 +99,8 @@ impl Job {
                 callable
                     .flow
                     .threads
-                    .spawn(callable.clone().run_ephemeral(id, input, caller)),
+                    .spawn(callable.clone().run_ephemeral(id, input, caller))
+                    .detached(),
             ),
         };
         Ok(Instance {

@@ -23,9 +23,9 @@ use crate::journal::Holder;
 use crate::leases::{Candidate, LeaseRenewer, Siblings, supervise};
 use crate::observe::telemetry::{Meter, Sampler, Telemetry};
 use crate::observe::{Monitor, Watched, WatchedFlow};
-use crate::pipeline::{self, Shared, Stream, Worker};
+use crate::pipeline::{Shared, Stream, Worker};
 use crate::signals::{Signal, Signals};
-use crate::user_threads::UserThreads;
+use crate::tasks::UserThreads;
 use crate::{Code, Error};
 
 /// What a job has once it has a journal.
@@ -227,12 +227,7 @@ fn user_threads(host: &Host) -> Result<UserThreads, Error> {
     if is_bare || host.config.virtual_clock.is_some() || host.interceptor.is_some() {
         return Ok(UserThreads::inline());
     }
-    let tasks = host.units.iter().map(|unit| match unit.plan.info.profile {
-        // Nothing limits how many instances callers start.
-        Profile::Ephemeral => usize::MAX,
-        _ => pipeline::user_tasks(unit.registration(), &host.config),
-    });
-    UserThreads::for_tasks(tasks.fold(0, usize::saturating_add))
+    UserThreads::pooled()
 }
 
 async fn work(

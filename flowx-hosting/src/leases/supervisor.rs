@@ -5,16 +5,16 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
 use tokio::sync::Notify;
-use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep};
 
 use super::Candidate;
 use super::lease::{Lease, LeaseEnd};
 use super::renewer::{LeaseView, Mailbox, MailboxKey, News};
 use crate::Error;
-use crate::fault::{Fault, crashed};
+use crate::fault::Fault;
 use crate::pipeline::Worker;
 use crate::signals::Signal;
+use crate::tasks::TaskSet;
 
 struct Supervisor {
     key: MailboxKey,
@@ -22,7 +22,7 @@ struct Supervisor {
     candidate: Arc<Candidate>,
     has_news: Arc<Notify>,
     leases: BTreeMap<i32, Arc<Lease>>,
-    running: JoinSet<(i32, LeaseEnd)>,
+    running: TaskSet<(i32, LeaseEnd)>,
     /// The shares that have nothing more to do: their input has ended, or they have caught up.
     done: BTreeMap<i32, Arc<Lease>>,
     /// The first error, once the subscription is stopping for one.
@@ -117,7 +117,7 @@ impl Supervisor {
             candidate,
             has_news,
             leases: BTreeMap::new(),
-            running: JoinSet::new(),
+            running: TaskSet::new(),
             done: BTreeMap::new(),
             failure: None,
             is_ending: false,
@@ -145,9 +145,9 @@ impl Supervisor {
                     self.end(Signal::Cancel);
                 }
                 () = worker.job.signals.reached(Signal::Shutdown), if !self.is_ending => self.end(Signal::Shutdown),
-                Some(lease_ended) = self.running.join_next() => match lease_ended {
+                Some(lease_ended) = self.running.next() => match lease_ended {
                     Ok((number, end)) => self.lease_ended(number, end),
-                    Err(error) => self.fail(crashed(error).within(&worker.flow.label)),
+                    Err(error) => self.fail(error.within(&worker.flow.label)),
                 },
                 error = &mut outdated, if !self.is_ending => self.fail(error.within(&worker.flow.label)),
                 () = candidate.forgotten.notified() => self.forget(),
@@ -287,10 +287,8 @@ impl Supervisor {
     fn begin(&mut self, lease: Arc<Lease>) {
         let number = lease.held.share().number;
         self.leases.insert(number, lease.clone());
-        self.worker.flow.threads.spawn_in(
-            &mut self.running,
-            async move { (number, lease.run().await) },
-        );
+        let serving = async move { (number, lease.run().await) };
+        self.running.add(self.worker.flow.threads.spawn(serving));
     }
 
     fn lease_ended(&mut self, number: i32, end: LeaseEnd) {

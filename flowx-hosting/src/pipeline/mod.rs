@@ -20,21 +20,7 @@ mod serve;
 mod term;
 mod worker;
 
-use flowx_engine::windowing::registration::Registration;
 pub(crate) use resume::{Finish, Predecessor, Resumption};
 pub(crate) use serve::serve;
 pub(crate) use term::HeldShare;
 pub(crate) use worker::{Shared, Stream, Worker};
-
-use crate::Config;
-
-/// How many of a worker's tasks may be in users' code at once.
-pub(crate) fn user_tasks(registration: Option<&Registration>, config: &Config) -> usize {
-    // Beside its instances, a share has its driver, its side output and its relay.
-    let of_share = run::slots(registration, config) + 3;
-    let Some(registration) = registration else {
-        return of_share;
-    };
-    let readers = registration.trigger.lanes().len();
-    registration.shares().len() * of_share + readers + worker::decoding_threads()
-}

@@ -9,7 +9,6 @@ use flowx_engine::trigger::Duty;
 use flowx_engine::window::instance_id;
 use flowx_engine::windowing::registration::Registration;
 use flowx_engine::windowing::{ClosedBytes, ClosedWindow, pop_shrinking};
-use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, sleep_until};
 use uuid::Uuid;
 
@@ -17,16 +16,17 @@ use super::in_flight::UnitId;
 use super::read::inbox::Backlog;
 use super::term::Term;
 use crate::executor::{Ending, Instance};
-use crate::fault::{Fault, crashed};
+use crate::fault::Fault;
 use crate::journal::{NewInstance, State, StoredInstance};
 use crate::observe::SlotEvent;
 use crate::signals::Signal;
+use crate::tasks::TaskSet;
 use crate::{Code, Config, Error};
 
 const DURABLE_SLOTS: u32 = 64;
 
 /// How many instances one share runs at once.
-pub(super) fn slots(registration: Option<&Registration>, config: &Config) -> usize {
+fn slots(registration: Option<&Registration>, config: &Config) -> usize {
     let declared = registration.map_or(DURABLE_SLOTS, |registration| {
         registration.trigger.parallelism
     });
@@ -68,7 +68,7 @@ pub(super) struct Runner {
     shared: Arc<Shared>,
     slots: usize,
     waiting: VecDeque<Waiting>,
-    running: JoinSet<Result<Ended, Fault>>,
+    running: TaskSet<Result<Ended, Fault>>,
     /// The queued instances that are waiting or running.
     taken: BTreeSet<Uuid>,
     /// When to look for queued instances. The roster tells of those that this node has not queued itself.
@@ -100,7 +100,7 @@ impl Runner {
                 pending: AtomicUsize::new(0),
             }),
             waiting: VecDeque::new(),
-            running: JoinSet::new(),
+            running: TaskSet::new(),
             taken: BTreeSet::new(),
             next_poll: has_instances.then(Instant::now),
             is_stopping: false,
@@ -183,20 +183,17 @@ impl Runner {
     pub async fn next(&mut self) -> Result<Option<UnitId>, Fault> {
         let worker = &self.shared.term.worker;
         let state = self.shared.term.held.state();
-        let ended = match self.running.try_join_next() {
-            Some(ended) => ended,
-            None => tokio::select! {
-                biased;
-                Some(ended) = self.running.join_next() => ended,
-                () = state.submitted.notified(), if !self.is_stopping => {
-                    self.next_poll = Some(Instant::now());
-                    return Ok(None);
-                }
-                () = sleep_until(self.next_poll.unwrap_or_else(Instant::now)), if self.next_poll.is_some() => return Ok(None),
-                else => std::future::pending().await,
-            },
+        let ended = tokio::select! {
+            biased;
+            Some(ended) = self.running.next() => ended,
+            () = state.submitted.notified(), if !self.is_stopping => {
+                self.next_poll = Some(Instant::now());
+                return Ok(None);
+            }
+            () = sleep_until(self.next_poll.unwrap_or_else(Instant::now)), if self.next_poll.is_some() => return Ok(None),
+            else => std::future::pending().await,
         };
-        let unit = match ended.map_err(crashed)?? {
+        let unit = match ended?? {
             Ended::Succeeded(unit) => {
                 worker.parked_in_a_row.store(0, Ordering::Relaxed);
                 self.last_good_unit = self.last_good_unit.max(Some(unit));
@@ -268,19 +265,13 @@ impl Runner {
         {
             let shared = self.shared.clone();
             let newest_end = self.newest_end;
-            self.shared
-                .term
-                .worker
-                .flow
-                .threads
-                .spawn_in(&mut self.running, async move {
-                    match work {
-                        Work::Window(unit, window) => {
-                            shared.run_window(unit, window, newest_end).await
-                        }
-                        Work::Queued(id) => shared.run_queued(id).await,
-                    }
-                });
+            let threads = &self.shared.term.worker.flow.threads;
+            self.running.add(threads.spawn(async move {
+                match work {
+                    Work::Window(unit, window) => shared.run_window(unit, window, newest_end).await,
+                    Work::Queued(id) => shared.run_queued(id).await,
+                }
+            }));
         }
         let waiting = self.waiting.iter().map(|waiting| match waiting {
             Waiting::Windows { windows, .. } => windows.len(),

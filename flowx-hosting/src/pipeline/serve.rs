@@ -41,6 +41,7 @@ pub(crate) async fn serve(
         writer.clone(),
         worker.job.permits.clone(),
         emitted.clone(),
+        &worker.flow.threads,
         &mut background,
     );
     let term = Arc::new(Term {
@@ -54,10 +55,7 @@ pub(crate) async fn serve(
     let relay = Arc::new(Relay::new(term.clone(), emitted));
     background.spawn(prune(term.clone()));
     background.spawn(settle_doubts(term.clone()));
-    worker
-        .flow
-        .threads
-        .spawn_in(&mut background, relay.clone().run());
+    background.add(worker.flow.threads.spawn(relay.clone().run()));
     // The proof has a task of its own, as it must not hold a connection while a fold holds this one.
     let (proved, proof) = oneshot::channel();
     if journal.is_failing() {

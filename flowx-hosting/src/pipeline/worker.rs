@@ -124,7 +124,7 @@ impl Stream {
 }
 
 /// How many pages of one subscription are decoded beside its drivers at once.
-pub(super) fn decoding_threads() -> usize {
+fn decoding_threads() -> usize {
     std::thread::available_parallelism().map_or(1, NonZero::get)
 }
 

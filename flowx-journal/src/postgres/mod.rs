@@ -21,8 +21,9 @@ use sqlx::PgConnection;
 
 use self::connect::Target;
 use super::sql::{Connection, Dialect, Fault, SCHEMAS};
+use crate::sql::admin::refused;
 use crate::store::{Fence, ShareId};
-use crate::{Code, Database, Error, SqlError};
+use crate::{Admin, Code, Database, Error, SqlError};
 
 const NOW: &str = "(extract(epoch from statement_timestamp()) * 1000000)::bigint";
 /// The advisory lock under which nodes change the schema: "flowx" in ASCII.
@@ -57,12 +58,20 @@ struct Postgres {
     watches_client: AtomicBool,
 }
 
-/// The dialect alone, to spell statements with.
-pub(super) fn unconnected() -> Box<dyn Dialect> {
-    Box::new(Postgres {
-        target: Target::nowhere(),
-        watches_client: AtomicBool::new(false),
-    })
+impl Admin {
+    /// What [`migrate`](Self::migrate) runs on PostgreSQL as one script, with the [`grant`](Self::grant) to a role.
+    pub fn postgres_script(role: Option<&str>) -> Result<String, Error> {
+        let dialect = Postgres {
+            target: Target::nowhere(),
+            watches_client: AtomicBool::new(false),
+        };
+        let grants = role.map(privileges::grants).transpose().map_err(refused)?;
+        Ok(format!(
+            "begin;\n{};\n{}commit;\n",
+            dialect.serialised(&dialect.schema()),
+            grants.unwrap_or_default()
+        ))
+    }
 }
 
 /// The two halves of the advisory lock that every transaction under a token shares.

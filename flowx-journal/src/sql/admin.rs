@@ -36,7 +36,7 @@ const MAX_ROWS: u32 = 1_000_000;
 const PAGE_BYTES: i64 = 16 << 20;
 const LABEL: &str = "s.flow || case when s.name = '' then '' else '/' || s.name end";
 
-fn refused(message: impl std::fmt::Display) -> Error {
+pub(crate) fn refused(message: impl std::fmt::Display) -> Error {
     Error::new(Code::Refused, message)
 }
 

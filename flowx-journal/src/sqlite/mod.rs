@@ -42,9 +42,12 @@ impl Database {
 
 struct Sqlite(SqliteConnectOptions);
 
-/// The dialect alone, to spell statements with.
-pub(super) fn unconnected() -> Box<dyn Dialect> {
-    Box::new(Sqlite(SqliteConnectOptions::new()))
+impl crate::Admin {
+    /// What [`migrate`](Self::migrate) runs on SQLite, as one script.
+    pub fn sqlite_script() -> String {
+        let dialect = Sqlite(SqliteConnectOptions::new());
+        spell(&dialect.serialised(&dialect.schema())) + ";\n"
+    }
 }
 
 fn spell(statement: &str) -> String {

@@ -41,6 +41,7 @@ pub(super) struct LaneView<'a> {
     pub stored: Option<&'a LaneCheckpoint>,
 }
 
+/// Works out the status from the journal's rows and the nodes' reports.
 pub fn compose(survey: &Survey) -> Status {
     let node = |node: &NodeRow| NodeStatus {
         name: node.name.clone(),

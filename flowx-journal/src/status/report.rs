@@ -13,42 +13,61 @@ use flowx_connect::Extent;
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Outline {
+    /// `flow/name`, or the id of a `Durable` flow.
     pub name: String,
+    /// The guarantee that the flow requests.
     pub requested: Option<Delivery>,
+    /// The guarantee that its sources and steps give.
     pub effective: Option<Delivery>,
+    /// Whether its two inputs are joined.
     pub is_join: bool,
+    /// The numbers of its shares.
     pub shares: Vec<i32>,
+    /// The trigger's inputs, in order.
     pub inputs: Vec<InputOutline>,
     /// In order of number.
     pub lanes: Vec<LaneOutline>,
 }
 
+/// What a status needs to know of one input.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct InputOutline {
+    /// Empty where the trigger has one input.
     pub name: String,
+    /// What moves its watermark.
     pub mover: Mover,
     /// How far its windows close behind its newest record.
     pub lag: i64,
+    /// Its `idle`, in microseconds.
     pub idle: Option<i64>,
+    /// Whether windows may close without it.
     pub optional: bool,
 }
 
 /// What moves a watermark.
 #[derive(Debug, Clone, Copy, Default, Serialize, Deserialize)]
 pub enum Mover {
+    /// The records' event times move it.
     #[default]
     Records,
+    /// The source moves it.
     Source,
+    /// Only the end of the input moves it.
     End,
 }
 
+/// What a status needs to know of one lane.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct LaneOutline {
+    /// The number of the share that reads it.
     pub share: i32,
+    /// The index of its input.
     pub input: usize,
+    /// Its partition, if the input has any.
     pub partition: Option<u16>,
+    /// The address of its stream.
     pub stream: String,
 }
 
@@ -115,8 +134,11 @@ impl Outline {
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Halt {
+    /// The error's stable code.
     pub code: String,
+    /// The error's message.
     pub message: String,
+    /// The lane whose source stopped it.
     pub lane: Option<u16>,
     /// The node that was refused.
     pub node: Option<String>,
@@ -125,6 +147,7 @@ pub struct Halt {
 }
 
 impl Halt {
+    /// Records an error that names no lane.
     pub fn of(error: &Error) -> Self {
         Self {
             code: error.code().as_str().to_owned(),
@@ -138,7 +161,9 @@ impl Halt {
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Report {
+    /// The subscription's id in the journal.
     pub subscription: i64,
+    /// What its open windows hold on this node.
     pub resident: Usage,
     /// Each lane's limits on entries and bytes.
     pub channel: (u64, u64),
@@ -146,56 +171,78 @@ pub struct Report {
     pub shares: Vec<ShareReport>,
 }
 
+/// What a node reports of one share that it holds.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct ShareReport {
+    /// The share's number.
     pub number: i32,
     /// Its term has found its place.
     pub is_serving: bool,
     /// The end of the first window that some of its lanes have closed and others have not.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub first_waiting: Option<i64>,
+    /// How many closed windows wait for a slot.
     pub waiting: u64,
     /// With those that are pending.
     pub running: u64,
     /// How long instances have been running with none ending.
     pub busy: f64,
+    /// How many instances are waiting between tries.
     pub pending: u64,
     /// The instance that has been pending longest.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub failing: Option<Failing>,
+    /// For how many seconds the journal has been failing.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub journal_down: Option<f64>,
+    /// For how many seconds the side output has been failing.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub side_output_down: Option<f64>,
+    /// For how many seconds emitted events have failed to leave.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub relay_down: Option<f64>,
+    /// The share's lanes, in order.
     pub lanes: Vec<LaneReport>,
 }
 
+/// An instance that is waiting between tries.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Failing {
+    /// Its id.
     pub instance: Uuid,
     /// The step's path in its flow.
     pub step: String,
+    /// How often it has been tried.
     pub tries: u32,
+    /// For how long it has been failing.
     pub seconds: f64,
 }
 
+/// What a node reports of one lane.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct LaneReport {
+    /// The lane's number.
     pub number: u16,
+    /// Its watermark in microseconds, once it has one.
     pub watermark: Option<i64>,
     /// The watermark that closes its first open window.
     pub due: Option<i64>,
+    /// How many windows it has open.
     pub open: u64,
+    /// How many entries it has read.
     pub entries: u64,
+    /// How far it is behind the end of its stream.
     pub lag: Lag,
+    /// The size of its stream, if the source can tell.
     pub extent: Option<Extent>,
+    /// How many entries, and how many bytes, are read and not yet scanned.
     pub channel: (u64, u64),
+    /// For how many seconds its stream has given nothing.
     pub silent: Option<f64>,
+    /// For how many seconds its source has been failing.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub down: Option<f64>,
 }

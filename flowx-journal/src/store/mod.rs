@@ -18,13 +18,16 @@ pub use writer::Writer;
 
 use crate::Error;
 
+/// Why a call of the journal failed.
 #[derive(Debug, Clone, thiserror::Error)]
 pub enum StoreError {
     /// The call may or may not have taken effect.
     #[error("{0}")]
     Unavailable(String),
+    /// The lease is no longer this node's.
     #[error("another node has taken the lease")]
     Fenced,
+    /// The journal lacks commits that it had confirmed.
     #[error(
         "the journal has gone back and lacks commits that it had confirmed, as after a restore or the promotion of an asynchronous standby; what they held is rebuilt from the stream"
     )]
@@ -51,10 +54,13 @@ pub enum Blame {
 /// [`Store::unrelayed`] gives no further event once it has this many bytes.
 pub const UNRELAYED_BYTES: usize = 16 << 20;
 
+/// What a call of the journal returns.
 pub type StoreResult<T> = Result<T, StoreError>;
 
+/// A journal. Writes that belong to a share go through [`begin`](Self::begin), and so are fenced.
 #[async_trait]
 pub trait Store: Send + Sync + 'static {
+    /// Returns the kind of database, for messages.
     fn name(&self) -> &'static str;
 
     /// Whether [`Transaction::lend`] gives a value of this type.
@@ -118,8 +124,10 @@ pub trait Store: Send + Sync + 'static {
     /// Takes a node off the roster, and frees any lease that it still has.
     async fn withdraw(&self, holder: Uuid) -> StoreResult<()>;
 
+    /// Returns the live nodes and all the leases.
     async fn roster(&self) -> StoreResult<Roster>;
 
+    /// Returns what a share's next term begins from.
     async fn restore(&self, share: ShareId) -> StoreResult<Restored>;
 
     /// The frontier of each share but the merge that has a checkpoint, with its number.
@@ -128,6 +136,7 @@ pub trait Store: Send + Sync + 'static {
     /// Opens a transaction, unless the fence is stale. No other node gets the lease before it ends.
     async fn begin(&self, fence: Fence, purpose: Purpose) -> StoreResult<Box<dyn Transaction>>;
 
+    /// Returns an instance, unless it does not exist or has been pruned.
     async fn instance(&self, id: Uuid) -> StoreResult<Option<StoredInstance>>;
 
     /// Queues an instance for the holder of share 0, unless it exists.
@@ -181,7 +190,9 @@ pub trait Transaction: Send {
         limit: usize,
     ) -> StoreResult<Vec<Partial>>;
 
+    /// Makes these writes, leaves the witness, and commits.
     async fn commit(self: Box<Self>, writes: Writes<'_>, witness: &Witness) -> StoreResult<()>;
 
+    /// Undoes all that was done in the transaction.
     async fn rollback(self: Box<Self>) -> StoreResult<()>;
 }

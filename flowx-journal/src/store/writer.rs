@@ -14,8 +14,10 @@ use super::{Fence, Purpose, Store, StoreResult, Transaction, Witness, Writes};
 /// One commit in this many deletes the witnesses that are no longer needed.
 const FORGETS_EVERY: i64 = 256;
 
+/// Commits under one fence, each time with a [`Witness`].
 pub struct Writer {
     store: Arc<dyn Store>,
+    /// The tenure under which it writes.
     pub fence: Fence,
     witnesses: Mutex<Witnesses>,
 }
@@ -39,6 +41,7 @@ impl Drop for UnderWay<'_> {
 }
 
 impl Writer {
+    /// Begins with no commit made under this fence.
     pub fn new(store: Arc<dyn Store>, fence: Fence) -> Self {
         Self {
             store,
@@ -53,10 +56,12 @@ impl Writer {
             .unwrap_or_else(PoisonError::into_inner)
     }
 
+    /// Opens a transaction, unless the fence is stale.
     pub async fn begin(&self, purpose: Purpose) -> StoreResult<Box<dyn Transaction>> {
         self.store.begin(self.fence, purpose).await
     }
 
+    /// Commits a transaction with these writes, unless an earlier commit has been lost.
     pub async fn commit(
         &self,
         transaction: Box<dyn Transaction>,
@@ -71,6 +76,7 @@ impl Writer {
         Ok(())
     }
 
+    /// Commits these writes in a transaction of their own.
     pub async fn write(&self, writes: Writes<'_>) -> StoreResult<()> {
         self.commit(self.begin(Purpose::Journal).await?, writes)
             .await

@@ -208,9 +208,14 @@ fn misfit(trigger: &Trigger) -> Option<(&'static str, &'static str)> {
             "the inputs have more than 32,768 partitions in all; use fewer",
         ),
         (
-            shape.is_session() && has_lanes,
+            shape.is_session() && inputs.len() > 1,
             "window",
-            "a session is built from one lane; use one input, and `partitions = ByKey(…)` if it has partitions",
+            "sessions cannot have several inputs; use one input, or a tumbling or hopping window",
+        ),
+        (
+            shape.is_session() && inputs.len() == 1 && has_lanes,
+            "window",
+            "a session is built from one lane; use `partitions = ByKey(…)`",
         ),
         (
             join.is_some() && *empty > 0,

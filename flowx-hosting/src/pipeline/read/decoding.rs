@@ -9,11 +9,10 @@ use std::sync::Arc;
 use flowx::Page;
 use flowx_engine::intake::{Decoded, PageDecoder};
 use flowx_engine::rules::Rules;
-use tokio::task::JoinHandle;
 
 use crate::Error;
-use crate::fault::crashed;
 use crate::pipeline::worker::Worker;
+use crate::tasks::Task;
 
 pub(crate) enum Decoding {
     NotBegun {
@@ -21,25 +20,17 @@ pub(crate) enum Decoding {
         page: Page,
         rules: Rules,
     },
-    Elsewhere(Task),
-}
-
-/// A page that waits for a place is not decoded once its term has ended.
-pub(crate) struct Task(JoinHandle<Decoded>);
-
-impl Drop for Task {
-    fn drop(&mut self) {
-        self.0.abort();
-    }
+    /// A page that waits for a place is not decoded once its term has ended.
+    Elsewhere(Task<Decoded>),
 }
 
 impl Decoding {
     pub fn elsewhere(worker: &Worker, decoder: Arc<PageDecoder>, page: Page, rules: Rules) -> Self {
         let places = worker.decoding.clone();
-        Self::Elsewhere(Task(worker.flow.threads.spawn(async move {
+        Self::Elsewhere(worker.flow.threads.spawn(async move {
             let _place = places.acquire().await;
             decoder.decode(page, rules)
-        })))
+        }))
     }
 
     pub async fn finish(self) -> Result<Decoded, Error> {
@@ -49,7 +40,7 @@ impl Decoding {
                 page,
                 rules,
             } => Ok(decoder.decode(page, rules)),
-            Self::Elsewhere(mut task) => (&mut task.0).await.map_err(crashed),
+            Self::Elsewhere(task) => task.await,
         }
     }
 }

@@ -17,6 +17,7 @@ use super::{Decoding, LaneStream};
 use crate::fault::{Fault, Tasks};
 use crate::pipeline::worker::{Stream, Worker};
 use crate::source::{Limit, Read, SourceError, within};
+use crate::tasks::Task;
 use crate::{Code, Error};
 
 const LONGEST_WAIT: Duration = Duration::from_secs(1);
@@ -112,10 +113,10 @@ impl LaneReader {
         let worker = self.worker.clone();
         let own_runtime = self.lane_stream.source().runtime();
         let reading = self.run(2 * longest_wait(&worker));
-        match own_runtime {
-            Some(runtime) => drop(tasks.spawn_on(reading, &runtime)),
-            None => worker.flow.threads.spawn_in(tasks, reading),
-        }
+        tasks.add(match own_runtime {
+            Some(runtime) => Task::on(&runtime, reading),
+            None => worker.flow.threads.spawn(reading),
+        });
     }
 
     async fn run(mut self, measure_every: Duration) -> Result<(), Fault> {

@@ -45,7 +45,7 @@ impl Diverter {
         let outage = &term.held.gauge().side_output;
         let mut backoff = Backoff::shown_in(outage, format!("{}: the side output", flow.label));
         let term = term.clone();
-        flow.threads.spawn_in(tasks, async move {
+        tasks.add(flow.threads.spawn(async move {
             let config = &term.worker.flow.config;
             let mut waiting = Vec::new();
             while queue.recv_many(&mut waiting, BACKLOG.records).await > 0 {
@@ -78,7 +78,7 @@ impl Diverter {
                     .for_each(|receipt| drop(written.send(receipt)));
             }
             Ok(())
-        });
+        }));
         Self {
             batches,
             receipts,

@@ -71,26 +71,4 @@ impl Admin {
             })?;
         commit(sql, "grant", role, "the privileges of a host").await
     }
-
-    /// What [`migrate`](Self::migrate) runs on PostgreSQL as one script, with the [`grant`](Self::grant) to a role.
-    #[cfg(feature = "postgres")]
-    pub fn postgres_script(role: Option<&str>) -> Result<String, Error> {
-        let dialect = crate::postgres::unconnected();
-        let grants = role
-            .map(|role| dialect.grants(role))
-            .transpose()
-            .map_err(refused)?;
-        Ok(format!(
-            "begin;\n{};\n{}commit;\n",
-            dialect.serialised(&dialect.schema()),
-            grants.unwrap_or_default()
-        ))
-    }
-
-    /// What [`migrate`](Self::migrate) runs on SQLite, as one script.
-    #[cfg(feature = "sqlite")]
-    pub fn sqlite_script() -> String {
-        let dialect = crate::sqlite::unconnected();
-        dialect.spell(&dialect.serialised(&dialect.schema())) + ";\n"
-    }
 }
