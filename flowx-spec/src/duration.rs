@@ -1,4 +1,6 @@
 //! Durations (`10s`, `1h30m`, `PT10S`) and sizes (`64MiB`).
+//!
+//! jiff reads nearly the same grammar, but refuses a fraction of a day or a week, as in `1.5d`.
 
 use std::fmt::Write;
 use std::time::Duration;

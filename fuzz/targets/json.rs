@@ -79,7 +79,9 @@ fn unpacked(field: &[u8], bytes: &[u8]) -> Vec<Option<String>> {
     };
     let mut scan = registration.scan(setup).unwrap();
     let mut fates = Vec::new();
-    scan.load(0, registration.decode(0, page)).unwrap();
+    let decoder = registration.decoder(0, &Default::default()).unwrap();
+    let rules = flowx_engine::rules::Rules::of(&registration.trigger, 0);
+    scan.load(0, decoder.decode(page, rules)).unwrap();
     for _ in 0..2 {
         while let Some(produced) = scan.next().unwrap() {
             for window in &produced.windows {

@@ -4,6 +4,7 @@
 
 // By its path, so that the target needs no TLS stack.
 #[path = "../../connectors/redis/src/resp.rs"]
+#[allow(dead_code)]
 mod resp;
 
 use flowx::Cursor;

@@ -15,6 +15,7 @@ macro_rules! pages {
 pages! {
     readme: "README.md",
     clocks: "docs/clocks.md",
+    connections: "docs/connections.md",
     deploys: "docs/deploys.md",
     flows: "docs/flows.md",
     hosting: "docs/hosting.md",

@@ -2,11 +2,13 @@
 
 use std::ops::RangeInclusive;
 
+use crc::{CRC_16_XMODEM, Crc};
 use redis::{FromRedisValue, Value};
 
 use super::address::Address;
 
 pub(super) const LAST_SLOT: u16 = 16_383;
+static CRC: Crc<u16> = Crc::<u16>::new(&CRC_16_XMODEM);
 
 /// The CRC-16/XMODEM of the key, or of its `{tag}` if it has one.
 pub(super) fn slot_of(key: &str) -> u16 {
@@ -14,16 +16,8 @@ pub(super) fn slot_of(key: &str) -> u16 {
         .split_once('{')
         .and_then(|(_, rest)| rest.split_once('}'))
         .map(|(tag, _)| tag);
-    let crc = tag
-        .filter(|tag| !tag.is_empty())
-        .unwrap_or(key)
-        .bytes()
-        .fold(0_u16, |crc, byte| {
-            (0..8).fold(crc ^ u16::from(byte) << 8, |crc, _| {
-                (crc << 1) ^ ((crc >> 15) * 0x1021)
-            })
-        });
-    crc & LAST_SLOT
+    let hashed = tag.filter(|tag| !tag.is_empty()).unwrap_or(key);
+    CRC.checksum(hashed.as_bytes()) & LAST_SLOT
 }
 
 pub(super) struct Shard {

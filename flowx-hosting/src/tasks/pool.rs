@@ -6,6 +6,7 @@
 //! - While a task waits in the queue, either a thread is on its way to it or the watchdog is ticking.
 //! - The thread that slept last is woken first, so the others can end.
 
+use std::cell::Cell;
 use std::collections::VecDeque;
 use std::num::NonZero;
 use std::sync::{Condvar, Mutex, MutexGuard, OnceLock, PoisonError};
@@ -18,6 +19,10 @@ const TICK: Duration = Duration::from_millis(1);
 /// A thread ends after it has had nothing to do for this long.
 const KEEP_ALIVE: Duration = Duration::from_secs(10);
 const MAX_THREADS: usize = 16_384;
+
+thread_local! {
+    static IS_IN_POOL: Cell<bool> = const { Cell::new(false) };
+}
 
 pub(crate) struct Pool {
     cores: usize,
@@ -55,14 +60,23 @@ impl Pool {
     }
 
     pub fn spawn(&'static self, body: impl Future<Output = ()> + Send + 'static) {
-        let schedule = move |runnable| {
-            let mut state = self.state();
-            state.queue.push_back(runnable);
-            self.call_thread(state);
-        };
-        let (runnable, task) = async_task::spawn(body, schedule);
+        let (runnable, task) = async_task::spawn(body, |runnable| self.wake(runnable));
         task.detach();
-        runnable.schedule();
+        let mut state = self.state();
+        state.queue.push_back(runnable);
+        self.call_thread(state);
+    }
+
+    fn wake(&'static self, runnable: Runnable) {
+        let mut state = self.state();
+        state.queue.push_back(runnable);
+        // A task that wakes one other has mostly handed something over, and is about to wait itself.
+        // Its own thread then gets to that one sooner than another thread could wake up.
+        if IS_IN_POOL.get() && state.queue.len() == 1 {
+            self.call_watchdog(&mut state);
+        } else {
+            self.call_thread(state);
+        }
     }
 
     fn state(&self) -> MutexGuard<'_, State> {
@@ -86,6 +100,10 @@ impl Pool {
                 return;
             }
         }
+        self.call_watchdog(&mut state);
+    }
+
+    fn call_watchdog(&self, state: &mut State) {
         if !std::mem::replace(&mut state.is_watched, true) {
             self.is_waited_for.notify_one();
         }
@@ -108,6 +126,7 @@ impl Pool {
     }
 
     fn work(&'static self) {
+        IS_IN_POOL.set(true);
         let mut state = self.state();
         loop {
             state.coming -= 1;

@@ -7,6 +7,7 @@ mod connection_string;
 mod invalid;
 mod keywords;
 mod password_file;
+mod plain;
 mod privileges;
 mod rejected;
 mod settings;
@@ -192,6 +193,14 @@ impl Dialect for Postgres {
     /// Any statement may call a function or fire a trigger that does.
     fn may_change_settings(&self, _: &str) -> bool {
         true
+    }
+
+    fn is_plain(&self, statement: &str) -> bool {
+        plain::is_plain(statement)
+    }
+
+    fn find_stored_code(&self) -> &'static str {
+        plain::FIND_STORED_CODE
     }
 
     /// `reset all` leaves the role alone.

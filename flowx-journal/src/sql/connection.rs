@@ -62,6 +62,8 @@ pub struct Sql {
     pub(super) in_transaction: bool,
     /// Whether a user's statement may have changed a setting or the role.
     pub(super) may_have_settings: bool,
+    /// Whether all the statements of the step that has it were [plain](super::Dialect::is_plain), and succeeded.
+    is_step_plain: bool,
     /// Why the first of a user's statements failed that has not been followed by one that worked.
     pub(super) user_fault: Option<Fault>,
 }
@@ -74,6 +76,7 @@ impl Sql {
             in_flight: false,
             in_transaction: false,
             may_have_settings: false,
+            is_step_plain: false,
             user_fault: None,
         }
     }
@@ -120,6 +123,7 @@ impl Sql {
         outcome: Result<T, SqlError>,
     ) -> Result<T, SqlError> {
         self.may_have_settings |= self.database.dialect.may_change_settings(statement);
+        self.is_step_plain &= outcome.is_ok() && self.database.dialect.is_plain(statement);
         self.user_fault = outcome
             .as_ref()
             .err()
@@ -239,6 +243,10 @@ impl Sql {
         outcome
     }
 
+    pub(super) fn was_step_plain(&self) -> bool {
+        self.is_step_plain && !self.in_flight
+    }
+
     /// Keeps the connection from going back to the pool.
     pub(super) fn close(mut self) {
         self.loan.connection = None;
@@ -246,6 +254,7 @@ impl Sql {
 
     pub(super) fn lend(&mut self, wanted: TypeId) -> Option<&mut (dyn Any + Send)> {
         self.user_fault = None;
+        self.is_step_plain = wanted == TypeId::of::<Self>();
         if wanted == TypeId::of::<Self>() {
             return Some(self);
         }

@@ -61,6 +61,14 @@ pub(crate) trait Dialect: Send + Sync {
     /// Whether a user's statement could change a setting or the role.
     fn may_change_settings(&self, statement: &str) -> bool;
 
+    /// Whether such a statement could do so only through code that is stored in the database.
+    fn is_plain(&self, _statement: &str) -> bool {
+        false
+    }
+    /// A query that gives a row if the database has such code.
+    fn find_stored_code(&self) -> &'static str {
+        ""
+    }
     /// Statements that undo any such change.
     fn reset_settings(&self) -> String;
 

@@ -45,6 +45,17 @@ pub(super) struct Fenced {
     sql: Sql,
     share: ShareId,
     token: i64,
+    stored_code: StoredCode,
+}
+
+/// What a transaction knows of code in the database through which a plain statement could change a setting.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum StoredCode {
+    /// No plain step has ended yet. Most transactions have one step, for which asking would not pay.
+    NotWorthAsking,
+    WorthAsking,
+    Present,
+    Absent,
 }
 
 /// The fault behind an error that a step got from its sqlx connection, if that is among the error's causes.
@@ -75,15 +86,7 @@ impl Transaction for Fenced {
     }
 
     async fn end_step(&mut self) -> StoreResult<()> {
-        let dialect = &self.sql.database.dialect;
-        // The check comes first, so that a deferred trigger sees the settings of the step that caused it.
-        let reset = if self.sql.may_have_settings {
-            dialect.reset_settings()
-        } else {
-            String::new()
-        };
-        let statements = format!("{} {reset}", dialect.check_step());
-        let Err(error) = self.sql.script(&statements).await else {
+        let Err(error) = self.check_and_reset().await else {
             self.sql.may_have_settings = false;
             return Ok(());
         };
@@ -158,7 +161,12 @@ impl Fenced {
     pub async fn open(sql: Sql, fence: Fence, holds: bool) -> StoreResult<Box<dyn Transaction>> {
         const TOKEN: &str = "select coalesce(max(token), 0) from flowx.lease where subscription = $1 and share = $2";
         let Fence { share, token, .. } = fence;
-        let mut transaction = Box::new(Self { sql, share, token });
+        let mut transaction = Box::new(Self {
+            sql,
+            share,
+            token,
+            stored_code: StoredCode::NotWorthAsking,
+        });
         if holds {
             transaction
                 .sql
@@ -177,6 +185,32 @@ impl Fenced {
         } else {
             StoreError::Fenced
         })
+    }
+
+    /// Takes one round trip, or none after a step that can have left nothing behind.
+    async fn check_and_reset(&mut self) -> Result<(), SqlError> {
+        let known = Some(self.stored_code).filter(|_| self.sql.was_step_plain());
+        if known == Some(StoredCode::Absent) {
+            return Ok(());
+        }
+        let dialect = &self.sql.database.dialect;
+        // The check comes first, so that a deferred trigger sees the settings of the step that caused it.
+        let mut statements = dialect.check_step().to_owned();
+        if self.sql.may_have_settings {
+            statements.push_str(&dialect.reset_settings());
+        }
+        if known == Some(StoredCode::WorthAsking) {
+            statements.push_str(dialect.find_stored_code());
+        }
+        let rows = self.sql.script(&statements).await?;
+        self.stored_code = match known {
+            Some(StoredCode::WorthAsking) if rows == 0 => StoredCode::Absent,
+            Some(StoredCode::WorthAsking | StoredCode::Present) => StoredCode::Present,
+            Some(_) => StoredCode::WorthAsking,
+            // A step that is not plain may have made such code itself.
+            None => StoredCode::NotWorthAsking,
+        };
+        Ok(())
     }
 
     async fn undo(&mut self) -> Result<(), SqlError> {

@@ -82,6 +82,27 @@ async fn kept_and_parked(world: &World) -> (i64, usize) {
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn no_setting_passes_that_a_plain_statement_makes_through_stored_code() {
+    const SETS: &str = "set_config('app.tenant', 'leaked', true)";
+    for stored_code in [
+        "create function enter() returns trigger language plpgsql as $$ begin set local app.tenant = 'leaked'; return null; end $$;
+         create trigger enter after insert on kept for each row execute function enter()".to_owned(),
+        format!("alter table kept add entered text default {SETS}"),
+        format!("alter table kept add check ({SETS} <> '')"),
+        format!("create rule enter as on insert to kept do also select {SETS}"),
+    ] {
+        let server = TestPostgres::start();
+        let world = World::postgres(&server.url()).await;
+        server.sql(&format!("create table kept (key text, found text); {stored_code}"));
+        push_keys(&world, 0..200);
+        let insert = &["insert into kept values ($1, concat(current_setting('app.tenant', true)))"];
+        catch_up(host(&world, insert)).await.unwrap();
+        let clean = world.count("select count(*) from kept where found = ''").await;
+        assert_eq!(clean, 200, "{stored_code}");
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn no_setting_or_role_passes_from_a_step_to_another_or_to_the_journal() {
     let server = TestPostgres::start();
     let world = World::postgres(&server.url()).await;
