@@ -17,9 +17,10 @@ mod source;
 pub use async_trait::async_trait;
 pub use error::{Code, Error, one_line};
 pub use flowx::{Cursor, EntryId, Page};
+pub use flowx_engine::chain::{STAMP, split_stamp, with_stamp};
 pub use flowx_engine::intake::{PACKED_JSON, PACKED_MESSAGEPACK};
 pub use flowx_engine::page::PAYLOAD;
-pub use publisher::{Confirm, Publisher, Receipt};
+pub use publisher::{Confirm, Publisher, Receipt, Stamped};
 pub use rejected::RejectedRecord;
 pub use source::{
     DEFAULT_IO_TIMEOUT, Earliest, Extent, Limit, Read, Reader, Source, SourceError, Traits,

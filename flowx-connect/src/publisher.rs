@@ -3,7 +3,7 @@
 use async_trait::async_trait;
 use flowx::EntryId;
 
-use crate::SourceError;
+use crate::{PAYLOAD, SourceError};
 
 /// A system that takes entries: emitted events, and what a `Producer` sends.
 #[async_trait]
@@ -18,6 +18,23 @@ pub trait Publisher: Send + Sync + 'static {
         values: &[&[u8]],
         confirm: Confirm,
     ) -> Result<Option<Receipt>, SourceError>;
+
+    /// Appends one entry for each event of the outbox, in order, and gives a receipt if the system can lose them.
+    ///
+    /// The default leaves the stamps out. A system that [keeps them](crate::Traits::keeps_stamps) gives each back to
+    /// its readers in the field [`STAMP`](crate::STAMP), beside `payload`.
+    async fn publish_events(
+        &self,
+        stream: &str,
+        events: &[Stamped<'_>],
+    ) -> Result<Option<Receipt>, SourceError> {
+        let payloads: Vec<&[u8]> = events
+            .iter()
+            .map(|event| event.payload.as_bytes())
+            .collect();
+        self.publish(stream, PAYLOAD, &payloads, Confirm::WithReceipt)
+            .await
+    }
 
     /// Whether the entries of this receipt have vanished, other than by trimming. The relay then sends them again.
     async fn has_lost(&self, _stream: &str, _receipt: &Receipt) -> Result<bool, SourceError> {
@@ -35,6 +52,15 @@ pub trait Publisher: Send + Sync + 'static {
     ) -> Result<(), SourceError> {
         Ok(())
     }
+}
+
+/// An event on its way from the outbox to a stream.
+#[derive(Debug, Clone, Copy)]
+pub struct Stamped<'a> {
+    /// A JSON object.
+    pub payload: &'a str,
+    /// A short text, by which a flow that reads the event tells it from its own repeat. A rejected record has none.
+    pub stamp: Option<&'a str>,
 }
 
 /// What the caller of [`Publisher::publish`] needs to know before it returns.

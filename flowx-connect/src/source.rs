@@ -83,6 +83,8 @@ pub struct Traits {
     pub gives_arrivals: bool,
     /// Whether it yields [`Read::End`].
     pub is_finite: bool,
+    /// Whether it gives back the stamps of [published events](crate::Publisher::publish_events). Flows can only be chained through one that does.
+    pub keeps_stamps: bool,
     /// The fewest entries that a read may be limited to.
     pub min_batch: usize,
     /// The most entries worth asking for at once.
@@ -99,6 +101,7 @@ impl Traits {
             gives_watermarks: false,
             gives_arrivals: false,
             is_finite: false,
+            keeps_stamps: false,
             min_batch: 1,
             max_batch: usize::MAX,
         }

@@ -6,6 +6,7 @@ use serde::Serialize;
 use serde::de::{self, Deserialize, Deserializer, MapAccess, SeqAccess};
 
 use crate::data::{decode, encode};
+use crate::stream::partition_of;
 use crate::time::EventTime;
 
 /// A record with an event time. Derive it.
@@ -55,6 +56,14 @@ pub trait Published: Send + Sync + 'static {
     const VERSION: &'static str;
     /// The connection that has its stream; `None` for the default one.
     const CONNECTION: Option<&'static str> = None;
+    /// How many streams its key divides it among; `None` for one stream.
+    const PARTITIONS: Option<u16> = None;
+
+    /// Its key's partition, if it has `PARTITIONS`.
+    #[doc(hidden)]
+    fn partition(&self) -> EventPartition {
+        Ok(None)
+    }
 }
 
 /// A type that a field marked `#[event_time]` or `#[event_end]` may have.
@@ -86,6 +95,14 @@ impl TimeField<Self> for Option<EventTime> {
 pub fn event_time<F: TimeField<Wanted>, Wanted>(field: &F) -> Wanted {
     field.get()
 }
+
+/// Returns the partition of an emitted event's key.
+pub fn event_partition<K: Serialize>(key: &K, partitions: u16) -> EventPartition {
+    partition_of(key, partitions, &mut Vec::new()).map(Some)
+}
+
+/// An event's partition, if it has one, unless its key does not serialise.
+pub type EventPartition = serde_json::Result<Option<u16>>;
 
 /// Appends an id as JSON. A null is no id.
 pub fn write_event_id<T: Serialize>(id: &T, out: &mut Vec<u8>) {

@@ -18,6 +18,7 @@
 //! |---|---|
 //! | [`time`], [`data`], [`event`], [`clock`] | instants, stored values, and what a record declares |
 //! | [`page`], [`record`], [`window`] | what a source yields, what a window holds, and its bounds |
+//! | [`chain`] | the stamps and promises by which one flow reads another's events exactly |
 //! | [`trigger`], [`rules`] | a validated trigger, its shares, and the keys that may change |
 //! | [`capability`], [`fold`] | the named pieces of logic, typed and erased |
 //! | [`stream`] | what a flow and a side output receive |
@@ -27,6 +28,7 @@
 //! | [`manifest`] | the description of flows as JSON |
 
 pub mod capability;
+pub mod chain;
 pub mod clock;
 pub mod data;
 mod decode_error;

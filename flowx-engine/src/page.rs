@@ -211,6 +211,11 @@ impl Page {
         Self { bytes, ..self }
     }
 
+    /// Whether any entry has more than one field, as a stamped one has.
+    pub(crate) fn has_extra_fields(&self) -> bool {
+        self.fields.len() > self.entries.len()
+    }
+
     #[inline]
     pub(crate) fn entry(&self, index: usize) -> Entry<'_> {
         let (id, fields) = &self.entries[index];

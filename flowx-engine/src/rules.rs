@@ -22,6 +22,9 @@ pub struct Rules {
     pub max_record: usize,
     /// Whether a record that has missed one window joins none.
     pub diverts_whole: bool,
+    /// Whether the flows that emit to the stream move the watermark, in place of the records.
+    #[serde(default)]
+    pub is_chained: bool,
 }
 
 impl Rules {
@@ -39,6 +42,7 @@ impl Rules {
             max_ahead: input.max_ahead,
             max_record: input.max_record,
             diverts_whole: trigger.on_late != OnLate::JoinOpen,
+            is_chained: false,
         }
     }
 
@@ -54,13 +58,16 @@ impl Rules {
             max_ahead: duration("max_ahead"),
             max_record: field("max_record")?.parse().ok()?,
             diverts_whole: declaration.contains_key("on_late"),
+            is_chained: false,
         })
     }
 
     pub(crate) fn apply_to(self, input: &mut TriggerInput) {
-        input.watermark = self
-            .lateness
-            .map_or(input.watermark, WatermarkRule::Lateness);
+        input.watermark = match self.lateness {
+            Some(_) if self.is_chained => WatermarkRule::Source,
+            Some(lateness) => WatermarkRule::Lateness(lateness),
+            None => input.watermark,
+        };
         input.max_ahead = self.max_ahead;
         input.max_record = self.max_record;
     }
@@ -94,6 +101,25 @@ impl RuleHistory {
             self.earlier.push((last, self.present));
         }
         self.present = rules;
+    }
+
+    /// Says whether the entries after `last` are chained, and leaves their other rules alone.
+    pub fn chain_after(&mut self, last: EntryId, is_chained: bool) {
+        let later = self
+            .earlier
+            .partition_point(|(through, _)| *through <= last);
+        let next = self
+            .earlier
+            .get(later)
+            .map_or(self.present, |(_, rules)| *rules);
+        if next.is_chained == is_chained && self.present.is_chained == is_chained {
+            return;
+        }
+        for (_, rules) in &mut self.earlier[later..] {
+            rules.is_chained = is_chained;
+        }
+        self.present.is_chained = is_chained;
+        self.earlier.insert(later, (last, next));
     }
 
     /// The rules for a page's first entry, and the last entry to which they apply if they have been replaced.

@@ -53,6 +53,11 @@ impl EventTime {
         self.0.div_euclid(1_000)
     }
 
+    /// The date that the clocks of a zone show at this instant; `None` if there is no such zone.
+    pub fn date_in(self, zone: &str) -> Option<jiff::civil::Date> {
+        flowx_spec::Zone::parse(zone).ok()?.date(self.0)
+    }
+
     /// How long after `earlier` this is; zero if it is not after it.
     pub fn since(self, earlier: Self) -> Duration {
         Duration::from_micros(self.0.saturating_sub(earlier.0).max(0).unsigned_abs())

@@ -14,6 +14,8 @@ pub(crate) struct Destination {
     /// `None` for the default connection.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub connection: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub partition: Option<u16>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -26,17 +28,18 @@ pub(crate) enum Contents {
 }
 
 impl Destination {
-    pub fn of_event(emit: &EmitPlan) -> Self {
+    pub fn of_event(emit: &EmitPlan, partition: Option<u16>) -> Self {
         Self {
             contents: Contents::Events(emit.event.to_string()),
             connection: emit.connection.as_deref().map(str::to_owned),
+            partition,
         }
     }
 
     /// The event's name where that says everything, as it always does in format 1, and otherwise JSON.
     pub fn stored(&self) -> String {
-        match (&self.contents, &self.connection) {
-            (Contents::Events(name), None) => name.clone(),
+        match (&self.contents, &self.connection, self.partition) {
+            (Contents::Events(name), None, None) => name.clone(),
             // Texts always serialise.
             _ => serde_json::to_string(self).unwrap_or_default(),
         }
@@ -46,6 +49,7 @@ impl Destination {
         serde_json::from_str(name).unwrap_or_else(|_| Self {
             contents: Contents::Events(name.to_owned()),
             connection: None,
+            partition: None,
         })
     }
 
@@ -55,7 +59,9 @@ impl Destination {
             Contents::Rejected(key) => key,
         };
         StreamAddress {
-            key: key.to_owned(),
+            key: self
+                .partition
+                .map_or_else(|| key.to_owned(), |partition| format!("{key}.{partition}")),
             connection: self.connection.clone(),
         }
     }

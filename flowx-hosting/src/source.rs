@@ -5,6 +5,6 @@
 
 pub use flowx_connect::{
     Confirm, Cursor, Earliest, EntryId, Extent, Limit, Page, Publisher, Read, Reader, Receipt,
-    Source, SourceError, Traits, async_trait,
+    STAMP, Source, SourceError, Stamped, Traits, async_trait,
 };
 pub(crate) use flowx_connect::{read_within, within};

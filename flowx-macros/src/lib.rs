@@ -44,6 +44,7 @@ pub fn flow(args: TokenStream, item: TokenStream) -> TokenStream {
 /// | `lateness` | how far the watermark trails the highest event time | `"0s"` |
 /// | `key` | a field, or `(field, field)` | none |
 /// | `offset`, `zone` | shift the windows, or align them to the clock and calendar of a zone | epoch, UTC |
+/// | `zone_from` | the field of a record that names the zone of its key's days, weeks or months | none |
 /// | `cut` | sessions do not merge across multiples of this | none |
 /// | `on_late` | `JoinOpen`, `Divert` or `Stop` | `JoinOpen` |
 /// | `watermark` | `Lateness`, `Source` or `Off` | `Lateness` |
@@ -102,7 +103,7 @@ pub fn capability(args: TokenStream, item: TokenStream) -> TokenStream {
 /// | `#[event_time]` | one `EventTime` field | when it happened; `unit = "ms"`, `zone = "Europe/Berlin"` and `format = "%d/%m/%Y %H:%M"` say how to read the record's numbers, local times and dates |
 /// | `#[event_end]` | an `EventTime` or `Option<EventTime>` field | when it ended; it joins every window that it overlaps |
 /// | `#[event_id]` | any field | a record that repeats this and the time is a `duplicate` |
-/// | `#[event("name", version = "1.0.0")]` | the struct | flows may emit it, to the stream `name`; it then needs no time. `connection = "billing"` names the host's connection that has the stream |
+/// | `#[event("name", version = "1.0.0")]` | the struct | flows may emit it, to the stream `name`; it then needs no time. `connection = "billing"` names the host's connection that has the stream. `key = field, partitions = 4` sends each to one of `name.0` to `name.3` |
 #[proc_macro_derive(Event, attributes(event, event_time, event_end, event_id))]
 pub fn derive_event(item: TokenStream) -> TokenStream {
     event::derive(&syn::parse_macro_input!(item)).into()

@@ -27,6 +27,11 @@ pub struct Calendar {
 const FIRST_MONDAY: i64 = 4;
 
 impl Calendar {
+    /// How long after local midnight each unit begins.
+    pub fn offset(&self) -> i64 {
+        self.offset
+    }
+
     /// The instant at which unit number `index` begins.
     pub fn start_of(&self, index: i64) -> i64 {
         let day = match self.unit {

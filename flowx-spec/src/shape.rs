@@ -1,6 +1,6 @@
 //! Window shapes: `tumbling:1m`, `hopping:5m/1m` and `session:30s`, with their options.
 
-use crate::duration::DAY;
+use crate::duration::{DAY, HOUR};
 use crate::{
     Calendar, CalendarUnit, ParseError, Zone, format_duration, micros, parse_duration, parse_length,
 };
@@ -193,6 +193,31 @@ impl Shape {
                 hop,
                 offset: offset.rem_euclid(hop),
             }),
+        }
+    }
+
+    /// Returns the same windows in the calendar of another zone. A shape that has no calendar stays as it is.
+    pub fn in_zone(&self, zone: Zone) -> Self {
+        let mut shape = self.clone();
+        if let Self::Calendar { calendar, .. } = &mut shape {
+            calendar.zone = zone;
+        }
+        shape
+    }
+
+    /// Returns the longest that a window lasts in any zone; for a session, after its last record.
+    pub fn longest(&self) -> i64 {
+        const LARGEST_CLOCK_CHANGE: i64 = 3 * HOUR;
+        match self {
+            Self::Fixed { size, .. } | Self::Session { gap: size, .. } => *size,
+            Self::Calendar { size, calendar, .. } => {
+                let days = if calendar.unit == CalendarUnit::Month {
+                    31
+                } else {
+                    1
+                };
+                size * days * DAY + LARGEST_CLOCK_CHANGE
+            }
         }
     }
 

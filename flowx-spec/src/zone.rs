@@ -106,6 +106,15 @@ impl Zone {
         })
     }
 
+    /// The date that this zone's clocks show at `instant`.
+    pub fn date(&self, instant: i64) -> Option<jiff::civil::Date> {
+        Some(
+            self.rules
+                .to_datetime(Timestamp::from_microsecond(instant).ok()?)
+                .date(),
+        )
+    }
+
     /// What this zone's clocks show at `instant`.
     pub(crate) fn local(&self, instant: i64) -> i64 {
         let offset =

@@ -51,18 +51,21 @@ pub use flowx_engine::manifest::Manifest;
 pub use flowx_engine::page::{Cursor, Entry, EntryId, Page};
 pub use flowx_engine::record::{Position, Record};
 pub use flowx_engine::stream::{
-    Aligned, Folded, Gap, Input, Joined, Key, Reason, RecordTypes, Rejected, SideOutput,
+    Aligned, AllKeys, Folded, Gap, Input, Joined, Key, Reason, RecordTypes, Rejected, SideOutput,
     WindowBatch,
 };
 pub use flowx_engine::time::EventTime;
 pub use flowx_engine::window::Window;
 pub use flowx_macros::{Event, capability, flow, stream_trigger};
+pub use jiff::civil::Date;
+pub use rust_decimal::Decimal;
 pub use uuid::Uuid;
 
 /// Accumulators for folds. They compose, as a tuple or as the fields of a struct that derives [`Merge`](macro@flowx_macros::Merge).
 pub mod fold {
     pub use flowx_engine::fold::{
-        Count, First, Fold, IntegerSum, Last, Max, Mean, Merge, Min, Sum,
+        Count, DecimalMean, DecimalSum, Distinct, First, Fold, Histogram, IntegerSum, Last, Max,
+        MaxBy, Mean, Merge, Min, MinBy, Quantiles, Sum, Top, Variance,
     };
     pub use flowx_macros::Merge;
 }
@@ -87,9 +90,9 @@ pub mod builder {
 pub mod prelude {
     pub use crate::builder::{Branching as _, Get as _, Returns as _, Steps as _};
     pub use crate::{
-        Aligned, CircuitBreaker, Concurrency, Event, EventTime, Flow, Folded, Joined, Record,
-        Rejected, Retry, SideOutput, Start, StepContext, StepError, Terminal as _, Timeout, Window,
-        WindowBatch,
+        Aligned, AllKeys, CircuitBreaker, Concurrency, Event, EventTime, Flow, Folded, Joined,
+        Record, Rejected, Retry, SideOutput, Start, StepContext, StepError, Terminal as _, Timeout,
+        Window, WindowBatch,
     };
     pub use flowx_macros::{capability, flow, stream_trigger};
 }
@@ -103,7 +106,7 @@ pub mod __private {
     };
     pub use flowx_engine::capability::{Authorization, Effects, InternalOnly, Pure, SafeToRepeat};
     pub use flowx_engine::data::DataType;
-    pub use flowx_engine::event::{event_time, write_event_id};
+    pub use flowx_engine::event::{EventPartition, event_partition, event_time, write_event_id};
     pub use flowx_engine::flow::plan::{FlowInfo, Input, OnExhausted, Plan, Profile};
     pub use flowx_engine::flow::{ByWindow, LastStep, OpenedBy, TakesPolicy};
     pub use flowx_engine::fold::{Initial, IsFold};

@@ -13,7 +13,9 @@ use flowx_connect::PACKED_MESSAGEPACK;
 pub use rejected::RejectedFile;
 pub use sink::{FileContent, FileSink};
 
-use flowx_connect::{Confirm, Publisher, Reader, Receipt, Source, SourceError, Traits};
+use flowx_connect::{
+    Confirm, PAYLOAD, Publisher, Reader, Receipt, Source, SourceError, Stamped, Traits, with_stamp,
+};
 
 /// A directory in which each stream is a file, `name.jsonl`, with one JSON record to a line.
 ///
@@ -77,6 +79,7 @@ impl Source for Files {
     fn traits(&self) -> Traits {
         let mut traits = Traits::new("JSON Lines files");
         traits.is_finite = self.is_finite;
+        traits.keeps_stamps = true;
         traits
     }
 
@@ -115,6 +118,22 @@ impl Publisher for Files {
         let directory = self.directory.clone();
         let path = self.path(stream);
         blocking(move || Ok(append(&directory, &path, &lines).map(|()| None)?)).await
+    }
+
+    /// A line has no room beside its JSON, so the stamp goes inside it, and the reader takes it out again.
+    async fn publish_events(
+        &self,
+        stream: &str,
+        events: &[Stamped<'_>],
+    ) -> Result<Option<Receipt>, SourceError> {
+        let line = |event: &Stamped<'_>| match event.stamp {
+            Some(stamp) => with_stamp(event.payload, stamp),
+            None => event.payload.to_owned(),
+        };
+        let lines: Vec<String> = events.iter().map(line).collect();
+        let lines: Vec<&[u8]> = lines.iter().map(String::as_bytes).collect();
+        self.publish(stream, PAYLOAD, &lines, Confirm::WithReceipt)
+            .await
     }
 }
 

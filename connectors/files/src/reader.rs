@@ -10,7 +10,7 @@ use flowx::{Cursor, EntryId, Page};
 use tokio::time::{Instant, sleep};
 
 use super::blocking;
-use flowx_connect::{Limit, Read, Reader, SourceError};
+use flowx_connect::{Limit, PAYLOAD, Read, Reader, STAMP, SourceError, split_stamp};
 
 /// The longest line; the same as the largest value in Redis.
 const MAX_LINE_BYTES: u64 = 512 << 20;
@@ -81,6 +81,10 @@ fn read_page(
         }
         other => other?,
     };
+    // A finite file's last line needs no newline, so one that the relay is still writing would be taken for whole.
+    if is_finite && cfg!(unix) {
+        file.lock_shared()?;
+    }
     let number = after.id.major().max(1);
     let offset = after.id.minor();
     let mut lines = Lines {
@@ -140,7 +144,12 @@ impl Lines {
                 .unwrap_or(&self.line);
             let line = line.strip_suffix(b"\n").unwrap_or(line);
             if !line.trim_ascii().is_empty() {
-                page.push(id, line.strip_suffix(b"\r").unwrap_or(line));
+                let line = line.strip_suffix(b"\r").unwrap_or(line);
+                match split_stamp(line) {
+                    Some((stamp, json)) => page
+                        .push_fields(id, [(PAYLOAD, json.as_bytes()), (STAMP, stamp.as_bytes())]),
+                    None => page.push(id, line),
+                }
                 return Ok(true);
             }
         }

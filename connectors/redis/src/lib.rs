@@ -178,6 +178,7 @@ impl Source for Redis {
     fn traits(&self) -> Traits {
         let mut traits = Traits::new("Redis streams");
         traits.gives_arrivals = true;
+        traits.keeps_stamps = true;
         traits
     }
 

@@ -12,7 +12,7 @@ use xxhash_rust::xxh3::xxh3_64;
 use super::Redis;
 use super::link::{LinkError, Replies};
 use super::topology::Route;
-use flowx_connect::{Confirm, Publisher, Receipt, SourceError};
+use flowx_connect::{Confirm, PAYLOAD, Publisher, Receipt, STAMP, SourceError, Stamped};
 
 /// How long `WAIT` gives the replicas.
 const REPLICATION_MILLIS: u32 = 5_000;
@@ -141,53 +141,21 @@ impl Publisher for Redis {
         values: &[&[u8]],
         confirm: Confirm,
     ) -> Result<Option<Receipt>, SourceError> {
-        if values.is_empty() {
-            return Ok(None);
-        }
-        let append = |commands: &mut Pipeline, route: &Route| {
-            if route.node.is_shard {
-                commands.cmd("MULTI");
-            }
-            for value in values {
-                commands
-                    .cmd("XADD")
-                    .arg(stream)
-                    .arg("*")
-                    .arg(field)
-                    .arg(*value);
-            }
-            if route.node.is_shard {
-                commands.cmd("EXEC");
-            }
-        };
-        // These go on the same connection, and so to the very server that took the entries.
-        let mut questions = Pipeline::new();
-        match confirm {
-            Confirm::Accepted => &mut questions,
-            Confirm::WithReceipt => questions
-                .cmd("XINFO")
-                .arg("STREAM")
-                .arg(stream)
-                .cmd("INFO")
-                .arg("replication"),
-            Confirm::Replicated(replicas) => {
-                questions.cmd("WAIT").arg(replicas).arg(REPLICATION_MILLIS)
-            }
-        };
-        let replies = self
-            .call_and_ask(stream, append, &questions)
-            .await?
-            .map_err(failure)?;
-        match confirm {
-            Confirm::Accepted => Ok(None),
-            Confirm::WithReceipt => receipt(stream, &replies).map(Some),
-            Confirm::Replicated(wanted) => match replies.last::<u64>().map_err(failure)? {
-                replicas if replicas >= wanted.into() => Ok(None),
-                replicas => Err(SourceError::unavailable(format_args!(
-                    "only {replicas} of the {wanted} replicas confirmed the entries within 5 s"
-                ))),
-            },
-        }
+        let entries: Vec<_> = values.iter().map(|value| (*value, None)).collect();
+        self.append(stream, field, &entries, confirm).await
+    }
+
+    async fn publish_events(
+        &self,
+        stream: &str,
+        events: &[Stamped<'_>],
+    ) -> Result<Option<Receipt>, SourceError> {
+        let entries: Vec<_> = events
+            .iter()
+            .map(|event| (event.payload.as_bytes(), event.stamp))
+            .collect();
+        self.append(stream, PAYLOAD, &entries, Confirm::WithReceipt)
+            .await
     }
 
     async fn has_lost(&self, stream: &str, receipt: &Receipt) -> Result<bool, SourceError> {
@@ -246,6 +214,64 @@ impl Publisher for Redis {
 }
 
 impl Redis {
+    /// Appends an entry for each value, with its stamp if it has one.
+    async fn append(
+        &self,
+        stream: &str,
+        field: &[u8],
+        values: &[(&[u8], Option<&str>)],
+        confirm: Confirm,
+    ) -> Result<Option<Receipt>, SourceError> {
+        if values.is_empty() {
+            return Ok(None);
+        }
+        let append = |commands: &mut Pipeline, route: &Route| {
+            if route.node.is_shard {
+                commands.cmd("MULTI");
+            }
+            for (value, stamp) in values {
+                commands
+                    .cmd("XADD")
+                    .arg(stream)
+                    .arg("*")
+                    .arg(field)
+                    .arg(*value)
+                    .arg(stamp.map(|stamp| (STAMP, stamp)));
+            }
+            if route.node.is_shard {
+                commands.cmd("EXEC");
+            }
+        };
+        // These go on the same connection, and so to the very server that took the entries.
+        let mut questions = Pipeline::new();
+        match confirm {
+            Confirm::Accepted => &mut questions,
+            Confirm::WithReceipt => questions
+                .cmd("XINFO")
+                .arg("STREAM")
+                .arg(stream)
+                .cmd("INFO")
+                .arg("replication"),
+            Confirm::Replicated(replicas) => {
+                questions.cmd("WAIT").arg(replicas).arg(REPLICATION_MILLIS)
+            }
+        };
+        let replies = self
+            .call_and_ask(stream, append, &questions)
+            .await?
+            .map_err(failure)?;
+        match confirm {
+            Confirm::Accepted => Ok(None),
+            Confirm::WithReceipt => receipt(stream, &replies).map(Some),
+            Confirm::Replicated(wanted) => match replies.last::<u64>().map_err(failure)? {
+                replicas if replicas >= wanted.into() => Ok(None),
+                replicas => Err(SourceError::unavailable(format_args!(
+                    "only {replicas} of the {wanted} replicas confirmed the entries within 5 s"
+                ))),
+            },
+        }
+    }
+
     async fn answer<T: FromRedisValue>(
         &self,
         stream: &str,

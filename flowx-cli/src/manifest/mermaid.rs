@@ -14,6 +14,8 @@ pub fn draw(manifest: &Manifest) -> String {
     let mut chart = Chart {
         lines: vec!["flowchart TD".into()],
         nodes: 0,
+        emits: Vec::new(),
+        sources: Vec::new(),
     };
     for (number, (id, flow)) in manifest.flows.iter().enumerate() {
         let title = escaped(&format!("{id} {} · {}", flow.version, spelt(&flow.profile)));
@@ -22,6 +24,12 @@ pub fn draw(manifest: &Manifest) -> String {
             .push(format!("  subgraph f{number}[\"{title}\"]"));
         chart.flow(flow);
         chart.lines.push("  end".into());
+    }
+    for (emit, event) in &chart.emits {
+        let fed = chart.sources.iter().filter(|(_, source)| source == event);
+        chart
+            .lines
+            .extend(fed.map(|(source, _)| format!("  n{emit} ==> n{source}")));
     }
     chart.lines.join("\n") + "\n"
 }
@@ -43,6 +51,9 @@ fn escaped(text: &str) -> String {
 struct Chart {
     lines: Vec<String>,
     nodes: usize,
+    /// The node of each emit, and of each trigger's input, with the name of its stream.
+    emits: Vec<(usize, String)>,
+    sources: Vec<(usize, String)>,
 }
 
 impl Chart {
@@ -77,6 +88,7 @@ impl Chart {
                 std::slice::from_ref(&input.source),
                 Vec::new(),
             );
+            self.sources.push((last, input.source.clone()));
             for stage in input.stages.iter().chain(&trigger.fold) {
                 last = self.node(
                     ["[/", "/]"],
@@ -124,6 +136,8 @@ impl Chart {
             &[title].into_iter().chain(policies).collect::<Vec<_>>(),
             tails,
         );
+        self.emits
+            .extend(step.event.clone().map(|event| (node, event)));
         for (role, capability) in [
             ("fallback", &step.fallback),
             ("compensation", &step.compensation),

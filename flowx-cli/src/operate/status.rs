@@ -130,9 +130,13 @@ fn facts(status: &SubscriptionStatus) -> Vec<(&'static str, String)> {
         ("malformed", status.malformed.join(" | ")),
         ("removed", by_name(&status.removed)),
         ("join", or_blank(join)),
+        ("fed by", status.fed_by.join(", ")),
         (
             "events",
-            listed([("not yet relayed", status.unsent_events)]),
+            listed([
+                ("not yet relayed", status.unsent_events),
+                ("read again and left out", status.repeats),
+            ]),
         ),
         (
             "checkpoint",

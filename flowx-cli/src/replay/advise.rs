@@ -119,7 +119,7 @@ fn spool_failed(error: impl std::fmt::Display) -> Error {
 
 /// Also copies the events to `spool`, since standard input cannot be read twice.
 fn survey(input: &mut Input, rules: &Rules, spool: &mut impl Write) -> Result<Survey, Error> {
-    let mut reader = Reader::new(input, rules, Some(rules.longest_window()))?;
+    let mut reader = Reader::new(input, rules, Some(rules.shape.longest()))?;
     let mut survey = Survey::default();
     let mut keys = foldhash::HashSet::default();
     while let Some((place, fault)) = reader.next()? {

@@ -330,7 +330,7 @@ impl<'a> Plan<'a> {
             .filter_map(|input| input.lateness)
             .max()
             .filter(|_| self.is_ordered);
-        let reach = lateness.map(|lateness| lateness + self.rules.longest_window());
+        let reach = lateness.map(|lateness| lateness + self.rules.shape.longest());
         let reader = |(lane, file)| Ok(Reader::new(file, &self.rules, reach)?.routed(route(lane)));
         files.iter_mut().enumerate().map(reader).collect()
     }

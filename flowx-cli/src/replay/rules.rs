@@ -1,9 +1,9 @@
 //! A trigger's options as flags, and the checked [`Rules`] that they make.
 
 use flowx_spec::{
-    CalendarUnit, Culprit, Diagnostic, Form, InputSpec, KEYS, Key, ParseError, Shape, StartAt,
-    TimeFormat, Trigger, TriggerSpec, Value, WatermarkRule, Zone, format_duration, format_time,
-    micros, parse_duration,
+    Culprit, Diagnostic, Form, InputSpec, KEYS, Key, ParseError, Shape, StartAt, TimeFormat,
+    Trigger, TriggerSpec, Value, WatermarkRule, Zone, format_duration, format_time, micros,
+    parse_duration,
 };
 
 use super::tally::Keep;
@@ -250,20 +250,6 @@ impl Rules {
             key: Vec::new(),
             shape: trigger.shape,
         })
-    }
-
-    /// The longest time for which a window stays open after one of its records, lateness aside.
-    pub fn longest_window(&self) -> i64 {
-        match &self.shape {
-            Shape::Fixed { size, .. } | Shape::Session { gap: size, .. } => *size,
-            Shape::Calendar { size, calendar, .. } => {
-                size * if calendar.unit == CalendarUnit::Month {
-                    31 * DAY
-                } else {
-                    DAY
-                }
-            }
-        }
     }
 
     pub fn needs_arrivals(&self) -> bool {

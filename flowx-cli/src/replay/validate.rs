@@ -63,7 +63,7 @@ pub fn run(Args { common, order }: &Args, out: &mut Out) -> Result<Outcome, Erro
         .window
         .window
         .as_ref()
-        .map_or(0, |_| rules.longest_window());
+        .map_or(0, |_| rules.shape.longest());
     let reach = rules.lateness.map(|lateness| lateness + window);
     interleave::in_turn(
         vec![Reader::new(&mut input, &rules, reach)?],

@@ -37,6 +37,7 @@ impl DynamicFlow {
         T: Event + Serialize + DeserializeOwned + JsonSchema,
         K: Key + JsonSchema,
     {
+        check_zone(trigger, &inlet)?;
         Self::new::<WindowBatch<T, K>>(identity, trigger, (inlet,))
     }
 
@@ -53,6 +54,7 @@ impl DynamicFlow {
         K: Key + JsonSchema,
         A: Default + Serialize + DeserializeOwned + JsonSchema + Send + Sync + 'static,
     {
+        check_zone(trigger, &inlet)?;
         let mut flow = Self::new::<Folded<FoldFn<T, A>, K>>(identity, trigger, (inlet,))?;
         flow.registration.fold = Some(fold_identity.name(FoldFn::<T, A>::info(), Arc::new(fold)));
         Ok(flow)
@@ -113,5 +115,13 @@ impl DynamicFlow {
     /// Returns what a host runs.
     pub fn into_plan(self) -> (Plan, Registration) {
         (self.plan, self.registration)
+    }
+}
+
+fn check_zone<T, K>(trigger: &TriggerSpec, inlet: &Inlet<T, K>) -> Result<(), DynamicError> {
+    if trigger.keys.contains_key("zone_from") == inlet.zone.is_some() {
+        Ok(())
+    } else {
+        Err(DynamicError::Zone)
     }
 }

@@ -59,6 +59,11 @@ pub enum DynamicError {
         "the trigger and the inlet differ on whether records have a key; give both one, or neither"
     )]
     Key,
+    /// The trigger has `zone_from` and the inlet reads no zone, or the other way round.
+    #[error(
+        "the trigger and the inlet differ on whether records have a zone; give both `zone_from` and `with_zone`, or neither"
+    )]
+    Zone,
     /// The catalog has no step with this id.
     #[error("the catalog has no step `{0}`; add it with `with` or `with_fn`")]
     UnknownStep(String),

@@ -172,8 +172,16 @@ impl StepPlan {
     }
 }
 
-/// Builds an event's JSON from the slots and the event's id.
-pub type Payload = Box<dyn Fn(&[Value], Uuid) -> Result<String, String> + Send + Sync>;
+/// Builds an event from the slots and the event's id.
+pub type Payload = Box<dyn Fn(&[Value], Uuid) -> Result<BuiltEvent, String> + Send + Sync>;
+
+/// An event that is ready for the outbox.
+pub struct BuiltEvent {
+    /// Its payload.
+    pub json: String,
+    /// The partition of its key, if it has one.
+    pub partition: Option<u16>,
+}
 
 /// An event that a flow emits.
 pub struct EmitPlan {
@@ -183,6 +191,8 @@ pub struct EmitPlan {
     pub version: Arc<str>,
     /// The connection that has its stream; `None` for the default one.
     pub connection: Option<Arc<str>>,
+    /// How many streams its key divides it among; `None` for one stream.
+    pub partitions: Option<u16>,
     /// Gives its schema.
     pub schema: SchemaFn,
     /// Builds its JSON.
@@ -198,7 +208,16 @@ impl EmitPlan {
             version: E::VERSION.into(),
             connection: E::CONNECTION.map(Arc::from),
             schema: schema_of::<E>,
-            payload: Box::new(move |slots, id| payload(&event(slots), id)),
+            partitions: E::PARTITIONS,
+            payload: Box::new(move |slots, id| {
+                let event = event(slots);
+                Ok(BuiltEvent {
+                    json: payload(&event, id)?,
+                    partition: event
+                        .partition()
+                        .map_err(|_| "its key does not serialise as JSON")?,
+                })
+            }),
         }
     }
 }

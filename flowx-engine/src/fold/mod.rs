@@ -14,11 +14,24 @@
 //! assert_eq!((left.0.value(), left.1.value()), (2, Some(20.5)));
 //! ```
 
+mod decimal;
+mod distinct;
+mod histogram;
 mod numeric;
 mod ordered;
+mod quantiles;
+mod ranked;
+pub(crate) mod sketch;
+mod variance;
 
+pub use decimal::{DecimalMean, DecimalSum};
+pub use distinct::Distinct;
+pub use histogram::Histogram;
 pub use numeric::{Count, IntegerSum, Max, Mean, Min, Sum};
 pub use ordered::{First, Last};
+pub use quantiles::Quantiles;
+pub use ranked::{MaxBy, MinBy, Top};
+pub use variance::Variance;
 
 use crate::capability::Capability;
 use crate::record::Record;

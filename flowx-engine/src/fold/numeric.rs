@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Merge;
 
-fn present(value: impl Into<Option<f64>>) -> Option<f64> {
+pub(super) fn present(value: impl Into<Option<f64>>) -> Option<f64> {
     value.into().filter(|value| !value.is_nan())
 }
 

@@ -12,6 +12,7 @@ use serde::Serializer as _;
 use super::error::NOT_UTF_8;
 use super::json::SPECVERSION;
 use super::{DecodeError, Entry, Origin, messagepack};
+use crate::chain::STAMP;
 
 /// The field of an entry that holds many records as JSON Lines.
 pub const PACKED_JSON: &[u8] = b"payload-jsonl";
@@ -153,7 +154,9 @@ pub(crate) fn own_fields(entry: Entry<'_>, origin: &Origin) -> Arc<[(Vec<u8>, Ve
         .into_iter()
         .find_map(|name| Some((name, entry.field(name)?)));
     let Some((name, all)) = packed.filter(|_| origin.packed > 0) else {
-        return entry.fields().map(copy).collect();
+        // Sent again with its stamp, the record would be taken for a repeat.
+        let unstamped = entry.fields().filter(|(name, _)| *name != STAMP);
+        return unstamped.map(copy).collect();
     };
     let own = all
         .get(origin.bytes.start as usize..origin.bytes.end as usize)

@@ -21,7 +21,7 @@ pub use json::{CloudEvent, standard_json};
 pub(crate) use layout::own_fields;
 pub use layout::{PACKED_JSON, PACKED_MESSAGEPACK, TOO_MANY_RECORDS, for_each_record, time_apart};
 pub(crate) use page_decoder::IntakePlan;
-pub use page_decoder::{Decoded, Intake, PageDecoder};
+pub use page_decoder::{Decoded, Intake, PageDecoder, Standing};
 pub use plain_json::from_plain_json;
 pub use stage::{Made, Stage, one_each};
 

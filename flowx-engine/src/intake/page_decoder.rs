@@ -6,6 +6,7 @@ use std::sync::Arc;
 use super::stage::{StagePlan, StageRun};
 use super::{DecodeError, Decoder, Items, Stage, Standard, unpack};
 use crate::capability::erased::{CapabilityInfo, Provided};
+use crate::chain::{STAMP, Stamp};
 use crate::data::{Same, Value};
 use crate::event::Event;
 use crate::page::{Entry, Page};
@@ -132,6 +133,35 @@ pub struct Decoded {
     pub(crate) page: Page,
     /// Every entry has at least one item. It is `None` if the stages' types do not fit together.
     pub(crate) items: Option<Items>,
+    /// One for each entry, or none at all if no entry is stamped.
+    pub(crate) standings: Vec<Standing>,
+}
+
+/// What an entry's stamp makes of it.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Standing {
+    /// No flow of this journal emitted it, so it counts each time that it comes.
+    Foreign,
+    /// It counts the first time that it comes.
+    Stamped(Stamp),
+    /// The journal has gone back to before it was emitted, so it will come again under another stamp.
+    Disowned,
+}
+
+impl Decoded {
+    /// Returns the standings of the entries, or none if no entry is stamped. The host corrects them by its journal.
+    pub fn standings(&mut self) -> &mut [Standing] {
+        &mut self.standings
+    }
+}
+
+fn standings(page: &Page) -> Vec<Standing> {
+    let stamp = |entry: Entry<'_>| Stamp::parse(entry.field(STAMP)?);
+    if !page.has_extra_fields() || page.entries().all(|entry| entry.field(STAMP).is_none()) {
+        return Vec::new();
+    }
+    let standing = |entry| stamp(entry).map_or(Standing::Foreign, Standing::Stamped);
+    page.entries().map(standing).collect()
 }
 
 impl PageDecoder {
@@ -151,6 +181,10 @@ impl PageDecoder {
             };
             (plan.run)(run, items)
         });
-        Decoded { page, items }
+        Decoded {
+            standings: standings(&page),
+            page,
+            items,
+        }
     }
 }

@@ -99,6 +99,10 @@ impl<F: Fold, K> Folded<F, K> {
         self.count
     }
 
+    pub(crate) fn into_pair(self) -> (K, F::Accumulator) {
+        (self.key, self.value)
+    }
+
     /// The accumulator.
     pub fn value(&self) -> &F::Accumulator {
         &self.value

@@ -29,6 +29,8 @@ pub enum Reason {
     StageFailed,
     /// Its key belongs to another partition, and the trigger says `partitions = ByKey(…)`.
     WrongPartition,
+    /// The field that the trigger's `zone_from` names is not a time zone.
+    UnknownZone,
 }
 
 impl Reason {
@@ -43,6 +45,7 @@ impl Reason {
         Self::Oversized,
         Self::StageFailed,
         Self::WrongPartition,
+        Self::UnknownZone,
     ];
 
     /// The reason's stable name, such as `partly_late`.
@@ -57,6 +60,7 @@ impl Reason {
             Self::Oversized => "oversized",
             Self::StageFailed => "stage_failed",
             Self::WrongPartition => "wrong_partition",
+            Self::UnknownZone => "unknown_zone",
         }
     }
 }

@@ -10,7 +10,7 @@ use serde::de::DeserializeOwned;
 use super::footprint::Footprint;
 use super::open::closed_bytes;
 use super::scan::mistyped;
-use super::{Accumulate, Folding, Holding, JoinCounts, ScanError};
+use super::{Accumulate, ClosedWindow, Folding, Holding, JoinCounts, ScanError};
 use crate::capability::erased::CapabilityInfo;
 use crate::data::{Value, decode_next, encode_into};
 use crate::event::Event;
@@ -47,6 +47,11 @@ pub(crate) struct Whole<'a, K> {
 pub(crate) trait Assemble<K>: Send + Sync {
     /// `None` for a window that is not to run.
     fn assemble(&self, whole: Whole<'_, K>) -> Result<Option<Value>, ScanError>;
+
+    /// Makes the inputs that the flow takes of the windows that were released together.
+    fn combine(&self, windows: Vec<ClosedWindow>) -> Result<Vec<ClosedWindow>, ScanError> {
+        Ok(windows)
+    }
 
     /// Appends a partial accumulator. Records are never stored.
     fn write_part(&self, _part: &Part, _bytes: &mut Vec<u8>) -> Result<(), String> {

@@ -5,15 +5,16 @@ use std::sync::Arc;
 
 use super::assemble::{Assemble, Part, Whole};
 use super::footprint::drain_shrinking;
-use super::grid::Grid;
+use super::grid::{Grid, earliest_start};
 use super::lane::{Lane, LaneOutput, LaneSetup, Progress};
 use super::scan::mistyped;
 use super::{
     Checkpoint, ClockReadings, ClosedBytes, ClosedWindow, Frontier, Gather, Gathered, JoinCounts,
-    LaneMark, LaneState, Load, Mark, NO_WATERMARK, Outlook, Partial, Produced, Released, Resident,
-    Scan, ScanError, ScanSetup, Snapshot, Unjudged, partial,
+    LaneMark, LaneState, Load, Mark, NO_WATERMARK, Outlook, Partial, Produced, Prospect, Released,
+    Resident, Scan, ScanError, ScanSetup, Snapshot, Unjudged, partial,
 };
 use crate::capability::erased::guarded;
+use crate::chain::{Holes, Seen};
 use crate::data::Value;
 use crate::intake::Decoded;
 use crate::page::Cursor;
@@ -41,6 +42,8 @@ pub(crate) struct Assembly<K, L: ?Sized = dyn Lane<K>> {
     fold: Option<Value>,
     fold_version: Arc<str>,
     joined: JoinCounts,
+    /// Those of the flows upstream.
+    holes: Holes,
     resident: Arc<Resident>,
     ahead: Load,
 }
@@ -139,18 +142,19 @@ impl<K: Key, L: Progress<K> + ?Sized> Assembly<K, L> {
         } else {
             setup.share.lanes
         };
-        let mut gather = Gather::new(shape.clone(), specs.len(), setup.checkpoint.released);
+        let mut gather = Gather::new(shape, specs.len(), setup.checkpoint.released);
         if trigger.empty > 0 && duty != Duty::Contribute {
             gather = gather.with_empty(trigger.empty, absent_key()?);
         }
         Ok(Self {
-            trigger,
             duty,
             specs,
             lanes: lanes.into_iter().map(tracked).collect(),
             gather,
             collected: None,
-            grid: Grid::of(shape),
+            grid: Grid::of_ends(&trigger),
+            holes: Holes::default(),
+            trigger,
             assembler,
             fold: None,
             fold_version: Arc::default(),
@@ -392,6 +396,7 @@ impl<K: Key, L: Progress<K> + ?Sized> Assembly<K, L> {
             fold,
             joined,
             assembler,
+            holes,
             ..
         } = self;
         let mut assemble = |Gathered {
@@ -402,8 +407,9 @@ impl<K: Key, L: Progress<K> + ?Sized> Assembly<K, L> {
                                 digest,
                                 parts,
                             }| {
-            let is_partial =
-                Some(start) <= frontier.partial_until || cut_after.is_some_and(|cut| end > cut);
+            let is_partial = Some(start) <= frontier.partial_until
+                || cut_after.is_some_and(|cut| end > cut)
+                || holes.touch(trigger.times_feeding(start..end));
             let window = Window::new(EventTime::from_micros(start), EventTime::from_micros(end))
                 .with_partial(is_partial);
             let json = if trigger.inputs[0].key.is_empty() {
@@ -437,7 +443,7 @@ impl<K: Key, L: Progress<K> + ?Sized> Assembly<K, L> {
                 Err(error) => windows = Err(error),
             }
         });
-        windows
+        assembler.combine(windows?)
     }
 
     /// Windows that end after this were closed by `until`, and could have had later entries.
@@ -548,6 +554,30 @@ impl<K: Key> Scan for Assembly<K> {
             .iter()
             .zip(&mut checkpoint.lanes)
             .for_each(|(tracked, stored)| tracked.lane.measure_gap(stored));
+    }
+
+    fn seen(&self, lane: usize) -> &Seen {
+        self.lanes[lane].lane.seen()
+    }
+
+    fn note_holes(&mut self, holes: Holes) {
+        self.holes = holes;
+    }
+
+    fn prospect(&self) -> Prospect {
+        let released = self.gather.released().watermark;
+        // A lane that is being rebuilt is behind what has been released, and so are its open sessions.
+        let watermark = self
+            .lanes()
+            .map(|lane| lane.watermark())
+            .fold(released, i64::min);
+        let sessions = self.lanes().filter_map(|lane| lane.earliest_session());
+        let frontier = self.frontier();
+        Prospect {
+            earliest_start: sessions.fold(earliest_start(&self.trigger, watermark), i64::min),
+            partial_until: frontier.and_then(|frontier| frontier.partial_until),
+            cut: frontier.and_then(|frontier| self.cut_after(frontier)),
+        }
     }
 
     fn lane(&self, index: usize) -> LaneState {

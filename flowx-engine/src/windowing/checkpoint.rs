@@ -8,17 +8,21 @@ use super::{
     ClockReadings, END_OF_TIME, Frontier, Inherited, JoinCounts, Jump, Malformation, NO_WATERMARK,
     Passed, Released,
 };
+use crate::chain::Seen;
 use crate::page::{Cursor, EntryId};
 use crate::rules::{RuleHistory, Rules};
 use crate::time::EventTime;
 
 /// A place between two entries, and the watermark in force there.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Point {
     /// The place in the stream.
     pub cursor: Cursor,
     /// The lane's watermark there.
     pub watermark: i64,
+    /// The stamped events before it.
+    #[serde(default, skip_serializing_if = "Seen::is_empty")]
+    pub seen: Seen,
 }
 
 /// A share's checkpoint. A stored format.
@@ -90,6 +94,9 @@ pub struct LaneMark {
     pub removed: BTreeMap<String, u64>,
     /// How many records were diverted before `settled`, by reason.
     pub diverted: BTreeMap<String, u64>,
+    /// How many relayed events were left out before `settled`, because they came more than once.
+    #[serde(default)]
+    pub repeats: u64,
     /// The settled watermark; or, once the input has ended, the last before that.
     pub live: i64,
     /// For a cadence, the last observation before every open window.
@@ -136,6 +143,9 @@ pub struct LaneCheckpoint {
     /// No later entry has been acted on. It is stored when a host leaves in good order, and removed when one begins.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub acted_through: Option<EntryId>,
+    /// For each origin, how many of its events were emitted before the lane began after them, or lost some.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub excused: Vec<(i64, u64)>,
     /// For a status: the record that is making many others late.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub jump: Option<Jump>,
@@ -150,12 +160,14 @@ impl LaneCheckpoint {
         let point = Point {
             cursor,
             watermark: NO_WATERMARK,
+            seen: Seen::default(),
         };
         let mark = LaneMark {
-            resume: point,
+            resume: point.clone(),
             settled: point,
             removed: BTreeMap::new(),
             diverted: BTreeMap::new(),
+            repeats: 0,
             live: NO_WATERMARK,
             observed: None,
         };
@@ -171,6 +183,7 @@ impl LaneCheckpoint {
             inherited: None,
             began: None,
             acted_through: None,
+            excused: Vec::new(),
             jump: None,
             malformed: Vec::new(),
         }

@@ -8,6 +8,8 @@ use std::fmt::Display;
 
 use serde::ser::{self, Serialize};
 
+use crate::fold::sketch::{SKETCH, SKETCH_BYTES};
+
 /// What a general-purpose allocator takes for a request: a header, and a multiple of 16 bytes.
 #[inline]
 pub(super) const fn allocation(bytes: usize) -> usize {
@@ -177,7 +179,14 @@ impl<'a> ser::Serializer for &'a mut Footprint {
         self.scalar(1)
     }
 
-    fn serialize_newtype_struct<T: Serialize + ?Sized>(self, _: &'static str, value: &T) -> Inline {
+    fn serialize_newtype_struct<T: Serialize + ?Sized>(
+        self,
+        name: &'static str,
+        value: &T,
+    ) -> Inline {
+        if name == SKETCH {
+            self.heap += SKETCH_BYTES;
+        }
         value.serialize(self)
     }
 

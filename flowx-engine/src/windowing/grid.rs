@@ -2,9 +2,24 @@
 
 use std::ops::{Range, RangeInclusive};
 
-use flowx_spec::{Calendar, MAX_TIME, MIN_TIME, Shape};
+use flowx_spec::{Calendar, MAX_TIME, MIN_TIME, Shape, Trigger};
 
-use super::END_OF_TIME;
+use super::{END_OF_TIME, NO_WATERMARK};
+
+/// The offsets of today's zones are multiples of a quarter of an hour.
+const ZONE_STEP: i64 = 15 * 60 * 1_000_000;
+
+/// Returns the earliest start of any window that a record could still open at this watermark.
+pub(super) fn earliest_start(trigger: &Trigger, watermark: i64) -> i64 {
+    match (watermark, Grid::of(trigger.shape.clone())) {
+        (..MIN_TIME, _) => NO_WATERMARK,
+        (END_OF_TIME, _) => END_OF_TIME,
+        (_, Some(grid)) if trigger.zone_from.is_none() => {
+            grid.start(grid.first_ending_after(watermark.min(MAX_TIME)))
+        }
+        _ => watermark - trigger.shape.longest(),
+    }
+}
 
 pub(crate) struct Grid {
     /// In units: microseconds, or the calendar's days or months.
@@ -58,6 +73,18 @@ impl Grid {
         match Layout::of(shape) {
             Layout::Grid(grid) => Some(grid),
             Layout::Sessions { .. } => None,
+        }
+    }
+
+    /// A grid that has a boundary wherever one of the trigger's windows can end, in whichever zone.
+    pub fn of_ends(trigger: &Trigger) -> Option<Self> {
+        match (&trigger.shape, &trigger.zone_from) {
+            (Shape::Calendar { calendar, .. }, Some(_)) => Self::of(Shape::Fixed {
+                size: ZONE_STEP,
+                hop: ZONE_STEP,
+                offset: calendar.offset().rem_euclid(ZONE_STEP),
+            }),
+            (shape, _) => Self::of(shape.clone()),
         }
     }
 

@@ -43,8 +43,15 @@ impl LaneCheckpoint {
         input: usize,
         missing_reach: i64,
     ) -> Self {
-        let settled = self.mark.settled;
+        let settled = &self.mark.settled;
         let mut lane = Self::at(self.number, from);
+        if let Some(point) = [&self.mark.resume, settled]
+            .into_iter()
+            .find(|point| point.cursor == from)
+        {
+            lane.mark.resume.seen = point.seen.clone();
+            lane.mark.settled.seen = point.seen.clone();
+        }
         lane.partial_until = self.partial_until;
         lane.gap_through = self.gap_through;
         if settled.watermark == END_OF_TIME {
@@ -73,7 +80,14 @@ impl LaneCheckpoint {
         // An entry that is read again gets the verdict that it had, so that none is both diverted and counted.
         lane.clock = self.clock.clone();
         lane.rules = self.rules.clone();
-        let deployed = Rules::of(trigger, input);
+        let is_chained = self
+            .rules
+            .as_ref()
+            .is_some_and(|rules| rules.present.is_chained);
+        let deployed = Rules {
+            is_chained,
+            ..Rules::of(trigger, input)
+        };
         for rules in lane
             .rules
             .iter_mut()

@@ -5,6 +5,7 @@
 //! [`Checkpoint`] would rebuild what is not yet finished.
 
 mod accumulate;
+mod all_keys;
 mod assemble;
 mod assembly;
 mod cadence;
@@ -30,6 +31,7 @@ mod scan;
 mod sessions;
 mod snapshot;
 mod windower;
+mod zones;
 
 pub use accumulate::{Accumulate, Folding, Holding};
 pub(crate) use assemble::Assemble;
@@ -52,7 +54,7 @@ pub use pairing::Pairing;
 pub use partial::{Frontier, Partial, PartialId};
 pub use quiet::{Pull, QuietLanes, Silence};
 pub use resident::{ClosedBytes, Resident};
-pub use scan::{ClosedWindow, LaneState, Outlook, Produced, Scan, ScanError, ScanSetup};
+pub use scan::{ClosedWindow, LaneState, Outlook, Produced, Prospect, Scan, ScanError, ScanSetup};
 pub use snapshot::{Segment, Snapshot};
 pub use windower::{Offer, Windower};
 

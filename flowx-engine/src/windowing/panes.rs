@@ -12,6 +12,7 @@ use super::footprint::{allocation, drain_shrinking};
 use super::grid::Grid;
 use super::open::{Closed, Load, Open, Totals};
 use super::snapshot::Place;
+use super::zones::Zones;
 use super::{Accumulate, Offer, Point};
 use crate::record::Record;
 use crate::stream::{Key, Reason};
@@ -22,8 +23,9 @@ const CACHED_WINDOWS: usize = 16_384;
 
 pub(super) struct Panes<K, S> {
     grid: Grid,
-    /// By window number, which is also the order in which they close.
-    panes: BTreeMap<i64, Pane<K, S>>,
+    /// Present where each record names its zone. `grid` is then that of the last record's.
+    pub zones: Option<Box<Zones>>,
+    panes: BTreeMap<Order, Pane<K, S>>,
     hasher: RandomState,
     /// The first window that the watermark has not closed, and its end.
     first_open: (i64, i64),
@@ -33,6 +35,9 @@ pub(super) struct Panes<K, S> {
     /// For a join, how far back and forward from its time a record reaches, whatever its end.
     pub reach: Option<(i64, i64)>,
 }
+
+/// A pane's place in the order of closing: its number, or its end and start where zones differ.
+type Order = (i64, i64);
 
 struct Pane<K, S> {
     bounds: (i64, i64),
@@ -73,6 +78,7 @@ impl<K: Key, S> Panes<K, S> {
     pub fn new(grid: Grid, on_late: OnLate) -> Self {
         Self {
             grid,
+            zones: None,
             panes: BTreeMap::new(),
             hasher: RandomState::default(),
             first_open: (i64::MIN, i64::MIN),
@@ -107,7 +113,7 @@ impl<K: Key, S> Panes<K, S> {
         }
         let hash = self.hash(offer.key);
         if !offer.id.is_empty()
-            && let Some(pane) = self.panes.get(&last)
+            && let Some(pane) = self.panes.get(&self.order_of(last))
             && pane
                 .find(hash, offer.key)
                 .is_some_and(|at| pane.windows[at].1.repeats(time, offer))
@@ -116,7 +122,9 @@ impl<K: Key, S> Panes<K, S> {
         }
         for number in first.max(first_open)..last {
             // A zone can skip a whole day, which then has no window.
-            if self.panes.contains_key(&number) || self.grid.start(number) < self.grid.end(number) {
+            if self.panes.contains_key(&self.order_of(number))
+                || self.grid.start(number) < self.grid.end(number)
+            {
                 let copy;
                 (record, copy) = record.split();
                 let window = self.window(totals, number, hash, offer.key, &origin);
@@ -138,6 +146,29 @@ impl<K: Key, S> Panes<K, S> {
         (first < first_open).then_some(Reason::PartlyLate)
     }
 
+    /// Places the next records by the calendar of this zone. Returns `false` if there is no such zone.
+    pub fn enter_zone(&mut self, name: &str) -> bool {
+        self.first_open = (i64::MIN, i64::MIN);
+        self.zones
+            .as_mut()
+            .is_some_and(|zones| zones.enter(name, &mut self.grid))
+    }
+
+    #[inline]
+    fn order_of(&self, number: i64) -> Order {
+        match self.zones {
+            Some(_) => (self.grid.end(number), self.grid.start(number)),
+            None => (number, 0),
+        }
+    }
+
+    fn order_of_stored(&self, place: Place) -> Order {
+        match self.zones {
+            Some(_) => (place.end, place.start),
+            None => (place.group, 0),
+        }
+    }
+
     #[inline]
     fn first_open(&mut self, watermark: i64) -> i64 {
         if watermark >= self.first_open.1 {
@@ -155,10 +186,10 @@ impl<K: Key, S> Panes<K, S> {
         key: &K,
         origin: impl Fn() -> Option<Point>,
     ) -> &mut Open<S> {
-        let pane = self
-            .panes
-            .entry(number)
-            .or_insert_with(|| new_pane(&self.grid, number, totals.hold(origin())));
+        let pane = self.panes.entry(self.order_of(number)).or_insert_with(|| {
+            let bounds = (self.grid.start(number), self.grid.end(number));
+            new_pane(bounds, totals.hold(origin()))
+        });
         let at = pane.find(hash, key).unwrap_or_else(|| {
             let mut window = totals.open(key, Self::SLOT_BYTES);
             if pane.windows.is_empty() {
@@ -260,7 +291,7 @@ impl<K: Key, S> Panes<K, S> {
     }
 
     pub fn windows(&mut self) -> impl Iterator<Item = (Place, &K, &mut Open<S>)> {
-        self.panes.iter_mut().flat_map(|(number, pane)| {
+        self.panes.iter_mut().flat_map(|((number, _), pane)| {
             let place = Place {
                 group: *number,
                 start: pane.bounds.0,
@@ -274,7 +305,7 @@ impl<K: Key, S> Panes<K, S> {
 
     pub fn has(&self, place: Place, key: &K) -> bool {
         self.panes
-            .get(&place.group)
+            .get(&self.order_of_stored(place))
             .is_some_and(|pane| pane.find(self.hash(key), key).is_some())
     }
 
@@ -282,9 +313,8 @@ impl<K: Key, S> Panes<K, S> {
         let hash = self.hash(&key);
         let pane = self
             .panes
-            .entry(place.group)
-            .or_insert_with(|| new_pane(&self.grid, place.group, 0));
-        pane.bounds = (place.start, place.end);
+            .entry(self.order_of_stored(place))
+            .or_insert_with(|| new_pane((place.start, place.end), 0));
         pane.insert(hash, key, window);
     }
 
@@ -296,9 +326,9 @@ impl<K: Key, S> Panes<K, S> {
     }
 }
 
-fn new_pane<K, S>(grid: &Grid, number: i64, hold: u64) -> Pane<K, S> {
+fn new_pane<K, S>(bounds: (i64, i64), hold: u64) -> Pane<K, S> {
     Pane {
-        bounds: (grid.start(number), grid.end(number)),
+        bounds,
         hold,
         index: HashTable::new(),
         windows: Vec::new(),

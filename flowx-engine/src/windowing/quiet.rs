@@ -83,6 +83,11 @@ impl QuietLanes {
         }
     }
 
+    /// Keeps a lane from ever becoming idle, because the silence of a flow upstream is no sign that time has passed.
+    pub fn never_idle(&mut self, lane: usize) {
+        self.lanes[lane].idle_after = None;
+    }
+
     /// Ends a lane's silence, because it has given a record or its input has ended.
     pub fn end_silence(&mut self, lane: usize) {
         self.lanes[lane].before_silence = None;

@@ -21,10 +21,14 @@ use crate::trigger::{Duty, OnLate, Partitions, Share, Trigger, TriggerInput, Wat
 /// Fills the slot with a record's key.
 pub(crate) type KeyFn<T, K> = Arc<dyn Fn(&T, &mut Option<K>) + Send + Sync>;
 
+/// Reads the name of a record's time zone.
+pub(crate) type ZoneFn<T> = Arc<dyn Fn(&T) -> &str + Send + Sync>;
+
 /// How one input's records are decoded and keyed.
 pub struct Inlet<T, K> {
     intake: Intake<T>,
     key: KeyFn<T, K>,
+    pub(crate) zone: Option<ZoneFn<T>>,
 }
 
 /// A flow's input, seen from the windower.
@@ -33,6 +37,9 @@ pub trait Windowed: Send + Sync + 'static {
     type Key: Key;
     /// A tuple with an [`Inlet`] for each input.
     type Inlets;
+
+    /// Whether one input has the values of all the keys of a window.
+    const TAKES_ALL_KEYS: bool = false;
 
     /// Returns the fold, if the input is an accumulator.
     fn fold() -> Option<CapabilityInfo> {
@@ -61,6 +68,15 @@ impl<T, K> Inlet<T, K> {
         Self {
             intake,
             key: Arc::new(key),
+            zone: None,
+        }
+    }
+
+    /// For a trigger with `zone_from`: `zone` reads that field of a record.
+    pub fn with_zone(self, zone: impl Fn(&T) -> &str + Send + Sync + 'static) -> Self {
+        Self {
+            zone: Some(Arc::new(zone)),
+            ..self
         }
     }
 }
@@ -89,6 +105,7 @@ impl<T: Event, K: Key> Inlet<T, K> {
             Ok(Box::new(TypedLane::restore(
                 accumulate,
                 self.key.clone(),
+                self.zone.clone(),
                 setup,
             )?))
         });
@@ -106,6 +123,7 @@ pub struct Registration {
     pub trigger: Trigger,
     /// The fold, if windows keep an accumulator.
     pub fold: Option<CapabilityInfo>,
+    takes_all_keys: bool,
     pub(crate) inputs: Vec<IntakePlan>,
     scan: ScanFactory,
 }
@@ -126,6 +144,7 @@ impl Registration {
         Self {
             trigger,
             fold: I::fold(),
+            takes_all_keys: I::TAKES_ALL_KEYS,
             inputs,
             scan,
         }
@@ -147,8 +166,12 @@ impl Registration {
     pub fn shares(&self) -> Vec<Share> {
         let lanes = self.trigger.lanes();
         match self.trigger.inputs[0].partitions {
-            Partitions::ByKey(count) => Share::for_each_partition(&lanes, count, Duty::Run),
-            Partitions::Any(count @ 2..) if self.fold.is_some() => {
+            Partitions::ByKey(count) if !self.takes_all_keys => {
+                Share::for_each_partition(&lanes, count, Duty::Run)
+            }
+            Partitions::Any(count @ 2..) | Partitions::ByKey(count @ 2..)
+                if self.fold.is_some() =>
+            {
                 let mut shares = vec![Share::merge()];
                 shares.extend(Share::for_each_partition(&lanes, count, Duty::Contribute));
                 shares
@@ -159,7 +182,7 @@ impl Registration {
 
     /// The end of the first window that a watermark has not closed, whether or not it has records.
     pub fn boundary_after(&self, watermark: i64) -> Option<i64> {
-        Grid::of(self.trigger.shape.clone())?.boundary_after(watermark)
+        Grid::of_ends(&self.trigger)?.boundary_after(watermark)
     }
 
     /// The stages and the fold.
@@ -185,6 +208,11 @@ impl Registration {
                 (trigger.on_late != OnLate::JoinOpen).then(|| "Divert".to_owned()),
             ),
             ("until", trigger.until.map(format_time)),
+            ("zone_from", trigger.zone_from.clone()),
+            (
+                "keys",
+                self.takes_all_keys.then(|| "all at once".to_owned()),
+            ),
             ("fold", self.fold.as_ref().map(|fold| fold.id.to_string())),
             (
                 "empty",

@@ -7,6 +7,7 @@ use super::{
     Snapshot, Unjudged,
 };
 use crate::capability::erased::Provided;
+use crate::chain::{Holes, Seen};
 use crate::data::Value;
 use crate::intake::Decoded;
 use crate::page::Cursor;
@@ -139,6 +140,17 @@ impl Outlook {
     }
 }
 
+/// What a scan knows of the windows that it has yet to produce.
+#[derive(Debug, Clone, Copy)]
+pub struct Prospect {
+    /// None of them starts before this.
+    pub earliest_start: i64,
+    /// Windows that start at or before this could have held entries that were never read.
+    pub partial_until: Option<i64>,
+    /// Once `until` has ended the input, windows that end after this could have had later entries.
+    pub cut: Option<i64>,
+}
+
 /// Turns a share's pages into closed windows, rejected records and checkpoints.
 pub trait Scan: Send {
     /// Gives a drained lane its next page.
@@ -177,6 +189,12 @@ pub trait Scan: Send {
     /// Copies what the lanes have learnt of gaps, jumps and malformed records into a checkpoint.
     fn measure_gaps(&self, checkpoint: &mut Checkpoint);
 
+    /// Returns the stamped events that a lane has taken.
+    fn seen(&self, lane: usize) -> &Seen;
+    /// Marks as partial the windows that could have had events from these holes.
+    fn note_holes(&mut self, holes: Holes);
+    /// Returns what is known of the windows that the scan has yet to produce. With sessions, it looks at each open one.
+    fn prospect(&self) -> Prospect;
     /// Returns where a lane stands.
     fn lane(&self, lane: usize) -> LaneState;
 

@@ -152,6 +152,11 @@ impl<K: Key, S> Sessions<K, S> {
             .map(|((end, _), _)| end + 1)
     }
 
+    pub fn earliest_start(&self) -> Option<i64> {
+        let firsts = self.by_key.values().filter_map(VecDeque::front);
+        firsts.map(|session| session.place.start).min()
+    }
+
     pub fn open_windows(&self) -> usize {
         self.reminders.len()
     }

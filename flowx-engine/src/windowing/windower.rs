@@ -129,9 +129,17 @@ impl<T, K: Key, A: Accumulate<T>> Windower<T, K, A> {
         }
     }
 
+    /// The start of the earliest open session. It looks at all of them.
+    pub(super) fn earliest_session(&self) -> Option<i64> {
+        match &self.windows {
+            Windows::Panes(_) => None,
+            Windows::Sessions(sessions) => sessions.earliest_start(),
+        }
+    }
+
     /// The point before the first record of any open window.
     pub fn oldest_hold(&self) -> Option<Point> {
-        self.totals.holds.values().next().copied()
+        self.totals.holds.values().next().cloned()
     }
 
     /// Returns what the open windows hold.

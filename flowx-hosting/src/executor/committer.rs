@@ -8,8 +8,6 @@
 //!   No step is therefore blamed for another's fault.
 //! - No turn ends before the step's settings and role are undone, so they reach neither the next step
 //!   nor the journal's own statements.
-//! - Events are numbered under a lock that is held until they commit. The relay reads in order of
-//!   number, and would otherwise pass over one that commits late.
 //! - If a commit's outcome is unknown, the term ends, and the next one reads the answer from the journal.
 
 use std::any::{Any, TypeId};
@@ -18,9 +16,10 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
 use flowx::StepError;
-use tokio::sync::{Mutex, Notify, OwnedSemaphorePermit, Semaphore, mpsc, oneshot};
+use tokio::sync::{Mutex, OwnedSemaphorePermit, Semaphore, mpsc, oneshot};
 use tokio::time::{Instant, timeout, timeout_at};
 
+use super::Outbox;
 use crate::fault::{Fault, Tasks};
 use crate::journal::{
     Blame, InstanceWrite, OutboxEvent, Purpose, StoreError, StoreResult, Transaction, Writer,
@@ -85,9 +84,7 @@ pub(crate) struct Committer {
 struct Journal {
     writer: Arc<Writer>,
     permits: Permits,
-    /// Held from numbering events until they commit, so that their numbers are in commit order.
-    outbox: Mutex<()>,
-    emitted: Arc<Notify>,
+    outbox: Arc<Outbox>,
     /// How many members a group waits for.
     quorum: AtomicUsize,
 }
@@ -101,15 +98,14 @@ impl Committer {
     pub fn spawn(
         writer: Arc<Writer>,
         permits: Permits,
-        emitted: Arc<Notify>,
+        outbox: Arc<Outbox>,
         threads: &UserThreads,
         tasks: &mut Tasks,
     ) -> Self {
         let journal = Arc::new(Journal {
             writer,
             permits,
-            outbox: Mutex::new(()),
-            emitted,
+            outbox,
             quorum: AtomicUsize::new(0),
         });
         let (writes, write_queue) = mpsc::unbounded_channel();
@@ -141,11 +137,7 @@ impl Committer {
             .acquire()
             .await
             .map_err(ended)?;
-        let transaction = self.journal.writer.begin(Purpose::Journal).await?;
-        Ok(self
-            .journal
-            .commit_events(transaction, Writes::Events(events))
-            .await?)
+        Ok(self.journal.outbox.commit_unstamped(events).await?)
     }
 
     pub(super) async fn write(&self, write: InstanceWrite) -> Result<(), Fault> {
@@ -197,7 +189,7 @@ impl Turn {
         self.transaction.lend(wanted)
     }
 
-    pub async fn commit(mut self, write: InstanceWrite) -> Result<Verdict, Fault> {
+    pub async fn commit(mut self, mut write: InstanceWrite) -> Result<Verdict, Fault> {
         match self.transaction.end_step().await {
             Ok(()) => {}
             Err(StoreError::Aborted(why, blame)) => {
@@ -209,7 +201,7 @@ impl Turn {
         }
         match self.owner {
             Owner::Step(journal, _permit) => {
-                match journal.commit(self.transaction, &[&write]).await {
+                match journal.commit(self.transaction, &mut [&mut write]).await {
                     Ok(()) => Ok(Verdict::Committed),
                     Err(StoreError::Aborted(why, blame)) => {
                         Ok(Verdict::RolledBack(rolled_back(&why), blame))
@@ -255,39 +247,24 @@ impl Journal {
     async fn commit(
         &self,
         transaction: Box<dyn Transaction>,
-        writes: &[&InstanceWrite],
+        writes: &mut [&mut InstanceWrite],
     ) -> StoreResult<()> {
         if writes.iter().any(|write| !write.events.is_empty()) {
-            self.commit_events(transaction, Writes::Instances(writes))
-                .await
-        } else {
-            self.writer
-                .commit(transaction, Writes::Instances(writes))
-                .await
+            return self.outbox.commit(transaction, writes).await;
         }
-    }
-
-    async fn commit_events(
-        &self,
-        transaction: Box<dyn Transaction>,
-        writes: Writes<'_>,
-    ) -> StoreResult<()> {
-        let _in_order = self.outbox.lock().await;
-        self.writer.commit(transaction, writes).await?;
-        self.emitted.notify_one();
-        Ok(())
+        let writes: Vec<&InstanceWrite> = writes.iter().map(|write| &**write).collect();
+        self.writer
+            .commit(transaction, Writes::Instances(&writes))
+            .await
     }
 
     async fn commit_group(
         &self,
         transaction: Box<dyn Transaction>,
-        members: &[Member],
+        members: &mut [Member],
     ) -> StoreResult<()> {
-        self.commit(
-            transaction,
-            &members.iter().map(|(write, _)| write).collect::<Vec<_>>(),
-        )
-        .await
+        let mut writes: Vec<_> = members.iter_mut().map(|(write, _)| write).collect();
+        self.commit(transaction, &mut writes).await
     }
 
     async fn next_member<T>(
@@ -327,7 +304,7 @@ impl Journal {
             members.extend(
                 std::iter::from_fn(|| queue.try_recv().ok()).take(MAX_GROUP - members.len()),
             );
-            self.commit_group(transaction, &members).await?;
+            self.commit_group(transaction, &mut members).await?;
             answer(members.drain(..), || Verdict::Committed);
         }
         Ok(())
@@ -375,7 +352,7 @@ impl Journal {
             drop(gathering);
 
             let committed = match transaction {
-                Some(transaction) => match self.commit_group(transaction, &members).await {
+                Some(transaction) => match self.commit_group(transaction, &mut members).await {
                     Err(StoreError::Aborted(..)) => false,
                     other => other.map(|()| true)?,
                 },

@@ -183,7 +183,7 @@ impl<'a> Instance<'a> {
         mut pause: impl FnMut(&str, Duration) -> P,
     ) -> Result<Ending, Fault> {
         if let Some(interceptor) = &self.flow.interceptor {
-            interceptor.started(self.id, &self.input);
+            interceptor.started(&self.flow.plan.info.id, self.id, &self.input);
         }
         if let Some(misfit) = self.misfit().await {
             return self.park(Code::FlowFailed, misfit).await;

@@ -461,16 +461,16 @@ impl<'a> Pass<'a> {
             return Ok(());
         }
         let id = Uuid::new_v5(&self.instance.id, path.as_bytes());
-        let payload = match guarded(|| (emit.payload)(&scope.slots, id))
+        let event = match guarded(|| (emit.payload)(&scope.slots, id))
             .map_err(|panic| Halt::failed(path, &panic))?
         {
-            Ok(payload) if payload.len() > MAX_EVENT_BYTES => Err(format!(
+            Ok(event) if event.json.len() > MAX_EVENT_BYTES => Err(format!(
                 "it has {} bytes, and the limit is 1 MiB",
-                payload.len()
+                event.json.len()
             )),
             other => other,
         };
-        let payload = payload
+        let event = event
             .map_err(|why| Halt::terminal(path, format_args!("the event cannot be sent: {why}")))?;
         let done = Fact::Done {
             output: Vec::new().into(),
@@ -483,8 +483,8 @@ impl<'a> Pass<'a> {
                 .entry(path, self.instance.flow.config.now(), done),
         );
         record.events.push(OutboxEvent {
-            name: Destination::of_event(emit).stored(),
-            payload,
+            name: Destination::of_event(emit, event.partition).stored(),
+            payload: event.json,
         });
         Ok(())
     }

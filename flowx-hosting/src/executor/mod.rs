@@ -7,6 +7,7 @@ mod committer;
 mod instance;
 mod interpreter;
 mod log;
+mod outbox;
 mod policies;
 mod step;
 
@@ -20,6 +21,7 @@ use flowx_engine::capability::erased::{Action, BoxFuture, Call};
 use flowx_engine::data::Value;
 use flowx_engine::flow::plan::Plan;
 pub(crate) use instance::{Ending, Instance, StoredInput};
+pub(crate) use outbox::Outbox;
 pub(crate) use policies::Policies;
 use uuid::Uuid;
 
@@ -55,7 +57,7 @@ pub(crate) struct Provided {
 pub(crate) trait Interceptor: Send + Sync {
     fn replaces(&self, capability: &str) -> bool;
 
-    fn started(&self, instance: Uuid, input: &Value);
+    fn started(&self, flow: &Arc<str>, instance: Uuid, input: &Value);
 
     fn call<'a>(
         &'a self,

@@ -8,6 +8,7 @@ use std::sync::atomic::Ordering;
 use flowx_connect::one_line;
 use flowx_engine::capability::erased::panic_error;
 use flowx_engine::flow::plan::Profile;
+use flowx_journal::status::chain::Chains;
 use futures_util::FutureExt;
 use tokio::sync::{RwLock, watch};
 use tokio::task::JoinSet;
@@ -23,7 +24,7 @@ use crate::journal::Holder;
 use crate::leases::{Candidate, LeaseRenewer, Siblings, supervise};
 use crate::observe::telemetry::{Meter, Sampler, Telemetry};
 use crate::observe::{Monitor, Watched, WatchedFlow};
-use crate::pipeline::{Shared, Stream, Worker};
+use crate::pipeline::{Shared, Stream, Worker, outline_of};
 use crate::signals::{Signal, Signals};
 use crate::tasks::UserThreads;
 use crate::{Code, Error};
@@ -44,6 +45,7 @@ pub(super) async fn start(host: Host) -> Result<Job, Error> {
         .iter()
         .map(|unit| stream_of(&host, unit))
         .collect::<Result<Vec<_>, _>>()?;
+    let siblings = Arc::new(siblings_of(&host, &streams)?);
     let capabilities = lifecycle::bind(&host)?.init_all(&host.units).await?;
 
     let config = Arc::new(host.config.clone());
@@ -54,9 +56,6 @@ pub(super) async fn start(host: Host) -> Result<Job, Error> {
     };
     let journaled = journaled(&host, &holder, &signals);
     let policies = Arc::new(Policies::of(host.units.iter().map(|unit| &*unit.plan)));
-    let subscribed = host.units.iter().filter(|unit| unit.stream.is_some());
-    let siblings = Siblings::of(subscribed.map(|unit| unit.plan.info.id.clone()));
-
     let (progress, watching) = watch::channel(Progress::default());
     let mut callables = HashMap::new();
     let mut workers = Vec::new();
@@ -80,11 +79,7 @@ pub(super) async fn start(host: Host) -> Result<Job, Error> {
             .filter(|_| profile != Profile::Ephemeral)
             .map(|job| {
                 let worker = Arc::new(Worker::new(job.shared.clone(), flow.clone(), stream));
-                Candidate::new(
-                    worker,
-                    job.renewer.clone(),
-                    siblings.get(&unit.plan.info.id).cloned(),
-                )
+                Candidate::new(worker, job.renewer.clone(), Some(siblings.clone()))
             });
         let worker = candidate.as_ref().map(|candidate| candidate.worker.clone());
         workers.extend(worker.clone());
@@ -172,6 +167,22 @@ fn stream_of(host: &Host, unit: &Unit) -> Result<Option<Stream>, Error> {
     }))
 }
 
+/// Describes the job's subscriptions, and refuses any that does not fit those which feed it.
+fn siblings_of(host: &Host, streams: &[Option<Stream>]) -> Result<Siblings, Error> {
+    let units = host.units.iter().zip(streams);
+    let journaled = units.filter(|(unit, _)| unit.plan.info.profile != Profile::Ephemeral);
+    let outlines: Vec<_> = journaled
+        .map(|(unit, stream)| outline_of(&unit.label(), &unit.plan, stream.as_ref(), &host.config))
+        .collect();
+    let chains = Chains(outlines.iter().collect());
+    for outline in &outlines {
+        if let Some(misfit) = chains.misfit(outline) {
+            return Err(Error::new(Code::Start, misfit).within(&outline.name));
+        }
+    }
+    Ok(Siblings::new(outlines))
+}
+
 fn journaled(host: &Host, holder: &Holder, signals: &Signals) -> Option<Journaled> {
     let tuning = &host.config.tuning;
     let store = host.config.store.clone()?;
@@ -239,7 +250,9 @@ async fn work(
 ) {
     let outcome = match candidate {
         Some(candidate) => {
+            let siblings = candidate.siblings.clone();
             let outcome = AssertUnwindSafe(supervise(candidate)).catch_unwind().await;
+            siblings.inspect(|siblings| siblings.note_end(&callable.flow.label));
             outcome.unwrap_or_else(|panic| {
                 Err(Error::new(Code::Internal, panic_error(panic)).within(&callable.flow.label))
             })

@@ -4,21 +4,22 @@ use std::sync::Arc;
 
 use flowx_connect::backoff::Backoff;
 use flowx_engine::trigger::StartAt;
-use flowx_journal::status::report::Halt;
+use flowx_journal::status::chain::Chains;
+use flowx_journal::status::report::{Halt, Outline};
 use tokio::sync::{Mutex, Notify};
 
 use super::{LeaseRenewer, Siblings};
 use crate::fault::Fault;
 use crate::journal::{Declaration, Deploy, Registering, Relative, Subscription};
 use crate::pipeline::{Predecessor, Stream, Worker};
-use crate::{Error, declaration};
+use crate::{Code, Error, declaration};
 
 /// A worker that asks for its subscription's leases.
 pub(crate) struct Candidate {
     pub worker: Arc<Worker>,
     pub renewer: Arc<LeaseRenewer>,
-    /// The flow's triggers on this host.
-    siblings: Option<Arc<Siblings>>,
+    /// `None` for an old trigger that is only being finished.
+    pub siblings: Option<Arc<Siblings>>,
     /// The journal has gone back to before the subscription began, so its id means nothing any more.
     pub(super) forgotten: Notify,
     /// The subscription that this one has taken over from, once that is done. Locked while it is being done.
@@ -40,7 +41,7 @@ impl Candidate {
         }
     }
 
-    /// Waits out any outage, and then until the flow's other triggers have enlisted too.
+    /// Waits out any outage, and then until the job's other subscriptions have enlisted too.
     pub(super) async fn enlist(&self) -> Result<Subscription, Error> {
         let mut backoff = Backoff::new(format!("{}: the journal", self.worker.flow.label));
         let enlisted = loop {
@@ -56,6 +57,9 @@ impl Candidate {
         };
         if let Some(siblings) = &self.siblings {
             siblings.enter_and_wait().await;
+            if self.worker.job.until_caught_up && enlisted.is_ok() {
+                siblings.wait_for_feeders(&self.worker.gauge.outline).await;
+            }
         }
         enlisted
     }
@@ -66,12 +70,14 @@ impl Candidate {
         if let Err(error) = self.check(&subscription) {
             return Err(self.refuse(subscription.id, error).await);
         }
+        self.check_chains(subscription.id).await?;
         let outline = &self.worker.gauge.outline;
         let journal = self.worker.journal().await;
         journal.add_shares(subscription.id, &outline.shares).await?;
+        let emits = &outline.emits;
         let outline = &serde_json::to_string(outline).unwrap_or_default();
         journal
-            .note_deploy(subscription.id, Deploy::Accepted { outline })
+            .note_deploy(subscription.id, Deploy::Accepted { outline, emits })
             .await?;
         Ok(subscription)
     }
@@ -128,6 +134,29 @@ impl Candidate {
             return Err(self.refuse(old.subscription.id, error).await);
         }
         Ok(())
+    }
+
+    /// Refuses a subscription that does not fit the flows which feed it, on this host or on others.
+    async fn check_chains(&self, id: i64) -> Result<(), Fault> {
+        let (Some(siblings), Some(_)) = (&self.siblings, &self.worker.stream) else {
+            return Ok(());
+        };
+        let stored = self.worker.journal().await.outlines().await?;
+        let others = stored.iter().filter(|(other, _)| *other != id);
+        let mut others: Vec<Outline> = others
+            .filter_map(|(_, json)| serde_json::from_str(json).ok())
+            .collect();
+        others.retain(|other| {
+            siblings
+                .outlines
+                .iter()
+                .all(|deployed| deployed.name != other.name)
+        });
+        let chains = Chains(siblings.outlines.iter().chain(&others).collect());
+        match chains.misfit(&self.worker.gauge.outline) {
+            Some(misfit) => Err(self.refuse(id, Error::new(Code::Start, misfit)).await),
+            None => Ok(()),
+        }
     }
 
     fn check(&self, subscription: &Subscription) -> Result<(), Error> {

@@ -172,10 +172,21 @@ impl Lease {
 
     /// Reads what the term begins from. `None` if the share is to be left first.
     async fn resumption(&self, subscription: &Subscription) -> Result<Option<Resumption>, Fault> {
-        let Some(stream) = &self.worker.stream else {
-            return Ok(Some(Resumption::default()));
-        };
         let reading = async {
+            let journal = self.worker.journal().await.identity().await?;
+            let progress = self
+                .worker
+                .journal()
+                .await
+                .progress(self.fence().share)
+                .await?;
+            let Some(stream) = &self.worker.stream else {
+                return Ok(Resumption {
+                    journal,
+                    progress,
+                    ..Resumption::default()
+                });
+            };
             let restored = self
                 .worker
                 .journal()
@@ -191,6 +202,8 @@ impl Lease {
             };
             Ok(Resumption {
                 restored,
+                journal,
+                progress,
                 predecessor,
             })
         };

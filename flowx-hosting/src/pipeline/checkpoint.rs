@@ -87,6 +87,11 @@ impl Checkpointer {
         }
     }
 
+    /// For each origin, how many of its events a lane need not wait for.
+    pub fn excused(&self, lane: usize) -> &[(i64, u64)] {
+        &self.stored.lanes[lane].excused
+    }
+
     pub fn note_progress(&mut self) {
         self.due.get_or_insert_with(|| Instant::now() + self.pause);
     }

@@ -9,31 +9,50 @@ pub(super) type UnitId = u64;
 
 #[derive(Default)]
 pub(super) struct InFlight {
-    /// The moment before each unit, and how many of its windows and batches are not done.
-    units: BTreeMap<UnitId, (Mark, usize)>,
+    units: BTreeMap<UnitId, Unit>,
     next: UnitId,
 }
 
+struct Unit {
+    /// The moment before it.
+    mark: Mark,
+    /// How many of its windows and batches are not done.
+    unfinished: usize,
+    /// The earliest start of its windows, if it has any.
+    start: Option<i64>,
+}
+
 impl InFlight {
-    pub fn open(&mut self, mark: Mark, unfinished: usize) -> UnitId {
+    pub fn open(&mut self, mark: Mark, unfinished: usize, start: Option<i64>) -> UnitId {
         if unfinished > 0 {
-            self.units.insert(self.next, (mark, unfinished));
+            self.units.insert(
+                self.next,
+                Unit {
+                    mark,
+                    unfinished,
+                    start,
+                },
+            );
         }
         self.next += 1;
         self.next - 1
     }
 
-    pub fn finish_one(&mut self, unit: UnitId) {
-        if let Some((_, unfinished)) = self.units.get_mut(&unit) {
-            *unfinished -= 1;
-            if *unfinished == 0 {
-                self.units.remove(&unit);
+    pub fn finish_one(&mut self, id: UnitId) {
+        if let Some(unit) = self.units.get_mut(&id) {
+            unit.unfinished -= 1;
+            if unit.unfinished == 0 {
+                self.units.remove(&id);
             }
         }
     }
 
     pub fn oldest(&self) -> Option<&Mark> {
-        self.units.values().next().map(|(mark, _)| mark)
+        self.units.values().next().map(|unit| &unit.mark)
+    }
+
+    pub fn earliest_start(&self) -> Option<i64> {
+        self.units.values().filter_map(|unit| unit.start).min()
     }
 
     /// The id that the next unit will have.

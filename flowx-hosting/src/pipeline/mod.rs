@@ -23,4 +23,4 @@ mod worker;
 pub(crate) use resume::{Finish, Predecessor, Resumption};
 pub(crate) use serve::serve;
 pub(crate) use term::HeldShare;
-pub(crate) use worker::{Shared, Stream, Worker};
+pub(crate) use worker::{Shared, Stream, Worker, outline_of};

@@ -330,7 +330,13 @@ impl Shared {
                     stored.count
                 );
             }
+            if stored.state != State::Finished {
+                self.term.store_hole(start..end).await?;
+            }
             return Ok(Ended::Skipped(unit));
+        }
+        if window.is_partial() {
+            self.term.store_hole(start..end).await?;
         }
         let new = NewInstance {
             flow_version: info.version.clone(),
@@ -349,7 +355,10 @@ impl Shared {
         Ok(
             match self.run(instance, WhilePending::HoldTheStream).await? {
                 Ending::Finished(_) => Ended::Succeeded(unit),
-                Ending::Failed(_) => Ended::Parked(unit),
+                Ending::Failed(_) => {
+                    self.term.store_hole(start..end).await?;
+                    Ended::Parked(unit)
+                }
                 Ending::Interrupted => Ended::Interrupted,
             },
         )

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use flowx_connect::backoff::Backoff;
 use flowx_engine::trigger::StartAt;
-use tokio::sync::{Notify, oneshot};
+use tokio::sync::oneshot;
 use tokio::time::{Instant, sleep, timeout_at};
 
 use super::drive::Driver;
@@ -15,12 +15,13 @@ use super::run::Runner;
 use super::send::Relay;
 use super::term::{HeldShare, Term};
 use super::worker::Stream;
-use crate::executor::Committer;
+use crate::executor::{Committer, Outbox};
 use crate::fault::{Fault, Tasks, first_fault};
 use crate::journal::{Subscription, Writer, Writes};
 use crate::signals::Signal;
 
 const PRUNE_BATCH: usize = 500;
+const BETWEEN_PROMISES: Duration = Duration::from_millis(50);
 /// After a failure, a term has to last this long to show that the journal works.
 const STEADY: Duration = Duration::from_secs(1);
 /// How long a term may take for its last checkpoint, beyond the `shutdown_timeout` of its instances.
@@ -30,17 +31,23 @@ const LAST_CHECKPOINT: Duration = Duration::from_secs(2);
 pub(crate) async fn serve(
     held: &Arc<HeldShare>,
     subscription: Subscription,
-    resumption: Resumption,
+    mut resumption: Resumption,
     writer: Arc<Writer>,
     journal: &mut Backoff,
 ) -> Result<(), Fault> {
     let worker = &held.worker;
     let mut background = Tasks::new();
-    let emitted = Arc::<Notify>::default();
+    let progress = std::mem::take(&mut resumption.progress);
+    let outbox = Arc::new(Outbox::new(
+        writer.clone(),
+        worker.flow.config.clone(),
+        resumption.journal,
+        progress,
+    ));
     let committer = Committer::spawn(
         writer.clone(),
         worker.job.permits.clone(),
-        emitted.clone(),
+        outbox.clone(),
         &worker.flow.threads,
         &mut background,
     );
@@ -51,10 +58,12 @@ pub(crate) async fn serve(
         fence: writer.fence,
         writer,
         committer,
+        outbox,
     });
-    let relay = Arc::new(Relay::new(term.clone(), emitted));
+    let relay = Arc::new(Relay::new(term.clone()));
     background.spawn(prune(term.clone()));
     background.spawn(settle_doubts(term.clone()));
+    background.spawn(keep_promises(term.clone()));
     background.add(worker.flow.threads.spawn(relay.clone().run()));
     // The proof has a task of its own, as it must not hold a connection while a fold holds this one.
     let (proved, proof) = oneshot::channel();
@@ -164,6 +173,15 @@ async fn settle_doubts(term: Arc<Term>) -> Result<(), Fault> {
     loop {
         term.held.doubt.notified().await;
         term.write(Writes::Nothing).await?;
+    }
+}
+
+/// Stores each promise that no commit of events has taken along.
+async fn keep_promises(term: Arc<Term>) -> Result<(), Fault> {
+    loop {
+        term.outbox.promised.notified().await;
+        term.store_promise().await?;
+        sleep(BETWEEN_PROMISES).await;
     }
 }
 

@@ -1,12 +1,13 @@
 //! What the tasks that serve a share have in common: while this node holds it, and under one token.
 
+use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 
 use flowx_engine::trigger::{Duty, Share};
 use tokio::sync::Notify;
 
 use super::worker::{ShareState, Worker};
-use crate::executor::Committer;
+use crate::executor::{Committer, Outbox};
 use crate::fault::Fault;
 use crate::journal::{Fence, Subscription, Writer, Writes};
 use crate::observe::ShareGauge;
@@ -70,9 +71,28 @@ pub(crate) struct Term {
     pub fence: Fence,
     pub writer: Arc<Writer>,
     pub committer: Committer,
+    pub outbox: Arc<Outbox>,
 }
 
 impl Term {
+    /// Whether a flow downstream could be waiting for this share's windows.
+    pub fn makes_promises(&self) -> bool {
+        self.held.share().duty != Duty::Contribute && !self.worker.gauge.outline.emits.is_empty()
+    }
+
+    pub async fn store_promise(&self) -> Result<(), Fault> {
+        let _permit = self.worker.journal().await;
+        Ok(self.outbox.store_promise().await?)
+    }
+
+    /// Tells the flows downstream that a window's events are missing or partial, before the checkpoint can pass it.
+    pub async fn store_hole(&self, window: Range<i64>) -> Result<(), Fault> {
+        if !self.makes_promises() || self.outbox.add_hole(window) {
+            return Ok(());
+        }
+        self.store_promise().await
+    }
+
     pub async fn write(&self, writes: Writes<'_>) -> Result<(), Fault> {
         let _permit = self.worker.journal().await;
         Ok(self.writer.write(writes).await?)

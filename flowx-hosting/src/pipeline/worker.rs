@@ -1,14 +1,15 @@
 //! What all the shares of one subscription have in common on this node.
 
+use std::collections::BTreeSet;
 use std::num::NonZero;
 use std::ops::Deref;
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use flowx::Delivery;
 use flowx_engine::capability::erased::Provided;
-use flowx_engine::trigger::{LaneSpec, Share};
+use flowx_engine::flow::plan::Plan;
+use flowx_engine::trigger::{LaneSpec, Share, TriggerInput};
 use flowx_engine::windowing::registration::Registration;
 use flowx_engine::windowing::{Load, NO_WATERMARK, Resident};
 use flowx_journal::status::report::Outline;
@@ -17,13 +18,14 @@ use tokio::time::Instant;
 
 use crate::Config;
 use crate::declaration::Statics;
+use crate::destination::Destination;
 use crate::executor::{Executable, Permits};
 use crate::fault::Fault;
-use crate::journal::{Declaration, Store, StreamAddress};
+use crate::journal::{Declaration, Port, Store, StreamAddress};
 use crate::observe::{Gauge, ShareGauge};
 use crate::rejected::ErasedSideOutput;
 use crate::signals::{Signal, Signals};
-use crate::source::Source;
+use crate::source::{Source, Traits};
 
 /// How long silent lanes go on sharing one look at the other lanes' watermarks.
 const LEAD_IS_FRESH_FOR: Duration = Duration::from_millis(320);
@@ -116,11 +118,57 @@ impl Stream {
             .collect()
     }
 
-    /// The weakest delivery of its sources.
-    fn delivery(&self) -> Delivery {
-        let of_sources = self.sources.iter().map(|source| source.traits().delivery());
-        of_sources.min().unwrap_or(Delivery::ExactlyOnce)
+    /// The stream and the source of each input.
+    fn ports(&self, config: &Config) -> Vec<(Port, Traits)> {
+        let inputs = self.registration.trigger.inputs.iter().zip(&self.sources);
+        let port = |input: &TriggerInput| {
+            let address = StreamAddress {
+                key: config.key(&input.source).to_owned(),
+                connection: input.connection.clone(),
+            };
+            Port {
+                stream: address.to_string(),
+                partitions: input.partitions.count(),
+            }
+        };
+        inputs
+            .map(|(input, source)| (port(input), source.traits()))
+            .collect()
     }
+}
+
+fn shares_of(stream: Option<&Stream>) -> Vec<Share> {
+    stream.map_or_else(
+        || vec![Share::whole(Vec::new())],
+        |stream| stream.registration.shares(),
+    )
+}
+
+/// Describes a subscription, or a `Durable` flow, for the journal.
+pub(crate) fn outline_of(
+    label: &str,
+    plan: &Plan,
+    stream: Option<&Stream>,
+    config: &Config,
+) -> Outline {
+    let emits = plan.emits().into_iter().map(|emit| Port {
+        stream: Destination::of_event(emit, None)
+            .address(config)
+            .to_string(),
+        partitions: emit.partitions,
+    });
+    let emits = BTreeSet::from_iter(emits).into_iter().collect();
+    let shares = shares_of(stream);
+    let mut outline = Outline::new(label, plan, &shares, emits);
+    if let Some(stream) = stream {
+        outline.add_trigger(
+            &stream.registration.trigger,
+            &shares,
+            stream.addresses(config),
+            &stream.ports(config),
+        );
+    }
+    outline
 }
 
 /// How many pages of one subscription are decoded beside its drivers at once.
@@ -136,24 +184,13 @@ pub(crate) struct Journal<'a> {
 
 impl Worker {
     pub fn new(job: Shared, flow: Arc<Executable>, stream: Option<Stream>) -> Self {
-        let shares = match &stream {
-            Some(stream) => stream.registration.shares(),
-            None => vec![Share::whole(Vec::new())],
-        };
+        let shares = shares_of(stream.as_ref());
         let config = &flow.config;
         let resident = Arc::new(Resident::new(Load {
             records: config.tuning.resident_records,
             bytes: config.tuning.resident_bytes,
         }));
-        let mut outline = Outline::new(&flow.label, &flow.plan, &shares);
-        if let Some(stream) = &stream {
-            outline.add_trigger(
-                &stream.registration.trigger,
-                &shares,
-                stream.addresses(config),
-                stream.delivery(),
-            );
-        }
+        let outline = outline_of(&flow.label, &flow.plan, stream.as_ref(), config);
         let gauge = Arc::new(Gauge::new(
             outline,
             &shares,

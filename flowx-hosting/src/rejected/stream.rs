@@ -101,6 +101,7 @@ impl SideOutput for RejectedStream {
             let destination = Destination {
                 contents: Contents::Rejected(self.key.clone()),
                 connection: self.connection.clone(),
+                partition: None,
             };
             for entry in entries {
                 let event = OutboxEvent {

@@ -1,4 +1,4 @@
-//! Drives one flow in a test.
+//! Drives a flow, or several that feed each other, in a test.
 
 use std::sync::Arc;
 
@@ -14,13 +14,15 @@ use serde::de::DeserializeOwned;
 use tempfile::TempDir;
 
 use super::Memory;
+use super::malformed::MalformedCheck;
 use super::recorder::{Halt, Recorder, Recording};
 use crate::admin::InstanceSummary;
 use crate::{Admin, Code, Config, Database, Error, Host, Job};
 
 /// A flow under test. Each [`run`](Self::run) or [`call`](Self::call) is a fresh job on the same journal, and so a restart.
 ///
-/// Instances run one at a time, in order. Methods that only a broken test can fail panic.
+/// Instances run one at a time, in order. Methods that only a broken test can fail panic. So does dropping it
+/// after a record was malformed, unless the test has looked at [`rejected`](Self::rejected) since.
 pub struct Harness<F> {
     flow: F,
     host: Host,
@@ -29,6 +31,7 @@ pub struct Harness<F> {
     source: String,
     database: Database,
     recorder: Arc<Recorder>,
+    malformed: MalformedCheck,
     _directory: TempDir,
 }
 
@@ -62,9 +65,21 @@ impl<F: FlowDefinition + Copy> Harness<F> {
             streams,
             source,
             database,
+            malformed: MalformedCheck::of(recorder.clone()),
             recorder,
             _directory: directory,
         }
+    }
+
+    /// Runs another stream flow beside this one, such as one that reads its events.
+    ///
+    /// [`run`](Self::run) then goes on until each flow has finished what the others have given it.
+    pub fn and<G: StreamFlow>(mut self, flow: G) -> Self {
+        for name in connection_names::<G>() {
+            self.host.config = self.host.config.named_streams(name, self.streams.clone());
+        }
+        self.host = self.host.subscribe(flow, Recording(self.recorder.clone()));
+        self
     }
 
     /// Gives the flow a capability, as [`Host::provide`] does.
@@ -124,11 +139,17 @@ impl<F: FlowDefinition + Copy> Harness<F> {
 
     /// The input of each instance so far. For a stream flow, these are its windows.
     pub fn inputs(&self) -> Vec<Arc<F::Input>> {
-        self.recorder
-            .state()
+        self.inputs_of(self.flow)
+    }
+
+    /// The same for a flow that was added with [`and`](Self::and).
+    pub fn inputs_of<G: FlowDefinition>(&self, _flow: G) -> Vec<Arc<G::Input>> {
+        let state = self.recorder.state();
+        let own = state
             .inputs
             .iter()
-            .filter_map(|(_, input)| input.clone().downcast().ok())
+            .filter(|((flow, _), _)| **flow == *G::ID);
+        own.filter_map(|(_, input)| input.clone().downcast().ok())
             .collect()
     }
 
@@ -154,10 +175,19 @@ impl<F: FlowDefinition + Copy> Harness<F> {
             .count()
     }
 
-    /// The events of type `E` that have been relayed, each once.
+    /// The events of type `E` that have been relayed, each once, by partition and then in order.
     #[track_caller]
     pub fn emitted<E: Published + DeserializeOwned>(&self) -> Vec<E> {
-        let mut payloads = self.streams.values(E::NAME);
+        let streams: Vec<String> = match E::PARTITIONS {
+            Some(count) => (0..count)
+                .map(|partition| format!("{}.{partition}", E::NAME))
+                .collect(),
+            None => vec![E::NAME.into()],
+        };
+        let mut payloads: Vec<_> = streams
+            .iter()
+            .flat_map(|stream| self.streams.values(stream))
+            .collect();
         let mut seen = std::collections::HashSet::new();
         payloads.retain(|payload| seen.insert(payload.clone()));
         payloads
@@ -222,10 +252,16 @@ impl<F: StreamFlow + Copy> Harness<F> {
     /// Appends a record to the stream, as JSON.
     #[track_caller]
     pub fn push(&self, record: &impl Serialize) {
-        self.push_raw(
-            serde_json::to_vec(record)
-                .unwrap_or_else(|error| panic!("the record does not serialise: {error}")),
-        );
+        self.push_raw(json_of(record));
+    }
+
+    /// Appends a record that arrives at this time, which is what `time = EntryId`, `start` and `until` go by.
+    ///
+    /// As in Redis, arrival has whole milliseconds and never goes back. Records that follow arrive at the same time.
+    #[track_caller]
+    pub fn push_at(&self, arrival: EventTime, record: &impl Serialize) {
+        self.streams
+            .push_arriving(&self.source, arrival, &json_of(record));
     }
 
     /// Appends these bytes as an entry's payload.
@@ -257,6 +293,7 @@ impl<F: StreamFlow + Copy> Harness<F> {
 
     /// What the side output has received, each record once.
     pub fn rejected(&self) -> Vec<Rejected> {
+        self.malformed.note_look();
         self.recorder.state().rejected.clone()
     }
 }
@@ -274,6 +311,12 @@ impl<F: CallableFlow<Input: Clone, Output: Clone> + Copy> Harness<F> {
         })
         .await
     }
+}
+
+#[track_caller]
+fn json_of(record: &impl Serialize) -> Vec<u8> {
+    serde_json::to_vec(record)
+        .unwrap_or_else(|error| panic!("the record does not serialise: {error}"))
 }
 
 /// The named connections of a flow's inputs and events. In a test they all lead to the same streams.

@@ -6,8 +6,10 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use async_trait::async_trait;
 use flowx::{Cursor, EntryId, EventTime, Page};
 
+use flowx_engine::page::PAYLOAD;
+
 use crate::source::{
-    Confirm, Limit, Publisher, Read, Reader, Receipt, Source, SourceError, Traits,
+    Confirm, Limit, Publisher, Read, Reader, Receipt, STAMP, Source, SourceError, Stamped, Traits,
 };
 
 /// Streams in memory, for the test kit and the simulation. Clones share them.
@@ -16,11 +18,45 @@ pub struct Memory(Arc<Mutex<HashMap<String, Stream>>>);
 
 #[derive(Default)]
 struct Stream {
-    /// Each entry's one field.
-    entries: Vec<(Vec<u8>, Vec<u8>)>,
+    entries: Vec<StoredEntry>,
     /// Each with the number of entries before it.
     watermarks: Vec<(u64, EventTime)>,
     has_ended: bool,
+}
+
+struct StoredEntry {
+    id: EntryId,
+    field: Vec<u8>,
+    value: Vec<u8>,
+    stamp: Option<String>,
+}
+
+impl Stream {
+    /// An id is the entry's number until one has a time of arrival. From then on, ids are as in Redis.
+    fn push(
+        &mut self,
+        arrival: Option<EventTime>,
+        field: &[u8],
+        value: &[u8],
+        stamp: Option<&str>,
+    ) {
+        let last = self
+            .entries
+            .last()
+            .map(|entry| entry.id)
+            .unwrap_or_default();
+        let id = match arrival.map(|arrival| arrival.as_millis().unsigned_abs()) {
+            Some(millis) if millis > last.major() => EntryId::new(millis, 0),
+            None if last.as_clock().is_none() => EntryId::new(last.major() + 1, 0),
+            _ => EntryId::new(last.major(), last.minor() + 1),
+        };
+        self.entries.push(StoredEntry {
+            id,
+            field: field.into(),
+            value: value.into(),
+            stamp: stamp.map(Into::into),
+        });
+    }
 }
 
 impl Memory {
@@ -28,8 +64,25 @@ impl Memory {
         self.streams()
             .entry(stream.into())
             .or_default()
+            .push(None, field, value, None);
+    }
+
+    pub fn push_arriving(&self, stream: &str, arrival: EventTime, payload: &[u8]) {
+        self.streams().entry(stream.into()).or_default().push(
+            Some(arrival),
+            PAYLOAD,
+            payload,
+            None,
+        );
+    }
+
+    /// Keeps only a stream's first entries, as a promoted replica would.
+    pub fn truncate(&self, stream: &str, len: usize) {
+        self.streams()
+            .entry(stream.into())
+            .or_default()
             .entries
-            .push((field.into(), value.into()));
+            .truncate(len);
     }
 
     pub fn push_watermark(&self, stream: &str, watermark: EventTime) {
@@ -49,7 +102,7 @@ impl Memory {
             .get(stream)
             .into_iter()
             .flat_map(|stream| &stream.entries)
-            .map(|(_, value)| value.clone())
+            .map(|entry| entry.value.clone())
             .collect()
     }
 
@@ -64,6 +117,7 @@ impl Source for Memory {
         let mut traits = Traits::new("streams in memory");
         traits.gives_watermarks = true;
         traits.is_finite = true;
+        traits.keeps_stamps = true;
         traits
     }
 
@@ -88,6 +142,19 @@ impl Publisher for Memory {
         values
             .iter()
             .for_each(|value| self.push(stream, field, value));
+        Ok(None)
+    }
+
+    async fn publish_events(
+        &self,
+        stream: &str,
+        events: &[Stamped<'_>],
+    ) -> Result<Option<Receipt>, SourceError> {
+        let mut streams = self.streams();
+        let stream = streams.entry(stream.into()).or_default();
+        for event in events {
+            stream.push(None, PAYLOAD, event.payload.as_bytes(), event.stamp);
+        }
         Ok(None)
     }
 }
@@ -115,13 +182,21 @@ impl Reader for MemoryReader {
             self.watermarks_given += 1;
             return Ok(Read::Watermark(*watermark));
         }
-        let mut page = Page::after(after);
-        let numbers = after.ordinal + 1..=next_watermark.map_or(u64::MAX, |(at, _)| *at);
-        for (number, (field, value)) in numbers
-            .zip(stream.entries.iter().skip(after.ordinal as usize))
-            .take(limit.entries)
-        {
-            page.push_fields(EntryId::new(number, 0), [(&field[..], &value[..])]);
+        let mut page = Page::after(after).with_arrival_ids();
+        let before_watermark = next_watermark.map_or(usize::MAX, |(at, _)| *at as usize);
+        let unread = stream
+            .entries
+            .iter()
+            .take(before_watermark)
+            .skip(after.ordinal as usize);
+        for entry in unread.take(limit.entries) {
+            let stamp = entry.stamp.as_ref().map(|stamp| (STAMP, stamp.as_bytes()));
+            page.push_fields(
+                entry.id,
+                [(&entry.field[..], &entry.value[..])]
+                    .into_iter()
+                    .chain(stamp),
+            );
             if page.bytes() >= limit.bytes {
                 break;
             }

@@ -4,6 +4,7 @@
 //! [`assert_manifest`] keeps a committed manifest fresh, and [`check_source`] tests your own source.
 
 mod harness;
+mod malformed;
 #[doc(hidden)]
 mod memory;
 mod recorder;

@@ -31,7 +31,8 @@ pub(super) struct State {
     pub crash_before: Option<Arc<str>>,
     pub crash_after: Option<usize>,
     pub halt: Option<Halt>,
-    pub inputs: Vec<(Uuid, Value)>,
+    /// By flow and instance.
+    pub inputs: Vec<((Arc<str>, Uuid), Value)>,
     /// By capability and idempotency key.
     pub outputs: Vec<((Arc<str>, String), Value)>,
     pub calls: Vec<Arc<str>>,
@@ -132,8 +133,12 @@ impl Interceptor for Recorder {
         self.state().replacements.contains_key(capability)
     }
 
-    fn started(&self, instance: Uuid, input: &Value) {
-        upsert(&mut self.state().inputs, instance, input.clone());
+    fn started(&self, flow: &Arc<str>, instance: Uuid, input: &Value) {
+        upsert(
+            &mut self.state().inputs,
+            (flow.clone(), instance),
+            input.clone(),
+        );
     }
 
     fn call<'a>(

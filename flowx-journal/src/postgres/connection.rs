@@ -3,23 +3,14 @@
 use std::any::Any;
 
 use async_trait::async_trait;
-use flowx::EventTime;
-use sqlx::encode::IsNull;
-use sqlx::error::{BoxDynError, DatabaseError};
-use sqlx::postgres::types::Oid;
-use sqlx::postgres::{PgArgumentBuffer, PgArguments, PgRow, PgTypeInfo};
-use sqlx::query::Query;
-use sqlx::{
-    Column, Connection as _, Encode, PgConnection, Postgres, Row as _, SqlStr, Type, TypeInfo,
-    ValueRef,
-};
+use sqlx::error::DatabaseError;
+use sqlx::postgres::PgRow;
+use sqlx::{Connection as _, PgConnection, Row as _, SqlStr};
 
+use super::cells::{bound, cell};
 use super::connect::Target;
 use crate::sql::{Batch, Cell, Connection, Fault};
 use crate::{RejectedRecord, Row, SqlError};
-
-/// PostgreSQL counts microseconds from the year 2000.
-const YEAR_2000: i64 = 946_684_800_000_000;
 
 /// Has a backend end soon after its client has gone, and not wait on for a lock or for a reply from a dead machine.
 ///
@@ -83,62 +74,6 @@ pub(super) fn classify(error: sqlx::Error) -> SqlError {
         Some(refusal) => SqlError::new(fault, refusal.message()),
         None => SqlError::new(fault, error),
     }
-}
-
-/// sqlx has no `timestamptz` without a calendar crate.
-struct Timestamptz(EventTime);
-
-impl Type<Postgres> for Timestamptz {
-    fn type_info() -> PgTypeInfo {
-        PgTypeInfo::with_oid(Oid(1184))
-    }
-}
-
-impl Encode<'_, Postgres> for Timestamptz {
-    fn encode_by_ref(&self, buffer: &mut PgArgumentBuffer) -> Result<IsNull, BoxDynError> {
-        Encode::<Postgres>::encode(self.0.as_micros().saturating_sub(YEAR_2000), buffer)
-    }
-}
-
-fn bound(statement: SqlStr, params: Vec<Cell>) -> Query<'static, Postgres, PgArguments> {
-    params
-        .into_iter()
-        .fold(sqlx::query(statement), |query, param| match param {
-            Cell::Bool(value) => query.bind(value),
-            Cell::Int(value) => query.bind(value),
-            Cell::Float(value) => query.bind(value),
-            Cell::Text(value) => query.bind(value),
-            Cell::Bytes(value) => query.bind(value),
-            Cell::Time(value) => query.bind(value.map(Timestamptz)),
-            Cell::Uuid(value) => query.bind(value),
-        })
-}
-
-fn cell(row: &PgRow, index: usize) -> Result<Cell, sqlx::Error> {
-    if row.try_get_raw(index)?.is_null() {
-        return Ok(Cell::Int(None));
-    }
-    Ok(match row.column(index).type_info().name() {
-        "BOOL" => Cell::Bool(row.try_get(index)?),
-        "INT2" => Cell::Int(Some(row.try_get::<i16, _>(index)?.into())),
-        "INT4" => Cell::Int(Some(row.try_get::<i32, _>(index)?.into())),
-        "INT8" => Cell::Int(row.try_get(index)?),
-        "FLOAT4" => Cell::Float(Some(row.try_get::<f32, _>(index)?.into())),
-        "FLOAT8" => Cell::Float(row.try_get(index)?),
-        "TEXT" | "VARCHAR" | "CHAR" | "NAME" => Cell::Text(row.try_get(index)?),
-        "BYTEA" => Cell::Bytes(row.try_get(index)?),
-        "UUID" => Cell::Uuid(row.try_get(index)?),
-        "TIMESTAMPTZ" => Cell::Time(Some(EventTime::from_micros(
-            row.try_get_unchecked::<i64, _>(index)?
-                .saturating_add(YEAR_2000),
-        ))),
-        other => {
-            return Err(sqlx::Error::Decode(
-                format!("column {index} is a {other}; cast it to bigint, double precision or text")
-                    .into(),
-            ));
-        }
-    })
 }
 
 #[async_trait]

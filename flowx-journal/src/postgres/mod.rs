@@ -1,6 +1,7 @@
 //! The journal in PostgreSQL, in the schema `flowx`.
 
 mod append;
+mod cells;
 mod connect;
 mod connection;
 mod connection_string;
@@ -69,7 +70,7 @@ impl Admin {
         let grants = role.map(privileges::grants).transpose().map_err(refused)?;
         Ok(format!(
             "begin;\n{};\n{}commit;\n",
-            dialect.serialised(&dialect.schema()),
+            dialect.spell(&dialect.serialised(&dialect.schema())),
             grants.unwrap_or_default()
         ))
     }

@@ -12,9 +12,9 @@ fn needed() -> impl Iterator<Item = (&'static str, &'static [&'static str])> {
         .filter_map(|rest| rest.split([' ', '(']).next())
         .map(|table| {
             let privileges: &[&str] = match table {
-                "migration" => &["select"],
+                "migration" | "identity" => &["select"],
                 "operation" => &["select", "insert"],
-                "subscription" => &["select", "insert", "update"],
+                "subscription" | "claim" | "progress" => &["select", "insert", "update"],
                 "log" | "segment" | "partial" | "rejected" | "witness" => {
                     &["select", "insert", "delete"]
                 }

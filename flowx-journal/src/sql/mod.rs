@@ -1,6 +1,7 @@
 //! The journal in SQL. PostgreSQL and SQLite share it, and each adds its own dialect.
 
 pub mod admin;
+mod chain;
 mod connection;
 mod database;
 mod error;

@@ -21,4 +21,33 @@ create table if not exists flowx.receipt (
 );
 create index if not exists receipt_by_age on flowx.receipt (subscription, share, relayed_at);
 
+-- One row, which tells this journal's stamps from those of another that writes to the same stream.
+create table if not exists flowx.identity (
+    id bigint primary key
+);
+insert into flowx.identity select {now} where not exists (select 1 from flowx.identity);
+
+-- The streams to which each subscription emits, as of its last deploy. `stream` has no partition's number.
+create table if not exists flowx.emits (
+    stream text not null,
+    subscription bigint not null,
+    partitions bigint,
+    primary key (stream, subscription)
+);
+
+-- What a share tells the flows downstream of it. Both are JSON, and a reset clears `promise`.
+create table if not exists flowx.progress (
+    subscription bigint not null,
+    share bigint not null,
+    counters text not null,
+    promise text,
+    primary key (subscription, share)
+);
+
+-- How many commits of events each term has made. A stamp that names a later one is from before the journal went back.
+create table if not exists flowx.claim (
+    term bigint primary key,
+    commits bigint not null
+);
+
 insert into flowx.migration (version) values (2) on conflict do nothing;

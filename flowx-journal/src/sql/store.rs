@@ -13,12 +13,12 @@ use uuid::Uuid;
 
 use super::transaction::Fenced;
 use super::{
-    Database, Row, SCHEMA_VERSION, Sql, SqlError, leases, outbox, partials, subscriptions,
+    Database, Row, SCHEMA_VERSION, Sql, SqlError, chain, leases, outbox, partials, subscriptions,
 };
 use crate::store::{
-    Declaration, Deploy, Fence, Holder, Member, NewInstance, OutboxEvent, Purpose, Registering,
-    Relative, Restored, Roster, Sent, ShareId, State, Store, StoreError, StoreResult,
-    StoredInstance, Subscription, Transaction,
+    Declaration, Deploy, Fence, Holder, Member, NewInstance, OutboxEvent, Progress, Purpose,
+    Registering, Relative, Restored, Roster, Sent, ShareId, State, Store, StoreError, StoreResult,
+    StoredInstance, Subscription, Transaction, Upstream,
 };
 use crate::{Admin, Code, Error};
 
@@ -115,6 +115,32 @@ impl Store for Database {
 
     async fn note_deploy(&self, subscription: i64, deploy: Deploy<'_>) -> StoreResult<()> {
         Ok(subscriptions::note_deploy(&mut self.connection().await?, subscription, deploy).await?)
+    }
+
+    async fn outlines(&self) -> StoreResult<Vec<(i64, String)>> {
+        const DEPLOYED: &str =
+            "select id, outline from flowx.subscription where outline is not null order by id";
+        let rows = self.connection().await?.rows(DEPLOYED, ()).await?;
+        rows.iter()
+            .map(|row| Ok((row.get(0)?, row.get(1)?)))
+            .collect()
+    }
+
+    async fn identity(&self) -> StoreResult<i64> {
+        let rows = self
+            .connection()
+            .await?
+            .rows("select id from flowx.identity", ())
+            .await?;
+        Ok(one(rows)?.get(0)?)
+    }
+
+    async fn progress(&self, share: ShareId) -> StoreResult<Progress> {
+        Ok(chain::progress(&mut self.connection().await?, share).await?)
+    }
+
+    async fn upstream(&self, stream: &str) -> StoreResult<Vec<Upstream>> {
+        Ok(chain::upstream(&mut self.connection().await?, stream).await?)
     }
 
     async fn add_shares(&self, subscription: i64, numbers: &[i32]) -> StoreResult<()> {

@@ -5,7 +5,7 @@ use flowx_engine::windowing::NO_WATERMARK;
 
 use super::store::{from_json, one};
 use super::transaction::json;
-use super::{Row, Sql, SqlError, leases};
+use super::{Row, Sql, SqlError, chain, leases};
 use crate::store::{Declaration, Deploy, Registering, Relative, Subscription};
 
 pub(super) async fn register(
@@ -175,10 +175,13 @@ pub(super) async fn note_deploy(
     deploy: Deploy<'_>,
 ) -> Result<(), SqlError> {
     let (statement, text) = match deploy {
-        Deploy::Accepted { outline } => (
-            "update flowx.subscription set outline = $2, refusal = null where id = $1",
-            outline,
-        ),
+        Deploy::Accepted { outline, emits } => {
+            chain::declare(sql, id, emits).await?;
+            (
+                "update flowx.subscription set outline = $2, refusal = null where id = $1",
+                outline,
+            )
+        }
         Deploy::Refused { refusal } => (
             "update flowx.subscription set refusal = $2 where id = $1",
             refusal,

@@ -5,16 +5,17 @@ use std::error::Error;
 
 use async_trait::async_trait;
 use flowx::StepError;
+use flowx_engine::chain::Claim;
 use flowx_engine::trigger::Share;
 use flowx_engine::windowing::{Checkpoint, Frontier, Partial, PartialId, Segment, Snapshot};
 use serde::Serialize;
 use sqlx::error::DatabaseError;
 
 use super::store::one;
-use super::{Fault, Sql, SqlError, outbox, partials};
+use super::{Fault, Sql, SqlError, chain, outbox, partials};
 use crate::store::{
-    Blame, Fence, InstanceWrite, OutboxEvent, Outcome, ShareId, StoreError, StoreResult,
-    Transaction, Witness, Writes,
+    Blame, Fence, InstanceWrite, OutboxEvent, Outcome, Progress, ShareId, StoreError, StoreResult,
+    Transaction, Upstream, Witness, Writes,
 };
 
 /// One statement writes at most this many rows, or about this many bytes.
@@ -118,6 +119,22 @@ impl Transaction for Fenced {
             limit,
         )
         .await?)
+    }
+
+    async fn upstream(&mut self, stream: &str) -> StoreResult<Vec<Upstream>> {
+        Ok(chain::upstream(&mut self.sql, stream).await?)
+    }
+
+    async fn commits_of(&mut self, term: i64) -> StoreResult<i64> {
+        Ok(chain::commits_of(&mut self.sql, term).await?)
+    }
+
+    async fn note_progress(
+        &mut self,
+        progress: &Progress,
+        claim: Option<Claim>,
+    ) -> StoreResult<()> {
+        Ok(chain::note_progress(&mut self.sql, self.share, progress, claim).await?)
     }
 
     async fn commit(mut self: Box<Self>, writes: Writes<'_>, witness: &Witness) -> StoreResult<()> {

@@ -1,6 +1,7 @@
 //! Parameters and rows that mean the same on PostgreSQL and SQLite.
 
-use flowx::EventTime;
+use flowx::{Date, Decimal, EventTime};
+use serde_json::Value as Json;
 use uuid::Uuid;
 
 use super::{Fault, SqlError};
@@ -16,12 +17,16 @@ pub enum Cell {
     Bytes(Option<Vec<u8>>),
     Time(Option<EventTime>),
     Uuid(Option<Uuid>),
+    Decimal(Option<Decimal>),
+    Json(Option<Json>),
+    Date(Option<Date>),
 }
 
 /// A type that can be a statement's parameter: `bool`, integers, `f64`, text, bytes, [`EventTime`],
-/// [`Uuid`], and references and `Option`s of them.
+/// [`Uuid`], [`Decimal`], [`Date`], `serde_json::Value`, and references and `Option`s of them.
 ///
-/// A time is a `timestamptz` in PostgreSQL, and RFC 3339 text that sorts in order in SQLite.
+/// A time is a `timestamptz` in PostgreSQL, and RFC 3339 text that sorts in order in SQLite. The last three are
+/// `numeric`, `date` and `jsonb` in PostgreSQL, and text in SQLite.
 pub trait Param {
     #[doc(hidden)]
     fn cell(value: Option<&Self>) -> Result<Cell, SqlError>;
@@ -40,7 +45,8 @@ macro_rules! params {
 
 params! {
     bool => Bool, i16 => Int, i32 => Int, i64 => Int, u16 => Int, u32 => Int, u64 => Int, usize => Int, f32 => Float, f64 => Float,
-    str => Text, String => Text, [u8] => Bytes, Vec<u8> => Bytes, EventTime => Time, Uuid => Uuid
+    str => Text, String => Text, [u8] => Bytes, Vec<u8> => Bytes, EventTime => Time, Uuid => Uuid,
+    Decimal => Decimal, Json => Json, Date => Date
 }
 
 impl<T: Param + ?Sized> Param for &T {
@@ -83,7 +89,8 @@ macro_rules! tuples {
 
 tuples!(A B C D E F G H I J K L M N O P);
 
-/// A type that a column can be read as: `bool`, `i64`, `f64`, `String`, `Vec<u8>`, [`EventTime`], [`Uuid`], and `Option`s of them.
+/// A type that a column can be read as: `bool`, `i64`, `f64`, `String`, `Vec<u8>`, [`EventTime`], [`Uuid`],
+/// [`Decimal`], [`Date`], `serde_json::Value`, and `Option`s of them.
 pub trait FromCell: Sized {
     #[doc(hidden)]
     fn from_cell(cell: &Cell) -> Option<Self>;
@@ -109,6 +116,9 @@ readers! {
     String { Text(value) => Some(value.clone()) }
     Vec<u8> { Bytes(value) => Some(value.clone()) }
     EventTime { Time(value) => Some(*value), Text(value) => value.parse().ok() }
+    Decimal { Decimal(value) => Some(*value), Int(value) => Some((*value).into()), Text(value) => Decimal::from_str_exact(value).ok() }
+    Json { Json(value) => Some(value.clone()), Text(value) => serde_json::from_str(value).ok() }
+    Date { Date(value) => Some(*value), Text(value) => value.parse().ok() }
     Uuid { Uuid(value) => Some(*value), Bytes(value) => Uuid::from_slice(value).ok() }
 }
 

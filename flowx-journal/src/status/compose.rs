@@ -6,11 +6,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use flowx::EventTime;
 use flowx_engine::windowing::{END_OF_TIME, LaneCheckpoint, NO_WATERMARK};
 
+use super::chain::Chains;
 use super::report::{InputOutline, LaneOutline, LaneReport, Report, ShareReport};
 use super::survey::{NodeRow, ShareRow, SubscriptionRow, Survey};
 use super::{
     JoinTotals, Lag, LanePosition, LaneStatus, NodeStatus, Reason, ShareStatus, State, Status,
-    SubscriptionStatus, Trimming, Usage, Wait, Windows, faults, progress,
+    SubscriptionStatus, Trimming, Usage, Wait, Windows, faults, progress, stall,
 };
 
 const MAX_ALSO: usize = 8;
@@ -48,11 +49,20 @@ pub fn compose(survey: &Survey) -> Status {
         report_age_seconds: survey.age(node.renewed_at),
     };
     let mut nodes: Vec<_> = survey.nodes.iter().map(node).collect();
-    let mut subscriptions: Vec<_> = survey
-        .subscriptions
-        .iter()
-        .map(|row| View::new(survey, row).status())
-        .collect();
+    let is_new =
+        |row: &&SubscriptionRow| survey.subscriptions.iter().all(|asked| asked.id != row.id);
+    let rows = || {
+        survey
+            .subscriptions
+            .iter()
+            .chain(survey.upstream.iter().filter(is_new))
+    };
+    let mut subscriptions: Vec<_> = rows().map(|row| View::new(survey, row).status()).collect();
+    stall::link(
+        &Chains(rows().map(|row| &row.outline).collect()),
+        &mut subscriptions,
+    );
+    subscriptions.truncate(survey.subscriptions.len());
     nodes.sort_by(|a, b| a.name.cmp(&b.name));
     subscriptions.sort_by(|a, b| a.name.cmp(&b.name));
     Status {
@@ -271,6 +281,8 @@ impl<'a> View<'a> {
             diverted: total(marks().map(|mark| &mark.diverted)),
             malformed: self.malformed(),
             removed: total(marks().map(|mark| &mark.removed)),
+            repeats: marks().map(|mark| mark.repeats).sum(),
+            fed_by: Vec::new(),
             join: outline.is_join.then(|| self.join()),
             unsent_events: self.row.unsent,
             requested_delivery: outline.requested,

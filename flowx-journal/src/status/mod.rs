@@ -4,11 +4,13 @@
 //! rows together with those reports. [`compose`] turns a survey into a status, with a sentence from
 //! `faults.rs` or `progress.rs` for what each subscription is waiting for.
 
+pub mod chain;
 mod compose;
 mod faults;
 pub mod model;
 mod progress;
 pub mod report;
+mod stall;
 pub mod survey;
 
 pub use compose::compose;

@@ -61,6 +61,12 @@ pub struct SubscriptionStatus {
     pub malformed: Vec<String>,
     /// Records that each stage has removed, by the stage's id, as of the checkpoint.
     pub removed: BTreeMap<String, u64>,
+    /// Relayed events that came more than once and were left out, as of the checkpoint.
+    #[serde(default)]
+    pub repeats: u64,
+    /// The subscriptions that emit to its streams, by name.
+    #[serde(default)]
+    pub fed_by: Vec<String>,
     /// For a join, its totals as of the checkpoint.
     pub join: Option<JoinTotals>,
     /// Emitted events that are not yet relayed, counted up to 100,000.
@@ -195,6 +201,8 @@ pub enum Reason {
     Steps,
     /// The stream has entries that are not yet windowed.
     Backlog,
+    /// A flow that emits to its stream has yet to finish its windows.
+    Upstream,
     /// One lane holds back a window that another has passed.
     SlowLane,
     /// A window is open, and nothing has arrived for 10 s.

@@ -7,7 +7,8 @@ use serde::{Deserialize, Serialize};
 
 use super::{Lag, Usage};
 use crate::Error;
-use flowx_connect::Extent;
+use crate::store::Port;
+use flowx_connect::{Extent, Traits};
 
 /// What a status needs of a subscription's declaration when no host runs.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
@@ -27,6 +28,10 @@ pub struct Outline {
     pub inputs: Vec<InputOutline>,
     /// In order of number.
     pub lanes: Vec<LaneOutline>,
+    /// The streams to which it emits.
+    pub emits: Vec<Port>,
+    /// The guarantee that its sources alone give.
+    pub of_sources: Option<Delivery>,
 }
 
 /// What a status needs to know of one input.
@@ -35,7 +40,13 @@ pub struct Outline {
 pub struct InputOutline {
     /// Empty where the trigger has one input.
     pub name: String,
-    /// What moves its watermark.
+    /// The stream that it reads.
+    pub port: Port,
+    /// Whether its source gives back the stamps of emitted events.
+    pub keeps_stamps: bool,
+    /// Whether flows that emit to its stream would move its watermark.
+    pub can_be_chained: bool,
+    /// What moves its watermark otherwise.
     pub mover: Mover,
     /// How far its windows close behind its newest record.
     pub lag: i64,
@@ -72,8 +83,8 @@ pub struct LaneOutline {
 }
 
 impl Outline {
-    /// Describes a flow that has no trigger yet.
-    pub fn new(name: &str, plan: &Plan, shares: &[Share]) -> Self {
+    /// Describes a flow that emits to these streams, and has no trigger yet.
+    pub fn new(name: &str, plan: &Plan, shares: &[Share], emits: Vec<Port>) -> Self {
         let of_steps = plan
             .weakest_step()
             .map_or(Delivery::ExactlyOnce, |(delivery, _)| delivery);
@@ -81,20 +92,22 @@ impl Outline {
             name: name.to_owned(),
             requested: plan.info.delivery,
             effective: Some(of_steps),
+            emits,
             shares: shares.iter().map(|share| share.number).collect(),
             ..Self::default()
         }
     }
 
-    /// Adds the trigger, with the address of each lane's stream and the weakest delivery of their sources.
+    /// Adds the trigger, with the address of each lane's stream, and the port and the source of each input.
     pub fn add_trigger(
         &mut self,
         trigger: &Trigger,
         shares: &[Share],
         streams: Vec<String>,
-        of_sources: Delivery,
+        sources: &[(Port, Traits)],
     ) {
-        self.effective = self.effective.min(Some(of_sources));
+        self.of_sources = sources.iter().map(|(_, traits)| traits.delivery()).min();
+        self.effective = self.effective.min(self.of_sources);
         self.is_join = trigger.join.is_some();
         self.lanes = streams
             .into_iter()
@@ -117,6 +130,11 @@ impl Outline {
             .enumerate()
             .map(|(index, input)| InputOutline {
                 name: input.name.clone(),
+                port: sources[index].0.clone(),
+                keeps_stamps: sources[index].1.keeps_stamps,
+                can_be_chained: sources[index].1.keeps_stamps
+                    && !input.time_from_entry_id
+                    && matches!(input.watermark, WatermarkRule::Lateness(_)),
                 mover: match input.watermark {
                     WatermarkRule::Lateness(_) => Mover::Records,
                     WatermarkRule::Source => Mover::Source,

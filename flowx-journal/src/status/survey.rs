@@ -16,6 +16,8 @@ pub struct Survey {
     pub nodes: Vec<NodeRow>,
     /// Every subscription that is not retired.
     pub subscriptions: Vec<SubscriptionRow>,
+    /// The others that feed those, at any depth.
+    pub upstream: Vec<SubscriptionRow>,
 }
 
 /// A node on the roster.

@@ -1,6 +1,7 @@
 //! What the engine asks of a journal. PostgreSQL, SQLite and the simulation implement it.
 
 mod address;
+mod chain;
 mod model;
 mod writer;
 
@@ -9,10 +10,12 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use flowx::{EntryId, StepError};
+use flowx_engine::chain::Claim;
 use flowx_engine::windowing::{Frontier, Partial, PartialId};
 use uuid::Uuid;
 
 pub use address::StreamAddress;
+pub use chain::{Counter, Emitter, Port, Progress, Upstream};
 pub use model::*;
 pub use writer::Writer;
 
@@ -95,6 +98,14 @@ pub trait Store: Send + Sync + 'static {
     /// Keeps this for a status. An accepted deploy clears the refusal of an earlier one.
     async fn note_deploy(&self, subscription: i64, deploy: Deploy<'_>) -> StoreResult<()>;
 
+    /// Returns the outline of each subscription that is deployed, by its id.
+    async fn outlines(&self) -> StoreResult<Vec<(i64, String)>>;
+    /// Returns the id by which this journal's stamps are told from another's.
+    async fn identity(&self) -> StoreResult<i64>;
+    /// Returns what a share has emitted and promised.
+    async fn progress(&self, share: ShareId) -> StoreResult<Progress>;
+    /// Returns the shares that run the instances which emit to a [port's](Port) stream, in a steady order.
+    async fn upstream(&self, stream: &str) -> StoreResult<Vec<Upstream>>;
     /// Gives each of these shares a lease that nobody holds, unless it has one.
     async fn add_shares(&self, subscription: i64, numbers: &[i32]) -> StoreResult<()>;
 
@@ -190,6 +201,13 @@ pub trait Transaction: Send {
         limit: usize,
     ) -> StoreResult<Vec<Partial>>;
 
+    /// As [`Store::upstream`].
+    async fn upstream(&mut self, stream: &str) -> StoreResult<Vec<Upstream>>;
+    /// Returns how many commits of events the journal has of a term.
+    async fn commits_of(&mut self, term: i64) -> StoreResult<i64>;
+    /// Replaces the share's progress, and records the claim in the stamps of the events that commit with it.
+    async fn note_progress(&mut self, progress: &Progress, claim: Option<Claim>)
+    -> StoreResult<()>;
     /// Makes these writes, leaves the witness, and commits.
     async fn commit(self: Box<Self>, writes: Writes<'_>, witness: &Witness) -> StoreResult<()>;
 

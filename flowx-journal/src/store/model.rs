@@ -33,6 +33,8 @@ pub enum Deploy<'a> {
     Accepted {
         /// What it declared.
         outline: &'a str,
+        /// The streams to which it emits.
+        emits: &'a [super::Port],
     },
     /// The node's declaration does not fit the stored one.
     Refused {
@@ -251,7 +253,7 @@ pub enum Outcome {
 pub struct OutboxEvent {
     /// Where it is to be sent.
     pub name: String,
-    /// Its JSON.
+    /// Its JSON, with its [stamp](flowx_engine::chain::with_stamp) once it is stored.
     pub payload: String,
 }
 

@@ -6,8 +6,8 @@ use quote::{quote, quote_spanned};
 use syn::spanned::Spanned;
 use syn::{DeriveInput, parse_quote};
 
-use super::parse::{Event, Marked};
-use crate::support::{flowx, flowx_at, optional};
+use super::parse::{Event, Marked, Partitioning};
+use crate::support::{bare_expr, flowx, flowx_at, optional};
 
 pub fn event(input: &DeriveInput, event: &Event<'_>) -> TokenStream {
     let flowx = flowx();
@@ -26,6 +26,7 @@ pub fn event(input: &DeriveInput, event: &Event<'_>) -> TokenStream {
     };
 
     let connection = optional(event.connection.as_ref());
+    let partitioning = event.partitioning.as_ref().map(partitioning);
     let published = event.published.as_ref().map(|(name, version)| {
         implement(
             quote!(Published),
@@ -33,12 +34,26 @@ pub fn event(input: &DeriveInput, event: &Event<'_>) -> TokenStream {
                 const NAME: &'static str = #name;
                 const VERSION: &'static str = #version;
                 const CONNECTION: ::core::option::Option<&'static str> = #connection;
+                #partitioning
             },
         )
     });
     let timed = (event.time.is_some() || published.is_none())
         .then(|| implement(quote!(Event), event_items(event)));
     quote!(#published #timed)
+}
+
+/// A key of one field is that field, and one of several is their tuple, as for a trigger.
+fn partitioning(Partitioning { key, count }: &Partitioning) -> TokenStream {
+    let flowx = flowx();
+    let fields = key.iter().map(bare_expr);
+    quote! {
+        const PARTITIONS: ::core::option::Option<u16> = ::core::option::Option::Some(#count);
+        #[allow(unused_parens)]
+        fn partition(&self) -> #flowx::__private::EventPartition {
+            #flowx::__private::event_partition(&(#(&self.#fields),*), #count)
+        }
+    }
 }
 
 fn event_items(event: &Event<'_>) -> TokenStream {

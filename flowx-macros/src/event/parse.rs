@@ -1,18 +1,19 @@
 //! Reads and checks an event's attributes.
 
-use flowx_spec::{TimePattern, TimeUnit, Zone, check_connection};
+use flowx_spec::{Form, MAX_PARTITIONS, TimePattern, TimeUnit, Value, Zone, check_connection};
 use proc_macro2::TokenStream;
-use syn::{Attribute, Data, DeriveInput, Field, Ident, Meta, Type};
+use syn::{Attribute, Data, DeriveInput, Expr, Field, Ident, Meta, Type};
 
 use super::serde_name;
 use crate::args::{Args, Grammar};
 use crate::diagnostic::{Code, Errors, mistake};
+use crate::flow::trigger_value;
 
 const EVENT: Grammar = Grammar {
     attribute: "event",
     example: "#[event(\"order.placed\", version = \"1.0.0\")]",
     needs_arguments: true,
-    keys: &["version", "connection"],
+    keys: &["version", "connection", "key", "partitions"],
     elsewhere: &[],
 };
 const EVENT_TIME: Grammar = Grammar {
@@ -28,12 +29,49 @@ pub struct Event<'a> {
     /// Its name and version, if flows may emit it.
     pub published: Option<(String, String)>,
     pub connection: Option<String>,
+    pub partitioning: Option<Partitioning>,
     pub time: Option<Marked<'a>>,
     pub end: Option<Marked<'a>>,
     pub id: Option<Marked<'a>>,
     pub unit: Option<&'static str>,
     pub zone: Option<String>,
     pub format: Option<TimePattern>,
+}
+
+/// The fields that make an emitted event's key, and how many streams that divides it among.
+pub struct Partitioning {
+    pub key: Vec<Expr>,
+    pub count: u16,
+}
+
+fn partitioning(args: &mut Args<'_>) -> Option<Partitioning> {
+    args.value("key").or(args.value("partitions"))?;
+    args.require("key", "field");
+    args.require("partitions", "4");
+    let key = args.value("key")?;
+    let count = trigger_value::read(Form::Number, &args.value("partitions")?);
+    if !matches!(trigger_value::read(Form::Fields, &key), Value::List(fields) if !fields.is_empty())
+    {
+        let message =
+            "`key` names fields of the event, without quotes: `key = city` or `key = (city, shop)`";
+        args.blame(Code::BadValue, "key", message);
+        return None;
+    }
+    match count {
+        Value::Number(count) if (1..=MAX_PARTITIONS.into()).contains(&count) => {
+            Some(Partitioning {
+                key: trigger_value::fields(&key),
+                count: count as u16,
+            })
+        }
+        _ => {
+            let message = format!(
+                "`partitions` is how many streams there are; write a number from 1 to {MAX_PARTITIONS}"
+            );
+            args.blame(Code::BadValue, "partitions", message);
+            None
+        }
+    }
 }
 
 pub struct Marked<'a> {
@@ -60,6 +98,7 @@ pub fn event<'a>(input: &'a DeriveInput, errors: &mut Errors) -> Event<'a> {
     {
         let mut args = Args::parse(&EVENT, attribute.path(), arguments(attribute), errors);
         event.published = Some(args.identity());
+        event.partitioning = partitioning(&mut args);
         event.connection = args.parsed("connection", Code::BadId, |name| {
             check_connection(name).map(|()| name.to_owned())
         });

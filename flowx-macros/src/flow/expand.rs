@@ -8,7 +8,7 @@ use syn::{FnArg, Ident, ItemFn, Type, Visibility, parse_quote_spanned};
 use super::parse::{Declaration, Types};
 use super::registration::{checked_fold, checks, registration};
 use super::trigger::Trigger;
-use super::validate::{Kind, StreamInput};
+use super::validate::StreamInput;
 use crate::diagnostic::Errors;
 use crate::support::{
     data_type, duration, first_argument, flowx, gate, gate_import, located_at, optional, variant,
@@ -25,7 +25,7 @@ pub fn flow(
     let import = gate_import();
     let unit = unit_struct(&mut function);
     let mut types = types.clone();
-    if let Some((input, _)) = stream.filter(|(input, _)| input.kind == Kind::Folded) {
+    if let Some((input, _)) = stream.filter(|(input, _)| input.kind.is_fold()) {
         let written = match function.sig.inputs.first_mut() {
             Some(FnArg::Typed(parameter)) => first_argument(&mut parameter.ty),
             _ => None,

@@ -6,7 +6,7 @@ mod registration;
 #[cfg(test)]
 mod tests;
 mod trigger;
-mod trigger_value;
+pub mod trigger_value;
 mod validate;
 
 use proc_macro2::TokenStream;

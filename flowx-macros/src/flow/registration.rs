@@ -6,11 +6,11 @@ use flowx_spec::{TriggerSpec, Value};
 use proc_macro2::TokenStream;
 use quote::{ToTokens, quote, quote_spanned};
 use syn::spanned::Spanned;
-use syn::{Ident, Type};
+use syn::{Expr, Ident, Type};
 
 use super::trigger::{Input, Trigger};
 use super::trigger_value;
-use super::validate::{Kind, StreamInput};
+use super::validate::StreamInput;
 use crate::support::{bare_expr, data_type, flowx, flowx_at, gate};
 
 /// What a stream flow asks of its records and key, each asked once. A fold checks its own accumulator.
@@ -23,7 +23,7 @@ pub fn checks(stream: &StreamInput) -> TokenStream {
     let stored = stream
         .of
         .iter()
-        .filter(|_| stream.kind != Kind::Folded)
+        .filter(|_| !stream.kind.is_fold())
         .map(data_type);
     let key = stream.key.iter().map(|key| {
         let flowx = flowx_at(key.span());
@@ -40,7 +40,7 @@ pub fn checked_fold(fold: &Type) -> Type {
 fn record(stream: &StreamInput, of: &Type) -> TokenStream {
     let flowx = flowx_at(of.span());
     let fold = checked_fold(of);
-    if stream.kind == Kind::Folded {
+    if stream.kind.is_fold() {
         quote_spanned!(of.span()=> <#fold as #flowx::fold::Fold>::Record)
     } else {
         quote!(#of)
@@ -55,7 +55,8 @@ pub fn registration(trigger: &Trigger, stream: &StreamInput, whole: &Type) -> To
         let record = record(stream, of);
         let intake = intake(input, whole, &record);
         let key = key(input, stream, &gate, &record);
-        quote_spanned!(whole.span()=> #flowx::__private::Inlet::new(#intake, #key))
+        let zone = input.zone_from.as_ref().map(|field| zone(field, &record));
+        quote_spanned!(whole.span()=> #flowx::__private::Inlet::new(#intake, #key) #zone)
     });
     let declared = declared(&trigger.spec);
     let matcher = trigger.checked.join.map(|_| matcher(trigger, stream));
@@ -147,4 +148,9 @@ fn key(
         quote_spanned!(span=> (#(#borrowed),*))
     };
     quote_spanned!(span=> |#record: &#record_type, #slot| #gate::fill_key::<#key, _>(#slot, #fields))
+}
+
+fn zone(field: &Expr, record_type: &TokenStream) -> TokenStream {
+    let record = Ident::new("__record", field.span());
+    quote_spanned!(field.span()=> .with_zone(|#record: &#record_type| ::core::convert::AsRef::<str>::as_ref(&#record.#field)))
 }

@@ -45,6 +45,7 @@ pub struct Input {
     pub stages: Vec<Expr>,
     pub decoder: Option<Expr>,
     pub on: Option<Expr>,
+    pub zone_from: Option<Expr>,
 }
 
 /// The arguments of the trigger, or of one of its inputs.
@@ -187,6 +188,7 @@ impl Tokens {
                 .unwrap_or_default(),
             decoder: value("decoder").cloned(),
             on: value("on").cloned(),
+            zone_from: value("zone_from").cloned(),
         }
     }
 

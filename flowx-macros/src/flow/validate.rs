@@ -14,8 +14,15 @@ use crate::support::{bare, outer};
 pub enum Kind {
     WindowBatch,
     Folded,
+    AllKeys,
     Aligned,
     Joined,
+}
+
+impl Kind {
+    pub fn is_fold(self) -> bool {
+        matches!(self, Self::Folded | Self::AllKeys)
+    }
 }
 
 /// The input of a stream flow.
@@ -77,12 +84,13 @@ fn stream_input(input: &Type) -> syn::Result<StreamInput> {
     let (kind, of, rest) = match (name.as_str(), &arguments[..]) {
         ("WindowBatch", [record, rest @ ..]) => (Kind::WindowBatch, vec![*record], rest),
         ("Folded", [fold, rest @ ..]) => (Kind::Folded, vec![*fold], rest),
+        ("AllKeys", [fold, rest @ ..]) => (Kind::AllKeys, vec![*fold], rest),
         ("Joined", [left, right, rest @ ..]) => (Kind::Joined, vec![*left, *right], rest),
         ("Aligned", [records, rest @ ..]) if let Type::Tuple(records) = bare(records) => {
             (Kind::Aligned, records.elems.iter().collect(), rest)
         }
         _ => {
-            let message = "a stream flow starts with a closed window; write out `WindowBatch<YourRecord>`, `Folded<YourFold>`, `Aligned<(First, Second)>` or `Joined<Left, Right>` here";
+            let message = "a stream flow starts with a closed window; write out `WindowBatch<YourRecord>`, `Folded<YourFold>`, `AllKeys<YourFold, Key>`, `Aligned<(First, Second)>` or `Joined<Left, Right>` here";
             return Err(mistake(Code::StreamFlow, input, message));
         }
     };
@@ -98,6 +106,10 @@ fn stream_input(input: &Type) -> syn::Result<StreamInput> {
 
 fn inputs_fit(trigger: &Trigger, input: &StreamInput, written: &Type) -> syn::Result<()> {
     let (fits, message) = match trigger.inputs.len() {
+        1 if input.kind == Kind::AllKeys => (
+            !trigger.checked.shape.is_session(),
+            "each key's sessions have bounds of their own; take a `Folded`, or use a tumbling or hopping window".into(),
+        ),
         1 => (
             matches!(input.kind, Kind::WindowBatch | Kind::Folded),
             "the trigger reads one stream; take a `WindowBatch` or a `Folded`, or give it `inputs`"
@@ -135,6 +147,7 @@ fn key_fits(trigger: &Trigger, input: &StreamInput) -> syn::Result<()> {
     let example = match input.kind {
         Kind::WindowBatch => format!("WindowBatch<{spelt}, String>"),
         Kind::Folded => format!("Folded<{spelt}, String>"),
+        Kind::AllKeys => format!("AllKeys<{spelt}, String>"),
         Kind::Aligned => format!("Aligned<({spelt}), String>"),
         Kind::Joined => format!("Joined<{spelt}, String>"),
     };

@@ -1,5 +1,6 @@
 //! A trigger that has been validated. Its times and lengths are microseconds.
 
+use std::ops::Range;
 use std::time::Duration;
 
 use crate::{Correction, Shape};
@@ -15,6 +16,8 @@ pub struct Trigger {
     pub renamed_from: Option<String>,
     /// How records are grouped in time.
     pub shape: Shape,
+    /// The field of a record that names the zone of its calendar, in place of the shape's own.
+    pub zone_from: Option<String>,
     /// What happens to a record that has missed a window.
     pub on_late: OnLate,
     /// How many empty windows in a row run.
@@ -193,6 +196,15 @@ impl Trigger {
         self.join
             .filter(|_| input == 1)
             .map_or(0, |join| join.before)
+    }
+
+    /// Returns the event times at which a record could have changed the window with these bounds.
+    pub fn times_feeding(&self, window: Range<i64>) -> Range<i64> {
+        match (&self.shape, self.join) {
+            (Shape::Session { gap, .. }, _) => window.start - gap..window.end + 1,
+            (_, Some(join)) => window.start - join.before..window.end + join.after,
+            (_, None) => window,
+        }
     }
 
     /// Returns how far an input's windows close behind its newest record.

@@ -61,6 +61,7 @@ pub const KEYS: &[Key] = &[
     key("key", Form::Fields, Scope::Input),
     key("offset", Form::Text, Scope::Trigger),
     key("zone", Form::Text, Scope::Trigger),
+    key("zone_from", Form::Field, Scope::Trigger),
     key("cut", Form::Text, Scope::Trigger),
     key("on_late", Form::Word, Scope::Trigger),
     key("watermark", Form::Word, Scope::Input),

@@ -3,7 +3,9 @@
 use std::time::Duration;
 
 use super::reader::Reader;
-use super::{Diagnostic, Join, OnLate, Partitions, StartAt, Trigger, TriggerSpec, validate_input};
+use super::{
+    Diagnostic, Join, OnLate, Partitions, StartAt, Trigger, TriggerSpec, Value, validate_input,
+};
 use crate::duration::DAY;
 use crate::{
     Code, MAX_EMPTY_WINDOWS, MAX_PARALLELISM, MAX_WINDOWS_PER_RECORD, Shape, ShapeOptions,
@@ -31,6 +33,7 @@ fn read<'a>(spec: &'a TriggerSpec, keys: &mut Reader<'a>) -> Option<Trigger> {
     let until = keys.parsed("until", Code::BadValue, time);
     let start = start(keys, until);
     let shape = shape(keys);
+    let zone_from = zone_from(spec, keys, shape.as_ref());
     let join = join(keys);
     let name = keys.name("name", check_name);
     let renamed_from = keys.name("renamed_from", check_name);
@@ -65,6 +68,7 @@ fn read<'a>(spec: &'a TriggerSpec, keys: &mut Reader<'a>) -> Option<Trigger> {
         name: name.unwrap_or_else(|| spec.source.clone()),
         renamed_from,
         shape: shape?,
+        zone_from,
         on_late: on_late.unwrap_or(OnLate::JoinOpen),
         empty: empty.unwrap_or(0) as u32,
         join,
@@ -120,14 +124,38 @@ fn start(keys: &mut Reader<'_>, until: Option<i64>) -> StartAt {
 fn shape(keys: &mut Reader<'_>) -> Option<Shape> {
     keys.require("window", "\"tumbling:1m\"");
     let window = keys.text("window", Code::StreamFlow);
+    let is_session = window.is_some_and(|window| window.trim().starts_with("session"));
+    let stand_in = (keys.has("zone_from") && !is_session).then_some("UTC");
     let options = ShapeOptions {
         offset: keys.text("offset", Code::StreamFlow),
-        zone: keys.text("zone", Code::StreamFlow),
+        // Each record's zone takes the place of this one, which only makes the shape a calendar.
+        zone: keys.text("zone", Code::StreamFlow).or(stand_in),
         cut: keys.text("cut", Code::StreamFlow),
         window: window?,
     };
     Shape::parse(options)
         .map_err(|error| keys.blame(Code::StreamFlow, error.key, &error))
+        .ok()
+}
+
+fn zone_from(spec: &TriggerSpec, keys: &mut Reader<'_>, shape: Option<&Shape>) -> Option<String> {
+    let field = match keys.value("zone_from")? {
+        Value::Text(_) if keys.has("zone") => {
+            Err("each record names its own zone, so remove `zone`")
+        }
+        Value::Text(_) if !matches!(shape, None | Some(Shape::Calendar { .. })) => Err(
+            "only whole days, weeks and months follow each record's zone; use such a window, or remove `zone_from`",
+        ),
+        Value::Text(_) if !keys.has("key") || spec.inputs.is_some() => {
+            Err("a zone belongs to a key of one stream; give the trigger a `key`, and no `inputs`")
+        }
+        Value::Text(field) => Ok(field.clone()),
+        _ => Err(
+            "`zone_from` names one field of the record, without quotes: `zone_from = time_zone`",
+        ),
+    };
+    field
+        .map_err(|message| keys.blame(Code::BadValue, "zone_from", message))
         .ok()
 }
 

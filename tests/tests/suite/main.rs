@@ -6,8 +6,10 @@
     reason = "a closure in a fixture reads best in place"
 )]
 
+mod accumulators;
 mod blocking;
 mod bounded_memory;
+mod chains;
 mod changed_rules;
 mod clocks;
 mod cluster;
@@ -26,6 +28,7 @@ mod job;
 mod joins;
 mod journal_connections;
 mod journal_rewinds;
+mod keys_and_zones;
 mod language;
 mod large_entries;
 mod layout;

@@ -18,6 +18,7 @@ use super::{
     ClockReadings, Closed, Frontier, LaneCheckpoint, LaneMark, Load, ScanError, ScanSetup,
     Snapshot, Unjudged,
 };
+use crate::chain::Seen;
 use crate::intake::Decoded;
 use crate::page::Cursor;
 use crate::stream::Rejected;
@@ -60,5 +61,7 @@ pub(crate) trait Lane<K>: Progress<K> + Send {
     fn snapshot(&mut self, version: &str) -> Result<Snapshot, String>;
     fn measure_gap(&self, checkpoint: &mut LaneCheckpoint);
     fn cursor(&self) -> Cursor;
+    fn seen(&self) -> &Seen;
+    fn earliest_session(&self) -> Option<i64>;
     fn open_windows(&self) -> usize;
 }

@@ -1,6 +1,7 @@
 //! The core of a lane: puts records in windows, moves the watermark, and closes parts.
 
 use super::{LaneOutput, Progress};
+use crate::chain::Seen;
 use crate::page::{Cursor, EntryId, Page};
 use crate::record::Record;
 use crate::rules::Rules;
@@ -10,6 +11,7 @@ use crate::windowing::assemble::Part;
 use crate::windowing::footprint::drain_shrinking;
 use crate::windowing::jump::JumpWatch;
 use crate::windowing::windower::Windows;
+use crate::windowing::zones::Zones;
 use crate::windowing::{
     Accumulate, Closed, END_OF_TIME, Frontier, LaneCheckpoint, LaneMark, Load, NO_WATERMARK, Offer,
     Point, ScanError, Windower,
@@ -32,6 +34,8 @@ pub(in crate::windowing) struct Placer<T, K, A: Accumulate<T>> {
     pub(super) entry: usize,
     /// The watermark before that entry.
     entry_watermark: i64,
+    /// The stamped events before that entry.
+    pub(super) seen: Seen,
     pub(super) output: Option<LaneOutput<K>>,
 }
 
@@ -47,7 +51,10 @@ impl<T, K: Key, A: Accumulate<T, State: Send + 'static>> Placer<T, K, A> {
         if let (Some(_), Windows::Panes(panes)) = (&trigger.join, &mut windower.windows) {
             panes.reach = Some((trigger.delay(spec.input), trigger.reach(spec.input)));
         }
-        let resume = checkpoint.mark.resume;
+        if let (Some(_), Windows::Panes(panes)) = (&trigger.zone_from, &mut windower.windows) {
+            panes.zones = Some(Box::new(Zones::new(trigger.shape.clone())));
+        }
+        let resume = checkpoint.mark.resume.clone();
         windower.raise(resume.watermark);
         Self {
             spec,
@@ -60,6 +67,7 @@ impl<T, K: Key, A: Accumulate<T, State: Send + 'static>> Placer<T, K, A> {
             page: Page::after(resume.cursor),
             entry: 0,
             entry_watermark: resume.watermark,
+            seen: resume.seen,
             output: None,
         }
     }
@@ -78,6 +86,7 @@ impl<T, K: Key, A: Accumulate<T, State: Send + 'static>> Placer<T, K, A> {
         let origin = || Point {
             cursor: self.page.cursor_before(self.entry),
             watermark: self.entry_watermark,
+            seen: self.seen.clone(),
         };
         self.windower
             .offer(record, offer, || A::HOLDS_RECORDS.then(origin))
@@ -206,8 +215,12 @@ impl<T, K: Key, A: Accumulate<T, State: Send + 'static>> Progress<K> for Placer<
         let settled = Point {
             cursor: self.cursor(),
             watermark: self.entry_watermark,
+            seen: self.seen.clone(),
         };
-        let resume = self.windower.oldest_hold().unwrap_or(settled);
+        let resume = self
+            .windower
+            .oldest_hold()
+            .unwrap_or_else(|| settled.clone());
         LaneMark {
             resume,
             settled,

@@ -7,15 +7,16 @@ use serde::de::DeserializeOwned;
 
 use super::diverting::Diversions;
 use super::{Lane, LaneOutput, LaneSetup, Placer, Progress};
+use crate::chain::Seen;
 use crate::event::Event;
-use crate::intake::{Decoded, Fate, Item, NO_CLOCK, Refusal, time_of};
+use crate::intake::{Decoded, Fate, Item, NO_CLOCK, Refusal, Standing, time_of};
 use crate::page::{Cursor, EntryId, Page};
 use crate::record::{Position, Record};
 use crate::stream::partition_of;
 use crate::stream::{Key, Reason};
 use crate::time::EventTime;
 use crate::trigger::{OnLate, Partitions};
-use crate::windowing::registration::KeyFn;
+use crate::windowing::registration::{KeyFn, ZoneFn};
 use crate::windowing::scan::mistyped;
 use crate::windowing::snapshot::check_fold_version;
 use crate::windowing::windower::Windows;
@@ -41,11 +42,14 @@ pub(crate) struct TypedLane<T, K, A: Accumulate<T>> {
     advances: VecDeque<(EntryId, i64)>,
     /// What is left of the page's records.
     items: std::vec::IntoIter<Item<T>>,
+    /// Those of the page's entries, unless none is stamped.
+    standings: Vec<Standing>,
     /// How many records have been offered to the windower.
     offered: u32,
     /// How many more bytes the measured records allocate than they had as read.
     surplus: usize,
     key_of: KeyFn<T, K>,
+    zone_of: Option<ZoneFn<T>>,
     /// The last record's key, whose memory the next one reuses.
     key: Option<K>,
     /// Room for a record's id, or its key's JSON.
@@ -60,6 +64,7 @@ impl<T: Event, K: Key, A: Accumulate<T, State: Serialize + DeserializeOwned + Se
     pub fn restore(
         accumulate: A,
         key_of: KeyFn<T, K>,
+        zone_of: Option<ZoneFn<T>>,
         setup: LaneSetup<'_>,
     ) -> Result<Self, ScanError> {
         let LaneSetup {
@@ -80,7 +85,7 @@ impl<T: Event, K: Key, A: Accumulate<T, State: Serialize + DeserializeOwned + Se
 
         let mut advances = checkpoint.advances.clone();
         // The settled watermark must be reached again, even if the entries that set it are lost or decode no longer.
-        let settled = checkpoint.mark.settled;
+        let settled = &checkpoint.mark.settled;
         advances.push((settled.cursor.id, settled.watermark));
         advances.sort_unstable();
         let stages = registration.inputs[spec.input].stages();
@@ -97,9 +102,11 @@ impl<T: Event, K: Key, A: Accumulate<T, State: Serialize + DeserializeOwned + Se
 
             advances: advances.into(),
             items: Vec::new().into_iter(),
+            standings: Vec::new(),
             offered: 0,
             surplus: 0,
             key_of,
+            zone_of,
             key: None,
             scratch: Vec::new(),
             coming: Vec::new(),
@@ -118,6 +125,13 @@ impl<T: Event, K: Key, A: Accumulate<T, State: Serialize + DeserializeOwned + Se
             if entry == self.placer.page.len() || self.placer.output.as_ref().is_some_and(is_full) {
                 return Ok(());
             }
+            let standing = self.standings.get(entry).copied();
+            if let Some(standing) = standing
+                && self.is_repeat(standing)
+            {
+                self.skip_repeat();
+                continue;
+            }
             while self
                 .items
                 .as_slice()
@@ -134,12 +148,39 @@ impl<T: Event, K: Key, A: Accumulate<T, State: Serialize + DeserializeOwned + Se
             if self.diversions.has_uncounted() {
                 self.diversions.count_into(&mut self.placer.restored.mark);
             }
+            // Only now, since a window that this entry opens must be rebuilt from before it.
+            if let Some(Standing::Stamped(stamp)) = standing {
+                self.placer.seen.add(&stamp);
+            }
             self.placer.entry += 1;
             self.placer.settle_watermark();
             if self.placer.open().exceeds(room) {
                 return Ok(());
             }
         }
+    }
+
+    fn is_repeat(&self, standing: Standing) -> bool {
+        match standing {
+            Standing::Foreign => false,
+            Standing::Stamped(stamp) => self.placer.seen.has(&stamp),
+            Standing::Disowned => true,
+        }
+    }
+
+    #[cold]
+    fn skip_repeat(&mut self) {
+        let placer = &mut self.placer;
+        let own = self
+            .items
+            .as_slice()
+            .iter()
+            .take_while(|item| item.origin.entry as usize == placer.entry)
+            .count();
+        self.items.by_ref().take(own).for_each(drop);
+        let mark = &mut placer.restored.mark;
+        mark.repeats += u64::from(placer.page.id(placer.entry) > mark.settled.cursor.id);
+        placer.entry += 1;
     }
 
     /// Loads the windows of the next few records into the processor's cache, where there are too many to stay there.
@@ -298,6 +339,12 @@ impl<T: Event, K: Key, A: Accumulate<T, State: Serialize + DeserializeOwned + Se
         {
             return Some(Reason::WrongPartition);
         }
+        if let (Some(zone_of), Windows::Panes(panes)) =
+            (&self.zone_of, &mut self.placer.windower.windows)
+            && !panes.enter_zone(zone_of(&record))
+        {
+            return Some(Reason::UnknownZone);
+        }
         self.scratch.clear();
         record.write_id(&mut self.scratch);
         self.placer.place(
@@ -366,7 +413,14 @@ impl<T: Event, K: Key, A> Lane<K> for TypedLane<T, K, A>
 where
     A: Accumulate<T, State: Serialize + DeserializeOwned + Send + 'static> + Send,
 {
-    fn load(&mut self, Decoded { page, items }: Decoded) -> Result<(), ScanError> {
+    fn load(
+        &mut self,
+        Decoded {
+            page,
+            items,
+            standings,
+        }: Decoded,
+    ) -> Result<(), ScanError> {
         if let Some((rules, _)) = self
             .placer
             .restored
@@ -381,6 +435,7 @@ where
             .downcast::<Vec<_>>()
             .map_err(|_| mistyped())?
             .into_iter();
+        self.standings = standings;
         self.placer.page = page;
         self.placer.entry = 0;
         Ok(())
@@ -415,6 +470,14 @@ where
 
     fn cursor(&self) -> Cursor {
         self.placer.cursor()
+    }
+
+    fn seen(&self) -> &Seen {
+        &self.placer.seen
+    }
+
+    fn earliest_session(&self) -> Option<i64> {
+        self.placer.windower.earliest_session()
     }
 
     fn open_windows(&self) -> usize {

@@ -14,6 +14,7 @@ const SCRIPT: &str = concat!(
     include_str!("page/graph.js"),
     include_str!("page/instances.js"),
     include_str!("page/subscriptions.js"),
+    include_str!("page/chain.js"),
     include_str!("page/main.js"),
 );
 

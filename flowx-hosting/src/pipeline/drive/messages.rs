@@ -14,7 +14,8 @@ impl Driver<'_> {
         };
         match message {
             Message::Page { decoding, backlog } => {
-                let page = decoding.finish().await?;
+                let mut page = decoding.finish().await?;
+                self.vouch(&mut page).await?;
                 self.quiet.end_silence(reader);
                 self.begin_scanning(reader, room, backlog);
                 self.scan.load(reader, page).map_err(scan_failure)?;
@@ -25,6 +26,9 @@ impl Driver<'_> {
                 frontier,
                 backlog,
             } => {
+                // The lanes have followed promises whose holes the merge must know of too.
+                self.following.upstreams.poll().await?;
+                self.learn_of_upstream()?;
                 self.begin_scanning(reader, room, backlog);
                 let gathered = self.scan.collect(&partials, frontier).map_err(scan_failure);
                 let gathered = gathered.inspect_err(|_| self.scan_is_sound = false)?;

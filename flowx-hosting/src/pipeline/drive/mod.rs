@@ -11,10 +11,13 @@
 //!   acts on it. A restart therefore builds the same windows.
 //! - Everything that the scan produces is registered as in flight before it is handed on, and the
 //!   checkpoint never passes work that is in flight.
+//! - The frontier that it promises to flows downstream never passes a window that is in flight.
 //! - Once the scan has failed, or a snapshot of it has, no new checkpoint is taken from it.
 //! - When a reader fails, what was taken before is finished and checkpointed, and then the error is reported.
 
+mod follow;
 mod messages;
+mod promise;
 mod silence;
 
 use std::sync::Arc;
@@ -23,8 +26,10 @@ use std::time::Duration;
 use flowx::EntryId;
 use flowx_engine::trigger::{Duty, LaneSpec};
 use flowx_engine::windowing::{
-    ClosedBytes, LaneState, Load, NO_WATERMARK, Produced, QuietLanes, Scan,
+    ClosedBytes, LaneCheckpoint, LaneState, Load, NO_WATERMARK, Produced, QuietLanes, Scan,
 };
+use follow::Following;
+use promise::Promising;
 use silence::PendingPull;
 use tokio::time::{Instant, sleep_until};
 
@@ -66,6 +71,8 @@ pub(super) struct Driver<'a> {
     inboxes: Inboxes,
     readers: Vec<ReaderState>,
     quiet: QuietLanes,
+    following: Following,
+    promising: Promising,
     scan: Box<dyn Scan>,
     /// Whether the scan has been given something that it has not used up.
     is_scanning: bool,
@@ -125,6 +132,7 @@ impl<'a> Driver<'a> {
             scan,
             checkpoint,
             inboxes,
+            upstreams,
             newest_end,
             acted_through,
         } = rebuilt;
@@ -132,6 +140,19 @@ impl<'a> Driver<'a> {
         // Reading has begun, so if nothing has been placed when the job ends, the job says so.
         term.worker.gauge.placement().note(0, &[]);
         let lanes = &term.held.share().lanes;
+        let is_chained = |lane: &LaneCheckpoint| {
+            lane.rules
+                .as_ref()
+                .is_some_and(|rules| rules.present.is_chained)
+        };
+        let streams = lanes.iter().zip(&checkpoint.lanes).map(|(spec, lane)| {
+            is_chained(lane).then(|| stream.address(&term.worker.flow.config, *spec).to_string())
+        });
+        let following = Following::new(upstreams, streams);
+        let mut quiet = QuietLanes::new(&stream.registration.trigger, lanes);
+        for lane in (0..lanes.len()).filter(|lane| following.is_chained(*lane)) {
+            quiet.never_idle(lane);
+        }
         Self {
             term,
             relay,
@@ -144,7 +165,9 @@ impl<'a> Driver<'a> {
                 .map(|_| ReaderState::default())
                 .collect(),
             inboxes,
-            quiet: QuietLanes::new(&stream.registration.trigger, lanes),
+            quiet,
+            following,
+            promising: Promising::new(),
             scan,
             is_scanning: true,
             scan_is_sound: true,
@@ -174,6 +197,7 @@ impl<'a> Driver<'a> {
 
     async fn serve(&mut self) -> Result<Served, Fault> {
         let mut shutdown = std::pin::pin!(self.term.held.signals.reached(Signal::Shutdown));
+        self.learn_of_upstream()?;
         loop {
             self.is_crowded = !self.is_merge() && self.term.worker.resident.is_crowded();
             self.scan_while_there_is_room()?;
@@ -193,10 +217,16 @@ impl<'a> Driver<'a> {
             }
             let can_go_on = ready.is_some() || (self.is_scanning && self.has_room());
             let look_again = self.is_crowded.then(|| Instant::now() + CROWDED_PAUSE);
-            let due = [self.checkpointer.due, self.gauge_due, look_again]
-                .into_iter()
-                .flatten()
-                .min();
+            let due = [
+                self.checkpointer.due,
+                self.gauge_due,
+                self.following.due,
+                self.promising.due,
+                look_again,
+            ]
+            .into_iter()
+            .flatten()
+            .min();
             tokio::select! {
                 biased;
                 () = &mut shutdown => return Ok(Served::UntilShutdown),
@@ -248,12 +278,13 @@ impl<'a> Driver<'a> {
         let is_done = |(index, reader): (usize, &ReaderState)| {
             // A lane that is ahead of one which has ended can go no further.
             let is_blocked = self.lanes.len() > 1 && self.state(index).is_ahead;
-            (reader.at_end && reader.pending_pull.is_none()) || is_blocked
+            (reader.at_end && reader.pending_pull.is_none() && !self.awaits_look(index))
+                || is_blocked
         };
         self.source_failure.is_some() || self.readers.iter().enumerate().all(is_done)
     }
 
-    /// Refreshes the gauge, polls the queue of instances and writes a checkpoint, each if its time has come.
+    /// Refreshes the gauge, polls the queue of instances, follows and promises, and writes a checkpoint, each if its time has come.
     async fn do_what_is_due(&mut self) -> Result<(), Fault> {
         if self
             .gauge_due
@@ -264,6 +295,10 @@ impl<'a> Driver<'a> {
         }
         if self.runner.queue_is_due() {
             self.runner.poll_queue().await?;
+        }
+        self.follow_upstream().await?;
+        if self.promising.due.is_some_and(|due| due <= Instant::now()) {
+            self.promise();
         }
         // Taking a snapshot clears the record of which accumulators have changed. If it then fails
         // to be written, a later one would leave them out.
@@ -291,6 +326,7 @@ impl<'a> Driver<'a> {
                 Some(produced) => self.hand_on(produced),
                 None => {
                     self.is_scanning = false;
+                    self.following.has_news = true;
                     self.free_scanned_pages();
                 }
             }
@@ -313,9 +349,11 @@ impl<'a> Driver<'a> {
             .gauge
             .placement()
             .note(windows.len(), &rejected);
-        let unit = self
-            .in_flight
-            .open(mark, windows.len() + usize::from(!rejected.is_empty()));
+        let unfinished = windows.len() + usize::from(!rejected.is_empty());
+        let starts = windows
+            .iter()
+            .map(|closed| closed.window.start().as_micros());
+        let unit = self.in_flight.open(mark, unfinished, starts.min());
         self.runner.add(unit, windows, resident);
         if !rejected.is_empty() {
             self.diverter.add(unit, rejected);
@@ -339,6 +377,9 @@ impl<'a> Driver<'a> {
 
     fn note_progress(&mut self) {
         self.checkpointer.note_progress();
+        if self.term.makes_promises() {
+            self.promising.note_progress();
+        }
         self.gauge_due
             .get_or_insert_with(|| Instant::now() + GAUGE_DELAY);
         // The merge sees a lane's closed windows only once they are checkpointed. While there is a
@@ -355,7 +396,12 @@ impl<'a> Driver<'a> {
         }
     }
 
+    /// Stores the last promise, and how far the lanes have acted.
     async fn close_checkpoint(&mut self) -> Result<(), Fault> {
+        if self.scan_is_sound {
+            self.promise();
+        }
+        self.term.store_promise().await?;
         let lanes = self.acted_through.iter().enumerate();
         let acted_through =
             lanes.map(|(lane, earlier)| Some(self.scan.cursor(lane).id.max((*earlier)?)));

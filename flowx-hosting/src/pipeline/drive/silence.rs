@@ -29,6 +29,7 @@ impl Driver<'_> {
             .reach_tail(lane, self.scan.cursor(lane))
             .await?;
         self.acted_through[lane].get_or_insert_default();
+        self.following.note_tail(lane, looks);
         self.runner.follow(Backlog::CaughtUp);
         if std::mem::replace(&mut self.backlog, Backlog::CaughtUp) == Backlog::MoreWaiting {
             self.note_progress();
@@ -62,7 +63,12 @@ impl Driver<'_> {
         if earned > watermark && self.scan.outlook(lane).is_due_by(earned) {
             return self.advance(lane, earned).await;
         }
-        if length >= STALL && self.scan.first_waiting().is_some_and(|end| end > watermark) {
+        let is_stalled = if self.following.is_chained(lane) {
+            self.lacks_relayed_events(lane)
+        } else {
+            self.scan.first_waiting().is_some_and(|end| end > watermark)
+        };
+        if length >= STALL && is_stalled {
             self.log_stall(lane, length);
         }
         Ok(())
@@ -94,8 +100,13 @@ impl Driver<'_> {
         } else {
             format!("the input `{name}` on ")
         };
+        let way_on = if self.following.is_chained(lane) {
+            "it lacks events that were relayed, so start a host of the flow that emits them, which sends them again, or reset this subscription"
+        } else {
+            "`idle` or `optional` would let them close"
+        };
         tracing::warn!(
-            "{}: windows wait for {input}`{}`, which has been silent for {} s; `idle` or `optional` would let them close",
+            "{}: windows wait for {input}`{}`, which has been silent for {} s; {way_on}",
             worker.flow.label,
             self.stream.address(&worker.flow.config, self.lanes[lane]),
             silence.as_secs()

@@ -80,6 +80,7 @@ impl LaneReader {
             Duration::from_micros(idle.unsigned_abs() / 4)
         });
         lane_stream.gauge.begin(mark.resume.cursor);
+        let may_be_asked = input.optional || lane_stream.is_chained;
         Self {
             lane_stream,
             worker: worker.clone(),
@@ -98,8 +99,8 @@ impl LaneReader {
             past_until: trigger.until.is_some() && mark.resume.watermark == END_OF_TIME,
             ends_at_tail: stream.ends_at_tail,
             ended_after: checkpoint.ended_after().filter(|_| stream.ends_at_tail),
-            // The reader of an optional lane must stay, as the driver asks it to look whenever the others pass a window.
-            stops_at_tail: worker.job.until_caught_up && !input.optional,
+            // The reader of an optional or a chained lane must stay, as the driver may ask it to look again.
+            stops_at_tail: worker.job.until_caught_up && !may_be_asked,
             rules: checkpoint
                 .rules
                 .clone()

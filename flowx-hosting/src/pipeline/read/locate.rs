@@ -154,6 +154,7 @@ pub(crate) async fn past_loss(
         return Ok((located.page, ReadsFrom::AfterWhatItRead));
     }
     checkpoint.pull_back(located.cursor);
+    checkpoint.mark.resume.seen = Default::default();
     Ok((located.page, ReadsFrom::FromTheTop))
 }
 

@@ -8,6 +8,7 @@ pub(super) mod inbox;
 mod lane_reader;
 pub(super) mod locate;
 mod stream;
+pub(super) mod upstream;
 
 use std::time::Duration;
 

@@ -27,7 +27,9 @@ pub(crate) struct LaneStream {
     worker: Arc<Worker>,
     source: Arc<dyn Source>,
     pub lane: LaneSpec,
-    address: StreamAddress,
+    pub address: StreamAddress,
+    /// Whether other flows emit to it. It then ends when they do, even where the source is finite.
+    pub is_chained: bool,
     reader: Option<Box<dyn Reader>>,
     backoff: Backoff,
     pub gauge: Arc<LaneGauge>,
@@ -57,6 +59,7 @@ impl LaneStream {
             source,
             lane,
             address,
+            is_chained: false,
             reader: None,
             backoff: Backoff::shown_in(&gauge.source, format!("{}: {subject}", worker.flow.label)),
             gauge: gauge.clone(),
@@ -77,7 +80,16 @@ impl LaneStream {
     pub async fn read(&mut self, after: Cursor) -> Result<Read, SourceError> {
         let timeout = self.timeout;
         let limit = self.limit;
-        let read = match read_within(timeout, self.reader().await?.as_mut(), after, limit).await? {
+        let is_unwritten = self.is_chained && self.source.traits().is_finite && after.ordinal == 0;
+        let read = match read_within(timeout, self.reader().await?.as_mut(), after, limit).await {
+            // A finite source refuses a stream that does not exist, and this one does not until its first event.
+            Err(error) if is_unwritten && error.code() == Some(crate::Code::SourceUnusable) => {
+                Read::Idle
+            }
+            read => read?,
+        };
+        let read = match read {
+            Read::End if self.is_chained => Read::Idle,
             Read::Page(page) if page.is_empty() => Read::Idle,
             Read::Page(page)
                 if page

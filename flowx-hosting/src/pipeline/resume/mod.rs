@@ -7,13 +7,16 @@ use std::sync::Arc;
 
 use flowx::Page;
 use flowx_engine::trigger::Duty;
-use flowx_engine::windowing::{Checkpoint, Load, Scan, ScanSetup, Segment, Snapshot};
+use flowx_engine::windowing::{
+    Checkpoint, LaneCheckpoint, Load, Scan, ScanSetup, Segment, Snapshot,
+};
 use futures_util::future::try_join_all;
 use place::Placing;
 pub(crate) use predecessor::{Finish, Predecessor};
 
 use super::read::inbox::Inboxes;
 use super::read::locate::ReadsFrom;
+use super::read::upstream::Upstreams;
 use super::read::{LaneReader, LaneStream, collector};
 use super::scan_failure::scan_failure;
 use super::term::Term;
@@ -21,13 +24,16 @@ use super::worker::Stream;
 use crate::Error;
 use crate::declaration::to_store;
 use crate::fault::{Fault, Tasks};
-use crate::journal::{Restored, Writes};
+use crate::journal::{Progress, Restored, Writes};
 use crate::signals::Signal;
 
 /// What a term begins from.
 #[derive(Default)]
 pub(crate) struct Resumption {
     pub restored: Restored,
+    /// The id in this journal's stamps.
+    pub journal: i64,
+    pub progress: Progress,
     /// The subscription that this one has taken over from, while the share has no checkpoint of its own.
     pub predecessor: Option<Arc<Predecessor>>,
 }
@@ -36,6 +42,7 @@ pub(super) struct Rebuilt {
     pub scan: Box<dyn Scan>,
     pub checkpoint: Checkpoint,
     pub inboxes: Inboxes,
+    pub upstreams: Upstreams,
     /// No instance exists for a window that ends after this.
     pub newest_end: Option<i64>,
     /// For each lane, the last entry on which earlier terms may have acted, where that is known.
@@ -52,6 +59,7 @@ pub(super) async fn rebuild(
     let Resumption {
         mut restored,
         predecessor,
+        ..
     } = resumption;
     store_declaration(term, stream).await?;
     let lanes = term.held.share().lanes.iter().zip(&term.held.gauge().lanes);
@@ -59,6 +67,10 @@ pub(super) async fn rebuild(
         .map(|(lane, gauge)| LaneStream::new(&term.worker, stream, *lane, gauge))
         .collect();
 
+    let mut upstreams = Upstreams::read(term).await?;
+    for lane_stream in &mut lane_streams {
+        lane_stream.is_chained = upstreams.is_chained(lane_stream.lane.input);
+    }
     let placing = Placing {
         stream,
         subscription: &term.subscription,
@@ -98,6 +110,12 @@ pub(super) async fn rebuild(
         lanes,
         ..restored.checkpoint.clone().unwrap_or_default()
     };
+    if restored.checkpoint.is_none() || restored.accepted_loss.is_some() {
+        upstreams.poll().await?;
+        for (lane, lane_stream) in checkpoint.lanes.iter_mut().zip(&lane_streams) {
+            excuse(term, &upstreams, lane, lane_stream);
+        }
+    }
     // This term will act on later entries, so the stored bounds have to go before it does.
     let acted_through = checkpoint
         .lanes
@@ -113,7 +131,7 @@ pub(super) async fn rebuild(
     }
     for (lane, lane_stream) in checkpoint.lanes.iter_mut().zip(&lane_streams) {
         if !lane_stream.source().traits().replays {
-            lane.mark.resume = lane.mark.settled;
+            lane.mark.resume = lane.mark.settled.clone();
         }
     }
 
@@ -123,9 +141,25 @@ pub(super) async fn rebuild(
         scan,
         checkpoint,
         inboxes,
+        upstreams,
         newest_end: restored.newest_end,
         acted_through,
     }))
+}
+
+/// Notes the events that a lane which has just found its place may never see, so that it does not wait for them.
+fn excuse(term: &Term, upstreams: &Upstreams, lane: &mut LaneCheckpoint, lane_stream: &LaneStream) {
+    let config = &term.worker.flow.config;
+    let has_skipped =
+        lane.gap_through.is_some() || lane.partial_until.is_some() || lane.inherited.is_some();
+    // A stream that seems whole may have lost events. The relay sends again only those that the outbox still has.
+    let pruned_before = (config.now() - config.tuning.retention).as_micros();
+    let time = if has_skipped { i64::MAX } else { pruned_before };
+    lane.excused = upstreams.origins_before(
+        lane_stream.lane.input,
+        &lane_stream.address.to_string(),
+        time,
+    );
 }
 
 /// Stores what a deploy may change: the streams' addresses, and accepted static inputs.

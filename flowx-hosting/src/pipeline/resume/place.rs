@@ -29,6 +29,20 @@ pub(super) struct Placing<'a> {
 impl Placing<'_> {
     /// `index` is the lane's place in its share.
     pub async fn place(&self, lane_stream: &mut LaneStream, index: usize) -> Result<Place, Error> {
+        let mut place = self.place_by_rules(lane_stream, index).await?;
+        // At once, and not after the newest entry, since the events up to that may be out of order too.
+        let settled = place.lane.mark.settled.cursor.id;
+        if let Some(rules) = &mut place.lane.rules {
+            rules.chain_after(settled, lane_stream.is_chained);
+        }
+        Ok(place)
+    }
+
+    async fn place_by_rules(
+        &self,
+        lane_stream: &mut LaneStream,
+        index: usize,
+    ) -> Result<Place, Error> {
         let trigger = &self.stream.registration.trigger;
         let deployed = Rules::of(trigger, lane_stream.lane.input);
         let Some(stored) = &self.restored.checkpoint else {
@@ -111,6 +125,14 @@ async fn adopt(
     lane: &mut LaneCheckpoint,
     deployed: Rules,
 ) -> Result<(), Error> {
+    let is_chained = lane
+        .rules
+        .as_ref()
+        .is_some_and(|rules| rules.present.is_chained);
+    let deployed = Rules {
+        is_chained,
+        ..deployed
+    };
     let Some(rules) = lane
         .rules
         .as_mut()

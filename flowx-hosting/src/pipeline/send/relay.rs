@@ -10,8 +10,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use flowx_connect::backoff::{Backoff, Causes};
-use flowx_engine::page::PAYLOAD;
-use tokio::sync::{Mutex, Notify};
+use flowx_engine::chain::split_stamp;
+use tokio::sync::Mutex;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 use crate::Error;
@@ -20,7 +20,7 @@ use crate::fault::Fault;
 use crate::journal::{OutboxEvent, Sent, StreamAddress, UNRELAYED_BYTES, Writes};
 use crate::pipeline::term::Term;
 use crate::signals::Signal;
-use crate::source::{Confirm, Publisher, Receipt, SourceError, within};
+use crate::source::{Publisher, Receipt, SourceError, Stamped, within};
 
 const BATCH: usize = 256;
 /// The pause after a round, so that a busy relay commits once for many events.
@@ -32,7 +32,6 @@ const LAST_CHANCE: Duration = Duration::from_secs(2);
 
 pub(crate) struct Relay {
     term: Arc<Term>,
-    emitted: Arc<Notify>,
     /// Locked for the length of a drain.
     state: Mutex<State>,
 }
@@ -52,11 +51,9 @@ struct Target {
 }
 
 impl Relay {
-    /// `emitted` is notified after each commit that has events.
-    pub fn new(term: Arc<Term>, emitted: Arc<Notify>) -> Self {
+    pub fn new(term: Arc<Term>) -> Self {
         Self {
             term,
-            emitted,
             state: Mutex::default(),
         }
     }
@@ -73,9 +70,9 @@ impl Relay {
                 .as_ref()
                 .is_some_and(|latest| !latest.is_empty());
             if has_receipts {
-                _ = timeout(LOOK_AGAIN, self.emitted.notified()).await;
+                _ = timeout(LOOK_AGAIN, self.term.outbox.emitted.notified()).await;
             } else {
-                self.emitted.notified().await;
+                self.term.outbox.emitted.notified().await;
             }
         }
     }
@@ -192,11 +189,25 @@ impl Relay {
         let Target {
             address, publisher, ..
         } = self.target(name)?;
-        let payloads: Vec<&[u8]> = rows
+        let split: Vec<_> = rows
             .iter()
-            .map(|(_, event)| event.payload.as_bytes())
+            .map(|(_, event)| split_stamp(event.payload.as_bytes()))
             .collect();
-        let publish = || publisher.publish(&address.key, PAYLOAD, &payloads, Confirm::WithReceipt);
+        let events = rows
+            .iter()
+            .zip(&split)
+            .map(|((_, event), split)| match split {
+                Some((stamp, payload)) => Stamped {
+                    payload,
+                    stamp: Some(stamp),
+                },
+                None => Stamped {
+                    payload: &event.payload,
+                    stamp: None,
+                },
+            });
+        let events: Vec<_> = events.collect();
+        let publish = || publisher.publish_events(&address.key, &events);
         let receipt = self.until_it_works(&address, publish).await?;
         Ok(receipt.map(|Receipt(receipt)| Sent {
             name: name.to_owned(),

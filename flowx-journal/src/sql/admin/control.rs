@@ -140,24 +140,28 @@ impl Admin {
     /// history, and [`ResetPlan`] says what becomes of the rest. It is refused while a host serves
     /// the subscription: [pause](Self::pause) that first.
     pub async fn reset(&self, subscription: &str) -> Result<ResetPlan, Error> {
-        self.forget(subscription, "reset", None).await
+        self.forget(subscription, "reset", &[]).await
     }
 
-    /// [Resets](Self::reset) a subscription that is no longer deployed, so that it holds back no trim and leaves the status.
+    /// [Resets](Self::reset) a subscription that is no longer deployed, so that it holds back no trim and no flow downstream, and leaves the status.
     ///
     /// Its parked instances and unsent events stay in the journal, unserved. If it is deployed again, it begins anew.
     pub async fn retire(&self, subscription: &str) -> Result<ResetPlan, Error> {
-        let unlist = "update flowx.subscription set streams = '[]', outline = null where id = $1";
-        self.forget(subscription, "retire", Some(unlist)).await
+        const UNLIST: [&str; 2] = [
+            "update flowx.subscription set streams = '[]', outline = null where id = $1",
+            "delete from flowx.emits where subscription = $1",
+        ];
+        self.forget(subscription, "retire", &UNLIST).await
     }
 
     async fn forget(
         &self,
         subscription: &str,
         action: &str,
-        also: Option<&str>,
+        also: &[&str],
     ) -> Result<ResetPlan, Error> {
-        const FORGET: [&str; 5] = [
+        const FORGET: [&str; 6] = [
+            "update flowx.progress set promise = null where subscription = $1",
             "update flowx.subscription set declaration = null, refusal = null, resets = resets + 1 where id = $1",
             "update flowx.instance set state = 'parked', ended_at = {now}, error = 'its subscription was reset before it finished; it has no input to redrive' where subscription = $1 and state = 'running'",
             "delete from flowx.checkpoint where subscription = $1",
@@ -173,7 +177,7 @@ impl Admin {
         if leases::fence_all(&mut sql, id).await?.is_none() {
             return Err(still_served(subscription, is_paused));
         }
-        for statement in FORGET.into_iter().chain(also) {
+        for statement in FORGET.iter().chain(also) {
             sql.run(statement, (id,)).await?;
         }
         let detail = format!("{} unfinished instances parked", plan.unfinished);

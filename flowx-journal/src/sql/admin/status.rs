@@ -65,6 +65,7 @@ async fn survey(sql: &mut Sql, ids: &[i64]) -> Result<Survey, SqlError> {
     for id in ids {
         survey.subscriptions.extend(subscription(sql, *id).await?);
     }
+    survey.upstream = upstream_of(sql, &survey.subscriptions).await?;
     for row in sql.rows(NODES, ()).await? {
         survey.nodes.push(NodeRow {
             holder: row.get(0)?,
@@ -76,6 +77,31 @@ async fn survey(sql: &mut Sql, ids: &[i64]) -> Result<Survey, SqlError> {
         });
     }
     Ok(survey)
+}
+
+/// The rows of the deployed subscriptions that feed these, at any depth.
+async fn upstream_of(
+    sql: &mut Sql,
+    rows: &[SubscriptionRow],
+) -> Result<Vec<SubscriptionRow>, SqlError> {
+    const FEEDERS: &str = "select id from flowx.emits join flowx.subscription on id = subscription where stream = $1 and outline is not null";
+    let mut inputs: Vec<_> = rows
+        .iter()
+        .flat_map(|row| row.outline.inputs.clone())
+        .collect();
+    let mut found = Vec::<SubscriptionRow>::new();
+    while let Some(input) = inputs.pop() {
+        for feeder in sql.rows(FEEDERS, (&input.port.stream,)).await? {
+            let id = feeder.get(0)?;
+            if rows.iter().chain(&found).all(|known| known.id != id)
+                && let Some(row) = subscription(sql, id).await?
+            {
+                inputs.extend(row.outline.inputs.clone());
+                found.push(row);
+            }
+        }
+    }
+    Ok(found)
 }
 
 /// Counts a subscription's rows of this kind, up to 100,000.

@@ -2,6 +2,8 @@
 //!
 //! `FLOWX_SIMULATION_SEEDS=1234` replays one seed, and `0..100000` runs a range.
 
+mod chain;
+mod chain_streams;
 mod run;
 mod scenario;
 pub mod store;
@@ -17,10 +19,11 @@ use scenario::{Layout, SHAPES, Scenario};
 use world::Defect;
 
 const USUAL_SEEDS: Range<u64> = 0..384;
+const CHAIN_SEEDS: Range<u64> = 0..48;
 
-fn seeds() -> Range<u64> {
+fn seeds(usual: Range<u64>) -> Range<u64> {
     let Ok(setting) = std::env::var("FLOWX_SIMULATION_SEEDS") else {
-        return USUAL_SEEDS;
+        return usual;
     };
     let number = |text: &str| {
         text.parse::<u64>()
@@ -32,25 +35,45 @@ fn seeds() -> Range<u64> {
     )
 }
 
-#[test]
-fn no_fault_changes_a_result() {
-    let seeds = seeds();
+/// Tries each seed, on all cores.
+fn for_seeds(usual: Range<u64>, simulate: fn(u64) -> Result<(), String>) {
+    let seeds = seeds(usual);
     let threads = std::thread::available_parallelism().map_or(1, usize::from);
     std::thread::scope(|scope| {
         for first in 0..threads {
             let share = seeds.clone().skip(first).step_by(threads);
             scope.spawn(move || {
                 for seed in share {
-                    if let Err(difference) = simulate(seed, None) {
-                        panic!(
-                            "{difference}\nin {:?}\nreplay it with FLOWX_SIMULATION_SEEDS={seed}",
-                            Scenario::of(seed).declared
-                        );
+                    if let Err(difference) = simulate(seed) {
+                        panic!("{difference}\nreplay it with FLOWX_SIMULATION_SEEDS={seed}");
                     }
                 }
             });
         }
     });
+}
+
+#[test]
+fn no_fault_changes_a_result() {
+    for_seeds(USUAL_SEEDS, |seed| {
+        let outcome = simulate(seed, None).map(drop);
+        outcome.map_err(|difference| format!("{difference}\nin {:?}", Scenario::of(seed).declared))
+    });
+}
+
+#[test]
+fn no_fault_changes_a_result_of_a_chain() {
+    for_seeds(CHAIN_SEEDS, |seed| chain::simulate(seed, None));
+}
+
+#[test]
+fn it_catches_a_chain_that_counts_events_which_the_journal_has_lost() {
+    let defect = Some(Defect::VouchesForLostCommits);
+    assert!(
+        CHAIN_SEEDS
+            .into_iter()
+            .any(|seed| chain::simulate(seed, defect).is_err())
+    );
 }
 
 #[test]

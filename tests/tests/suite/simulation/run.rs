@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use flowx_engine::windowing::Checkpoint;
 use flowx_hosting::testkit::Memory;
-use flowx_hosting::{Host, Job};
+use flowx_hosting::{Config, Host, Job};
 use flowx_journal::store::State;
 use tokio::time::{Instant, sleep, timeout};
 
@@ -32,13 +32,7 @@ pub fn simulate(seed: u64, defect: Option<Defect>) -> Result<u64, String> {
     let scenario = Scenario::of(seed);
     // The engine draws its jitter from this thread's generator.
     fastrand::seed(seed);
-    let runtime = || {
-        tokio::runtime::Builder::new_current_thread()
-            .enable_time()
-            .start_paused(true)
-            .build()
-            .unwrap()
-    };
+
     let stormy = runtime().block_on(async {
         run(
             &scenario,
@@ -54,14 +48,25 @@ pub fn simulate(seed: u64, defect: Option<Defect>) -> Result<u64, String> {
         run(&scenario, node, false).await
     })?;
     assert!(calm.facts.len() > 3, "seed {seed} does next to nothing");
-    match (0..=calm.facts.len())
-        .map(|line| (calm.facts.get(line), stormy.facts.get(line)))
-        .find(|(calm, stormy)| calm != stormy)
-    {
+    compare(&calm.facts, &stormy.facts).map(|()| stormy.trace)
+}
+
+pub fn runtime() -> tokio::runtime::Runtime {
+    tokio::runtime::Builder::new_current_thread()
+        .enable_time()
+        .start_paused(true)
+        .build()
+        .unwrap()
+}
+
+/// Gives the first line in which the facts of the two runs differ.
+pub fn compare(calm: &[String], stormy: &[String]) -> Result<(), String> {
+    let mut lines = (0..=calm.len()).map(|line| (calm.get(line), stormy.get(line)));
+    match lines.find(|(calm, stormy)| calm != stormy) {
         Some((calm, stormy)) => Err(format!(
             "without faults: {calm:?}\nwith faults:    {stormy:?}"
         )),
-        None => Ok(stormy.trace),
+        None => Ok(()),
     }
 }
 
@@ -79,24 +84,56 @@ async fn produce(scenario: &Scenario, streams: &Memory, pauses: bool) {
 
 async fn run(scenario: &Scenario, observer: Node, is_stormy: bool) -> Result<Outcome, String> {
     let streams = Memory::default();
+    let weather = Weather {
+        is_stormy,
+        servers_forget: scenario.servers_forget,
+        subscriptions: 1,
+    };
+    let host = |node: &Node, config: Config| {
+        let config = config.streams(Streams(node.clone(), streams.clone()));
+        subscribe(Host::builder(config), scenario.declared, node)
+    };
+    let producer = produce(scenario, &streams, is_stormy);
+    operate(&observer, weather, host, producer, || {
+        lose_events(&mut observer.world())
+    })
+    .await?;
+    outcome(&observer, scenario)
+}
+
+#[derive(Clone, Copy)]
+pub struct Weather {
+    pub is_stormy: bool,
+    /// Whether the journal goes back to backups, and streams of events lose their ends.
+    pub servers_forget: bool,
+    /// How many the hosts have. No backup is taken before the journal has them all.
+    pub subscriptions: usize,
+}
+
+/// Runs three nodes beside the producer, and kills, freezes and replaces them, until one has come to its end.
+pub async fn operate(
+    observer: &Node,
+    Weather {
+        is_stormy,
+        servers_forget,
+        subscriptions,
+    }: Weather,
+    host: impl Fn(&Node, Config) -> Host,
+    producer: impl Future<Output = ()>,
+    lose_events: impl Fn(),
+) -> Result<(), String> {
     let began = Instant::now();
     let start = async || {
         let node = observer.another();
-        let config = tuning(&mut node.world().rng).streams(Streams(node.clone(), streams.clone()));
+        let config = tuning(&mut node.world().rng);
         // Only an event that the journal still has can be sent again.
-        let config = if scenario.servers_forget {
+        let config = if servers_forget {
             config.retention(100 * STORM)
         } else {
             config
         };
         let config = config.simulated(Arc::new(SimulatedStore(node.clone())), (at(NOW), began));
-        (
-            subscribe(Host::builder(config), scenario.declared, &node)
-                .start()
-                .await
-                .unwrap(),
-            node,
-        )
+        (host(&node, config).start().await.unwrap(), node)
     };
     let operate = async {
         let mut nodes: [(Job, Node); 3] = [start().await, start().await, start().await];
@@ -107,7 +144,7 @@ async fn run(scenario: &Scenario, observer: Node, is_stormy: bool) -> Result<Out
                 (
                     Duration::from_millis(rng.u64(..1_200)),
                     rng.usize(..3),
-                    rng.u8(..if scenario.servers_forget { 8 } else { 4 }),
+                    rng.u8(..if servers_forget { 8 } else { 4 }),
                 )
             };
             tokio::select! {
@@ -122,8 +159,8 @@ async fn run(scenario: &Scenario, observer: Node, is_stormy: bool) -> Result<Out
                 _ if !is_stormy || began.elapsed() > STORM => observer.world().fault_rate = 0,
                 0 => node.freeze(pause),
                 1 => nodes[victim] = job.shutdown().await.map(|()| start())?.await,
-                4..7 => back_up_or_restore(&mut observer.world(), &mut backup),
-                7 => lose_events(&mut observer.world()),
+                4..7 => back_up_or_restore(&mut observer.world(), &mut backup, subscriptions),
+                7 => lose_events(),
                 _ => {
                     node.kill();
                     nodes[victim] = start().await;
@@ -131,14 +168,14 @@ async fn run(scenario: &Scenario, observer: Node, is_stormy: bool) -> Result<Out
             }
         }
     };
-    let both = futures_util::future::join(produce(scenario, &streams, is_stormy), operate);
+    let both = futures_util::future::join(producer, operate);
     timeout(10 * STORM, both)
         .await
         .map_err(|_| "the run never ends")?
         .1
         .map_err(|error| error.to_string())?;
     // A server may have forgotten something just as the last node ended. The next start must mend that.
-    if scenario.servers_forget {
+    if servers_forget {
         observer.world().fault_rate = 0;
         let (last, _) = start().await;
         timeout(STORM, last.wait())
@@ -146,17 +183,20 @@ async fn run(scenario: &Scenario, observer: Node, is_stormy: bool) -> Result<Out
             .map_err(|_| "the last run never ends")?
             .map_err(|error| error.to_string())?;
     }
-    outcome(&observer, scenario)
+    Ok(())
 }
 
-fn back_up_or_restore(world: &mut World, backup: &mut Option<Tables>) {
+fn back_up_or_restore(world: &mut World, backup: &mut Option<Tables>, subscriptions: usize) {
     match backup.take() {
         Some(mut tables) => {
             tables.advances = std::mem::take(&mut world.tables.advances);
             world.tables = tables;
             world.restores += 1;
         }
-        None => *backup = Some(world.tables.clone()).filter(|tables| !tables.shares.is_empty()),
+        None => {
+            *backup =
+                Some(world.tables.clone()).filter(|tables| tables.deploys.len() == subscriptions)
+        }
     }
 }
 

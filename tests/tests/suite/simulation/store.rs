@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use flowx::{Cursor, EntryId, Uuid};
+use flowx_engine::chain::{Claim, split_stamp};
 use flowx_engine::trigger::Share;
 use flowx_engine::windowing::{Checkpoint, Frontier, LaneCheckpoint, Partial, PartialId, Segment};
 use flowx_hosting::source::async_trait;
@@ -21,6 +22,9 @@ pub struct Rows(pub Vec<String>);
 pub struct Tables {
     names: BTreeMap<(String, String), i64>,
     subscriptions: Vec<Subscription>,
+    /// By subscription: its outline, and the streams to which it emits.
+    pub deploys: BTreeMap<i64, (String, Vec<Port>)>,
+    claims: BTreeMap<i64, i64>,
     nodes: BTreeMap<Uuid, (Member, Instant)>,
     pub shares: BTreeMap<ShareId, ShareRow>,
     pub partials: BTreeMap<(i64, PartialId), Partial>,
@@ -45,6 +49,7 @@ pub struct ShareRow {
     holder: Option<(Uuid, Instant)>,
     pub checkpoint: Option<Checkpoint>,
     segments: BTreeMap<u64, Segment>,
+    progress: Progress,
     /// By token and serial.
     witnesses: BTreeSet<(i64, i64)>,
 }
@@ -124,7 +129,7 @@ impl World {
                 let mut checkpoint = checkpoint.clone();
                 for lane in &mut checkpoint.lanes {
                     if self.defect == Some(Defect::IgnoresOpenWindows) {
-                        lane.mark.resume = lane.mark.settled;
+                        lane.mark.resume = lane.mark.settled.clone();
                     }
                     self.tables
                         .advances
@@ -241,10 +246,43 @@ impl World {
 impl Tables {
     fn emit(&mut self, share: ShareId, events: &[OutboxEvent]) {
         for event in events {
-            self.events.push((share.number, event.payload.clone()));
+            let unstamped = split_stamp(event.payload.as_bytes()).map(|(_, json)| json);
+            self.events
+                .push((share.number, unstamped.unwrap_or(event.payload.clone())));
             self.outbox
                 .insert(self.events.len() as i64, (share, event.clone(), None));
         }
+    }
+
+    fn upstream(&self, stream: &str) -> Vec<Upstream> {
+        let upstream = |(share, row): (&ShareId, &ShareRow)| {
+            let merge = ShareId {
+                number: Share::MERGE,
+                ..*share
+            };
+            let (_, emits) = self
+                .deploys
+                .get(&share.subscription)
+                .filter(|_| *share == merge || !self.shares.contains_key(&merge))?;
+            let subscription = &self.subscriptions[share.subscription as usize];
+            Some(Upstream {
+                port: emits.iter().find(|port| port.stream == stream)?.clone(),
+                emitter: match (
+                    subscription.first_name.is_empty(),
+                    subscription.streams.is_empty(),
+                ) {
+                    (true, _) => Emitter::Callers,
+                    (false, true) => Emitter::TakenOver,
+                    (false, false) => Emitter::Windows,
+                },
+                progress: row.progress.clone(),
+                has_unsent: self
+                    .outbox
+                    .values()
+                    .any(|(of, _, relayed)| of == share && relayed.is_none()),
+            })
+        };
+        self.shares.iter().filter_map(upstream).collect()
     }
 
     fn frontiers(&self, subscription: i64) -> Vec<(i32, Frontier)> {
@@ -434,8 +472,45 @@ impl Store for SimulatedStore {
         .await
     }
 
-    async fn note_deploy(&self, _: i64, _: flowx_journal::store::Deploy<'_>) -> StoreResult<()> {
-        call(&self.0, "note deploy", |_| Ok(())).await
+    async fn note_deploy(&self, subscription: i64, deploy: Deploy<'_>) -> StoreResult<()> {
+        call(&self.0, "note deploy", |World { tables, .. }| {
+            if let Deploy::Accepted { outline, emits } = deploy {
+                tables
+                    .deploys
+                    .insert(subscription, (outline.into(), emits.into()));
+            }
+            Ok(())
+        })
+        .await
+    }
+
+    async fn outlines(&self) -> StoreResult<Vec<(i64, String)>> {
+        call(&self.0, "outlines", |World { tables, .. }| {
+            Ok(tables
+                .deploys
+                .iter()
+                .map(|(id, (outline, _))| (*id, outline.clone()))
+                .collect())
+        })
+        .await
+    }
+
+    async fn identity(&self) -> StoreResult<i64> {
+        call(&self.0, "identity", |_| Ok(1)).await
+    }
+
+    async fn progress(&self, share: ShareId) -> StoreResult<Progress> {
+        call(&self.0, "progress", |world| {
+            Ok(world.row(share).progress.clone())
+        })
+        .await
+    }
+
+    async fn upstream(&self, stream: &str) -> StoreResult<Vec<Upstream>> {
+        call(&self.0, "upstream", |world| {
+            Ok(world.tables.upstream(stream))
+        })
+        .await
     }
 
     async fn add_shares(&self, subscription: i64, numbers: &[i32]) -> StoreResult<()> {
@@ -595,6 +670,7 @@ impl Store for SimulatedStore {
             fence,
             restores,
             rows: Rows::default(),
+            progress: None,
         }))
     }
 
@@ -712,6 +788,7 @@ struct Open {
     /// No connection outlives a restore.
     restores: u32,
     rows: Rows,
+    progress: Option<(Progress, Option<Claim>)>,
 }
 
 #[async_trait]
@@ -754,6 +831,30 @@ impl Transaction for Open {
         .await
     }
 
+    async fn upstream(&mut self, stream: &str) -> StoreResult<Vec<Upstream>> {
+        call(&self.node, "upstream", |world| {
+            Ok(world.tables.upstream(stream))
+        })
+        .await
+    }
+
+    async fn commits_of(&mut self, term: i64) -> StoreResult<i64> {
+        call(&self.node, "commits of", |world| match world.defect {
+            Some(Defect::VouchesForLostCommits) => Ok(i64::MAX),
+            _ => Ok(world.tables.claims.get(&term).copied().unwrap_or(0)),
+        })
+        .await
+    }
+
+    async fn note_progress(
+        &mut self,
+        progress: &Progress,
+        claim: Option<Claim>,
+    ) -> StoreResult<()> {
+        self.progress = Some((progress.clone(), claim));
+        call(&self.node, "note progress", |_| Ok(())).await
+    }
+
     /// Checking the fence again stands for a successor's ending the transaction.
     async fn commit(self: Box<Self>, writes: Writes<'_>, witness: &Witness) -> StoreResult<()> {
         let Fence { share, token, .. } = self.fence;
@@ -772,6 +873,13 @@ impl Transaction for Open {
                 return Err(StoreError::WentBack);
             }
             world.write(self.fence.share, writes)?;
+            if let Some((progress, claim)) = self.progress.clone() {
+                world.row(share).progress = progress;
+                world
+                    .tables
+                    .claims
+                    .extend(claim.map(|claim| (claim.term, claim.commit)));
+            }
             world.tables.rows.extend_from_slice(&self.rows.0);
             let witnesses = &mut world.row(share).witnesses;
             witnesses.insert((token, witness.serial));

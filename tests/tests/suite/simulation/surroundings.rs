@@ -28,7 +28,9 @@ pub struct Streams(pub Node, pub Memory);
 #[async_trait]
 impl Source for Streams {
     fn traits(&self) -> Traits {
-        self.1.traits()
+        let mut traits = self.1.traits();
+        traits.keeps_stamps = false;
+        traits
     }
 
     async fn open(&self, stream: &str) -> Result<Box<dyn Reader>, SourceError> {

@@ -19,6 +19,7 @@ pub enum Defect {
     DeniesLostEvents,
     IgnoresOpenWindows,
     SkipsFailedSideOutput,
+    VouchesForLostCommits,
 }
 
 pub struct World {

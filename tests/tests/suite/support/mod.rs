@@ -296,6 +296,10 @@ pub fn capture_log() -> (impl Fn() -> String, tracing::subscriber::DefaultGuard)
         }
     }
 
+    // While there is only one subscriber, tracing asks the thread that first reaches a log line whether it is wanted, and
+    // remembers the answer. Another test's thread would say no.
+    static SECOND: std::sync::OnceLock<tracing::Dispatch> = std::sync::OnceLock::new();
+    SECOND.get_or_init(|| tracing::Dispatch::new(tracing::subscriber::NoSubscriber::default()));
     let log = Log::default();
     let writer = log.clone();
     let guard = tracing::subscriber::set_default(

@@ -21,6 +21,7 @@ function showLive({ is_ready, journal_answers, nodes, subscriptions }) {
     is_ready ? badge("ready", "good") : badge("not ready", "bad"),
     !journal_answers && badge("the journal does not answer", "bad"),
     el("span", "soft", nodes.length === 1 ? nodes[0] : `${nodes.length} nodes`)));
+  show("chain", chain(subscriptions));
   show("subscriptions", subscriptions.map(subscription));
 }
 
