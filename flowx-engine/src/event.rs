@@ -59,6 +59,12 @@ pub trait Published: Send + Sync + 'static {
     /// How many streams its key divides it among; `None` for one stream.
     const PARTITIONS: Option<u16> = None;
 
+    /// Its `#[event_time]`, if it has one.
+    #[doc(hidden)]
+    fn time(&self) -> Option<EventTime> {
+        None
+    }
+
     /// Its key's partition, if it has `PARTITIONS`.
     #[doc(hidden)]
     fn partition(&self) -> EventPartition {

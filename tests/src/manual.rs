@@ -26,6 +26,7 @@ pages! {
     testing: "docs/testing.md",
     tutorial: "docs/tutorial.md",
     windows: "docs/windows.md",
+    chains: "docs/chains.md",
 }
 
 #[cfg(test)]

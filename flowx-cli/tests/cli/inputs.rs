@@ -267,7 +267,7 @@ fn options_that_cannot_be_met_are_refused_with_the_way_on() {
         .says("sessions cannot have several inputs");
     desk.run("replay a.csv --empty 1 --window session:1s")
         .exits(2)
-        .says("never empty");
+        .says("so none is empty");
     desk.run(&format!("align a.csv b.csv {REPLAY} --set a.lateness=1s"))
         .exits(2)
         .says("no `lateness`");

@@ -208,6 +208,24 @@ fn a_graph_has_every_path_and_names_stay_text() {
 }
 
 #[test]
+fn a_graph_joins_an_event_to_the_trigger_that_reads_it() {
+    #[flow("ticks.per-hour", version = "1.0.0", profile = Streaming)]
+    #[stream_trigger("counted", window = "tumbling:1h")]
+    fn per_hour(flow: Start<WindowBatch<Tick>>) -> Flow<()> {
+        flow.done()
+    }
+
+    let hours: Value = serde_json::from_str(&Manifest::new().flow(per_hour).to_json()).unwrap();
+    let mut both = base();
+    both["flows"]["ticks.per-hour"] = hours["flows"]["ticks.per-hour"].clone();
+    let desk = Desk::with("m", both.to_string());
+    let graph = desk.run("graph m").exits(0).out.clone();
+    for line in ["n1[(\"counted\")]", "n7>\"emit counted\"]", "n7 ==> n1"] {
+        assert!(graph.contains(line), "{graph}");
+    }
+}
+
+#[test]
 fn what_is_no_manifest_is_refused_rather_than_called_breaking() {
     let desk = Desk::with("newer", r#"{"manifest_version":2}"#);
     desk.write("other", "[]");

@@ -32,12 +32,14 @@ impl Holes {
         }
     }
 
+    /// Returns the ranges, in order.
+    pub fn iter(&self) -> impl Iterator<Item = Range<i64>> {
+        self.0.iter().map(|(start, end)| *start..*end)
+    }
+
     /// Adds all the ranges of another.
     pub fn extend(&mut self, other: &Self) {
-        other
-            .0
-            .iter()
-            .for_each(|(start, end)| self.add(*start..*end));
+        other.iter().for_each(|hole| self.add(hole));
     }
 
     /// Returns whether any instant of the range is in a hole.

@@ -25,6 +25,8 @@ pub struct Promise {
     pub holes: Holes,
     /// Once `until` has ended its input, the time from which its windows lack records.
     pub cut: Option<i64>,
+    /// How far the times of its events have reached beyond the last instant of their windows.
+    pub overhang: i64,
 }
 
 impl Default for Promise {
@@ -33,6 +35,7 @@ impl Default for Promise {
             frontier: NO_FRONTIER,
             holes: Holes::default(),
             cut: None,
+            overhang: 0,
         }
     }
 }
@@ -43,5 +46,6 @@ impl Promise {
         self.frontier = self.frontier.max(later.frontier);
         self.holes.extend(&later.holes);
         self.cut = later.cut.or(self.cut);
+        self.overhang = self.overhang.max(later.overhang);
     }
 }

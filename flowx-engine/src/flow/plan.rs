@@ -181,6 +181,8 @@ pub struct BuiltEvent {
     pub json: String,
     /// The partition of its key, if it has one.
     pub partition: Option<u16>,
+    /// Its event time, if it has one.
+    pub time: Option<crate::time::EventTime>,
 }
 
 /// An event that a flow emits.
@@ -213,6 +215,7 @@ impl EmitPlan {
                 let event = event(slots);
                 Ok(BuiltEvent {
                     json: payload(&event, id)?,
+                    time: event.time(),
                     partition: event
                         .partition()
                         .map_err(|_| "its key does not serialise as JSON")?,

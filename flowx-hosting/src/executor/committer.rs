@@ -94,6 +94,10 @@ fn ended<E>(_: E) -> Fault {
 }
 
 impl Committer {
+    pub(super) fn outbox(&self) -> &Outbox {
+        &self.journal.outbox
+    }
+
     /// The queues are unbounded in name only: each running step has at most one request in them.
     pub fn spawn(
         writer: Arc<Writer>,

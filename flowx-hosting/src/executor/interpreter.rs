@@ -472,6 +472,13 @@ impl<'a> Pass<'a> {
         };
         let event = event
             .map_err(|why| Halt::terminal(path, format_args!("the event cannot be sent: {why}")))?;
+        if let (Some(committer), Some(window), Some(time)) =
+            (self.instance.committer, self.instance.window, event.time)
+        {
+            committer
+                .outbox()
+                .note_overhang(time.as_micros() + 1 - window.end().as_micros());
+        }
         let done = Fact::Done {
             output: Vec::new().into(),
             pure: false,

@@ -79,6 +79,12 @@ impl Outbox {
         self.promised.notify_one();
     }
 
+    /// Notes how far an event's time is beyond its window, since that of a missing event would be too.
+    pub(super) fn note_overhang(&self, overhang: i64) {
+        let mut promise = self.next_promise();
+        promise.overhang = promise.overhang.max(overhang);
+    }
+
     /// Adds a hole to the promise, and returns whether the journal has that already.
     pub fn add_hole(&self, hole: Range<i64>) -> bool {
         self.next_promise().holes.add(hole.clone());

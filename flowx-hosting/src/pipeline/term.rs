@@ -87,7 +87,9 @@ impl Term {
 
     /// Tells the flows downstream that a window's events are missing or partial, before the checkpoint can pass it.
     pub async fn store_hole(&self, window: Range<i64>) -> Result<(), Fault> {
-        if !self.makes_promises() || self.outbox.add_hole(window) {
+        // A session of one instant ends where it starts.
+        let hole = window.start..window.end.max(window.start + 1);
+        if !self.makes_promises() || self.outbox.add_hole(hole) {
             return Ok(());
         }
         self.store_promise().await

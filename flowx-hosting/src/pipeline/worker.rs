@@ -63,7 +63,7 @@ pub(crate) struct Worker {
     pub shares_done: AtomicUsize,
     /// A lane on this node has something new for the merge.
     pub contributed: Notify,
-    /// The highest watermark that any lane of a fold has stored, and when that was read.
+    /// The highest watermark that any share has stored, and when that was read.
     lead: tokio::sync::Mutex<Option<(i64, Instant)>>,
     yielding_until: Mutex<Option<Instant>>,
 }
@@ -266,7 +266,7 @@ impl Worker {
             .unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// The highest watermark that any lane of a fold has stored.
+    /// The highest watermark that any share has stored.
     pub(super) async fn stored_lead(&self, subscription: i64) -> Result<i64, Fault> {
         let mut cached = self.lead.lock().await;
         if let Some((lead, _)) = cached.filter(|(_, at)| at.elapsed() < LEAD_IS_FRESH_FOR) {

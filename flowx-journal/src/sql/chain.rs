@@ -7,17 +7,21 @@ use super::transaction::json;
 use super::{Row, Sql, SqlError};
 use crate::store::{Emitter, Port, Progress, ShareId, Upstream};
 
-/// Adds before it removes, so that a flow downstream never finds the subscription gone.
+pub(super) const FORGET_PROMISES: &str =
+    "update flowx.progress set promise = null where subscription = $1";
+
+/// A stream that it no longer emits to keeps its row, since a flow downstream may have events yet to read.
 pub(super) async fn declare(
     sql: &mut Sql,
     subscription: i64,
     emits: &[Port],
 ) -> Result<(), SqlError> {
     const ADD: &str =
-        "insert into flowx.emits (stream, subscription, partitions) values ($1, $2, $3)
-        on conflict (stream, subscription) do update set partitions = $3";
+        "insert into flowx.emits (stream, subscription, partitions, state) values ($1, $2, $3, 'emits')
+        on conflict (stream, subscription) do update set partitions = $3, state = 'emits'";
     const OWN: &str = "select stream from flowx.emits where subscription = $1";
-    const REMOVE: &str = "delete from flowx.emits where stream = $1 and subscription = $2";
+    const END: &str =
+        "update flowx.emits set state = 'ended' where stream = $1 and subscription = $2";
     for port in emits {
         sql.run(ADD, (&port.stream, subscription, port.partitions))
             .await?;
@@ -25,7 +29,7 @@ pub(super) async fn declare(
     for row in sql.rows(OWN, (subscription,)).await? {
         let stream: String = row.get(0)?;
         if emits.iter().all(|port| port.stream != stream) {
-            sql.run(REMOVE, (stream, subscription)).await?;
+            sql.run(END, (stream, subscription)).await?;
         }
     }
     Ok(())
@@ -85,8 +89,10 @@ pub(super) async fn commits_of(sql: &mut Sql, term: i64) -> Result<i64, SqlError
 
 pub(super) async fn upstream(sql: &mut Sql, stream: &str) -> Result<Vec<Upstream>, SqlError> {
     // Where there is a merge, only that runs instances.
-    const SHARES: &str = "select p.counters, p.promise, e.partitions, s.name = '', s.streams = '[]',
-            exists (select 1 from flowx.outbox o where o.subscription = s.id and o.share = l.share and o.relayed_at is null)
+    const SHARES: &str = "select p.counters, p.promise, e.partitions, s.name = '', e.state,
+            exists (select 1 from flowx.outbox o where o.subscription = s.id and o.share = l.share and o.relayed_at is null),
+        exists (select 1 from flowx.outbox o where o.subscription = s.id and o.share = l.share and o.relayed_at is not null)
+            and not exists (select 1 from flowx.receipt r where r.subscription = s.id and r.share = l.share)
         from flowx.emits e join flowx.subscription s on s.id = e.subscription
         join flowx.lease l on l.subscription = s.id
         left join flowx.progress p on p.subscription = s.id and p.share = l.share
@@ -94,10 +100,11 @@ pub(super) async fn upstream(sql: &mut Sql, stream: &str) -> Result<Vec<Upstream
             and (l.share < 0 or not exists (select 1 from flowx.lease m where m.subscription = s.id and m.share < 0))
         order by s.id, l.share";
     let share = |row: &Row| {
-        let emitter = match (row.get(3)?, row.get(4)?) {
+        let emitter = match (row.get(3)?, row.get::<String>(4)?.as_str()) {
             (true, _) => Emitter::Callers,
-            (false, true) => Emitter::TakenOver,
-            (false, false) => Emitter::Windows,
+            (false, "ended") => Emitter::Ended,
+            (false, "retired") => Emitter::Retired,
+            (false, _) => Emitter::Windows,
         };
         let partitions = row.get::<Option<i64>>(2)?.map(|count| count as u16);
         Ok(Upstream {
@@ -108,6 +115,7 @@ pub(super) async fn upstream(sql: &mut Sql, stream: &str) -> Result<Vec<Upstream
             emitter,
             progress: progress_in(row)?,
             has_unsent: row.get(5)?,
+            lacks_receipts: row.get(6)?,
         })
     };
     sql.rows(SHARES, (stream,))

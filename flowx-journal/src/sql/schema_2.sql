@@ -27,11 +27,13 @@ create table if not exists flowx.identity (
 );
 insert into flowx.identity select {now} where not exists (select 1 from flowx.identity);
 
--- The streams to which each subscription emits, as of its last deploy. `stream` has no partition's number.
+-- The streams to which each subscription has emitted. `stream` has no partition's number.
+-- `state` is 'emits', 'ended' after a cutover or a deploy that dropped the event, or 'retired'.
 create table if not exists flowx.emits (
     stream text not null,
     subscription bigint not null,
     partitions bigint,
+    state text not null,
     primary key (stream, subscription)
 );
 

@@ -89,6 +89,7 @@ async fn begin_anew(sql: &mut Sql, id: i64, wanted: &Registering<'_>) -> Result<
         );
         sql.script(&rearrange).await?;
         leases::add(sql, id, wanted.shares).await?;
+        sql.run(chain::FORGET_PROMISES, (id,)).await?;
     }
     sql.commit().await
 }
@@ -141,6 +142,7 @@ pub(super) async fn hand_over(
     successor: i64,
 ) -> Result<bool, SqlError> {
     const RETIRE: &str = "update flowx.subscription set declaration = $2, streams = '[]', outline = null, refusal = null, paused_at = null where id = $1";
+    const END: &str = "update flowx.emits set state = 'ended' where subscription = $1";
     /// Ten minutes. A server loses only what it had not yet saved or replicated.
     const RECENT: i64 = 600_000_000;
     // Each goes to the share of the same number, or to the first if that runs no instances.
@@ -163,6 +165,7 @@ pub(super) async fn hand_over(
         return Ok(false);
     }
     sql.run(RETIRE, (id, json(declaration)?)).await?;
+    sql.run(END, (id,)).await?;
     for statement in [instances, events, receipts] {
         sql.run(&statement, (id, successor)).await?;
     }

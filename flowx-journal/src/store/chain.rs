@@ -45,6 +45,8 @@ pub struct Upstream {
     pub progress: Progress,
     /// Whether its outbox has events that are not yet relayed.
     pub has_unsent: bool,
+    /// Whether it has relayed events and has no receipt, so that it could not tell if their stream lost them.
+    pub lacks_receipts: bool,
 }
 
 /// The kinds of subscription that emit.
@@ -52,8 +54,10 @@ pub struct Upstream {
 pub enum Emitter {
     /// A trigger, whose frontier follows its windows.
     Windows,
-    /// A trigger from which another has taken over. It will emit nothing more.
-    TakenOver,
+    /// A trigger that has been taken over, or whose flow has dropped the event. Its last events are still waited for.
+    Ended,
+    /// A trigger that nothing serves any more. Only those of its events that are in the stream are waited for.
+    Retired,
     /// A `Durable` flow, which has no frontier.
     Callers,
 }

@@ -27,6 +27,13 @@ pub fn event(input: &DeriveInput, event: &Event<'_>) -> TokenStream {
 
     let connection = optional(event.connection.as_ref());
     let partitioning = event.partitioning.as_ref().map(partitioning);
+    let time = event.time.is_some().then(|| {
+        quote! {
+            fn time(&self) -> ::core::option::Option<#flowx::EventTime> {
+                ::core::option::Option::Some(#flowx::Event::event_time(self))
+            }
+        }
+    });
     let published = event.published.as_ref().map(|(name, version)| {
         implement(
             quote!(Published),
@@ -35,6 +42,7 @@ pub fn event(input: &DeriveInput, event: &Event<'_>) -> TokenStream {
                 const VERSION: &'static str = #version;
                 const CONNECTION: ::core::option::Option<&'static str> = #connection;
                 #partitioning
+                #time
             },
         )
     });

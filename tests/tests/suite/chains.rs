@@ -94,7 +94,7 @@ fn back(flow: Start<WindowBatch<Part>>) -> Flow<()> {
 #[event("ticks", version = "1.0.0")]
 struct Again {}
 
-fn chain(world: &World) -> Host {
+pub fn chain(world: &World) -> Host {
     world.host(wholes).subscribe(parts, world.rejected.clone())
 }
 
@@ -222,6 +222,150 @@ async fn a_retired_flow_is_no_longer_waited_for() {
         .unwrap();
     catch_up(chain(&world)).await.unwrap();
     assert_eq!(world.summaries().await, [whole(0, &[1])]);
+}
+
+#[tokio::test]
+async fn what_a_retired_flow_emitted_and_parked_still_counts() {
+    let mut world = World::sqlite().await;
+    world.push([1, 11, 21, 31, POISON.into(), 55]);
+    send(&world, "tocks", [2, 100]).await;
+    // This one's events come first in the stream, and its frontier is past both windows.
+    world.catch_up(other_parts).await.unwrap();
+    world.catch_up(parts).await.unwrap();
+    let admin = Admin::new(world.database.clone());
+    admin.retire("test.parts/ticks").await.unwrap();
+    world.config = world.config.channel_capacity(1);
+    world.catch_up(wholes).await.unwrap();
+    assert_eq!(
+        world.summaries().await,
+        [whole(0, &[1, 2, 11, 21]), Summary(30, vec![31], true)]
+    );
+}
+
+#[tokio::test]
+async fn an_idle_flow_lets_the_windows_downstream_close() {
+    let world = World::sqlite().await;
+    world.push([29]);
+    // It closes the window at 30 s. The frontier must then go on with no window to close.
+    let idle = vary(parts, |trigger| {
+        trigger.shape = shape("tumbling:10ms");
+        trigger.inputs[0].idle = Some(1_000);
+    });
+    let host = world.host(wholes).subscribe(idle, world.rejected.clone());
+    let job = host.start().await.unwrap();
+    until("the window runs", async || {
+        !world.summaries().await.is_empty()
+    })
+    .await;
+    job.shutdown().await.unwrap();
+    assert_eq!(world.summaries().await, [whole(0, &[29])]);
+}
+
+#[tokio::test]
+async fn a_running_flow_notices_a_new_one_upstream_that_emits_nothing() {
+    let world = World::sqlite().await;
+    let part = Part {
+        at: at(1),
+        members: vec![1],
+    };
+    world.streams.push(
+        "test.parts",
+        b"payload",
+        &serde_json::to_vec(&part).unwrap(),
+    );
+    let plain = vary(wholes, |trigger| trigger.inputs[0].idle = None);
+    let job = world.host(plain).start().await.unwrap();
+    until("the window is open", async || {
+        job.status().await.subscriptions[0].windows.open == 1
+    })
+    .await;
+    world.push([100]);
+    world.catch_up(parts).await.unwrap();
+    until("the window runs", async || {
+        !world.summaries().await.is_empty()
+    })
+    .await;
+    job.shutdown().await.unwrap();
+}
+
+#[tokio::test]
+async fn a_new_subscription_does_not_wait_for_events_that_cannot_be_sent_again() {
+    let mut world = World::sqlite().await;
+    world.config = world.config.streams(Files::new(world.directory.path()));
+    send(&world, "ticks", [1, 31]).await;
+    world.catch_up(parts).await.unwrap();
+    std::fs::remove_file(world.directory.path().join("test.parts.jsonl")).unwrap();
+    world.catch_up(wholes).await.unwrap();
+    send(&world, "ticks", [61]).await;
+    catch_up(chain(&world)).await.unwrap();
+    assert_eq!(world.summaries().await, [whole(30, &[31])]);
+}
+
+#[tokio::test]
+async fn the_end_of_a_backfill_does_not_end_the_flow_downstream() {
+    let mut world = World::sqlite().await;
+    let source = WithTraits(world.streams.clone(), |traits| traits.gives_arrivals = true);
+    world.config = world.config.named_source("arriving", source);
+    [1, 31, 41, 70].into_iter().for_each(|second| {
+        let json = serde_json::to_vec(&tick(second as u32, second)).unwrap();
+        world.streams.push_arriving("ticks", at(second), &json);
+    });
+    let backfill = vary(parts, |trigger| {
+        trigger.until = Some(at(50).as_micros());
+        trigger.inputs[0].connection = Some("arriving".into());
+    });
+    catch_up(
+        world
+            .host(wholes)
+            .subscribe(backfill, world.rejected.clone()),
+    )
+    .await
+    .unwrap();
+    assert_eq!(world.summaries().await, [whole(0, &[1])]);
+    send(&world, "tocks", [52, 62, 100]).await;
+    catch_up(
+        world
+            .host(wholes)
+            .subscribe(other_parts, world.rejected.clone()),
+    )
+    .await
+    .unwrap();
+    assert_eq!(members(&world.summaries().await), [1, 31, 41, 52, 62]);
+}
+
+#[flow("test.end-parts", version = "1.0.0", profile = Streaming)]
+#[stream_trigger("ticks", window = "tumbling:15s")]
+fn parts_dated_by_their_end(flow: Start<WindowBatch<Tick>>) -> Flow<()> {
+    flow.step::<Summarise>()
+        .step::<Check>()
+        .emit::<Part>(|ctx| {
+            let part = part(ctx.get());
+            Part {
+                at: part.at + Duration::from_secs(20),
+                ..part
+            }
+        })
+        .done()
+}
+
+#[tokio::test]
+async fn a_parked_window_marks_the_one_in_which_its_event_would_have_fallen() {
+    let world = World::sqlite().await;
+    world.push([1]);
+    let poison = serde_json::to_vec(&tick(POISON, 16)).unwrap();
+    world.streams.push("ticks", b"payload", &poison);
+    world.push([31, 61, 200]);
+    catch_up(
+        world
+            .host(wholes)
+            .subscribe(parts_dated_by_their_end, world.rejected.clone()),
+    )
+    .await
+    .unwrap();
+    assert_eq!(
+        world.summaries().await[1..],
+        [Summary(30, vec![31], true), whole(60, &[61])]
+    );
 }
 
 #[tokio::test]
@@ -359,13 +503,13 @@ async fn other_partitions_than_the_events_are_refused() {
     );
 }
 
-struct Lossy(Memory);
+struct WithTraits(Memory, fn(&mut Traits));
 
 #[async_trait]
-impl Source for Lossy {
+impl Source for WithTraits {
     fn traits(&self) -> Traits {
         let mut traits = self.0.traits();
-        traits.loses_silently = true;
+        self.1(&mut traits);
         traits
     }
 
@@ -377,10 +521,10 @@ impl Source for Lossy {
 #[tokio::test]
 async fn delivery_is_no_stronger_than_the_first_flows_source() {
     let world = World::sqlite().await;
-    let config = world
-        .config
-        .clone()
-        .named_source("lossy", Lossy(Memory::default()));
+    let config = world.config.clone().named_source(
+        "lossy",
+        WithTraits(Memory::default(), |traits| traits.loses_silently = true),
+    );
     let lossy = vary(parts, |trigger| {
         trigger.inputs[0].connection = Some("lossy".into())
     });

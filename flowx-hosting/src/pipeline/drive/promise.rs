@@ -50,7 +50,10 @@ impl Driver<'_> {
             return;
         }
         // Where records are missing there may be no window at all to be marked, so the holes are passed on as they are.
-        let mut holes = self.following.upstreams.holes();
+        let mut holes = self
+            .following
+            .upstreams
+            .holes(&self.stream.registration.trigger);
         let follows_another = before == NO_FRONTIER
             && matches!(self.stream.registration.trigger.start, StartAt::After(_));
         if let Some(until) = prospect.partial_until.filter(|_| !follows_another) {
@@ -60,6 +63,7 @@ impl Driver<'_> {
             frontier,
             holes,
             cut: prospect.cut,
+            ..Promise::default()
         });
     }
 }

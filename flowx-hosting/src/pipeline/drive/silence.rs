@@ -36,13 +36,15 @@ impl Driver<'_> {
         }
         let term = self.term;
         let watermark = self.state(lane).watermark;
-        let lead_elsewhere = match term.held.share().duty {
-            Duty::Contribute if self.quiet.is_idle_after(lane, micros(length)) => {
-                term.worker
-                    .stored_lead(term.fence.share.subscription)
-                    .await?
-            }
-            _ => NO_WATERMARK,
+        // The merge, or a flow downstream, needs every share to pass a window.
+        let others_wait = term.held.share().duty == Duty::Contribute
+            || (term.makes_promises() && term.worker.shares.len() > 1);
+        let lead_elsewhere = if others_wait && self.quiet.is_idle_after(lane, micros(length)) {
+            term.worker
+                .stored_lead(term.fence.share.subscription)
+                .await?
+        } else {
+            NO_WATERMARK
         };
         self.quiet.note_silence(
             lane,
@@ -59,8 +61,9 @@ impl Driver<'_> {
         let earned = self
             .quiet
             .earned(lane, confirmed.map_or(Pull::NONE, |pending| pending.pull));
-        // Each advance costs a write, so one that closes nothing is left out.
-        if earned > watermark && self.scan.outlook(lane).is_due_by(earned) {
+        if self.is_worth_advancing(lane, earned) {
+            // Silence says nothing if a flow has just been deployed upstream.
+            self.poll_upstream().await?;
             return self.advance(lane, earned).await;
         }
         let is_stalled = if self.following.is_chained(lane) {
@@ -82,7 +85,7 @@ impl Driver<'_> {
             }
             let outlook = self.scan.outlook(lane);
             let pull = self.quiet.pull(lane, outlook);
-            if outlook.is_due_by(pull.furthest()) {
+            if self.is_worth_advancing(lane, pull.furthest()) {
                 let look = self.inboxes.each[lane].looks.ask();
                 self.readers[lane].pending_pull = Some(PendingPull { look, pull });
             }

@@ -8,6 +8,7 @@ use std::sync::Arc;
 
 use flowx_engine::chain::{Feed, Holes};
 use flowx_engine::intake::Standing;
+use flowx_engine::trigger::Trigger;
 use flowx_engine::windowing::END_OF_TIME;
 use flowx_journal::status::chain::other_partitions;
 use flowx_journal::status::report::InputOutline;
@@ -80,7 +81,7 @@ impl Upstreams {
             *known = transaction.upstream(&input.port.stream).await?;
             let mut deployed = known
                 .iter()
-                .filter(|share| share.emitter != Emitter::TakenOver);
+                .filter(|share| matches!(share.emitter, Emitter::Windows | Emitter::Callers));
             if let Some(share) = deployed.find(|share| share.port != input.port) {
                 return Err(
                     Error::new(Code::Start, other_partitions(&share.port, &input.port)).into(),
@@ -119,6 +120,11 @@ impl Upstreams {
         Ok(())
     }
 
+    /// Whether a flow could come to move the watermark of some input.
+    pub fn can_be_chained(&self) -> bool {
+        self.inputs().iter().any(|input| input.can_be_chained)
+    }
+
     /// Whether other flows move this input's watermark.
     pub fn is_chained(&self, input: usize) -> bool {
         self.inputs()[input].can_be_chained
@@ -134,33 +140,42 @@ impl Upstreams {
             .filter(|share| share.emitter != Emitter::Callers)
     }
 
-    /// The origins in a lane's stream that began before this time, each with its count.
-    pub fn origins_before(&self, input: usize, stream: &str, time: i64) -> Vec<(i64, u64)> {
-        let counters = self
-            .shares(input)
-            .filter_map(|share| share.progress.counters.get(stream));
-        let older = counters.filter(|counter| counter.since < time);
-        older
-            .map(|counter| (counter.origin, counter.count))
-            .collect()
+    /// The origins whose events a lane's stream may have lost for good, each with its count.
+    ///
+    /// A relay sends again only what it has receipts for, and keeps nothing from before `time`.
+    pub fn beyond_recall(&self, input: usize, stream: &str, time: i64) -> Vec<(i64, u64)> {
+        let lost = |share: &Upstream| {
+            let counter = share.progress.counters.get(stream)?;
+            (share.lacks_receipts || counter.since < time)
+                .then_some((counter.origin, counter.count))
+        };
+        self.shares(input).filter_map(lost).collect()
     }
 
-    /// The times for which some flow upstream has no results, or partial ones.
-    pub fn holes(&self) -> Holes {
+    /// The times, by the trigger's clock, for which some flow upstream has no results, or partial ones.
+    pub fn holes(&self, trigger: &Trigger) -> Holes {
         let mut holes = Holes::default();
-        for input in (0..self.of_inputs.len()).filter(|input| self.is_chained(*input)) {
-            self.shares(input)
-                .for_each(|share| holes.extend(&share.progress.promise.holes));
-            // The end of a backfill cuts nothing short while another flow goes on.
-            let deployed = self
-                .shares(input)
-                .filter(|share| share.emitter == Emitter::Windows);
-            let cuts: Option<Vec<i64>> = deployed.map(|share| share.progress.promise.cut).collect();
-            if let Some(cut) = cuts.into_iter().flatten().max() {
-                holes.add(cut..END_OF_TIME);
+        for input in (0..self.of_inputs.len()).filter(|input| self.inputs()[*input].can_be_chained)
+        {
+            let corrected =
+                |time: i64| time.saturating_add(trigger.inputs[input].clock.shift(time));
+            let promises = || self.shares(input).map(|share| &share.progress.promise);
+            let overhang = promises().map(|promise| promise.overhang).fold(0, i64::max);
+            for hole in promises().flat_map(|promise| promise.holes.iter()) {
+                holes.add(corrected(hole.start)..corrected(hole.end.saturating_add(overhang)));
             }
         }
         holes
+    }
+
+    /// The latest time at which `until` has ended a flow that feeds this input.
+    pub fn cut(&self, input: usize) -> Option<i64> {
+        let deployed = self
+            .shares(input)
+            .filter(|share| share.emitter == Emitter::Windows);
+        deployed
+            .filter_map(|share| share.progress.promise.cut)
+            .max()
     }
 }
 
@@ -177,10 +192,13 @@ pub(crate) fn feed_of(share: &Upstream, stream: &str, excused: &[(i64, u64)]) ->
         origin: counter.origin,
         count: counter.count,
         frontier: match share.emitter {
-            Emitter::TakenOver => END_OF_TIME,
+            Emitter::Ended | Emitter::Retired => END_OF_TIME,
             Emitter::Windows | Emitter::Callers => share.progress.promise.frontier,
         },
-        excused: excused.map_or(0, |(_, count)| *count),
+        excused: match share.emitter {
+            Emitter::Retired => counter.count,
+            _ => excused.map_or(0, |(_, count)| *count),
+        },
         has_passed_excused: false,
     }
 }

@@ -155,7 +155,7 @@ fn excuse(term: &Term, upstreams: &Upstreams, lane: &mut LaneCheckpoint, lane_st
     // A stream that seems whole may have lost events. The relay sends again only those that the outbox still has.
     let pruned_before = (config.now() - config.tuning.retention).as_micros();
     let time = if has_skipped { i64::MAX } else { pruned_before };
-    lane.excused = upstreams.origins_before(
+    lane.excused = upstreams.beyond_recall(
         lane_stream.lane.input,
         &lane_stream.address.to_string(),
         time,

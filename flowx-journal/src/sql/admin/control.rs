@@ -5,7 +5,7 @@ use serde::Serialize;
 use super::status::count;
 use super::{Admin, commit, number, refused};
 use crate::Error;
-use crate::sql::{Sql, leases};
+use crate::sql::{Sql, chain, leases};
 use crate::status::argument;
 
 /// What a [reset](Admin::reset) finds. Each count goes up to 100,000.
@@ -140,7 +140,8 @@ impl Admin {
     /// history, and [`ResetPlan`] says what becomes of the rest. It is refused while a host serves
     /// the subscription: [pause](Self::pause) that first.
     pub async fn reset(&self, subscription: &str) -> Result<ResetPlan, Error> {
-        self.forget(subscription, "reset", &[]).await
+        self.forget(subscription, "reset", &[chain::FORGET_PROMISES])
+            .await
     }
 
     /// [Resets](Self::reset) a subscription that is no longer deployed, so that it holds back no trim and no flow downstream, and leaves the status.
@@ -149,7 +150,7 @@ impl Admin {
     pub async fn retire(&self, subscription: &str) -> Result<ResetPlan, Error> {
         const UNLIST: [&str; 2] = [
             "update flowx.subscription set streams = '[]', outline = null where id = $1",
-            "delete from flowx.emits where subscription = $1",
+            "update flowx.emits set state = 'retired' where subscription = $1",
         ];
         self.forget(subscription, "retire", &UNLIST).await
     }
@@ -160,8 +161,7 @@ impl Admin {
         action: &str,
         also: &[&str],
     ) -> Result<ResetPlan, Error> {
-        const FORGET: [&str; 6] = [
-            "update flowx.progress set promise = null where subscription = $1",
+        const FORGET: [&str; 5] = [
             "update flowx.subscription set declaration = null, refusal = null, resets = resets + 1 where id = $1",
             "update flowx.instance set state = 'parked', ended_at = {now}, error = 'its subscription was reset before it finished; it has no input to redrive' where subscription = $1 and state = 'running'",
             "delete from flowx.checkpoint where subscription = $1",

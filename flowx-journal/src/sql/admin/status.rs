@@ -84,7 +84,7 @@ async fn upstream_of(
     sql: &mut Sql,
     rows: &[SubscriptionRow],
 ) -> Result<Vec<SubscriptionRow>, SqlError> {
-    const FEEDERS: &str = "select id from flowx.emits join flowx.subscription on id = subscription where stream = $1 and outline is not null";
+    const FEEDERS: &str = "select id from flowx.emits join flowx.subscription on id = subscription where stream = $1 and state = 'emits' and outline is not null";
     let mut inputs: Vec<_> = rows
         .iter()
         .flat_map(|row| row.outline.inputs.clone())

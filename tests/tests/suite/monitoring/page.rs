@@ -161,3 +161,33 @@ async fn it_shows_a_flow_that_has_branches_and_no_stream() {
         "{body}"
     );
 }
+
+#[tokio::test]
+async fn it_draws_a_chain() {
+    let world = World::sqlite().await;
+    world.push([1, 31]);
+    let job = crate::chains::chain(&world).start().await.unwrap();
+    let router = job.router(Access::unguarded());
+    until("the page knows the feeder", async || {
+        get(&router, "/page/live")
+            .await
+            .text
+            .contains(r#""fed_by":["test.parts/ticks"]"#)
+    })
+    .await;
+    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let url = format!("http://{}/", listener.local_addr().unwrap());
+    tokio::spawn(axum::serve(listener, router).into_future());
+
+    let body = rendered(url).await;
+    let (_, chain) = body.split_once("<h2>Chain</h2>").unwrap();
+    let (chain, _) = chain.split_once("</svg>").unwrap();
+    assert_eq!(chain.matches("<path").count(), 1);
+    assert_says(
+        &chain,
+        &[
+            "<title>test.parts/ticks</title>",
+            "<title>test.wholes/test.parts</title>",
+        ],
+    );
+}

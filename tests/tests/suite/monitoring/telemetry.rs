@@ -37,21 +37,23 @@ fn metric_names(text: &str) -> BTreeSet<&str> {
 
 #[test]
 fn the_applications_own_recorder_gets_the_metrics_without_http_and_up_to_the_end() {
-    // A global recorder would see other tests' jobs, so this one is installed on each of the runtime's threads.
-    let recorder = &*Box::leak(Box::new(PrometheusBuilder::new().build_recorder()));
-    let install = move || std::mem::forget(metrics::set_default_local_recorder(recorder));
-    let _installed = metrics::set_default_local_recorder(recorder);
-    let runtime = tokio::runtime::Builder::new_multi_thread()
-        .enable_all()
-        .on_thread_start(install)
-        .build()
-        .unwrap();
-    runtime.block_on(async {
+    // A global recorder would see other tests' jobs, so this test runs again in a process of its own.
+    const IS_ALONE: &str = "FLOWX_TEST_IS_ALONE";
+    if std::env::var_os(IS_ALONE).is_none() {
+        let alone = std::process::Command::new(std::env::current_exe().unwrap())
+            .args(["--exact", std::thread::current().name().unwrap()])
+            .env(IS_ALONE, "1")
+            .output()
+            .unwrap();
+        return assert_says(&String::from_utf8_lossy(&alone.stdout), &["ok. 1 passed"]);
+    }
+    let recorder = PrometheusBuilder::new().install_recorder().unwrap();
+    tokio::runtime::Runtime::new().unwrap().block_on(async {
         let world = World::sqlite().await;
         push_ticks(&world);
         catch_up(world.host(watched)).await.unwrap();
     });
-    let text = recorder.handle().render();
+    let text = recorder.render();
     assert_says(&text, &expected().each_ref().map(String::as_str));
     assert_says(&text, &["flowx_ready 0\n", "# HELP flowx_lag_entries "]);
     assert!(!text.contains("id=key"), "{text}");

@@ -272,7 +272,7 @@ impl Tables {
                     subscription.streams.is_empty(),
                 ) {
                     (true, _) => Emitter::Callers,
-                    (false, true) => Emitter::TakenOver,
+                    (false, true) => Emitter::Ended,
                     (false, false) => Emitter::Windows,
                 },
                 progress: row.progress.clone(),
@@ -280,6 +280,11 @@ impl Tables {
                     .outbox
                     .values()
                     .any(|(of, _, relayed)| of == share && relayed.is_none()),
+                lacks_receipts: self
+                    .outbox
+                    .values()
+                    .any(|(of, _, relayed)| of == share && relayed.is_some())
+                    && self.receipts.keys().all(|(of, ..)| of != share),
             })
         };
         self.shares.iter().filter_map(upstream).collect()
