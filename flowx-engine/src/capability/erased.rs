@@ -75,7 +75,7 @@ pub struct CapabilityInfo {
     pub output: SchemaFn,
     /// Its value, where it needs no providing: it is a closure, or is zero-sized and `Default`.
     pub automatic: Option<Value>,
-    /// Its [`Lifecycle`](crate::capability::Lifecycle), if it has one.
+    /// Its [`Lifecycle`], if it has one.
     pub hooks: Option<Hooks>,
 }
 

@@ -1,6 +1,6 @@
 //! The windowing state machine. It has no clock and does no I/O.
 //!
-//! A [`Windower`] places one lane's records and closes its windows. A [`Gather`] brings the lanes'
+//! A [`Windower`] places one lane's records and closes its windows. A `Gather` brings the lanes'
 //! parts of a window together. A [`Scan`] drives both, and knows at each moment which
 //! [`Checkpoint`] would rebuild what is not yet finished.
 

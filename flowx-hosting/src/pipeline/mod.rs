@@ -1,9 +1,9 @@
 //! One share of a subscription, from its streams to its checkpoint. A record goes one way:
 //!
-//! [`read`] → [`drive`] → [`run`] → [`checkpoint`] → [`send`]
+//! [`read`] → [`drive`] → [`run`] → [`send`]
 //!
 //! Each of those gives the one before it nothing but room and acknowledgements. Diverted records go
-//! from `drive` straight to `send`.
+//! from `drive` straight to `send`. The driver writes a [`checkpoint`] behind the work that is finished.
 //!
 //! A *term* serves a share under one token of its lease. After any fault it is thrown away, and the
 //! next one [resumes](resume) from the checkpoint. A `Durable` flow is a subscription that only runs and sends.

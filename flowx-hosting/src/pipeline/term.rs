@@ -1,4 +1,4 @@
-//! What the tasks that serve a share have in common: while this node holds it, and under one token.
+//! The state that a share's tasks have in common. A [`HeldShare`] lasts while this node holds the share, and a [`Term`] while its lease has one token.
 
 use std::ops::Range;
 use std::sync::{Arc, OnceLock};

@@ -30,7 +30,7 @@ pub struct RejectedFilter {
     pub after: u64,
 }
 
-/// A row of the [`RejectedTable`](crate::RejectedTable). It holds a payload.
+/// A row of the host's `RejectedTable`. It holds a payload.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct RejectedRow {
