@@ -31,6 +31,21 @@ provide_servers() {
   have openssl || install_package openssl openssl openssl
 }
 
+# The Kafka connector compiles librdkafka, which links to OpenSSL and zlib.
+provide_build_tools() {
+  have make || install_package make make make
+  have c++ || install_package g++ gcc-c++ gcc
+  have pkg-config || install_package pkg-config pkgconf pkgconf
+  pkg-config --exists openssl || install_package libssl-dev openssl-devel openssl
+  pkg-config --exists zlib || install_package zlib1g-dev zlib-devel zlib
+}
+
+provide_kafka() {
+  have java || install_package default-jre-headless java-latest-openjdk-headless openjdk
+  have mvn || install_package maven maven maven
+  scripts/kafka --fetch
+}
+
 is_recent_pgbouncer() {
   "$1" --version 2>/dev/null | awk -F '[ .]' 'NR == 1 { recent = $2 > 1 || $3 >= 21 } END { exit !recent }'
 }

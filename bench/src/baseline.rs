@@ -3,9 +3,11 @@
 use std::io::{Read, Write};
 use std::net::TcpStream;
 use std::process::{Command, Stdio};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
-use flowx_tests::{TestPostgres, TestRedis};
+use flowx_tests::{TestKafka, TestPostgres, TestRedis};
+use rdkafka::consumer::{BaseConsumer, Consumer};
+use rdkafka::{Offset, TopicPartitionList};
 use realtime_stream::telemetry::STREAM;
 
 /// The limit: the seconds that Redis takes to serve the stream to a reader that decodes nothing.
@@ -76,4 +78,25 @@ pub fn commits_per_second(postgres: &TestPostgres, clients: u32) -> f64 {
         .nth(1)
         .and_then(|rest| rest.split(' ').next()?.parse().ok())
         .unwrap()
+}
+
+/// How long rdkafka takes to hand over every record of the sample's topic, with nothing decoded.
+pub fn seconds_to_consume(kafka: &TestKafka, partitions: u16, records: u64) -> f64 {
+    let began = Instant::now();
+    // By default the client pauses for a second whenever its queue is full, which would flatter FlowX.
+    let settings = [
+        ("group.id", "baseline"),
+        ("enable.auto.commit", "false"),
+        ("enable.auto.offset.store", "false"),
+        ("fetch.queue.backoff.ms", "2"),
+    ];
+    let consumer: BaseConsumer = kafka.client(&settings).create().unwrap();
+    let mut all = TopicPartitionList::new();
+    all.add_partition_range(STREAM, 0, i32::from(partitions) - 1);
+    all.set_all_offsets(Offset::Beginning).unwrap();
+    consumer.assign(&all).unwrap();
+    for _ in 0..records {
+        consumer.poll(Duration::from_secs(60)).unwrap().unwrap();
+    }
+    began.elapsed().as_secs_f64()
 }

@@ -14,7 +14,7 @@ use flowx_hosting::source::{
 };
 use flowx_hosting::{Config, Database, Host, Sql};
 use flowx_journal::store::{ShareId, Store};
-use flowx_tests::{TestPostgres, TestRedis, unlimited_scan};
+use flowx_tests::{TestKafka, TestPostgres, TestRedis, unlimited_scan};
 use realtime_stream::per_device::aggregate_per_device;
 use realtime_stream::storage::{RejectedReadings, TABLES};
 use realtime_stream::telemetry::{DetectAnomalies, Reading, aggregate_telemetry};
@@ -244,8 +244,26 @@ pub struct Cost {
     pub cpu_seconds: Option<f64>,
 }
 
+/// A server from which a child reads.
+pub trait Streams {
+    /// The variable that names it, and that one's value.
+    fn variable(&self) -> (&'static str, String);
+}
+
+impl Streams for TestRedis {
+    fn variable(&self) -> (&'static str, String) {
+        ("FLOWX_REDIS_CONNECTION", self.url())
+    }
+}
+
+impl Streams for TestKafka {
+    fn variable(&self) -> (&'static str, String) {
+        ("FLOWX_KAFKA_CONNECTION", self.url())
+    }
+}
+
 impl Workload {
-    pub fn spawn(self, redis: &TestRedis, postgres: &TestPostgres, records: u64) -> Running {
+    pub fn spawn(self, streams: &impl Streams, postgres: &TestPostgres, records: u64) -> Running {
         let mut command = Command::new(std::env::current_exe().unwrap());
         command.args([
             "--child",
@@ -255,7 +273,7 @@ impl Workload {
         ]);
         command
             .env_clear()
-            .env("FLOWX_REDIS_CONNECTION", redis.url())
+            .envs([streams.variable()])
             .env("FLOWX_POSTGRES_CONNECTION", postgres.url());
         Running(command.stdout(Stdio::piped()).spawn().unwrap())
     }
@@ -269,9 +287,9 @@ impl Workload {
     }
 
     /// The whole process, with its start-up, migration and final checkpoint.
-    pub fn measure(self, redis: &TestRedis, postgres: &TestPostgres, records: u64) -> Cost {
+    pub fn measure(self, streams: &impl Streams, postgres: &TestPostgres, records: u64) -> Cost {
         let began = Instant::now();
-        let mut child = self.spawn(redis, postgres, records);
+        let mut child = self.spawn(streams, postgres, records);
         let printed = std::io::read_to_string(child.0.stdout.take().unwrap()).unwrap();
         assert!(child.0.wait().unwrap().success(), "the host failed");
         let (mib, cpu) = printed.trim().split_once(' ').unwrap();

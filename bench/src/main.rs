@@ -44,6 +44,7 @@ struct Arguments {
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 enum Row {
     Throughput,
+    Kafka,
     Windows,
     Latency,
     Keys,
@@ -74,6 +75,7 @@ fn main() {
             Row::Throughput => {
                 bench.throughput(arguments.peers.as_deref(), arguments.chart.as_deref())
             }
+            Row::Kafka => bench.kafka(),
             Row::Windows => bench.small_windows(),
             Row::Latency => latency::measure(&bench),
             Row::Keys => bench.million_keys(),

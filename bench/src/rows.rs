@@ -4,10 +4,10 @@ use std::path::Path;
 use std::time::Duration;
 
 use flowx_hosting::Packing;
-use flowx_tests::{TestPostgres, TestRedis};
+use flowx_tests::{TestKafka, TestPostgres, TestRedis};
 
-use crate::baseline::{commits_per_second, seconds_to_serve};
-use crate::child::{Cost, Workload};
+use crate::baseline::{commits_per_second, seconds_to_consume, seconds_to_serve};
+use crate::child::{Cost, Streams, Workload};
 use crate::peers::Peer;
 use crate::report::{Runs, chart, row};
 use crate::stream::{Stream, digest};
@@ -55,6 +55,7 @@ impl Bench {
     /// Runs one of the sample's flows on a fresh journal. Returns its cost and how many windows it stored.
     fn minutes(&self, keyed: bool, wanted: u64) -> (Cost, usize) {
         self.minutes_of(
+            &self.redis,
             if keyed {
                 Workload::PerDevice
             } else {
@@ -64,13 +65,13 @@ impl Bench {
         )
     }
 
-    fn minutes_of(&self, workload: Workload, wanted: u64) -> (Cost, usize) {
+    fn minutes_of(&self, streams: &impl Streams, workload: Workload, wanted: u64) -> (Cost, usize) {
         let (table, device) = match workload {
             Workload::PerDevice => ("device_aggregate", "substr(device_id, 5)::bigint"),
             _ => ("telemetry_aggregate", "0"),
         };
         let postgres = self.postgres.sibling();
-        let cost = workload.measure(&self.redis, &postgres, 0);
+        let cost = workload.measure(streams, &postgres, 0);
         let rows = postgres.sql(&format!("select (extract(epoch from window_start) / 60)::bigint, {device}, readings, (mean_c * readings * 100)::bigint from {table}"));
         assert_eq!(
             digest(
@@ -154,11 +155,42 @@ impl Bench {
         chart_file.into_iter().for_each(|path| chart(path, &bars));
     }
 
+    pub fn kafka(&self) {
+        let stream = Stream::steady(self.records);
+        let wanted = stream.digest_of_minutes(false);
+        for (name, partitions) in [
+            ("The sample on Kafka", 1),
+            ("The same, in four partitions", 4),
+        ] {
+            let kafka = TestKafka::for_benchmark();
+            stream.load_topic(&kafka, partitions);
+            let consume =
+                || self.records as f64 / seconds_to_consume(&kafka, partitions, self.records);
+            // The broker's JVM compiles its fetch path during this first read.
+            consume();
+            let run = || {
+                (
+                    consume(),
+                    self.minutes_of(&kafka, Workload::Sample, wanted).0,
+                )
+            };
+            let (alone, costs): (Vec<f64>, Vec<Cost>) = self.repeat(run).into_iter().unzip();
+            let alone = Runs(alone);
+            row(
+                name,
+                figure(self.records, &costs),
+                format!("rdkafka alone: {} records/s", alone.millions()),
+                &rates(self.records, &costs).over(&alone),
+                format!("digest {:08x}", wanted >> 32),
+            );
+        }
+    }
+
     pub fn telemetry(&self) {
         let stream = Stream::steady(self.records);
         let wanted = stream.digest_of_minutes(false);
         stream.load(&self.redis);
-        let measure = |workload| self.minutes_of(workload, wanted).0;
+        let measure = |workload| self.minutes_of(&self.redis, workload, wanted).0;
         // Each goes first in turn, so that a drift in the machine's speed favours neither.
         let pair = |run: usize| {
             let earlier = run.is_multiple_of(2).then(|| measure(Workload::Sample));

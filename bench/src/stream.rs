@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::hash::{DefaultHasher, Hash, Hasher};
 
 use flowx::EventTime;
-use flowx_hosting::{Config, Packing, Producer, Redis};
+use flowx_hosting::{Config, Kafka, Packing, Producer, Redis};
 use realtime_stream::telemetry::STREAM;
 
 /// 2025-01-01, in milliseconds.
@@ -65,19 +65,38 @@ impl Stream {
         let mut producer = Producer::new(&config, STREAM)
             .unwrap()
             .packing(self.packing);
-        for (device, hundredths, millis) in self.readings() {
-            // Always three decimals, which the Flink job's own time parser relies on.
-            let event_time = EventTime::from_secs(millis / 1_000)
-                .to_string()
-                .replace('Z', &format!(".{:03}Z", millis % 1_000));
-            let reading = Reading {
-                device_id: format!("dev-{device:04}"),
-                temperature_c: hundredths as f64 / 100.0,
-                event_time,
-            };
+        for reading in self.records() {
             producer.send(&reading).await.unwrap();
         }
         producer.flush().await.unwrap();
+    }
+
+    /// Creates the topic, in which each device keeps to one partition.
+    #[tokio::main(flavor = "current_thread")]
+    pub async fn load_topic(self, kafka: &flowx_tests::TestKafka, partitions: u16) {
+        kafka.create(STREAM, partitions.into(), &[]);
+        let config = Config::new().streams(Kafka::connect(&kafka.url()).await.unwrap());
+        let mut producer = Producer::new(&config, STREAM)
+            .unwrap()
+            .partitions(partitions);
+        for reading in self.records() {
+            producer
+                .send_keyed(&reading.device_id, &reading)
+                .await
+                .unwrap();
+        }
+        producer.flush().await.unwrap();
+    }
+
+    fn records(self) -> impl Iterator<Item = Reading> {
+        self.readings().map(|(device, hundredths, millis)| Reading {
+            device_id: format!("dev-{device:04}"),
+            temperature_c: hundredths as f64 / 100.0,
+            // Always three decimals, which the Flink job's own time parser relies on.
+            event_time: EventTime::from_secs(millis / 1_000)
+                .to_string()
+                .replace('Z', &format!(".{:03}Z", millis % 1_000)),
+        })
     }
 
     /// The digest of the one-minute windows that the stream closes.

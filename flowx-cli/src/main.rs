@@ -46,7 +46,7 @@ enum Command {
     Validate(replay::validate::Args),
     /// Measures a file's disorder, and suggests a lateness and a trigger
     Advise(replay::advise::Args),
-    /// Sends a file to a Redis stream
+    /// Sends a file to a Redis stream or a Kafka topic
     Publish(publish::Args),
     /// Writes an example input, configuration and report
     Demo(demo::Args),

@@ -1,9 +1,9 @@
-//! `flowx publish`: sends a file's records to a Redis stream, as the JSON that a host decodes.
+//! `flowx publish`: sends a file's records to a Redis stream or a Kafka topic, as the JSON that a host decodes.
 
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
-use flowx_hosting::{Config, Packing, Producer};
+use flowx_hosting::{Packing, Producer};
 use flowx_spec::{TimeUnit, format_time};
 use serde::Serialize;
 use serde_json::value::{RawValue, to_raw_value};
@@ -21,7 +21,7 @@ const SHORTEST_PAUSE: Duration = Duration::from_millis(2);
 pub struct Args {
     /// CSV, TSV, JSON Lines, JSON or CloudEvents, plain or in gzip; `-` is standard input
     file: Option<PathBuf>,
-    /// The stream's key, on FLOWX_REDIS_CONNECTION
+    /// The stream's key on FLOWX_REDIS_CONNECTION, or the topic on FLOWX_KAFKA_CONNECTION
     #[arg(long, alias = "stream", value_name = "KEY")]
     to: Option<String>,
     /// Keep the file's own pace, times this: 1 is real time, 60 an hour a minute [default: full speed]
@@ -245,8 +245,10 @@ pub fn run(args: &Args, out: &mut Out) -> Result<Outcome, Error> {
     } else {
         Packing::Plain
     };
-    let mut producer =
-        Producer::new(&Config::new().streams(servers.redis()?), stream)?.packing(packing);
+    let config = servers
+        .streams(args.layout.connection.as_deref())?
+        .into_config();
+    let mut producer = Producer::new(&config, stream)?.packing(packing);
 
     let mut pace = args.speed.map(|speed| Pace { speed, first: None });
     let began = Instant::now();

@@ -1,13 +1,15 @@
-//! Reaching Redis and the journal as a host would, from commands that are otherwise synchronous.
+//! Reaching the streams and the journal as a host would, from commands that are otherwise synchronous.
 
 use std::path::PathBuf;
 use std::time::Duration;
 
-use flowx_hosting::{Database, Redis};
+use flowx_hosting::source::Source;
+use flowx_hosting::{Config, Database, Kafka, Redis};
 
 use crate::error::Error;
 
 pub const REDIS: &str = "FLOWX_REDIS_CONNECTION";
+pub const KAFKA: &str = "FLOWX_KAFKA_CONNECTION";
 pub const POSTGRES: &str = "FLOWX_POSTGRES_CONNECTION";
 /// A host waits out an outage; a person at a terminal wants to hear of it.
 const TIME_LIMIT: Duration = Duration::from_secs(90);
@@ -22,10 +24,33 @@ pub fn variable(name: &str) -> Result<Option<String>, Error> {
     }
 }
 
-pub fn redis_variable(connection: Option<&str>) -> String {
+/// The variable of a named connection, or of the default one. `kind` is [`REDIS`] or [`KAFKA`].
+pub fn connection_variable(kind: &str, connection: Option<&str>) -> String {
     match connection {
-        Some(name) => format!("{REDIS}_{}", name.to_uppercase()),
-        None => REDIS.to_owned(),
+        Some(name) => format!("{kind}_{}", name.to_uppercase()),
+        None => kind.to_owned(),
+    }
+}
+
+/// The server of a connection.
+pub enum Streams {
+    Redis(Redis),
+    Kafka(Kafka),
+}
+
+impl Streams {
+    pub fn source(&self) -> &dyn Source {
+        match self {
+            Self::Redis(redis) => redis,
+            Self::Kafka(kafka) => kafka,
+        }
+    }
+
+    pub fn into_config(self) -> Config {
+        match self {
+            Self::Redis(redis) => Config::new().streams(redis),
+            Self::Kafka(kafka) => Config::new().streams(kafka),
+        }
     }
 }
 
@@ -65,19 +90,24 @@ impl Servers {
         Ok(self.0.block_on(call)?)
     }
 
-    pub fn redis(&self) -> Result<Redis, Error> {
-        self.redis_named(None)
-    }
-
-    /// The Redis of a named connection, or of the default one.
-    pub fn redis_named(&self, connection: Option<&str>) -> Result<Redis, Error> {
-        let name = redis_variable(connection);
-        let address = variable(&name)?.ok_or_else(|| {
-            Error::invalid(format_args!(
-                "{name} is not set; set it to `host:port` or a `redis://` URL"
-            ))
-        })?;
-        self.call(Redis::connect_as(&name, &address))
+    /// The server of a named connection, or of the default one.
+    pub fn streams(&self, connection: Option<&str>) -> Result<Streams, Error> {
+        let redis = connection_variable(REDIS, connection);
+        let kafka = connection_variable(KAFKA, connection);
+        match (variable(&redis)?, variable(&kafka)?) {
+            (Some(address), None) => self
+                .call(Redis::connect_as(&redis, &address))
+                .map(Streams::Redis),
+            (None, Some(address)) => self
+                .call(Kafka::connect_as(&kafka, &address))
+                .map(Streams::Kafka),
+            (None, None) => Err(Error::invalid(format_args!(
+                "{redis} is not set; set it to `host:port` or a `redis://` URL, or set {kafka}"
+            ))),
+            (Some(_), Some(_)) => Err(Error::invalid(format_args!(
+                "{redis} and {kafka} name the same connection; unset one, or add `_NAME` to it"
+            ))),
+        }
     }
 
     /// The PostgreSQL journal, or else the embedded one, which is never created here.

@@ -51,6 +51,8 @@ codes! {
     Rewound = "stream.rewound",
     /// The source cannot be read as a stream.
     SourceUnusable = "stream.unusable",
+    /// A sink has a fault that waiting will not mend.
+    SinkUnusable = "sink.unusable",
     /// Open windows exceed the resident limits.
     WindowOverflow = "stream.window_overflow",
     /// One side of a join holds more records than its `max_held`.

@@ -1,8 +1,9 @@
 //! What a connector for FlowX implements, and the few tools that every connector needs.
 //!
-//! A [`Source`] holds streams that flows read, and a [`Publisher`] takes the events that they emit.
+//! A [`Source`] holds streams that flows read, a [`Publisher`] takes the events that they emit,
+//! and a [`Sink`](sink::Sink) the rows that they send.
 //! FlowX's own connectors use nothing but this crate's public items, so yours can do all that they do.
-//! [`conformance::check_source`] tests a source against what the engine relies on.
+//! [`conformance`] tests a source or a sink against what the engine relies on.
 
 pub mod backoff;
 pub mod conformance;
@@ -11,6 +12,7 @@ mod error;
 pub mod pem;
 mod publisher;
 mod rejected;
+pub mod sink;
 mod source;
 
 /// Put this on your `impl` of each trait here.
@@ -20,9 +22,10 @@ pub use flowx::{Cursor, EntryId, Page};
 pub use flowx_engine::chain::{STAMP, split_stamp, with_stamp};
 pub use flowx_engine::intake::{PACKED_JSON, PACKED_MESSAGEPACK};
 pub use flowx_engine::page::PAYLOAD;
+pub use flowx_engine::trigger::Partitioner;
 pub use publisher::{Confirm, Publisher, Receipt, Stamped};
 pub use rejected::RejectedRecord;
 pub use source::{
-    DEFAULT_IO_TIMEOUT, Earliest, Extent, Limit, Read, Reader, Source, SourceError, Traits,
-    read_within, within,
+    DEFAULT_IO_TIMEOUT, Earliest, Extent, Limit, MAX_STATE_BYTES, Read, Reader, Release, Seek,
+    Source, SourceError, Traits, read_within, within,
 };

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use tokio_rustls::rustls::crypto::CryptoProvider;
 use tokio_rustls::rustls::pki_types::pem::PemObject;
 use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use tokio_rustls::rustls::{ClientConfig, RootCertStore};
 
 const MAX_FILE_BYTES: u64 = 4 << 20;
 
@@ -54,6 +55,39 @@ pub fn certificates(
 /// The private key in the file that `parameter` names.
 pub fn key(parameter: &'static str, path: &Path) -> Result<PrivateKeyDer<'static>, PemError> {
     PrivateKeyDer::from_pem_slice(&read(parameter, path)?).map_err(|_| PemError::NoKey(parameter))
+}
+
+/// A client that trusts the file `ca`, or else the system's roots, and shows the certificate `cert` if there is one.
+pub fn client_config(
+    ca: Option<&Path>,
+    cert: Option<&Path>,
+    key: Option<&Path>,
+) -> Result<ClientConfig, String> {
+    let mut roots = RootCertStore::empty();
+    roots.add_parsable_certificates(match ca {
+        Some(path) => certificates("ca", path).map_err(|error| error.to_string())?,
+        None => rustls_native_certs::load_native_certs().certs,
+    });
+    if roots.is_empty() {
+        return Err(
+            "there is no usable root certificate; name a PEM file of them with `ca=`".into(),
+        );
+    }
+    let config = ClientConfig::builder_with_provider(provider())
+        .with_safe_default_protocol_versions()
+        .map_err(|error| error.to_string())?
+        .with_root_certificates(roots);
+    match (cert, key) {
+        (None, None) => Ok(config.with_no_client_auth()),
+        (Some(cert), Some(key)) => {
+            let key = self::key("key", key).map_err(|error| error.to_string())?;
+            let chain = certificates("cert", cert).map_err(|error| error.to_string())?;
+            config
+                .with_client_auth_cert(chain, key)
+                .map_err(|error| format!("`cert` and `key` are not a usable pair: {error}"))
+        }
+        _ => Err("give both `cert` and `key`, or neither".into()),
+    }
 }
 
 /// The cryptography that FlowX uses. The process's default provider is the application's to choose.

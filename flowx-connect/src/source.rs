@@ -1,10 +1,12 @@
 //! The contract of a system that holds streams.
 
+use std::any::Any;
 use std::fmt;
 use std::time::Duration;
 
 use async_trait::async_trait;
 use flowx::{Cursor, Delivery, EntryId, EventTime, Page};
+use flowx_engine::trigger::Partitioner;
 use serde::{Deserialize, Serialize};
 
 use crate::{Code, Error, one_line};
@@ -14,12 +16,26 @@ pub const DEFAULT_IO_TIMEOUT: Duration = Duration::from_secs(15);
 
 /// A system that holds named streams.
 #[async_trait]
-pub trait Source: Send + Sync + 'static {
+pub trait Source: Any + Send + Sync {
     /// What it can and cannot do. The host checks triggers against this before it opens anything.
     fn traits(&self) -> Traits;
 
     /// Opens a stream, which need not exist yet. The host opens a new reader after every error.
     async fn open(&self, stream: &str) -> Result<Box<dyn Reader>, SourceError>;
+
+    /// How many partitions a stream has, or `None` if it does not exist.
+    ///
+    /// The host asks only a source that has a [`partitioner`](Traits::partitioner), and then opens each partition under its [name](Traits::partition).
+    async fn partitions(&self, _stream: &str) -> Result<Option<u16>, SourceError> {
+        Err(SourceError::unusable("this source cannot count partitions"))
+    }
+
+    /// Hears that a subscription's checkpoint has moved in a stream, so that the source may free or report what lies before.
+    ///
+    /// Some moves are left out, and one may be told twice. The host only logs an error.
+    async fn release(&self, _stream: &str, _release: Release<'_>) -> Result<(), SourceError> {
+        Ok(())
+    }
 
     /// Removes the entries whose ids are below `id`, and returns how many there were.
     async fn trim(&self, _stream: &str, _id: EntryId) -> Result<u64, SourceError> {
@@ -42,6 +58,11 @@ pub trait Reader: Send {
         Ok(Earliest::at(Cursor::default()))
     }
 
+    /// Finds a place without reading up to it. With `None`, which is the default, the host reads from the oldest entry and skips.
+    async fn seek(&mut self, _to: Seek) -> Result<Option<Cursor>, SourceError> {
+        Ok(None)
+    }
+
     /// Reads what follows `after`, without waiting for more to arrive.
     async fn read(&mut self, after: Cursor, limit: Limit) -> Result<Read, SourceError>;
 
@@ -60,10 +81,62 @@ pub trait Reader: Send {
         None
     }
 
+    /// About how many entries follow the last `read`, for a source whose [`extent`](Self::extent) cannot tell. It must not block.
+    fn lag(&self) -> Option<u64> {
+        None
+    }
+
+    /// What the reader needs, beside a cursor, to read again all that it has given. It has at most [`MAX_STATE_BYTES`].
+    ///
+    /// The host asks after each read, and stores a changed answer in the checkpoint before it acts on what was read.
+    fn state(&self) -> Option<String> {
+        None
+    }
+
+    /// Takes the latest [`state`](Self::state), before any other call.
+    fn restore(&mut self, _state: &str) -> Result<(), SourceError> {
+        Ok(())
+    }
+
     /// Returns when there may be something after `after`, and within `timeout` in any case.
     async fn wait(&mut self, _after: Cursor, timeout: Duration) -> Result<(), SourceError> {
         tokio::time::sleep(timeout.min(Duration::from_millis(50))).await;
         Ok(())
+    }
+}
+
+/// The most bytes in a reader's [`state`](Reader::state).
+pub const MAX_STATE_BYTES: usize = 64 << 10;
+
+/// A place that a [`Reader`] is asked to find.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Seek {
+    /// Before the first entry that arrived at or after this time; the tail if there is none.
+    Arrival(EventTime),
+    /// After the newest entry.
+    Tail,
+}
+
+/// Where a subscription's checkpoint stands in one stream.
+#[derive(Debug, Clone, Copy)]
+#[non_exhaustive]
+pub struct Release<'a> {
+    /// The subscription, as `flow/name`.
+    pub subscription: &'a str,
+    /// A restart reads what follows this. The subscription needs nothing before it again.
+    pub resume: Cursor,
+    /// Each entry before this is finished with, or waits in an open window.
+    pub settled: Cursor,
+}
+
+impl<'a> Release<'a> {
+    /// Says where a subscription stands.
+    pub fn new(subscription: &'a str, resume: Cursor, settled: Cursor) -> Self {
+        Self {
+            subscription,
+            resume,
+            settled,
+        }
     }
 }
 
@@ -79,12 +152,16 @@ pub struct Traits {
     pub loses_silently: bool,
     /// Whether it yields [`Read::Watermark`].
     pub gives_watermarks: bool,
-    /// Whether its pages have [arrival ids](Page::with_arrival_ids).
+    /// Whether its entries have times of arrival, [in their ids](Page::with_arrival_ids) or [apart](Page::set_arrival).
     pub gives_arrivals: bool,
     /// Whether it yields [`Read::End`].
     pub is_finite: bool,
     /// Whether it gives back the stamps of [published events](crate::Publisher::publish_events). Flows can only be chained through one that does.
     pub keeps_stamps: bool,
+    /// Present if it knows its streams' [partitions](Source::partitions) itself. It is how its producers place a key.
+    pub partitioner: Option<Partitioner>,
+    /// Whether it may remove an entry that a later one has made obsolete, which is then no loss.
+    pub compacts: bool,
     /// The fewest entries that a read may be limited to.
     pub min_batch: usize,
     /// The most entries worth asking for at once.
@@ -102,9 +179,17 @@ impl Traits {
             gives_arrivals: false,
             is_finite: false,
             keeps_stamps: false,
+            partitioner: None,
+            compacts: false,
             min_batch: 1,
             max_batch: usize::MAX,
         }
+    }
+
+    /// The name of one partition of a stream: `stream/3` in a source that knows its partitions, and otherwise `stream.3`.
+    pub fn partition(&self, stream: &str, partition: u16) -> String {
+        let mark = if self.partitioner.is_some() { '/' } else { '.' };
+        format!("{stream}{mark}{partition}")
     }
 
     /// The strongest delivery that a flow can have from this source.

@@ -6,7 +6,7 @@ use serde::Serialize;
 use serde::de::{self, Deserialize, Deserializer, MapAccess, SeqAccess};
 
 use crate::data::{decode, encode};
-use crate::stream::partition_of;
+
 use crate::time::EventTime;
 
 /// A record with an event time. Derive it.
@@ -65,9 +65,9 @@ pub trait Published: Send + Sync + 'static {
         None
     }
 
-    /// Its key's partition, if it has `PARTITIONS`.
+    /// The JSON of its key, if it has `PARTITIONS`.
     #[doc(hidden)]
-    fn partition(&self) -> EventPartition {
+    fn partition_key(&self) -> EventKey {
         Ok(None)
     }
 }
@@ -102,19 +102,29 @@ pub fn event_time<F: TimeField<Wanted>, Wanted>(field: &F) -> Wanted {
     field.get()
 }
 
-/// Returns the partition of an emitted event's key.
-pub fn event_partition<K: Serialize>(key: &K, partitions: u16) -> EventPartition {
-    partition_of(key, partitions, &mut Vec::new()).map(Some)
+/// Returns the JSON of an emitted event's key.
+pub fn event_key<K: Serialize>(key: &K) -> EventKey {
+    serde_json::to_vec(key).map(Some)
 }
 
-/// An event's partition, if it has one, unless its key does not serialise.
-pub type EventPartition = serde_json::Result<Option<u16>>;
+/// The JSON of an event's key, if it has one, unless that does not serialise.
+pub type EventKey = serde_json::Result<Option<Vec<u8>>>;
 
 /// Appends an id as JSON. A null is no id.
 pub fn write_event_id<T: Serialize>(id: &T, out: &mut Vec<u8>) {
     if serde_json::to_writer(&mut *out, id).is_err() || out == b"null" {
         out.clear();
     }
+}
+
+/// The JSON of an event or a row.
+pub(crate) fn to_json(value: &impl Serialize) -> Result<String, String> {
+    let json = serde_json::to_string(value).map_err(|error| error.to_string())?;
+    // serde_json writes these as `null`, and says nothing.
+    if json.contains("null") && !decode::<Finite>(&encode(value)?)?.0 {
+        return Err("it holds NaN or an infinity, which JSON cannot carry".into());
+    }
+    Ok(json)
 }
 
 /// The payload of an emitted event: a JSON object that has an `event_id`.
@@ -124,11 +134,7 @@ pub(crate) fn payload<E: Serialize>(event: &E, id: uuid::Uuid) -> Result<String,
         event_id: Option<de::IgnoredAny>,
     }
 
-    // serde_json would write these as `null`, and say nothing.
-    if !decode::<Finite>(&encode(event)?)?.0 {
-        return Err("it holds NaN or an infinity, which JSON cannot carry".into());
-    }
-    let json = serde_json::to_string(event).map_err(|error| error.to_string())?;
+    let json = to_json(event)?;
     let Some(members) = json.strip_prefix('{') else {
         return Err("it is not a JSON object".into());
     };

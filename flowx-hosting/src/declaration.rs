@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use flowx_engine::rules::Rules;
-use flowx_engine::trigger::{StartAt, Trigger};
+use flowx_engine::trigger::{StartAt, Trigger, TriggerInput};
 use flowx_engine::windowing::registration::Registration;
 use flowx_journal::status::argument;
 use flowx_spec::{Shape, ShapeOptions, micros, parse_duration};
@@ -15,6 +15,8 @@ use crate::{Code, Error};
 
 const STATIC: &str = "static ";
 const REMOVED: &str = "removed";
+/// How many partitions an input had when its subscription began, where its source may add more.
+const FIRST_PARTITIONS: &str = "first partitions";
 /// The field that names the subscription which has taken over from this one.
 pub(crate) const SUCCESSOR: &str = "taken over by";
 /// The fields that give windows their bounds. A host can run the old windows of a trigger that differs only in these.
@@ -51,7 +53,34 @@ pub(crate) fn declare(registration: &Registration, statics: &Statics) -> Declara
         registration.trigger.statics.iter().filter_map(|name| {
             Some((format!("{STATIC}{name}"), digest(statics.inputs.get(name)?)))
         });
-    registration.meaning().into_iter().chain(digests).collect()
+    let found = registration
+        .trigger
+        .inputs
+        .iter()
+        .filter(|input| input.found.is_some());
+    let counts = found.filter_map(|input| {
+        Some((
+            first_partitions_field(input),
+            input.partitions.count()?.to_string(),
+        ))
+    });
+    registration
+        .meaning()
+        .into_iter()
+        .chain(digests)
+        .chain(counts)
+        .collect()
+}
+
+fn first_partitions_field(input: &TriggerInput) -> String {
+    format!("{}.{FIRST_PARTITIONS}", input.name)
+}
+
+pub(crate) fn first_partitions(declaration: &Declaration, input: &TriggerInput) -> Option<u16> {
+    declaration
+        .get(&first_partitions_field(input))?
+        .parse()
+        .ok()
 }
 
 /// A field's own name, without that of its input.
@@ -63,8 +92,9 @@ fn own_name(field: &str) -> &str {
     }
 }
 
-fn is_rule(field: &str) -> bool {
-    Rules::FIELDS.contains(&own_name(field))
+/// Whether a field says how the subscription began, and a deploy may differ in it.
+fn is_history(field: &str) -> bool {
+    Rules::FIELDS.contains(&own_name(field)) || own_name(field) == FIRST_PARTITIONS
 }
 
 /// The fields that differ, apart from the rules, which simply take effect.
@@ -75,7 +105,7 @@ fn differences<'a>(
     let fields: BTreeSet<&String> = stored.keys().chain(deployed.keys()).collect();
     fields
         .into_iter()
-        .filter(|field| !is_rule(field) && stored.get(*field) != deployed.get(*field))
+        .filter(|field| !is_history(field) && stored.get(*field) != deployed.get(*field))
 }
 
 fn describe(field: &str, stored: &Declaration, deployed: &Declaration) -> String {
@@ -93,8 +123,8 @@ fn describe(field: &str, stored: &Declaration, deployed: &Declaration) -> String
 
 /// The deployed declaration, with the rules that the subscription began with. Checkpoints of format 1 rely on those.
 pub(crate) fn to_store(stored: &Declaration, deployed: &Declaration) -> Declaration {
-    let rules = stored.iter().filter(|(field, _)| is_rule(field));
-    let others = deployed.iter().filter(|(field, _)| !is_rule(field));
+    let rules = stored.iter().filter(|(field, _)| is_history(field));
+    let others = deployed.iter().filter(|(field, _)| !is_history(field));
     rules
         .chain(others)
         .map(|(field, value)| (field.clone(), value.clone()))
@@ -199,7 +229,17 @@ pub(crate) fn check_cutover(
     let mut changes: Vec<String> = times
         .map(|field| describe(field, stored, deployed))
         .collect();
-    if old.subscription.streams != streams {
+    let is_found = deployed
+        .keys()
+        .any(|field| own_name(field) == FIRST_PARTITIONS);
+    // A source may have added partitions.
+    if !old
+        .subscription
+        .streams
+        .iter()
+        .all(|stream| streams.contains(stream))
+        || (!is_found && old.subscription.streams != streams)
+    {
         changes.push("it reads other streams".into());
     }
     if changes.is_empty() {

@@ -53,16 +53,27 @@ impl Destination {
         })
     }
 
-    pub fn address(&self, config: &Config) -> StreamAddress {
+    /// The whole stream, whichever partition of it this is.
+    pub fn stream(&self, config: &Config) -> StreamAddress {
         let key = match &self.contents {
             Contents::Events(name) => config.key(name),
             Contents::Rejected(key) => key,
         };
         StreamAddress {
-            key: self
-                .partition
-                .map_or_else(|| key.to_owned(), |partition| format!("{key}.{partition}")),
+            key: key.to_owned(),
             connection: self.connection.clone(),
         }
+    }
+
+    pub fn address(&self, config: &Config) -> StreamAddress {
+        let mut address = self.stream(config);
+        let traits = config.publisher_traits(self.connection.as_deref());
+        // Where every stream has partitions, events with no key all go to the first, which keeps them in order.
+        let is_pinned =
+            traits.partitioner.is_some() && matches!(self.contents, Contents::Events(_));
+        if let Some(partition) = self.partition.or(is_pinned.then_some(0)) {
+            address.key = traits.partition(&address.key, partition);
+        }
+        address
     }
 }

@@ -1,4 +1,4 @@
-//! Runs [`flowx`] flows: over Redis and PostgreSQL, or embedded, on a file and SQLite.
+//! Runs [`flowx`] flows: over Redis or Kafka and PostgreSQL, or embedded, on a file and SQLite.
 //!
 //! Describe the surroundings in a [`Config`], list flows and capabilities on [`Host::builder`],
 //! and start it to get a [`Job`].
@@ -6,6 +6,7 @@
 //! | Feature | Gives | Default |
 //! |---|---|---|
 //! | `redis` | Redis streams | no |
+//! | `kafka` | Kafka topics, as streams and as sinks | no |
 //! | `postgres` | a PostgreSQL journal | no |
 //! | `file`, `sqlite`; both as `embedded` | JSON Lines streams, and a SQLite journal | yes |
 //! | `http` | health checks, metrics, status and a live page over HTTP | no |
@@ -23,6 +24,7 @@ mod pipeline;
 mod producer;
 mod rejected;
 mod signals;
+pub mod sink;
 pub mod source;
 pub mod status;
 mod tasks;
@@ -40,6 +42,8 @@ pub use flowx_journal::SqliteConnection;
 use flowx_journal::store as journal;
 #[cfg(any(feature = "postgres", feature = "sqlite"))]
 pub use flowx_journal::{Admin, Database, FromCell, Param, Params, Row, Sql, SqlError, admin};
+#[cfg(feature = "kafka")]
+pub use flowx_kafka::{Kafka, KafkaSink};
 #[cfg(feature = "redis")]
 pub use flowx_redis::Redis;
 pub use host::{Cancellation, Completion, Host, Instance, Job, Outcome, Stop};

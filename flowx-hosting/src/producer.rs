@@ -9,7 +9,7 @@ use flowx_engine::page::PAYLOAD;
 use flowx_engine::stream::partition_of;
 use serde::Serialize;
 
-use crate::source::{Confirm, Publisher, within};
+use crate::source::{Confirm, Partitioner, Publisher, Traits, within};
 use crate::{Code, Config, Error};
 
 /// A packed entry is closed at this many records, or at [`ENTRY_BYTES`].
@@ -31,19 +31,27 @@ pub enum Packing {
     MessagePack,
 }
 
-/// The partition, from 0, to which a key belongs. It never changes: it is the XXH3-64 of the key's JSON, modulo `partitions`.
+/// The partition, from 0, to which a key belongs in Redis and in files. It never changes: it is the XXH3-64 of the key's JSON, modulo `partitions`.
 ///
 /// ```
 /// assert_eq!(flowx_hosting::partition(&"dev-0001", 1), Ok(0));
 /// ```
 pub fn partition(key: &impl Serialize, partitions: u16) -> Result<u16, Error> {
+    partition_by(Partitioner::FlowX, key, partitions)
+}
+
+fn partition_by(
+    partitioner: Partitioner,
+    key: &impl Serialize,
+    partitions: u16,
+) -> Result<u16, Error> {
     if partitions == 0 {
         return Err(Error::new(
             Code::InvalidInput,
             "a stream has at least one partition",
         ));
     }
-    partition_of(key, partitions, &mut Vec::new()).map_err(unserialisable)
+    partition_of(key, partitions, partitioner, &mut Vec::new()).map_err(unserialisable)
 }
 
 fn unserialisable(why: impl std::fmt::Display) -> Error {
@@ -67,6 +75,7 @@ fn unserialisable(why: impl std::fmt::Display) -> Error {
 /// ```
 pub struct Producer {
     publisher: Arc<dyn Publisher>,
+    traits: Traits,
     stream: String,
     timeout: Duration,
     packing: Packing,
@@ -107,6 +116,7 @@ impl Producer {
         }];
         Ok(Self {
             publisher,
+            traits: config.publisher_traits(connection),
             stream,
             timeout: config.tuning.io_timeout,
             packing: Packing::Plain,
@@ -133,11 +143,11 @@ impl Producer {
         self
     }
 
-    /// Writes to the streams `name.0` to `name.N-1`, by [`send_keyed`](Self::send_keyed). Call it before sending.
+    /// Writes to the streams `name.0` to `name.N-1`, or to those partitions of a topic, by [`send_keyed`](Self::send_keyed). Call it before sending.
     pub fn partitions(mut self, count: u16) -> Self {
         self.buffers = (0..count)
             .map(|lane| Buffer {
-                stream: format!("{}.{lane}", self.stream),
+                stream: self.traits.partition(&self.stream, lane),
                 ..Buffer::default()
             })
             .collect();
@@ -155,14 +165,15 @@ impl Producer {
         self.send_to(0, record).await
     }
 
-    /// Buffers a record for its key's [`partition`].
+    /// Buffers a record for its key's [`partition`]. In Kafka, that is the one which Kafka's own partitioner gives.
     pub async fn send_keyed(
         &mut self,
         key: &impl Serialize,
         record: &impl Serialize,
     ) -> Result<(), Error> {
-        self.send_to(partition(key, self.buffers.len() as u16)?.into(), record)
-            .await
+        let partitioner = self.traits.partitioner.unwrap_or_default();
+        let lane = partition_by(partitioner, key, self.buffers.len() as u16)?;
+        self.send_to(lane.into(), record).await
     }
 
     /// Sends everything that is buffered.

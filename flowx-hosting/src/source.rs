@@ -4,7 +4,8 @@
 //! feature, runs the conformance suite against a source.
 
 pub use flowx_connect::{
-    Confirm, Cursor, Earliest, EntryId, Extent, Limit, Page, Publisher, Read, Reader, Receipt,
-    STAMP, Source, SourceError, Stamped, Traits, async_trait,
+    Confirm, Cursor, Earliest, EntryId, Extent, Limit, MAX_STATE_BYTES, Page, Partitioner,
+    Publisher, Read, Reader, Receipt, Release, STAMP, Seek, Source, SourceError, Stamped, Traits,
+    async_trait,
 };
 pub(crate) use flowx_connect::{read_within, within};

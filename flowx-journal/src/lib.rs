@@ -32,8 +32,8 @@ pub mod admin {
     pub use crate::history::{AttemptOutcome, StepAttempt};
     pub use crate::sql::admin::{
         Health, InstanceDetail, InstanceFilter, InstanceState, InstanceSummary, Migration,
-        Operation, PrunePlan, PruneScope, Pruned, RejectedFilter, RejectedRow, ResetPlan,
-        TrimPoint,
+        Operation, PrunePlan, PruneScope, Pruned, RefusedFilter, RefusedRow, RejectedFilter,
+        RejectedRow, ResetPlan, TrimPoint,
     };
     pub use crate::store::StreamAddress;
 }

@@ -27,8 +27,9 @@ pub use time::{
     TimeUnit, format_time, is_time_of_day, narrowed, usual_time,
 };
 pub use trigger::{
-    Culprit, Diagnostic, Form, InputSpec, Join, KEYS, Key, LaneSpec, OnLate, Partitions, Scope,
-    SideLimits, StartAt, Trigger, TriggerInput, TriggerSpec, Value, WatermarkRule,
+    Culprit, Diagnostic, Form, InputSpec, Join, KEYS, Key, LaneSpec, OnLate, Partitioner,
+    Partitions, Scope, SideLimits, StartAt, Trigger, TriggerInput, TriggerSpec, Value,
+    WatermarkRule,
 };
 pub use zone::Zone;
 

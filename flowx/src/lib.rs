@@ -51,8 +51,8 @@ pub use flowx_engine::manifest::Manifest;
 pub use flowx_engine::page::{Cursor, Entry, EntryId, Page};
 pub use flowx_engine::record::{Position, Record};
 pub use flowx_engine::stream::{
-    Aligned, AllKeys, Folded, Gap, Input, Joined, Key, Reason, RecordTypes, Rejected, SideOutput,
-    WindowBatch,
+    Aligned, AllKeys, Cut, Folded, Gap, Input, Joined, Key, Reason, RecordTypes, Rejected,
+    SideOutput, WindowBatch,
 };
 pub use flowx_engine::time::EventTime;
 pub use flowx_engine::window::Window;
@@ -90,7 +90,7 @@ pub mod builder {
 pub mod prelude {
     pub use crate::builder::{Branching as _, Get as _, Returns as _, Steps as _};
     pub use crate::{
-        Aligned, AllKeys, CircuitBreaker, Concurrency, Event, EventTime, Flow, Folded, Joined,
+        Aligned, AllKeys, CircuitBreaker, Concurrency, Cut, Event, EventTime, Flow, Folded, Joined,
         Record, Rejected, Retry, SideOutput, Start, StepContext, StepError, Terminal as _, Timeout,
         Window, WindowBatch,
     };
@@ -106,7 +106,7 @@ pub mod __private {
     };
     pub use flowx_engine::capability::{Authorization, Effects, InternalOnly, Pure, SafeToRepeat};
     pub use flowx_engine::data::DataType;
-    pub use flowx_engine::event::{EventPartition, event_partition, event_time, write_event_id};
+    pub use flowx_engine::event::{EventKey, event_key, event_time, write_event_id};
     pub use flowx_engine::flow::plan::{FlowInfo, Input, OnExhausted, Plan, Profile};
     pub use flowx_engine::flow::{ByWindow, LastStep, OpenedBy, TakesPolicy};
     pub use flowx_engine::fold::{Initial, IsFold};

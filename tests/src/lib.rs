@@ -3,6 +3,7 @@
 //! A server comes from `FLOWX_TEST_REDIS_URL` or `FLOWX_TEST_POSTGRES_URL`; else it is started from
 //! installed binaries; else it is a container. `FLOWX_TEST_SERVERS=containers` passes over the binaries.
 //! Clusters, sentinels, standbys and servers with options of their own always come from installed binaries.
+//! Kafka always comes from `scripts/kafka`.
 
 #![allow(
     clippy::unwrap_used,
@@ -24,7 +25,8 @@ use flowx_engine::windowing::registration::Registration;
 use flowx_engine::windowing::{Checkpoint, Load, Resident, Scan, ScanSetup, Segment};
 pub use proxy::{Line, Proxy};
 pub use servers::{
-    RedisProcess, TestAuthority, TestBouncer, TestCluster, TestPostgres, TestRedis, TestSentinels,
+    RedisProcess, TestAuthority, TestBouncer, TestCluster, TestKafka, TestPostgres, TestRedis,
+    TestSentinels,
 };
 
 use std::time::{Duration, Instant};

@@ -7,7 +7,7 @@ use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
 use tokio_rustls::client::TlsStream;
 use tokio_rustls::rustls::pki_types::ServerName;
-use tokio_rustls::rustls::{self, CertificateError, ClientConfig, RootCertStore};
+use tokio_rustls::rustls::{self, CertificateError};
 
 use super::connection_string::TlsSettings;
 use super::link::LinkError;
@@ -21,31 +21,11 @@ pub(super) struct Tls {
 
 impl Tls {
     pub fn load(settings: &TlsSettings) -> Result<Self, String> {
-        let mut roots = RootCertStore::empty();
-        roots.add_parsable_certificates(match &settings.ca {
-            Some(path) => pem::certificates("ca", path).map_err(|error| error.to_string())?,
-            None => rustls_native_certs::load_native_certs().certs,
-        });
-        if roots.is_empty() {
-            return Err(
-                "there is no usable root certificate; name a PEM file of them with `ca=`".into(),
-            );
-        }
-        let config = ClientConfig::builder_with_provider(pem::provider())
-            .with_safe_default_protocol_versions()
-            .map_err(|error| error.to_string())?
-            .with_root_certificates(roots);
-        let config = match (&settings.cert, &settings.key) {
-            (None, None) => config.with_no_client_auth(),
-            (Some(cert), Some(key)) => {
-                let key = pem::key("key", key).map_err(|error| error.to_string())?;
-                let chain = pem::certificates("cert", cert).map_err(|error| error.to_string())?;
-                config
-                    .with_client_auth_cert(chain, key)
-                    .map_err(|error| format!("`cert` and `key` are not a usable pair: {error}"))?
-            }
-            _ => return Err("give both `cert` and `key`, or neither".into()),
-        };
+        let config = pem::client_config(
+            settings.ca.as_deref(),
+            settings.cert.as_deref(),
+            settings.key.as_deref(),
+        )?;
         let name = settings
             .server_name
             .clone()

@@ -2,6 +2,7 @@
 
 mod clocks;
 mod journal;
+mod kafka;
 mod redis;
 mod streams;
 
@@ -12,7 +13,7 @@ use flowx_hosting::admin::StreamAddress;
 use serde::Serialize;
 
 use crate::error::{Error, Outcome};
-use crate::servers::{POSTGRES, REDIS, Servers, redis_variable, variable};
+use crate::servers::{KAFKA, POSTGRES, REDIS, Servers, Streams, connection_variable, variable};
 use crate::terminal::{Align, Out, Table};
 
 #[derive(clap::Args)]
@@ -62,14 +63,55 @@ impl Findings {
     }
 }
 
+fn unpaired_variables() -> Result<Option<String>, Error> {
+    let has_default = variable(REDIS)?.is_some() || variable(KAFKA)?.is_some();
+    let is_named = |name: &str| {
+        [REDIS, KAFKA]
+            .iter()
+            .any(|kind| name.starts_with(&format!("{kind}_")))
+    };
+    let has_named = std::env::vars_os().any(|(name, _)| name.to_str().is_some_and(is_named));
+    let is_unpaired = match variable(POSTGRES)? {
+        Some(_) => !has_default && !has_named,
+        None => has_default,
+    };
+    Ok(is_unpaired.then(|| {
+        format!("`Config::from_env` needs both {REDIS} or {KAFKA}, and {POSTGRES}, or neither")
+    }))
+}
+
+fn examine_connection(
+    servers: &Servers,
+    connection: Option<&str>,
+    keys: &[String],
+    findings: &mut Findings,
+    clocks: &mut Vec<clocks::Clock>,
+) -> Result<(), Error> {
+    let check = if variable(&connection_variable(REDIS, connection))?.is_some() {
+        "redis.connection"
+    } else if variable(&connection_variable(KAFKA, connection))?.is_some() {
+        "kafka.connection"
+    } else {
+        // The program makes this connection itself, or it is the embedded one.
+        return Ok(());
+    };
+    match servers.streams(connection) {
+        Ok(Streams::Kafka(kafka)) => kafka::examine(servers, &kafka, keys, findings),
+        Ok(Streams::Redis(redis)) => {
+            if streams::examine(servers, &redis, keys, findings) {
+                redis::examine(servers, &redis, keys, findings, clocks);
+            }
+        }
+        Err(error) => findings.add(check, (Level::Problem, error)),
+    }
+    Ok(())
+}
+
 pub fn run(args: &Args, out: &mut Out) -> Result<Outcome, Error> {
     let servers = Servers::new()?;
     let mut findings = Findings::default();
     let mut clocks = Vec::new();
-    let redis = variable(REDIS)?;
-    let postgres = variable(POSTGRES)?;
-    if redis.is_some() != postgres.is_some() {
-        let advice = format!("`Config::from_env` needs both {REDIS} and {POSTGRES}, or neither");
+    if let Some(advice) = unpaired_variables()? {
         findings.add("variables", (Level::Warning, advice));
     }
     let mut keys = BTreeMap::from([(None, Vec::new())]);
@@ -80,12 +122,7 @@ pub fn run(args: &Args, out: &mut Out) -> Result<Outcome, Error> {
     for (connection, keys) in &keys {
         let connection = connection.as_deref();
         let first = findings.0.len();
-        // A connection without its variable is one that the program makes itself, or the embedded one.
-        if variable(&redis_variable(connection))?.is_some()
-            && let Some(redis) = streams::examine(&servers, connection, keys, &mut findings)
-        {
-            redis::examine(&servers, &redis, keys, &mut findings, &mut clocks);
-        }
+        examine_connection(&servers, connection, keys, &mut findings, &mut clocks)?;
         if let Some(name) = connection {
             for finding in &mut findings.0[first..] {
                 finding.message = format!("{name}: {}", finding.message);

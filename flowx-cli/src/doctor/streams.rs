@@ -7,7 +7,7 @@ use super::{Findings, Level};
 use crate::servers::Servers;
 use crate::terminal::counted;
 
-async fn read(source: &impl Source, key: &str) -> Result<(), SourceError> {
+pub(super) async fn read(source: &impl Source, key: &str) -> Result<(), SourceError> {
     let mut reader = source.open(key).await?;
     let cursor = reader.earliest().await?.cursor;
     match reader.read(cursor, Limit::new(1, 1024)).await {
@@ -17,32 +17,26 @@ async fn read(source: &impl Source, key: &str) -> Result<(), SourceError> {
     }
 }
 
-/// Returns Redis, if it could be reached.
+/// Returns whether Redis could be reached.
 pub(super) fn examine(
     servers: &Servers,
-    connection: Option<&str>,
+    redis: &Redis,
     keys: &[String],
     findings: &mut Findings,
-) -> Option<Redis> {
+) -> bool {
     // Connecting passes over an outage, and opening a stream does not.
     let any = keys.first().map_or("flowx.doctor", String::as_str);
-    let redis = match servers
-        .redis_named(connection)
-        .and_then(|redis| servers.call(redis.open(any)).map(drop).map(|()| redis))
-    {
-        Ok(redis) => redis,
-        Err(error) => {
-            findings.add("redis.connection", (Level::Problem, error));
-            return None;
-        }
-    };
+    if let Err(error) = servers.call(redis.open(any)) {
+        findings.add("redis.connection", (Level::Problem, error));
+        return false;
+    }
     findings.add(
         "redis.connection",
         (Level::Ok, "it accepts the credentials"),
     );
     let failure = keys
         .iter()
-        .find_map(|key| Some((key, servers.call(read(&redis, key)).err()?)));
+        .find_map(|key| Some((key, servers.call(read(redis, key)).err()?)));
     let wake = |key: &String| {
         servers
             .call(redis.ask::<redis::Value>(key, &["XREAD", "COUNT", "1", "STREAMS", key, "$"]))
@@ -64,5 +58,5 @@ pub(super) fn examine(
         ),
     };
     findings.add("redis.permissions", finding);
-    Some(redis)
+    true
 }

@@ -14,7 +14,7 @@ pub const MAX_KEY_FIELDS: usize = 6;
 pub struct Origin {
     /// CSV, TSV, JSON Lines, JSON or CloudEvents, plain or in gzip; `-` is standard input
     pub file: Option<PathBuf>,
-    /// Read this Redis stream, on FLOWX_REDIS_CONNECTION, instead of a file
+    /// Read this stream on FLOWX_REDIS_CONNECTION, or this topic on FLOWX_KAFKA_CONNECTION, instead of a file
     #[arg(long, value_name = "KEY", conflicts_with = "file")]
     pub stream: Option<String>,
 }
@@ -43,6 +43,9 @@ pub struct Layout {
     /// The dotted path of the array of records in a JSON document
     #[arg(long)]
     pub path: Option<String>,
+    /// The named connection that has the stream [default: the default one]
+    #[arg(long, value_name = "NAME")]
+    pub connection: Option<String>,
     /// The field of a Redis entry that holds its JSON, where that is not `payload`
     #[arg(long, value_name = "FIELD")]
     pub payload: Option<String>,
@@ -55,10 +58,10 @@ pub struct Layout {
 #[derive(Clone, clap::Args)]
 #[command(next_help_heading = "Times and numbers")]
 pub struct Notation {
-    /// The event time's field; `date+time` or `year+month+day+hour` joins several, and `entry-id` is a Redis entry's id
+    /// The event time's field; `date+time` or `year+month+day+hour` joins several, and `entry-id` is a Redis entry's id or a Kafka record's timestamp
     #[arg(long, value_name = "FIELD")]
     pub time: Option<String>,
-    /// The field that says when a record arrived. A Redis entry's id says so by itself
+    /// The field that says when a record arrived. A stream's entry says so by itself
     #[arg(long, value_name = "FIELD")]
     pub arrival: Option<String>,
     #[command(flatten)]

@@ -113,7 +113,7 @@ fn stored_outputs<'a>(manifest: &'a Manifest, flow: &'a Flow, ids: &mut BTreeSet
 }
 
 fn emits(step: &Step) -> bool {
-    step.kind == Kind::Emit || step.branches.values().flatten().any(emits)
+    matches!(step.kind, Kind::Emit | Kind::Send) || step.branches.values().flatten().any(emits)
 }
 
 fn breaking_if(breaks: bool, otherwise: Class) -> Class {
@@ -360,6 +360,9 @@ impl Changes {
         );
         self.value(misfit, subject, "subflow", &old.flow, &new.flow);
         self.value(Breaking, subject, "event", &old.event, &new.event);
+        if let (Some(was), Some(is)) = (&old.row, &new.row) {
+            self.schema(subject, "row", was, is, WRITES);
+        }
         self.value(
             Neutral,
             subject,

@@ -119,6 +119,7 @@ impl Chart {
         let (shape, title) = match step.kind {
             Kind::Step | Kind::Invalid => (BOX, step.name.clone()),
             Kind::Emit => ([">", "]"], format!("emit {}", named(&step.event))),
+            Kind::Send => (["[(", ")]"], format!("send to {}", named(&step.sink))),
             Kind::Choice => (["{", "}"], named(&step.capability)),
             Kind::Parallel => (["{{", "}}"], "in parallel".into()),
             Kind::ForEach => (

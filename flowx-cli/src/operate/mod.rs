@@ -8,6 +8,7 @@ mod mend;
 mod migrate;
 mod operations;
 mod reclaim;
+mod refused;
 mod rejected;
 mod status;
 
@@ -27,6 +28,12 @@ pub enum Command {
     Show(instances::ShowArgs),
     /// Lists or exports the records that the table side output holds
     Rejected(rejected::Args),
+    /// Lists or exports the rows that sinks have refused
+    Refused(refused::ListArgs),
+    /// Sends refused rows to their sinks again
+    Resend(refused::ChangeArgs),
+    /// Deletes refused rows for good
+    Discard(refused::ChangeArgs),
     /// Runs a parked instance again
     Redrive(mend::RedriveArgs),
     /// Lets a subscription go on without the entries that its stream lost
@@ -56,6 +63,9 @@ impl Command {
             Self::Instances(args) => instances::list(args, out),
             Self::Show(args) => instances::show(args, out),
             Self::Rejected(args) => rejected::run(args, out),
+            Self::Refused(args) => refused::list(args, out),
+            Self::Resend(args) => refused::resend(args, out),
+            Self::Discard(args) => refused::discard(args, out),
             Self::Redrive(args) => mend::redrive(args, out),
             Self::AcceptLoss(args) => mend::accept_loss(args, out),
             Self::Pause(args) => control::pause(args, out),

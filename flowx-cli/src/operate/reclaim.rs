@@ -10,6 +10,7 @@ use super::change::{self, Account, Change};
 use super::connect;
 use super::listing::to_the_second;
 use crate::error::Error;
+use crate::servers::Streams;
 use crate::terminal::{Out, counted};
 
 #[derive(clap::Args)]
@@ -98,7 +99,11 @@ pub fn trim(args: &TrimArgs, out: &mut Out) -> Result<(), Error> {
         connection: args.connection.clone(),
     };
     let subject = &address.to_string();
-    let redis = servers.redis_named(args.connection.as_deref())?;
+    let Streams::Redis(redis) = servers.streams(args.connection.as_deref())? else {
+        return Err(Error::invalid(
+            "Kafka removes old records by itself; set the topic's `retention.ms` or `retention.bytes`",
+        ));
+    };
     let point = servers.call_at_length(admin.plan_trim(&redis, subject))?;
     let plan = Account {
         message: format!(

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use flowx_hosting::status::{LaneStatus, SubscriptionStatus, Usage, Windows};
+use flowx_hosting::status::{LaneStatus, SinkStatus, SubscriptionStatus, Usage, Windows};
 use flowx_spec::format_duration;
 use indicatif::{HumanBytes, HumanCount};
 
@@ -130,6 +130,7 @@ fn facts(status: &SubscriptionStatus) -> Vec<(&'static str, String)> {
         ("malformed", status.malformed.join(" | ")),
         ("removed", by_name(&status.removed)),
         ("join", or_blank(join)),
+        ("sinks", sinks(&status.sinks)),
         ("fed by", status.fed_by.join(", ")),
         (
             "events",
@@ -145,6 +146,18 @@ fn facts(status: &SubscriptionStatus) -> Vec<(&'static str, String)> {
         ("delivery", or_blank(delivery)),
         (held, holder),
     ]
+}
+
+fn sinks(sinks: &[SinkStatus]) -> String {
+    let line = |sink: &SinkStatus| {
+        format!(
+            "{}: {} waiting, {} refused",
+            sink.name,
+            HumanCount(sink.waiting),
+            HumanCount(sink.refused)
+        )
+    };
+    sinks.iter().map(line).collect::<Vec<_>>().join("; ")
 }
 
 /// `3 open, 1 parked`, without those that are 0.

@@ -14,6 +14,7 @@ mod drift;
 mod files;
 mod inputs;
 mod join;
+mod kafka;
 mod manifest;
 mod operate;
 mod replay;
@@ -34,6 +35,7 @@ use serde_json::Value;
 struct Desk {
     directory: tempfile::TempDir,
     redis: Option<String>,
+    kafka: Option<String>,
     postgres: Option<String>,
 }
 
@@ -49,6 +51,7 @@ impl Desk {
         Self {
             directory: tempfile::tempdir().unwrap(),
             redis: None,
+            kafka: None,
             postgres: None,
         }
     }
@@ -79,11 +82,13 @@ impl Desk {
             .stdin(Stdio::null());
         for name in [
             "FLOWX_REDIS_CONNECTION",
+            "FLOWX_KAFKA_CONNECTION",
             "FLOWX_POSTGRES_CONNECTION",
             "FLOWX_DATA_DIR",
         ] {
             command.env_remove(name);
         }
+        command.envs(self.kafka.iter().map(|url| ("FLOWX_KAFKA_CONNECTION", url)));
         command.envs(self.redis.iter().map(|url| ("FLOWX_REDIS_CONNECTION", url)));
         command.envs(
             self.postgres

@@ -15,7 +15,7 @@ use crate::event::Event;
 use crate::flow::plan::{
     FlowInfo, Input, NodeKind, OnExhausted, OutputSlot, Plan, Profile, Sequence, StepPlan,
 };
-use crate::stream::{Folded, Key, WindowBatch};
+use crate::stream::{Cut, Folded, Key, WindowBatch};
 use crate::windowing::registration::{Inlet, Registration, Windowed};
 
 /// A stream flow whose trigger and steps are chosen at run time.
@@ -39,6 +39,18 @@ impl DynamicFlow {
     {
         check_zone(trigger, &inlet)?;
         Self::new::<WindowBatch<T, K>>(identity, trigger, (inlet,))
+    }
+
+    /// Begins a flow that starts with a `Cut<T>`.
+    pub fn of_cuts<T>(
+        identity: Identity,
+        trigger: &TriggerSpec,
+        inlet: Inlet<T, ()>,
+    ) -> Result<Self, DynamicError>
+    where
+        T: Event + Serialize + DeserializeOwned + JsonSchema,
+    {
+        Self::new::<Cut<T>>(identity, trigger, (inlet,))
     }
 
     /// Begins a flow that starts with a `Folded<FoldFn<T, A>, K>`.
@@ -69,6 +81,9 @@ impl DynamicFlow {
         let [input] = &trigger.inputs[..] else {
             return Err(DynamicError::SeveralInputs);
         };
+        if trigger.has_cuts != I::IS_CUT {
+            return Err(DynamicError::Window);
+        }
         if input.key.is_empty() != (RustType::of::<I::Key>() == RustType::of::<()>()) {
             return Err(DynamicError::Key);
         }

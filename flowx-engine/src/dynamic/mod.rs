@@ -49,6 +49,11 @@ pub enum DynamicError {
     /// The trigger has these mistakes.
     #[error("{}", .0.iter().map(ToString::to_string).collect::<Vec<_>>().join("\n"))]
     Trigger(Vec<Diagnostic>),
+    /// The trigger has no `window` and the flow takes one, or the other way round.
+    #[error(
+        "the trigger and the flow differ on whether there are windows; use `of_cuts` for a trigger with no `window`, and only for that"
+    )]
+    Window,
     /// The trigger lists several inputs.
     #[error(
         "the flow takes one input; name its stream in the trigger's `source`, and remove `inputs`"

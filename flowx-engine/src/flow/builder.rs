@@ -4,14 +4,14 @@ use std::cell::RefCell;
 use std::marker::PhantomData;
 
 use super::bounds::{CalledBy, Emittable, LastStep, TakesPolicy};
-use super::plan::{EmitPlan, Input, NodeKind, OutputSlot, Sequence, StepPlan, mapped};
+use super::plan::{EmitPlan, Input, NodeKind, OutputSlot, SendPlan, Sequence, StepPlan, mapped};
 use super::values::{Cons, Has, List, Nil, Values};
 use super::{CircuitBreaker, Concurrency, FlowDefinition, Retry, Timeout};
 use crate::capability::SafeToRepeat;
 use crate::capability::erased::{Action, Described};
 use crate::capability::{Step, TwoPhaseSink};
-use crate::data::Same;
-use crate::event::Published;
+use crate::data::{Same, schema_of};
+use crate::event::{Published, to_json};
 
 /// A flow being declared. `L` lists the values so far, `P` says who starts it, and `S` is the last step.
 #[must_use = "end the flow with `.returns()` or `.done()`"]
@@ -163,6 +163,40 @@ impl<L: List, P, S> Builder<L, P, S> {
     pub fn emit<E: Published + Emittable>(self, map: fn(&Values<'_, L>) -> E) -> Builder<L, P> {
         let emit = EmitPlan::of(move |slots| map(&Values::new(slots)));
         self.then(&format!("emit:{}", E::NAME), NodeKind::Emit(emit))
+    }
+
+    /// Writes the rows that `map` builds to the outbox, from which they go to the host's sink of this name.
+    ///
+    /// ```
+    /// # use flowx::prelude::*;
+    /// #[flow("greetings", version = "1.0.0", profile = Durable)]
+    /// fn greet(flow: Start<String>) -> Flow<()> {
+    ///     flow.send("names", |values| [values.get::<String>().clone()]).done()
+    /// }
+    /// ```
+    pub fn send<Rows>(self, sink: &'static str, map: fn(&Values<'_, L>) -> Rows) -> Builder<L, P>
+    where
+        Rows: IntoIterator<Item: Emittable> + 'static,
+    {
+        let name = format!("send:{sink}");
+        if let Err(error) = flowx_spec::check_connection(sink) {
+            return self.then(
+                &name,
+                NodeKind::Mistake(format!("a sink is named as a connection is: {error}")),
+            );
+        }
+        let rows = move |slots: &[_]| {
+            map(&Values::new(slots))
+                .into_iter()
+                .map(|row| to_json(&row))
+                .collect()
+        };
+        let send = SendPlan {
+            sink: sink.into(),
+            schema: schema_of::<Rows::Item>,
+            rows: Box::new(rows),
+        };
+        self.then(&name, NodeKind::Send(send))
     }
 
     /// Tries the last step again after a retryable error.

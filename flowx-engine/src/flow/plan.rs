@@ -92,6 +92,8 @@ pub enum NodeKind {
     Step(Box<StepPlan>, OutputSlot),
     /// Writes an event to the outbox.
     Emit(EmitPlan),
+    /// Writes rows to the outbox, for a sink.
+    Send(SendPlan),
     /// Runs one of several sequences.
     Choice(Box<Choice>),
     /// Runs several sequences at once.
@@ -179,8 +181,8 @@ pub type Payload = Box<dyn Fn(&[Value], Uuid) -> Result<BuiltEvent, String> + Se
 pub struct BuiltEvent {
     /// Its payload.
     pub json: String,
-    /// The partition of its key, if it has one.
-    pub partition: Option<u16>,
+    /// The JSON of the key that decides its partition, if it has one.
+    pub key: Option<Vec<u8>>,
     /// Its event time, if it has one.
     pub time: Option<crate::time::EventTime>,
 }
@@ -216,13 +218,23 @@ impl EmitPlan {
                 Ok(BuiltEvent {
                     json: payload(&event, id)?,
                     time: event.time(),
-                    partition: event
-                        .partition()
+                    key: event
+                        .partition_key()
                         .map_err(|_| "its key does not serialise as JSON")?,
                 })
             }),
         }
     }
+}
+
+/// Rows that a flow sends to a sink.
+pub struct SendPlan {
+    /// The name under which the host has the sink.
+    pub sink: Arc<str>,
+    /// Gives the schema of one row.
+    pub schema: SchemaFn,
+    /// Builds the JSON of each row.
+    pub rows: Mapping<Result<Vec<String>, String>>,
 }
 
 /// A branch: a step whose output picks the sequence to run.
@@ -281,7 +293,9 @@ impl Node {
                 .collect(),
             NodeKind::ForEach(each) => vec![("*".into(), &each.body)],
             NodeKind::Subflow(_, plan) => vec![("steps".into(), &plan.body)],
-            NodeKind::Step(..) | NodeKind::Emit(_) | NodeKind::Mistake(_) => Vec::new(),
+            NodeKind::Step(..) | NodeKind::Emit(_) | NodeKind::Send(_) | NodeKind::Mistake(_) => {
+                Vec::new()
+            }
         }
     }
 }
@@ -356,6 +370,16 @@ impl Plan {
             _ => None,
         });
         emits.collect()
+    }
+
+    /// Every place at which it sends rows to a sink.
+    pub fn sends(&self) -> Vec<&SendPlan> {
+        let nodes = self.body.walk().into_iter();
+        let sends = nodes.filter_map(|(_, node)| match &node.kind {
+            NodeKind::Send(send) => Some(send),
+            _ => None,
+        });
+        sends.collect()
     }
 
     /// The weakest delivery of any step, and that step's path.

@@ -10,6 +10,7 @@ use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
 use serde_json::value::{RawValue, to_raw_value};
 
+use super::envelope::with_envelope;
 use super::error::NOT_JSON;
 use super::json::{CloudEvent, SPECVERSION, standard_json};
 use super::layout::{Body, for_each_record, time_apart};
@@ -37,22 +38,24 @@ pub trait Decoder<T>: 'static {
 
 pub struct ByLayout<T> {
     pub(super) fields: fn() -> Fields,
-    pub(super) decode: fn(Body<'_>, Times<'_>, &LazyCell<Fields>) -> Result<T, DecodeError>,
+    pub(super) decode: fn(Body<'_>, Outside<'_>, &LazyCell<Fields>) -> Result<T, DecodeError>,
 }
 
-/// The times that a record gets from outside itself.
+/// What a record gets from outside itself.
 #[derive(Clone, Copy, Default)]
-pub(super) struct Times<'a> {
+pub(super) struct Outside<'a> {
     /// It replaces the record's own time.
     pub apart: Option<&'a str>,
     /// It is used only if the record has no time at all.
     pub fallback: Option<EventTime>,
+    /// Its entry, if the record has fields for that one's key, timestamp or headers.
+    pub envelope: Option<Entry<'a>>,
 }
 
-impl<'a> Times<'a> {
+impl<'a> Outside<'a> {
     #[inline]
     fn is_empty(self) -> bool {
-        self.apart.is_none() && self.fallback.is_none()
+        self.apart.is_none() && self.fallback.is_none() && self.envelope.is_none()
     }
 
     /// What the record's time field is to hold instead of what it has, if anything.
@@ -81,13 +84,14 @@ impl<T: Event + DeserializeOwned + JsonSchema> Decoder<T> for Standard {
         let mut first = None;
         for_each_record(entry, None, |record| first = first.or(record.body));
         let apart = time_apart(entry);
-        let times = Times {
+        let outside = Outside {
             apart: apart.as_deref(),
             fallback: None,
+            envelope: Some(entry).filter(|entry| entry.has_envelope()),
         };
         decode(
             first.unwrap_or(Body::Flat(entry)),
-            times,
+            outside,
             &LazyCell::new(Fields::of::<T>),
         )
     }
@@ -96,46 +100,46 @@ impl<T: Event + DeserializeOwned + JsonSchema> Decoder<T> for Standard {
 #[inline(always)]
 fn decode<T: Event + DeserializeOwned>(
     body: Body<'_>,
-    times: Times<'_>,
+    outside: Outside<'_>,
     fields: &LazyCell<Fields>,
 ) -> Result<T, DecodeError> {
     if let Body::Json(json) = body
-        && times.is_empty()
+        && outside.is_empty()
         && let Ok(json) = str::from_utf8(json)
         && !CloudEvent::may_be(json)
         && let Some(record) = from_plain_json(json)
     {
         return Ok(record);
     }
-    any_body(body, times, fields)
+    any_body(body, outside, fields)
 }
 
 #[inline(never)]
 fn any_body<T: Event + DeserializeOwned>(
     body: Body<'_>,
-    times: Times<'_>,
+    outside: Outside<'_>,
     fields: &LazyCell<Fields>,
 ) -> Result<T, DecodeError> {
     match body {
-        Body::MessagePack(record) if times.is_empty() && !mentions_specversion(record) => {
+        Body::MessagePack(record) if outside.is_empty() && !mentions_specversion(record) => {
             let record = messagepack::standard(record);
             T::deserialize(&mut messagepack::reader(&record)).map_err(|error| {
                 DecodeError::locate::<T>(error, &mut messagepack::reader(&record), fields)
             })
         }
         Body::Flat(entry) if entry.field(SPECVERSION.as_bytes()).is_none() => {
-            flat::decode(entry, times, fields)
+            flat::decode(entry, outside, fields)
         }
         _ => {
             let json = body.to_json()?;
             let json = standard_json(&json);
             match (CloudEvent::open(&json)?, body) {
                 (Some(event), _) => {
-                    let apart = times.apart.or(event.time.as_deref());
-                    from_json(&event.data, Times { apart, ..times }, fields)
+                    let apart = outside.apart.or(event.time.as_deref());
+                    from_json(&event.data, Outside { apart, ..outside }, fields)
                 }
-                (None, Body::Flat(entry)) => flat::decode(entry, times, fields),
-                (None, _) => from_json(&json, times, fields),
+                (None, Body::Flat(entry)) => flat::decode(entry, outside, fields),
+                (None, _) => from_json(&json, outside, fields),
             }
         }
     }
@@ -148,10 +152,16 @@ fn mentions_specversion(record: &[u8]) -> bool {
 
 fn from_json<T: Event + DeserializeOwned>(
     json: &str,
-    times: Times<'_>,
+    outside: Outside<'_>,
     fields: &LazyCell<Fields>,
 ) -> Result<T, DecodeError> {
-    let json = with_times(json, T::TIME_FIELD, times).map_or(Cow::Borrowed(json), Cow::Owned);
+    let completed = outside
+        .envelope
+        .map(|entry| with_envelope(json, entry, fields))
+        .transpose()?
+        .flatten();
+    let json = completed.as_deref().unwrap_or(json);
+    let json = with_times(json, T::TIME_FIELD, outside).map_or(Cow::Borrowed(json), Cow::Owned);
     serde_json::from_str(&json).map_err(|error| match serde_json::from_str::<&RawValue>(&json) {
         Err(syntax) => DecodeError::new(format_args!("{NOT_JSON}: {syntax}")),
         Ok(_) => DecodeError::locate::<T>(
@@ -163,8 +173,8 @@ fn from_json<T: Event + DeserializeOwned>(
 }
 
 /// A JSON object with another time in `field`, if `times` has one for it.
-fn with_times(object: &str, field: &str, times: Times<'_>) -> Option<String> {
-    if times.is_empty() {
+fn with_times(object: &str, field: &str, outside: Outside<'_>) -> Option<String> {
+    if outside.apart.is_none() && outside.fallback.is_none() {
         return None;
     }
     let mut members: BTreeMap<String, &RawValue> = serde_json::from_str(object).ok()?;
@@ -173,7 +183,7 @@ fn with_times(object: &str, field: &str, times: Times<'_>) -> Option<String> {
             .get(field)
             .is_some_and(|own| !matches!(own.get(), "null" | "\"\""))
     };
-    let time = to_raw_value(&times.replacement(has_own_time)?).ok()?;
+    let time = to_raw_value(&outside.replacement(has_own_time)?).ok()?;
     members.insert(field.to_owned(), &time);
     serde_json::to_string(&members).ok()
 }

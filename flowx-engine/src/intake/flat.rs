@@ -9,7 +9,7 @@ use serde::de::{
 };
 use serde_json::Error;
 
-use super::decoder::Times;
+use super::decoder::Outside;
 use super::layout::{EVENT_TIME, text};
 use super::schema::{Fields, Types};
 use super::{DecodeError, Entry};
@@ -17,11 +17,11 @@ use crate::event::Event;
 
 pub(super) fn decode<T: Event + DeserializeOwned>(
     entry: Entry<'_>,
-    times: Times<'_>,
+    outside: Outside<'_>,
     fields: &Fields,
 ) -> Result<T, DecodeError> {
     let time_field = T::TIME_FIELD.as_bytes();
-    let time = times.replacement(|| entry.field(time_field).is_some_and(|own| !own.is_empty()));
+    let time = outside.replacement(|| entry.field(time_field).is_some_and(|own| !own.is_empty()));
     let is_replaced = |name: &[u8]| time.is_some() && (name == EVENT_TIME || name == time_field);
     let kept = entry.fields().filter(|(name, _)| !is_replaced(name));
     let mut values = Vec::with_capacity(entry.fields().len() + 1);

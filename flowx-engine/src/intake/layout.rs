@@ -43,6 +43,8 @@ pub enum Body<'a> {
     MessagePack(&'a [u8]),
     /// The entry's fields are the record's fields.
     Flat(Entry<'a>),
+    /// Its source could not put it into JSON, for this reason.
+    Untranslatable(&'a str),
 }
 
 /// Gives `take` each record of an entry, and there is at least one. `payload_field` names a field that
@@ -69,7 +71,10 @@ pub fn for_each_record<'a>(
     let payload = named
         .and_then(|name| entry.field(name.as_bytes()))
         .or(entry.payload());
-    let body = payload.map_or(Body::Flat(entry), Body::Json);
+    let body = match entry.translation() {
+        Some(json) => json.map_or_else(Body::Untranslatable, Body::Json),
+        None => payload.map_or(Body::Flat(entry), Body::Json),
+    };
     take(EntryRecord {
         number: 0,
         bytes: 0..entry.size(),
@@ -114,6 +119,7 @@ impl<'a> Body<'a> {
         match self {
             Self::Json(bytes) => text(bytes).map(Cow::Borrowed),
             Self::MessagePack(bytes) => Ok(messagepack::to_json(bytes)?.into()),
+            Self::Untranslatable(cause) => Err(DecodeError::new(cause)),
             Self::Flat(entry) => {
                 // A record may leave a binary field unread, so such a field is no fault.
                 let lossy = String::from_utf8_lossy;
@@ -156,7 +162,11 @@ pub(crate) fn own_fields(entry: Entry<'_>, origin: &Origin) -> Arc<[(Vec<u8>, Ve
     let Some((name, all)) = packed.filter(|_| origin.packed > 0) else {
         // Sent again with its stamp, the record would be taken for a repeat.
         let unstamped = entry.fields().filter(|(name, _)| *name != STAMP);
-        return unstamped.map(copy).collect();
+        let key = entry.key().map(|key| (&b"$key"[..], key));
+        let headers = entry
+            .headers()
+            .map(|(name, value)| ([b"$header.", name].concat(), value.to_vec()));
+        return unstamped.chain(key).map(copy).chain(headers).collect();
     };
     let own = all
         .get(origin.bytes.start as usize..origin.bytes.end as usize)

@@ -1,6 +1,7 @@
 //! From a page of entries to records: decoding, then the trigger's stages.
 
 mod decoder;
+mod envelope;
 mod error;
 mod flat;
 mod json;
@@ -77,6 +78,9 @@ pub(crate) enum Fate<T> {
     /// By the stage with this index.
     Removed(usize),
 }
+
+/// In place of a stage's index, for an entry that is a tombstone.
+pub(crate) const TOMBSTONE: usize = usize::MAX;
 
 pub(crate) struct Refusal {
     pub reason: Reason,

@@ -6,6 +6,8 @@ use schemars::JsonSchema;
 use schemars::generate::SchemaSettings;
 use serde_json::Value;
 
+use super::envelope::is_from_envelope;
+
 /// The keywords that list a schema's alternatives or ingredients.
 const COMBINATIONS: [&str; 3] = ["allOf", "anyOf", "oneOf"];
 
@@ -46,6 +48,8 @@ pub(super) struct Fields {
     others: Types,
     /// The names of the fields at every depth.
     names: BTreeSet<String>,
+    /// The names of the fields that come from beside an entry's value.
+    of_envelope: Vec<String>,
 }
 
 impl Fields {
@@ -58,7 +62,13 @@ impl Fields {
         let mut fields = Self::default();
         fields.add_types(&schema);
         fields.add_names(&schema);
+        let of_envelope = fields.types.keys().filter(|name| is_from_envelope(name));
+        fields.of_envelope = of_envelope.cloned().collect();
         fields
+    }
+
+    pub fn of_envelope(&self) -> &[String] {
+        &self.of_envelope
     }
 
     pub fn types_of(&self, name: &str) -> Types {

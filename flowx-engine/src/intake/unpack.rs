@@ -4,11 +4,13 @@ use std::cell::LazyCell;
 
 use flowx_spec::{TimeFormat, TimePattern, TimeUnit, Zone};
 
-use super::decoder::{ByLayout, Times};
+use super::decoder::{ByLayout, Outside};
 use super::error::ID_IS_NO_TIME;
 use super::layout::{Body, TOO_MANY_RECORDS, for_each_record, time_apart};
 use super::schema::Fields;
-use super::{DecodeError, Decoder, Entry, Fate, Item, Items, NO_CLOCK, Origin, Page, time_of};
+use super::{
+    DecodeError, Decoder, Entry, Fate, Item, Items, NO_CLOCK, Origin, Page, TOMBSTONE, time_of,
+};
 use crate::capability::erased::guarded;
 use crate::event::Event;
 use crate::stream::Reason;
@@ -68,6 +70,10 @@ impl<'a, T: Event, const GUARDED: bool> Decoding<'a, T, GUARDED> {
             items: Vec::with_capacity(page.len()),
         };
         for (index, entry) in (0..).zip(page.entries()) {
+            if entry.is_tombstone() {
+                decoding.count_tombstone(index);
+                continue;
+            }
             decoding.record(Origin::new(index, 0, 0..entry.size()), entry, || {
                 decode(entry)
             });
@@ -84,14 +90,19 @@ impl<'a, T: Event, const GUARDED: bool> Decoding<'a, T, GUARDED> {
             input,
             items: Vec::with_capacity(page.len()),
         };
-        // Only flat fields and errors need the schema, so most pages never work it out.
+        // Only flat fields, envelopes and errors need the schema, so most pages never work it out.
         let fields = LazyCell::new(fields);
+        let takes_envelopes = page.has_envelopes() && !fields.of_envelope().is_empty();
+        let is_plain = !input.time_from_entry_id && !takes_envelopes;
         for (index, entry) in (0..).zip(page.entries()) {
-            match entry.lone_payload().filter(|_| !input.time_from_entry_id) {
+            match entry
+                .lone_payload()
+                .filter(|_| is_plain && entry.translation().is_none())
+            {
                 Some(json) => {
                     let origin = Origin::new(index, 0, 0..json.len());
                     decoding.record(origin, entry, || {
-                        decode(Body::Json(json), Times::default(), &fields)
+                        decode(Body::Json(json), Outside::default(), &fields)
                     });
                 }
                 None => decoding.entry::<D>(index, entry, &fields),
@@ -102,21 +113,26 @@ impl<'a, T: Event, const GUARDED: bool> Decoding<'a, T, GUARDED> {
 
     #[inline(never)]
     fn entry<D: Decoder<T>>(&mut self, index: u32, entry: Entry<'_>, fields: &LazyCell<Fields>) {
+        if entry.is_tombstone() {
+            return self.count_tombstone(index);
+        }
         let fallback = entry.arrival().filter(|_| self.input.time_from_entry_id);
         if self.input.time_from_entry_id && fallback.is_none() {
             let origin = Origin::new(index, 0, 0..entry.size());
             return self.refuse(origin, Reason::Malformed, ID_IS_NO_TIME);
         }
         let apart = time_apart(entry);
-        let times = Times {
+        let outside = Outside {
             apart: apart.as_deref(),
             fallback,
+            envelope: Some(entry)
+                .filter(|entry| entry.has_envelope() && !fields.of_envelope().is_empty()),
         };
         for_each_record(entry, self.input.payload.as_deref(), |record| {
             let origin = Origin::new(index, record.number, record.bytes);
             match record.body.zip(D::BY_LAYOUT) {
                 Some((body, by_layout)) => {
-                    self.record(origin, entry, || (by_layout.decode)(body, times, fields))
+                    self.record(origin, entry, || (by_layout.decode)(body, outside, fields))
                 }
                 None => self.refuse(origin, Reason::Oversized, TOO_MANY_RECORDS),
             }
@@ -161,6 +177,15 @@ impl<'a, T: Event, const GUARDED: bool> Decoding<'a, T, GUARDED> {
             origin,
             clock,
             fate,
+        });
+    }
+
+    #[cold]
+    fn count_tombstone(&mut self, index: u32) {
+        self.items.push(Item {
+            origin: Origin::new(index, 0, 0..0),
+            clock: NO_CLOCK,
+            fate: Fate::Removed(TOMBSTONE),
         });
     }
 

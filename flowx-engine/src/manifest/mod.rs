@@ -144,6 +144,11 @@ impl Manifest {
                 step.event = Some(emit.event.to_string());
                 model::Kind::Emit
             }
+            NodeKind::Send(send) => {
+                step.sink = Some(send.sink.to_string());
+                step.row = Some((send.schema)());
+                model::Kind::Send
+            }
             NodeKind::Subflow(_, plan) => {
                 self.plan(plan);
                 return model::Step {

@@ -105,6 +105,8 @@ pub enum Kind {
     Step,
     /// It emits an event.
     Emit,
+    /// It sends rows to a sink.
+    Send,
     /// It runs one of its branches.
     Choice,
     /// It runs all its branches at once.
@@ -139,6 +141,12 @@ pub struct Step {
     /// The name of the event that it emits.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub event: Option<String>,
+    /// The name of the sink to which it sends.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub sink: Option<String>,
+    /// The JSON Schema of the rows that it sends.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub row: Option<Value>,
     /// The subflow's id.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub flow: Option<String>,

@@ -14,18 +14,6 @@ pub trait Key: Clone + Ord + Hash + Serialize + DeserializeOwned + Send + Sync +
 
 impl<K: Clone + Ord + Hash + Serialize + DeserializeOwned + Send + Sync + 'static> Key for K {}
 
-/// The XXH3-64 of a key's JSON, modulo `partitions`. Producers depend on it, so it is frozen.
-#[inline]
-pub fn partition_of(
-    key: &impl Serialize,
-    partitions: u16,
-    scratch: &mut Vec<u8>,
-) -> serde_json::Result<u16> {
-    scratch.clear();
-    serde_json::to_writer(&mut *scratch, key)?;
-    Ok((xxhash_rust::xxh3::xxh3_64(scratch) % u64::from(partitions.max(1))) as u16)
-}
-
 #[diagnostic::on_unimplemented(
     message = "FLOWX1045: `{Self}` cannot be a key",
     label = "a key is a string, an integer, your own enum or newtype, or a tuple of them",

@@ -17,7 +17,7 @@ use crate::event::Event;
 use crate::fold::Fold;
 use crate::record::Record;
 use crate::stream::aligned::for_record_tuples;
-use crate::stream::{Aligned, Folded, Gap, Input, Key, WindowBatch};
+use crate::stream::{Aligned, Cut, Folded, Gap, Input, Key, WindowBatch};
 use crate::time::EventTime;
 use crate::trigger::{LaneSpec, Trigger};
 use crate::window::Window;
@@ -152,6 +152,26 @@ impl<T: Event, K: Key> Assemble<K> for Of<WindowBatch<T, K>> {
             key: whole.key,
             records,
         })))
+    }
+}
+
+impl<T: Event + Serialize + DeserializeOwned> Windowed for Cut<T> {
+    type Key = ();
+    type Inlets = (Inlet<T, ()>,);
+    const IS_CUT: bool = true;
+
+    fn wire((inlet,): Self::Inlets) -> Wiring<()> {
+        Wiring {
+            inputs: vec![inlet.erase(holding)],
+            assembler: assembler::<Self, ()>(),
+        }
+    }
+}
+
+impl<T: Event> Assemble<()> for Of<Cut<T>> {
+    fn assemble(&self, mut whole: Whole<'_, ()>) -> Result<Option<Value>, ScanError> {
+        let records = whole.records::<T>(0)?;
+        Ok(Some(Arc::new(Cut { records })))
     }
 }
 

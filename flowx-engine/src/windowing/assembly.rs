@@ -412,7 +412,10 @@ impl<K: Key, L: Progress<K> + ?Sized> Assembly<K, L> {
                 || holes.touch(trigger.times_feeding(start..end));
             let window = Window::new(EventTime::from_micros(start), EventTime::from_micros(end))
                 .with_partial(is_partial);
-            let json = if trigger.inputs[0].key.is_empty() {
+            let json = if trigger.has_cuts {
+                // Two partitions may be cut at the same instant, and their instances must differ.
+                lanes[0].number.to_string()
+            } else if trigger.inputs[0].key.is_empty() {
                 String::new()
             } else {
                 json_of(&key)?

@@ -116,6 +116,12 @@ impl LaneMark {
 pub struct LaneCheckpoint {
     /// The lane's number in its trigger.
     pub number: u16,
+    /// The index of its input and its partition, where a source may add partitions and so change its number.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub slot: Option<(usize, u16)>,
+    /// What its source has asked to have kept.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub source_state: Option<String>,
     /// Where it stands.
     #[serde(flatten)]
     pub mark: LaneMark,
@@ -173,6 +179,8 @@ impl LaneCheckpoint {
         };
         Self {
             number,
+            slot: None,
+            source_state: None,
             mark,
             advances: Vec::new(),
             partial_until: None,
@@ -195,6 +203,12 @@ impl LaneCheckpoint {
             self.rules = Some(RuleHistory::new(rules));
             self.clock = ClockReadings::unbounded_through(self.mark.settled.cursor.id);
         }
+    }
+
+    /// Begins a new lane at this watermark, so that a record of a window which it closes is late.
+    pub fn begin_at(&mut self, watermark: i64) {
+        self.mark.resume.watermark = watermark;
+        self.mark.settled.watermark = watermark;
     }
 
     /// Notes that the entries before the start were skipped, the last of which arrived at `last_arrival`.

@@ -1,4 +1,5 @@
 //! The host's clock, as a stand-in for the time of arrival where a stream has none.
+//! It also bounds times of arrival that producers may have set, as they do in Kafka.
 //!
 //! An entry arrived before it was read, so the clock bounds its event time as an arrival would. A
 //! replay comes later and must reach the same verdicts, so no page is placed under a reading that
@@ -95,12 +96,12 @@ impl ClockReadings {
         let judged = self.exceeded.last().map(|(through, _)| *through);
         let is_unjudged = |item: &&Item<T>| {
             let entry = page.entry(item.origin.entry as usize);
-            Some(entry.id()) > judged && entry.arrival().is_none()
+            Some(entry.id()) > judged && entry.arrival_in_id().is_none()
         };
         let newest = items
             .iter()
             .filter(is_unjudged)
-            .map(|item| item.clock.max(time_of(item, input)))
+            .map(|item| item.clock.max(time_of(item, page, input)))
             .max()?;
         Some(Unjudged {
             newest,
@@ -119,12 +120,12 @@ impl ClockReadings {
         };
         for item in items {
             let entry = page.entry(item.origin.entry as usize);
-            if entry.arrival().is_some() {
+            if entry.arrival_in_id().is_some() {
                 continue;
             }
             let reading = self.for_entry(entry.id());
             let limit = reading.saturating_add(max_ahead);
-            let time = time_of(item, input);
+            let time = time_of(item, page, input);
             if time > limit {
                 let refusal = Refusal {
                     reason: Reason::Future,
@@ -148,13 +149,14 @@ fn has_arrivals(page: &Page) -> bool {
     [entries.next(), entries.next_back()]
         .iter()
         .flatten()
-        .all(|entry| entry.arrival().is_some())
+        .all(|entry| entry.arrival_in_id().is_some())
 }
 
-fn time_of<T: Event>(item: &Item<T>, input: &TriggerInput) -> i64 {
+fn time_of<T: Event>(item: &Item<T>, page: &Page, input: &TriggerInput) -> i64 {
+    let arrival = || page.entry(item.origin.entry as usize).arrival();
     let Fate::Record(record) = &item.fate else {
         return NO_CLOCK;
     };
-    let time = record.event_time().as_micros();
+    let time = crate::intake::time_of(record, input, arrival);
     time + input.clock.shift(time)
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::hash::BuildHasher;
 use std::hint::black_box;
 
-use flowx_spec::MAX_WINDOWS_PER_RECORD;
+use flowx_spec::{MAX_TIME, MAX_WINDOWS_PER_RECORD};
 use foldhash::fast::RandomState;
 use hashbrown::HashTable;
 
@@ -32,8 +32,18 @@ pub(super) struct Panes<K, S> {
     pub divert_whole: bool,
     /// How many records the last pane had if it was one window, until the next window has been sized by it.
     last_count: usize,
-    /// For a join, how far back and forward from its time a record reaches, whatever its end.
-    pub reach: Option<(i64, i64)>,
+    pub placement: Placement,
+}
+
+/// What decides which windows a record is in.
+#[derive(Clone, Copy)]
+pub(super) enum Placement {
+    /// Its time, up to its end if it has one.
+    OwnTime,
+    /// For a join, so far back and forward from its time, whatever its end.
+    Reach { back: i64, forward: i64 },
+    /// It joins the open cut, which is the window at the watermark.
+    Cut,
 }
 
 /// A pane's place in the order of closing: its number, or its end and start where zones differ.
@@ -84,7 +94,7 @@ impl<K: Key, S> Panes<K, S> {
             first_open: (i64::MIN, i64::MIN),
             divert_whole: on_late != OnLate::JoinOpen,
             last_count: 0,
-            reach: None,
+            placement: Placement::OwnTime,
         }
     }
 
@@ -98,9 +108,10 @@ impl<K: Key, S> Panes<K, S> {
         origin: impl Fn() -> Option<Point>,
     ) -> Option<Reason> {
         let time = record.time().as_micros();
-        let (from, to) = match self.reach {
-            Some((back, forward)) => (time - back, time + forward),
-            None => (time, offer.end.map_or(time, |end| time.max(end - 1))),
+        let (from, to) = match self.placement {
+            Placement::OwnTime => (time, offer.end.map_or(time, |end| time.max(end - 1))),
+            Placement::Reach { back, forward } => (time - back, time + forward),
+            Placement::Cut => (watermark.clamp(0, MAX_TIME), watermark.clamp(0, MAX_TIME)),
         };
         let (first, last) = self.grid.covering(from, to).into_inner();
         let first_open = self.first_open(watermark);

@@ -40,6 +40,8 @@ pub trait Windowed: Send + Sync + 'static {
 
     /// Whether one input has the values of all the keys of a window.
     const TAKES_ALL_KEYS: bool = false;
+    /// Whether it is the input of a trigger with no window.
+    const IS_CUT: bool = false;
 
     /// Returns the fold, if the input is an accumulator.
     fn fold() -> Option<CapabilityInfo> {
@@ -165,12 +167,20 @@ impl Registration {
     /// Divides the subscription into what one lease covers, in order of number.
     pub fn shares(&self) -> Vec<Share> {
         let lanes = self.trigger.lanes();
-        match self.trigger.inputs[0].partitions {
+        let input = &self.trigger.inputs[0];
+        // A source may gain partitions, and the share that has the first must then keep its duty.
+        let may_grow = input.found.is_some()
+            && !input.partitions.is_by_key()
+            && !self.trigger.shape.is_session();
+        match input.partitions {
             Partitions::ByKey(count) if !self.takes_all_keys => {
                 Share::for_each_partition(&lanes, count, Duty::Run)
             }
-            Partitions::Any(count @ 2..) | Partitions::ByKey(count @ 2..)
-                if self.fold.is_some() =>
+            Partitions::Any(count) if self.trigger.has_cuts => {
+                Share::for_each_partition(&lanes, count, Duty::Run)
+            }
+            Partitions::Any(count) | Partitions::ByKey(count)
+                if self.fold.is_some() && (count > 1 || may_grow) =>
             {
                 let mut shares = vec![Share::merge()];
                 shares.extend(Share::for_each_partition(&lanes, count, Duty::Contribute));
@@ -228,7 +238,11 @@ impl Registration {
             ),
             ("inputs", (names.len() > 1).then(|| names.join(", "))),
         ];
-        let shape = trigger.shape.canonical();
+        let shape = if trigger.has_cuts {
+            vec![("window", "none".to_owned())]
+        } else {
+            trigger.shape.canonical()
+        };
         let own = own
             .into_iter()
             .filter_map(|(field, value)| Some((field, value?)))
@@ -257,7 +271,9 @@ fn meaning_of(
         rule => ("watermark", Some(format!("{rule:?}"))),
     };
     let partitions = match input.partitions {
-        Partitions::Whole => None,
+        Partitions::Whole | Partitions::ByKeyUncounted => None,
+        // More of those are simply taken up.
+        Partitions::Any(_) if input.found.is_some() => Some("found".to_owned()),
         Partitions::Any(count) => Some(count.to_string()),
         Partitions::ByKey(count) => Some(format!("ByKey({count})")),
     };

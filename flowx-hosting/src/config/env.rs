@@ -1,5 +1,6 @@
 //! Reading a [`Config`] from `FLOWX_*` variables.
 
+use std::collections::BTreeSet;
 use std::fmt::Display;
 use std::str::FromStr;
 
@@ -9,6 +10,7 @@ use super::Config;
 use crate::{Code, Error};
 
 pub(super) const REDIS: &str = "FLOWX_REDIS_CONNECTION";
+pub(super) const KAFKA: &str = "FLOWX_KAFKA_CONNECTION";
 const POSTGRES: &str = "FLOWX_POSTGRES_CONNECTION";
 
 fn invalid(name: &str, why: impl Display) -> Error {
@@ -44,35 +46,31 @@ fn count<T: FromStr>(text: &str) -> Result<T, String> {
 impl Config {
     /// Reads the connections and the tuning from the environment.
     ///
-    /// With `FLOWX_REDIS_CONNECTION` and `FLOWX_POSTGRES_CONNECTION` it uses those servers. With
-    /// neither it is embedded, in `FLOWX_DATA_DIR` (default `.flowx`). `FLOWX_REDIS_CONNECTION_BILLING`
+    /// With `FLOWX_POSTGRES_CONNECTION`, and `FLOWX_REDIS_CONNECTION` or `FLOWX_KAFKA_CONNECTION`, it uses those
+    /// servers. With none it is embedded, in `FLOWX_DATA_DIR` (default `.flowx`). `FLOWX_REDIS_CONNECTION_BILLING`
     /// adds the connection `billing`, and so on. A connection string that does not
     /// parse or authenticate is an error; a server that is down is not, as the host waits for it.
     pub async fn from_env() -> Result<Self, Error> {
         let tuned = Self::new().tuning_from_env()?;
-        let mut redis = named_redis()?;
-        let default = variable(REDIS)?;
+        let servers = servers()?;
+        let default = servers.iter().find(|server| server.name.is_none());
         let both = |unset, set| {
             invalid(
                 unset,
-                format_args!(
-                    "it is not set, although {set} is; set both, or neither to run embedded"
-                ),
+                format!("it is not set, although {set} is; set both, or neither to run embedded"),
             )
         };
-        let mut config = match variable(POSTGRES)? {
-            None if default.is_some() => return Err(both(POSTGRES, REDIS)),
-            None => embedded().await?,
-            Some(_) if default.is_none() && redis.is_empty() => return Err(both(REDIS, POSTGRES)),
-            Some(postgres) => on_postgres(&postgres).await?,
+        let mut config = match (variable(POSTGRES)?, default) {
+            (None, Some(default)) => return Err(both(POSTGRES, default.variable.as_str())),
+            (None, None) => embedded().await?,
+            (Some(_), _) if servers.is_empty() => return Err(both(REDIS, POSTGRES)),
+            (Some(postgres), _) => on_postgres(&postgres).await?,
         };
-        redis.extend(default.map(|address| RedisVariable {
-            variable: REDIS.into(),
-            name: None,
-            address,
-        }));
-        for connection in redis {
-            config = with_redis(config, connection).await?;
+        for server in servers {
+            config = match server.kind {
+                KAFKA => with_kafka(config, server).await?,
+                _ => with_redis(config, server).await?,
+            };
         }
         Ok(Self {
             tuning: tuned.tuning,
@@ -100,6 +98,7 @@ impl Config {
             "FLOWX_RESIDENT_BYTES",
             parse_size,
         )?;
+        set(&mut tuning.outbox_bytes, "FLOWX_OUTBOX_BYTES", parse_size)?;
         set(&mut tuning.lease_ttl, "FLOWX_LEASE_TTL", parse_duration)?;
         set(&mut tuning.checkpoint, "FLOWX_CHECKPOINT", parse_duration)?;
         set(&mut tuning.parallelism, "FLOWX_PARALLELISM", count::<u32>)?;
@@ -134,43 +133,74 @@ impl Config {
     }
 }
 
-/// A variable that names a Redis.
-#[cfg_attr(not(feature = "redis"), expect(dead_code))]
-struct RedisVariable {
+/// A variable that names a server of streams.
+struct Server {
+    /// The variable that gives the default connection to such a server.
+    kind: &'static str,
     variable: String,
     /// The connection's name; `None` for the default one.
     name: Option<String>,
+    #[cfg_attr(not(any(feature = "kafka", feature = "redis")), expect(dead_code))]
     address: String,
 }
 
-fn named_redis() -> Result<Vec<RedisVariable>, Error> {
-    let mut found = Vec::new();
-    for key in std::env::vars_os().filter_map(|(key, _)| key.into_string().ok()) {
-        let Some(suffix) = key.strip_prefix(&format!("{REDIS}_")) else {
-            continue;
-        };
-        let name = suffix.to_lowercase();
-        check_connection(&name).map_err(|why| invalid(&key, why))?;
-        if let Some(address) = variable(&key)? {
-            found.push(RedisVariable {
-                variable: key,
-                name: Some(name),
-                address,
-            });
+fn servers() -> Result<Vec<Server>, Error> {
+    let mut found = Vec::<Server>::new();
+    let keys = std::env::vars_os().filter_map(|(key, _)| key.into_string().ok());
+    for key in BTreeSet::from_iter(keys) {
+        let Some(server) = server(key)? else { continue };
+        if let Some(other) = found.iter().find(|other| other.name == server.name) {
+            let why = format!(
+                "it names the same connection as {}; add `_NAME` to one of them, and `connection = \"name\"` to its inputs",
+                other.variable
+            );
+            return Err(invalid(&server.variable, why));
         }
+        found.push(server);
     }
     Ok(found)
 }
 
+fn server(key: String) -> Result<Option<Server>, Error> {
+    let is_kind = |kind: &&str| key == *kind || key.starts_with(&format!("{kind}_"));
+    let Some(kind) = [REDIS, KAFKA].into_iter().find(is_kind) else {
+        return Ok(None);
+    };
+    let name = key.get(kind.len() + 1..).map(str::to_lowercase);
+    if let Some(name) = &name {
+        check_connection(name).map_err(|why| invalid(&key, why))?;
+    }
+    Ok(variable(&key)?.map(|address| Server {
+        kind,
+        variable: key,
+        name,
+        address,
+    }))
+}
+
 #[cfg(feature = "redis")]
-async fn with_redis(config: Config, connection: RedisVariable) -> Result<Config, Error> {
-    let redis = crate::Redis::connect_as(&connection.variable, &connection.address).await?;
-    Ok(config.with_streams(connection.name, redis))
+async fn with_redis(config: Config, server: Server) -> Result<Config, Error> {
+    let redis = crate::Redis::connect_as(&server.variable, &server.address).await?;
+    Ok(config.with_streams(server.name, redis))
 }
 
 #[cfg(not(feature = "redis"))]
-async fn with_redis(_: Config, connection: RedisVariable) -> Result<Config, Error> {
-    Err(invalid(&connection.variable, NEEDS_FEATURES))
+async fn with_redis(_: Config, server: Server) -> Result<Config, Error> {
+    Err(invalid(&server.variable, NEEDS_FEATURES))
+}
+
+#[cfg(feature = "kafka")]
+async fn with_kafka(config: Config, server: Server) -> Result<Config, Error> {
+    let kafka = crate::Kafka::connect_as(&server.variable, &server.address).await?;
+    Ok(config.with_streams(server.name, kafka))
+}
+
+#[cfg(not(feature = "kafka"))]
+async fn with_kafka(_: Config, server: Server) -> Result<Config, Error> {
+    Err(invalid(
+        &server.variable,
+        "this build cannot use it; enable the `kafka` and `postgres` features of flowx-hosting",
+    ))
 }
 
 #[cfg(feature = "postgres")]

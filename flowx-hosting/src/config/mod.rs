@@ -3,6 +3,7 @@
 mod env;
 mod tuning;
 
+use std::any::{Any, type_name};
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::sync::Arc;
@@ -13,7 +14,8 @@ use tokio::time::Instant;
 pub(crate) use tuning::Tuning;
 
 use crate::journal::Store;
-use crate::source::{Publisher, Source};
+use crate::sink::Sink;
+use crate::source::{Publisher, Source, Traits};
 
 /// A host's source, journal and tuning.
 ///
@@ -29,6 +31,7 @@ pub struct Config {
     database: Option<crate::Database>,
     /// By name. The default one has none.
     connections: BTreeMap<Option<String>, Connection>,
+    sinks: BTreeMap<String, Arc<dyn Sink>>,
     keys: BTreeMap<String, String>,
     pub(crate) tuning: Tuning,
     pub(crate) virtual_clock: Option<(EventTime, Instant)>,
@@ -37,7 +40,8 @@ pub struct Config {
 #[derive(Clone)]
 struct Connection {
     source: Arc<dyn Source>,
-    publisher: Option<Arc<dyn Publisher>>,
+    /// With the traits of the system that it writes to, which need not be the source.
+    publisher: Option<(Arc<dyn Publisher>, Traits)>,
 }
 
 macro_rules! setters {
@@ -108,11 +112,42 @@ impl Config {
         self.with_source(Some(name.into()), source)
     }
 
+    /// Adds the sink to which flows [send](flowx::builder::Builder::send) rows under this name.
+    pub fn sink(mut self, name: impl Into<String>, sink: impl Sink) -> Self {
+        self.sinks.insert(name.into(), Arc::new(sink));
+        self
+    }
+
+    /// The default connection, if it is a `C`. A connector makes its sinks from that.
+    pub fn connection<C: Source + Clone>(&self) -> Result<C, crate::Error> {
+        self.connection_as(None)
+    }
+
+    /// The same for a named connection.
+    pub fn named_connection<C: Source + Clone>(&self, name: &str) -> Result<C, crate::Error> {
+        self.connection_as(Some(name))
+    }
+
+    fn connection_as<C: Source + Clone>(&self, name: Option<&str>) -> Result<C, crate::Error> {
+        let source = self
+            .source_of(name)
+            .map_err(|missing| missing.error("there is no such connection"))?;
+        let found = (&*source as &dyn Any).downcast_ref::<C>().cloned();
+        found.ok_or_else(|| {
+            let problem = format!(
+                "the connection is to {}, and not a `{}`",
+                source.traits().name,
+                type_name::<C>()
+            );
+            MissingConnection(name.map(str::to_owned)).error(problem)
+        })
+    }
+
     fn with_streams(mut self, name: Option<String>, streams: impl Source + Publisher) -> Self {
         let streams = Arc::new(streams);
         let connection = Connection {
-            source: streams.clone(),
-            publisher: Some(streams),
+            publisher: Some((streams.clone(), streams.traits())),
+            source: streams,
         };
         self.connections.insert(name, connection);
         self
@@ -168,6 +203,8 @@ impl Config {
         resident_records: usize;
         /// How many bytes those may have. The default is 1 GiB.
         resident_bytes: usize;
+        /// How many bytes of one share's rows may wait for sinks before it begins no further instance. The default is 256 MiB.
+        outbox_bytes: usize;
         /// How long a dead node keeps its subscriptions. The default is 10 s.
         lease_ttl: Duration;
         /// Overrides every trigger's `checkpoint`.
@@ -232,10 +269,23 @@ impl Config {
     ) -> Result<Arc<dyn Publisher>, MissingConnection> {
         let name = connection.map(str::to_owned);
         let found = self
-            .connections
-            .get(&name)
-            .and_then(|connection| connection.publisher.clone());
+            .destination(&name)
+            .map(|(publisher, _)| publisher.clone());
         found.ok_or(MissingConnection(name))
+    }
+
+    /// How the system that a connection writes to names and chooses partitions.
+    pub(crate) fn publisher_traits(&self, connection: Option<&str>) -> Traits {
+        let found = self.destination(&connection.map(str::to_owned));
+        found.map_or(Traits::new("no connection"), |(_, traits)| *traits)
+    }
+
+    fn destination(&self, name: &Option<String>) -> Option<&(Arc<dyn Publisher>, Traits)> {
+        self.connections.get(name)?.publisher.as_ref()
+    }
+
+    pub(crate) fn sink_named(&self, name: &str) -> Option<&Arc<dyn Sink>> {
+        self.sinks.get(name)
     }
 
     pub(crate) fn key<'a>(&'a self, declared: &'a str) -> &'a str {
@@ -264,12 +314,10 @@ impl fmt::Display for MissingConnection {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match &self.0 {
             None => f.write_str("use `Config::from_env` or `Config::embedded`, or give the configuration `.streams`"),
-            Some(name) => write!(
-                f,
-                "set {}_{}, or give the configuration `.named_streams({name:?}, …)`",
-                env::REDIS,
-                name.to_uppercase()
-            ),
-        }
+            Some(name) => {
+let suffix = name.to_uppercase();
+write!(f, "set {}_{suffix} or {}_{suffix}, or give the configuration `.named_streams({name:?}, …)`", env::REDIS, env::KAFKA)
+}
+}
     }
 }

@@ -11,6 +11,7 @@ pub(crate) struct Tuning {
     pub channel_bytes: usize,
     pub resident_records: usize,
     pub resident_bytes: usize,
+    pub outbox_bytes: usize,
     pub lease_ttl: Duration,
     pub checkpoint: Option<Duration>,
     pub parallelism: Option<u32>,
@@ -36,6 +37,7 @@ impl Default for Tuning {
             channel_bytes: 16 << 20,
             resident_records: 5_000_000,
             resident_bytes: 1 << 30,
+            outbox_bytes: 256 << 20,
             lease_ttl: Duration::from_secs(10),
             checkpoint: None,
             parallelism: None,
@@ -73,6 +75,7 @@ impl Tuning {
                 "1 to 2,147,483,647",
             ),
             ("resident_bytes", self.resident_bytes > 0, "above zero"),
+            ("outbox_bytes", self.outbox_bytes > 0, "above zero"),
             (
                 "lease_ttl",
                 (100 * tick..=day).contains(&self.lease_ttl),

@@ -19,7 +19,7 @@ use flowx::StepError;
 use tokio::sync::{Mutex, OwnedSemaphorePermit, Semaphore, mpsc, oneshot};
 use tokio::time::{Instant, timeout, timeout_at};
 
-use super::Outbox;
+use super::{Outbox, Size};
 use crate::fault::{Fault, Tasks};
 use crate::journal::{
     Blame, InstanceWrite, OutboxEvent, Purpose, StoreError, StoreResult, Transaction, Writer,
@@ -254,12 +254,19 @@ impl Journal {
         writes: &mut [&mut InstanceWrite],
     ) -> StoreResult<()> {
         if writes.iter().any(|write| !write.events.is_empty()) {
-            return self.outbox.commit(transaction, writes).await;
+            self.outbox.commit(transaction, writes).await?;
+        } else {
+            let writes: Vec<&InstanceWrite> = writes.iter().map(|write| &**write).collect();
+            self.writer
+                .commit(transaction, Writes::Instances(&writes))
+                .await?;
         }
-        let writes: Vec<&InstanceWrite> = writes.iter().map(|write| &**write).collect();
-        self.writer
-            .commit(transaction, Writes::Instances(&writes))
-            .await
+        let parcels = writes.iter().flat_map(|write| &write.parcels);
+        let added = Size::of(parcels.map(|parcel| &parcel.body));
+        if added.parcels > 0 {
+            self.outbox.rows.add(added);
+        }
+        Ok(())
     }
 
     async fn commit_group(

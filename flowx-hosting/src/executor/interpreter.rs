@@ -9,23 +9,19 @@ use flowx::StepError;
 use flowx_engine::capability::erased::{Action, BoxFuture, guarded};
 use flowx_engine::data::Value;
 use flowx_engine::flow::plan::{
-    Choice, EmitPlan, ForEach, Input, Node, NodeKind, OutputSlot, Profile, Sequence, StepPlan,
+    Choice, ForEach, Input, Node, NodeKind, OutputSlot, Profile, Sequence, StepPlan,
 };
 use futures_util::StreamExt;
 use futures_util::future::join_all;
 use tokio::time::Instant;
-use uuid::Uuid;
 
 use super::Fault;
 use super::instance::Instance;
-use super::log::{Fact, Record};
+use super::log::Record;
 use super::step::{after, stored_form};
 use crate::Code;
-use crate::destination::Destination;
-use crate::journal::{OutboxEvent, Outcome};
+use crate::journal::Outcome;
 use flowx_connect::one_line;
-
-const MAX_EVENT_BYTES: usize = 1 << 20;
 
 /// Why a pass stopped short.
 pub(super) enum Halt {
@@ -193,7 +189,7 @@ impl<'a> Pass<'a> {
     /// Runs what the log does not have, and finishes the instance.
     pub async fn flow(&self) -> Result<Value, Halt> {
         let body = &self.instance.flow.plan.body;
-        let is_emit = |node: &&Node| matches!(node.kind, NodeKind::Emit(_));
+        let is_emit = |node: &&Node| matches!(node.kind, NodeKind::Emit(_) | NodeKind::Send(_));
         let (nodes, emits) = body
             .nodes
             .split_at(body.nodes.len() - body.nodes.iter().rev().take_while(is_emit).count());
@@ -220,14 +216,12 @@ impl<'a> Pass<'a> {
         Ok(scope.result(body).unwrap_or_else(unit))
     }
 
-    /// The closing emits and the outcome, which commit together.
+    /// The closing emits and sends and the outcome, which commit together.
     fn conclusion(&self, emits: &[Node], scope: &Scope) -> Result<Record, Halt> {
         let plan = &self.instance.flow.plan;
         let mut record = Record::default();
         for node in emits {
-            if let NodeKind::Emit(emit) = &node.kind {
-                self.emit_into(&mut record, &node.name, emit, scope)?;
-            }
+            self.post_into(&mut record, &node.name, node, &scope.slots)?;
         }
         let output = (plan.info.profile == Profile::Durable).then(|| {
             stored_form(
@@ -329,7 +323,7 @@ impl<'a> Pass<'a> {
                 scope.write(destination, output);
                 self.note_undo(path, step, scope);
             }
-            NodeKind::Emit(emit) => self.emit(&path, emit, scope).await?,
+            NodeKind::Emit(_) | NodeKind::Send(_) => self.post(&path, node, scope).await?,
             NodeKind::Choice(choice) => self.choose(&path, choice, scope).await?,
             NodeKind::Parallel(branches) => {
                 self.before_fan_out().await?;
@@ -438,7 +432,8 @@ impl<'a> Pass<'a> {
         }
     }
 
-    async fn emit(&self, path: &str, emit: &EmitPlan, scope: &Scope) -> Result<(), Halt> {
+    /// Commits what an emit or a send writes to the outbox.
+    async fn post(&self, path: &str, node: &Node, scope: &Scope) -> Result<(), Halt> {
         if self.instance.log().done.contains_key(path) {
             self.visit(path);
             return Ok(());
@@ -446,54 +441,8 @@ impl<'a> Pass<'a> {
             return Err(Halt::EndOfLog);
         }
         let mut record = Record::default();
-        self.emit_into(&mut record, path, emit, scope)?;
+        self.post_into(&mut record, path, node, &scope.slots)?;
         Ok(self.instance.commit(record).await?)
-    }
-
-    fn emit_into(
-        &self,
-        record: &mut Record,
-        path: &str,
-        emit: &EmitPlan,
-        scope: &Scope,
-    ) -> Result<(), Halt> {
-        if self.instance.log().done.contains_key(path) {
-            return Ok(());
-        }
-        let id = Uuid::new_v5(&self.instance.id, path.as_bytes());
-        let event = match guarded(|| (emit.payload)(&scope.slots, id))
-            .map_err(|panic| Halt::failed(path, &panic))?
-        {
-            Ok(event) if event.json.len() > MAX_EVENT_BYTES => Err(format!(
-                "it has {} bytes, and the limit is 1 MiB",
-                event.json.len()
-            )),
-            other => other,
-        };
-        let event = event
-            .map_err(|why| Halt::terminal(path, format_args!("the event cannot be sent: {why}")))?;
-        if let (Some(committer), Some(window), Some(time)) =
-            (self.instance.committer, self.instance.window, event.time)
-        {
-            committer
-                .outbox()
-                .note_overhang(time.as_micros() + 1 - window.end().as_micros());
-        }
-        let done = Fact::Done {
-            output: Vec::new().into(),
-            pure: false,
-            by_fallback: false,
-        };
-        record.entries.push(
-            self.instance
-                .log()
-                .entry(path, self.instance.flow.config.now(), done),
-        );
-        record.events.push(OutboxEvent {
-            name: Destination::of_event(emit, event.partition).stored(),
-            payload: event.json,
-        });
-        Ok(())
     }
 
     async fn choose(&self, path: &str, choice: &'a Choice, scope: &mut Scope) -> Result<(), Halt> {

@@ -8,7 +8,7 @@ pub(super) use flowx_journal::log::{Entry, Fact, Stamp};
 use serde_bytes::ByteBuf;
 use uuid::Uuid;
 
-use crate::journal::{InstanceWrite, NewInstance, OutboxEvent, Outcome};
+use crate::journal::{InstanceWrite, NewInstance, OutboxEvent, Outcome, Parcel};
 
 /// Between two writes, at most this many failed attempts are kept: the first half and the latest.
 const MAX_UNFLUSHED_ERRORS: usize = 16;
@@ -200,6 +200,7 @@ impl Log {
             create: self.uncreated.clone(),
             chunk,
             events: record.events,
+            parcels: record.parcels,
             outcome: record.outcome,
         };
         (
@@ -227,6 +228,7 @@ impl Log {
 pub(super) struct Record {
     pub entries: Vec<Entry>,
     pub events: Vec<OutboxEvent>,
+    pub parcels: Vec<Parcel>,
     pub outcome: Option<Outcome>,
 }
 

@@ -9,7 +9,9 @@ mod interpreter;
 mod log;
 mod outbox;
 mod policies;
+mod post;
 mod step;
+mod waiting;
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -24,6 +26,7 @@ pub(crate) use instance::{Ending, Instance, StoredInput};
 pub(crate) use outbox::Outbox;
 pub(crate) use policies::Policies;
 use uuid::Uuid;
+pub(crate) use waiting::{Size, WaitingRows};
 
 use crate::Config;
 use crate::fault::Fault;

@@ -14,6 +14,7 @@ use std::sync::{Arc, MutexGuard, PoisonError};
 use flowx_engine::chain::{Claim, Promise, Stamp, with_stamp};
 use tokio::sync::{Mutex, Notify};
 
+use super::WaitingRows;
 use crate::Config;
 use crate::destination::Destination;
 use crate::journal::{
@@ -34,6 +35,7 @@ pub(crate) struct Outbox {
     pub emitted: Notify,
     /// Notified when there is more to promise.
     pub promised: Notify,
+    pub rows: WaitingRows,
 }
 
 #[derive(Clone)]
@@ -55,6 +57,7 @@ impl Outbox {
             commit: 0,
         };
         Self {
+            rows: WaitingRows::new(config.tuning.outbox_bytes),
             writer,
             config,
             journal,

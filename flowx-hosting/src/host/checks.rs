@@ -8,7 +8,7 @@ use flowx_engine::capability::Effects;
 use flowx_engine::capability::erased::CapabilityInfo;
 use flowx_engine::flow::plan::{NodeKind, Profile};
 use flowx_engine::manifest::policies_of;
-use flowx_engine::trigger::{StartAt, Trigger, TriggerInput, WatermarkRule};
+use flowx_engine::trigger::{Partitions, StartAt, Trigger, TriggerInput, WatermarkRule};
 use flowx_engine::windowing::registration::Registration;
 
 use super::{Host, Unit};
@@ -175,10 +175,13 @@ impl Checks<'_> {
                 NodeKind::Mistake(mistake) => {
                     self.add(format!("flow `{id}`, at `{path}`: {mistake}"))
                 }
-                NodeKind::Emit(_) if profile == Profile::Ephemeral => {
+                NodeKind::Emit(_) | NodeKind::Send(_) if profile == Profile::Ephemeral => {
                     self.add(format!(
                         "the Ephemeral flow `{id}` has no outbox for `{path}`; make it Durable"
                     ));
+                }
+                NodeKind::Send(send) if config.sink_named(&send.sink).is_none() => {
+                    self.add(format!("flow `{id}` sends rows to the sink `{0}`, which the host lacks; give the configuration `.sink({0:?}, …)`", send.sink));
                 }
                 NodeKind::Emit(emit) => {
                     if let Err(way_on) = config.publisher_of(emit.connection.as_deref()) {
@@ -214,9 +217,18 @@ impl Checks<'_> {
             source.map(|traits| (traits.delivery(), format!("its source ({})", traits.name)));
         let of_profile = (unit.plan.info.profile == Profile::Ephemeral)
             .then(|| (Delivery::BestEffort, "the Ephemeral profile".to_owned()));
+        let of_sinks = unit.plan.sends().into_iter().filter_map(|send| {
+            let traits = self.host.config.sink_named(&send.sink)?.traits();
+            Some((
+                traits.delivery,
+                format!("its sink `{}` ({})", send.sink, traits.name),
+            ))
+        });
+        let of_sinks: Vec<_> = of_sinks.collect();
         for (delivery, part) in [of_steps, of_source, of_profile]
             .into_iter()
             .flatten()
+            .chain(of_sinks)
             .filter(|(delivery, _)| *delivery < requested)
         {
             self.add(format!("flow `{}` requests {requested} delivery, but {part} gives {delivery}; strengthen that, or request less", unit.plan.info.id));
@@ -279,8 +291,12 @@ impl Checks<'_> {
                 "gives no watermarks; use `lateness` instead of `watermark = Source`",
             ),
             (
-                has(WatermarkRule::Off) && never_ends,
+                has(WatermarkRule::Off) && never_ends && !trigger.has_cuts,
                 "never ends, so with `watermark = Off` no window would close; add `until`, or use a finite source",
+            ),
+            (
+                input.partitions == Partitions::ByKeyUncounted && traits.partitioner.is_none(),
+                "cannot count partitions; give their number, as in `partitions = ByKey(4)`",
             ),
             (
                 needs_arrivals && !traits.gives_arrivals,

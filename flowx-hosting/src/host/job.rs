@@ -2,13 +2,12 @@
 
 use std::any::TypeId;
 use std::collections::HashMap;
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 
 use tokio::sync::{oneshot, watch};
 
 use super::calls::Callable;
 use super::{Cancellation, Outcome, Stop};
-use crate::pipeline::Worker;
 use crate::signals::{Signal, Signals};
 use crate::status::{Monitor, Status};
 use crate::{Code, Error};
@@ -26,7 +25,7 @@ pub struct Job {
     pub(super) signals: Signals,
     pub(super) progress: watch::Receiver<Progress>,
     pub(super) callables: HashMap<TypeId, Arc<Callable>>,
-    pub(super) workers: Vec<Weak<Worker>>,
+
     pub(super) monitor: Monitor,
     #[cfg(feature = "http")]
     pub(crate) sampler: Arc<crate::observe::telemetry::Sampler>,
@@ -72,7 +71,7 @@ impl Job {
     /// is an error if the job has ended, a subscription has stopped, or a lease is lost meanwhile.
     pub async fn checkpoint(&self) -> Result<(), Error> {
         let mut answers = Vec::new();
-        for worker in self.workers.iter().filter_map(Weak::upgrade) {
+        for worker in self.monitor.0.seats.iter().filter_map(|seat| seat.worker()) {
             for driver in worker
                 .shares
                 .iter()

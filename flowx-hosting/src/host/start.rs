@@ -21,7 +21,7 @@ use super::{Cancellation, Completion, Host, Outcome, Stop, Unit};
 use crate::declaration::declare;
 use crate::executor::{Executable, Permits, Policies};
 use crate::journal::Holder;
-use crate::leases::{Candidate, LeaseRenewer, Siblings, supervise};
+use crate::leases::{Candidate, LeaseRenewer, Seat, Siblings, supervise_growing};
 use crate::observe::telemetry::{Meter, Sampler, Telemetry};
 use crate::observe::{Monitor, Watched, WatchedFlow};
 use crate::pipeline::{Shared, Stream, Worker, outline_of};
@@ -58,7 +58,7 @@ pub(super) async fn start(host: Host) -> Result<Job, Error> {
     let policies = Arc::new(Policies::of(host.units.iter().map(|unit| &*unit.plan)));
     let (progress, watching) = watch::channel(Progress::default());
     let mut callables = HashMap::new();
-    let mut workers = Vec::new();
+    let mut seats = Vec::new();
     let mut tasks = JoinSet::new();
     for ((unit, stream), (capabilities, initialised)) in
         host.units.iter().zip(streams).zip(capabilities)
@@ -82,7 +82,8 @@ pub(super) async fn start(host: Host) -> Result<Job, Error> {
                 Candidate::new(worker, job.renewer.clone(), Some(siblings.clone()))
             });
         let worker = candidate.as_ref().map(|candidate| candidate.worker.clone());
-        workers.extend(worker.clone());
+        let seat = worker.as_ref().map(|worker| Arc::new(Seat::new(worker)));
+        seats.extend(seat.clone());
         let callable = Arc::new(Callable {
             flow,
             worker,
@@ -95,7 +96,7 @@ pub(super) async fn start(host: Host) -> Result<Job, Error> {
         }
         tasks.spawn(work(
             callable,
-            candidate,
+            candidate.zip(seat),
             initialised,
             host.until_caught_up,
             progress.clone(),
@@ -112,7 +113,7 @@ pub(super) async fn start(host: Host) -> Result<Job, Error> {
     let monitor = Monitor(Arc::new(Watched {
         config,
         flows: host.units.iter().map(watched).collect(),
-        gauges: workers.iter().map(|worker| worker.gauge.clone()).collect(),
+        seats,
         holder,
         journal: journaled
             .as_ref()
@@ -126,7 +127,7 @@ pub(super) async fn start(host: Host) -> Result<Job, Error> {
         signals: signals.clone(),
         progress: watching,
         callables,
-        workers: workers.iter().map(Arc::downgrade).collect(),
+
         monitor,
         #[cfg(feature = "http")]
         sampler: sampler.clone(),
@@ -243,15 +244,18 @@ fn user_threads(host: &Host) -> Result<UserThreads, Error> {
 
 async fn work(
     callable: Arc<Callable>,
-    candidate: Option<Candidate>,
+    candidate: Option<(Candidate, Arc<Seat>)>,
     initialised: Initialised,
     until_caught_up: bool,
     progress: watch::Sender<Progress>,
 ) {
+    let seat = candidate.as_ref().map(|(_, seat)| seat.clone());
     let outcome = match candidate {
-        Some(candidate) => {
+        Some((candidate, seat)) => {
             let siblings = candidate.siblings.clone();
-            let outcome = AssertUnwindSafe(supervise(candidate)).catch_unwind().await;
+            let outcome = AssertUnwindSafe(supervise_growing(candidate, &seat))
+                .catch_unwind()
+                .await;
             siblings.inspect(|siblings| siblings.note_end(&callable.flow.label));
             outcome.unwrap_or_else(|panic| {
                 Err(Error::new(Code::Internal, panic_error(panic)).within(&callable.flow.label))
@@ -267,10 +271,7 @@ async fn work(
     _ = callable.flow.threads.spawn(initialised.close()).await;
     callable.ended.send_replace(Some(outcome.clone()));
     if let Err(error) = outcome {
-        callable
-            .worker
-            .iter()
-            .for_each(|worker| _ = worker.gauge.stop.set(error.clone()));
+        seat.inspect(|seat| _ = seat.gauge().stop.set(error.clone()));
         progress.send_modify(|progress| {
             progress.stopped.push(Stop {
                 subscription: callable.flow.label.clone(),

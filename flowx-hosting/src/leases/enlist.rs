@@ -56,7 +56,7 @@ impl Candidate {
             }
         };
         if let Some(siblings) = &self.siblings {
-            siblings.enter_and_wait().await;
+            siblings.enter_and_wait(&self.worker.gauge.outline).await;
             if self.worker.job.until_caught_up && enlisted.is_ok() {
                 siblings.wait_for_feeders(&self.worker.gauge.outline).await;
             }
@@ -75,9 +75,17 @@ impl Candidate {
         let journal = self.worker.journal().await;
         journal.add_shares(subscription.id, &outline.shares).await?;
         let emits = &outline.emits;
+        let has_cuts = outline.has_cuts;
         let outline = &serde_json::to_string(outline).unwrap_or_default();
         journal
-            .note_deploy(subscription.id, Deploy::Accepted { outline, emits })
+            .note_deploy(
+                subscription.id,
+                Deploy::Accepted {
+                    outline,
+                    emits,
+                    has_cuts,
+                },
+            )
             .await?;
         Ok(subscription)
     }

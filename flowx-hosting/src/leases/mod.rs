@@ -5,19 +5,23 @@
 //! [`supervisor`] then takes and leaves a [`lease`] for each share that falls to this node.
 
 mod enlist;
+mod growth;
 mod handover;
 mod lease;
 mod levelling;
 mod renewer;
+mod seat;
 mod siblings;
 mod supervisor;
 
 use std::time::Duration;
 
 pub(crate) use enlist::Candidate;
+pub(crate) use growth::supervise_growing;
 pub(crate) use renewer::LeaseRenewer;
+pub(crate) use seat::Seat;
 pub(crate) use siblings::Siblings;
-pub(crate) use supervisor::supervise;
+use supervisor::supervise;
 
 /// How long the last writes of an ending share or job may take.
 ///

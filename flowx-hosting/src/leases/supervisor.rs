@@ -44,7 +44,7 @@ enum End {
 }
 
 /// Serves a subscription on this node until it ends, stops, or the job is shut down.
-pub(crate) async fn supervise(candidate: Candidate) -> Result<(), Error> {
+pub(super) async fn supervise(candidate: Candidate) -> Result<(), Error> {
     let worker = candidate.worker.clone();
     let outcome = enlist_and_serve(Arc::new(candidate)).await;
     worker.gauge.placement().tell(&worker.flow.label);
@@ -145,6 +145,7 @@ impl Supervisor {
                     self.end(Signal::Cancel);
                 }
                 () = worker.job.signals.reached(Signal::Shutdown), if !self.is_ending => self.end(Signal::Shutdown),
+                () = worker.outgrown.reached(Signal::Shutdown), if !self.is_ending => self.end(Signal::Shutdown),
                 Some(lease_ended) = self.running.next() => match lease_ended {
                     Ok((number, end)) => self.lease_ended(number, end),
                     Err(error) => self.fail(error.within(&worker.flow.label)),

@@ -32,6 +32,8 @@ pub(crate) struct Gauge {
     /// Its id in the journal, once that has accepted it.
     pub id: watch::Sender<Option<i64>>,
     pub stop: OnceLock<Error>,
+    /// Since when it has failed to find its partitions.
+    pub search: Outage,
     /// Each lane's part of the channel, once a term has begun.
     pub channel: OnceLock<Load>,
     /// In order of number.
@@ -49,6 +51,7 @@ pub(crate) struct ShareGauge {
     pub journal: Outage,
     pub side_output: Outage,
     pub relay: Outage,
+    sinks: Mutex<BTreeMap<String, Outage>>,
     /// `None` while this node does not hold the share.
     term: Mutex<Option<TermState>>,
 }
@@ -63,6 +66,7 @@ pub(crate) enum SlotEvent {
 #[derive(Default)]
 struct TermState {
     is_serving: bool,
+    is_outbox_full: bool,
     first_waiting: Option<i64>,
     waiting: usize,
     running: usize,
@@ -89,9 +93,25 @@ struct LaneState {
     heard: Option<Instant>,
     /// The pages in the channel: the last id of each, the arrival of its first entry, and its size.
     pages: VecDeque<(EntryId, EventTime, Load)>,
-    extent: Option<Extent>,
+    size: StreamSize,
     /// About when the first unread entry arrived.
     unread_since: Option<EventTime>,
+}
+
+/// What a source can tell of how much a stream has.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct StreamSize {
+    pub extent: Option<Extent>,
+    pub lag: Option<u64>,
+}
+
+impl StreamSize {
+    /// How many entries follow the last read, which has ended at this ordinal.
+    pub fn unread(self, ordinal: u64) -> Option<u64> {
+        self.lag.or(self
+            .extent
+            .map(|extent| extent.added.saturating_sub(ordinal)))
+    }
 }
 
 impl Gauge {
@@ -117,6 +137,7 @@ impl Gauge {
             outline,
             id: watch::Sender::new(None),
             stop: OnceLock::new(),
+            search: Outage::default(),
             channel: OnceLock::new(),
             shares,
             placement: Mutex::default(),
@@ -189,6 +210,17 @@ impl ShareGauge {
         });
     }
 
+    pub fn sink(&self, name: &str) -> Outage {
+        lock(&self.sinks)
+            .entry(name.to_owned())
+            .or_default()
+            .clone()
+    }
+
+    pub fn outbox_is_full(&self, is_full: bool) {
+        self.note(|state| state.is_outbox_full = is_full);
+    }
+
     pub fn slots(&self, waiting: usize, running: usize, event: SlotEvent) {
         self.note(|state| {
             if event == SlotEvent::Ended || state.running == 0 {
@@ -237,6 +269,11 @@ impl ShareGauge {
             journal_down: self.journal.length().map(seconds),
             side_output_down: self.side_output.length().map(seconds),
             relay_down: self.relay.length().map(seconds),
+            sinks_down: lock(&self.sinks)
+                .iter()
+                .filter_map(|(name, outage)| Some((name.clone(), seconds(outage.length()?))))
+                .collect(),
+            is_outbox_full: state.is_outbox_full,
             lanes: self.lanes.iter().map(|lane| lane.report(now)).collect(),
         })
     }
@@ -250,27 +287,24 @@ impl LaneGauge {
     }
 
     /// Notes what the source last said of the stream, and the page that came with that.
-    pub fn read(&self, extent: Option<Extent>, page: Option<&Page>, now: EventTime) {
+    pub fn read(&self, size: StreamSize, page: Option<&Page>, now: EventTime) {
         let mut state = lock(&self.state);
         if let Some((page, first)) = page.and_then(|page| Some((page, page.entries().next()?))) {
             let load = Load {
                 records: page.len(),
                 bytes: page.bytes(),
             };
-            let last = page
-                .entries()
-                .next_back()
-                .map_or(first.id(), |last| last.id());
+            let last = page.entries().next_back().unwrap_or(first);
             state
                 .pages
-                .push_back((last, first.arrival().unwrap_or(now), load));
-            state.read.id = last;
+                .push_back((last.id(), first.arrival().unwrap_or(now), load));
+            state.read.id = last.id();
             state.read.ordinal += page.len() as u64;
             state.heard = Some(Instant::now());
-            state.unread_since = last.as_clock().map(EventTime::from_micros);
+            state.unread_since = last.arrival();
         }
-        let has_unread = extent.is_some_and(|extent| extent.added > state.read.ordinal);
-        state.extent = extent;
+        let has_unread = size.unread(state.read.ordinal) > Some(0);
+        state.size = size;
         state.unread_since = has_unread.then(|| state.unread_since.unwrap_or(now));
     }
 
@@ -288,9 +322,7 @@ impl LaneGauge {
             .front()
             .map(|(_, arrival, _)| *arrival)
             .or(state.unread_since);
-        let unread = state
-            .extent
-            .map(|extent| extent.added.saturating_sub(state.read.ordinal));
+        let unread = state.size.unread(state.read.ordinal);
         // An id that is a clock's reading tells of the silence before this term, too.
         let by_id = state
             .read
@@ -309,7 +341,7 @@ impl LaneGauge {
                 unread.map(|unread| unread + held.records as u64),
                 unread.map(|_| oldest.map_or(0.0, |arrival| seconds(now.since(arrival)))),
             ),
-            extent: state.extent,
+            extent: state.size.extent,
             channel: (held.records as u64, held.bytes as u64),
             silent: silent.map(|heard| seconds(heard.elapsed().max(by_id.unwrap_or_default()))),
             down,

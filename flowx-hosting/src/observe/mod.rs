@@ -11,6 +11,6 @@ mod monitor;
 mod placement;
 pub(crate) mod telemetry;
 
-pub(crate) use gauge::{Gauge, LaneGauge, ShareGauge, SlotEvent};
+pub(crate) use gauge::{Gauge, LaneGauge, ShareGauge, SlotEvent, StreamSize};
 pub use monitor::Monitor;
 pub(crate) use monitor::{Watched, WatchedFlow};

@@ -15,6 +15,7 @@ use flowx_journal::status::survey::{NodeRow, ShareRow, SubscriptionRow, Survey};
 use super::Gauge;
 use crate::Config;
 use crate::journal::Holder;
+use crate::leases::Seat;
 use crate::signals::{Signal, Signals};
 
 /// Watches a job from any task. It does not keep the job running, and still answers once that has ended.
@@ -24,7 +25,7 @@ pub struct Monitor(pub(crate) Arc<Watched>);
 pub(crate) struct Watched {
     pub config: Arc<Config>,
     pub flows: Vec<WatchedFlow>,
-    pub gauges: Vec<Arc<Gauge>>,
+    pub seats: Vec<Arc<Seat>>,
     pub holder: Holder,
     /// The renewer's.
     pub journal: Outage,
@@ -58,13 +59,13 @@ impl Monitor {
             survey.now = job.config.now().as_micros();
         }
         let mut rows = std::mem::take(&mut survey.subscriptions);
-        survey.subscriptions = job
-            .gauges
+        let gauges = self.gauges();
+        survey.subscriptions = gauges
             .iter()
             .map(|gauge| own_row(gauge, &mut rows))
             .collect();
         survey.nodes.retain(|node| node.holder != job.holder.id);
-        let live = || job.gauges.iter().filter(|gauge| gauge.stop.get().is_none());
+        let live = || gauges.iter().filter(|gauge| gauge.stop.get().is_none());
         let reports: Vec<_> = live().map(|gauge| gauge.report()).collect();
         let is_ending = job.signals.has_reached(Signal::Shutdown);
         if reports
@@ -93,13 +94,16 @@ impl Monitor {
         compose(&survey)
     }
 
+    fn gauges(&self) -> Vec<Arc<Gauge>> {
+        self.0.seats.iter().map(|seat| seat.gauge()).collect()
+    }
+
     /// `None` if the journal does not answer.
     async fn survey(&self) -> Option<Survey> {
         #[cfg(any(feature = "postgres", feature = "sqlite"))]
         if let Some(admin) = self.admin() {
             let ids: Vec<i64> = self
-                .0
-                .gauges
+                .gauges()
                 .iter()
                 .filter_map(|gauge| *gauge.id.borrow())
                 .collect();
@@ -117,8 +121,7 @@ impl Monitor {
         !self.0.signals.has_reached(Signal::Shutdown)
             && self.0.journal.length().is_none()
             && self
-                .0
-                .gauges
+                .gauges()
                 .iter()
                 .all(|gauge| gauge.id.borrow().is_some() && gauge.stop.get().is_none())
     }
@@ -159,6 +162,7 @@ fn own_row(gauge: &Gauge, rows: &mut Vec<SubscriptionRow>) -> SubscriptionRow {
         id,
         outline: gauge.outline.clone(),
         local_stop: gauge.stop.get().map(Halt::of),
+        searching: gauge.search.length().map(|length| length.as_secs_f64()),
         ..row
     }
 }

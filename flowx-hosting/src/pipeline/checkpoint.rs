@@ -17,14 +17,15 @@ use std::time::Duration;
 
 use flowx::{Cursor, EntryId, EventTime};
 use flowx_engine::trigger::Duty;
-use flowx_engine::windowing::registration::Registration;
 use flowx_engine::windowing::{Checkpoint, Malformation, Mark, Scan, Snapshot};
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::Instant;
 
 use super::in_flight::{InFlight, UnitId};
+use super::release::Releaser;
 use super::scan_failure::scan_failure;
 use super::term::Term;
+use super::worker::Stream;
 use crate::fault::Fault;
 use crate::journal::Writes;
 
@@ -51,10 +52,18 @@ pub(super) struct Checkpointer {
     /// Callers whom the deferred snapshot will satisfy.
     promised: Vec<oneshot::Sender<()>>,
     logged_causes: BTreeSet<String>,
+    releaser: Arc<Releaser>,
 }
 
 impl Checkpointer {
-    pub fn new(term: Arc<Term>, stored: Checkpoint, registration: &Registration) -> Self {
+    pub fn new(
+        term: Arc<Term>,
+        stored: Checkpoint,
+        stream: &Stream,
+        releaser: Arc<Releaser>,
+    ) -> Self {
+        let registration = &stream.registration;
+        releaser.note(&stored);
         let worker = &term.worker;
         let interval = worker
             .flow
@@ -65,6 +74,7 @@ impl Checkpointer {
         let (asking, requests) = mpsc::unbounded_channel();
         *term.held.state().checkpoints() = Some(asking);
         Self {
+            releaser,
             requests,
             callers: Vec::new(),
             promised: Vec::new(),
@@ -241,6 +251,19 @@ impl Checkpointer {
         Ok(true)
     }
 
+    /// Stores what a source needs to repeat a read, before the scan acts on that read.
+    pub async fn keep_source_state(
+        &mut self,
+        lane: usize,
+        changed: Option<String>,
+    ) -> Result<(), Fault> {
+        if changed.is_none() {
+            return Ok(());
+        }
+        self.stored.lanes[lane].source_state = changed;
+        self.store(&Snapshot::default()).await
+    }
+
     /// Bounds the page just loaded by this host's clock, if its entries have no arrival time. The reading is stored first.
     pub async fn judge(&mut self, scan: &mut dyn Scan, lane: usize) -> Result<(), Fault> {
         let flow = &self.term.worker.flow;
@@ -262,6 +285,7 @@ impl Checkpointer {
     ///
     /// A changed rule can then apply from the very next entry, and not only to those that are yet to arrive.
     pub async fn close(&mut self, acted_through: Vec<Option<EntryId>>) -> Result<(), Fault> {
+        self.releaser.finish().await;
         if acted_through.iter().all(Option::is_none) {
             return Ok(());
         }
@@ -298,6 +322,7 @@ impl Checkpointer {
     async fn write(&mut self, mark: Mark, snapshot: &Snapshot) -> Result<(), Fault> {
         self.stored.move_to(mark);
         self.store(snapshot).await?;
+        self.releaser.note(&self.stored);
         if self.term.held.share().duty == Duty::Contribute {
             self.term.worker.contributed.notify_one();
         }

@@ -11,7 +11,9 @@
 mod checkpoint;
 mod drive;
 mod in_flight;
+mod partitions;
 mod read;
+mod release;
 mod resume;
 mod run;
 mod scan_failure;

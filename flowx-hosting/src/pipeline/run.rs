@@ -15,6 +15,7 @@ use uuid::Uuid;
 use super::in_flight::UnitId;
 use super::read::inbox::Backlog;
 use super::term::Term;
+use super::worker::Stream;
 use crate::executor::{Ending, Instance};
 use crate::fault::Fault;
 use crate::journal::{NewInstance, State, StoredInstance};
@@ -36,15 +37,23 @@ fn slots(registration: Option<&Registration>, config: &Config) -> usize {
 enum Waiting {
     /// The windows that closed together, which are never none.
     Windows {
-        unit: UnitId,
+        closing: Closing,
         windows: VecDeque<ClosedWindow>,
         _resident: ClosedBytes,
     },
     Queued(Uuid),
 }
 
+/// What windows that closed together have in common.
+#[derive(Clone, Copy)]
+struct Closing {
+    unit: UnitId,
+    /// Whatever closed them had been read by then.
+    read_by: Instant,
+}
+
 enum Work {
-    Window(UnitId, ClosedWindow),
+    Window(Closing, ClosedWindow),
     Queued(Uuid),
 }
 
@@ -78,6 +87,8 @@ pub(super) struct Runner {
     last_good_unit: Option<UnitId>,
     /// No instance exists for a window that ends after this, so such a window needs no look-up.
     pub newest_end: Option<i64>,
+    /// When the driver last heard from a reader.
+    last_message: Instant,
 }
 
 struct Shared {
@@ -106,13 +117,17 @@ impl Runner {
             is_stopping: false,
             last_good_unit: None,
             newest_end: None,
+            last_message: Instant::now(),
         }
     }
 
     pub fn add(&mut self, unit: UnitId, windows: Vec<ClosedWindow>, resident: ClosedBytes) {
         if !windows.is_empty() {
             self.waiting.push_back(Waiting::Windows {
-                unit,
+                closing: Closing {
+                    unit,
+                    read_by: self.last_message,
+                },
                 windows: windows.into(),
                 _resident: resident,
             });
@@ -129,7 +144,8 @@ impl Runner {
 
     /// While the reader is behind, throughput counts for more than latency. Each commit then waits a
     /// moment for other instances to join it, so that one flush of the journal serves many.
-    pub fn follow(&self, backlog: Backlog) {
+    pub fn follow(&mut self, backlog: Backlog) {
+        self.last_message = Instant::now();
         let quorum = match backlog {
             Backlog::MoreWaiting => self.slots * 3 / 4,
             Backlog::CaughtUp => 0,
@@ -247,8 +263,10 @@ impl Runner {
 
     fn next_work(&mut self) -> Option<Work> {
         let (work, is_used_up) = match self.waiting.front_mut()? {
-            Waiting::Windows { unit, windows, .. } => (
-                Work::Window(*unit, pop_shrinking(windows)?),
+            Waiting::Windows {
+                closing, windows, ..
+            } => (
+                Work::Window(*closing, pop_shrinking(windows)?),
                 windows.is_empty(),
             ),
             Waiting::Queued(id) => (Work::Queued(*id), true),
@@ -268,7 +286,9 @@ impl Runner {
             let threads = &self.shared.term.worker.flow.threads;
             self.running.add(threads.spawn(async move {
                 match work {
-                    Work::Window(unit, window) => shared.run_window(unit, window, newest_end).await,
+                    Work::Window(closing, window) => {
+                        shared.run_window(closing, window, newest_end).await
+                    }
                     Work::Queued(id) => shared.run_queued(id).await,
                 }
             }));
@@ -288,10 +308,13 @@ impl Runner {
 impl Shared {
     async fn run_window(
         &self,
-        unit: UnitId,
+        Closing { unit, read_by }: Closing,
         closed: ClosedWindow,
         newest_end: Option<i64>,
     ) -> Result<Ended, Fault> {
+        if !self.has_every_partition(read_by).await {
+            return Ok(Ended::Interrupted);
+        }
         let flow = &self.term.worker.flow;
         let ClosedWindow {
             window,
@@ -364,6 +387,23 @@ impl Shared {
         )
     }
 
+    /// A partition that was added before a window closed may have records of it. A cut needs only its own.
+    async fn has_every_partition(&self, as_of: Instant) -> bool {
+        let worker = &self.term.worker;
+        if worker.gauge.outline.has_cuts
+            || !worker.stream.as_ref().is_some_and(Stream::finds_partitions)
+        {
+            return true;
+        }
+        let counted = self
+            .term
+            .held
+            .signals
+            .unless_reached(Signal::Shutdown, worker.recount_partitions(as_of))
+            .await;
+        counted.is_some() && !worker.is_outgrown()
+    }
+
     async fn run_queued(&self, id: Uuid) -> Result<Ended, Fault> {
         if let Some(stored) = self
             .look_up(id)
@@ -392,6 +432,15 @@ impl Shared {
         let holds_stream = while_pending == WhilePending::HoldTheStream;
         let signals = &self.term.held.signals;
         let gauge = &self.term.held.gauge();
+        let rows = &self.term.outbox.rows;
+        if rows.is_full() {
+            gauge.outbox_is_full(true);
+            let room = signals.unless_reached(Signal::Shutdown, rows.room()).await;
+            gauge.outbox_is_full(false);
+            if room.is_none() {
+                return Ok(Ending::Interrupted);
+            }
+        }
         let id = instance.id;
         let mut is_pending = false;
         let pause = |step: &str, pause| {

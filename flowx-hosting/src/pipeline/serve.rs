@@ -12,7 +12,7 @@ use super::drive::Driver;
 use super::read::CLOCK_SKEW;
 use super::resume::{Resumption, rebuild};
 use super::run::Runner;
-use super::send::Relay;
+use super::send::Senders;
 use super::term::{HeldShare, Term};
 use super::worker::Stream;
 use crate::executor::{Committer, Outbox};
@@ -60,11 +60,11 @@ pub(crate) async fn serve(
         committer,
         outbox,
     });
-    let relay = Arc::new(Relay::new(term.clone()));
+
     background.spawn(prune(term.clone()));
     background.spawn(settle_doubts(term.clone()));
     background.spawn(keep_promises(term.clone()));
-    background.add(worker.flow.threads.spawn(relay.clone().run()));
+    let senders = Senders::spawn(&term, &mut background);
     // The proof has a task of its own, as it must not hold a connection while a fold holds this one.
     let (proved, proof) = oneshot::channel();
     if journal.is_failing() {
@@ -75,7 +75,7 @@ pub(crate) async fn serve(
     let mut of_driver = Tasks::new();
     let serving = async {
         let Some(stream) = &worker.stream else {
-            return serve_callers(&term, &mut runner, &relay).await;
+            return serve_callers(&term, &mut runner, &senders).await;
         };
         if !has_begun(held, stream).await {
             return Ok(());
@@ -83,9 +83,16 @@ pub(crate) async fn serve(
         let Some(rebuilt) = rebuild(&term, stream, resumption, &mut of_driver).await? else {
             return Ok(());
         };
-        Driver::new(&term, stream, rebuilt, &mut runner, &relay, &mut of_driver)
-            .run()
-            .await
+        Driver::new(
+            &term,
+            stream,
+            rebuilt,
+            &mut runner,
+            &senders,
+            &mut of_driver,
+        )
+        .run()
+        .await
     };
     let overdue = async {
         held.signals.reached(Signal::Shutdown).await;
@@ -128,7 +135,7 @@ async fn has_begun(held: &HeldShare, stream: &Stream) -> bool {
     true
 }
 
-async fn serve_callers(term: &Term, runner: &mut Runner, relay: &Relay) -> Result<(), Fault> {
+async fn serve_callers(term: &Term, runner: &mut Runner, senders: &Senders) -> Result<(), Fault> {
     let worker = &term.worker;
     term.held.gauge().serving(None);
     loop {
@@ -136,7 +143,7 @@ async fn serve_callers(term: &Term, runner: &mut Runner, relay: &Relay) -> Resul
             runner.poll_queue().await?;
         }
         if worker.job.until_caught_up && runner.is_idle() {
-            return relay.send_all().await;
+            return senders.send_all().await;
         }
         tokio::select! {
             biased;
@@ -153,7 +160,7 @@ async fn serve_callers(term: &Term, runner: &mut Runner, relay: &Relay) -> Resul
         };
         ended?;
     }
-    relay.send_until(deadline).await
+    senders.send_until(deadline).await
 }
 
 /// Tells `proved` once the journal has taken a commit, and all those that were under way beside it.

@@ -77,7 +77,8 @@ pub(crate) struct Term {
 impl Term {
     /// Whether a flow downstream could be waiting for this share's windows.
     pub fn makes_promises(&self) -> bool {
-        self.held.share().duty != Duty::Contribute && !self.worker.gauge.outline.emits.is_empty()
+        let outline = &self.worker.gauge.outline;
+        self.held.share().duty != Duty::Contribute && !outline.emits.is_empty() && !outline.has_cuts
     }
 
     pub async fn store_promise(&self) -> Result<(), Fault> {

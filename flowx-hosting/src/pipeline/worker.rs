@@ -63,6 +63,10 @@ pub(crate) struct Worker {
     pub shares_done: AtomicUsize,
     /// A lane on this node has something new for the merge.
     pub contributed: Notify,
+    /// Raised once a source has more partitions than this worker reads. Another then takes its place.
+    pub outgrown: Signals,
+    /// When the partitions were last counted.
+    pub(super) counted_at: tokio::sync::Mutex<Option<Instant>>,
     /// The highest watermark that any share has stored, and when that was read.
     lead: tokio::sync::Mutex<Option<(i64, Instant)>>,
     yielding_until: Mutex<Option<Instant>>,
@@ -105,8 +109,13 @@ pub(crate) struct Stream {
 impl Stream {
     pub fn address(&self, config: &Config, lane: LaneSpec) -> StreamAddress {
         let input = &self.registration.trigger.inputs[lane.input];
+        let key = config.key(&input.source);
+        let traits = self.sources[lane.input].traits();
         StreamAddress {
-            key: lane.stream(config.key(&input.source)),
+            key: lane.partition.map_or_else(
+                || key.to_owned(),
+                |partition| traits.partition(key, partition),
+            ),
             connection: input.connection.clone(),
         }
     }
@@ -152,9 +161,7 @@ pub(crate) fn outline_of(
     config: &Config,
 ) -> Outline {
     let emits = plan.emits().into_iter().map(|emit| Port {
-        stream: Destination::of_event(emit, None)
-            .address(config)
-            .to_string(),
+        stream: Destination::of_event(emit, None).stream(config).to_string(),
         partitions: emit.partitions,
     });
     let emits = BTreeSet::from_iter(emits).into_iter().collect();
@@ -167,6 +174,13 @@ pub(crate) fn outline_of(
             stream.addresses(config),
             &stream.ports(config),
         );
+    }
+    let sinks = plan
+        .sends()
+        .into_iter()
+        .filter_map(|send| config.sink_named(&send.sink));
+    for sink in sinks {
+        outline.effective = outline.effective.min(Some(sink.traits().delivery));
     }
     outline
 }
@@ -218,6 +232,8 @@ impl Worker {
             settled: Notify::new(),
             shares_done: AtomicUsize::new(0),
             contributed: Notify::new(),
+            outgrown: Signals::default(),
+            counted_at: tokio::sync::Mutex::new(None),
             lead: tokio::sync::Mutex::new(None),
             yielding_until: Mutex::new(None),
             flow,

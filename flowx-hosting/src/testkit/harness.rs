@@ -1,5 +1,6 @@
 //! Drives a flow, or several that feed each other, in a test.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use flowx::{
@@ -16,6 +17,7 @@ use tempfile::TempDir;
 use super::Memory;
 use super::malformed::MalformedCheck;
 use super::recorder::{Halt, Recorder, Recording};
+use super::rows::MemorySink;
 use crate::admin::InstanceSummary;
 use crate::{Admin, Code, Config, Database, Error, Host, Job};
 
@@ -27,6 +29,7 @@ pub struct Harness<F> {
     flow: F,
     host: Host,
     streams: Memory,
+    sinks: BTreeMap<Arc<str>, MemorySink>,
     /// The stream that `push` writes to.
     source: String,
     database: Database,
@@ -45,41 +48,53 @@ impl<F: FlowDefinition + Copy> Harness<F> {
             .unwrap_or_else(|error| panic!("{error}"));
         let streams = Memory::default();
         let recorder = Arc::new(Recorder::default());
-        let mut config = Config::new()
+        let config = Config::new()
             .streams(streams.clone())
             .journal(database.clone())
             .parallelism(1);
-        for name in connection_names::<F>() {
-            config = config.named_streams(name, streams.clone());
-        }
         let mut host = Host::builder(config);
         host.interceptor = Some(recorder.clone());
         let source = F::registrations()
             .first()
             .map_or_else(String::new, |registration| {
-                registration.trigger.lanes()[0].stream(&registration.trigger.inputs[0].source)
+                let input = &registration.trigger.inputs[0];
+                match input.partitions.count() {
+                    Some(_) => format!("{}.0", input.source),
+                    None => input.source.clone(),
+                }
             });
-        Self {
+        let harness = Self {
             flow,
             host,
             streams,
+            sinks: BTreeMap::new(),
             source,
             database,
             malformed: MalformedCheck::of(recorder.clone()),
             recorder,
             _directory: directory,
+        };
+        harness.connected_for::<F>()
+    }
+
+    /// Adds the connections and the sinks that a flow names.
+    fn connected_for<G: FlowDefinition>(mut self) -> Self {
+        for name in connection_names::<G>() {
+            self.host.config = self.host.config.named_streams(name, self.streams.clone());
         }
+        for send in G::plan().sends() {
+            let sink = self.sinks.entry(send.sink.clone()).or_default();
+            self.host.config = self.host.config.sink(&*send.sink, sink.clone());
+        }
+        self
     }
 
     /// Runs another stream flow beside this one, such as one that reads its events.
     ///
     /// [`run`](Self::run) then goes on until each flow has finished what the others have given it.
     pub fn and<G: StreamFlow>(mut self, flow: G) -> Self {
-        for name in connection_names::<G>() {
-            self.host.config = self.host.config.named_streams(name, self.streams.clone());
-        }
         self.host = self.host.subscribe(flow, Recording(self.recorder.clone()));
-        self
+        self.connected_for::<G>()
     }
 
     /// Gives the flow a capability, as [`Host::provide`] does.
@@ -197,6 +212,20 @@ impl<F: FlowDefinition + Copy> Harness<F> {
                     .unwrap_or_else(|error| panic!("`{}` does not read back: {error}", E::NAME))
             })
             .collect()
+    }
+
+    /// The rows that have reached the sink with this name, in order.
+    #[track_caller]
+    pub fn sent<Row: DeserializeOwned>(&self, sink: &str) -> Vec<Row> {
+        let found = self
+            .sinks
+            .get(sink)
+            .unwrap_or_else(|| panic!("no flow sends rows to `{sink}`"));
+        let read = |row: &String| {
+            serde_json::from_str(row)
+                .unwrap_or_else(|error| panic!("a row of `{sink}` does not read back: {error}"))
+        };
+        found.committed().rows.iter().map(read).collect()
     }
 
     /// The instances that are parked.

@@ -1,18 +1,19 @@
 //! Tests a flow with no server: the real engine, on a stream in memory and a SQLite file.
 //!
 //! Enable the `testkit` feature in `dev-dependencies`. A [`Harness`] drives a flow,
-//! [`assert_manifest`] keeps a committed manifest fresh, and [`check_source`] tests your own source.
+//! [`assert_manifest`] keeps a committed manifest fresh, and [`check_source`] and [`check_sink`] test your own connectors.
 
 mod harness;
 mod malformed;
 #[doc(hidden)]
 mod memory;
 mod recorder;
+mod rows;
 
 use std::path::Path;
 
 use flowx::Manifest;
-pub use flowx_connect::conformance::{SourceFixture, check_source};
+pub use flowx_connect::conformance::{SinkFixture, SourceFixture, check_sink, check_source};
 pub use harness::Harness;
 #[doc(hidden)]
 pub use memory::Memory;

@@ -6,6 +6,7 @@ mod instances;
 mod migrate;
 mod operations;
 mod prune;
+mod refused;
 mod rejected;
 mod status;
 mod trim;
@@ -19,6 +20,7 @@ pub use instances::{InstanceDetail, InstanceFilter, InstanceState, InstanceSumma
 pub use migrate::Migration;
 pub use operations::Operation;
 pub use prune::{PrunePlan, PruneScope, Pruned};
+pub use refused::{RefusedFilter, RefusedRow};
 pub use rejected::{RejectedFilter, RejectedRow};
 pub use trim::TrimPoint;
 use uuid::Uuid;

@@ -15,15 +15,16 @@ pub(super) async fn declare(
     sql: &mut Sql,
     subscription: i64,
     emits: &[Port],
+    state: &str,
 ) -> Result<(), SqlError> {
     const ADD: &str =
-        "insert into flowx.emits (stream, subscription, partitions, state) values ($1, $2, $3, 'emits')
-        on conflict (stream, subscription) do update set partitions = $3, state = 'emits'";
+        "insert into flowx.emits (stream, subscription, partitions, state) values ($1, $2, $3, $4)
+        on conflict (stream, subscription) do update set partitions = $3, state = $4";
     const OWN: &str = "select stream from flowx.emits where subscription = $1";
     const END: &str =
         "update flowx.emits set state = 'ended' where stream = $1 and subscription = $2";
     for port in emits {
-        sql.run(ADD, (&port.stream, subscription, port.partitions))
+        sql.run(ADD, (&port.stream, subscription, port.partitions, state))
             .await?;
     }
     for row in sql.rows(OWN, (subscription,)).await? {
@@ -101,7 +102,7 @@ pub(super) async fn upstream(sql: &mut Sql, stream: &str) -> Result<Vec<Upstream
         order by s.id, l.share";
     let share = |row: &Row| {
         let emitter = match (row.get(3)?, row.get::<String>(4)?.as_str()) {
-            (true, _) => Emitter::Callers,
+            (true, _) | (_, "cuts") => Emitter::Callers,
             (false, "ended") => Emitter::Ended,
             (false, "retired") => Emitter::Retired,
             (false, _) => Emitter::Windows,

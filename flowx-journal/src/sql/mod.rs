@@ -10,6 +10,7 @@ mod outbox;
 mod partials;
 mod pool;
 pub(crate) mod rejected;
+mod sinks;
 mod store;
 mod subscriptions;
 mod transaction;

@@ -28,7 +28,7 @@ create table if not exists flowx.identity (
 insert into flowx.identity select {now} where not exists (select 1 from flowx.identity);
 
 -- The streams to which each subscription has emitted. `stream` has no partition's number.
--- `state` is 'emits', 'ended' after a cutover or a deploy that dropped the event, or 'retired'.
+-- `state` is 'emits', 'cuts' for a trigger with no window, 'ended' after a cutover or a deploy that dropped the event, or 'retired'.
 create table if not exists flowx.emits (
     stream text not null,
     subscription bigint not null,
@@ -51,5 +51,43 @@ create table if not exists flowx.claim (
     term bigint primary key,
     commits bigint not null
 );
+
+-- The outbox's rows for sinks, as JSON Lines, until their sink has them. `epoch` is set once one has taken them.
+create table if not exists flowx.parcel (
+    seq {serial},
+    subscription bigint not null,
+    share bigint not null,
+    sink text not null,
+    row_count bigint not null,
+    bytes bigint not null,
+    body text not null,
+    epoch {uuid}
+);
+create index if not exists parcel_by_sink on flowx.parcel (subscription, share, sink, seq);
+create index if not exists parcel_by_epoch on flowx.parcel (epoch) where epoch is not null;
+
+-- The rows of its parcels from `first_row` up to `end_row` are being written. `note` is set once they are to be committed.
+create table if not exists flowx.epoch (
+    id {uuid} primary key,
+    subscription bigint not null,
+    share bigint not null,
+    sink text not null,
+    writer text not null,
+    first_row bigint not null,
+    end_row bigint not null,
+    note text
+);
+
+-- The rows that a sink has refused for good.
+create table if not exists flowx.refused (
+    seq {serial},
+    subscription bigint not null,
+    share bigint not null,
+    sink text not null,
+    body text not null,
+    cause text not null,
+    refused_at bigint not null
+);
+create index if not exists refused_by_sink on flowx.refused (subscription, sink);
 
 insert into flowx.migration (version) values (2) on conflict do nothing;

@@ -13,12 +13,13 @@ use uuid::Uuid;
 
 use super::transaction::Fenced;
 use super::{
-    Database, Row, SCHEMA_VERSION, Sql, SqlError, chain, leases, outbox, partials, subscriptions,
+    Database, Row, SCHEMA_VERSION, Sql, SqlError, chain, leases, outbox, partials, sinks,
+    subscriptions,
 };
 use crate::store::{
     Declaration, Deploy, Fence, Holder, Member, NewInstance, OutboxEvent, Progress, Purpose,
-    Registering, Relative, Restored, Roster, Sent, ShareId, State, Store, StoreError, StoreResult,
-    StoredInstance, Subscription, Transaction, Upstream,
+    Registering, Relative, Restored, Roster, Sent, ShareId, Shipment, State, Store, StoreError,
+    StoreResult, StoredInstance, Subscription, Transaction, Unsent, Upstream,
 };
 use crate::{Admin, Code, Error};
 
@@ -337,6 +338,14 @@ impl Store for Database {
 
     async fn receipts(&self, share: ShareId) -> StoreResult<Vec<Sent>> {
         Ok(outbox::latest_receipts(&mut self.connection().await?, share).await?)
+    }
+
+    async fn unsent(&self, share: ShareId) -> StoreResult<Vec<Unsent>> {
+        Ok(sinks::unsent(&mut self.connection().await?, share).await?)
+    }
+
+    async fn shipment(&self, share: ShareId, sink: &str, rows: usize) -> StoreResult<Shipment> {
+        Ok(sinks::shipment(&mut self.connection().await?, share, sink, rows).await?)
     }
 
     async fn needed_from(&self, stream: &str) -> StoreResult<Option<EntryId>> {

@@ -85,7 +85,10 @@ async fn begin_anew(sql: &mut Sql, id: i64, wanted: &Registering<'_>) -> Result<
         let rearrange = format!(
             "delete from flowx.lease where subscription = {id} and share not in ({all});
              update flowx.instance {stranded} and state in ('parked', 'queued');
-             update flowx.outbox {stranded} and relayed_at is null"
+             update flowx.outbox {stranded} and relayed_at is null;
+             update flowx.parcel {stranded};
+             update flowx.epoch {stranded};
+             update flowx.refused {stranded}"
         );
         sql.script(&rearrange).await?;
         leases::add(sql, id, wanted.shares).await?;
@@ -157,6 +160,7 @@ pub(super) async fn hand_over(
             "update flowx.{table} as old set subscription = $2, share = {SHARE} where subscription = $1 and (relayed_at is null or relayed_at > {{now}} - {RECENT})"
         )
     });
+    let of_sinks = ["parcel", "epoch", "refused"].map(|table| format!("update flowx.{table} as old set subscription = $2, share = {SHARE} where subscription = $1"));
     sql.begin().await?;
     let tokens = leases::fence_all(sql, id).await?;
     if tokens.is_none_or(|(before, _)| before != seal) {
@@ -166,7 +170,7 @@ pub(super) async fn hand_over(
     }
     sql.run(RETIRE, (id, json(declaration)?)).await?;
     sql.run(END, (id,)).await?;
-    for statement in [instances, events, receipts] {
+    for statement in [instances, events, receipts].into_iter().chain(of_sinks) {
         sql.run(&statement, (id, successor)).await?;
     }
     sql.commit().await.map(|()| true)
@@ -178,8 +182,12 @@ pub(super) async fn note_deploy(
     deploy: Deploy<'_>,
 ) -> Result<(), SqlError> {
     let (statement, text) = match deploy {
-        Deploy::Accepted { outline, emits } => {
-            chain::declare(sql, id, emits).await?;
+        Deploy::Accepted {
+            outline,
+            emits,
+            has_cuts,
+        } => {
+            chain::declare(sql, id, emits, if has_cuts { "cuts" } else { "emits" }).await?;
             (
                 "update flowx.subscription set outline = $2, refusal = null where id = $1",
                 outline,

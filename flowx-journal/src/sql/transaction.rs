@@ -12,7 +12,7 @@ use serde::Serialize;
 use sqlx::error::DatabaseError;
 
 use super::store::one;
-use super::{Fault, Sql, SqlError, chain, outbox, partials};
+use super::{Fault, Sql, SqlError, chain, outbox, partials, sinks};
 use crate::store::{
     Blame, Fence, InstanceWrite, OutboxEvent, Outcome, Progress, ShareId, StoreError, StoreResult,
     Transaction, Upstream, Witness, Writes,
@@ -309,6 +309,7 @@ impl Fenced {
                 return outbox::mark_relayed(sql, self.share, last, receipts).await;
             }
             Writes::Lost(sent) => return outbox::mark_lost(sql, self.share, sent).await,
+            Writes::Epoch(write) => return sinks::write_epoch(sql, self.share, write).await,
             Writes::Nothing => 0,
             Writes::Stopped {
                 code,
@@ -333,6 +334,9 @@ impl Fenced {
         const PARK: &str = "update flowx.instance set state = 'parked', input = coalesce($2, input), error = $3, ended_at = {now} where id = $1";
         for part in in_parts(writes, |write| write.chunk.1.len()) {
             self.append(Batch::Instances(self.share, part)).await?;
+        }
+        for parcel in writes.iter().flat_map(|write| &write.parcels) {
+            sinks::add(&mut self.sql, self.share, parcel).await?;
         }
         for write in writes.iter().filter(|write| !write.is_born_finished()) {
             match &write.outcome {

@@ -83,7 +83,7 @@ impl<'a> Chains<'a> {
             ));
         }
         for input in &own.inputs {
-            if let Some((_, port)) = self.feeding(input).find(|(_, port)| **port != input.port) {
+            if let Some((_, port)) = self.feeding(input).find(|(_, port)| !input.fits(port)) {
                 return Some(other_partitions(port, &input.port));
             }
         }

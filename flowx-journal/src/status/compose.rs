@@ -285,6 +285,7 @@ impl<'a> View<'a> {
             fed_by: Vec::new(),
             join: outline.is_join.then(|| self.join()),
             unsent_events: self.row.unsent,
+            sinks: self.row.sinks.clone(),
             requested_delivery: outline.requested,
             effective_delivery: outline.effective,
             shares,

@@ -123,6 +123,13 @@ pub(super) fn of_subscription(view: &View<'_>) -> Vec<Wait> {
         halt.filter(|_| !view.is_served())
             .map(|halt| stopped(view, halt)),
     );
+    if let Some(seconds) = row.searching {
+        let sentence = "Its partitions cannot be counted, as its server is down or its stream does not exist. The host tries until they can, and its log says why.";
+        waits.push(Wait {
+            seconds: Some(seconds),
+            ..Wait::new(Reason::SourceDown, sentence)
+        });
+    }
     if view.survey.is_stale {
         let sentence = "The journal does not answer, so nothing can be committed. The host tries until it does; `flowx doctor` says why.";
         waits.push(Wait::new(Reason::JournalDown, sentence));
@@ -322,7 +329,23 @@ fn failures(view: &View<'_>, index: usize, node: &str, report: Option<&ShareRepo
         ),
         (!report.is_serving).then(starting),
     ];
-    sources.chain(others.into_iter().flatten()).collect()
+    let sinks = report.sinks_down.iter().filter_map(|(sink, down)| {
+        let effect = if report.is_outbox_full {
+            "the outbox is full and no instance begins"
+        } else {
+            "its rows wait in the journal"
+        };
+        outage(
+            Reason::FailingSink,
+            Some(*down),
+            &format!("The sink `{sink}`"),
+            effect,
+        )
+    });
+    sources
+        .chain(others.into_iter().flatten())
+        .chain(sinks)
+        .collect()
 }
 
 /// What holds nothing up, and still needs an operator.
@@ -376,5 +399,12 @@ pub(super) fn warnings(view: &View<'_>) -> impl Iterator<Item = Wait> {
         );
         Wait { lane: Some(lane.number), ..Wait::new(Reason::TimeJump, sentence) }
     });
-    [parked, refused, near, jump].into_iter().flatten()
+    let set_aside = row.sinks.iter().find(|sink| sink.refused > 0).map(|sink| {
+let count = counted(sink.refused, "row", "rows");
+let sentence = format!("The sink `{}` has refused {count}; `flowx refused --subscription {name}` says why, and `flowx resend` sends them again.", sink.name);
+Wait::new(Reason::RefusedRows, sentence)
+});
+    [parked, set_aside, refused, near, jump]
+        .into_iter()
+        .flatten()
 }

@@ -59,7 +59,7 @@ pub struct SubscriptionStatus {
     /// Why records were `malformed`, from the latest and at most 4: the field and what was expected, never the value.
     #[serde(default)]
     pub malformed: Vec<String>,
-    /// Records that each stage has removed, by the stage's id, as of the checkpoint.
+    /// Records that each stage has removed, by the stage's id, and entries that were a `tombstone`, as of the checkpoint.
     pub removed: BTreeMap<String, u64>,
     /// Relayed events that came more than once and were left out, as of the checkpoint.
     #[serde(default)]
@@ -71,14 +71,29 @@ pub struct SubscriptionStatus {
     pub join: Option<JoinTotals>,
     /// Emitted events that are not yet relayed, counted up to 100,000.
     pub unsent_events: u64,
+    /// The sinks for which rows are waiting or have been refused, by name.
+    #[serde(default)]
+    pub sinks: Vec<SinkStatus>,
     /// The delivery that the flow asks for, if it does.
     pub requested_delivery: Option<Delivery>,
-    /// The weakest of its source and its steps.
+    /// The weakest of its sources, its steps and its sinks.
     pub effective_delivery: Option<Delivery>,
     /// Its leases, by number.
     pub shares: Vec<ShareStatus>,
     /// Its lanes, by number.
     pub lanes: Vec<LaneStatus>,
+}
+
+/// A subscription's rows for one sink. The counts stop short once they are past 100,000.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct SinkStatus {
+    /// The sink's name.
+    pub name: String,
+    /// Rows that are in the outbox.
+    pub waiting: u64,
+    /// Rows that it has refused for good.
+    pub refused: u64,
 }
 
 /// What one lease covers: all lanes, one partition, or the merge of a fold.
@@ -195,6 +210,8 @@ pub enum Reason {
     FailingSideOutput,
     /// Emitted events cannot be published.
     FailingRelay,
+    /// A sink does not take rows.
+    FailingSink,
     /// A host is taking a lease or finding its place, or `start` lies ahead.
     Starting,
     /// Instances are running, and closed windows wait for a slot.
@@ -213,6 +230,8 @@ pub enum Reason {
     Nothing,
     /// Instances are parked. It is never more than an [`also`](SubscriptionStatus::also), as are those after it.
     Parked,
+    /// A sink has refused rows, which are set aside.
+    RefusedRows,
     /// A deploy was refused, and an earlier one still runs.
     RefusedDeploy,
     /// The stream is trimmed, and less than a tenth of it lies before the checkpoint.

@@ -73,7 +73,11 @@ pub(super) fn of(view: &View<'_>) -> Vec<Wait> {
     let mut waits = Vec::new();
     for (index, share) in view.shares.iter().enumerate() {
         let Some(report) = share.live() else { continue };
-        if report.waiting > 0 || report.busy >= LONG {
+        if report.is_outbox_full {
+            let sentence =
+                "It waits for its sinks, which take rows more slowly than it sends them.";
+            waits.push(view.of_share(index, Wait::new(Reason::Steps, sentence)));
+        } else if report.waiting > 0 || report.busy >= LONG {
             let sentence = format!(
                 "It waits for steps: {} running, {} waiting for a slot, and none has ended for {}.",
                 counted(report.running, "instance is", "instances are"),
@@ -93,6 +97,7 @@ pub(super) fn of(view: &View<'_>) -> Vec<Wait> {
         match share.row.number {
             Share::MERGE => waits.push(next_window(&lanes, &view.row.partial_ends)),
             _ if is_merged => {}
+            _ if view.row.outline.has_cuts => waits.extend(lanes.iter().map(|lane| next_cut(lane))),
             _ => waits.push(next_window(&lanes, report.first_waiting.as_slice())),
         }
     }
@@ -102,6 +107,17 @@ pub(super) fn of(view: &View<'_>) -> Vec<Wait> {
             .total_cmp(&a.seconds.unwrap_or(0.0))
     });
     waits
+}
+
+fn next_cut(lane: &LaneView<'_>) -> Wait {
+    lane.backlog().unwrap_or_else(|| Wait {
+        lane: Some(lane.number),
+        seconds: lane.silence(),
+        ..Wait::new(
+            Reason::Input,
+            format!("It waits for records on {}.", lane.name()),
+        )
+    })
 }
 
 /// `closed` has the ends of windows that some of these lanes have closed.

@@ -1,8 +1,10 @@
 //! What a node tells the journal about its subscriptions. These are stored as JSON, and other builds read them.
 
+use std::collections::BTreeMap;
+
 use flowx::{Delivery, Uuid};
 use flowx_engine::flow::plan::Plan;
-use flowx_engine::trigger::{Share, Trigger, WatermarkRule};
+use flowx_engine::trigger::{Partitions, Share, Trigger, WatermarkRule};
 use serde::{Deserialize, Serialize};
 
 use super::{Lag, Usage};
@@ -22,6 +24,8 @@ pub struct Outline {
     pub effective: Option<Delivery>,
     /// Whether its two inputs are joined.
     pub is_join: bool,
+    /// Whether its trigger has no window.
+    pub has_cuts: bool,
     /// The numbers of its shares.
     pub shares: Vec<i32>,
     /// The trigger's inputs, in order.
@@ -42,6 +46,8 @@ pub struct InputOutline {
     pub name: String,
     /// The stream that it reads.
     pub port: Port,
+    /// Whether it reads all the partitions that its source has, however many of them a flow emits to.
+    pub reads_any_partitions: bool,
     /// Whether its source gives back the stamps of emitted events.
     pub keeps_stamps: bool,
     /// Whether flows that emit to its stream would move its watermark.
@@ -54,6 +60,13 @@ pub struct InputOutline {
     pub idle: Option<i64>,
     /// Whether windows may close without it.
     pub optional: bool,
+}
+
+impl InputOutline {
+    /// Whether it reads the partitions to which a flow emits through this port of its stream.
+    pub fn fits(&self, emitted: &Port) -> bool {
+        self.reads_any_partitions || emitted.partitions == self.port.partitions
+    }
 }
 
 /// What moves a watermark.
@@ -109,6 +122,7 @@ impl Outline {
         self.of_sources = sources.iter().map(|(_, traits)| traits.delivery()).min();
         self.effective = self.effective.min(self.of_sources);
         self.is_join = trigger.join.is_some();
+        self.has_cuts = trigger.has_cuts;
         self.lanes = streams
             .into_iter()
             .map(|stream| LaneOutline {
@@ -131,6 +145,8 @@ impl Outline {
             .map(|(index, input)| InputOutline {
                 name: input.name.clone(),
                 port: sources[index].0.clone(),
+                reads_any_partitions: sources[index].1.partitioner.is_some()
+                    && !matches!(input.partitions, Partitions::ByKey(_)),
                 keeps_stamps: sources[index].1.keeps_stamps,
                 can_be_chained: sources[index].1.keeps_stamps
                     && !input.time_from_entry_id
@@ -220,6 +236,12 @@ pub struct ShareReport {
     /// For how many seconds emitted events have failed to leave.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub relay_down: Option<f64>,
+    /// For how many seconds each sink that fails has been failing, by name.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub sinks_down: BTreeMap<String, f64>,
+    /// Whether no instance begins, because too many rows wait for sinks.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_outbox_full: bool,
     /// The share's lanes, in order.
     pub lanes: Vec<LaneReport>,
 }

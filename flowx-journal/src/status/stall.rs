@@ -47,7 +47,7 @@ fn awaited_by(chains: &Chains<'_>, statuses: &[SubscriptionStatus], index: usize
     let index_of = |feeder: &Outline| chains.0.iter().position(|other| other.name == feeder.name);
     let with_windows = chains
         .feeding(input)
-        .filter(|(feeder, _)| !feeder.inputs.is_empty());
+        .filter(|(feeder, _)| !feeder.inputs.is_empty() && !feeder.has_cuts);
     let feeders = with_windows.filter_map(|(feeder, _)| index_of(feeder));
     feeders.min_by_key(|feeder| {
         (

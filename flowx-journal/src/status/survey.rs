@@ -60,6 +60,10 @@ pub struct SubscriptionRow {
     pub parked: u64,
     /// How many emitted events have not been relayed.
     pub unsent: u64,
+    /// The sinks for which it has rows in the journal.
+    pub sinks: Vec<super::SinkStatus>,
+    /// For how many seconds this node has failed to find its partitions.
+    pub searching: Option<f64>,
     /// Ends of windows that a fold's lanes have stored for its merge, the first among them.
     pub partial_ends: Vec<i64>,
 }

@@ -58,6 +58,6 @@ pub enum Emitter {
     Ended,
     /// A trigger that nothing serves any more. Only those of its events that are in the stream are waited for.
     Retired,
-    /// A `Durable` flow, which has no frontier.
+    /// A `Durable` flow or a trigger with no window, which have no frontier.
     Callers,
 }

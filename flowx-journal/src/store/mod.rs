@@ -3,6 +3,7 @@
 mod address;
 mod chain;
 mod model;
+mod sinks;
 mod writer;
 
 use std::any::{Any, TypeId};
@@ -17,6 +18,7 @@ use uuid::Uuid;
 pub use address::StreamAddress;
 pub use chain::{Counter, Emitter, Port, Progress, Upstream};
 pub use model::*;
+pub use sinks::{EpochWrite, Parcel, Refusal, Shipment, StoredEpoch, Unsent};
 pub use writer::Writer;
 
 use crate::Error;
@@ -56,6 +58,9 @@ pub enum Blame {
 
 /// [`Store::unrelayed`] gives no further event once it has this many bytes.
 pub const UNRELAYED_BYTES: usize = 16 << 20;
+
+/// [`Store::shipment`] gives no further parcel once it has this many bytes.
+pub const SHIPMENT_BYTES: usize = 8 << 20;
 
 /// What a call of the journal returns.
 pub type StoreResult<T> = Result<T, StoreError>;
@@ -168,6 +173,12 @@ pub trait Store: Send + Sync + 'static {
 
     /// The latest receipt for each name of event.
     async fn receipts(&self, share: ShareId) -> StoreResult<Vec<Sent>>;
+
+    /// What waits for each sink that has anything waiting.
+    async fn unsent(&self, share: ShareId) -> StoreResult<Vec<Unsent>>;
+
+    /// The parcels of a sink's unfinished epoch; or else the oldest, up to about this many rows and [`SHIPMENT_BYTES`].
+    async fn shipment(&self, share: ShareId, sink: &str, rows: usize) -> StoreResult<Shipment>;
 
     /// The first entry of a stream that any subscription may still need; `None` if none reads it.
     async fn needed_from(&self, stream: &str) -> StoreResult<Option<EntryId>>;

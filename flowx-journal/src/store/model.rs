@@ -35,6 +35,8 @@ pub enum Deploy<'a> {
         outline: &'a str,
         /// The streams to which it emits.
         emits: &'a [super::Port],
+        /// Whether its trigger has no window, so that it can promise nothing of its events' times.
+        has_cuts: bool,
     },
     /// The node's declaration does not fit the stored one.
     Refused {
@@ -279,6 +281,8 @@ pub struct InstanceWrite {
     pub chunk: (u32, Vec<u8>),
     /// The events that it emits.
     pub events: Vec<OutboxEvent>,
+    /// The rows that it sends to sinks.
+    pub parcels: Vec<super::Parcel>,
     /// Set on its last write.
     pub outcome: Option<Outcome>,
 }
@@ -313,6 +317,8 @@ pub enum Writes<'a> {
     },
     /// Marks these events, and all later ones of their name, as not relayed.
     Lost(&'a Sent),
+    /// Stores how an epoch of a sink stands.
+    Epoch(super::EpochWrite<'a>),
     /// Only the witness.
     Nothing,
     /// Records why the share has stopped, until its next checkpoint.

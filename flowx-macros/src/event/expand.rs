@@ -58,8 +58,8 @@ fn partitioning(Partitioning { key, count }: &Partitioning) -> TokenStream {
     quote! {
         const PARTITIONS: ::core::option::Option<u16> = ::core::option::Option::Some(#count);
         #[allow(unused_parens)]
-        fn partition(&self) -> #flowx::__private::EventPartition {
-            #flowx::__private::event_partition(&(#(&self.#fields),*), #count)
+        fn partition_key(&self) -> #flowx::__private::EventKey {
+            #flowx::__private::event_key(&(#(&self.#fields),*))
         }
     }
 }

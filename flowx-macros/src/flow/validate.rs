@@ -12,6 +12,7 @@ use crate::support::{bare, outer};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Kind {
+    Cut,
     WindowBatch,
     Folded,
     AllKeys,
@@ -83,6 +84,7 @@ fn stream_input(input: &Type) -> syn::Result<StreamInput> {
     let (name, arguments) = outer(input).unwrap_or_default();
     let (kind, of, rest) = match (name.as_str(), &arguments[..]) {
         ("WindowBatch", [record, rest @ ..]) => (Kind::WindowBatch, vec![*record], rest),
+        ("Cut", [record]) => (Kind::Cut, vec![*record], &[][..]),
         ("Folded", [fold, rest @ ..]) => (Kind::Folded, vec![*fold], rest),
         ("AllKeys", [fold, rest @ ..]) => (Kind::AllKeys, vec![*fold], rest),
         ("Joined", [left, right, rest @ ..]) => (Kind::Joined, vec![*left, *right], rest),
@@ -105,6 +107,18 @@ fn stream_input(input: &Type) -> syn::Result<StreamInput> {
 }
 
 fn inputs_fit(trigger: &Trigger, input: &StreamInput, written: &Type) -> syn::Result<()> {
+    match (trigger.checked.has_cuts, input.kind == Kind::Cut) {
+        (true, true) => return Ok(()),
+        (true, false) => {
+            let message = "the trigger needs `window`; add `window = \"tumbling:1m\"`, or take a `Cut` of its records";
+            return Err(mistake(Code::MissingKey, &trigger.attribute, message));
+        }
+        (false, true) => {
+            let message = "a `Cut` is for a trigger with no window; take a `WindowBatch`, or remove `window` and the keys that go with it";
+            return Err(mistake(Code::Inputs, written, message));
+        }
+        (false, false) => {}
+    }
     let (fits, message) = match trigger.inputs.len() {
         1 if input.kind == Kind::AllKeys => (
             !trigger.checked.shape.is_session(),
@@ -145,7 +159,7 @@ fn key_fits(trigger: &Trigger, input: &StreamInput) -> syn::Result<()> {
     let of = &input.of;
     let spelt = quote!(#(#of),*).to_string().replace(" ,", ",");
     let example = match input.kind {
-        Kind::WindowBatch => format!("WindowBatch<{spelt}, String>"),
+        Kind::Cut | Kind::WindowBatch => format!("WindowBatch<{spelt}, String>"),
         Kind::Folded => format!("Folded<{spelt}, String>"),
         Kind::AllKeys => format!("AllKeys<{spelt}, String>"),
         Kind::Aligned => format!("Aligned<({spelt}), String>"),

@@ -3,7 +3,10 @@
 use std::ops::Range;
 use std::time::Duration;
 
-use crate::{Correction, Shape};
+use crate::{Correction, MAX_PARTITIONS, Shape};
+
+/// The most partitions that the inputs of one trigger may have together.
+pub(super) const MAX_LANES: usize = 32_768;
 
 /// A trigger with its keys parsed and its defaults filled in.
 /// [`TriggerSpec::validate`](crate::TriggerSpec::validate) makes one.
@@ -16,6 +19,9 @@ pub struct Trigger {
     pub renamed_from: Option<String>,
     /// How records are grouped in time.
     pub shape: Shape,
+    /// Whether it has no `window`, and so runs for each cut. A cut is then kept as a window of one instant,
+    /// which is open until the host advances the watermark.
+    pub has_cuts: bool,
     /// The field of a record that names the zone of its calendar, in place of the shape's own.
     pub zone_from: Option<String>,
     /// What happens to a record that has missed a window.
@@ -50,6 +56,8 @@ pub struct TriggerInput {
     pub connection: Option<String>,
     /// How the stream is divided.
     pub partitions: Partitions,
+    /// Present once a source has said how many partitions there are. It is how that source's producers place a key.
+    pub found: Option<Partitioner>,
     /// The fields that make a record's key; none if windows have no key.
     pub key: Vec<String>,
     /// What moves its watermark.
@@ -122,6 +130,19 @@ pub enum Partitions {
     Any(u16),
     /// So many streams, and a record's key decides which it is in.
     ByKey(u16),
+    /// The same, with as many partitions as its source turns out to have.
+    ByKeyUncounted,
+}
+
+/// A rule by which producers put a key in one of several partitions.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Partitioner {
+    /// The XXH3-64 of the key's JSON.
+    #[default]
+    FlowX,
+    /// The Murmur2 of the key's text, which is the default of Kafka's Java client.
+    Kafka,
 }
 
 /// The keys of an interval join.
@@ -159,9 +180,14 @@ impl Partitions {
     /// Returns how many streams there are, if the input is divided.
     pub fn count(self) -> Option<u16> {
         match self {
-            Self::Whole => None,
+            Self::Whole | Self::ByKeyUncounted => None,
             Self::Any(count) | Self::ByKey(count) => Some(count),
         }
+    }
+
+    /// Returns whether a record's key decides its partition.
+    pub fn is_by_key(self) -> bool {
+        matches!(self, Self::ByKey(_) | Self::ByKeyUncounted)
     }
 }
 
@@ -180,6 +206,64 @@ impl Trigger {
             }
         }
         lanes
+    }
+
+    /// Gives an input the partitions that its source has. An error says why the trigger cannot read those.
+    pub fn adopt_partitions(
+        &mut self,
+        input: usize,
+        count: u16,
+        partitioner: Partitioner,
+    ) -> Result<(), String> {
+        let input = &mut self.inputs[input];
+        let source = &input.source;
+        input.partitions = match input.partitions {
+            _ if !(1..=MAX_PARTITIONS).contains(&count) => {
+                return Err(format!(
+                    "`{source}` has {count} partitions, and a trigger reads 1 to {MAX_PARTITIONS}"
+                ));
+            }
+            Partitions::ByKey(declared) if declared != count => {
+                return Err(format!(
+                    "`{source}` has {count} partitions, and the trigger says `ByKey({declared})`; a key's open windows are in the partition that it had, so move the producers to a new stream, or write `ByKey` and run `flowx reset`"
+                ));
+            }
+            Partitions::ByKey(_) | Partitions::ByKeyUncounted => Partitions::ByKey(count),
+            _ if self.shape.is_session() && count > 1 => {
+                return Err(format!(
+                    "`{source}` has {count} partitions, and a session is built from one lane; write `partitions = ByKey`"
+                ));
+            }
+            Partitions::Whole | Partitions::Any(_) => Partitions::Any(count),
+        };
+        input.found = Some(partitioner);
+        Ok(())
+    }
+
+    /// Says why the inputs do not go together, once each has its partitions.
+    pub fn check_partitions(&self) -> Result<(), String> {
+        let first = &self.inputs[0];
+        let layout = |input: &TriggerInput| (input.partitions, input.found.unwrap_or_default());
+        match self
+            .inputs
+            .iter()
+            .find(|input| first.partitions.is_by_key() && layout(input) != layout(first))
+        {
+            Some(other) => Err(format!(
+                "a key is not in the same partition of `{}` and `{}`, as they differ in their number of partitions or in their kind of server; remove `partitions = ByKey`",
+                first.source, other.source
+            )),
+            None if self
+                .inputs
+                .iter()
+                .map(|input| usize::from(input.partitions.count().unwrap_or(1)))
+                .sum::<usize>()
+                > MAX_LANES =>
+            {
+                Err("the inputs have more than 32,768 partitions in all".into())
+            }
+            None => Ok(()),
+        }
     }
 
     /// Returns how much later than its own watermark says an input passes a window.
@@ -212,16 +296,6 @@ impl Trigger {
         match self.inputs[input].watermark {
             WatermarkRule::Lateness(lateness) => lateness + self.delay(input),
             WatermarkRule::Source | WatermarkRule::Off => self.delay(input),
-        }
-    }
-}
-
-impl LaneSpec {
-    /// Returns its stream's key, given that of its input.
-    pub fn stream(&self, key: &str) -> String {
-        match self.partition {
-            Some(partition) => format!("{key}.{partition}"),
-            None => key.to_owned(),
         }
     }
 }

@@ -32,7 +32,7 @@ fn a_spec_reads_from_json_and_back() {
     assert_eq!(trigger.start, StartAt::At(1_767_225_600_000_000));
     assert_eq!((trigger.lag(0), trigger.lag(1)), (2_000_000, 5_000_000));
     assert_eq!(trigger.inputs[0].connection.as_deref(), Some("media"));
-    assert_eq!(trigger.lanes()[3].stream("audio"), "audio.1");
+    assert_eq!(trigger.lanes()[3].partition, Some(1));
 }
 
 #[test]

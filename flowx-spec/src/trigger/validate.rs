@@ -2,9 +2,12 @@
 
 use std::time::Duration;
 
+use super::checked::MAX_LANES;
+use super::keys::{KEYS, Key};
 use super::reader::Reader;
 use super::{
-    Diagnostic, Join, OnLate, Partitions, StartAt, Trigger, TriggerSpec, Value, validate_input,
+    Diagnostic, Join, OnLate, Partitions, StartAt, Trigger, TriggerSpec, Value, WatermarkRule,
+    validate_input,
 };
 use crate::duration::DAY;
 use crate::{
@@ -13,6 +16,28 @@ use crate::{
 };
 
 const DEFAULT_CHECKPOINT: Duration = Duration::from_secs(5);
+const CUT: Shape = Shape::Fixed {
+    size: 1,
+    hop: 1,
+    offset: 0,
+};
+/// The keys that mean something without a `window`.
+const KEYS_OF_CUTS: [&str; 14] = [
+    "checkpoint",
+    "connection",
+    "decoder",
+    "max_record",
+    "name",
+    "parallelism",
+    "partitions",
+    "payload",
+    "renamed_from",
+    "stages",
+    "start",
+    "statics",
+    "time",
+    "until",
+];
 
 impl TriggerSpec {
     /// Checks each key alone and against the others. It reports all independent mistakes at once.
@@ -32,7 +57,8 @@ impl TriggerSpec {
 fn read<'a>(spec: &'a TriggerSpec, keys: &mut Reader<'a>) -> Option<Trigger> {
     let until = keys.parsed("until", Code::BadValue, time);
     let start = start(keys, until);
-    let shape = shape(keys);
+    let has_cuts = !keys.has("window") && spec.inputs.is_none() && !has_window_keys(keys, &start);
+    let shape = if has_cuts { Some(CUT) } else { shape(keys) };
     let zone_from = zone_from(spec, keys, shape.as_ref());
     let join = join(keys);
     let name = keys.name("name", check_name);
@@ -63,11 +89,17 @@ fn read<'a>(spec: &'a TriggerSpec, keys: &mut Reader<'a>) -> Option<Trigger> {
         1..=MAX_PARALLELISM.into(),
         "how many windows run at once",
     );
-    let inputs = validate_input::all(spec, keys, join);
+    let mut inputs = validate_input::all(spec, keys, join);
+    for input in inputs.iter_mut().filter(|_| has_cuts) {
+        // No time places a record in a cut, so no time can be wrong for one.
+        input.watermark = WatermarkRule::Off;
+        input.max_ahead = None;
+    }
     Some(Trigger {
         name: name.unwrap_or_else(|| spec.source.clone()),
         renamed_from,
         shape: shape?,
+        has_cuts,
         zone_from,
         on_late: on_late.unwrap_or(OnLate::JoinOpen),
         empty: empty.unwrap_or(0) as u32,
@@ -119,6 +151,12 @@ fn start(keys: &mut Reader<'_>, until: Option<i64>) -> StartAt {
             keys.word("start", &words).unwrap_or(StartAt::Unstated)
         }
     }
+}
+
+/// Whether the trigger says anything that shows its `window` to be forgotten.
+fn has_window_keys(keys: &Reader<'_>, start: &StartAt) -> bool {
+    let is_for_windows = |key: &Key| !KEYS_OF_CUTS.contains(&key.name) && keys.has(key.name);
+    KEYS.iter().any(is_for_windows) || matches!(start, StartAt::After(_))
 }
 
 fn shape(keys: &mut Reader<'_>) -> Option<Shape> {
@@ -231,7 +269,7 @@ fn misfit(trigger: &Trigger) -> Option<(&'static str, &'static str)> {
             "only one side has a key to match on; give both an `on`, or neither",
         ),
         (
-            lanes > 32_768,
+            lanes > MAX_LANES,
             "inputs",
             "the inputs have more than 32,768 partitions in all; use fewer",
         ),

@@ -53,10 +53,7 @@ pub(super) fn all<'a>(
 
 /// Says why several inputs do not go together, if they do not.
 fn misfit(inputs: &[TriggerInput]) -> Option<String> {
-    let by_key = |input: &TriggerInput| match input.partitions {
-        Partitions::ByKey(count) => Some(count),
-        Partitions::Whole | Partitions::Any(_) => None,
-    };
+    let by_key = |input: &TriggerInput| Some(input.partitions).filter(|of| of.is_by_key());
     if !(2..=MAX_INPUTS).contains(&inputs.len()) {
         Some(format!(
             "`inputs` lists 2 to {MAX_INPUTS} inputs; a trigger with one names its stream first instead"
@@ -87,6 +84,7 @@ fn one(keys: &mut Reader<'_>, name: &str, source: &str, join: Option<Join>) -> T
             "`key` names one to six fields of the record, without quotes: `key = device_id` or `key = (site, device_id)`",
         ),
         partitions: partitions(keys),
+        found: None,
         watermark: watermark(keys),
         idle: keys.parsed("idle", Code::Tuning, parse_length),
         optional: keys.flag("optional"),
@@ -165,6 +163,7 @@ fn partitions(keys: &mut Reader<'_>) -> Partitions {
         keys.argument("partitions", "ByKey"),
     ) {
         (None, _) => return Partitions::Whole,
+        (Some(Value::Text(word)), _) if word == "ByKey" => Some(Partitions::ByKeyUncounted),
         (Some(Value::Number(count)), _) => in_range(*count).map(Partitions::Any),
         (_, Some(count)) => count.parse().ok().and_then(in_range).map(Partitions::ByKey),
         _ => None,
@@ -176,7 +175,7 @@ fn partitions(keys: &mut Reader<'_>) -> Partitions {
             );
             keys.blame(Code::BadValue, "partitions", message);
         }
-        Some(Partitions::ByKey(_)) if !keys.has("key") => {
+        Some(by_key) if by_key.is_by_key() && !keys.has("key") => {
             let message =
                 "no key could decide the partition; add `key = field`, or write the number alone";
             keys.blame(Code::Inputs, "partitions", message);

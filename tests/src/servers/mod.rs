@@ -3,6 +3,8 @@
 mod authority;
 mod bouncer;
 mod cluster;
+mod kafka;
+mod kafka_client;
 mod postgres;
 mod redis;
 mod redis_process;
@@ -20,6 +22,7 @@ use std::time::SystemTime;
 pub use authority::TestAuthority;
 pub use bouncer::TestBouncer;
 pub use cluster::TestCluster;
+pub use kafka::TestKafka;
 pub use postgres::TestPostgres;
 pub use redis::TestRedis;
 pub use redis_process::RedisProcess;

@@ -107,7 +107,7 @@ async fn send(world: &World, stream: &str, seconds: impl IntoIterator<Item = i64
 }
 
 /// Every event is relayed a second time, as after a crash between a publish and its commit.
-async fn rolls_up_exactly(world: &World, forget_relaying: &'static str) {
+pub async fn rolls_up_exactly(world: &World, forget_relaying: &'static str) {
     send(world, "ticks", [1, 11, 21, 31, 41, 51]).await;
     world.catch_up(parts).await.unwrap();
     assert_eq!(

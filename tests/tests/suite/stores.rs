@@ -95,6 +95,7 @@ fn created(number: u128, end: i64, outcome: Option<Outcome>) -> InstanceWrite {
         create: Some(new),
         chunk: (0, vec![0, 1]),
         events,
+        parcels: Vec::new(),
         outcome,
     }
 }

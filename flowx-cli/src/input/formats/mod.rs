@@ -20,7 +20,7 @@ pub use stream::Stream;
 /// One record as it was read. A reader fills the same one again and again.
 #[derive(Clone, Default)]
 pub struct Raw {
-    /// Where it begins, from 1; in a Redis stream, its entry's ordinal.
+    /// Where it begins, from 1; in a stream, its entry's ordinal.
     pub line: u64,
     pub entry: Option<EntryId>,
     /// In microseconds, when the source knows it.

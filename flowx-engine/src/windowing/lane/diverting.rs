@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::{Placer, Progress};
-use crate::intake::{Origin, Refusal, own_fields};
+use crate::intake::{Origin, Refusal, TOMBSTONE, own_fields};
 use crate::record::Position;
 use crate::stream::{Key, Reason, Rejected};
 use crate::time::EventTime;
@@ -56,6 +56,7 @@ impl Diversions {
     pub fn count_into(&mut self, mark: &mut LaneMark) {
         for counted in self.uncounted.drain(..) {
             let (counts, name) = match counted {
+                Counted::Removed(TOMBSTONE) => (&mut mark.removed, "tombstone"),
                 Counted::Removed(stage) => (&mut mark.removed, self.stage_ids[stage].as_str()),
                 Counted::Diverted(reason) => (&mut mark.diverted, reason.as_str()),
             };

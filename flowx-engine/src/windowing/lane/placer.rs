@@ -10,6 +10,7 @@ use crate::trigger::{LaneSpec, Trigger, TriggerInput, WatermarkRule};
 use crate::windowing::assemble::Part;
 use crate::windowing::footprint::drain_shrinking;
 use crate::windowing::jump::JumpWatch;
+use crate::windowing::panes::Placement;
 use crate::windowing::windower::Windows;
 use crate::windowing::zones::Zones;
 use crate::windowing::{
@@ -49,7 +50,13 @@ impl<T, K: Key, A: Accumulate<T, State: Send + 'static>> Placer<T, K, A> {
     ) -> Self {
         let mut windower = Windower::new(trigger.shape.clone(), trigger.on_late, accumulate);
         if let (Some(_), Windows::Panes(panes)) = (&trigger.join, &mut windower.windows) {
-            panes.reach = Some((trigger.delay(spec.input), trigger.reach(spec.input)));
+            panes.placement = Placement::Reach {
+                back: trigger.delay(spec.input),
+                forward: trigger.reach(spec.input),
+            };
+        }
+        if let (true, Windows::Panes(panes)) = (trigger.has_cuts, &mut windower.windows) {
+            panes.placement = Placement::Cut;
         }
         if let (Some(_), Windows::Panes(panes)) = (&trigger.zone_from, &mut windower.windows) {
             panes.zones = Some(Box::new(Zones::new(trigger.shape.clone())));

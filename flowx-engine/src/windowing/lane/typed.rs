@@ -36,6 +36,8 @@ pub(crate) struct TypedLane<T, K, A: Accumulate<T>> {
     placer: Placer<T, K, A>,
     diversions: Diversions,
     on_late: OnLate,
+    /// A cut does not, because timing would decide whether a record and its duplicate are in the same one.
+    drops_duplicates: bool,
     /// How far beyond its own time a record reaches into later windows.
     reach: i64,
     /// The advances still to make, in order of entry, then of watermark.
@@ -98,6 +100,7 @@ impl<T: Event, K: Key, A: Accumulate<T, State: Serialize + DeserializeOwned + Se
                 checkpoint.malformed.clone(),
             ),
             on_late: trigger.on_late,
+            drops_duplicates: !trigger.has_cuts,
             reach: trigger.reach(spec.input),
 
             advances: advances.into(),
@@ -335,7 +338,14 @@ impl<T: Event, K: Key, A: Accumulate<T, State: Serialize + DeserializeOwned + Se
             return Some(Reason::Malformed);
         };
         if let Partitions::ByKey(count) = self.placer.input.partitions
-            && partition_of(key, count, &mut self.scratch).ok() != self.placer.spec.partition
+            && partition_of(
+                key,
+                count,
+                self.placer.input.found.unwrap_or_default(),
+                &mut self.scratch,
+            )
+            .ok()
+                != self.placer.spec.partition
         {
             return Some(Reason::WrongPartition);
         }
@@ -346,7 +356,9 @@ impl<T: Event, K: Key, A: Accumulate<T, State: Serialize + DeserializeOwned + Se
             return Some(Reason::UnknownZone);
         }
         self.scratch.clear();
-        record.write_id(&mut self.scratch);
+        if self.drops_duplicates {
+            record.write_id(&mut self.scratch);
+        }
         self.placer.place(
             record,
             &Offer {

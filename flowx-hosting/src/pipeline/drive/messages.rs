@@ -13,7 +13,14 @@ impl Driver<'_> {
             return Ok(());
         };
         match message {
-            Message::Page { decoding, backlog } => {
+            Message::Page {
+                decoding,
+                backlog,
+                source_state,
+            } => {
+                self.checkpointer
+                    .keep_source_state(reader, source_state)
+                    .await?;
                 let mut page = decoding.finish().await?;
                 self.vouch(&mut page).await?;
                 self.quiet.end_silence(reader);
@@ -43,7 +50,16 @@ impl Driver<'_> {
                 self.advance(reader, watermark.saturating_sub(delay))
                     .await?;
             }
-            Message::Silence { length, looks } => self.take_silence(reader, length, looks).await?,
+            Message::Silence {
+                length,
+                looks,
+                source_state,
+            } => {
+                self.checkpointer
+                    .keep_source_state(reader, source_state)
+                    .await?;
+                self.take_silence(reader, length, looks).await?;
+            }
             Message::End => {
                 self.readers[reader] = ReaderState {
                     at_end: true,

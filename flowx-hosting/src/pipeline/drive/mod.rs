@@ -15,6 +15,7 @@
 //! - Once the scan has failed, or a snapshot of it has, no new checkpoint is taken from it.
 //! - When a reader fails, what was taken before is finished and checkpointed, and then the error is reported.
 
+mod cut;
 mod follow;
 mod messages;
 mod promise;
@@ -36,10 +37,11 @@ use tokio::time::{Instant, sleep_until};
 use super::checkpoint::Checkpointer;
 use super::in_flight::{InFlight, UnitId};
 use super::read::inbox::{Backlog, Inboxes, Room};
+use super::release::Releaser;
 use super::resume::Rebuilt;
 use super::run::Runner;
 use super::scan_failure::scan_failure;
-use super::send::{Diverter, Relay};
+use super::send::{Diverter, Senders};
 use super::term::Term;
 use super::worker::Stream;
 use crate::Error;
@@ -50,8 +52,8 @@ use crate::signals::Signal;
 const GAUGE_DELAY: Duration = Duration::from_millis(250);
 /// How soon to look again whether other shares' closed windows have made room.
 const CROWDED_PAUSE: Duration = Duration::from_millis(20);
-/// How long emitted events may take to leave before a reader's failure is reported.
-const RELAY_GRACE: Duration = Duration::from_secs(2);
+/// How long events and rows may take to leave before a reader's failure is reported.
+const OUTBOX_GRACE: Duration = Duration::from_secs(2);
 /// The merge has no lane. Its one reader may always give it more.
 const MERGE_STATE: LaneState = LaneState {
     watermark: NO_WATERMARK,
@@ -84,7 +86,7 @@ pub(super) struct Driver<'a> {
     is_crowded: bool,
     runner: &'a mut Runner,
     diverter: Diverter,
-    relay: &'a Relay,
+    senders: &'a Senders,
     /// For each lane, the last entry on which earlier terms may have acted. After a crash that is
     /// unknown until the lane has reached its tail.
     acted_through: Vec<Option<EntryId>>,
@@ -98,6 +100,8 @@ pub(super) struct Driver<'a> {
     source_failure: Option<Error>,
     /// When to copy the scan's state to the gauge; `None` while that has not changed.
     gauge_due: Option<Instant>,
+    /// When to close the open cut; `None` while that has no record.
+    cut_due: Option<Instant>,
 }
 
 /// What the driver knows of one reader.
@@ -125,7 +129,7 @@ impl<'a> Driver<'a> {
         stream: &'a Stream,
         rebuilt: Rebuilt,
         runner: &'a mut Runner,
-        relay: &'a Relay,
+        senders: &'a Senders,
         tasks: &'a mut Tasks,
     ) -> Self {
         let Rebuilt {
@@ -153,9 +157,11 @@ impl<'a> Driver<'a> {
         for lane in (0..lanes.len()).filter(|lane| following.is_chained(*lane)) {
             quiet.never_idle(lane);
         }
+        let releaser = Releaser::spawn(term, stream, tasks);
         Self {
             term,
-            relay,
+            senders,
+            cut_due: None,
             acted_through,
             stream,
             lanes,
@@ -177,7 +183,7 @@ impl<'a> Driver<'a> {
             diverter: Diverter::spawn(term, stream, tasks),
             tasks,
             in_flight: InFlight::default(),
-            checkpointer: Checkpointer::new(term.clone(), checkpoint, &stream.registration),
+            checkpointer: Checkpointer::new(term.clone(), checkpoint, stream, releaser),
             gathering: None,
             source_failure: None,
             gauge_due: Some(Instant::now()),
@@ -222,6 +228,7 @@ impl<'a> Driver<'a> {
                 self.gauge_due,
                 self.following.due,
                 self.promising.due,
+                self.cut_due,
                 look_again,
             ]
             .into_iter()
@@ -281,10 +288,11 @@ impl<'a> Driver<'a> {
             (reader.at_end && reader.pending_pull.is_none() && !self.awaits_look(index))
                 || is_blocked
         };
-        self.source_failure.is_some() || self.readers.iter().enumerate().all(is_done)
+        self.source_failure.is_some()
+            || (self.cut_due.is_none() && self.readers.iter().enumerate().all(is_done))
     }
 
-    /// Refreshes the gauge, polls the queue of instances, follows and promises, and writes a checkpoint, each if its time has come.
+    /// Refreshes the gauge, polls the queue of instances, follows, cuts and promises, and writes a checkpoint, each if its time has come.
     async fn do_what_is_due(&mut self) -> Result<(), Fault> {
         if self
             .gauge_due
@@ -297,6 +305,7 @@ impl<'a> Driver<'a> {
             self.runner.poll_queue().await?;
         }
         self.follow_upstream().await?;
+        self.cut_if_due().await?;
         if self.promising.due.is_some_and(|due| due <= Instant::now()) {
             self.promise();
         }
@@ -408,16 +417,18 @@ impl<'a> Driver<'a> {
         self.checkpointer.close(acted_through.collect()).await
     }
 
-    /// Checkpoints and sends the emitted events, once everything that was read is finished.
+    /// Checkpoints and empties the outbox, once everything that was read is finished.
     async fn finish(mut self) -> Result<(), Fault> {
         self.checkpointer
             .checkpoint(Some(&mut *self.scan), &self.in_flight)
             .await?;
         self.close_checkpoint().await?;
         let Some(error) = self.source_failure.take() else {
-            return self.relay.send_all().await;
+            return self.senders.send_all().await;
         };
-        self.relay.send_until(Instant::now() + RELAY_GRACE).await?;
+        self.senders
+            .send_until(Instant::now() + OUTBOX_GRACE)
+            .await?;
         Err(error.into())
     }
 
@@ -441,6 +452,6 @@ impl<'a> Driver<'a> {
             .then_some(&mut *self.scan as &mut dyn Scan);
         self.checkpointer.checkpoint(scan, &self.in_flight).await?;
         self.close_checkpoint().await?;
-        self.relay.send_until(deadline).await
+        self.senders.send_until(deadline).await
     }
 }

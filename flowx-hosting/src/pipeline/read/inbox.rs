@@ -15,6 +15,8 @@ pub(crate) enum Message {
     Page {
         decoding: Decoding,
         backlog: Backlog,
+        /// What the source needs to read this page again, if that has changed.
+        source_state: Option<String>,
     },
     Partials {
         partials: Vec<Partial>,
@@ -26,6 +28,7 @@ pub(crate) enum Message {
     Silence {
         length: Duration,
         looks: u64,
+        source_state: Option<String>,
     },
     End,
     Stop(Error),

@@ -15,6 +15,7 @@ use tokio::time::{Instant, timeout};
 use super::inbox::{Backlog, Message, Outlet, Room};
 use super::{Decoding, LaneStream};
 use crate::fault::{Fault, Tasks};
+use crate::observe::StreamSize;
 use crate::pipeline::worker::{Stream, Worker};
 use crate::source::{Limit, Read, SourceError, within};
 use crate::tasks::Task;
@@ -57,6 +58,8 @@ pub(crate) struct LaneReader {
     /// Whether to stop reading at the tail, without ending the input.
     stops_at_tail: bool,
     rules: RuleHistory,
+    /// The source's state as the driver last had it.
+    sent_state: Option<String>,
     outlet: Outlet,
 }
 
@@ -95,6 +98,7 @@ impl LaneReader {
             silence: None,
             wait: wait.clamp(Duration::from_millis(10), longest),
             has_just_reached_tail: false,
+            sent_state: checkpoint.source_state.clone(),
             // A finished backfill needs nothing of the stream, which may have been trimmed past it.
             past_until: trigger.until.is_some() && mark.resume.watermark == END_OF_TIME,
             ends_at_tail: stream.ends_at_tail,
@@ -149,13 +153,13 @@ impl LaneReader {
             if let Ok(room) = timeout(every, self.outlet.room()).await {
                 return room;
             }
-            if let Ok(Some(extent)) = AssertUnwindSafe(self.lane_stream.measure())
+            if let Ok(Some(size)) = AssertUnwindSafe(self.lane_stream.measure())
                 .catch_unwind()
                 .await
             {
                 self.lane_stream
                     .gauge
-                    .read(Some(extent), None, self.worker.flow.config.now());
+                    .read(size, None, self.worker.flow.config.now());
             }
         }
     }
@@ -214,13 +218,14 @@ impl LaneReader {
                 });
                 self.silence = Some((silence, Instant::now()));
                 self.lane_stream.gauge.read(
-                    self.lane_stream.extent(),
+                    self.lane_stream.size(),
                     None,
                     self.worker.flow.config.now(),
                 );
                 Some(Message::Silence {
                     length: silence,
                     looks,
+                    source_state: self.changed_state(),
                 })
             }
             Read::Idle | Read::End => Some(Message::End),
@@ -232,13 +237,14 @@ impl LaneReader {
         let Some(settled) = self.unseen else {
             return Ok(());
         };
+        let compacts = self.lane_stream.source().traits().compacts;
         let is_intact = match read {
             Read::Page(page) if page.end().id >= settled.id => {
                 self.unseen = None;
-                page.entries()
-                    .any(|entry| entry.id() == settled.id && Some(entry.hash()) == settled.hash)
+                let found = page.entries().find(|entry| entry.id() == settled.id);
+                found.map_or(compacts, |entry| Some(entry.hash()) == settled.hash)
             }
-            Read::Page(page) => page.end().ordinal < settled.ordinal,
+            Read::Page(page) => compacts || page.end().ordinal < settled.ordinal,
             Read::Watermark(_) => true,
             Read::Idle | Read::End => false,
         };
@@ -274,14 +280,18 @@ impl LaneReader {
         self.cursor = page.end();
         self.silence = None;
         // Entries beyond `until` will never be read, so they do not count as lag.
-        let extent = self.lane_stream.extent().filter(|_| !self.past_until);
+        let size = if self.past_until {
+            StreamSize::default()
+        } else {
+            self.lane_stream.size()
+        };
         self.lane_stream
             .gauge
-            .read(extent, Some(&page), self.worker.flow.config.now());
+            .read(size, Some(&page), self.worker.flow.config.now());
         let Limit { entries, bytes, .. } = self.lane_stream.limit;
-        let is_full = page.len() >= entries || page.bytes() >= bytes / 2;
-        self.has_just_reached_tail =
-            !is_full && extent.is_some_and(|extent| extent.added == self.cursor.ordinal);
+        let is_full =
+            page.len() >= entries || page.bytes() >= bytes / 2 || size.lag >= Some(entries as u64);
+        self.has_just_reached_tail = !is_full && size.unread(self.cursor.ordinal) == Some(0);
         if page.is_empty() {
             return None;
         }
@@ -301,6 +311,18 @@ impl LaneReader {
         } else {
             Backlog::CaughtUp
         };
-        Some(Message::Page { decoding, backlog })
+        Some(Message::Page {
+            decoding,
+            backlog,
+            source_state: self.changed_state(),
+        })
+    }
+
+    fn changed_state(&mut self) -> Option<String> {
+        if self.sent_state == self.lane_stream.source_state {
+            return None;
+        }
+        self.sent_state.clone_from(&self.lane_stream.source_state);
+        self.sent_state.clone()
     }
 }

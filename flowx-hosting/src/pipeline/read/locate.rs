@@ -5,7 +5,7 @@ use flowx_engine::trigger::{StartAt, Trigger};
 use flowx_engine::windowing::{LaneCheckpoint, LaneMark};
 
 use super::LaneStream;
-use crate::source::{Earliest, Read, SourceError, within};
+use crate::source::{Earliest, Read, Seek, SourceError, within};
 use crate::{Code, Error};
 
 /// How often trimming may overtake the search before that counts as a loss.
@@ -24,15 +24,19 @@ struct Located {
 pub(crate) async fn beginning(
     lane_stream: &mut LaneStream,
     trigger: &Trigger,
+    start: &StartAt,
 ) -> Result<(LaneCheckpoint, Option<Page>), Error> {
-    let skips = |entry: Entry<'_>, stream: &Earliest| match trigger.start {
+    let skips = |entry: Entry<'_>, stream: &Earliest| match *start {
         StartAt::Unstated | StartAt::Earliest | StartAt::After(_) => false,
         StartAt::Latest => stream.newest.is_none_or(|newest| entry.id() <= newest),
         StartAt::At(time) => entry
             .arrival()
             .is_none_or(|arrival| arrival.as_micros() < time),
     };
-    let located = locate(lane_stream, &skips).await?;
+    let located = match seek(lane_stream, start).await? {
+        Some(located) => located,
+        None => locate(lane_stream, &skips).await?,
+    };
     let mut checkpoint = LaneCheckpoint::at(lane_stream.lane.number, located.cursor);
     if located.skipped.is_some() || located.earliest.is_incomplete {
         let input = lane_stream.lane.input;
@@ -42,6 +46,39 @@ pub(crate) async fn beginning(
         checkpoint.note_skipped(located.skipped.flatten(), reach);
     }
     Ok((checkpoint, located.page))
+}
+
+/// Has the source find a `start` without reading up to it, if the source can.
+async fn seek(lane_stream: &mut LaneStream, start: &StartAt) -> Result<Option<Located>, Error> {
+    let (to, skipped_before) = match *start {
+        StartAt::Latest => (Seek::Tail, lane_stream.now()),
+        StartAt::At(time) => (
+            Seek::Arrival(EventTime::from_micros(time)),
+            EventTime::from_micros(time),
+        ),
+        StartAt::Unstated | StartAt::Earliest | StartAt::After(_) => return Ok(None),
+    };
+    let timeout = lane_stream.timeout;
+    loop {
+        let look = async {
+            let reader = lane_stream.reader().await?;
+            let Some(cursor) = within(timeout, reader.seek(to)).await? else {
+                return Ok(None);
+            };
+            let earliest = within(timeout, reader.earliest()).await?;
+            let has_skipped = cursor.id > earliest.cursor.id;
+            Ok(Some(Located {
+                earliest,
+                cursor,
+                page: None,
+                skipped: has_skipped.then_some(Some(skipped_before)),
+            }))
+        };
+        match look.await {
+            Ok(located) => return Ok(located),
+            Err(error) => lane_stream.recover(error).await?,
+        }
+    }
 }
 
 /// The place before a stream's oldest entry, and whether it still has every record from the event time `from` on.
@@ -132,8 +169,8 @@ pub(crate) async fn past_loss(
     let resume = checkpoint.mark.resume.cursor.id;
     let settled = checkpoint.mark.settled.cursor.id;
     let rewound = code == Code::Rewound;
-    // Ids that are times still say what was read before a rewind. Line numbers do not.
-    let is_new = |entry: Entry<'_>| rewound && entry.arrival().is_none();
+    // Ids that are times still say what was read before a rewind. Line numbers and offsets do not.
+    let is_new = |entry: Entry<'_>| rewound && entry.arrival_in_id().is_none();
     let located = locate(lane_stream, &|entry, _| {
         entry.id() <= resume && !is_new(entry)
     })

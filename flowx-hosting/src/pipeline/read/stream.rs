@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use flowx::Cursor;
+use flowx::{Cursor, EventTime};
 use flowx_connect::backoff::Backoff;
 use flowx_engine::trigger::LaneSpec;
 use flowx_journal::status::argument;
@@ -11,10 +11,10 @@ use tokio::time::Instant;
 
 use crate::Error;
 use crate::journal::StreamAddress;
-use crate::observe::LaneGauge;
+use crate::observe::{LaneGauge, StreamSize};
 use crate::pipeline::worker::{Stream, Worker};
 use crate::source::{
-    Extent, Limit, Read, Reader, Source, SourceError, Traits, read_within, within,
+    Limit, MAX_STATE_BYTES, Read, Reader, Source, SourceError, Traits, read_within, within,
 };
 
 /// The channel's capacity is this many pages, so that some are read while others are windowed.
@@ -31,6 +31,8 @@ pub(crate) struct LaneStream {
     /// Whether other flows emit to it. It then ends when they do, even where the source is finite.
     pub is_chained: bool,
     reader: Option<Box<dyn Reader>>,
+    /// What its source has last asked to have kept. Each new reader gets it back.
+    pub source_state: Option<String>,
     backoff: Backoff,
     pub gauge: Arc<LaneGauge>,
     pub timeout: Duration,
@@ -61,6 +63,7 @@ impl LaneStream {
             address,
             is_chained: false,
             reader: None,
+            source_state: None,
             backoff: Backoff::shown_in(&gauge.source, format!("{}: {subject}", worker.flow.label)),
             gauge: gauge.clone(),
             timeout: worker.flow.config.tuning.io_timeout,
@@ -72,7 +75,13 @@ impl LaneStream {
     pub async fn reader(&mut self) -> Result<&mut Box<dyn Reader>, SourceError> {
         let reader = match self.reader.take() {
             Some(reader) => reader,
-            None => within(self.timeout, self.source.open(&self.address.key)).await?,
+            None => {
+                let mut reader = within(self.timeout, self.source.open(&self.address.key)).await?;
+                if let Some(state) = &self.source_state {
+                    reader.restore(state)?;
+                }
+                reader
+            }
         };
         Ok(self.reader.insert(reader))
     }
@@ -104,27 +113,47 @@ impl LaneStream {
             read => read,
         };
         self.backoff.succeeded();
+        self.note_state()?;
         Ok(read)
+    }
+
+    fn note_state(&mut self) -> Result<(), SourceError> {
+        let Some(state) = self.reader.as_ref().and_then(|reader| reader.state()) else {
+            return Ok(());
+        };
+        if state.len() > MAX_STATE_BYTES {
+            return Err(SourceError::unusable(format_args!(
+                "its reader's state has {} bytes, and the limit is 64 KiB",
+                state.len()
+            )));
+        }
+        self.source_state = Some(state);
+        Ok(())
+    }
+
+    pub fn now(&self) -> EventTime {
+        self.worker.flow.config.now()
     }
 
     pub fn source(&self) -> &dyn Source {
         &*self.source
     }
 
-    pub fn extent(&self) -> Option<Extent> {
-        self.reader.as_ref()?.extent()
+    pub fn size(&self) -> StreamSize {
+        let size = self.reader.as_ref().map(|reader| StreamSize {
+            extent: reader.extent(),
+            lag: reader.lag(),
+        });
+        size.unwrap_or_default()
     }
 
     /// Asks for the stream's size and no entries, if the source can tell it. The next read meets any error again.
-    pub async fn measure(&mut self) -> Option<Extent> {
-        let reader = self
-            .reader
-            .as_mut()
-            .filter(|reader| reader.extent().is_some())?;
-        within(self.timeout, reader.earliest())
+    pub async fn measure(&mut self) -> Option<StreamSize> {
+        self.size().unread(0)?;
+        within(self.timeout, self.reader.as_mut()?.earliest())
             .await
-            .ok()
-            .and_then(|_| reader.extent())
+            .ok()?;
+        Some(self.size())
     }
 
     /// Pauses after an outage. Any other error stops the subscription.

@@ -82,7 +82,7 @@ impl Upstreams {
             let mut deployed = known
                 .iter()
                 .filter(|share| matches!(share.emitter, Emitter::Windows | Emitter::Callers));
-            if let Some(share) = deployed.find(|share| share.port != input.port) {
+            if let Some(share) = deployed.find(|share| !input.fits(&share.port)) {
                 return Err(
                     Error::new(Code::Start, other_partitions(&share.port, &input.port)).into(),
                 );

@@ -6,9 +6,9 @@ mod predecessor;
 use std::sync::Arc;
 
 use flowx::Page;
-use flowx_engine::trigger::Duty;
+use flowx_engine::trigger::{Duty, Share};
 use flowx_engine::windowing::{
-    Checkpoint, LaneCheckpoint, Load, Scan, ScanSetup, Segment, Snapshot,
+    Checkpoint, LaneCheckpoint, Load, NO_WATERMARK, Scan, ScanSetup, Segment, Snapshot,
 };
 use futures_util::future::try_join_all;
 use place::Placing;
@@ -24,7 +24,7 @@ use super::worker::Stream;
 use crate::Error;
 use crate::declaration::to_store;
 use crate::fault::{Fault, Tasks};
-use crate::journal::{Progress, Restored, Writes};
+use crate::journal::{Progress, Restored, ShareId, Writes};
 use crate::signals::Signal;
 
 /// What a term begins from.
@@ -76,6 +76,7 @@ pub(super) async fn rebuild(
         subscription: &term.subscription,
         restored: &restored,
         predecessor: predecessor.as_deref(),
+        closed_through: closed_through(term, stream, &restored).await?,
     };
     let places = lane_streams
         .iter_mut()
@@ -147,6 +148,27 @@ pub(super) async fn rebuild(
     }))
 }
 
+/// The end of the last window that may have run. For a contributor, the merge knows that.
+async fn closed_through(term: &Term, stream: &Stream, restored: &Restored) -> Result<i64, Fault> {
+    let of = |restored: &Restored| {
+        let released = restored
+            .checkpoint
+            .as_ref()
+            .map(|checkpoint| checkpoint.released.watermark);
+        released.max(restored.newest_end).unwrap_or(NO_WATERMARK)
+    };
+    let is_new_contributor =
+        term.held.share().duty == Duty::Contribute && restored.checkpoint.is_none();
+    if !(is_new_contributor && stream.finds_partitions()) {
+        return Ok(of(restored));
+    }
+    let merge = ShareId {
+        number: Share::MERGE,
+        ..term.fence.share
+    };
+    Ok(of(&term.worker.journal().await.restore(merge).await?))
+}
+
 /// Notes the events that a lane which has just found its place may never see, so that it does not wait for them.
 fn excuse(term: &Term, upstreams: &Upstreams, lane: &mut LaneCheckpoint, lane_stream: &LaneStream) {
     let config = &term.worker.flow.config;
@@ -166,6 +188,14 @@ fn excuse(term: &Term, upstreams: &Upstreams, lane: &mut LaneCheckpoint, lane_st
 async fn store_declaration(term: &Term, stream: &Stream) -> Result<(), Fault> {
     let stored = &term.subscription;
     let streams = term.worker.streams();
+    if stream.finds_partitions()
+        && stream.is_outgrown_by(&stream.stored_counts(&term.worker.flow.config, &stored.streams))
+    {
+        term.worker.outgrown.raise(Signal::Shutdown);
+        return Err(Fault::Rebuild(
+            "another node has found more partitions".into(),
+        ));
+    }
     let declaration = to_store(&stored.declaration, &stream.declaration);
     if stored.declaration == declaration && stored.streams == streams {
         return Ok(());

@@ -2,9 +2,11 @@
 
 use flowx::Page;
 use flowx_engine::rules::{RuleHistory, Rules};
+use flowx_engine::trigger::{LaneSpec, StartAt};
 use flowx_engine::windowing::LaneCheckpoint;
 
 use super::Predecessor;
+use crate::declaration::first_partitions;
 use crate::journal::{Restored, Subscription};
 use crate::pipeline::read::LaneStream;
 use crate::pipeline::read::locate::{self, ReadsFrom};
@@ -24,12 +26,16 @@ pub(super) struct Placing<'a> {
     pub subscription: &'a Subscription,
     pub restored: &'a Restored,
     pub predecessor: Option<&'a Predecessor>,
+    /// The windows that end by then may have run, so a lane that is added can give them no record.
+    pub closed_through: i64,
 }
 
 impl Placing<'_> {
     /// `index` is the lane's place in its share.
     pub async fn place(&self, lane_stream: &mut LaneStream, index: usize) -> Result<Place, Error> {
         let mut place = self.place_by_rules(lane_stream, index).await?;
+        place.lane.number = lane_stream.lane.number;
+        place.lane.slot = self.slot(lane_stream.lane);
         // At once, and not after the newest entry, since the events up to that may be out of order too.
         let settled = place.lane.mark.settled.cursor.id;
         if let Some(rules) = &mut place.lane.rules {
@@ -45,20 +51,47 @@ impl Placing<'_> {
     ) -> Result<Place, Error> {
         let trigger = &self.stream.registration.trigger;
         let deployed = Rules::of(trigger, lane_stream.lane.input);
-        let Some(stored) = &self.restored.checkpoint else {
+        let Some(mut lane) = self.stored_lane(lane_stream.lane, index)? else {
             return self.first_place(lane_stream, deployed).await;
         };
-        let mut lane = stored.lanes.get(index).cloned().ok_or_else(|| {
-            Error::new(
-                Code::JournalUnusable,
-                "a checkpoint lacks a lane; restore the database from a backup",
-            )
-        })?;
+        lane_stream.source_state = lane.source_state.clone();
         let input = &trigger.inputs[lane_stream.lane.input];
         lane.upgrade(Rules::declared(&self.subscription.declaration, input).unwrap_or(deployed));
         let mut place = self.past_any_loss(lane_stream, lane).await?;
         adopt(lane_stream, &mut place.lane, deployed).await?;
         Ok(place)
+    }
+
+    /// What a checkpoint knows a lane by, where its number may change.
+    fn slot(&self, lane: LaneSpec) -> Option<(usize, u16)> {
+        self.stream
+            .finds_partitions()
+            .then_some((lane.input, lane.partition.unwrap_or(0)))
+    }
+
+    /// `None` for a lane that has yet to begin.
+    fn stored_lane(&self, lane: LaneSpec, index: usize) -> Result<Option<LaneCheckpoint>, Error> {
+        let Some(stored) = &self.restored.checkpoint else {
+            return Ok(None);
+        };
+        let found = match self.slot(lane) {
+            Some(slot) => stored.lanes.iter().find(|stored| stored.slot == Some(slot)),
+            None => stored.lanes.get(index),
+        };
+        if found.is_none() && !self.is_added(lane) {
+            return Err(Error::new(
+                Code::JournalUnusable,
+                "a checkpoint lacks a lane; restore the database from a backup",
+            ));
+        }
+        Ok(found.cloned())
+    }
+
+    /// Whether the lane's partition was made after the subscription began.
+    fn is_added(&self, lane: LaneSpec) -> bool {
+        let input = &self.stream.registration.trigger.inputs[lane.input];
+        first_partitions(&self.subscription.declaration, input)
+            .is_some_and(|count| lane.partition >= Some(count))
     }
 
     async fn first_place(
@@ -67,14 +100,28 @@ impl Placing<'_> {
         deployed: Rules,
     ) -> Result<Place, Error> {
         let trigger = &self.stream.registration.trigger;
+        let is_added = self.is_added(lane_stream.lane);
         let inherited = match self.predecessor {
-            Some(predecessor) => predecessor.first_checkpoint(lane_stream, trigger).await?,
-            None => None,
+            Some(predecessor) if !is_added => {
+                predecessor.first_checkpoint(lane_stream, trigger).await?
+            }
+            _ => None,
+        };
+        let is_all_new = is_added && trigger.start == StartAt::Latest;
+        let start = if is_all_new {
+            &StartAt::Earliest
+        } else {
+            &trigger.start
         };
         let (mut lane, page) = match inherited {
             Some(lane) => (lane, None),
-            None => locate::beginning(lane_stream, trigger).await?,
+            None => locate::beginning(lane_stream, trigger, start).await?,
         };
+        if trigger.has_cuts {
+            lane.begin_at(lane_stream.now().as_micros());
+        } else if is_added {
+            lane.begin_at(self.closed_through);
+        }
         let start = lane.mark.resume.cursor;
         lane.rules.get_or_insert(RuleHistory::new(deployed));
         lane.began = Some(start);

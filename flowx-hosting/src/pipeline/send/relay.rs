@@ -12,23 +12,19 @@ use std::time::Duration;
 use flowx_connect::backoff::{Backoff, Causes};
 use flowx_engine::chain::split_stamp;
 use tokio::sync::Mutex;
-use tokio::time::{Instant, sleep, timeout, timeout_at};
+use tokio::time::{sleep, timeout};
 
+use super::LINGER;
 use crate::Error;
 use crate::destination::{Contents, Destination};
 use crate::fault::Fault;
 use crate::journal::{OutboxEvent, Sent, StreamAddress, UNRELAYED_BYTES, Writes};
 use crate::pipeline::term::Term;
-use crate::signals::Signal;
 use crate::source::{Publisher, Receipt, SourceError, Stamped, within};
 
 const BATCH: usize = 256;
-/// The pause after a round, so that a busy relay commits once for many events.
-const LINGER: Duration = Duration::from_millis(50);
 /// How often a relay with nothing to send asks whether its events are still there.
 const LOOK_AGAIN: Duration = Duration::from_secs(5);
-/// The longest that a shutdown waits for unsent events. The next holder of the lease sends the rest.
-const LAST_CHANCE: Duration = Duration::from_secs(2);
 
 pub(crate) struct Relay {
     term: Arc<Term>,
@@ -77,23 +73,8 @@ impl Relay {
         }
     }
 
-    /// Gives unsent events what is left of a shutdown's time.
-    pub async fn send_until(&self, deadline: Instant) -> Result<(), Fault> {
-        let deadline = deadline.min(Instant::now() + LAST_CHANCE);
-        timeout_at(deadline, self.drain()).await.unwrap_or(Ok(()))
-    }
-
-    /// Sends everything, unless a shutdown comes first.
-    pub async fn send_all(&self) -> Result<(), Fault> {
-        tokio::select! {
-            biased;
-            drained = self.drain() => drained,
-            () = self.term.held.signals.reached(Signal::Shutdown) => Ok(()),
-        }
-    }
-
     /// Returns when the events committed before the call are published.
-    async fn drain(&self) -> Result<(), Fault> {
+    pub async fn drain(&self) -> Result<(), Fault> {
         let mut state = self.state.lock().await;
         let mut receipts = match state.receipts.take() {
             Some(receipts) => receipts,

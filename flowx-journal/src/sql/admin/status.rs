@@ -7,7 +7,7 @@ use crate::sql::store::from_json;
 use crate::sql::{Row, Sql, SqlError};
 use crate::status::report::{Halt, Outline};
 use crate::status::survey::{LeaseRow, NodeRow, ShareRow, SubscriptionRow, Survey};
-use crate::status::{Status, compose};
+use crate::status::{SinkStatus, Status, compose};
 
 impl Admin {
     /// How subscriptions stand, and what each is waiting for: all, those of a flow, or the one called `flow/name`.
@@ -84,7 +84,7 @@ async fn upstream_of(
     sql: &mut Sql,
     rows: &[SubscriptionRow],
 ) -> Result<Vec<SubscriptionRow>, SqlError> {
-    const FEEDERS: &str = "select id from flowx.emits join flowx.subscription on id = subscription where stream = $1 and state = 'emits' and outline is not null";
+    const FEEDERS: &str = "select id from flowx.emits join flowx.subscription on id = subscription where stream = $1 and state in ('emits', 'cuts') and outline is not null";
     let mut inputs: Vec<_> = rows
         .iter()
         .flat_map(|row| row.outline.inputs.clone())
@@ -147,11 +147,28 @@ async fn subscription(sql: &mut Sql, id: i64) -> Result<Option<SubscriptionRow>,
         queued,
         parked,
         unsent,
+        sinks: sinks(sql, id).await?,
+        searching: None,
         partial_ends: [row.get::<Option<i64>>(8)?, row.get(9)?]
             .into_iter()
             .flatten()
             .collect(),
     }))
+}
+
+async fn sinks(sql: &mut Sql, id: i64) -> Result<Vec<SinkStatus>, SqlError> {
+    const COUNTS: &str = "select sink, cast(sum(waiting) as bigint), cast(sum(refused) as bigint) from (
+            select * from (select sink, row_count as waiting, 0 as refused from flowx.parcel where subscription = $1 limit 100000) as p
+            union all select * from (select sink, 0 as waiting, 1 as refused from flowx.refused where subscription = $1 limit 100000) as r
+        ) as found group by sink order by sink";
+    let status = |row: &Row| {
+        Ok(SinkStatus {
+            name: row.get(0)?,
+            waiting: row.get::<i64>(1)? as u64,
+            refused: row.get::<i64>(2)? as u64,
+        })
+    };
+    sql.rows(COUNTS, (id,)).await?.iter().map(status).collect()
 }
 
 fn share(row: &Row) -> Result<ShareRow, SqlError> {

@@ -195,6 +195,7 @@ impl World {
                 });
             }
             Writes::Stopped { .. } | Writes::Nothing => {}
+            Writes::Epoch(_) => unreachable!("no simulated flow has a sink"),
         }
         Ok(())
     }
@@ -443,6 +444,14 @@ impl Store for SimulatedStore {
         .await
     }
 
+    async fn unsent(&self, _: ShareId) -> StoreResult<Vec<Unsent>> {
+        Ok(Vec::new())
+    }
+
+    async fn shipment(&self, _: ShareId, _: &str, _: usize) -> StoreResult<Shipment> {
+        unreachable!("no simulated flow has a sink")
+    }
+
     async fn receipts(&self, share: ShareId) -> StoreResult<Vec<Sent>> {
         call(&self.0, "receipts", |world| {
             let own = world
@@ -479,7 +488,7 @@ impl Store for SimulatedStore {
 
     async fn note_deploy(&self, subscription: i64, deploy: Deploy<'_>) -> StoreResult<()> {
         call(&self.0, "note deploy", |World { tables, .. }| {
-            if let Deploy::Accepted { outline, emits } = deploy {
+            if let Deploy::Accepted { outline, emits, .. } = deploy {
                 tables
                     .deploys
                     .insert(subscription, (outline.into(), emits.into()));

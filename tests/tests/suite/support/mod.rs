@@ -1,5 +1,6 @@
 //! Records, flows and surroundings that many tests share.
 
+mod ledger;
 mod tail;
 mod varied;
 
@@ -8,8 +9,10 @@ use std::time::Duration;
 
 use flowx::StreamFlow;
 use flowx::prelude::*;
+use flowx_hosting::status::SubscriptionStatus;
 use flowx_hosting::testkit::Memory;
-use flowx_hosting::{Config, Database, Error, Host, Sql};
+use flowx_hosting::{Admin, Config, Database, Error, Host, Sql};
+pub use ledger::{Call, Ledger};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 pub use tail::{Tail, publish};
@@ -92,6 +95,16 @@ impl Store {
 #[stream_trigger("ticks", window = "tumbling:10s", lateness = "2s", max_ahead = "5s")]
 pub fn ticks(flow: Start<WindowBatch<Tick>>) -> Flow<()> {
     flow.step::<Summarise>().step::<Store>().done()
+}
+
+/// Copies each tick to the sink `out`.
+#[flow("test.copy", version = "1.0.0", profile = Streaming)]
+#[stream_trigger("ticks")]
+pub fn copy(flow: Start<Cut<Tick>>) -> Flow<()> {
+    flow.send("out", |values| {
+        Vec::from_iter(values.get::<Cut<Tick>>().iter().cloned())
+    })
+    .done()
 }
 
 /// A list that a test shares with its capabilities.
@@ -208,6 +221,16 @@ impl World {
             .collect();
         all.sort();
         all
+    }
+
+    /// The status of the first subscription.
+    pub async fn status(&self) -> SubscriptionStatus {
+        Admin::new(self.database.clone())
+            .status(None)
+            .await
+            .unwrap()
+            .subscriptions
+            .remove(0)
     }
 
     pub async fn count(&self, query: &'static str) -> i64 {

@@ -5,7 +5,7 @@ use std::time::Duration;
 use flowx::{Cursor, EntryId};
 
 use crate::Code;
-use crate::{Limit, Read, Reader, Source};
+use crate::{Limit, MAX_STATE_BYTES, Read, Reader, Seek, Source};
 
 /// A source under test, and the means to write to it.
 pub trait SourceFixture {
@@ -17,6 +17,11 @@ pub trait SourceFixture {
 
     /// Appends an entry whose `payload` is this line of JSON.
     fn append(&self, stream: &str, payload: &str) -> impl Future<Output = ()>;
+
+    /// Creates an empty stream, where one has to exist before it is read. If the source knows partitions, the stream has one.
+    fn create(&self, _stream: &str) -> impl Future<Output = ()> {
+        async {}
+    }
 
     /// Deletes a stream and returns `true`; or returns `false` if that can never happen to this source.
     fn delete(&self, _stream: &str) -> impl Future<Output = bool> {
@@ -38,6 +43,7 @@ pub async fn check_source(fixture: &impl SourceFixture) {
     if !fixture.source().traits().loses_silently {
         a_recreated_stream_is_reported(fixture).await;
     }
+    seeking_finds_what_reading_would(fixture).await;
 }
 
 type Entries = Vec<(EntryId, String)>;
@@ -54,15 +60,32 @@ fn payload(number: usize) -> String {
     )
 }
 
+async fn open(fixture: &impl SourceFixture, stream: &str) -> Box<dyn Reader> {
+    let source = fixture.source();
+    let traits = source.traits();
+    match traits.partitioner {
+        Some(_) => ok(source.open(&traits.partition(stream, 0)).await),
+        None => ok(source.open(stream).await),
+    }
+}
+
 async fn filled(
     fixture: &impl SourceFixture,
     stream: &str,
     count: usize,
 ) -> (Box<dyn Reader>, Cursor) {
+    fixture.create(stream).await;
     for number in 0..count {
         fixture.append(stream, &payload(number)).await;
     }
-    let mut reader = ok(fixture.source().open(stream).await);
+    if fixture.source().traits().partitioner.is_some() {
+        assert_eq!(
+            ok(fixture.source().partitions(stream).await),
+            Some(1),
+            "a source counts a stream's partitions"
+        );
+    }
+    let mut reader = open(fixture, stream).await;
     let earliest = ok(reader.earliest().await);
     assert!(
         !earliest.is_incomplete,
@@ -149,8 +172,17 @@ async fn pages_keep_order_and_limits(fixture: &impl SourceFixture) {
 async fn any_cursor_replays(fixture: &impl SourceFixture) {
     let (mut reader, start) = filled(fixture, "conformance.replay", 12).await;
     let (all, cursors) = drain(&mut *reader, start, limit(fixture, 1, 1 << 20)).await;
+    let state = reader.state();
+    assert!(
+        state.as_ref().map_or(0, String::len) <= MAX_STATE_BYTES,
+        "a reader's state is small"
+    );
+    // A crash after any call is a new reader, which has only a cursor and the state.
     for cursor in cursors.into_iter().rev().chain([start]) {
-        let mut fresh = ok(fixture.source().open("conformance.replay").await);
+        let mut fresh = open(fixture, "conformance.replay").await;
+        if let Some(state) = &state {
+            ok(fresh.restore(state));
+        }
         let (rest, _) = drain(&mut *fresh, cursor, limit(fixture, 5, 1 << 20)).await;
         assert_eq!(
             rest,
@@ -201,7 +233,7 @@ async fn a_recreated_stream_is_reported(fixture: &impl SourceFixture) {
                 .append("conformance.loss", &payload(100 + number))
                 .await;
         }
-        let mut reader = ok(fixture.source().open("conformance.loss").await);
+        let mut reader = open(fixture, "conformance.loss").await;
         let code = reader
             .read(cursor, limit(fixture, 5, 1 << 20))
             .await
@@ -212,11 +244,39 @@ async fn a_recreated_stream_is_reported(fixture: &impl SourceFixture) {
             Some(Code::Rewound),
             "reading on in a deleted or recreated stream is `SourceError::rewound`"
         );
-        let mut reader = ok(fixture.source().open("conformance.loss").await);
+        let mut reader = open(fixture, "conformance.loss").await;
         let holds = ok(reader.holds(cursor, limit(fixture, 5, 1 << 20)).await);
         assert!(
             !holds,
             "a deleted or recreated stream holds no entry of the old one"
+        );
+    }
+}
+
+async fn seeking_finds_what_reading_would(fixture: &impl SourceFixture) {
+    let (mut reader, start) = filled(fixture, "conformance.seek", 6).await;
+    let Some(tail) = ok(reader.seek(Seek::Tail).await) else {
+        return;
+    };
+    let limit = limit(fixture, 10, 1 << 20);
+    assert_eq!(
+        drain(&mut *reader, tail, limit).await.0,
+        [],
+        "nothing follows the tail"
+    );
+    let Read::Page(page) = ok(reader.read(start, limit).await) else {
+        panic!("a reader that has sought still reads after any cursor");
+    };
+    for time in page.entries().filter_map(|entry| entry.arrival()) {
+        let Some(cursor) = ok(reader.seek(Seek::Arrival(time)).await) else {
+            return;
+        };
+        let first = page.entries().find(|entry| entry.arrival() >= Some(time));
+        let (found, _) = drain(&mut *reader, cursor, limit).await;
+        assert_eq!(
+            found.first().map(|(id, _)| *id),
+            first.map(|entry| entry.id()),
+            "seeking a time finds the first entry that arrived then or later"
         );
     }
 }

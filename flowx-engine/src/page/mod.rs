@@ -1,85 +1,19 @@
 //! What a source yields: a page of entries, and the cursor that says where reading stands.
 
+mod cursor;
+mod entry;
+
 use std::fmt;
 use std::ops::Range;
 
-use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
-use xxhash_rust::xxh3::xxh3_64_with_seed;
+pub use cursor::{Cursor, EntryId};
+pub use entry::Entry;
+use entry::Envelope;
+
+use crate::time::EventTime;
 
 /// The name of the field that holds an entry's JSON.
 pub const PAYLOAD: &[u8] = b"payload";
-
-/// An entry's id. Ids rise strictly along a stream, and the first is above `0-0`.
-///
-/// In Redis it is the entry id. In a file it is the line number and the line's byte offset.
-#[derive(
-    Debug,
-    Clone,
-    Copy,
-    Default,
-    PartialEq,
-    Eq,
-    PartialOrd,
-    Ord,
-    Hash,
-    Serialize,
-    Deserialize,
-    JsonSchema,
-)]
-pub struct EntryId(u64, u64);
-
-impl EntryId {
-    /// The id `major-minor`.
-    #[inline]
-    pub const fn new(major: u64, minor: u64) -> Self {
-        Self(major, minor)
-    }
-
-    /// The part before the dash.
-    #[inline]
-    pub const fn major(self) -> u64 {
-        self.0
-    }
-
-    /// The part after the dash.
-    #[inline]
-    pub const fn minor(self) -> u64 {
-        self.1
-    }
-
-    /// The major part as microseconds, if it is a plausible reading of a millisecond clock.
-    #[inline]
-    pub fn as_clock(self) -> Option<i64> {
-        const YEAR_2000: i64 = 946_684_800_000_000;
-        let micros = i64::try_from(self.0).ok()?.checked_mul(1_000)?;
-        (YEAR_2000..=flowx_spec::MAX_TIME)
-            .contains(&micros)
-            .then_some(micros)
-    }
-}
-
-impl fmt::Display for EntryId {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}-{}", self.0, self.1)
-    }
-}
-
-/// A place between two entries, with what a source needs to prove that it has lost nothing since.
-///
-/// The default is the start of a stream that has never lost an entry.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[non_exhaustive]
-pub struct Cursor {
-    /// The id of the entry before this place.
-    pub id: EntryId,
-    /// How many entries came before this place.
-    pub ordinal: u64,
-    /// The [hash](Entry::hash) of the entry before this place, if it was read.
-    pub hash: Option<u64>,
-    /// For the source's own use. A page's entries inherit it from the cursor that the page follows.
-    pub memo: EntryId,
-}
 
 #[derive(Debug)]
 struct Field {
@@ -102,6 +36,8 @@ pub struct Page {
     fields: Vec<Field>,
     /// Each entry's id, and its range of `fields`.
     entries: Vec<(EntryId, Range<usize>)>,
+    /// Those of the first entries, up to the last that has one. Most sources give none.
+    envelopes: Vec<Envelope>,
 }
 
 impl Page {
@@ -113,6 +49,7 @@ impl Page {
             bytes: Vec::new(),
             fields: Vec::new(),
             entries: Vec::new(),
+            envelopes: Vec::new(),
         }
     }
 
@@ -128,15 +65,58 @@ impl Page {
         fields: impl IntoIterator<Item = (&'a [u8], &'a [u8])>,
     ) {
         for (name, value) in fields {
-            let start = self.bytes.len();
-            self.bytes.extend_from_slice(name);
-            self.bytes.extend_from_slice(value);
-            self.index_field(
-                start..start + name.len(),
-                start + name.len()..self.bytes.len(),
-            );
+            let name = self.keep(name);
+            let value = self.keep(value);
+            self.index_field(name, value);
         }
         self.index_entry(id);
+    }
+
+    /// Appends an entry that only says that its key is deleted. It is counted, and is no record.
+    pub fn push_tombstone(&mut self, id: EntryId) {
+        self.index_entry(id);
+        self.last_envelope().is_tombstone = true;
+    }
+
+    /// Gives the last entry the time at which it arrived, where its id does not say that. Such times may go back.
+    pub fn set_arrival(&mut self, arrival: EventTime) {
+        self.last_envelope().arrival = Some(arrival);
+    }
+
+    /// Gives the last entry a key.
+    pub fn set_key(&mut self, key: &[u8]) {
+        self.last_envelope().key = Some(self.keep(key));
+    }
+
+    /// Gives the last entry a header.
+    pub fn add_header(&mut self, name: &[u8], value: &[u8]) {
+        let header = Field {
+            name: self.keep(name),
+            value: self.keep(value),
+        };
+        self.last_envelope().headers.push(header);
+    }
+
+    /// Gives the last entry's payload as JSON, or says why it cannot be had, where only the source can read its format.
+    ///
+    /// The standard decoder reads this in place of the payload. A side output still gets the payload itself.
+    pub fn set_translation(&mut self, json: Result<&[u8], &str>) {
+        let kept = json.map(|json| self.keep(json)).map_err(Box::from);
+        self.last_envelope().translation = Some(Box::new(kept));
+    }
+
+    #[inline]
+    fn keep(&mut self, bytes: &[u8]) -> Range<usize> {
+        let start = self.bytes.len();
+        self.bytes.extend_from_slice(bytes);
+        start..self.bytes.len()
+    }
+
+    #[inline]
+    fn last_envelope(&mut self) -> &mut Envelope {
+        let last = self.len().saturating_sub(1);
+        self.envelopes.resize_with(last + 1, Envelope::default);
+        &mut self.envelopes[last]
     }
 
     /// Says that the major part of each id is the entry's time of arrival, in milliseconds.
@@ -176,6 +156,7 @@ impl Page {
     /// Keeps only the first `len` entries.
     pub fn truncate(&mut self, len: usize) {
         self.entries.truncate(len);
+        self.envelopes.truncate(len);
         self.fields
             .truncate(self.entries.last().map_or(0, |(_, fields)| fields.end));
     }
@@ -183,6 +164,7 @@ impl Page {
     /// Drops the first entry, which is the one that the page follows, read again to check it.
     pub fn drop_first(&mut self) {
         self.entries.drain(..self.len().min(1));
+        self.envelopes.drain(..self.envelopes.len().min(1));
     }
 
     /// Notes a field of the next entry, in a buffer that [`with_buffer`](Self::with_buffer) supplies later.
@@ -211,9 +193,14 @@ impl Page {
         Self { bytes, ..self }
     }
 
+    /// Whether any entry has a key, headers or the like.
+    pub(crate) fn has_envelopes(&self) -> bool {
+        !self.envelopes.is_empty()
+    }
+
     /// Whether any entry has more than one field, as a stamped one has.
     pub(crate) fn has_extra_fields(&self) -> bool {
-        self.fields.len() > self.entries.len()
+        self.entries.iter().any(|(_, fields)| fields.len() > 1)
     }
 
     #[inline]
@@ -224,6 +211,7 @@ impl Page {
             bytes: &self.bytes,
             fields: &self.fields[fields.clone()],
             id_is_arrival: self.ids_are_arrivals,
+            envelope: self.envelopes.get(index),
         }
     }
 
@@ -251,83 +239,5 @@ impl fmt::Debug for Page {
             .field("after", &self.after)
             .field("len", &self.len())
             .finish_non_exhaustive()
-    }
-}
-
-/// One entry of a [`Page`].
-#[derive(Clone, Copy)]
-pub struct Entry<'a> {
-    id: EntryId,
-    id_is_arrival: bool,
-    bytes: &'a [u8],
-    fields: &'a [Field],
-}
-
-impl<'a> Entry<'a> {
-    /// The entry's id.
-    pub fn id(&self) -> EntryId {
-        self.id
-    }
-
-    /// Its fields, as names and values.
-    #[inline]
-    pub fn fields(&self) -> impl ExactSizeIterator<Item = (&'a [u8], &'a [u8])> + use<'a> {
-        let bytes = self.bytes;
-        self.fields
-            .iter()
-            .map(move |field| (&bytes[field.name.clone()], &bytes[field.value.clone()]))
-    }
-
-    /// The value of the first field with this name.
-    #[inline]
-    pub fn field(&self, name: &[u8]) -> Option<&'a [u8]> {
-        self.fields()
-            .find_map(|(found, value)| (found == name).then_some(value))
-    }
-
-    /// The `payload` field, or a file's line.
-    #[inline]
-    pub fn payload(&self) -> Option<&'a [u8]> {
-        self.field(PAYLOAD)
-    }
-
-    /// A hash of its fields. It is stored in checkpoints, so it never changes.
-    pub fn hash(&self) -> u64 {
-        self.fields().fold(0, |hash, (name, value)| {
-            xxh3_64_with_seed(value, xxh3_64_with_seed(name, hash))
-        })
-    }
-
-    /// When it arrived, if its source says.
-    #[inline]
-    pub fn arrival(&self) -> Option<crate::time::EventTime> {
-        self.id
-            .as_clock()
-            .filter(|_| self.id_is_arrival)
-            .map(crate::time::EventTime::from_micros)
-    }
-
-    /// The size that `max_record` limits: a lone payload's, or that of all names and values.
-    #[inline]
-    pub(crate) fn size(&self) -> usize {
-        self.lone_payload().map_or_else(
-            || {
-                self.fields()
-                    .map(|(name, value)| name.len() + value.len())
-                    .sum()
-            },
-            <[u8]>::len,
-        )
-    }
-
-    /// The payload, if that is its only field.
-    #[inline(always)]
-    pub(crate) fn lone_payload(&self) -> Option<&'a [u8]> {
-        match self.fields {
-            [only] if matches!(self.bytes.get(only.name.clone()), Some(PAYLOAD)) => {
-                self.bytes.get(only.value.clone())
-            }
-            _ => None,
-        }
     }
 }

@@ -1,0 +1,119 @@
+//! Builds what a flow writes to the outbox: an event for a stream, or rows for a sink.
+
+use flowx_engine::capability::erased::guarded;
+use flowx_engine::data::Value;
+use flowx_engine::flow::plan::{EmitPlan, Node, NodeKind, SendPlan};
+use flowx_engine::stream::partition_of_json;
+use uuid::Uuid;
+
+use super::interpreter::{Halt, Pass};
+use super::log::{Fact, Record};
+use crate::destination::Destination;
+use crate::journal::{OutboxEvent, Parcel};
+use crate::sink::MAX_ROW_BYTES;
+
+const MAX_EVENT_BYTES: usize = 1 << 20;
+const MAX_SENT_BYTES: usize = 256 << 20;
+/// A parcel is closed at this many rows, or at [`PARCEL_BYTES`].
+const PARCEL_ROWS: usize = 1_000;
+const PARCEL_BYTES: usize = 1 << 20;
+
+impl Pass<'_> {
+    /// Adds a node's event or rows to a commit, unless the log has the node already.
+    pub fn post_into(
+        &self,
+        record: &mut Record,
+        path: &str,
+        node: &Node,
+        slots: &[Value],
+    ) -> Result<(), Halt> {
+        if self.instance.log().done.contains_key(path) {
+            return Ok(());
+        }
+        match &node.kind {
+            NodeKind::Emit(emit) => record.events.push(self.event(path, emit, slots)?),
+            NodeKind::Send(send) => record.parcels.extend(parcels(path, send, slots)?),
+            _ => return Ok(()),
+        }
+        let done = Fact::Done {
+            output: Vec::new().into(),
+            pure: false,
+            by_fallback: false,
+        };
+        let now = self.instance.flow.config.now();
+        record
+            .entries
+            .push(self.instance.log().entry(path, now, done));
+        Ok(())
+    }
+
+    fn event(&self, path: &str, emit: &EmitPlan, slots: &[Value]) -> Result<OutboxEvent, Halt> {
+        let instance = self.instance;
+        let unfit = |why| Halt::terminal(path, format_args!("the event cannot be sent: {why}"));
+        let id = Uuid::new_v5(&instance.id, path.as_bytes());
+        let built =
+            guarded(|| (emit.payload)(slots, id)).map_err(|panic| Halt::failed(path, &panic))?;
+        let event = built.map_err(unfit)?;
+        if event.json.len() > MAX_EVENT_BYTES {
+            return Err(unfit(format!(
+                "it has {} bytes, and the limit is 1 MiB",
+                event.json.len()
+            )));
+        }
+        if let (Some(committer), Some(window), Some(time)) =
+            (instance.committer, instance.window, event.time)
+        {
+            committer
+                .outbox()
+                .note_overhang(time.as_micros() + 1 - window.end().as_micros());
+        }
+        let partition = event.key.zip(emit.partitions).map(|(key, count)| {
+            let traits = instance
+                .flow
+                .config
+                .publisher_traits(emit.connection.as_deref());
+            partition_of_json(&key, count, traits.partitioner.unwrap_or_default())
+        });
+        Ok(OutboxEvent {
+            name: Destination::of_event(emit, partition).stored(),
+            payload: event.json,
+        })
+    }
+}
+
+fn parcels(path: &str, send: &SendPlan, slots: &[Value]) -> Result<Vec<Parcel>, Halt> {
+    let unfit = |why| Halt::terminal(path, format_args!("the rows cannot be sent: {why}"));
+    let built = guarded(|| (send.rows)(slots)).map_err(|panic| Halt::failed(path, &panic))?;
+    let rows = built.map_err(unfit)?;
+    let sizes = || rows.iter().map(String::len);
+    if let Some(size) = sizes().find(|size| *size > MAX_ROW_BYTES) {
+        return Err(unfit(format!(
+            "one has {size} bytes, and the limit is 16 MiB"
+        )));
+    }
+    if sizes().sum::<usize>() > MAX_SENT_BYTES {
+        return Err(unfit("together they are over the limit of 256 MiB".into()));
+    }
+    let mut parcels = Vec::<Parcel>::new();
+    for row in rows {
+        // Only raw JSON can have a line break, which is then white space.
+        let row = if row.contains('\n') {
+            row.replace('\n', " ")
+        } else {
+            row
+        };
+        match parcels.last_mut() {
+            Some(open) if open.rows < PARCEL_ROWS && open.body.len() < PARCEL_BYTES => {
+                open.rows += 1;
+                open.body.push('\n');
+                open.body.push_str(&row);
+            }
+            _ => parcels.push(Parcel {
+                sink: send.sink.to_string(),
+                rows: 1,
+                body: row,
+            }),
+        }
+    }
+    Ok(parcels)
+}
