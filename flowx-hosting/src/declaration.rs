@@ -312,9 +312,12 @@ pub(crate) fn check(
             argument(name)
         );
         let way_on = if has_other_partitions {
-            "restore the count, and add a second trigger on a new stream with the new count; move the producers to that, then remove the old trigger"
+            format!(
+                "restore the count, and add a second trigger on a new stream with the new count; move the producers to that, then remove the old trigger. Kafka cannot lower a count, so there remove `ByKey` and run `flowx reset {}`, which runs the stream's windows again and repeats their effects",
+                argument(name)
+            )
         } else {
-            &way_on
+            way_on
         };
         return Err(changed(format!("{}; {way_on}", meaning.join("; "))));
     }

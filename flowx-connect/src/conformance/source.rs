@@ -228,6 +228,9 @@ async fn a_recreated_stream_is_reported(fixture: &impl SourceFixture) {
         return;
     }
     for refill in [0, 3, 9] {
+        if refill == 3 {
+            fixture.create("conformance.loss").await;
+        }
         for number in 0..refill {
             fixture
                 .append("conformance.loss", &payload(100 + number))

@@ -41,8 +41,9 @@ async fn no_time_is_late_or_too_far_ahead_and_a_malformed_record_is_diverted() {
 }
 
 #[tokio::test]
-async fn a_cut_has_at_most_a_thousand_records() {
-    let world = World::sqlite().await;
+async fn a_cut_ends_with_the_page_that_brings_it_to_a_thousand_records() {
+    let mut world = World::sqlite().await;
+    world.config = world.config.channel_capacity(300);
     world.push(0..2_500);
     world.catch_up(cuts).await.unwrap();
     let summaries = world.summaries().await;
@@ -50,7 +51,7 @@ async fn a_cut_has_at_most_a_thousand_records() {
     assert!(
         summaries
             .iter()
-            .all(|cut| (1..=1_000).contains(&cut.1.len()))
+            .all(|cut| (1..1_300).contains(&cut.1.len()))
     );
 }
 

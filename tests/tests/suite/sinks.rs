@@ -6,6 +6,7 @@ use flowx_hosting::admin::RefusedFilter;
 use flowx_hosting::status::Reason;
 use flowx_hosting::testkit::Harness;
 use flowx_hosting::{Admin, Code};
+use flowx_journal::store::Store;
 use flowx_tests::TestPostgres;
 
 use crate::support::*;
@@ -54,7 +55,7 @@ async fn survives_every_failure(world: World, ledger: Ledger) {
             assert_eq!(ledger.numbers(), up_to(sent as u64), "{failure:?}");
         }
     }
-    assert_eq!(world.count("select count(*) from flowx.parcel").await, 0);
+    assert_eq!(world.status().await.sinks[0].waiting, 0);
     assert_eq!(
         world.status().await.effective_delivery,
         Some(Delivery::ExactlyOnce)
@@ -173,6 +174,7 @@ async fn a_full_outbox_slows_its_flow() {
     world.config = world.config.outbox_bytes(4_096);
     ledger.book().is_down = true;
     world.push(0..5_001);
+    world.database.migrate().await.unwrap();
     let job = world
         .host(vary(strict, |trigger| trigger.parallelism = 1))
         .start()
@@ -180,7 +182,7 @@ async fn a_full_outbox_slows_its_flow() {
         .unwrap();
     let bytes = async || {
         world
-            .count("select coalesce(sum(bytes), 0) from flowx.parcel")
+            .count("select coalesce(sum(bytes), 0) from flowx_parcel")
             .await
     };
     until("the outbox is full", async || bytes().await >= 4_096).await;

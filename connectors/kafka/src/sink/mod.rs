@@ -13,6 +13,7 @@ use flowx::Uuid;
 use flowx_connect::sink::{
     Decision, Epoch, Recovered, Sink, SinkError, SinkTraits, TwoPhase, Writer,
 };
+use rdkafka::ClientConfig;
 use rdkafka::consumer::Consumer as _;
 use rdkafka::error::{KafkaError, RDKafkaErrorCode};
 use rdkafka::producer::Producer as _;
@@ -84,6 +85,7 @@ impl Sink for KafkaSink {
         producer.partitions(topic).await?;
         Ok(Box::new(TopicWriter {
             producer,
+            config,
             markers: Client::new(&self.cluster.consumer_config(&name, &[]))?,
             marked: Partition {
                 topic: topic.to_owned(),
@@ -96,6 +98,7 @@ impl Sink for KafkaSink {
 
 struct TopicWriter {
     producer: Producer,
+    config: ClientConfig,
     /// A consumer in the group that has the marker.
     markers: Consumer,
     /// The partition whose offset in that group carries the marker.
@@ -195,9 +198,8 @@ impl TwoPhase for TopicWriter {
     }
 
     async fn abort(&mut self, _token: Uuid) -> Result<(), SinkError> {
-        Ok(self
-            .producer
-            .call(|producer| producer.abort_transaction(PATIENCE))
-            .await?)
+        // A producer whose record was refused can fail its next transaction too. A new one aborts this as it starts.
+        self.producer = Client::new(&self.config)?;
+        self.recover(None).await.map(drop)
     }
 }

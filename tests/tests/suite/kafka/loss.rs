@@ -26,7 +26,7 @@ async fn records_deleted_behind_the_checkpoint_are_no_loss_and_those_after_it_ar
     assert_eq!(site.world.summaries().await.len(), 2);
 
     Admin::new(site.world.database.clone())
-        .accept_loss("test.ticks")
+        .accept_loss("test.ticks/ticks")
         .await
         .unwrap();
     site.world.catch_up(ticks).await.unwrap();

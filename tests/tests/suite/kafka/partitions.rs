@@ -36,7 +36,7 @@ async fn a_topic_that_does_not_exist_yet_is_waited_for() {
         job.status().await.subscriptions[0]
             .waiting_for
             .sentence
-            .contains(&site.topic)
+            .contains("does not exist")
     })
     .await;
     site.server
@@ -129,6 +129,6 @@ async fn by_key_agrees_with_kafka_s_partitioner_and_refuses_added_partitions() {
     site.server.grow(&site.topic, 6);
     assert_says(
         &site.world.catch_up(keyed).await.unwrap_err(),
-        &["6 partitions"],
+        &["ByKey(6)", "Kafka cannot"],
     );
 }

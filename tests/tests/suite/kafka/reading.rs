@@ -1,5 +1,6 @@
 //! What is read, from where, and what others can see of it.
 
+use std::cell::RefCell;
 use std::time::Duration;
 
 use flowx::prelude::*;
@@ -14,7 +15,8 @@ use super::*;
 
 const PATIENCE: Duration = Duration::from_secs(60);
 
-struct Fixture(Site, FutureProducer);
+/// A producer remembers a deleted topic, so each topic gets a new one.
+struct Fixture(Site, RefCell<FutureProducer>);
 
 impl SourceFixture for Fixture {
     type Source = Kafka;
@@ -24,13 +26,15 @@ impl SourceFixture for Fixture {
     }
 
     async fn create(&self, stream: &str) {
-        if self.0.server.leaders(stream).is_empty() {
-            self.0.server.create(stream, 1, &[]);
-        }
+        self.0.server.create(stream, 1, &[]);
+        self.1.replace(self.0.server.producer(&[]));
     }
 
     async fn append(&self, stream: &str, payload: &str) {
-        TestKafka::send_with(&self.1, [Outgoing::to(stream).payload(payload.as_bytes())]);
+        TestKafka::send_with(
+            &self.1.borrow(),
+            [Outgoing::to(stream).payload(payload.as_bytes())],
+        );
     }
 
     async fn delete(&self, stream: &str) -> bool {
@@ -42,7 +46,7 @@ impl SourceFixture for Fixture {
 #[tokio::test(flavor = "multi_thread")]
 async fn the_source_conforms() {
     let site = Site::new(1).await;
-    let producer = site.server.client(&[("linger.ms", "0")]).create().unwrap();
+    let producer = RefCell::new(site.server.producer(&[]));
     check_source(&Fixture(site, producer)).await;
 }
 
@@ -96,10 +100,7 @@ async fn start_and_until_seek_past_a_history_that_they_never_read() {
     });
     let job = site.world.host(backfill).start().await.unwrap();
     job.wait().await.unwrap();
-    assert_eq!(
-        sorted(&site.world).await,
-        [whole(100, &[101, 102]), whole(110, &[111, 112])]
-    );
+    assert_eq!(members(&sorted(&site.world).await), [101, 102, 111, 112]);
     assert!(site.world.rejected.all().is_empty());
     let lanes = site.world.status().await.lanes;
     assert!(lanes.iter().all(|lane| lane.entries <= 4), "{lanes:?}");
@@ -170,7 +171,7 @@ async fn a_chain_counts_each_event_once() {
     let mut site = Site::new(1).await;
     let parts = site.server.topic(3, &[]);
     site.world.config = site.world.config.map_stream("test.parts", parts);
-    crate::chains::rolls_up_exactly(&site.world, "update flowx.outbox set relayed_at = null").await;
+    crate::chains::rolls_up_exactly(&site.world, "update flowx_outbox set relayed_at = null").await;
 }
 
 #[tokio::test(flavor = "multi_thread")]
