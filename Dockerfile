@@ -5,7 +5,8 @@ ARG RUN_IMAGE=debian:bookworm-slim
 FROM ${BUILD_IMAGE} AS build
 WORKDIR /src
 COPY . .
-RUN cargo build --release --locked -p realtime-stream
+# Without Kafka, the program needs no OpenSSL.
+RUN cargo build --release --locked -p realtime-stream --no-default-features
 
 FROM ${RUN_IMAGE}
 COPY --from=build /src/target/release/realtime-stream /usr/local/bin/

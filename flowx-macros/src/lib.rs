@@ -34,13 +34,13 @@ pub fn flow(args: TokenStream, item: TokenStream) -> TokenStream {
     flow::attribute(flow::Attribute::Flow, args.into(), item.into()).into()
 }
 
-/// Starts a [`macro@flow`] for each window of a stream. It may repeat; each is its own subscription.
+/// Starts a [`macro@flow`] for each window of a stream, or for each `Cut` if it has no `window`. It may repeat; each is its own subscription.
 ///
 /// `#[stream_trigger("source", window = "tumbling:1m", lateness = "10s")]`
 ///
 /// | Key | Value | Default |
 /// |---|---|---|
-/// | `window` | `"tumbling:1m"`, `"hopping:5m/1m"` or `"session:30s"` | required |
+/// | `window` | `"tumbling:1m"`, `"hopping:5m/1m"` or `"session:30s"` | none |
 /// | `lateness` | how far the watermark trails the highest event time | `"0s"` |
 /// | `key` | a field, or `(field, field)` | none |
 /// | `offset`, `zone` | shift the windows, or align them to the clock and calendar of a zone | epoch, UTC |
@@ -61,7 +61,7 @@ pub fn flow(args: TokenStream, item: TokenStream) -> TokenStream {
 /// | `start` | `Earliest`, `Latest`, `At("time")`, or `After("name")` to cut over from that subscription of the flow | `Earliest` |
 /// | `until` | the time of arrival at which the input ends | never |
 /// | `empty` | how many windows in a row run although they have no records | none |
-/// | `partitions` | `4` reads `source.0` to `source.3`; `ByKey(4)` says that the key decides which | one stream |
+/// | `partitions` | `4` reads `source.0` to `source.3`; `ByKey(4)` says that the key decides which, as does `ByKey` for a Kafka topic | one stream, or all of a topic |
 /// | `clock_offset`, `clock_drift` | a correction of event times: `"-250ms"`, or `"-250ms -300ppm from 2026-01-01T00:00:00Z"` | none |
 /// | `inputs` | `[name("source", key = value, …), …]`, for an `Aligned` or `Joined`; the first string then only names the subscription | one source |
 /// | `optional`, `cadence` | of an input: `true` if windows do not wait for it; its longest pause that is not a gap | required; none |

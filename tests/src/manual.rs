@@ -27,6 +27,8 @@ pages! {
     tutorial: "docs/tutorial.md",
     windows: "docs/windows.md",
     chains: "docs/chains.md",
+    kafka: "docs/kafka.md",
+    sinks: "docs/sinks.md",
 }
 
 #[cfg(test)]
