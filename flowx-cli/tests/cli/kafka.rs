@@ -1,5 +1,7 @@
 //! The commands on Kafka, and those for the rows that a sink has refused.
 
+use std::collections::BTreeSet;
+
 use flowx::prelude::*;
 use flowx_hosting::{Config, Database, Host, Kafka, RejectedTable};
 use flowx_tests::{TestKafka, eventually};
@@ -107,9 +109,14 @@ fn a_file_goes_to_a_topic_which_is_replayed_examined_and_copied() {
     let copies = eventually("the rows appear", || {
         Some(kafka.values("copies")).filter(|rows| rows.len() >= 2)
     });
+    // Each partition's rows are sent by themselves.
+    let resent = refused[..2]
+        .iter()
+        .map(|refused| refused["row"].as_str().unwrap());
+    assert_eq!(copies.len(), 2);
     assert_eq!(
-        copies,
-        [&refused[0], &refused[1]].map(|refused| refused["row"].as_str().unwrap())
+        BTreeSet::from_iter(copies.iter().map(String::as_str)),
+        BTreeSet::from_iter(resent)
     );
     desk.run("refused").exits(0).says("No refused row matches.");
 }

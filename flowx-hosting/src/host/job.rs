@@ -8,6 +8,7 @@ use tokio::sync::{oneshot, watch};
 
 use super::calls::Callable;
 use super::{Cancellation, Outcome, Stop};
+use crate::leases::Seat;
 use crate::signals::{Signal, Signals};
 use crate::status::{Monitor, Status};
 use crate::{Code, Error};
@@ -26,6 +27,7 @@ pub struct Job {
     pub(super) progress: watch::Receiver<Progress>,
     pub(super) callables: HashMap<TypeId, Arc<Callable>>,
 
+    pub(super) seats: Vec<Arc<Seat>>,
     pub(super) monitor: Monitor,
     #[cfg(feature = "http")]
     pub(crate) sampler: Arc<crate::observe::telemetry::Sampler>,
@@ -71,7 +73,7 @@ impl Job {
     /// is an error if the job has ended, a subscription has stopped, or a lease is lost meanwhile.
     pub async fn checkpoint(&self) -> Result<(), Error> {
         let mut answers = Vec::new();
-        for worker in self.monitor.0.seats.iter().filter_map(|seat| seat.worker()) {
+        for worker in self.seats.iter().filter_map(|seat| seat.worker()) {
             for driver in worker
                 .shares
                 .iter()

@@ -113,7 +113,7 @@ pub(super) async fn start(host: Host) -> Result<Job, Error> {
     let monitor = Monitor(Arc::new(Watched {
         config,
         flows: host.units.iter().map(watched).collect(),
-        seats,
+        gauges: seats.iter().map(|seat| seat.gauge.subscribe()).collect(),
         holder,
         journal: journaled
             .as_ref()
@@ -127,7 +127,7 @@ pub(super) async fn start(host: Host) -> Result<Job, Error> {
         signals: signals.clone(),
         progress: watching,
         callables,
-
+        seats,
         monitor,
         #[cfg(feature = "http")]
         sampler: sampler.clone(),
@@ -271,7 +271,7 @@ async fn work(
     _ = callable.flow.threads.spawn(initialised.close()).await;
     callable.ended.send_replace(Some(outcome.clone()));
     if let Err(error) = outcome {
-        seat.inspect(|seat| _ = seat.gauge().stop.set(error.clone()));
+        seat.inspect(|seat| _ = seat.gauge.borrow().stop.set(error.clone()));
         progress.send_modify(|progress| {
             progress.stopped.push(Stop {
                 subscription: callable.flow.label.clone(),

@@ -1,31 +1,32 @@
 //! The worker that serves a subscription on this node now.
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+use std::sync::{Arc, Weak};
+
+use tokio::sync::watch;
 
 use crate::observe::Gauge;
 use crate::pipeline::Worker;
 
 /// It keeps no worker alive. The last one's gauge stays, for a status.
-pub(crate) struct Seat(Mutex<(Weak<Worker>, Arc<Gauge>)>);
+pub(crate) struct Seat {
+    worker: watch::Sender<Weak<Worker>>,
+    pub gauge: watch::Sender<Arc<Gauge>>,
+}
 
 impl Seat {
     pub fn new(worker: &Arc<Worker>) -> Self {
-        Self(Mutex::new((Arc::downgrade(worker), worker.gauge.clone())))
-    }
-
-    fn lock(&self) -> MutexGuard<'_, (Weak<Worker>, Arc<Gauge>)> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        Self {
+            worker: watch::Sender::new(Arc::downgrade(worker)),
+            gauge: watch::Sender::new(worker.gauge.clone()),
+        }
     }
 
     pub(super) fn give_to(&self, worker: &Arc<Worker>) {
-        *self.lock() = (Arc::downgrade(worker), worker.gauge.clone());
+        self.worker.send_replace(Arc::downgrade(worker));
+        self.gauge.send_replace(worker.gauge.clone());
     }
 
     pub fn worker(&self) -> Option<Arc<Worker>> {
-        self.lock().0.upgrade()
-    }
-
-    pub fn gauge(&self) -> Arc<Gauge> {
-        self.lock().1.clone()
+        self.worker.borrow().upgrade()
     }
 }

@@ -15,7 +15,6 @@ use flowx_journal::status::survey::{NodeRow, ShareRow, SubscriptionRow, Survey};
 use super::Gauge;
 use crate::Config;
 use crate::journal::Holder;
-use crate::leases::Seat;
 use crate::signals::{Signal, Signals};
 
 /// Watches a job from any task. It does not keep the job running, and still answers once that has ended.
@@ -25,7 +24,8 @@ pub struct Monitor(pub(crate) Arc<Watched>);
 pub(crate) struct Watched {
     pub config: Arc<Config>,
     pub flows: Vec<WatchedFlow>,
-    pub seats: Vec<Arc<Seat>>,
+    /// A subscription's gauge is replaced when it gains partitions.
+    pub gauges: Vec<tokio::sync::watch::Receiver<Arc<Gauge>>>,
     pub holder: Holder,
     /// The renewer's.
     pub journal: Outage,
@@ -95,7 +95,11 @@ impl Monitor {
     }
 
     fn gauges(&self) -> Vec<Arc<Gauge>> {
-        self.0.seats.iter().map(|seat| seat.gauge()).collect()
+        self.0
+            .gauges
+            .iter()
+            .map(|gauge| gauge.borrow().clone())
+            .collect()
     }
 
     /// `None` if the journal does not answer.

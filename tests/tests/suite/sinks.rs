@@ -55,7 +55,7 @@ async fn survives_every_failure(world: World, ledger: Ledger) {
             assert_eq!(ledger.numbers(), up_to(sent as u64), "{failure:?}");
         }
     }
-    assert_eq!(world.status().await.sinks[0].waiting, 0);
+    assert_eq!(world.status().await.sinks, []);
     assert_eq!(
         world.status().await.effective_delivery,
         Some(Delivery::ExactlyOnce)

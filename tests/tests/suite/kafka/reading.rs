@@ -27,7 +27,7 @@ impl SourceFixture for Fixture {
 
     async fn create(&self, stream: &str) {
         self.0.server.create(stream, 1, &[]);
-        self.1.replace(self.0.server.producer(&[]));
+        _ = self.1.replace(self.0.server.producer(&[]));
     }
 
     async fn append(&self, stream: &str, payload: &str) {
