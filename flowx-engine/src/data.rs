@@ -4,6 +4,7 @@ use std::any::{Any, type_name};
 use std::sync::Arc;
 
 use schemars::JsonSchema;
+use schemars::generate::SchemaSettings;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -59,7 +60,16 @@ pub struct DataType {
 
 /// The JSON Schema of `T`, self-contained.
 pub fn schema_of<T: JsonSchema>() -> serde_json::Value {
-    let mut schema = schemars::schema_for!(T);
+    root_schema::<T>(SchemaSettings::default().for_deserialize())
+}
+
+/// The schema of what `T` writes, which differs where serde renames or skips in one direction only.
+pub(crate) fn written_schema_of<T: JsonSchema>() -> serde_json::Value {
+    root_schema::<T>(SchemaSettings::default().for_serialize())
+}
+
+fn root_schema<T: JsonSchema>(settings: SchemaSettings) -> serde_json::Value {
+    let mut schema = settings.into_generator().into_root_schema_for::<T>();
     schema.remove("$schema");
     schema.to_value()
 }

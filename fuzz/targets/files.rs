@@ -28,7 +28,11 @@ mod servers {
             match *self {}
         }
 
-        pub fn redis(&self) -> Result<Box<dyn flowx_hosting::source::Source>, Error> {
+        pub fn streams(&self, _: Option<&str>) -> Result<&Self, Error> {
+            match *self {}
+        }
+
+        pub fn source(&self) -> &dyn flowx_hosting::source::Source {
             match *self {}
         }
     }

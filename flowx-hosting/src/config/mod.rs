@@ -313,11 +313,20 @@ impl MissingConnection {
 impl fmt::Display for MissingConnection {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match &self.0 {
-            None => f.write_str("use `Config::from_env` or `Config::embedded`, or give the configuration `.streams`"),
+            None => f.write_str(
+                "use `Config::from_env` or `Config::embedded`, \
+                 or give the configuration `.streams`",
+            ),
             Some(name) => {
-let suffix = name.to_uppercase();
-write!(f, "set {}_{suffix} or {}_{suffix}, or give the configuration `.named_streams({name:?}, …)`", env::REDIS, env::KAFKA)
-}
-}
+                let suffix = name.to_uppercase();
+                write!(
+                    f,
+                    "set {}_{suffix} or {}_{suffix}, \
+                     or give the configuration `.named_streams({name:?}, …)`",
+                    env::REDIS,
+                    env::KAFKA
+                )
+            }
+        }
     }
 }

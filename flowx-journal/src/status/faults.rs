@@ -400,10 +400,14 @@ pub(super) fn warnings(view: &View<'_>) -> impl Iterator<Item = Wait> {
         Wait { lane: Some(lane.number), ..Wait::new(Reason::TimeJump, sentence) }
     });
     let set_aside = row.sinks.iter().find(|sink| sink.refused > 0).map(|sink| {
-let count = counted(sink.refused, "row", "rows");
-let sentence = format!("The sink `{}` has refused {count}; `flowx refused --subscription {name}` says why, and `flowx resend` sends them again.", sink.name);
-Wait::new(Reason::RefusedRows, sentence)
-});
+        let count = counted(sink.refused, "row", "rows");
+        let sentence = format!(
+            "The sink `{}` has refused {count}; `flowx refused --subscription {name}` \
+             says why, and `flowx resend` sends them again.",
+            sink.name
+        );
+        Wait::new(Reason::RefusedRows, sentence)
+    });
     [parked, set_aside, refused, near, jump]
         .into_iter()
         .flatten()

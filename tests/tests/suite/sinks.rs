@@ -236,3 +236,22 @@ async fn the_test_kit_and_the_manifest_show_what_is_sent() {
         &["send:out", "\"sink\": \"out\""],
     );
 }
+
+#[test]
+fn the_manifest_describes_a_row_as_it_is_written() {
+    #[derive(serde::Serialize, schemars::JsonSchema)]
+    struct Row {
+        #[serde(rename(serialize = "as_written"))]
+        as_declared: u8,
+    }
+
+    #[flow("test.renamed", version = "1.0.0", profile = Streaming)]
+    #[stream_trigger("ticks", window = "tumbling:10s")]
+    fn renamed(flow: Start<WindowBatch<Tick>>) -> Flow<()> {
+        flow.send("out", |_| [Row { as_declared: 1 }]).done()
+    }
+
+    let manifest = flowx::Manifest::new().flow(renamed).to_json();
+    assert_says(&manifest, &["as_written"]);
+    assert!(!manifest.contains("as_declared"));
+}

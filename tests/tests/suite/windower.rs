@@ -236,8 +236,8 @@ proptest! {
     #[test]
     fn it_agrees_with_the_model(shape in shapes(), lateness in 0..12_i64, divert_whole: bool, inputs in inputs()) {
         let on_late = if divert_whole { OnLate::Divert } else { OnLate::JoinOpen };
-let mut model = Model::default();
-let mut windower = Subject::new(shape.clone(), on_late, Holding);
+        let mut model = Model::default();
+        let mut windower = Subject::new(shape.clone(), on_late, Holding);
         for (index, input) in inputs.iter().enumerate() {
             let reason = offer(&mut windower, index, input.time, input.length.map(|length| input.time + length), &input.key, input.id.as_slice());
             prop_assert_eq!(reason, model.offer(&shape, divert_whole, &inputs, index), "record {}", index);

@@ -73,10 +73,19 @@ fn decision(epoch: &StoredEpoch) -> Option<Decision<'_>> {
 
 impl Shipper {
     pub fn new(term: Arc<Term>, name: String) -> Result<Self, Error> {
-        let sink = term.worker.flow.config.sink_named(&name).cloned().ok_or_else(|| {
-let message = format!("the journal has rows for the sink `{name}`; keep `.sink({name:?}, …)` in the configuration until they are sent");
-Error::new(Code::Config, message)
-})?;
+        let sink = term
+            .worker
+            .flow
+            .config
+            .sink_named(&name)
+            .cloned()
+            .ok_or_else(|| {
+                let message = format!(
+                    "the journal has rows for the sink `{name}`; \
+                     keep `.sink({name:?}, …)` in the configuration until they are sent"
+                );
+                Error::new(Code::Config, message)
+            })?;
         let share = term.fence.share;
         Ok(Self {
             writer_id: format!(
