@@ -14,7 +14,7 @@ pub(super) const FIND_STORED_CODE: &str = r"select 1 where
     or exists (select from pg_catalog.pg_constraint where oid >= 16384 and (condeferrable or conbin::text like '%:funcid 2078 %'))
     or exists (select from pg_catalog.pg_attrdef where adbin::text like '%:funcid 2078 %')
     or exists (select from pg_catalog.pg_rewrite where oid >= 16384 and ev_action::text like '%:funcid 2078 %')
-    or exists (select from pg_catalog.pg_policy where concat(polqual, polwithcheck) like '%:funcid 2078 %');";
+    or exists (select from pg_catalog.pg_policy where concat(polqual, polwithcheck) like '%:funcid 2078 %')";
 
 /// Whether a statement only reads or writes rows, as far as its own text shows.
 pub(super) fn is_plain(statement: &str) -> bool {

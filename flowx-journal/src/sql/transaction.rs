@@ -204,7 +204,7 @@ impl Fenced {
         })
     }
 
-    /// Takes one round trip, or none after a step that can have left nothing behind.
+    /// Takes no round trip after a step that can have left nothing behind.
     async fn check_and_reset(&mut self) -> Result<(), SqlError> {
         let known = Some(self.stored_code).filter(|_| self.sql.was_step_plain());
         if known == Some(StoredCode::Absent) {
@@ -216,18 +216,25 @@ impl Fenced {
         if self.sql.may_have_settings {
             statements.push_str(&dialect.reset_settings());
         }
-        if known == Some(StoredCode::WorthAsking) {
-            statements.push_str(dialect.find_stored_code());
-        }
-        let rows = self.sql.script(&statements).await?;
+        self.sql.script(&statements).await?;
         self.stored_code = match known {
-            Some(StoredCode::WorthAsking) if rows == 0 => StoredCode::Absent,
-            Some(StoredCode::WorthAsking | StoredCode::Present) => StoredCode::Present,
+            Some(StoredCode::WorthAsking) => self.find_stored_code().await?,
+            Some(StoredCode::Present) => StoredCode::Present,
             Some(_) => StoredCode::WorthAsking,
             // A step that is not plain may have made such code itself.
             None => StoredCode::NotWorthAsking,
         };
         Ok(())
+    }
+
+    /// A prepared statement of its own, since planning it takes as long as several round trips.
+    async fn find_stored_code(&mut self) -> Result<StoredCode, SqlError> {
+        let query = self.sql.database.dialect.find_stored_code();
+        Ok(if self.sql.rows(query, ()).await?.is_empty() {
+            StoredCode::Absent
+        } else {
+            StoredCode::Present
+        })
     }
 
     async fn undo(&mut self) -> Result<(), SqlError> {
