@@ -102,13 +102,14 @@ mod tests {
         let page = read_to_string(root().join("docs/guarantees.md")).unwrap();
         for (module, test) in page
             .split('`')
-            .filter_map(|code| code.split_once("::"))
+            .filter_map(|code| code.rsplit_once("::"))
             .filter(|(module, _)| *module != "module")
         {
+            let path = module.replace("::", "/");
             let places = [
-                format!("tests/tests/suite/{module}.rs"),
-                format!("tests/tests/suite/{module}/mod.rs"),
-                format!("samples/realtime-stream/tests/sample/{module}.rs"),
+                format!("tests/tests/suite/{path}.rs"),
+                format!("tests/tests/suite/{path}/mod.rs"),
+                format!("samples/realtime-stream/tests/sample/{path}.rs"),
             ];
             let sources: String = places
                 .iter()
