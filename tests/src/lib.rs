@@ -26,7 +26,7 @@ use flowx_engine::windowing::{Checkpoint, Load, Resident, Scan, ScanSetup, Segme
 pub use proxy::{Line, Proxy};
 pub use servers::{
     RedisProcess, TestAuthority, TestBouncer, TestCluster, TestKafka, TestPostgres, TestRedis,
-    TestSentinels,
+    TestSentinels, free_port,
 };
 
 use std::time::{Duration, Instant};

@@ -59,7 +59,10 @@ impl Broker {
         eventually("Kafka starts", || {
             if self.process.as_mut().unwrap().try_wait().unwrap().is_some() {
                 let log = std::fs::read_to_string(self.directory.path().join("log")).unwrap();
-                panic!("Kafka does not start; scripts/test installs what it needs:\n{log}");
+                // Java's stack frames would bury the cause.
+                let causes = log.lines().filter(|line| !line.starts_with("\tat "));
+                let causes = causes.collect::<Vec<_>>().join("\n");
+                panic!("Kafka does not start; scripts/test installs what it needs:\n{causes}");
             }
             TcpStream::connect(("127.0.0.1", self.port)).ok()
         });
@@ -160,11 +163,6 @@ impl TestKafka {
         brokers.iter_mut().for_each(Broker::spawn);
         brokers.iter_mut().for_each(Broker::wait);
         Self { brokers }
-    }
-
-    /// A port that nothing listens on, for a further listener.
-    pub fn free_port() -> u16 {
-        free_port()
     }
 
     /// Each broker's `host:port`, with commas between them.

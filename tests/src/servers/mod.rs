@@ -144,12 +144,22 @@ fn container(
     })
 }
 
-fn free_port() -> u16 {
-    TcpListener::bind("127.0.0.1:0")
-        .unwrap()
-        .local_addr()
-        .unwrap()
-        .port()
+/// A port that nothing listens on, and that this process has not given out before.
+///
+/// It lies below the ports that the system gives to sockets, so none of those takes it before its server starts.
+pub fn free_port() -> u16 {
+    const FIRST: u32 = 10_000;
+    const COUNT: u32 = 10_000;
+    static TRIED: AtomicU32 = AtomicU32::new(0);
+    // Processes that run at once begin far apart.
+    let start = std::process::id() % COUNT * 617;
+    loop {
+        let tried = TRIED.fetch_add(1, Ordering::Relaxed);
+        let port = (FIRST + (start + tried) % COUNT) as u16;
+        if TcpListener::bind(("127.0.0.1", port)).is_ok() {
+            return port;
+        }
+    }
 }
 
 /// A name that no other test has, even on a server that outlives the run.

@@ -1,7 +1,7 @@
 //! Each way of logging in, and the permissions that the manual lists.
 
 use flowx_hosting::Code;
-use flowx_tests::TestAuthority;
+use flowx_tests::{TestAuthority, free_port};
 
 use super::*;
 
@@ -21,7 +21,7 @@ impl Guarded {
     /// The user `ada` has no permission yet. Clients with no password may do anything.
     fn start() -> Self {
         let authority = TestAuthority::create();
-        let [tls, mutual, sasl, sasl_tls] = [(); 4].map(|()| TestKafka::free_port());
+        let [tls, mutual, sasl, sasl_tls] = [(); 4].map(|()| free_port());
         let read = |name| std::fs::read_to_string(authority.file(name)).unwrap();
         std::fs::write(
             authority.file("store.pem"),
