@@ -40,6 +40,10 @@ provide_build_tools() {
   pkg-config --exists zlib || install_package zlib1g-dev zlib-devel zlib
 }
 
+provide_python() {
+  python3 -c 'import ensurepip' 2>/dev/null || install_package python3-venv python3 python
+}
+
 provide_kafka() {
   have java || install_package default-jre-headless java-latest-openjdk-headless openjdk
   have mvn || install_package maven maven maven

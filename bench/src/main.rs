@@ -12,6 +12,7 @@ mod latency;
 mod peers;
 mod report;
 mod rows;
+mod sinks;
 mod stream;
 mod watch;
 
@@ -45,6 +46,7 @@ struct Arguments {
 enum Row {
     Throughput,
     Kafka,
+    Sinks,
     Windows,
     Latency,
     Keys,
@@ -76,6 +78,7 @@ fn main() {
                 bench.throughput(arguments.peers.as_deref(), arguments.chart.as_deref())
             }
             Row::Kafka => bench.kafka(),
+            Row::Sinks => sinks::measure(arguments.runs),
             Row::Windows => bench.small_windows(),
             Row::Latency => latency::measure(&bench),
             Row::Keys => bench.million_keys(),

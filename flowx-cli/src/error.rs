@@ -4,6 +4,7 @@ use std::fmt::Display;
 use std::io;
 use std::path::Path;
 
+use flowx_files::records::ReadError;
 use flowx_hosting::Code;
 
 /// How a command ended that did its work.
@@ -52,6 +53,15 @@ impl Error {
             Self::Host(error) if error.code() == Code::Config => 2,
             Self::Limit(_) => 3,
             Self::Host(_) | Self::System(_) => 4,
+        }
+    }
+}
+
+impl From<ReadError> for Error {
+    fn from(error: ReadError) -> Self {
+        match error {
+            ReadError::Invalid(message) => Self::Invalid(message),
+            ReadError::Limit(message) => Self::Limit(message),
         }
     }
 }

@@ -16,6 +16,7 @@ mod replay;
 mod report;
 mod results;
 mod servers;
+mod slots;
 mod terminal;
 
 use std::ffi::OsString;

@@ -1,17 +1,23 @@
 //! What a connector for FlowX implements, and the few tools that every connector needs.
 //!
-//! A [`Source`] holds streams that flows read, a [`Publisher`] takes the events that they emit,
-//! and a [`Sink`](sink::Sink) the rows that they send.
+//! A [`Source`] holds streams that flows read, and a [`Feed`](feed::Feed) pushes records that cannot be read again.
+//! A [`Publisher`] takes the events that flows emit, and a [`Sink`](sink::Sink) the rows that they send.
 //! FlowX's own connectors use nothing but this crate's public items, so yours can do all that they do.
-//! [`conformance`] tests a source or a sink against what the engine relies on.
+//! [`conformance`] tests a source, a feed or a sink against what the engine relies on.
 
 pub mod backoff;
 pub mod conformance;
 mod error;
+pub mod feed;
+#[cfg(feature = "http-client")]
+pub mod http_client;
+#[cfg(feature = "http-server")]
+pub mod http_server;
 #[cfg(feature = "tls")]
 pub mod pem;
 mod publisher;
 mod rejected;
+pub mod rows;
 pub mod sink;
 mod source;
 

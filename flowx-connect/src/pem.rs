@@ -57,17 +57,27 @@ pub fn key(parameter: &'static str, path: &Path) -> Result<PrivateKeyDer<'static
     PrivateKeyDer::from_pem_slice(&read(parameter, path)?).map_err(|_| PemError::NoKey(parameter))
 }
 
+fn roots_of(certificates: Vec<CertificateDer<'static>>) -> RootCertStore {
+    let mut roots = RootCertStore::empty();
+    roots.add_parsable_certificates(certificates);
+    roots
+}
+
+/// The authorities that the system trusts.
+pub fn system_roots() -> RootCertStore {
+    roots_of(rustls_native_certs::load_native_certs().certs)
+}
+
 /// A client that trusts the file `ca`, or else the system's roots, and shows the certificate `cert` if there is one.
 pub fn client_config(
     ca: Option<&Path>,
     cert: Option<&Path>,
     key: Option<&Path>,
 ) -> Result<ClientConfig, String> {
-    let mut roots = RootCertStore::empty();
-    roots.add_parsable_certificates(match ca {
-        Some(path) => certificates("ca", path).map_err(|error| error.to_string())?,
-        None => rustls_native_certs::load_native_certs().certs,
-    });
+    let roots = match ca {
+        Some(path) => roots_of(certificates("ca", path).map_err(|error| error.to_string())?),
+        None => system_roots(),
+    };
     if roots.is_empty() {
         return Err(
             "there is no usable root certificate; name a PEM file of them with `ca=`".into(),

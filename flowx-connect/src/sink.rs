@@ -9,10 +9,12 @@
 //! | [`TwoPhase`] | `begin`, `write`, `pre_commit`, then the journal's decision, then `commit` | exactly once |
 
 use std::fmt;
+use std::time::Duration;
 
 use async_trait::async_trait;
 use flowx::{Delivery, Uuid};
 
+use crate::rows::RowType;
 use crate::{SourceError, one_line};
 
 /// The most bytes in the JSON of one row.
@@ -25,10 +27,28 @@ pub trait Sink: Send + Sync + 'static {
     fn traits(&self) -> SinkTraits;
 
     /// Opens a writer. The host opens a new one after every error but a refusal.
+    async fn open(&self, opening: Opening<'_>) -> Result<Box<dyn Writer>, SinkError>;
+}
+
+/// What a [`Sink`] is told when it opens a writer.
+#[derive(Debug, Clone, Copy)]
+#[non_exhaustive]
+pub struct Opening<'a> {
+    /// The same for every writer that one share of a subscription opens here, on whichever node, and for no other.
     ///
-    /// `id` is the same for every writer that one share of a subscription opens here, on whichever node, and differs from
-    /// all others. It has letters, digits and `.-_` alone. A two-phase sink fences the earlier writers that have it.
-    async fn open(&self, id: &str) -> Result<Box<dyn Writer>, SinkError>;
+    /// It has letters, digits and `.-_` alone. A two-phase sink fences the earlier writers that have it.
+    pub id: &'a str,
+    /// The type of the rows. It has no columns if the flow sends several types here, or none any more.
+    ///
+    /// Rows that have waited since before a deploy may have an earlier type.
+    pub row: &'a RowType,
+}
+
+impl<'a> Opening<'a> {
+    /// The opening of the writer with this id.
+    pub fn new(id: &'a str, row: &'a RowType) -> Self {
+        Self { id, row }
+    }
 }
 
 /// What a [`Sink`] declares about itself.
@@ -39,17 +59,23 @@ pub struct SinkTraits {
     pub name: &'static str,
     /// `ExactlyOnce` if its writers are [`TwoPhase`], and `EffectivelyOnce` if it knows a repeated epoch by its token.
     pub delivery: Delivery,
-    /// The most rows in one epoch. An epoch also ends at about 8 MiB.
+    /// The most rows in one epoch.
     pub max_rows: usize,
+    /// About how many bytes of JSON an epoch may have. The host takes at most 256 MiB.
+    pub max_bytes: usize,
+    /// How long rows wait in the journal for others to join their epoch, unless that is full or the job is ending.
+    pub gather: Duration,
 }
 
 impl SinkTraits {
-    /// An ordinary sink, which takes 10,000 rows at once and may get them twice.
+    /// An ordinary sink, which takes 10,000 rows or 8 MiB at once, waits for no more, and may get them twice.
     pub const fn new(name: &'static str) -> Self {
         Self {
             name,
             delivery: Delivery::AtLeastOnce,
             max_rows: 10_000,
+            max_bytes: 8 << 20,
+            gather: Duration::ZERO,
         }
     }
 
@@ -142,6 +168,14 @@ pub enum SinkError {
     /// An outage. The host tries again until it passes.
     #[error("{0}")]
     Unavailable(String),
+    /// An outage after which the system has asked to be left alone. The host pauses that long, up to an hour.
+    #[error("{cause}")]
+    Throttled {
+        /// What the system said.
+        cause: String,
+        /// How long to wait.
+        pause: Duration,
+    },
     /// Some row of the epoch will never be taken. The host finds it by writing fewer at a time, and sets it aside.
     /// Only the journal gets the message, so it may quote the row.
     #[error("{0}")]

@@ -150,6 +150,8 @@ pub struct Traits {
     pub replays: bool,
     /// Whether entries can vanish without a read reporting it.
     pub loses_silently: bool,
+    /// Whether one record can come as several entries.
+    pub may_repeat: bool,
     /// Whether it yields [`Read::Watermark`].
     pub gives_watermarks: bool,
     /// Whether its entries have times of arrival, [in their ids](Page::with_arrival_ids) or [apart](Page::set_arrival).
@@ -175,6 +177,7 @@ impl Traits {
             name,
             replays: true,
             loses_silently: false,
+            may_repeat: false,
             gives_watermarks: false,
             gives_arrivals: false,
             is_finite: false,
@@ -194,10 +197,12 @@ impl Traits {
 
     /// The strongest delivery that a flow can have from this source.
     pub fn delivery(&self) -> Delivery {
-        if self.replays && !self.loses_silently {
-            Delivery::ExactlyOnce
-        } else {
+        if !self.replays || self.loses_silently {
             Delivery::BestEffort
+        } else if self.may_repeat {
+            Delivery::AtLeastOnce
+        } else {
+            Delivery::ExactlyOnce
         }
     }
 }
@@ -336,6 +341,11 @@ impl SourceError {
         let message =
             format!("{entries} trimmed or deleted before the subscription had finished with them");
         Self::new(Some(Code::Trimmed), message)
+    }
+
+    /// A feed has missed records, or can no longer tell which it has given. The subscription stops.
+    pub fn lost(cause: impl fmt::Display) -> Self {
+        Self::new(Some(Code::Rewound), one_line(cause))
     }
 
     /// The stream is not the one that the cursor came from. The subscription stops.

@@ -31,6 +31,7 @@ pub mod capability;
 pub mod chain;
 pub mod clock;
 pub mod data;
+pub mod date;
 mod decode_error;
 pub mod dynamic;
 pub mod event;

@@ -54,8 +54,11 @@ impl EventTime {
     }
 
     /// The date that the clocks of a zone show at this instant; `None` if there is no such zone.
-    pub fn date_in(self, zone: &str) -> Option<jiff::civil::Date> {
-        flowx_spec::Zone::parse(zone).ok()?.date(self.0)
+    pub fn date_in(self, zone: &str) -> Option<crate::date::Date> {
+        flowx_spec::Zone::parse(zone)
+            .ok()?
+            .date(self.0)
+            .map(Into::into)
     }
 
     /// How long after `earlier` this is; zero if it is not after it.

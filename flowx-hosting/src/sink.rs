@@ -3,7 +3,8 @@
 //! These are the contracts of the crate `flowx-connect`. `testkit::check_sink`, behind the `testkit`
 //! feature, runs the conformance suite against a sink.
 
-pub use flowx_connect::async_trait;
 pub use flowx_connect::sink::{
-    Decision, Epoch, MAX_ROW_BYTES, Recovered, Sink, SinkError, SinkTraits, TwoPhase, Writer,
+    Decision, Epoch, MAX_ROW_BYTES, Opening, Recovered, Sink, SinkError, SinkTraits, TwoPhase,
+    Writer,
 };
+pub use flowx_connect::{async_trait, rows};

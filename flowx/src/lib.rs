@@ -41,6 +41,7 @@ pub use flowx_engine::capability::{
 };
 pub use flowx_engine::clock;
 pub use flowx_engine::data::Data;
+pub use flowx_engine::date::Date;
 pub use flowx_engine::event::{Event, Published};
 pub use flowx_engine::flow::{
     CallableFlow, CircuitBreaker, Concurrency, Flow, FlowDefinition, Retry, Start, StreamFlow,
@@ -57,7 +58,6 @@ pub use flowx_engine::stream::{
 pub use flowx_engine::time::EventTime;
 pub use flowx_engine::window::Window;
 pub use flowx_macros::{Event, capability, flow, stream_trigger};
-pub use jiff::civil::Date;
 pub use rust_decimal::Decimal;
 pub use uuid::Uuid;
 

@@ -3,7 +3,7 @@
 //! A server comes from `FLOWX_TEST_REDIS_URL` or `FLOWX_TEST_POSTGRES_URL`; else it is started from
 //! installed binaries; else it is a container. `FLOWX_TEST_SERVERS=containers` passes over the binaries.
 //! Clusters, sentinels, standbys and servers with options of their own always come from installed binaries.
-//! Kafka always comes from `scripts/kafka`.
+//! Kafka always comes from `scripts/kafka`, and ClickHouse's engine from `scripts/python`.
 
 #![allow(
     clippy::unwrap_used,
@@ -14,6 +14,7 @@ mod browser;
 #[cfg(any(doctest, test))]
 mod manual;
 mod proxy;
+mod python;
 mod servers;
 
 pub use browser::chromium;
@@ -24,9 +25,10 @@ use flowx_engine::rules::Rules;
 use flowx_engine::windowing::registration::Registration;
 use flowx_engine::windowing::{Checkpoint, Load, Resident, Scan, ScanSetup, Segment};
 pub use proxy::{Line, Proxy};
+pub use python::duckdb;
 pub use servers::{
-    RedisProcess, TestAuthority, TestBouncer, TestCluster, TestKafka, TestPostgres, TestRedis,
-    TestSentinels, free_port,
+    RedisProcess, TestAuthority, TestBouncer, TestClickHouse, TestCluster, TestKafka, TestPostgres,
+    TestRedis, TestSentinels, free_port,
 };
 
 use std::time::{Duration, Instant};

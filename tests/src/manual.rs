@@ -53,8 +53,10 @@ mod tests {
     #[test]
     fn every_page_with_an_example_is_compiled() {
         for (path, _) in pages().filter(|(_, text)| text.contains("```rust")) {
+            let name = path.file_stem().unwrap();
+            let is_run_by_a_test = include_str!("../build.rs").contains(&format!("{name:?}"));
             assert!(
-                super::COMPILED.iter().any(|page| root().join(page) == path),
+                is_run_by_a_test || super::COMPILED.iter().any(|page| root().join(page) == path),
                 "add {} to `pages!`",
                 path.display()
             );

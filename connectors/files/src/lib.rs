@@ -1,8 +1,18 @@
-//! Streams as JSON Lines files, a sink that writes a file for each window, and a side output.
+//! Files for FlowX: streams as JSON Lines files, a step that writes a file for each window, and a side output.
+//!
+//! The feature `folders` adds a feed that reads CSV and JSON, and a sink that writes them. The feature `parquet` adds that format to both.
 
+#[cfg(feature = "folders")]
+mod feed;
+#[cfg(feature = "folders")]
+mod folder;
 mod reader;
+#[cfg(feature = "folders")]
+pub mod records;
 mod rejected;
 mod sink;
+#[cfg(feature = "folders")]
+pub mod spelling;
 
 use std::fs::{self, File, OpenOptions};
 use std::io::{self, Read as _, Seek, SeekFrom, Write};
@@ -12,6 +22,8 @@ use async_trait::async_trait;
 use flowx_connect::PACKED_MESSAGEPACK;
 pub use rejected::RejectedFile;
 pub use sink::{FileContent, FileSink};
+#[cfg(feature = "folders")]
+pub use {feed::FileFeed, folder::FolderSink};
 
 use flowx_connect::{
     Confirm, PAYLOAD, Publisher, Reader, Receipt, Source, SourceError, Stamped, Traits, with_stamp,

@@ -8,13 +8,13 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use flowx::Page;
-use flowx_connect::{SourceError, pem};
+use flowx_connect::SourceError;
+use flowx_connect::http_client::{self, root_cause};
 use reqwest::{StatusCode, Url};
 use serde::Deserialize;
 use serde_avro_fast::Schema;
 use serde_avro_fast::de::read::SliceRead;
 use serde_avro_fast::de::{DeserializerConfig, DeserializerState};
-use tokio_rustls::rustls::{ClientConfig, RootCertStore};
 
 use crate::client::{PATIENCE, lock};
 use crate::connection_string::RegistrySettings;
@@ -58,28 +58,8 @@ pub(crate) fn framed(value: &[u8]) -> Option<(u32, &[u8])> {
     Some((u32::from_be_bytes(*id), data))
 }
 
-fn tls(url: &Url, settings: &RegistrySettings) -> Result<ClientConfig, String> {
-    if url.scheme() == "https" {
-        return pem::client_config(settings.ca.as_deref(), None, None);
-    }
-    let builder = ClientConfig::builder_with_provider(pem::provider())
-        .with_safe_default_protocol_versions()
-        .map_err(|error| error.to_string())?;
-    Ok(builder
-        .with_root_certificates(RootCertStore::empty())
-        .with_no_client_auth())
-}
-
-/// The cause at the root, since the others only say that a request failed, and to which address.
 fn outage(error: reqwest::Error) -> SourceError {
-    let error = error.without_url();
-    let causes = std::iter::successors(Some(&error as &dyn std::error::Error), |cause| {
-        cause.source()
-    });
-    SourceError::unavailable(format_args!(
-        "the schema registry: {}",
-        causes.last().unwrap_or(&error)
-    ))
+    SourceError::unavailable(format_args!("the schema registry: {}", root_cause(error)))
 }
 
 impl Registry {
@@ -88,15 +68,12 @@ impl Registry {
             .ok()
             .filter(|url| ["http", "https"].contains(&url.scheme()));
         let url = url.ok_or("`registry` is not an `http://` or `https://` address")?;
-        let tls = tls(&url, settings)
-            .map_err(|why| format!("for the registry, whose `ca` is `registry_ca`, {why}"))?;
-        let http = reqwest::Client::builder()
-            .tls_backend_preconfigured(tls)
-            .redirect(reqwest::redirect::Policy::none())
+        let http = http_client::builder(&url, settings.ca.as_deref())
+            .map_err(|why| format!("for the registry, whose `ca` is `registry_ca`, {why}"))?
             .timeout(PATIENCE)
             .build();
         Ok(Self {
-            http: http.map_err(|error| error.without_url().to_string())?,
+            http: http.map_err(root_cause)?,
             url,
             formats: Mutex::default(),
         })
@@ -151,19 +128,13 @@ impl Registry {
         ));
         // The schemas that this one refers to are then written out in it.
         url.set_query(Some("format=resolved"));
-        let mut response = self.http.get(url).send().await.map_err(outage)?;
-        let mut body = Vec::new();
-        while let Some(chunk) = response.chunk().await.map_err(outage)? {
-            body.extend(chunk);
-            if body.len() > MAX_SCHEMA_BYTES {
-                return Err(SourceError::unusable(format_args!(
-                    "the schema {id} is over 4 MiB"
-                )));
-            }
-        }
+        let response = self.http.get(url).send().await.map_err(outage)?;
+        let status = response.status();
+        let too_large = || SourceError::unusable(format_args!("the schema {id} is over 4 MiB"));
+        let body = http_client::body_within(response, MAX_SCHEMA_BYTES).await?;
         Ok((
-            response.status(),
-            serde_json::from_slice(&body).unwrap_or_default(),
+            status,
+            serde_json::from_slice(&body.ok_or_else(too_large)?).unwrap_or_default(),
         ))
     }
 }

@@ -4,6 +4,7 @@ mod clocks;
 mod journal;
 mod kafka;
 mod redis;
+mod slots;
 mod streams;
 
 use std::collections::BTreeMap;
@@ -65,19 +66,9 @@ impl Findings {
 
 fn unpaired_variables() -> Result<Option<String>, Error> {
     let has_default = variable(REDIS)?.is_some() || variable(KAFKA)?.is_some();
-    let is_named = |name: &str| {
-        [REDIS, KAFKA]
-            .iter()
-            .any(|kind| name.starts_with(&format!("{kind}_")))
-    };
-    let has_named = std::env::vars_os().any(|(name, _)| name.to_str().is_some_and(is_named));
-    let is_unpaired = match variable(POSTGRES)? {
-        Some(_) => !has_default && !has_named,
-        None => has_default,
-    };
-    Ok(is_unpaired.then(|| {
-        format!("`Config::from_env` needs both {REDIS} or {KAFKA}, and {POSTGRES}, or neither")
-    }))
+    let is_unpaired = has_default && variable(POSTGRES)?.is_none();
+    Ok(is_unpaired
+        .then(|| format!("`Config::from_env` needs {POSTGRES} beside {REDIS} or {KAFKA}")))
 }
 
 fn examine_connection(
@@ -129,6 +120,7 @@ pub fn run(args: &Args, out: &mut Out) -> Result<Outcome, Error> {
             }
         }
     }
+    slots::examine(&servers, &mut findings);
     clocks::judge(&clocks, &mut findings);
 
     out.outlive_reader();

@@ -2,12 +2,12 @@
 
 use std::collections::BTreeMap;
 
+use flowx_files::records::{Columns, Raw};
+use flowx_files::spelling::{is_missing, simplified};
 use flowx_spec::{TimeFormat, is_time_of_day};
 use serde_json::value::RawValue;
 
-use super::formats::{Columns, Raw};
 use super::pick::Member;
-use super::spelling::{is_missing, simplified};
 use crate::error::Error;
 
 const MAX_FIELDS: usize = 16_384;

@@ -1,14 +1,14 @@
 //! Turns a raw record into an [`Event`], by what the options and a sample of the input say.
 
 use flowx::Reason;
+use flowx_files::records::{Columns, Raw};
+use flowx_files::spelling::{Misspelt, Numbers, unreadable};
 use flowx_spec::{DateOrder, MAX_DURATION, MAX_TIME, TimeUnit, micros, parse_duration};
 
 use super::catalog::{Address, Catalog, Field};
-use super::formats::{Columns, Raw};
 use super::options::OnRepeatedHour;
 use super::pick::{Cells, Picker, Slot};
 use super::repeated_hour::RepeatedHour;
-use super::spelling::{Misspelt, Numbers, unreadable};
 use super::times::Times;
 use super::{Event, Reading};
 use crate::error::Error;

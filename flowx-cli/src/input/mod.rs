@@ -1,21 +1,22 @@
-//! Reading records: bytes, then [`formats`], then the fields that the options name, then [`Event`]s.
+//! Reading records: bytes, then [`records`], then the fields that the options name, then [`Event`]s.
 
 mod catalog;
 mod decoder;
-mod formats;
 mod options;
 mod pick;
 mod repeated_hour;
-mod spelling;
+mod stream;
 mod times;
 
 use std::collections::VecDeque;
 use std::fmt;
-use std::fs::File;
-use std::io::{self, IsTerminal, Read};
+use std::io::{self, IsTerminal};
 use std::path::Path;
 
 use flowx::EntryId;
+use flowx_files::records::{self, Records};
+pub use flowx_files::records::{Columns, Raw};
+pub use flowx_files::spelling::{Numbers, is_missing};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use serde::{Deserialize, Serialize};
 
@@ -23,11 +24,9 @@ use crate::error::Error;
 use crate::terminal::note;
 use catalog::Catalog;
 pub use decoder::{Decoder, Fault, TimeSource};
-pub use formats::{Columns, Raw};
-use formats::{Records, Stream};
 use options::MAX_KEY_FIELDS;
 pub use options::{Layout, Notation, Origin, Reading, Roles, Spelling};
-pub use spelling::{Numbers, is_missing};
+use stream::Stream;
 
 /// Fields and spellings are learnt from this many records, or, where those leave a doubt, from the second number.
 const SAMPLES: [usize; 2] = [1_000, 200_000];
@@ -83,6 +82,28 @@ impl Serialize for Place {
     }
 }
 
+enum Opened {
+    File(Box<dyn Records>),
+    Stream(Box<Stream>),
+}
+
+impl Opened {
+    #[inline]
+    fn read(&mut self, raw: &mut Raw) -> Result<bool, Error> {
+        match self {
+            Self::File(records) => Ok(records.read(raw)?),
+            Self::Stream(stream) => stream.read(raw),
+        }
+    }
+
+    fn columns(&self) -> Option<&Columns> {
+        match self {
+            Self::File(records) => records.columns(),
+            Self::Stream(_) => None,
+        }
+    }
+}
+
 /// An open input, and the record that was last read from it.
 pub struct Input {
     /// What messages call it.
@@ -92,7 +113,7 @@ pub struct Input {
     /// How many records have been read.
     pub count: u64,
     pub progress: ProgressBar,
-    records: Box<dyn Records>,
+    records: Opened,
     sample: VecDeque<Raw>,
     has_told_of_repeat: bool,
 }
@@ -180,23 +201,19 @@ impl Input {
                 "a key has at most {MAX_KEY_FIELDS} fields; remove a --key"
             )));
         }
-        let (name, progress, mut records): (_, _, Box<dyn Records>) = match &origin.stream {
+        let (name, progress, mut records) = match &origin.stream {
             Some(key) => (
                 key.clone(),
                 progress(None),
-                Box::new(Stream::open(key, layout)?),
+                Opened::Stream(Box::new(Stream::open(key, layout)?)),
             ),
             None => {
-                let (name, length, source) = source(origin.file.as_deref())?;
-                let progress = progress(length);
                 let named = [&notation.time, &roles.value, &roles.input]
                     .into_iter()
                     .flatten()
                     .chain(&roles.key);
                 let wanted: Vec<_> = named.map(String::as_str).collect();
-                let records =
-                    formats::open(&name, Box::new(progress.wrap_read(source)), layout, &wanted)?;
-                (name, progress, records)
+                open_file(origin.file.as_deref(), &layout.of_file(), &wanted)?
             }
         };
         let mut sample = Vec::new();
@@ -322,24 +339,34 @@ fn decode(decoder: &mut Decoder, raw: &Raw, event: &mut Event) -> Result<Option<
     }
 }
 
-/// A name, a length if it is known, and the bytes.
-type Source = (String, Option<u64>, Box<dyn Read>);
-
-fn source(file: Option<&Path>) -> Result<Source, Error> {
+/// Opens a file or standard input, and gives it with its name and its bar.
+fn open_file(
+    file: Option<&Path>,
+    layout: &records::Layout,
+    wanted: &[&str],
+) -> Result<(String, ProgressBar, Opened), Error> {
     match file {
         None if io::stdin().is_terminal() => Err(Error::invalid(
             "name a FILE, or pipe one in; `flowx demo` writes an example",
         )),
         Some(path) if path != Path::new("-") => {
-            let file = File::open(path).map_err(|error| Error::unreadable(path, error))?;
-            let length = file
-                .metadata()
-                .ok()
-                .filter(|about| about.is_file())
-                .map(|about| about.len());
-            Ok((path.display().to_string(), length, Box::new(file)))
+            let about = path.metadata().ok().filter(|about| about.is_file());
+            let bar = progress(about.map(|about| about.len()));
+            let records =
+                records::open_path(path, |file| Box::new(bar.wrap_read(file)), layout, wanted)?;
+            Ok((path.display().to_string(), bar, Opened::File(records)))
         }
-        _ => Ok(("standard input".into(), None, Box::new(io::stdin().lock()))),
+        _ => {
+            let name = "standard input";
+            let bar = progress(None);
+            let records = records::open(
+                name,
+                Box::new(bar.wrap_read(io::stdin().lock())),
+                layout,
+                wanted,
+            )?;
+            Ok((name.into(), bar, Opened::File(records)))
+        }
     }
 }
 

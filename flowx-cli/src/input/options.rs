@@ -2,29 +2,30 @@
 
 use std::path::PathBuf;
 
+use clap::builder::{PossibleValuesParser, TypedValueParser};
 use encoding_rs::Encoding;
+use flowx_files::records::{self, Format, Voice};
+use flowx_files::spelling::Mark;
 use flowx_spec::{DateOrder, TimeFormat, TimePattern, TimeUnit, Zone, parse_size};
-
-use super::spelling::Mark;
 
 /// The most fields in a key, as in a trigger.
 pub const MAX_KEY_FIELDS: usize = 6;
 
+const FORMATS: &[(&str, Format)] = &[
+    ("csv", Format::Csv),
+    ("tsv", Format::Tsv),
+    ("jsonl", Format::Jsonl),
+    ("json", Format::Json),
+];
+const MARKS: &[(&str, Mark)] = &[("point", Mark::Point), ("comma", Mark::Comma)];
+
 #[derive(Clone, clap::Args)]
 pub struct Origin {
-    /// CSV, TSV, JSON Lines, JSON or CloudEvents, plain or in gzip; `-` is standard input
+    /// CSV, TSV, JSON Lines, JSON, CloudEvents or Parquet, plain or in gzip; `-` is standard input
     pub file: Option<PathBuf>,
     /// Read this stream on FLOWX_REDIS_CONNECTION, or this topic on FLOWX_KAFKA_CONNECTION, instead of a file
     #[arg(long, value_name = "KEY", conflicts_with = "file")]
     pub stream: Option<String>,
-}
-
-#[derive(Clone, Copy, clap::ValueEnum)]
-pub enum Format {
-    Csv,
-    Tsv,
-    Jsonl,
-    Json,
 }
 
 /// How a file is split into records.
@@ -32,7 +33,7 @@ pub enum Format {
 #[command(next_help_heading = "File")]
 pub struct Layout {
     /// The format, where the content does not show it
-    #[arg(long)]
+    #[arg(long, value_parser = one_of(FORMATS))]
     pub format: Option<Format>,
     /// The character between cells, or `tab` or `space`
     #[arg(long, value_name = "CHAR", value_parser = delimiter)]
@@ -52,6 +53,23 @@ pub struct Layout {
     /// A larger record is diverted as oversized
     #[arg(long, value_name = "SIZE", default_value = "1MiB", value_parser = record_size)]
     pub max_record: usize,
+}
+
+impl Layout {
+    /// What the reader of files needs of it.
+    pub fn of_file(&self) -> records::Layout {
+        records::Layout {
+            format: self.format,
+            delimiter: self.delimiter,
+            encoding: self.encoding,
+            path: self.path.clone(),
+            max_record: self.max_record,
+            voice: Voice {
+                option: |name, value| format!("--{name} {value}").trim_end().to_owned(),
+                note: |text| crate::terminal::note(text),
+            },
+        }
+    }
 }
 
 /// Where a record's time is, and how the file spells times and numbers.
@@ -97,7 +115,7 @@ pub struct Spelling {
     #[arg(long, value_name = "RULE")]
     pub repeated_hour: Option<OnRepeatedHour>,
     /// The decimal mark, where the file does not show it
-    #[arg(long, value_name = "MARK")]
+    #[arg(long, value_name = "MARK", value_parser = one_of(MARKS))]
     pub decimal: Option<Mark>,
 }
 
@@ -207,6 +225,17 @@ fn update<T: clap::Args>(options: &mut T, option: &str, value: &str) -> Result<(
                 .replace("error: ", "")
                 .replace("\n ", "")
         })
+}
+
+fn one_of<T: Copy + Send + Sync>(
+    choices: &'static [(&str, T)],
+) -> impl TypedValueParser<Value = T> {
+    PossibleValuesParser::new(choices.iter().map(|(name, _)| *name)).try_map(|given| {
+        let found = choices.iter().find(|(name, _)| *name == given);
+        found
+            .map(|(_, choice)| *choice)
+            .ok_or("it is none of the choices")
+    })
 }
 
 fn delimiter(text: &str) -> Result<char, &'static str> {

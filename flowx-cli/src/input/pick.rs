@@ -3,12 +3,12 @@
 use std::borrow::Cow;
 use std::fmt;
 
+use flowx_files::records::{MAX_DEPTH, Raw};
 use serde::Deserializer as _;
 use serde::de::{Error as _, IgnoredAny, MapAccess, Visitor};
 use serde_json::value::RawValue;
 
 use super::catalog::{Address, Field};
-use super::formats::{MAX_DEPTH, Raw};
 
 /// A field in its role.
 #[derive(Clone)]

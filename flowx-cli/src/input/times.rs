@@ -3,12 +3,12 @@
 
 use std::borrow::Cow;
 
+use flowx_files::spelling::{Misspelt, is_missing, unreadable};
 use flowx_spec::{DateOrder, TimeError, TimeFormat, TimePattern};
 
 use super::decoder::Fault;
 use super::pick::{Cells, Slot};
 use super::repeated_hour::RepeatedHour;
-use super::spelling::{Misspelt, is_missing, unreadable};
 
 #[derive(Clone, Default)]
 pub struct Times {

@@ -1,10 +1,13 @@
 //! `flowx pause`, `flowx resume`, `flowx reset` and `flowx retire`.
 
+use flowx_hosting::status::FeedStatus;
 use serde_json::json;
 
 use super::change::{self, Account, Change};
 use super::connect;
 use crate::error::Error;
+use crate::servers::{POSTGRES, Servers};
+use crate::slots::{self, FoundSlot};
 use crate::terminal::{Out, counted};
 
 #[derive(clap::Args)]
@@ -104,17 +107,67 @@ pub fn reset(args: &Args, out: &mut Out) -> Result<(), Error> {
     })
 }
 
-pub fn retire(args: &Args, out: &mut Out) -> Result<(), Error> {
+#[derive(clap::Args)]
+pub struct RetireArgs {
+    #[command(flatten)]
+    of: Args,
+    /// Leave the replication slots of its feeds alone, as when their server is gone
+    #[arg(long)]
+    keep_slots: bool,
+}
+
+/// The slots of a subscription's feeds. One that cannot be found would go on holding its server's log with nothing to show it.
+fn slots_to_drop(servers: &Servers, feeds: &[FeedStatus]) -> Result<Vec<FoundSlot>, Error> {
+    let wanted: Vec<_> = slots::names(feeds).collect();
+    if wanted.is_empty() {
+        return Ok(Vec::new());
+    }
+    let mut found = slots::find_all(servers)?;
+    found.retain(|found| wanted.contains(&&*found.slot.name));
+    match wanted
+        .iter()
+        .find(|name| found.iter().all(|found| found.slot.name != **name))
+    {
+        None => Ok(found),
+        Some(name) => Err(Error::refused(format_args!(
+            "its replication slot {name} is in no database that the environment names; set {POSTGRES}_NAME to that database, or say --keep-slots if the slot is gone"
+        ))),
+    }
+}
+
+pub fn retire(
+    RetireArgs {
+        of: args,
+        keep_slots,
+    }: &RetireArgs,
+    out: &mut Out,
+) -> Result<(), Error> {
     let (servers, admin) = connect()?;
     let subject = &*args.subscription;
     let found = servers.call(admin.plan_reset(subject))?;
-    let message = format!(
+    let feeds = servers.call(admin.feeds(subject))?;
+    let slots = if *keep_slots {
+        Vec::new()
+    } else {
+        slots_to_drop(&servers, &feeds)?
+    };
+    let mut message = format!(
         "{subject} will forget its checkpoint and its open windows, leave the status, and hold back no trim. \
          No host will serve its {}, {} and {}.",
         counted(found.unfinished, "unfinished instance"),
         counted(found.parked, "parked instance"),
         counted(found.unsent_events, "unsent event"),
     );
+    for feed in &feeds {
+        message += &format!(
+            " The feed {} will lose its {}.",
+            feed.name,
+            counted(feed.spooled, "spooled record")
+        );
+    }
+    for found in &slots {
+        message += &format!(" The replication slot {} will be dropped.", found.slot.name);
+    }
     let plan = Account {
         message,
         facts: json!(found),
@@ -126,6 +179,10 @@ pub fn retire(args: &Args, out: &mut Out) -> Result<(), Error> {
         plan,
     }
     .carry_out(&args.change, out, || {
+        // The slots go first, since the journal forgets their names.
+        for found in &slots {
+            servers.call(found.database.drop_slot(&found.slot.name))?;
+        }
         let found = servers.call(admin.retire(subject))?;
         Ok(Account {
             message: "Retired. If it is deployed again, it begins anew.".into(),

@@ -45,7 +45,7 @@ pub enum Command {
     /// Makes a subscription begin anew, as after a changed window
     Reset(control::Args),
     /// Forgets a subscription that is no longer deployed
-    Retire(control::Args),
+    Retire(control::RetireArgs),
     /// Deletes old finished instances and relayed events from the journal
     Prune(reclaim::PruneArgs),
     /// Removes the entries of a Redis stream that no subscription needs

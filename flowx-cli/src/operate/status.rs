@@ -2,7 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use flowx_hosting::status::{LaneStatus, SinkStatus, SubscriptionStatus, Usage, Windows};
+use flowx_hosting::status::{
+    FeedStatus, LaneStatus, SinkStatus, SubscriptionStatus, Usage, Windows,
+};
 use flowx_spec::format_duration;
 use indicatif::{HumanBytes, HumanCount};
 
@@ -130,6 +132,7 @@ fn facts(status: &SubscriptionStatus) -> Vec<(&'static str, String)> {
         ("malformed", status.malformed.join(" | ")),
         ("removed", by_name(&status.removed)),
         ("join", or_blank(join)),
+        ("feeds", feeds(&status.feeds)),
         ("sinks", sinks(&status.sinks)),
         ("fed by", status.fed_by.join(", ")),
         (
@@ -146,6 +149,25 @@ fn facts(status: &SubscriptionStatus) -> Vec<(&'static str, String)> {
         ("delivery", or_blank(delivery)),
         (held, holder),
     ]
+}
+
+fn feeds(feeds: &[FeedStatus]) -> String {
+    let line = |feed: &FeedStatus| {
+        let mut parts = vec![format!("{} spooled", HumanCount(feed.spooled))];
+        parts.extend((feed.gaps > 0).then(|| crate::terminal::counted(feed.gaps, "gap")));
+        parts.extend((feed.dropped > 0).then(|| format!("{} dropped", HumanCount(feed.dropped))));
+        let holds = feed.hold.iter();
+        parts.extend(holds.map(|hold| {
+            format!(
+                "the {} {} holds {}",
+                hold.kind,
+                hold.name,
+                HumanBytes(hold.bytes)
+            )
+        }));
+        format!("{}: {}", feed.name, parts.join(", "))
+    };
+    feeds.iter().map(line).collect::<Vec<_>>().join("; ")
 }
 
 fn sinks(sinks: &[SinkStatus]) -> String {

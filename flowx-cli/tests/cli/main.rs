@@ -8,6 +8,7 @@
 mod agreement;
 mod commands;
 mod connecting;
+mod connectors;
 mod diagnosis;
 mod differential;
 mod drift;

@@ -8,7 +8,8 @@ use std::time::Duration;
 use flowx::{Delivery, Uuid};
 use tokio::time::{Instant, sleep};
 
-use crate::sink::{Decision, Epoch, Recovered, Sink, SinkError, TwoPhase, Writer};
+use crate::rows::RowType;
+use crate::sink::{Decision, Epoch, Opening, Recovered, Sink, SinkError, TwoPhase, Writer};
 
 const SHOWN_WITHIN: Duration = Duration::from_secs(10);
 
@@ -75,6 +76,13 @@ fn row(number: u64) -> String {
     format!(r#"{{"n":{number},"text":"gerät"}}"#)
 }
 
+fn row_type() -> RowType {
+    RowType::of_schema(&serde_json::json!({
+        "properties": { "n": { "type": "integer", "format": "int64" }, "text": { "type": "string" } },
+        "required": ["n", "text"],
+    }))
+}
+
 fn phases(writer: &mut dyn Writer) -> &mut dyn TwoPhase {
     writer
         .two_phase()
@@ -103,7 +111,8 @@ impl<'a, F: SinkFixture> Trial<'a, F> {
     }
 
     async fn open(&self, share: u8, decided: Option<Decision<'_>>) -> (Box<dyn Writer>, Recovered) {
-        let mut writer = ok(self.sink.open(&format!("{}.{share}", self.place)).await);
+        let id = format!("{}.{share}", self.place);
+        let mut writer = ok(self.sink.open(Opening::new(&id, &row_type())).await);
         if !self.is_two_phase {
             return (writer, Recovered::Discarded);
         }

@@ -16,6 +16,7 @@ use super::json::{CloudEvent, SPECVERSION, standard_json};
 use super::layout::{Body, for_each_record, time_apart};
 use super::schema::Fields;
 use super::{DecodeError, Entry, flat, from_plain_json, messagepack};
+use crate::data::schema_of;
 use crate::event::Event;
 use crate::time::EventTime;
 
@@ -38,6 +39,7 @@ pub trait Decoder<T>: 'static {
 
 pub struct ByLayout<T> {
     pub(super) fields: fn() -> Fields,
+    pub(super) schema: fn() -> serde_json::Value,
     pub(super) decode: fn(Body<'_>, Outside<'_>, &LazyCell<Fields>) -> Result<T, DecodeError>,
 }
 
@@ -76,6 +78,7 @@ pub struct Standard;
 impl<T: Event + DeserializeOwned + JsonSchema> Decoder<T> for Standard {
     const BY_LAYOUT: Option<ByLayout<T>> = Some(ByLayout {
         fields: Fields::of::<T>,
+        schema: schema_of::<T>,
         decode,
     });
 

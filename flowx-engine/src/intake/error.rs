@@ -19,6 +19,8 @@ pub(super) const NOT_BASE64: &str = "the CloudEvent's `data_base64` is not Base6
 pub(super) const ID_IS_NO_TIME: &str = "its id is not a time";
 pub(super) const IMPOSSIBLE_TIMES: &str =
     "it ends before it starts, or lies outside the years 1000 to 8999";
+/// What follows this is a source's own words, which quote no payload.
+pub(super) const UNTRANSLATABLE: &str = "its source cannot read it: ";
 /// Messages that are the whole of a cause, whatever follows them.
 const FIXED: [&str; 6] = [
     NOT_UTF_8,
@@ -30,7 +32,8 @@ const FIXED: [&str; 6] = [
 ];
 
 /// How the messages begin that go on with words of the program alone.
-const PLAIN: [&str; 4] = [
+const PLAIN: [&str; 5] = [
+    UNTRANSLATABLE,
     "missing field `",
     "duplicate field `",
     "data did not match any variant",

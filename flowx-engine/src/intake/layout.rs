@@ -9,7 +9,7 @@ use std::sync::Arc;
 use flowx_spec::MAX_TIME_BYTES;
 use serde::Serializer as _;
 
-use super::error::NOT_UTF_8;
+use super::error::{NOT_UTF_8, UNTRANSLATABLE};
 use super::json::SPECVERSION;
 use super::{DecodeError, Entry, Origin, messagepack};
 use crate::chain::STAMP;
@@ -119,7 +119,9 @@ impl<'a> Body<'a> {
         match self {
             Self::Json(bytes) => text(bytes).map(Cow::Borrowed),
             Self::MessagePack(bytes) => Ok(messagepack::to_json(bytes)?.into()),
-            Self::Untranslatable(cause) => Err(DecodeError::new(cause)),
+            Self::Untranslatable(cause) => {
+                Err(DecodeError::new(format_args!("{UNTRANSLATABLE}{cause}")))
+            }
             Self::Flat(entry) => {
                 // A record may leave a binary field unread, so such a field is no fault.
                 let lossy = String::from_utf8_lossy;

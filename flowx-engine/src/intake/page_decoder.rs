@@ -28,6 +28,9 @@ pub(crate) struct IntakePlan {
     stages: Vec<StagePlan>,
     /// What the record types declare that changes results.
     pub meaning: Vec<(&'static str, Option<&'static str>)>,
+    /// The schema of what the standard decoder gives.
+    pub schema: Option<fn() -> serde_json::Value>,
+    pub time_field: &'static str,
 }
 
 impl<T: Event> Intake<T> {
@@ -41,7 +44,9 @@ impl<T: Event> Intake<T> {
 
     /// Decodes entries with the type `D`.
     pub fn decoded_by<D: Decoder<T>>() -> Self {
-        Self::new(Arc::new(unpack::decode_page::<T, D>))
+        let mut intake = Self::new(Arc::new(unpack::decode_page::<T, D>));
+        intake.plan.schema = D::BY_LAYOUT.map(|standard| standard.schema);
+        intake
     }
 
     /// Decodes each entry with a closure, which may hold a schema or a client.
@@ -67,6 +72,8 @@ impl<T: Event> Intake<T> {
                 decode,
                 stages: Vec::new(),
                 meaning,
+                schema: None,
+                time_field: T::TIME_FIELD,
             },
             record: PhantomData,
         }

@@ -83,7 +83,7 @@ impl<'a, T: Event, const GUARDED: bool> Decoding<'a, T, GUARDED> {
 
     /// Finds the records of each entry by the standard layouts.
     fn layouts<D: Decoder<T>>(page: &Page, input: &'a TriggerInput) -> Vec<Item<T>> {
-        let Some(ByLayout { fields, decode }) = D::BY_LAYOUT else {
+        let Some(ByLayout { fields, decode, .. }) = D::BY_LAYOUT else {
             return Self::entries(page, input, D::decode);
         };
         let mut decoding = Self {

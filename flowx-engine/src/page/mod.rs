@@ -100,6 +100,7 @@ impl Page {
     /// Gives the last entry's payload as JSON, or says why it cannot be had, where only the source can read its format.
     ///
     /// The standard decoder reads this in place of the payload. A side output still gets the payload itself.
+    /// A cause reaches the log and the status, so it must not quote the payload.
     pub fn set_translation(&mut self, json: Result<&[u8], &str>) {
         let kept = json.map(|json| self.keep(json)).map_err(Box::from);
         self.last_envelope().translation = Some(Box::new(kept));

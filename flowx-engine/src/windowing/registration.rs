@@ -157,6 +157,19 @@ impl Registration {
         (self.scan)(self, setup)
     }
 
+    /// The JSON Schema of what an input's entries hold, and the name of their time's field. It is `None` for a decoder of the user's own.
+    pub fn record_schema(&self, input: usize) -> Option<(serde_json::Value, &'static str)> {
+        let plan = &self.inputs[input];
+        let mut schema = plan.schema?();
+        let required = schema
+            .get_mut("required")
+            .and_then(|names| names.as_array_mut());
+        if let Some(required) = required.filter(|_| self.trigger.inputs[input].time_from_entry_id) {
+            required.retain(|name| name != plan.time_field);
+        }
+        Some((schema, plan.time_field))
+    }
+
     /// Makes the decoder of one input, with its stages.
     pub fn decoder(&self, input: usize, provided: &Provided) -> Result<PageDecoder, ScanError> {
         self.inputs[input]

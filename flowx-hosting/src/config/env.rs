@@ -47,7 +47,7 @@ impl Config {
     /// Reads the connections and the tuning from the environment.
     ///
     /// With `FLOWX_POSTGRES_CONNECTION`, and `FLOWX_REDIS_CONNECTION` or `FLOWX_KAFKA_CONNECTION`, it uses those
-    /// servers. With none it is embedded, in `FLOWX_DATA_DIR` (default `.flowx`). `FLOWX_REDIS_CONNECTION_BILLING`
+    /// servers. A host that reads only feeds needs the first alone. With none it is embedded, in `FLOWX_DATA_DIR` (default `.flowx`). `FLOWX_REDIS_CONNECTION_BILLING`
     /// adds the connection `billing`, and so on. A connection string that does not
     /// parse or authenticate is an error; a server that is down is not, as the host waits for it.
     pub async fn from_env() -> Result<Self, Error> {
@@ -63,7 +63,6 @@ impl Config {
         let mut config = match (variable(POSTGRES)?, default) {
             (None, Some(default)) => return Err(both(POSTGRES, default.variable.as_str())),
             (None, None) => embedded().await?,
-            (Some(_), _) if servers.is_empty() => return Err(both(REDIS, POSTGRES)),
             (Some(postgres), _) => on_postgres(&postgres).await?,
         };
         for server in servers {

@@ -1,6 +1,7 @@
 //! Where a host reads and journals, and how it is tuned. Nothing here changes a result.
 
 mod env;
+mod inflow;
 mod tuning;
 
 use std::any::{Any, type_name};
@@ -10,9 +11,12 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use flowx::EventTime;
+use flowx_engine::trigger::TriggerInput;
+pub(crate) use inflow::{ConfiguredFeed, Inflow};
 use tokio::time::Instant;
 pub(crate) use tuning::Tuning;
 
+use crate::feed::Feed;
 use crate::journal::Store;
 use crate::sink::Sink;
 use crate::source::{Publisher, Source, Traits};
@@ -31,6 +35,7 @@ pub struct Config {
     database: Option<crate::Database>,
     /// By name. The default one has none.
     connections: BTreeMap<Option<String>, Connection>,
+    feeds: BTreeMap<String, Arc<ConfiguredFeed>>,
     sinks: BTreeMap<String, Arc<dyn Sink>>,
     keys: BTreeMap<String, String>,
     pub(crate) tuning: Tuning,
@@ -112,6 +117,13 @@ impl Config {
         self.with_source(Some(name.into()), source)
     }
 
+    /// Has the inputs whose source has this name read a feed, unless they name a connection.
+    pub fn feed(mut self, name: impl Into<String>, feed: impl Feed) -> Self {
+        self.feeds
+            .insert(name.into(), Arc::new(ConfiguredFeed::new(feed)));
+        self
+    }
+
     /// Adds the sink to which flows [send](flowx::builder::Builder::send) rows under this name.
     pub fn sink(mut self, name: impl Into<String>, sink: impl Sink) -> Self {
         self.sinks.insert(name.into(), Arc::new(sink));
@@ -179,7 +191,12 @@ impl Config {
         let sources = self
             .connections
             .values()
-            .map(|connection| connection.source.traits().name);
+            .map(|connection| connection.source.traits().name)
+            .chain(
+                self.feeds
+                    .values()
+                    .map(|configured| configured.feed.traits().name),
+            );
         let sources: Vec<_> = BTreeSet::from_iter(sources).into_iter().collect();
         let source = if sources.is_empty() {
             "no source".into()
@@ -251,10 +268,25 @@ impl Config {
         }
     }
 
-    pub(crate) fn source_of(
-        &self,
-        connection: Option<&str>,
-    ) -> Result<Arc<dyn Source>, MissingConnection> {
+    pub(crate) fn has_feed(&self, declared: &str) -> bool {
+        self.feeds.contains_key(self.key(declared))
+    }
+
+    pub(crate) fn feed_of(&self, input: &TriggerInput) -> Option<Arc<ConfiguredFeed>> {
+        let feed = self.feeds.get(self.key(&input.source));
+        feed.filter(|_| input.connection.is_none()).cloned()
+    }
+
+    pub(crate) fn inflow_of(&self, input: &TriggerInput) -> Result<Inflow, MissingConnection> {
+        match self.feed_of(input) {
+            Some(feed) => Ok(Inflow::Feed(feed)),
+            None => self
+                .source_of(input.connection.as_deref())
+                .map(Inflow::Streams),
+        }
+    }
+
+    fn source_of(&self, connection: Option<&str>) -> Result<Arc<dyn Source>, MissingConnection> {
         let name = connection.map(str::to_owned);
         let found = self
             .connections
@@ -313,9 +345,12 @@ impl MissingConnection {
 impl fmt::Display for MissingConnection {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match &self.0 {
-            None => f.write_str(
-                "use `Config::from_env` or `Config::embedded`, \
-                 or give the configuration `.streams`",
+            None => write!(
+                f,
+                "set {} or {} for `Config::from_env`, use `Config::embedded`, \
+                 or give the configuration `.streams` or a `.feed`",
+                env::REDIS,
+                env::KAFKA
             ),
             Some(name) => {
                 let suffix = name.to_uppercase();

@@ -183,6 +183,11 @@ impl Checks<'_> {
                 NodeKind::Send(send) if config.sink_named(&send.sink).is_none() => {
                     self.add(format!("flow `{id}` sends rows to the sink `{0}`, which the host lacks; give the configuration `.sink({0:?}, …)`", send.sink));
                 }
+                NodeKind::Emit(emit)
+                    if emit.connection.is_none() && config.has_feed(&emit.event) =>
+                {
+                    self.add(format!("flow `{id}` emits `{}`, and inputs with that name read a feed instead; rename one", emit.event));
+                }
                 NodeKind::Emit(emit) => {
                     if let Err(way_on) = config.publisher_of(emit.connection.as_deref()) {
                         self.add(format!(
@@ -208,8 +213,7 @@ impl Checks<'_> {
             .registration()
             .into_iter()
             .flat_map(|registration| &registration.trigger.inputs);
-        let sources =
-            inputs.filter_map(|input| self.host.config.source_of(input.connection.as_deref()).ok());
+        let sources = inputs.filter_map(|input| self.host.config.inflow_of(input).ok());
         let source = sources
             .map(|source| source.traits())
             .min_by_key(Traits::delivery);
@@ -275,7 +279,7 @@ impl Checks<'_> {
     }
 
     fn input(&mut self, label: &str, trigger: &Trigger, input: &TriggerInput) {
-        let traits = match self.host.config.source_of(input.connection.as_deref()) {
+        let traits = match self.host.config.inflow_of(input) {
             Ok(source) => source.traits(),
             Err(way_on) => return self.add(format!("`{label}` has no source; {way_on}")),
         };
@@ -285,7 +289,27 @@ impl Checks<'_> {
             || matches!(trigger.start, StartAt::At(_));
         let has = |rule| input.watermark == rule;
         let never_ends = !traits.is_finite && trigger.until.is_none();
+        let feed = self
+            .host
+            .config
+            .feed_of(input)
+            .map(|configured| configured.feed.traits());
+        let skips = matches!(trigger.start, StartAt::Latest | StartAt::At(_));
+        let is_same_feed =
+            |other: &&TriggerInput| other.connection.is_none() && other.source == input.source;
         let mismatches = [
+            (
+                feed.is_some() && input.partitions != Partitions::Whole,
+                "has no partitions; remove `partitions`",
+            ),
+            (
+                feed.is_some_and(|feed| feed.has_history) && skips,
+                "gives all that it has, and cannot skip to a `start`; remove that",
+            ),
+            (
+                feed.is_some() && trigger.inputs.iter().filter(is_same_feed).count() > 1,
+                "can be only one input of a trigger; add the feed again under a second name",
+            ),
             (
                 has(WatermarkRule::Source) && !traits.gives_watermarks,
                 "gives no watermarks; use `lateness` instead of `watermark = Source`",

@@ -5,11 +5,13 @@ use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
+use flowx_connect::feed::Listening;
 use flowx_connect::one_line;
 use flowx_engine::capability::erased::panic_error;
 use flowx_engine::flow::plan::Profile;
 use flowx_journal::status::chain::Chains;
 use futures_util::FutureExt;
+use futures_util::future::join_all;
 use tokio::sync::{RwLock, watch};
 use tokio::task::JoinSet;
 use uuid::Uuid;
@@ -24,7 +26,7 @@ use crate::journal::Holder;
 use crate::leases::{Candidate, LeaseRenewer, Seat, Siblings, supervise_growing};
 use crate::observe::telemetry::{Meter, Sampler, Telemetry};
 use crate::observe::{Monitor, Watched, WatchedFlow};
-use crate::pipeline::{Shared, Stream, Worker, outline_of};
+use crate::pipeline::{Shared, Stream, Worker, listen, outline_of};
 use crate::signals::{Signal, Signals};
 use crate::tasks::UserThreads;
 use crate::{Code, Error};
@@ -38,7 +40,7 @@ struct Journaled {
 pub(super) async fn start(host: Host) -> Result<Job, Error> {
     let telemetry = Arc::new(Telemetry::default());
     #[cfg(feature = "http")]
-    let server = crate::observe::http::Server::bind(&host.config.tuning, &telemetry).await?;
+    let server = crate::observe::http::bind(&host.config.tuning, &telemetry).await?;
     let threads = user_threads(&host)?;
     let streams = host
         .units
@@ -46,8 +48,6 @@ pub(super) async fn start(host: Host) -> Result<Job, Error> {
         .map(|unit| stream_of(&host, unit))
         .collect::<Result<Vec<_>, _>>()?;
     let siblings = Arc::new(siblings_of(&host, &streams)?);
-    let capabilities = lifecycle::bind(&host)?.init_all(&host.units).await?;
-
     let config = Arc::new(host.config.clone());
     let signals = Signals::default();
     let holder = Holder {
@@ -55,6 +55,8 @@ pub(super) async fn start(host: Host) -> Result<Job, Error> {
         node: one_line(&config.tuning.node),
     };
     let journaled = journaled(&host, &holder, &signals);
+    let listeners = listeners(&host, journaled.as_ref()).await?;
+    let capabilities = lifecycle::bind(&host)?.init_all(&host.units).await?;
     let policies = Arc::new(Policies::of(host.units.iter().map(|unit| &*unit.plan)));
     let (progress, watching) = watch::channel(Progress::default());
     let mut callables = HashMap::new();
@@ -132,14 +134,21 @@ pub(super) async fn start(host: Host) -> Result<Job, Error> {
         #[cfg(feature = "http")]
         sampler: sampler.clone(),
         #[cfg(feature = "http")]
-        http_address: server.as_ref().map(|server| server.address),
+        http_address: server.as_ref().map(|server| server.address()),
     };
     let running = run_to_end(tasks, journaled, signals, host.until_caught_up);
     let shutdown_guard = threads.shutdown_guard();
     tokio::spawn(async move {
+        let listening = join_all(listeners).then(|_| std::future::pending());
+        let running = async {
+            tokio::select! {
+                outcome = running => outcome,
+                never = listening => never,
+            }
+        };
         let sampled = sampler.serve(running);
         #[cfg(feature = "http")]
-        let sampled = crate::observe::http::Server::beside(server, sampler.clone(), sampled);
+        let sampled = crate::observe::http::serve_beside(server, sampler.clone(), sampled);
         let outcome = sampled.await;
         shutdown_guard.dismiss();
         progress.send_modify(|progress| {
@@ -150,12 +159,22 @@ pub(super) async fn start(host: Host) -> Result<Job, Error> {
     Ok(job)
 }
 
+async fn listeners(host: &Host, journaled: Option<&Journaled>) -> Result<Vec<Listening>, Error> {
+    let Some(job) = journaled else {
+        return Ok(Vec::new());
+    };
+    let units = host.units.iter();
+    let triggers =
+        units.filter_map(|unit| Some((&*unit.plan.info.id, &unit.registration()?.trigger)));
+    listen(&job.shared, &host.config, &Vec::from_iter(triggers)).await
+}
+
 fn stream_of(host: &Host, unit: &Unit) -> Result<Option<Stream>, Error> {
     let Some((registration, side_output)) = &unit.stream else {
         return Ok(None);
     };
     let inputs = registration.trigger.inputs.iter();
-    let sources = inputs.map(|input| host.config.source_of(input.connection.as_deref()));
+    let sources = inputs.map(|input| host.config.inflow_of(input));
     Ok(Some(Stream {
         declaration: declare(registration, &host.statics),
         registration: registration.clone(),

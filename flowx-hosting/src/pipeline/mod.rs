@@ -19,10 +19,12 @@ mod run;
 mod scan_failure;
 mod send;
 mod serve;
+mod spool;
 mod term;
 mod worker;
 
 pub(crate) use resume::{Finish, Predecessor, Resumption};
 pub(crate) use serve::serve;
+pub(crate) use spool::listen;
 pub(crate) use term::HeldShare;
 pub(crate) use worker::{Shared, Stream, Worker, outline_of};

@@ -11,6 +11,7 @@ use flowx_engine::windowing::registration::Registration;
 use tokio::time::Instant;
 
 use super::worker::{Stream, Worker};
+use crate::config::Inflow;
 use crate::declaration::declare;
 use crate::signals::Signal;
 use crate::source::{SourceError, within};
@@ -27,15 +28,15 @@ impl Stream {
     pub async fn count_partitions(&self, config: &Config) -> Result<Vec<u16>, SourceError> {
         let mut counts = Vec::new();
         for (input, source) in self.registration.trigger.inputs.iter().zip(&self.sources) {
-            let found = match source.traits().partitioner {
-                Some(_) => {
+            let found = match source {
+                Inflow::Streams(source) if source.traits().partitioner.is_some() => {
                     within(
                         config.tuning.io_timeout,
                         source.partitions(config.key(&input.source)),
                     )
                     .await?
                 }
-                None => None,
+                _ => None,
             };
             counts.push(found.unwrap_or(0));
         }

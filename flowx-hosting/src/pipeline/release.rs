@@ -10,6 +10,7 @@ use futures_util::future::join_all;
 use tokio::sync::Notify;
 use tokio::time::{sleep, timeout};
 
+use super::spool::SpoolUse;
 use super::term::Term;
 use super::worker::Stream;
 use crate::fault::{Fault, Tasks};
@@ -49,7 +50,11 @@ impl Releaser {
     pub fn spawn(term: &Arc<Term>, stream: &Stream, tasks: &mut Tasks) -> Arc<Self> {
         let flow = &term.worker.flow;
         let lanes = term.held.share().lanes.iter().map(|lane| Lane {
-            source: stream.sources[lane.input].clone(),
+            source: stream.source(
+                &term.worker,
+                lane.input,
+                SpoolUse::Inspect(term.subscription.id),
+            ),
             stream: stream.address(&flow.config, *lane).key,
             places: Mutex::default(),
         });

@@ -7,6 +7,7 @@ use std::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
+use flowx_connect::rows::RowType;
 use flowx_engine::capability::erased::Provided;
 use flowx_engine::flow::plan::Plan;
 use flowx_engine::trigger::{LaneSpec, Share, TriggerInput};
@@ -16,7 +17,9 @@ use flowx_journal::status::report::Outline;
 use tokio::sync::{Notify, Semaphore, SemaphorePermit, mpsc, oneshot};
 use tokio::time::Instant;
 
+use super::spool::{FEED_CONNECTION, SpoolUse, Spooled};
 use crate::Config;
+use crate::config::Inflow;
 use crate::declaration::Statics;
 use crate::destination::Destination;
 use crate::executor::{Executable, Permits};
@@ -98,7 +101,7 @@ impl ShareState {
 pub(crate) struct Stream {
     pub registration: Arc<Registration>,
     /// The source of each input.
-    pub sources: Vec<Arc<dyn Source>>,
+    pub sources: Vec<Inflow>,
     pub side_output: Arc<dyn ErasedSideOutput>,
     pub declaration: Declaration,
     pub statics: Arc<Statics>,
@@ -106,7 +109,33 @@ pub(crate) struct Stream {
     pub ends_at_tail: bool,
 }
 
+fn connection_of(config: &Config, input: &TriggerInput) -> Option<String> {
+    let of_feed = config.feed_of(input).map(|_| FEED_CONNECTION.to_owned());
+    of_feed.or_else(|| input.connection.clone())
+}
+
 impl Stream {
+    /// What an input reads. For a feed, that is one subscription's spool.
+    pub(super) fn source(
+        &self,
+        worker: &Arc<Worker>,
+        input: usize,
+        usage: SpoolUse,
+    ) -> Arc<dyn Source> {
+        let configured = match &self.sources[input] {
+            Inflow::Streams(source) => return source.clone(),
+            Inflow::Feed(configured) => configured.clone(),
+        };
+        let schema = self.registration.record_schema(input);
+        let record = schema.map(|(schema, time)| RowType::of_schema(&schema).timed_by(time));
+        Arc::new(Spooled {
+            worker: worker.clone(),
+            configured,
+            record: Arc::new(record.unwrap_or_default()),
+            usage,
+        })
+    }
+
     pub fn address(&self, config: &Config, lane: LaneSpec) -> StreamAddress {
         let input = &self.registration.trigger.inputs[lane.input];
         let key = config.key(&input.source);
@@ -116,7 +145,7 @@ impl Stream {
                 || key.to_owned(),
                 |partition| traits.partition(key, partition),
             ),
-            connection: input.connection.clone(),
+            connection: connection_of(config, input),
         }
     }
 
@@ -133,7 +162,7 @@ impl Stream {
         let port = |input: &TriggerInput| {
             let address = StreamAddress {
                 key: config.key(&input.source).to_owned(),
-                connection: input.connection.clone(),
+                connection: connection_of(config, input),
             };
             Port {
                 stream: address.to_string(),

@@ -1,7 +1,7 @@
 //! Tests a flow with no server: the real engine, on a stream in memory and a SQLite file.
 //!
 //! Enable the `testkit` feature in `dev-dependencies`. A [`Harness`] drives a flow,
-//! [`assert_manifest`] keeps a committed manifest fresh, and [`check_source`] and [`check_sink`] test your own connectors.
+//! [`assert_manifest`] keeps a committed manifest fresh, and [`check_source`], [`check_feed`] and [`check_sink`] test your own connectors.
 
 mod harness;
 mod malformed;
@@ -13,7 +13,9 @@ mod rows;
 use std::path::Path;
 
 use flowx::Manifest;
-pub use flowx_connect::conformance::{SinkFixture, SourceFixture, check_sink, check_source};
+pub use flowx_connect::conformance::{
+    FeedFixture, SinkFixture, SourceFixture, check_feed, check_sink, check_source,
+};
 pub use harness::Harness;
 #[doc(hidden)]
 pub use memory::Memory;

@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use flowx::Uuid;
 
 use crate::sink::{
-    Decision, Epoch, Recovered, Sink, SinkError, SinkTraits, TwoPhase, Writer, async_trait,
+    Decision, Epoch, Opening, Recovered, Sink, SinkError, SinkTraits, TwoPhase, Writer, async_trait,
 };
 
 /// An exactly-once sink, so that any flow may use it. Clones share its rows.
@@ -36,7 +36,7 @@ impl Sink for MemorySink {
         SinkTraits::two_phase("rows in memory")
     }
 
-    async fn open(&self, _id: &str) -> Result<Box<dyn Writer>, SinkError> {
+    async fn open(&self, _: Opening<'_>) -> Result<Box<dyn Writer>, SinkError> {
         Ok(Box::new(MemoryWriter {
             sink: self.clone(),
             staged: Vec::new(),

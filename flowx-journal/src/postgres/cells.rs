@@ -90,7 +90,7 @@ fn timestamptz(time: EventTime) -> Binary<1184> {
 }
 
 fn date(date: Date) -> Binary<1082> {
-    let days = date.duration_since(FIRST_DAY).as_hours() / 24;
+    let days = date.duration_since(*FIRST_DAY).as_hours() / 24;
     Binary((days as i32).to_be_bytes().into())
 }
 
@@ -102,7 +102,7 @@ fn date_of(days: i32) -> Option<Date> {
     } else {
         FIRST_DAY.checked_add(distance)
     };
-    date.ok()
+    date.ok().map(Date::from)
 }
 
 /// `jsonb` is its text, after the version of its format.

@@ -1,14 +1,14 @@
 //! A PostgreSQL connection: parameters, rows and errors.
 
 use std::any::Any;
+use std::sync::Once;
 
 use async_trait::async_trait;
-use sqlx::error::DatabaseError;
+use flowx_postgres::{PgError, Session, Target};
 use sqlx::postgres::PgRow;
 use sqlx::{Connection as _, PgConnection, Row as _, SqlStr};
 
 use super::cells::{bound, cell};
-use super::connect::Target;
 use crate::sql::{Batch, Cell, Connection, Fault};
 use crate::{RejectedRecord, Row, SqlError};
 
@@ -20,8 +20,13 @@ pub(super) const WATCH_CLIENT: &str =
     "set client_connection_check_interval = '2s'; set tcp_keepalives_idle = 60;";
 
 /// Also says whether the server takes [`WATCH_CLIENT`], which older ones and some systems do not.
-pub(super) async fn connect(target: &Target) -> Result<(PgConnection, bool), SqlError> {
-    let mut connection = target.open().await?;
+pub(super) async fn connect(
+    target: &Target,
+    warning: &Once,
+) -> Result<(PgConnection, bool), SqlError> {
+    let mut session = target.open().await?;
+    check_encoding(&mut session, warning).await?;
+    let mut connection = session.connection;
     // The journal opens its transactions by hand. Leaving sqlx in the belief that one is open makes
     // a step's `connection.begin()` a savepoint; otherwise its `commit()` would commit the journal's.
     std::mem::forget(connection.begin().await.map_err(classify)?);
@@ -33,47 +38,63 @@ pub(super) async fn connect(target: &Target) -> Result<(PgConnection, bool), Sql
     Ok((connection, watches_client))
 }
 
-pub(super) fn fault_of(refusal: &dyn DatabaseError) -> Fault {
-    match refusal.code().as_deref().unwrap_or_default().as_bytes() {
-        b"25P02" => Fault::Spoiled,
-        b"23505" => Fault::Duplicate,
-        b"55P03" | [b'4', b'0', ..] => Fault::Conflict,
-        b"3D000" | [b'2', b'8', ..] => Fault::Credentials,
-        b"53300" => Fault::Crowded,
-        // PgBouncer gives all its errors one code.
-        b"08P01" if refusal.message().contains("no more connections") => Fault::Crowded,
-        // A trigger's exception; bad data, a constraint, a view's check, and a limit such as that on an index's row.
-        b"P0001" | b"P0004" | [b'2', b'1' | b'2' | b'3', ..] | [b'4' | b'5', b'4', ..] => {
-            Fault::Value
+impl From<flowx_postgres::Fault> for Fault {
+    fn from(fault: flowx_postgres::Fault) -> Self {
+        use flowx_postgres::Fault as Own;
+        match fault {
+            Own::Outage => Self::Outage,
+            Own::Crowded => Self::Crowded,
+            Own::Credentials => Self::Credentials,
+            Own::Spoiled => Self::Spoiled,
+            Own::Conflict => Self::Conflict,
+            Own::Duplicate => Self::Duplicate,
+            Own::Value => Self::Value,
+            Own::Statement => Self::Statement,
         }
-        // Read-only; a transaction timed out; connection, resource, operator and system errors.
-        b"25006"
-        | b"25P03"
-        | b"25P04"
-        | [b'0', b'8', ..]
-        | [b'5', b'3' | b'7' | b'8', ..]
-        | [b'X', b'X', ..] => Fault::Outage,
-        _ => Fault::Statement,
+    }
+}
+
+impl From<PgError> for SqlError {
+    fn from(error: PgError) -> Self {
+        Self::new(error.fault.into(), error)
     }
 }
 
 pub(super) fn classify(error: sqlx::Error) -> SqlError {
-    let fault = match &error {
-        sqlx::Error::Database(refusal) => fault_of(&**refusal),
-        sqlx::Error::Configuration(_) | sqlx::Error::Tls(_) => Fault::Credentials,
-        sqlx::Error::Io(_) | sqlx::Error::Protocol(_) => Fault::Outage,
-        _ => Fault::Statement,
-    };
-    match error.as_database_error() {
-        // A prepared statement is missing, or there already.
-        Some(refusal) if matches!(refusal.code().as_deref(), Some("26000" | "42P05")) => {
-            let way_on =
-                "behind PgBouncer, use 1.21 or later and set `max_prepared_statements` to 200";
-            SqlError::new(fault, format_args!("{}; {way_on}", refusal.message()))
-        }
-        Some(refusal) => SqlError::new(fault, refusal.message()),
-        None => SqlError::new(fault, error),
+    PgError::from(error).into()
+}
+
+/// A key that the database cannot hold would stop its subscription for good. So no journal is begun in
+/// such a database, and one that is there already gets a warning.
+async fn check_encoding(session: &mut Session, warning: &Once) -> Result<(), SqlError> {
+    const FIND_JOURNAL: &str =
+        "select 1 from pg_catalog.pg_tables where schemaname = 'flowx' and tablename = 'migration'";
+    // SQL_ASCII converts nothing, and so keeps any text as it comes.
+    if matches!(session.encoding.as_str(), "UTF8" | "SQL_ASCII") {
+        return Ok(());
     }
+    let fault = format!(
+        "the database's encoding is {}, which cannot hold all text",
+        session.encoding
+    );
+    if sqlx::raw_sql(FIND_JOURNAL)
+        .fetch_all(&mut session.connection)
+        .await
+        .map_err(classify)?
+        .is_empty()
+    {
+        let way_on = "use one that was created with `encoding 'UTF8'`";
+        return Err(SqlError::new(
+            Fault::Credentials,
+            format_args!("{fault}; {way_on}"),
+        ));
+    }
+    warning.call_once(|| {
+        tracing::warn!(
+            "{fault}; dump it, and restore it into one that was created with `encoding 'UTF8'`"
+        );
+    });
+    Ok(())
 }
 
 #[async_trait]

@@ -2,30 +2,23 @@
 
 mod append;
 mod cells;
-mod connect;
 mod connection;
-mod connection_string;
-mod invalid;
-mod keywords;
-mod password_file;
 mod plain;
 mod privileges;
 mod rejected;
-mod settings;
-mod tls;
-mod tunnel;
 
 use std::any::TypeId;
+use std::sync::Once;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use async_trait::async_trait;
+use flowx_postgres::Target;
 use sqlx::PgConnection;
 
-use self::connect::Target;
 use super::sql::{Connection, Dialect, Fault, SCHEMAS};
 use crate::sql::admin::refused;
 use crate::store::{Fence, ShareId};
-use crate::{Admin, Code, Database, Error, SqlError};
+use crate::{Admin, Database, Error, SqlError};
 
 const NOW: &str = "(extract(epoch from statement_timestamp()) * 1000000)::bigint";
 /// The advisory lock under which nodes change the schema: "flowx" in ASCII.
@@ -42,31 +35,20 @@ impl Database {
     /// The same, with errors that name the connection string `origin`.
     #[doc(hidden)]
     pub async fn postgres_as(origin: &str, connection: &str) -> Result<Self, Error> {
-        let target = Target::parse(connection)
-            .map_err(|why| Error::new(Code::Config, format_args!("{origin}: {why}")))?;
-        Self::open(
-            Postgres {
-                target,
-                watches_client: AtomicBool::new(false),
-            },
-            origin,
-        )
-        .await
+        Self::open(Postgres::at(Target::parse(origin, connection)?), origin).await
     }
 }
 
 struct Postgres {
     target: Target,
     watches_client: AtomicBool,
+    encoding_warning: Once,
 }
 
 impl Admin {
     /// What [`migrate`](Self::migrate) runs on PostgreSQL as one script, with the [`grant`](Self::grant) to a role.
     pub fn postgres_script(role: Option<&str>) -> Result<String, Error> {
-        let dialect = Postgres {
-            target: Target::nowhere(),
-            watches_client: AtomicBool::new(false),
-        };
+        let dialect = Postgres::at(Target::nowhere());
         let grants = role.map(privileges::grants).transpose().map_err(refused)?;
         Ok(format!(
             "begin;\n{};\n{}commit;\n",
@@ -84,6 +66,14 @@ fn lock_of(share: ShareId, token: i64) -> (i64, i64) {
 }
 
 impl Postgres {
+    fn at(target: Target) -> Self {
+        Self {
+            target,
+            watches_client: AtomicBool::new(false),
+            encoding_warning: Once::new(),
+        }
+    }
+
     fn watch_client(&self) -> &'static str {
         if self.watches_client.load(Ordering::Relaxed) {
             connection::WATCH_CLIENT
@@ -108,7 +98,8 @@ impl Dialect for Postgres {
     }
 
     async fn connect(&self) -> Result<Box<dyn Connection>, SqlError> {
-        let (connection, watches_client) = connection::connect(&self.target).await?;
+        let (connection, watches_client) =
+            connection::connect(&self.target, &self.encoding_warning).await?;
         self.watches_client.store(watches_client, Ordering::Relaxed);
         Ok(Box::new(connection))
     }
@@ -219,7 +210,7 @@ impl Dialect for Postgres {
     }
 
     fn fault_of(&self, error: &dyn sqlx::error::DatabaseError) -> Fault {
-        connection::fault_of(error)
+        flowx_postgres::Fault::of(error).into()
     }
 
     fn evict(&self, share: ShareId, token: i64) -> Option<String> {

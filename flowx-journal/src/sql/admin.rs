@@ -25,7 +25,7 @@ pub use rejected::{RejectedFilter, RejectedRow};
 pub use trim::TrimPoint;
 use uuid::Uuid;
 
-use super::{Database, Params, Row, Sql, SqlError};
+use super::{Database, Params, Row, Sql, SqlError, spools};
 use crate::{Code, Error};
 
 /// Operates on a journal, whether or not a host is running. The `flowx` command uses this.
@@ -99,6 +99,7 @@ impl Admin {
             (id, code, Code::Trimmed.as_str(), Code::Rewound.as_str()),
         )
         .await?;
+        sql.run(spools::ACCEPT_LOSS, (id,)).await?;
         commit(sql, "accept-loss", subscription, &stop)
             .await
             .map(|()| stop)

@@ -11,6 +11,7 @@ mod partials;
 mod pool;
 pub(crate) mod rejected;
 mod sinks;
+mod spools;
 mod store;
 mod subscriptions;
 mod transaction;

@@ -90,4 +90,48 @@ create table if not exists flowx.refused (
 );
 create index if not exists refused_by_sink on flowx.refused (subscription, sink);
 
+-- The records that a feed has given one subscription, by ordinal. Those after `tail` are staged, and no reader sees them.
+-- `generation` fences earlier runs of the feed. The counts of bytes only rise. `hold` is JSON.
+create table if not exists flowx.spool (
+    id {serial},
+    subscription bigint not null,
+    feed text not null,
+    token {uuid} not null,
+    has_history bigint not null,
+    generation bigint not null default 0,
+    written bigint not null default 0,
+    written_bytes bigint not null default 0,
+    arrived bigint not null default 0,
+    tail bigint not null default 0,
+    tail_bytes bigint not null default 0,
+    tail_arrived bigint not null default 0,
+    read_bytes bigint not null default 0,
+    removed bigint not null default 0,
+    removed_arrived bigint not null default 0,
+    accepts_loss bigint not null default 0,
+    gaps bigint not null default 0,
+    dropped bigint not null default 0,
+    hold text,
+    unique (subscription, feed)
+);
+
+-- Records of a spool that arrived together, up to the ordinal `last`.
+create table if not exists flowx.chunk (
+    spool bigint not null,
+    last bigint not null,
+    arrived bigint not null,
+    record_count bigint not null,
+    bytes_through bigint not null,
+    body {bytes} not null,
+    primary key (spool, last)
+);
+
+-- What a feed needs in order to go on after its spool's tail, as JSON.
+create table if not exists flowx.note (
+    spool bigint not null,
+    name text not null,
+    body text not null,
+    primary key (spool, name)
+);
+
 insert into flowx.migration (version) values (2) on conflict do nothing;

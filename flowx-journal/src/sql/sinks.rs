@@ -1,10 +1,7 @@
 //! The parcels that wait for sinks, and the epochs in which they are written.
 
 use super::{Row, Sql, SqlError};
-use crate::store::{EpochWrite, Parcel, SHIPMENT_BYTES, ShareId, Shipment, StoredEpoch, Unsent};
-
-/// One epoch takes at most this many parcels.
-const PARCELS_AT_ONCE: usize = 4096;
+use crate::store::{EpochWrite, Parcel, SHIPMENT_PARCELS, ShareId, Shipment, StoredEpoch, Unsent};
 
 pub(super) async fn add(sql: &mut Sql, share: ShareId, parcel: &Parcel) -> Result<(), SqlError> {
     const ADD: &str = "insert into flowx.parcel (subscription, share, sink, row_count, bytes, body) values ($1, $2, $3, $4, $5, $6)";
@@ -20,13 +17,14 @@ pub(super) async fn add(sql: &mut Sql, share: ShareId, parcel: &Parcel) -> Resul
 }
 
 pub(super) async fn unsent(sql: &mut Sql, share: ShareId) -> Result<Vec<Unsent>, SqlError> {
-    const TOTALS: &str = "select sink, count(*), cast(sum(bytes) as bigint) from flowx.parcel
+    const TOTALS: &str = "select sink, count(*), cast(sum(bytes) as bigint), cast(sum(row_count) as bigint) from flowx.parcel
         where subscription = $1 and share = $2 group by sink";
     let total = |row: &Row| {
         Ok(Unsent {
             sink: row.get(0)?,
             parcels: row.get::<i64>(1)? as u64,
             bytes: row.get::<i64>(2)? as u64,
+            rows: row.get::<i64>(3)? as u64,
         })
     };
     let rows = sql.rows(TOTALS, (share.subscription, share.number)).await?;
@@ -38,6 +36,7 @@ pub(super) async fn shipment(
     share: ShareId,
     sink: &str,
     max_rows: usize,
+    max_bytes: usize,
 ) -> Result<Shipment, SqlError> {
     const BEGUN: &str = "select id, writer, first_row, end_row, note from flowx.epoch
         where subscription = $1 and share = $2 and sink = $3 limit 1";
@@ -64,9 +63,9 @@ pub(super) async fn shipment(
                     share.subscription,
                     share.number,
                     sink,
-                    PARCELS_AT_ONCE,
+                    SHIPMENT_PARCELS.min(max_rows),
                     max_rows,
-                    SHIPMENT_BYTES,
+                    max_bytes,
                 ),
             )
             .await?

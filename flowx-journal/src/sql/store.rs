@@ -18,8 +18,8 @@ use super::{
 };
 use crate::store::{
     Declaration, Deploy, Fence, Holder, Member, NewInstance, OutboxEvent, Progress, Purpose,
-    Registering, Relative, Restored, Roster, Sent, ShareId, Shipment, State, Store, StoreError,
-    StoreResult, StoredInstance, Subscription, Transaction, Unsent, Upstream,
+    Registering, Relative, Restored, Roster, Sent, ShareId, Shipment, Spools, State, Store,
+    StoreError, StoreResult, StoredInstance, Subscription, Transaction, Unsent, Upstream,
 };
 use crate::{Admin, Code, Error};
 
@@ -344,8 +344,18 @@ impl Store for Database {
         Ok(sinks::unsent(&mut self.connection().await?, share).await?)
     }
 
-    async fn shipment(&self, share: ShareId, sink: &str, rows: usize) -> StoreResult<Shipment> {
-        Ok(sinks::shipment(&mut self.connection().await?, share, sink, rows).await?)
+    async fn shipment(
+        &self,
+        share: ShareId,
+        sink: &str,
+        rows: usize,
+        bytes: usize,
+    ) -> StoreResult<Shipment> {
+        Ok(sinks::shipment(&mut self.connection().await?, share, sink, rows, bytes).await?)
+    }
+
+    fn spools(&self) -> Option<&dyn Spools> {
+        Some(self)
     }
 
     async fn needed_from(&self, stream: &str) -> StoreResult<Option<EntryId>> {

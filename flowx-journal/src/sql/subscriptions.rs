@@ -5,7 +5,7 @@ use flowx_engine::windowing::NO_WATERMARK;
 
 use super::store::{from_json, one};
 use super::transaction::json;
-use super::{Row, Sql, SqlError, chain, leases};
+use super::{Row, Sql, SqlError, chain, leases, spools};
 use crate::store::{Declaration, Deploy, Registering, Relative, Subscription};
 
 pub(super) async fn register(
@@ -170,6 +170,7 @@ pub(super) async fn hand_over(
     }
     sql.run(RETIRE, (id, json(declaration)?)).await?;
     sql.run(END, (id,)).await?;
+    sql.run(spools::HAND_OVER, (id, successor)).await?;
     for statement in [instances, events, receipts].into_iter().chain(of_sinks) {
         sql.run(&statement, (id, successor)).await?;
     }

@@ -286,6 +286,7 @@ impl<'a> View<'a> {
             join: outline.is_join.then(|| self.join()),
             unsent_events: self.row.unsent,
             sinks: self.row.sinks.clone(),
+            feeds: self.row.feeds.clone(),
             requested_delivery: outline.requested,
             effective_delivery: outline.effective,
             shares,

@@ -7,6 +7,7 @@ use flowx_engine::windowing::END_OF_TIME;
 use flowx_spec::format_time;
 
 use super::compose::{LaneView, View};
+use super::feeds::held_back;
 use super::progress::{counted, span};
 use super::report::{Halt, ShareReport};
 use super::survey::LeaseRow;
@@ -62,7 +63,7 @@ impl View<'_> {
         argument(&self.row.outline.name)
     }
 
-    fn is_served(&self) -> bool {
+    pub fn is_served(&self) -> bool {
         self.shares.iter().any(|share| share.node.is_some())
     }
 
@@ -408,7 +409,7 @@ pub(super) fn warnings(view: &View<'_>) -> impl Iterator<Item = Wait> {
         );
         Wait::new(Reason::RefusedRows, sentence)
     });
-    [parked, set_aside, refused, near, jump]
+    [parked, set_aside, held_back(view), refused, near, jump]
         .into_iter()
         .flatten()
 }

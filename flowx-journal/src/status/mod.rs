@@ -7,6 +7,7 @@
 pub mod chain;
 mod compose;
 mod faults;
+mod feeds;
 pub mod model;
 mod progress;
 pub mod report;

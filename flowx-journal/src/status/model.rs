@@ -6,6 +6,8 @@ use flowx::{Delivery, EventTime, Uuid};
 use flowx_engine::windowing::Load;
 use serde::{Deserialize, Serialize};
 
+pub use super::feeds::FeedStatus;
+
 /// How subscriptions stand, and what each is waiting for.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
@@ -74,6 +76,9 @@ pub struct SubscriptionStatus {
     /// The sinks for which rows are waiting or have been refused, by name.
     #[serde(default)]
     pub sinks: Vec<SinkStatus>,
+    /// The feeds that it reads, by name.
+    #[serde(default)]
+    pub feeds: Vec<FeedStatus>,
     /// The delivery that the flow asks for, if it does.
     pub requested_delivery: Option<Delivery>,
     /// The weakest of its sources, its steps and its sinks.
@@ -232,6 +237,8 @@ pub enum Reason {
     Parked,
     /// A sink has refused rows, which are set aside.
     RefusedRows,
+    /// A feed holds back much of its server's log, or does so while nobody reads.
+    HeldLog,
     /// A deploy was refused, and an earlier one still runs.
     RefusedDeploy,
     /// The stream is trimmed, and less than a tenth of it lies before the checkpoint.

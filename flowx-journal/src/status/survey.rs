@@ -62,6 +62,8 @@ pub struct SubscriptionRow {
     pub unsent: u64,
     /// The sinks for which it has rows in the journal.
     pub sinks: Vec<super::SinkStatus>,
+    /// The feeds that it reads.
+    pub feeds: Vec<super::FeedStatus>,
     /// For how many seconds this node has failed to find its partitions.
     pub searching: Option<f64>,
     /// Ends of windows that a fold's lanes have stored for its merge, the first among them.

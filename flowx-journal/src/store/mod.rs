@@ -4,6 +4,7 @@ mod address;
 mod chain;
 mod model;
 mod sinks;
+mod spools;
 mod writer;
 
 use std::any::{Any, TypeId};
@@ -19,6 +20,7 @@ pub use address::StreamAddress;
 pub use chain::{Counter, Emitter, Port, Progress, Upstream};
 pub use model::*;
 pub use sinks::{EpochWrite, Parcel, Refusal, Shipment, StoredEpoch, Unsent};
+pub use spools::{Chunk, FeedRun, RunStart, SpoolMark, SpoolPage, Spools};
 pub use writer::Writer;
 
 use crate::Error;
@@ -59,8 +61,8 @@ pub enum Blame {
 /// [`Store::unrelayed`] gives no further event once it has this many bytes.
 pub const UNRELAYED_BYTES: usize = 16 << 20;
 
-/// [`Store::shipment`] gives no further parcel once it has this many bytes.
-pub const SHIPMENT_BYTES: usize = 8 << 20;
+/// [`Store::shipment`] gives at most this many parcels.
+pub const SHIPMENT_PARCELS: usize = 50_000;
 
 /// What a call of the journal returns.
 pub type StoreResult<T> = Result<T, StoreError>;
@@ -177,8 +179,19 @@ pub trait Store: Send + Sync + 'static {
     /// What waits for each sink that has anything waiting.
     async fn unsent(&self, share: ShareId) -> StoreResult<Vec<Unsent>>;
 
-    /// The parcels of a sink's unfinished epoch; or else the oldest, up to about this many rows and [`SHIPMENT_BYTES`].
-    async fn shipment(&self, share: ShareId, sink: &str, rows: usize) -> StoreResult<Shipment>;
+    /// The parcels of a sink's unfinished epoch; or else the oldest, up to about this many rows and bytes.
+    async fn shipment(
+        &self,
+        share: ShareId,
+        sink: &str,
+        rows: usize,
+        bytes: usize,
+    ) -> StoreResult<Shipment>;
+
+    /// Where it keeps the records of feeds, if it can.
+    fn spools(&self) -> Option<&dyn Spools> {
+        None
+    }
 
     /// The first entry of a stream that any subscription may still need; `None` if none reads it.
     async fn needed_from(&self, stream: &str) -> StoreResult<Option<EntryId>>;

@@ -20,6 +20,8 @@ pub struct Unsent {
     pub sink: String,
     /// How many parcels there are.
     pub parcels: u64,
+    /// How many rows they have.
+    pub rows: u64,
     /// The size of their bodies.
     pub bytes: u64,
 }

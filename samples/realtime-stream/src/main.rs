@@ -55,6 +55,9 @@ enum Which {
     PerDevice,
     /// One fold over four partitions, which nodes share
     Fleet,
+    /// The rows of per-device as Parquet, in the folder FLOWX_SAMPLE_ARCHIVE
+    #[cfg(feature = "parquet")]
+    Archive,
 }
 
 type Outcome<T = ()> = Result<T, Box<dyn Error>>;
@@ -67,7 +70,19 @@ fn host(config: &Config, flow: Which, side_output: impl SideOutput) -> Host {
             .provide(DetectAnomalies::above(30.0)),
         Which::Fleet => host.subscribe(aggregate_fleet, side_output),
         Which::PerDevice => host.subscribe(aggregate_per_device, side_output),
+        #[cfg(feature = "parquet")]
+        Which::Archive => archive_host(config)
+            .subscribe(realtime_stream::archive::archive_per_device, side_output),
     }
+}
+
+#[cfg(feature = "parquet")]
+fn archive_host(config: &Config) -> Host {
+    let folder = std::env::var_os("FLOWX_SAMPLE_ARCHIVE").unwrap_or("archive".into());
+    // A real archive would gather for minutes. This one is meant to be watched.
+    let sink = flowx_hosting::FolderSink::parquet(folder)
+        .roll_after(std::time::Duration::from_millis(1_500));
+    Host::builder(config.clone().sink(realtime_stream::archive::SINK, sink))
 }
 
 async fn connect(node: Option<String>) -> Outcome<Config> {

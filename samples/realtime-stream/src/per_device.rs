@@ -17,7 +17,7 @@ pub fn aggregate_per_device(flow: Start<WindowBatch<Reading, String>>) -> Flow<D
         .returns()
 }
 
-#[derive(Debug, Serialize, Deserialize, JsonSchema)]
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 pub struct DeviceMean {
     pub device_id: String,
     pub window_start: EventTime,

@@ -2,6 +2,7 @@
 
 mod authority;
 mod bouncer;
+mod clickhouse;
 mod cluster;
 mod kafka;
 mod kafka_client;
@@ -21,6 +22,7 @@ use std::time::SystemTime;
 
 pub use authority::TestAuthority;
 pub use bouncer::TestBouncer;
+pub use clickhouse::TestClickHouse;
 pub use cluster::TestCluster;
 pub use kafka::TestKafka;
 pub use postgres::TestPostgres;

@@ -163,7 +163,14 @@ impl TestPostgres {
             "--ssl_key_file=../server.key",
         ];
         let options = [
-            &["-h", "127.0.0.1,::1", "-k", &sockets, "--ssl=on"][..],
+            &[
+                "-h",
+                "127.0.0.1,::1",
+                "-k",
+                &sockets,
+                "--ssl=on",
+                "--wal_level=logical",
+            ][..],
             &files,
         ]
         .concat();
@@ -173,6 +180,14 @@ impl TestPostgres {
     /// A new database on a server of its own, which may have a [standby](Self::standby).
     pub fn primary() -> Self {
         Self::on(Arc::new(process(initialised("password"), &[])))
+    }
+
+    /// A new database on a server of its own, which has logical replication and prepared transactions.
+    ///
+    /// It is not shared, as a new slot waits for the open transactions of every database.
+    pub fn logical() -> Self {
+        let options = ["--wal_level=logical", "--max_prepared_transactions=2"];
+        Self::on(Arc::new(process(initialised("password"), &options)))
     }
 
     /// This database on a new standby, which follows its server until `select pg_promote()`.

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::path::{Path, PathBuf};
 
-const CRATES: [&str; 8] = [
+const CRATES: [&str; 9] = [
     "flowx-engine",
     "flowx-macros",
     "flowx-connect",
@@ -13,6 +13,7 @@ const CRATES: [&str; 8] = [
     "flowx-cli",
     "connectors/redis",
     "connectors/files",
+    "connectors/postgres",
 ];
 
 fn source_folder(package: &str) -> PathBuf {

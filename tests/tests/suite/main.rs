@@ -14,6 +14,7 @@ mod changed_rules;
 mod clocks;
 mod cluster;
 mod connections;
+mod connectors;
 mod cutover;
 mod cuts;
 mod decoding;

@@ -11,7 +11,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use flowx::Uuid;
 use flowx_connect::sink::{
-    Decision, Epoch, Recovered, Sink, SinkError, SinkTraits, TwoPhase, Writer,
+    Decision, Epoch, Opening, Recovered, Sink, SinkError, SinkTraits, TwoPhase, Writer,
 };
 use rdkafka::ClientConfig;
 use rdkafka::consumer::Consumer as _;
@@ -74,9 +74,9 @@ impl Sink for KafkaSink {
         SinkTraits::two_phase("a Kafka topic")
     }
 
-    async fn open(&self, id: &str) -> Result<Box<dyn Writer>, SinkError> {
+    async fn open(&self, opening: Opening<'_>) -> Result<Box<dyn Writer>, SinkError> {
         let topic = topic::checked(&self.topic)?;
-        let name = self.cluster.name(id);
+        let name = self.cluster.name(opening.id);
         let mut config = producer_config(&self.cluster);
         config.set("transactional.id", &name);
         // librdkafka then lets a record wait as long as its transaction may.

@@ -1,7 +1,5 @@
 //! Health checks, metrics, status and a live page. Every route only reads.
 
-mod access;
-mod connections;
 mod live;
 mod page;
 #[cfg(any(feature = "postgres", feature = "sqlite"))]
@@ -10,15 +8,15 @@ mod server;
 
 use std::sync::Arc;
 
-pub use access::Access;
 use axum::Router;
 use axum::extract::{Request, State};
 use axum::http::{HeaderValue, StatusCode, header};
 use axum::middleware::{Next, from_fn_with_state, map_response};
 use axum::response::{IntoResponse, Response};
 use axum::routing::get;
+pub use flowx_connect::http_server::Access;
 use serde::Serialize;
-pub(crate) use server::Server;
+pub(crate) use server::{bind, serve_beside};
 
 use crate::observe::telemetry::Sampler;
 

@@ -1,124 +1,37 @@
-//! The server at `FLOWX_HTTP`. It owns its connections, which `axum::serve` would leave running after the job.
+//! The server at `FLOWX_HTTP`.
 
-use std::convert::Infallible;
-use std::net::SocketAddr;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::Duration;
 
-use axum::Router;
-use hyper::server::conn::http1;
-use hyper::service::{Service, service_fn};
-use hyper_util::rt::{TokioIo, TokioTimer};
-use hyper_util::service::TowerToHyperService;
-use tokio::net::{TcpListener, lookup_host};
-use tokio::time::{sleep, timeout};
+use flowx_connect::http_server::{Access, Server};
 
-use super::Access;
-use super::connections::Connections;
+use crate::Error;
 use crate::config::Tuning;
 use crate::observe::telemetry::{Sampler, Telemetry};
-use crate::{Code, Error};
 
-const MAX_HEAD_BYTES: usize = 32 << 10;
-const HEAD_TIMEOUT: Duration = Duration::from_secs(10);
-/// A connection serves one request, so this also bounds a client that does not read its answer.
-const CONNECTION_TIMEOUT: Duration = Duration::from_secs(60);
-
-pub(crate) struct Server {
-    listener: TcpListener,
-    pub address: SocketAddr,
-    access: Access,
+/// Listens, if the configuration has an address.
+pub(crate) async fn bind(tuning: &Tuning, telemetry: &Telemetry) -> Result<Option<Server>, Error> {
+    let Some(wanted) = &tuning.http else {
+        return Ok(None);
+    };
+    let token = tuning.http_token.as_deref().map(Access::token).transpose();
+    let token = token.map_err(|error| error.within("`http_token` (FLOWX_HTTP_TOKEN)"))?;
+    let server = Server::bind(wanted, token, "set FLOWX_HTTP_TOKEN").await;
+    let server = server.map_err(|error| error.within("`http` (FLOWX_HTTP)"))?;
+    // Before any worker starts, so that `/metrics` misses nothing.
+    telemetry.exporter();
+    Ok(Some(server))
 }
 
-fn invalid(why: impl std::fmt::Display) -> Error {
-    Error::new(Code::Config, format_args!("`http` (FLOWX_HTTP): {why}"))
-}
-
-impl Server {
-    /// Listens, if the configuration has an address.
-    pub async fn bind(tuning: &Tuning, telemetry: &Telemetry) -> Result<Option<Self>, Error> {
-        let Some(wanted) = &tuning.http else {
-            return Ok(None);
-        };
-        let token = tuning.http_token.as_deref().map(Access::token).transpose();
-        let token = token.map_err(|error| error.within("`http_token` (FLOWX_HTTP_TOKEN)"))?;
-        // The value is not repeated, since a URL given by mistake may hold the token.
-        let unusable = |why| invalid(format_args!("{why}; write host:port, as in 127.0.0.1:9464"));
-        if wanted.contains(['/', '@']) {
-            return Err(unusable("it is a URL".to_owned()));
-        }
-        let mut addresses: Vec<_> = lookup_host(wanted)
-            .await
-            .map_err(|error| unusable(error.to_string()))?
-            .collect();
-        // `localhost` may give both families, and every client reaches IPv4.
-        addresses.sort_by_key(SocketAddr::is_ipv6);
-        let exposed = addresses
-            .iter()
-            .find(|address| !address.ip().to_canonical().is_loopback());
-        if let (Some(exposed), None) = (exposed, &token) {
-            return Err(invalid(format_args!(
-                "{exposed} is beyond loopback, so it needs a token; set FLOWX_HTTP_TOKEN, or listen on 127.0.0.1"
-            )));
-        }
-        let taken = |error| {
-            invalid(format_args!(
-                "cannot listen on {wanted}: {error}; free the port, or choose another address"
-            ))
-        };
-        let listener = TcpListener::bind(&addresses[..]).await.map_err(taken)?;
-        let address = listener.local_addr().map_err(taken)?;
-        // Before any worker starts, so that `/metrics` misses nothing.
-        telemetry.exporter();
-        Ok(Some(Self {
-            listener,
-            address,
-            access: token.unwrap_or_else(Access::loopback),
-        }))
-    }
-
-    /// Runs `job`. If there is a server, it serves until then, and closes its port and every connection.
-    pub async fn beside<T>(
-        server: Option<Self>,
-        sampler: Arc<Sampler>,
-        job: impl Future<Output = T>,
-    ) -> T {
-        let Some(server) = server else {
-            return job.await;
-        };
-        let router = super::router(sampler, server.access.clone());
-        tracing::info!("serving status at http://{}/", server.address);
-        let mut connections = Connections::default();
-        let outcome = tokio::select! {
-            outcome = job => outcome,
-            never = server.accept(router, &mut connections) => match never {},
-        };
-        connections.close_all().await;
-        outcome
-    }
-
-    async fn accept(&self, router: Router, connections: &mut Connections) -> Infallible {
-        let mut http = http1::Builder::new();
-        http.timer(TokioTimer::new())
-            .header_read_timeout(HEAD_TIMEOUT);
-        http.max_buf_size(MAX_HEAD_BYTES).keep_alive(false);
-        loop {
-            let Ok((socket, _)) = self.listener.accept().await else {
-                // Out of descriptors, or the client has left. Neither is the job's concern.
-                sleep(Duration::from_millis(100)).await;
-                continue;
-            };
-            let routes = TowerToHyperService::new(router.clone());
-            let serve = |has_asked: Arc<AtomicBool>| {
-                let service = service_fn(move |request| {
-                    has_asked.store(true, Ordering::Relaxed);
-                    routes.call(request)
-                });
-                let connection = http.serve_connection(TokioIo::new(socket), service);
-                async move { drop(timeout(CONNECTION_TIMEOUT, connection).await) }
-            };
-            connections.add(serve).await;
-        }
-    }
+/// Runs `job`, and serves the status meanwhile if there is a server.
+pub(crate) async fn serve_beside<T>(
+    server: Option<Server>,
+    sampler: Arc<Sampler>,
+    job: impl Future<Output = T>,
+) -> T {
+    let Some(server) = server else {
+        return job.await;
+    };
+    let router = super::router(sampler, server.access());
+    tracing::info!("serving status at http://{}/", server.address());
+    server.serve_during(router, job).await
 }

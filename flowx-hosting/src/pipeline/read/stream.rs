@@ -12,6 +12,7 @@ use tokio::time::Instant;
 use crate::Error;
 use crate::journal::StreamAddress;
 use crate::observe::{LaneGauge, StreamSize};
+use crate::pipeline::spool::SpoolUse;
 use crate::pipeline::worker::{Stream, Worker};
 use crate::source::{
     Limit, MAX_STATE_BYTES, Read, Reader, Source, SourceError, Traits, read_within, within,
@@ -47,9 +48,10 @@ impl LaneStream {
         stream: &Stream,
         lane: LaneSpec,
         gauge: &Arc<LaneGauge>,
+        usage: SpoolUse,
     ) -> Self {
         let address = stream.address(&worker.flow.config, lane);
-        let source = stream.sources[lane.input].clone();
+        let source = stream.source(worker, lane.input, usage);
         let (limit, pages) = page_limit(worker, source.traits());
         let subject = if worker.lane_count() == 1 {
             "the source".into()

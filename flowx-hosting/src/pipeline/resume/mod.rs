@@ -19,6 +19,7 @@ use super::read::locate::ReadsFrom;
 use super::read::upstream::Upstreams;
 use super::read::{LaneReader, LaneStream, collector};
 use super::scan_failure::scan_failure;
+use super::spool::SpoolUse;
 use super::term::Term;
 use super::worker::Stream;
 use crate::Error;
@@ -64,7 +65,15 @@ pub(super) async fn rebuild(
     store_declaration(term, stream).await?;
     let lanes = term.held.share().lanes.iter().zip(&term.held.gauge().lanes);
     let mut lane_streams: Vec<_> = lanes
-        .map(|(lane, gauge)| LaneStream::new(&term.worker, stream, *lane, gauge))
+        .map(|(lane, gauge)| {
+            LaneStream::new(
+                &term.worker,
+                stream,
+                *lane,
+                gauge,
+                SpoolUse::Fill(term.subscription.id),
+            )
+        })
         .collect();
 
     let mut upstreams = Upstreams::read(term).await?;

@@ -13,10 +13,12 @@ use crate::declaration::{duration_of, shape_of};
 use crate::fault::Fault;
 use crate::journal::{Declaration, Subscription};
 use crate::pipeline::read::{LaneStream, locate};
+use crate::pipeline::spool::SpoolUse;
 use crate::pipeline::worker::{Stream, Worker};
 
 /// A subscription that is being taken over, as its checkpoints stand.
 pub(crate) struct Predecessor {
+    id: i64,
     declaration: Declaration,
     lanes: BTreeMap<u16, OldLane>,
     /// A window that its checkpoint has not passed has begun, or it has a loss to go past.
@@ -44,6 +46,7 @@ impl Predecessor {
     pub async fn read(worker: &Worker, old: &Subscription) -> Result<Self, Fault> {
         let shape = shape_of(&old.declaration).map_err(|error| error.within(&old.first_name))?;
         let mut predecessor = Self {
+            id: old.id,
             declaration: old.declaration.clone(),
             lanes: BTreeMap::new(),
             is_unsettled: false,
@@ -140,7 +143,13 @@ impl Predecessor {
             let Some(lane) = self.lanes.get(&spec.number).filter(|lane| !has_ended(lane)) else {
                 continue;
             };
-            let mut lane_stream = LaneStream::new(worker, stream, spec, &Arc::default());
+            let mut lane_stream = LaneStream::new(
+                worker,
+                stream,
+                spec,
+                &Arc::default(),
+                SpoolUse::Inspect(self.id),
+            );
             // The old trigger stops for a loss in its own name, under which an operator can accept it.
             if locate::loss(&mut lane_stream, &lane.checkpoint.mark)
                 .await?

@@ -13,18 +13,25 @@ use std::time::Duration;
 use flowx::Delivery;
 use flowx_connect::backoff::{Backoff, Outage};
 use flowx_connect::one_line;
+use flowx_connect::rows::RowType;
+use flowx_engine::flow::plan::Plan;
+use futures_util::future::join;
 use tokio::sync::Mutex;
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, sleep_until, timeout};
 use uuid::Uuid;
 
 use super::LINGER;
 use crate::executor::Size;
 use crate::fault::Fault;
-use crate::journal::{EpochWrite, Refusal, Shipment, StoredEpoch, Writes};
+use crate::journal::{EpochWrite, Refusal, SHIPMENT_PARCELS, Shipment, StoredEpoch, Writes};
 use crate::pipeline::term::Term;
-use crate::sink::{Decision, Epoch, Recovered, Sink, SinkError, Writer};
+use crate::sink::{Decision, Epoch, Opening, Recovered, Sink, SinkError, Writer};
 use crate::{Code, Error};
 
+const LONGEST_THROTTLE: Duration = Duration::from_secs(3_600);
+const MOST_EPOCH_BYTES: usize = 256 << 20;
+/// How often to look whether the rows that are being gathered fill an epoch.
+const MEASURE_EVERY: Duration = Duration::from_millis(250);
 const MOST_PATIENCE: Duration = Duration::from_secs(600);
 
 pub(super) struct Shipper {
@@ -33,9 +40,19 @@ pub(super) struct Shipper {
     sink: Arc<dyn Sink>,
     /// The id of this share's writers.
     writer_id: String,
+    row: RowType,
     outage: Outage,
     /// `None` while no writer is known to be sound. It is locked for the length of a drain.
     writer: Mutex<Option<Box<dyn Writer>>>,
+}
+
+/// How much one drain writes.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Round {
+    /// One shipment, for which a writer is opened even if it is empty.
+    First,
+    One,
+    All,
 }
 
 enum Failure {
@@ -55,6 +72,16 @@ struct Attempt<'a> {
     shipper: &'a Shipper,
     /// How long each call of the sink may take.
     patience: Duration,
+}
+
+/// The one type that a flow sends to a sink, if there is just one.
+fn row_type(plan: &Plan, sink: &str) -> RowType {
+    let sends = plan.sends().into_iter().filter(|send| *send.sink == *sink);
+    let mut types: Vec<_> = sends
+        .map(|send| RowType::of_schema(&(send.schema)()))
+        .collect();
+    types.dedup();
+    types.pop().filter(|_| types.is_empty()).unwrap_or_default()
 }
 
 fn token(epoch: &StoredEpoch) -> Uuid {
@@ -92,6 +119,7 @@ impl Shipper {
                 "{name}.{}.{}.{}",
                 term.outbox.journal, share.subscription, share.number
             ),
+            row: row_type(&term.worker.flow.plan, &name),
             outage: term.held.gauge().sink(&name),
             writer: Mutex::default(),
             term,
@@ -102,12 +130,45 @@ impl Shipper {
 
     pub async fn run(&self) -> Result<(), Fault> {
         // The first writer opens even with nothing to write. It fences that of the share's last holder, and shows a wrong setting early.
-        self.drain(&mut *self.writer.lock().await, true).await?;
+        self.drain(&mut *self.writer.lock().await, Round::First)
+            .await?;
+        let gather = self.sink.traits().gather;
         loop {
             let grown = self.term.outbox.rows.grown.notified();
-            self.drain(&mut *self.writer.lock().await, false).await?;
+            if gather.is_zero() {
+                self.drain(&mut *self.writer.lock().await, Round::All)
+                    .await?;
+            } else if self.gather(Instant::now() + gather).await? {
+                self.drain(&mut *self.writer.lock().await, Round::One)
+                    .await?;
+                continue;
+            }
             grown.await;
             sleep(LINGER).await;
+        }
+    }
+
+    /// Waits until the deadline, or until waiting could add nothing to the epoch. Returns `false` at once if no rows wait.
+    async fn gather(&self, deadline: Instant) -> Result<bool, Fault> {
+        loop {
+            let unsent = self
+                .term
+                .worker
+                .journal()
+                .await
+                .unsent(self.term.fence.share)
+                .await?;
+            let Some(own) = unsent.iter().find(|unsent| unsent.sink == self.name) else {
+                return Ok(false);
+            };
+            let is_full = own.rows >= self.max_rows() as u64
+                || own.bytes >= self.max_bytes() as u64
+                || own.parcels >= SHIPMENT_PARCELS as u64
+                || self.term.outbox.rows.is_full();
+            if is_full || Instant::now() >= deadline {
+                return Ok(true);
+            }
+            sleep_until(deadline.min(Instant::now() + MEASURE_EVERY)).await;
         }
     }
 
@@ -117,7 +178,7 @@ impl Shipper {
             return Ok(());
         }
         let mut writer = self.writer.lock().await;
-        self.drain(&mut writer, false).await?;
+        self.drain(&mut writer, Round::All).await?;
         if let Some(writer) = writer.take() {
             self.close(writer).await;
         }
@@ -144,19 +205,24 @@ impl Shipper {
         self.sink.traits().max_rows.clamp(1, u32::MAX as usize)
     }
 
+    fn max_bytes(&self) -> usize {
+        self.sink.traits().max_bytes.clamp(1, MOST_EPOCH_BYTES)
+    }
+
     async fn shipment(&self) -> Result<Shipment, Fault> {
         let journal = self.term.worker.journal().await;
         Ok(journal
-            .shipment(self.term.fence.share, &self.name, self.max_rows())
+            .shipment(
+                self.term.fence.share,
+                &self.name,
+                self.max_rows(),
+                self.max_bytes(),
+            )
             .await?)
     }
 
-    /// Writes until nothing waits, through any outage.
-    async fn drain(
-        &self,
-        writer: &mut Option<Box<dyn Writer>>,
-        must_open: bool,
-    ) -> Result<(), Fault> {
+    /// Writes a round, through any outage.
+    async fn drain(&self, writer: &mut Option<Box<dyn Writer>>, round: Round) -> Result<(), Fault> {
         let subject = format!("{}: the sink `{}`", self.term.held.label(), self.name);
         let mut backoff = Backoff::shown_in(&self.outage, subject);
         let mut attempt = Attempt {
@@ -165,11 +231,16 @@ impl Shipper {
         };
         loop {
             let shipment = self.shipment().await?;
-            if shipment.parcels.is_empty() && (writer.is_some() || !must_open) {
+            if shipment.parcels.is_empty() && (writer.is_some() || round != Round::First) {
                 return Ok(());
             }
             match attempt.ship(writer, shipment).await {
-                Ok(()) => backoff.succeeded(),
+                Ok(()) => {
+                    backoff.succeeded();
+                    if round != Round::All {
+                        return Ok(());
+                    }
+                }
                 Err(Failure::Term(fault)) => return Err(fault),
                 Err(Failure::Sink(SinkError::Unusable(cause))) => {
                     let message = format!(
@@ -178,6 +249,9 @@ impl Shipper {
                         one_line(cause)
                     );
                     return Err(Error::new(Code::SinkUnusable, message).into());
+                }
+                Err(Failure::Sink(SinkError::Throttled { cause, pause })) => {
+                    join(backoff.failed(cause), sleep(pause.min(LONGEST_THROTTLE))).await;
                 }
                 Err(Failure::Sink(error)) => backoff.failed(loggable(&error)).await,
                 // A slow sink gets more time at each try, so that a large epoch cannot fail for ever.
@@ -261,10 +335,12 @@ impl Attempt<'_> {
         id: &str,
         decided: Option<Decision<'_>>,
     ) -> Result<(Box<dyn Writer>, Recovered), Failure> {
-        let Shipper { term, sink, .. } = self.shipper;
+        let Shipper {
+            term, sink, row, ..
+        } = self.shipper;
         // Opening fences other writers, which only the lease's holder should do.
         term.write(Writes::Nothing).await?;
-        let mut writer = self.call(sink.open(id)).await?;
+        let mut writer = self.call(sink.open(Opening::new(id, row))).await?;
         let recovered = match writer.two_phase() {
             Some(phases) => self.call(phases.recover(decided)).await?,
             None if sink.traits().delivery == Delivery::ExactlyOnce => {

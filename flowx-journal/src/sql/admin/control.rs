@@ -2,11 +2,11 @@
 
 use serde::Serialize;
 
-use super::status::count;
+use super::status::{count, feeds};
 use super::{Admin, commit, number, refused};
 use crate::Error;
-use crate::sql::{Sql, chain, leases};
-use crate::status::argument;
+use crate::sql::{Sql, chain, leases, spools};
+use crate::status::{FeedStatus, argument};
 
 /// What a [reset](Admin::reset) finds. Each count goes up to 100,000.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
@@ -91,6 +91,13 @@ impl Admin {
         commit(sql, action, subscription, "").await.map(|()| true)
     }
 
+    /// How the feeds of the subscription `flow/name` stand.
+    pub async fn feeds(&self, subscription: &str) -> Result<Vec<FeedStatus>, Error> {
+        let mut sql = self.open().await?;
+        let (id, _) = find(&mut sql, subscription).await?;
+        Ok(feeds(&mut sql, id).await?)
+    }
+
     /// What a [reset](Self::reset) would find, or why it would be refused.
     pub async fn plan_reset(&self, subscription: &str) -> Result<ResetPlan, Error> {
         Ok(self
@@ -140,19 +147,21 @@ impl Admin {
     /// history, and [`ResetPlan`] says what becomes of the rest. It is refused while a host serves
     /// the subscription: [pause](Self::pause) that first.
     pub async fn reset(&self, subscription: &str) -> Result<ResetPlan, Error> {
-        self.forget(subscription, "reset", &[chain::FORGET_PROMISES])
-            .await
+        let also = [&[chain::FORGET_PROMISES][..], &spools::RESET].concat();
+        self.forget(subscription, "reset", &also).await
     }
 
     /// [Resets](Self::reset) a subscription that is no longer deployed, so that it holds back no trim and no flow downstream, and leaves the status.
     ///
     /// Its parked instances and unsent events stay in the journal, unserved. If it is deployed again, it begins anew.
+    /// The spools of its feeds are deleted. What those [hold](Self::feeds) on their servers is not: `flowx retire` drops that first.
     pub async fn retire(&self, subscription: &str) -> Result<ResetPlan, Error> {
         const UNLIST: [&str; 2] = [
             "update flowx.subscription set streams = '[]', outline = null where id = $1",
             "update flowx.emits set state = 'retired' where subscription = $1",
         ];
-        self.forget(subscription, "retire", &UNLIST).await
+        let also = [&UNLIST[..], &spools::REMOVE].concat();
+        self.forget(subscription, "retire", &also).await
     }
 
     async fn forget(

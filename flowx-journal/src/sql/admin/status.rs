@@ -7,7 +7,7 @@ use crate::sql::store::from_json;
 use crate::sql::{Row, Sql, SqlError};
 use crate::status::report::{Halt, Outline};
 use crate::status::survey::{LeaseRow, NodeRow, ShareRow, SubscriptionRow, Survey};
-use crate::status::{SinkStatus, Status, compose};
+use crate::status::{FeedStatus, SinkStatus, Status, compose};
 
 impl Admin {
     /// How subscriptions stand, and what each is waiting for: all, those of a flow, or the one called `flow/name`.
@@ -148,12 +148,27 @@ async fn subscription(sql: &mut Sql, id: i64) -> Result<Option<SubscriptionRow>,
         parked,
         unsent,
         sinks: sinks(sql, id).await?,
+        feeds: feeds(sql, id).await?,
         searching: None,
         partial_ends: [row.get::<Option<i64>>(8)?, row.get(9)?]
             .into_iter()
             .flatten()
             .collect(),
     }))
+}
+
+pub(super) async fn feeds(sql: &mut Sql, id: i64) -> Result<Vec<FeedStatus>, SqlError> {
+    const FEEDS: &str = "select feed, tail - removed, gaps, dropped, hold from flowx.spool where subscription = $1 order by feed";
+    let status = |row: &Row| {
+        Ok(FeedStatus {
+            name: row.get(0)?,
+            spooled: row.get::<i64>(1)? as u64,
+            gaps: row.get::<i64>(2)? as u64,
+            dropped: row.get::<i64>(3)? as u64,
+            hold: leniently(row, 4)?,
+        })
+    };
+    sql.rows(FEEDS, (id,)).await?.iter().map(status).collect()
 }
 
 async fn sinks(sql: &mut Sql, id: i64) -> Result<Vec<SinkStatus>, SqlError> {

@@ -2,7 +2,7 @@
 
 use flowx::{Delivery, Uuid};
 use flowx_hosting::admin::RefusedFilter;
-use flowx_hosting::sink::{Decision, Epoch, Recovered, Sink, Writer};
+use flowx_hosting::sink::{Decision, Epoch, Opening, Recovered, Sink, Writer};
 use flowx_hosting::testkit::{SinkFixture, check_sink};
 use flowx_hosting::{Admin, KafkaSink};
 use flowx_tests::eventually;
@@ -105,7 +105,10 @@ async fn decided(
     earlier: Option<Decision<'_>>,
     token: Uuid,
 ) -> (Box<dyn Writer>, Recovered) {
-    let mut writer = sink.open("writer").await.unwrap();
+    let mut writer = sink
+        .open(Opening::new("writer", &Default::default()))
+        .await
+        .unwrap();
     let recovered = writer.two_phase().unwrap().recover(earlier).await.unwrap();
     writer.two_phase().unwrap().begin(token).await.unwrap();
     writer

@@ -40,6 +40,8 @@ pub struct Book {
     pub poison: Option<&'static str>,
     /// Whether a new writer can only discard what an earlier one has left, as in Kafka.
     pub cannot_resume: bool,
+    /// Whether an epoch may have more than a few rows.
+    pub takes_many: bool,
     staged: HashMap<Uuid, Vec<String>>,
     committed: Vec<Uuid>,
 }
@@ -109,11 +111,11 @@ impl Sink for Ledger {
         } else {
             SinkTraits::new("a ledger")
         };
-        traits.max_rows = 8;
+        traits.max_rows = if self.book().takes_many { 10_000 } else { 8 };
         traits
     }
 
-    async fn open(&self, _: &str) -> Result<Box<dyn Writer>, SinkError> {
+    async fn open(&self, _: Opening<'_>) -> Result<Box<dyn Writer>, SinkError> {
         self.call(
             Call::Open,
             |_| Ok(Box::new(self.clone()) as Box<dyn Writer>),

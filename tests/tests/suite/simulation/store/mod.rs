@@ -148,7 +148,7 @@ impl Store for SimulatedStore {
         Ok(Vec::new())
     }
 
-    async fn shipment(&self, _: ShareId, _: &str, _: usize) -> StoreResult<Shipment> {
+    async fn shipment(&self, _: ShareId, _: &str, _: usize, _: usize) -> StoreResult<Shipment> {
         unreachable!("no simulated flow has a sink")
     }
 
