@@ -17,9 +17,9 @@ const MAX_SMALL_ANSWER: usize = 16 << 20;
 const FORM: &str = "write `http://user:password@host:8123/database`, or `https://…?ca=FILE`";
 
 /// The server's codes for a value that does not parse, is out of range or breaks a constraint.
-const BAD_VALUE: [u32; 23] = [
-    6, 25, 26, 27, 38, 41, 53, 69, 70, 72, 117, 130, 131, 321, 349, 376, 395, 407, 467, 469, 675,
-    676, 691,
+const BAD_VALUE: [u32; 25] = [
+    6, 25, 26, 27, 36, 38, 41, 53, 69, 70, 72, 117, 130, 131, 153, 321, 349, 376, 395, 407, 467,
+    469, 675, 676, 691,
 ];
 /// Its codes for a missing table or column, an unknown setting, a refused login and a missing right.
 const BAD_SETUP: [u32; 15] = [
@@ -154,7 +154,13 @@ impl Client {
 async fn exception(code: u32, response: Response) -> SinkError {
     let body = http_client::body_within(response, MAX_SMALL_ANSWER).await;
     let message = String::from_utf8_lossy(&body.ok().flatten().unwrap_or_default()).into_owned();
-    if BAD_VALUE.contains(&code) {
+    // The table has the rows by the time that a view fails, so fewer of them must not be sent under another token.
+    let is_of_view = message.contains("while pushing to view");
+    if BAD_VALUE.contains(&code) && is_of_view {
+        return SinkError::unusable(format_args!(
+            "a materialized view of the table cannot take some row, code {code}"
+        ));
+    } else if BAD_VALUE.contains(&code) {
         return SinkError::refused(message);
     }
     // The message may quote a row. It ends with the code's name in brackets, which is all that is shown.

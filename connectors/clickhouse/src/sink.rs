@@ -12,7 +12,7 @@ use crate::ClickHouse;
 use crate::client::{literal, name, table_name};
 use crate::types::{TableColumn, Type, describe};
 
-const INSERT_SETTINGS: [(&str, &str); 16] = [
+const INSERT_SETTINGS: [(&str, &str); 17] = [
     ("insert_deduplicate", "1"),
     ("deduplicate_blocks_in_dependent_materialized_views", "1"),
     ("async_insert", "0"),
@@ -27,6 +27,10 @@ const INSERT_SETTINGS: [(&str, &str); 16] = [
     ("input_format_allow_errors_ratio", "0"),
     ("input_format_skip_unknown_fields", "0"),
     ("input_format_json_ignore_unknown_keys_in_named_tuple", "0"),
+    (
+        "input_format_json_defaults_for_missing_elements_in_named_tuple",
+        "0",
+    ),
     ("input_format_null_as_default", "0"),
     ("date_time_overflow_behavior", "throw"),
     ("date_time_input_format", "best_effort"),

@@ -86,6 +86,12 @@ impl<'a> Type<'a> {
         Self::parse(self.arguments.last().copied().unwrap_or_default())
     }
 
+    fn has_text_keys(&self) -> bool {
+        self.arguments
+            .first()
+            .is_some_and(|key| Self::parse(key).name == "String")
+    }
+
     /// The type of a named tuple's element.
     fn element(&self, name: &str) -> Option<Self> {
         let elements = self
@@ -110,9 +116,9 @@ impl<'a> Type<'a> {
                     || self.is("Decimal")
                     || (self.is("Float64") && width.bits <= 32)
             }
-            Kind::Float => self.is("Float") || self.is("Decimal"),
+            Kind::Float => self.is("Float64") || self.is("Decimal"),
             Kind::Decimal => self.is("Decimal"),
-            Kind::Text => ["FixedString", "Enum", "UUID", "IPv", "Date"]
+            Kind::Text => ["FixedString", "Enum", "UUID", "IPv"]
                 .iter()
                 .any(|family| self.is(family)),
             Kind::Uuid => self.is("UUID"),
@@ -120,14 +126,15 @@ impl<'a> Type<'a> {
             Kind::Date => self.is("Date"),
             Kind::List(item) => self.is("Array") && self.last_argument().can_write(item),
             Kind::Map(value) => {
-                self.is("JSON") || (self.is("Map") && self.last_argument().can_write(value))
+                self.is("JSON")
+                    || (self.is("Map")
+                        && self.has_text_keys()
+                        && self.last_argument().can_write(value))
             }
             Kind::Struct(fields) => {
                 self.is("JSON") || (self.is("Tuple") && fields.iter().all(fits))
             }
-            Kind::Json => ["JSON", "Tuple", "Map", "Array"]
-                .iter()
-                .any(|family| self.is(family)),
+            Kind::Json => self.is("JSON"),
         }
     }
 

@@ -168,17 +168,21 @@ async fn answer(State(intake): State<Arc<Intake>>, request: Request) -> Response
     }
 }
 
-fn is_plain_json(headers: &HeaderMap) -> bool {
+fn media_type(headers: &HeaderMap) -> String {
     let declared = headers
         .get(header::CONTENT_TYPE)
         .and_then(|value| value.to_str().ok());
-    let media = declared
+    declared
         .unwrap_or_default()
         .split(';')
         .next()
         .unwrap_or_default()
         .trim()
-        .to_ascii_lowercase();
+        .to_ascii_lowercase()
+}
+
+fn is_plain_json(headers: &HeaderMap) -> bool {
+    let media = media_type(headers);
     let is_json = JSON_TYPES.contains(&&*media)
         || (media.starts_with("application/") && media.ends_with("+json"));
     is_json
@@ -234,7 +238,8 @@ impl Intake {
             )
         };
         let body = to_bytes(body, self.max_body).await.map_err(too_large)?;
-        let records = if head.headers.contains_key("ce-specversion") {
+        let is_structured = media_type(&head.headers).starts_with("application/cloudevents");
+        let records = if head.headers.contains_key("ce-specversion") && !is_structured {
             binary_event(&head.headers, &body).map_err(|_| "its data is not JSON".to_owned())
         } else {
             body::records(&body, None).map_err(|why| why.to_string())

@@ -64,6 +64,7 @@ impl Layout {
             encoding: self.encoding,
             path: self.path.clone(),
             max_record: self.max_record,
+            skips_unwanted: false,
             voice: Voice {
                 option: |name, value| format!("--{name} {value}").trim_end().to_owned(),
                 note: |text| crate::terminal::note(text),

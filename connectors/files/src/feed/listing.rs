@@ -125,7 +125,13 @@ fn candidates(place: &Path) -> Result<(PathBuf, Vec<PathBuf>), SourceError> {
     let mut paths: Vec<_> = matches
         .collect::<Result<_, _>>()
         .map_err(SourceError::unavailable)?;
-    paths.retain(|path| !path.file_name().is_some_and(is_passed_over));
+    paths.retain(|path| {
+        !path
+            .strip_prefix(&root)
+            .unwrap_or(path)
+            .iter()
+            .any(is_passed_over)
+    });
     Ok((root, paths))
 }
 

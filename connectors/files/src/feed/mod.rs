@@ -58,6 +58,7 @@ impl FileFeed {
                 encoding: None,
                 path: None,
                 max_record: MAX_RECORD_BYTES,
+                skips_unwanted: false,
                 voice: Voice {
                     option: spell_option,
                     note: |note| tracing::info!("{}", flowx_connect::one_line(note)),

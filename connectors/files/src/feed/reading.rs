@@ -10,7 +10,7 @@ use tokio::task::{JoinHandle, spawn_blocking};
 use super::FileFeed;
 use super::listing::Found;
 use super::shape::Shape;
-use crate::records::{self, Raw, ReadError};
+use crate::records::{self, Layout, Raw, ReadError};
 
 const BATCH_BYTES: usize = 512 << 10;
 /// How many rows, or bytes of them, show a file's decimal mark.
@@ -80,12 +80,12 @@ impl Reading {
             .iter()
             .map(|column| &*column.name)
             .collect();
-        let mut rows = records::open_path(
-            &self.file.path,
-            |file| Box::new(file),
-            &self.feed.layout,
-            &wanted,
-        )?;
+        let layout = Layout {
+            skips_unwanted: self.record.is_closed(),
+            ..self.feed.layout.clone()
+        };
+        let mut rows =
+            records::open_path(&self.file.path, |file| Box::new(file), &layout, &wanted)?;
         let mut raw = Raw::default();
         let mut sample = Vec::new();
         let mut bytes = 0;

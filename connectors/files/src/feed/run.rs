@@ -3,7 +3,7 @@
 //! Each file has a note under its name, with a hash of its content and how many of its rows have been given.
 //!
 //! - A file whose content differs from its note stops the feed, since nothing tells which rows are new.
-//! - A file that has gone keeps its note for a while. If its content turns up again, under any name, it is the same file.
+//! - The note of a file that has gone is kept for a while, under a key that no file can have. If its content turns up again, under any name, it is the same file.
 //! - Other content under the name of a file that has gone is a new file.
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -20,6 +20,8 @@ use super::reading::read_in_background;
 use crate::blocking;
 
 const LOOK_EVERY: Duration = Duration::from_millis(500);
+/// It stands between the name and the hash in the key of a file that has gone.
+const GONE: &str = "//";
 const REMEMBERED_SECONDS: u64 = 7 * 86_400;
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -44,6 +46,11 @@ pub(super) struct Run<'a> {
     tap: &'a mut Tap,
     notes: BTreeMap<String, Note>,
     unsettled: BTreeMap<String, Sighting>,
+}
+
+async fn hash(file: &Found) -> Result<u64, SourceError> {
+    let file = file.clone();
+    blocking(move || file.hash()).await
 }
 
 impl<'a> Run<'a> {
@@ -92,33 +99,87 @@ impl<'a> Run<'a> {
         let fresh = files.iter().filter(|file| !self.is_read(file));
         let fresh: Vec<_> = fresh.collect();
         self.note_sightings(&fresh);
-        for file in fresh {
-            let sighting = &self.unsettled[&file.name];
-            if sighting.since.elapsed() >= self.feed.settle.unwrap_or_default() {
-                self.read_file(file).await?;
-            } else if !sighting.has_changed {
-                // Those after it wait too, or they would be read out of order. One that keeps growing holds up nothing.
-                return Ok(true);
-            }
+        let settle = self.feed.settle.unwrap_or_default();
+        let now = Instant::now();
+        let (settled, unsettled): (Vec<_>, Vec<_>) = fresh
+            .iter()
+            .partition(|file| self.unsettled[&file.name].since + settle <= now);
+        self.follow_moves(&settled, &fresh).await?;
+        // Files that are seen together settle together, and so are read in order of name.
+        for file in settled {
+            self.read_file(file).await?;
+        }
+        // One that keeps growing holds up nothing.
+        if unsettled
+            .iter()
+            .any(|file| !self.unsettled[&file.name].has_changed)
+        {
+            return Ok(true);
         }
         self.check_unfinished().map(|()| false)
     }
 
+    /// Gives a file the note of its content, where that has gone from its old name or has been replaced there.
+    async fn follow_moves(
+        &mut self,
+        settled: &[&Found],
+        fresh: &[&Found],
+    ) -> Result<(), SourceError> {
+        let mut left: Vec<_> = self.gone().map(|(key, _)| key.clone()).collect();
+        for file in fresh {
+            if let Some(note) = self
+                .notes
+                .get(&file.name)
+                .filter(|note| note.stamp != file.stamp)
+                && (note.stamp.size != file.stamp.size || note.hash != hash(file).await?)
+            {
+                left.push(file.name.clone());
+            }
+        }
+        let mut moves = Vec::new();
+        for file in settled {
+            let has_size = |key: &String| self.notes[key].stamp.size == file.stamp.size;
+            let has_own = self.notes.contains_key(&file.name) && !left.contains(&file.name);
+            if has_own || !left.iter().any(has_size) {
+                continue;
+            }
+            let hash = hash(file).await?;
+            let former = left
+                .iter()
+                .find(|key| has_size(key) && self.notes[*key].hash == hash);
+            moves.extend(former.map(|key| (key.clone(), &file.name)));
+        }
+        // All are taken before any is stored, since one file may have moved to the old name of another.
+        let moved: Vec<_> = moves
+            .into_iter()
+            .filter_map(|(former, name)| Some((name, self.forget(&former)?)))
+            .collect();
+        for (name, note) in moved {
+            self.store(
+                name,
+                Note {
+                    gone_since: None,
+                    ..note
+                },
+            )?;
+        }
+        Ok(())
+    }
+
     fn is_read(&self, file: &Found) -> bool {
         let note = self.notes.get(&file.name);
-        note.is_some_and(|note| {
-            note.is_finished && note.stamp == file.stamp && note.gone_since.is_none()
-        })
+        note.is_some_and(|note| note.is_finished && note.stamp == file.stamp)
     }
 
     fn note_sightings(&mut self, fresh: &[&Found]) {
+        let now = Instant::now();
         let mut before = std::mem::take(&mut self.unsettled);
         for file in fresh {
             let sighting = match before.remove(&file.name) {
                 Some(same) if same.stamp == file.stamp => same,
                 earlier => Sighting {
                     stamp: file.stamp,
-                    since: Instant::now(),
+                    since: now,
                     has_changed: earlier.is_some(),
                 },
             };
@@ -165,8 +226,9 @@ impl<'a> Run<'a> {
             if note.is_finished && (is_old || index < surplus) {
                 self.forget(&name);
             } else if note.gone_since.is_none() {
+                self.forget(&name);
                 self.store(
-                    &name,
+                    &format!("{name}{GONE}{:x}", note.hash),
                     Note {
                         gone_since: Some(now),
                         ..note
@@ -184,7 +246,8 @@ impl<'a> Run<'a> {
         {
             if !self.tap.accepts_loss() {
                 return Err(SourceError::lost(format_args!(
-                    "the file {name} was removed after only {rows} of its rows were read"
+                    "the file {} was removed after only {rows} of its rows were read",
+                    name.split(GONE).next().unwrap_or_default()
                 )));
             }
             self.forget(&name);
@@ -193,7 +256,7 @@ impl<'a> Run<'a> {
     }
 
     /// How far a file with this content has been read already.
-    fn recognise(&mut self, file: &Found, hash: u64) -> Result<Note, SourceError> {
+    fn recognise(&self, file: &Found, hash: u64) -> Result<Note, SourceError> {
         let new = Note {
             stamp: file.stamp,
             hash,
@@ -201,40 +264,25 @@ impl<'a> Run<'a> {
             is_finished: false,
             gone_since: None,
         };
-        let is_same = |note: &Note| note.hash == hash && note.stamp.size == file.stamp.size;
-        let known = match self.notes.get(&file.name) {
-            Some(own) if is_same(own) => Some(own.clone()),
-            Some(own) if own.rows > 0 && (own.gone_since.is_none() || !own.is_finished) => {
-                if self.tap.accepts_loss() {
-                    return Ok(Note {
-                        rows: own.rows,
-                        ..new
-                    });
-                }
-                return Err(SourceError::lost(format_args!(
-                    "the file {} has changed since {} of its rows were read; accepting that goes on after as many rows",
-                    file.name, own.rows
-                )));
-            }
-            _ => {
-                let former = self
-                    .gone()
-                    .find(|(_, note)| is_same(note))
-                    .map(|(name, _)| name.clone());
-                former.and_then(|name| self.forget(&name))
-            }
-        };
-        Ok(known.map_or(new.clone(), |known| Note {
-            rows: known.rows,
-            is_finished: known.is_finished,
-            ..new
-        }))
+        match self.notes.get(&file.name) {
+            Some(own) if own.hash == hash && own.stamp.size == file.stamp.size => Ok(Note {
+                stamp: file.stamp,
+                ..own.clone()
+            }),
+            Some(own) if self.tap.accepts_loss() => Ok(Note {
+                rows: own.rows,
+                ..new
+            }),
+            Some(own) if own.rows > 0 => Err(SourceError::lost(format_args!(
+                "the file {} has changed since {} of its rows were read; accepting that goes on after as many rows",
+                file.name, own.rows
+            ))),
+            _ => Ok(new),
+        }
     }
 
     async fn read_file(&mut self, file: &Found) -> Result<(), SourceError> {
-        let hashed = file.clone();
-        let hash = blocking(move || hashed.hash()).await?;
-        let mut note = self.recognise(file, hash)?;
+        let mut note = self.recognise(file, hash(file).await?)?;
         if !note.is_finished {
             let mut batches = read_in_background(self.feed, file, self.tap.record(), note.rows);
             while let Some(records) = batches.next().await? {

@@ -39,9 +39,9 @@ impl Field {
         }
     }
 
-    fn is_numeric(&self) -> bool {
+    fn has_fractions(&self) -> bool {
         let kind = self.column.as_ref().map(|column| &column.kind);
-        matches!(kind, Some(Kind::Integer(_) | Kind::Float | Kind::Decimal))
+        matches!(kind, Some(Kind::Float | Kind::Decimal))
     }
 
     /// The JSON of a cell that is not to be a string. What does not suit its field stays one, for the decoder to refuse.
@@ -181,8 +181,9 @@ impl Shape {
             mark,
             doubts_point: delimiter == ';',
         };
+        // In a column of integers, `25.000` says nothing for a decimal point.
         let numeric: Vec<_> = (0..fields.len())
-            .filter(|place| fields[*place].is_numeric())
+            .filter(|place| fields[*place].has_fractions())
             .collect();
         numbers.learn(
             sample

@@ -130,7 +130,12 @@ impl Files {
                 .map_err(trouble)?;
             self.write_file(&file, &rows)?;
             file.sync_all().map_err(trouble)?;
-            paths.push(format!("{folder}part-{token}.{}", self.extension()));
+            // The number keeps two files apart where the file system takes `North` and `north` for one folder.
+            paths.push(format!(
+                "{folder}part-{token}-{}.{}",
+                paths.len(),
+                self.extension()
+            ));
         }
         self.staging.seal(&attempt, &paths).map_err(trouble)?;
         Ok(attempt)

@@ -30,6 +30,8 @@ pub struct Layout {
     pub path: Option<String>,
     /// A record with more bytes is oversized.
     pub max_record: usize,
+    /// Whether the columns of Parquet that are not wanted may be left unread.
+    pub skips_unwanted: bool,
     /// How to speak to the user.
     pub voice: Voice,
 }

@@ -165,7 +165,7 @@ pub fn open_path(
     // A pipe is not looked into, since what is read from it cannot be read again.
     #[cfg(feature = "parquet")]
     if path.is_file() && is_parquet(path) {
-        return Ok(Box::new(parquet::Rows::open(&name, file, layout)?));
+        return Ok(Box::new(parquet::Rows::open(&name, file, layout, wanted)?));
     }
     open(&name, watched(file), layout, wanted)
 }
@@ -182,15 +182,21 @@ fn open_parquet(
     name: &str,
     mut source: Box<dyn Read>,
     layout: &Layout,
+    wanted: &[&str],
 ) -> Result<Box<dyn Records>, ReadError> {
     let unreadable = |error| ReadError::unreadable(name, error);
     let mut copy = tempfile::tempfile().map_err(unreadable)?;
     std::io::copy(&mut source, &mut copy).map_err(unreadable)?;
-    Ok(Box::new(parquet::Rows::open(name, copy, layout)?))
+    Ok(Box::new(parquet::Rows::open(name, copy, layout, wanted)?))
 }
 
 #[cfg(not(feature = "parquet"))]
-fn open_parquet(name: &str, _: Box<dyn Read>, _: &Layout) -> Result<Box<dyn Records>, ReadError> {
+fn open_parquet(
+    name: &str,
+    _: Box<dyn Read>,
+    _: &Layout,
+    _: &[&str],
+) -> Result<Box<dyn Records>, ReadError> {
     Err(ReadError::unreadable(
         name,
         "it is Parquet; enable the `parquet` feature of flowx-hosting",
@@ -210,7 +216,7 @@ pub fn open(
         .and_then(peeked)
         .map_err(|error| ReadError::unreadable(name, error))?;
     if first.starts_with(PARQUET_MARK) {
-        return open_parquet(name, source, layout);
+        return open_parquet(name, source, layout, wanted);
     }
     let buffer = Buffer::open(name, source, layout)?;
     let format = match layout {

@@ -15,6 +15,8 @@ use crate::{Fault, PgError};
 const START_WITHIN: Duration = Duration::from_secs(60);
 /// Values come as text, so their form must not depend on the server's defaults.
 const TEXT_FORMS: &str = "-c DateStyle=ISO -c TimeZone=UTC";
+/// A server that is passing over other tables' log says where it is only when it asks whether a silent client is alive.
+const ASKS_SOON: &str = "-c wal_sender_timeout=60s";
 
 pub(crate) struct Replication(ReplicationClient);
 
@@ -46,6 +48,7 @@ impl Target {
             let mut config = self.route(beside, slot, publication).await?;
             config.start_lsn = Lsn::from_u64(lsn);
             config.status_interval = Duration::from_secs(1);
+            config.idle_wakeup_interval = Duration::from_secs(3_600);
             config.buffer_events = 256;
             let mut replication = Replication(ReplicationClient::connect(config).await?);
             replication.0.wait_started().await?;
@@ -77,7 +80,7 @@ impl Target {
             quoted.as_str(),
         )
         .with_port(server.port)
-        .with_options(TEXT_FORMS)
+        .with_options(format!("{TEXT_FORMS} {ASKS_SOON}"))
         .with_application_name("flowx");
         let tls = self
             .settings

@@ -4,6 +4,7 @@ pub(super) enum Message<'a> {
     /// It precedes a table's first change on a connection, and the first after the table has been altered.
     Relation {
         table: u32,
+        has_full_identity: bool,
         columns: Vec<(&'a str, u32)>,
     },
     Change(Change<'a>),
@@ -98,11 +99,15 @@ impl<'a> Bytes<'a> {
         let table = self.number()?;
         let _schema = self.name()?;
         let _name = self.name()?;
-        let _identity = self.byte()?;
+        let has_full_identity = self.byte()? == b'f';
         let columns = (0..self.count()?)
             .map(|_| self.column())
             .collect::<Option<_>>()?;
-        Some(Message::Relation { table, columns })
+        Some(Message::Relation {
+            table,
+            has_full_identity,
+            columns,
+        })
     }
 
     /// Each row has a mark before it: `N` for the new one, `O` for the whole old one, and `K` for its key alone.

@@ -95,11 +95,16 @@ impl<'a> Setup<'a> {
         } else {
             "and p.pubupdate and p.pubdelete and p.pubtruncate"
         };
+        let oid = self.table.oid;
+        // A filter and a list of columns are known only from version 15 on, so they are looked up by name.
         format!(
-            "exists (select 1 from pg_catalog.pg_publication p join pg_catalog.pg_publication_tables t using (pubname)
-                where pubname = {} and pg_catalog.to_regclass(format('%I.%I', t.schemaname, t.tablename)) = {} and p.pubinsert {changes})",
+            "exists (select 1 from pg_catalog.pg_publication p, pg_catalog.pg_get_publication_tables(p.pubname::text) t
+                where p.pubname = {} and t.relid = {oid} and p.pubinsert {changes} and not exists (
+                    select 1 from pg_catalog.pg_publication_rel r where r.prpubid = p.oid and r.prrelid = {oid}
+                    and coalesce(to_jsonb(r) ->> 'prqual', to_jsonb(r) ->> 'prattrs') is not null
+                )) and pg_catalog.to_regclass({}) = {oid}",
             literal(&self.publication),
-            self.table.oid
+            literal(&self.table.qualified)
         )
     }
 
@@ -126,7 +131,7 @@ impl<'a> Setup<'a> {
             return Ok(());
         }
         Err(SourceError::unusable(format_args!(
-            "the publication `{}` does not publish each change of {}",
+            "the publication `{}` does not publish each change of {}, with every column",
             self.publication, self.table.qualified
         )))
     }

@@ -66,7 +66,7 @@ pub(super) async fn push_rows(
     let wanted = wanted_columns(table, tap.record())?;
     let members: Vec<_> = wanted
         .iter()
-        .map(|column| Member::new(&column.name, &column.of, tap.record()))
+        .map(|column| Member::new(&column.name, &column.of, tap.record().column(&column.name)))
         .collect();
     let time = tap
         .record()

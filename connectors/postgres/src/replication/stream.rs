@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use flowx_connect::SourceError;
 use flowx_connect::feed::Tap;
+use flowx_connect::rows::Kind;
 use pgwire_replication::{Lsn, ReplicationEvent};
 use tokio::time::{Instant, timeout};
 
@@ -184,7 +185,12 @@ impl Follower<'_> {
         let own = self.position.table;
         let takes_all = !self.setup.feed.is_inserts_only;
         match message {
-            Message::Relation { table, columns } if table == own => self.learn(&columns).await,
+            Message::Relation { table, columns, .. } if table == own => self.learn(&columns).await,
+            Message::Relation {
+                table,
+                has_full_identity: false,
+                ..
+            } if takes_all => self.check_partition(table).await,
             _ if self.transaction != Transaction::Given => Ok(()),
             Message::Change(change)
                 if change.table == own && (takes_all || change.action == Action::Insert) =>
@@ -203,15 +209,38 @@ impl Follower<'_> {
         }
     }
 
+    /// A new partition does not inherit its table's identity, and its partial rows would come marked as whole ones.
+    async fn check_partition(&mut self, other: u32) -> Result<(), SourceError> {
+        let own = self.position.table;
+        let query =
+            format!("select relid from pg_catalog.pg_partition_tree({own}) where relid = {other}");
+        match self.setup.client.value::<String>(query).await? {
+            Some(partition) if !self.tap.accepts_loss() => Err(SourceError::lost(format_args!(
+                "the partition {partition} has changed without `replica identity full`; give it that; accepting this gives its deleted rows until now only in part"
+            ))),
+            _ => Ok(()),
+        }
+    }
+
     async fn learn(&mut self, columns: &[(&str, u32)]) -> Result<(), SourceError> {
         let oids: Vec<_> = columns.iter().map(|(_, of)| *of).collect();
         let types = types(&mut self.setup.client, &oids).await?;
         let record = self.tap.record();
-        let members = columns
+        let of_old = match record.column(OLD).map(|old| &old.kind) {
+            Some(Kind::Struct(fields)) => &fields[..],
+            _ => &[],
+        };
+        let member = |name: &str, of| {
+            let field = record
+                .column(name)
+                .or(of_old.iter().find(|field| field.name == name));
+            (field.is_some() || record.wants(name)).then(|| Member::new(name, of, field))
+        };
+        self.members = columns
             .iter()
             .zip(&types)
-            .map(|((name, _), of)| record.wants(name).then(|| Member::new(name, of, record)));
-        self.members = members.collect();
+            .map(|((name, _), of)| member(name, of))
+            .collect();
         Ok(())
     }
 

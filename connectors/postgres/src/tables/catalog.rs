@@ -4,7 +4,6 @@ use super::client::{Client, literal, name};
 use crate::{Fault, PgError};
 
 pub(crate) struct Table {
-    #[cfg_attr(not(feature = "replication"), expect(dead_code))]
     pub oid: u32,
     /// Its schema and its name, quoted.
     pub qualified: String,

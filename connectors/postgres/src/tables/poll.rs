@@ -16,7 +16,7 @@ use super::Postgres;
 use super::catalog::{Family, Table};
 use super::client::{Client, literal, name, names};
 use super::reading::{Member, Object, wanted_columns};
-use super::transactions::{Open, outlast};
+use super::transactions::{Open, outlast, outlast_those_from};
 
 const NOTE: &str = "cursor";
 const PAGE_ROWS: usize = 2_000;
@@ -117,9 +117,14 @@ async fn find_sequence(
 ) -> Result<Option<u32>, SourceError> {
     let query = format!(
         "select seqrelid, seqcache = 1 and seqincrement > 0 and not seqcycle from pg_catalog.pg_sequence
-        where seqrelid = pg_catalog.pg_get_serial_sequence({}, {})::regclass",
+        where seqrelid = pg_catalog.pg_get_serial_sequence({0}, {1})::regclass or seqrelid in (
+            select d.refobjid from pg_catalog.pg_depend d join pg_catalog.pg_attrdef e on e.oid = d.objid
+            join pg_catalog.pg_attribute a on a.attrelid = e.adrelid and a.attnum = e.adnum
+            where d.classid = 'pg_catalog.pg_attrdef'::regclass and a.attrelid = {2} and a.attname = {1}
+        )",
         literal(&table.qualified),
-        literal(column)
+        literal(column),
+        table.oid
     );
     match client.row(query).await? {
         Some(sequence) if !sequence.is_true(1) => Err(SourceError::unusable(format_args!(
@@ -166,7 +171,9 @@ impl Polling {
             selected: names(rising.chain(wanted.iter().map(|column| &*column.name))),
             members: wanted
                 .iter()
-                .map(|column| Member::new(&column.name, &column.of, tap.record()))
+                .map(|column| {
+                    Member::new(&column.name, &column.of, tap.record().column(&column.name))
+                })
                 .collect(),
             is_time,
             table: table.qualified,
@@ -196,17 +203,12 @@ impl Polling {
         };
         if self.is_time {
             sleep(CLOCK_MARGIN).await;
+            // `now()` is the time at which a transaction began, however much later it writes.
+            outlast(&mut self.client, Open::All).await?;
+            outlast_those_from(&mut self.client, &highest).await?;
+        } else {
+            outlast(&mut self.client, Open::Writing).await?;
         }
-        // `now()` is the time at which a transaction began, however much later it writes.
-        outlast(
-            &mut self.client,
-            if self.is_time {
-                Open::All
-            } else {
-                Open::Writing
-            },
-        )
-        .await?;
         while self.read_page(&highest, tap).await? {}
         Ok(())
     }
@@ -244,7 +246,7 @@ impl Polling {
         let after = literal(after);
         let has_gone_back = format!(
             "select case when pg_catalog.has_sequence_privilege({sequence}, 'select, usage')
-                then coalesce(pg_catalog.pg_sequence_last_value({sequence}), 0) < {after}
+                then pg_catalog.pg_sequence_last_value({sequence}) < {after}
                 and not exists (select 1 from {table} where {column} >= {after}) end"
         );
         if !self

@@ -3,7 +3,7 @@
 use std::fmt::Write;
 
 use flowx_connect::SourceError;
-use flowx_connect::rows::{Kind, Mismatches, RowType};
+use flowx_connect::rows::{Column, Kind, Mismatches, RowType};
 use serde_json::Value;
 
 use super::catalog::{Family, Table, TableColumn, Type};
@@ -100,13 +100,17 @@ impl Object {
 }
 
 impl Member {
-    pub fn new(name: &str, of: &Type, record: &RowType) -> Self {
+    /// `field` is the one that the record has for it, if any.
+    pub fn new(name: &str, of: &Type, field: Option<&Column>) -> Self {
+        let mut of = of.clone();
+        let kind = field.map(|field| &field.kind);
+        if of.is_array && matches!(kind, Some(Kind::List(item)) if **item == Kind::Text) {
+            of.family = Family::Text;
+        }
         Self {
             key: format!("{}:", Value::from(name)),
-            of: of.clone(),
-            is_text: record
-                .column(name)
-                .is_some_and(|column| column.kind == Kind::Text),
+            of,
+            is_text: kind == Some(&Kind::Text),
         }
     }
 }

@@ -23,9 +23,8 @@ use crate::PgError;
 const MARKERS: &str = "flowx_sink_marker";
 /// Nodes create tables in turn under this advisory lock: "flowxs" in ASCII.
 const CREATION_LOCK: i64 = 0x66_6c_6f_77_78_73;
-/// The time limit frees the locks of a writer whose node has frozen.
-const BEGIN: &str =
-    "begin isolation level read committed; set local idle_in_transaction_session_timeout = '30s'";
+/// The time limits free the locks of a writer whose node has frozen or died.
+const BEGIN: &str = "begin isolation level read committed; set local idle_in_transaction_session_timeout = '30s'; set local tcp_keepalives_idle = 30";
 /// The server parses one piece of a `COPY` while the next is being made.
 const COPY_PIECE_BYTES: usize = 64 << 10;
 

@@ -27,7 +27,7 @@ const PATIENCE: Duration = Duration::from_secs(5);
 /// A subscription that reads a feed.
 struct Subscriber {
     flow: String,
-    /// The one that it takes over from, and its own. The first has the spool until the handover.
+    /// Its own, and that of any subscription which it takes over from. That has the spool until the handover.
     names: Vec<String>,
 }
 
@@ -82,11 +82,10 @@ pub(crate) async fn listen(
 
 impl Subscriber {
     fn of(flow: &str, trigger: &Trigger) -> Self {
-        let mut names = Vec::new();
+        let mut names = vec![trigger.name.clone()];
         if let StartAt::After(predecessor) = &trigger.start {
             names.push(predecessor.clone());
         }
-        names.push(trigger.name.clone());
         Self {
             flow: flow.to_owned(),
             names,

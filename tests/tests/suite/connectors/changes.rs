@@ -278,7 +278,7 @@ async fn a_partitioned_table_is_one_table_and_a_given_publication_is_used() {
         "drop table t; create table t (n bigint, text text default '', at timestamptz default now()) partition by range (n);
         create table low partition of t for values from (0) to (10); create table high partition of t default;
         alter table t replica identity full; alter table low replica identity full; insert into t values (1);
-        create publication \"Mine, all\" for table t with (publish_via_partition_root); create publication empty",
+        create publication \"Mine, all\" for table t with (publish_via_partition_root); create publication empty for table t where (n > 5) with (publish_via_partition_root)",
     )
     .await;
     assert_says(
@@ -300,6 +300,12 @@ async fn a_partitioned_table_is_one_table_and_a_given_publication_is_used() {
     assert_eq!(
         site.after("update t set n = 11").await.unwrap(),
         ["delete 1", "insert 11"]
+    );
+    let added = "create table below partition of t for values from (-9) to (0); insert into t values (-1); delete from t where n = -1;
+        alter table below replica identity full";
+    assert_says(
+        &site.after(added).await.unwrap_err(),
+        &["stream.rewound", "the partition below"],
     );
 }
 
@@ -346,5 +352,26 @@ async fn the_replication_connection_has_the_tls_of_the_connection_string() {
         fed.until_it_has(&[n]).await;
         assert_eq!(server.sql(senders), [[is_secure]]);
         job.shutdown().await.unwrap();
+    }
+}
+
+#[tokio::test]
+async fn the_owner_of_a_table_needs_no_more_than_the_right_to_replicate() {
+    let site = Site::new(
+        "create role ada login replication password 'test-password'; alter table t owner to ada",
+    )
+    .await;
+    let database = &site.server.sql("select current_database()")[0][0];
+    site.server.sql(&format!(
+        "grant create on database {database} to ada; insert into t values (1)"
+    ));
+    let postgres = Postgres::connect(&site.server.url().replace("//postgres:", "//ada:"))
+        .await
+        .unwrap();
+    for feed in [
+        Fed::by(postgres.changes("t").inserts_only()).await,
+        Fed::by(postgres.poll("t", "at")).await,
+    ] {
+        assert_eq!(feed.catch_up().await.unwrap(), [1]);
     }
 }

@@ -243,3 +243,22 @@ async fn a_table_that_does_not_fit_and_a_wrong_login_are_named() {
     assert_says(&error, &["config.invalid", "AUTHENTICATION_FAILED"]);
     assert!(!error.to_string().contains("s3cret"));
 }
+
+#[tokio::test]
+async fn a_row_that_a_view_cannot_take_stops_the_sink_and_repeats_no_other() {
+    let Site { server, client, .. } = site().await;
+    server.sql(&format!("CREATE TABLE t {READINGS} {DEDUPLICATING}"));
+    server.sql(&format!(
+        "CREATE MATERIALIZED VIEW v {DEDUPLICATING} AS SELECT intDiv(1, n) AS x FROM t"
+    ));
+    let mut world = World::sqlite().await;
+    for rows in [&[reading(1, ""), reading(0, "")][..], &[]] {
+        assert_says(
+            &send(&mut world, copy_readings, client.sink("t"), rows)
+                .await
+                .unwrap_err(),
+            &["sink.unusable", "materialized view"],
+        );
+    }
+    assert_eq!(server.sql("SELECT count() = uniqExact(n) FROM t"), ["1"]);
+}

@@ -93,7 +93,10 @@ async fn json_lines_and_each_mode_of_cloud_events_are_taken() {
             format!("{}\r\n\n{}", plain(4), plain(5)),
         ),
         (
-            &[("content-type", "application/cloudevents+json")],
+            &[
+                ("content-type", "application/cloudevents+json"),
+                ("ce-specversion", "1.0"),
+            ],
             event(6).to_string(),
         ),
         (

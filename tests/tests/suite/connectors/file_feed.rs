@@ -288,3 +288,46 @@ async fn a_file_is_left_alone_until_it_has_settled() {
     fed.replace_feed(watched(&folder));
     assert_eq!(fed.catch_up().await.unwrap(), [1, 2]);
 }
+
+#[tokio::test]
+async fn files_that_are_rotated_between_two_looks_are_each_read_once() {
+    let folder = tempdir().unwrap();
+    let fed = Fed::by(watched(&folder)).await;
+    for n in 1..=3 {
+        for (from, to) in [("a.1.csv", "a.2.csv"), ("a.csv", "a.1.csv")] {
+            _ = fs::rename(folder.path().join(from), folder.path().join(to));
+        }
+        put(&folder, "a.csv", csv([n]));
+        assert_eq!(fed.catch_up().await.unwrap(), Vec::from_iter(1..=n));
+    }
+}
+
+#[tokio::test]
+async fn a_pattern_reads_no_unfinished_folder_and_only_the_wanted_columns_of_parquet() {
+    let folder = tempdir().unwrap();
+    put(&folder, "_temporary/0/a.parquet", "half");
+    let columns = "1 as n, 'north'::blob as text, to_timestamp(1767225601) as \"at\", map([1], [2]) as unused";
+    duckdb(&format!(
+        "copy (select {columns}) to '{}/a.parquet'",
+        folder.path().display()
+    ));
+    let fed = Fed::by(FileFeed::new(folder.path().join("**/*.parquet"))).await;
+    fed.catch_up().await.unwrap();
+    assert_eq!(fed.rows::<Reading>(), [reading(1, "north")]);
+}
+
+#[tokio::test]
+async fn thousands_in_a_column_of_integers_are_not_taken_for_a_fraction() {
+    let content = "sold_at;payload;count;price;is_new\n2026-01-01;a;25.000;3;true\n";
+    assert_says(
+        &sales(content, |feed| feed).await.unwrap_err(),
+        &["count", "`.decimal`"],
+    );
+    assert_eq!(
+        sales(content, |feed| feed.decimal(DecimalMark::Comma))
+            .await
+            .unwrap()[0]
+            .count,
+        Some(25_000)
+    );
+}

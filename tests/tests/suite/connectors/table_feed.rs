@@ -133,7 +133,7 @@ async fn a_sequence_that_has_gone_back_stops_the_feed_and_deleted_rows_do_not() 
 async fn a_table_or_a_column_that_would_give_wrong_records_is_refused() {
     let server = TestPostgres::start();
     server.sql("create table t (n bigserial, maybe bigint, name text not null, at boolean); create table u (n bigserial, text text, at date)");
-    server.sql("alter sequence u_n_seq cache 10");
+    server.sql("alter sequence u_n_seq cache 10; create table w (like u including defaults)");
     for (table, column, parts) in [
         (
             "t",
@@ -147,6 +147,7 @@ async fn a_table_or_a_column_that_would_give_wrong_records_is_refused() {
         ("t", "name", &["must be an integer or a timestamp"]),
         ("t", "n\"; drop table t; --", &["is no column"]),
         ("u", "n", &["`cache 1`"]),
+        ("w", "n", &["`cache 1`"]),
         ("v'", "n", &["there is no table"]),
     ] {
         let error = Fed::by(polled(&server, table, column).await)

@@ -97,7 +97,7 @@ async fn each_connection_subscribes_again_and_each_gap_is_counted() {
         say(&mut socket, "pong").await;
         socket
             .send(Message::binary(
-                json!({ "data": [reading(n, "")] }).to_string(),
+                json!({ "data": [reading(n, "")] }).to_string() + "\n{}",
             ))
             .await
             .unwrap();
