@@ -12,7 +12,7 @@ use flowx_engine::windowing::END_OF_TIME;
 use flowx_hosting::source::{
     Cursor, EntryId, Limit, Page, Read, Reader, Source, SourceError, Traits, async_trait,
 };
-use flowx_hosting::{Config, Database, Host, Sql};
+use flowx_hosting::{Config, Database, Host, Postgres, Sql};
 use flowx_journal::store::{ShareId, Store};
 use flowx_tests::{TestKafka, TestPostgres, TestRedis, unlimited_scan};
 use realtime_stream::per_device::aggregate_per_device;
@@ -27,7 +27,9 @@ pub enum Workload {
     /// The sample's two flows, to the tail.
     Sample,
     PerDevice,
-    /// The first of them with a recorder, HTTP and a client that polls it.
+    /// What the per-device project does, in Rust.
+    CompiledProject,
+    /// The first of the sample's with a recorder, HTTP and a client that polls it.
     Watched,
     /// The first of them, until it is killed.
     Live,
@@ -132,6 +134,12 @@ pub async fn serve(workload: Workload, records: u64) {
     if matches!(workload, Workload::Watched) {
         config = config.http("127.0.0.1:0");
     }
+    if matches!(workload, Workload::CompiledProject) {
+        config = config.sink(
+            "aggregates",
+            Postgres::from_env().await.unwrap().sink("device_aggregate"),
+        );
+    }
     let recorder = matches!(workload, Workload::Watched).then(watch::install_recorder);
     let host = Host::builder(config);
     let rejected = RejectedReadings(database);
@@ -141,6 +149,7 @@ pub async fn serve(workload: Workload, records: u64) {
             .provide(DetectAnomalies::above(30.0)),
         Workload::PerDevice => host.subscribe(aggregate_per_device, rejected),
         Workload::Fold | Workload::GeneratedDay => host.subscribe(day, rejected),
+        Workload::CompiledProject => host.subscribe(crate::project::compiled, rejected),
         Workload::KeyedFold => host.subscribe(day_by_device, rejected),
     };
     let job = if matches!(workload, Workload::Live) {

@@ -10,6 +10,7 @@ mod child;
 mod fleet;
 mod latency;
 mod peers;
+mod project;
 mod report;
 mod rows;
 mod sinks;
@@ -47,6 +48,7 @@ enum Row {
     Throughput,
     Kafka,
     Sinks,
+    Project,
     Windows,
     Latency,
     Keys,
@@ -79,6 +81,7 @@ fn main() {
             }
             Row::Kafka => bench.kafka(),
             Row::Sinks => sinks::measure(arguments.runs),
+            Row::Project => bench.project(),
             Row::Windows => bench.small_windows(),
             Row::Latency => latency::measure(&bench),
             Row::Keys => bench.million_keys(),

@@ -66,12 +66,25 @@ impl Bench {
     }
 
     fn minutes_of(&self, streams: &impl Streams, workload: Workload, wanted: u64) -> (Cost, usize) {
-        let (table, device) = match workload {
-            Workload::PerDevice => ("device_aggregate", "substr(device_id, 5)::bigint"),
-            _ => ("telemetry_aggregate", "0"),
+        let is_keyed = matches!(workload, Workload::PerDevice | Workload::CompiledProject);
+        self.checked_minutes(is_keyed, wanted, |postgres| {
+            workload.measure(streams, postgres, 0)
+        })
+    }
+
+    fn checked_minutes(
+        &self,
+        is_keyed: bool,
+        wanted: u64,
+        run: impl FnOnce(&TestPostgres) -> Cost,
+    ) -> (Cost, usize) {
+        let (table, device) = if is_keyed {
+            ("device_aggregate", "substr(device_id, 5)::bigint")
+        } else {
+            ("telemetry_aggregate", "0")
         };
         let postgres = self.postgres.sibling();
-        let cost = workload.measure(streams, &postgres, 0);
+        let cost = run(&postgres);
         let rows = postgres.sql(&format!("select (extract(epoch from window_start) / 60)::bigint, {device}, readings, (mean_c * readings * 100)::bigint from {table}"));
         assert_eq!(
             digest(
@@ -184,6 +197,32 @@ impl Bench {
                 format!("digest {:08x}", wanted >> 32),
             );
         }
+    }
+
+    pub fn project(&self) {
+        let stream = Stream::steady(self.records);
+        let wanted = stream.digest_of_minutes(true);
+        stream.load(&self.redis);
+        let run_project = |postgres: &TestPostgres| {
+            // With its index, as the compiled flow has it.
+            postgres.sql(realtime_stream::storage::TABLES);
+            crate::project::measure(&self.redis, postgres)
+        };
+        let pair = || {
+            (
+                self.checked_minutes(true, wanted, run_project).0,
+                self.minutes_of(&self.redis, Workload::CompiledProject, wanted)
+                    .0,
+            )
+        };
+        let (project, compiled): (Vec<Cost>, Vec<Cost>) = self.repeat(pair).into_iter().unzip();
+        row(
+            "The per-device project",
+            figure(self.records, &project),
+            format!("the same in Rust: {}", figure(self.records, &compiled)),
+            &rates(self.records, &project).over(&rates(self.records, &compiled)),
+            format!("digest {:08x}", wanted >> 32),
+        );
     }
 
     pub fn telemetry(&self) {

@@ -5,7 +5,8 @@ use std::io::Write;
 use crate::error::Error;
 use crate::terminal::Out;
 
-const PAGES: [&str; 2] = [
+const PAGES: [&str; 3] = [
+    include_str!("../docs/project-mistakes.md"),
     include_str!("../docs/diagnostics.md"),
     include_str!("../docs/errors.md"),
 ];

@@ -11,6 +11,7 @@ mod input;
 mod manifest;
 mod new;
 mod operate;
+mod project;
 mod publish;
 mod replay;
 mod report;
@@ -31,10 +32,18 @@ use terminal::Out;
 const EXIT_CODES: &str = "Exit codes: 0 done; 1 a finding, such as a breaking change; 2 unusable options or \
 input; 3 a limit was passed; 4 a server or the disk failed or refused.";
 
-/// Tries windows on your own files, compares manifests, and operates a FlowX journal.
+/// Runs projects, tries windows on your own files, compares manifests, and operates a FlowX journal.
 #[derive(Parser)]
 #[command(name = "flowx", version, after_help = EXIT_CODES)]
 enum Command {
+    /// Runs the flows of a project file
+    Run(project::run::Args),
+    /// Lists every mistake in a project file, and opens no connection
+    Check(project::CheckArgs),
+    /// Prints the manifest of a project file
+    Manifest(project::ManifestArgs),
+    /// Prints the JSON Schema of project files, for an editor
+    Schema,
     /// Runs files through the windower in order of arrival, and shows the windows and what they missed
     Replay(replay::ReplayArgs),
     /// Windows files whatever the order of their records
@@ -51,13 +60,13 @@ enum Command {
     Publish(publish::Args),
     /// Writes an example input, configuration and report
     Demo(demo::Args),
-    /// Classes each change between two manifests as breaking, additive or neutral
+    /// Classes each change between two manifests or projects as breaking, additive or neutral
     Diff(manifest::DiffArgs),
-    /// Draws a manifest's flows as a Mermaid flowchart
+    /// Draws the flows of a manifest or a project as a Mermaid flowchart
     Graph(manifest::GraphArgs),
     /// Explains a compile-time or run-time code
     Explain(explain::Args),
-    /// Writes a new application that runs with no server
+    /// Writes a new application or project that runs with no server
     New(new::Args),
     #[command(flatten)]
     Operate(operate::Command),
@@ -73,6 +82,10 @@ enum Command {
 impl Command {
     fn run(self, out: &mut Out) -> Result<Outcome, Error> {
         match self {
+            Self::Run(args) => return project::run::run(&args),
+            Self::Check(args) => return project::check(&args, out),
+            Self::Manifest(args) => project::manifest(&args, out)?,
+            Self::Schema => out.write_all(flowx_project::json_schema().as_bytes())?,
             Self::Replay(args) => return replay::replay(&args, out),
             Self::Align(args) => return replay::align(&args, out),
             Self::Join(args) => replay::join::run(&args, out)?,

@@ -1,4 +1,4 @@
-//! `flowx new`: writes an application that runs on the embedded default.
+//! `flowx new`: writes an application or a project that runs on the embedded default.
 
 use std::fs;
 use std::io::ErrorKind;
@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use crate::error::Error;
 use crate::files::unwritable;
-use crate::terminal::Out;
+use crate::terminal::{Out, toml_text};
 
 const MAX_NAME_BYTES: usize = 64;
 /// What cargo refuses to call a program, and the application's own dependencies.
@@ -16,6 +16,9 @@ const TAKEN: &str = "build deps examples incremental test std core alloc flowx f
 pub struct Args {
     /// The package's name, and the directory to create
     name: String,
+    /// Write a project file, which needs no Rust, instead of a package
+    #[arg(long, conflicts_with_all = ["path", "git"])]
+    project: bool,
     /// Depend on the FlowX checkout in this directory, instead of on this version
     #[arg(long, value_name = "DIR", conflicts_with = "git")]
     path: Option<PathBuf>,
@@ -24,19 +27,12 @@ pub struct Args {
     git: Option<String>,
 }
 
-/// A TOML string, whose escapes include JSON's.
-fn quoted(text: &str) -> String {
-    serde_json::Value::from(text)
-        .to_string()
-        .replace('\x7f', "\\u007f")
-}
-
 /// The TOML that says where a FlowX crate comes from.
 fn origin(args: &Args, name: &str) -> Result<String, Error> {
     let Some(checkout) = &args.path else {
         return Ok(match &args.git {
-            Some(url) => format!("git = {}", quoted(url)),
-            None => format!("version = {}", quoted(env!("CARGO_PKG_VERSION"))),
+            Some(url) => format!("git = {}", toml_text(url)),
+            None => format!("version = {}", toml_text(env!("CARGO_PKG_VERSION"))),
         });
     };
     let directory = std::path::absolute(checkout.join(name))
@@ -48,7 +44,7 @@ fn origin(args: &Args, name: &str) -> Result<String, Error> {
             checkout.display()
         ))
     })?;
-    Ok(format!("path = {}", quoted(directory)))
+    Ok(format!("path = {}", toml_text(directory)))
 }
 
 fn check_name(name: &str) -> Result<(), Error> {
@@ -74,6 +70,9 @@ fn check_name(name: &str) -> Result<(), Error> {
 
 pub fn run(args: &Args, out: &mut Out) -> Result<(), Error> {
     check_name(&args.name)?;
+    if args.project {
+        return project(&args.name, out);
+    }
     let flowx = origin(args, "flowx")?;
     let hosting = origin(args, "flowx-hosting")?;
     let manifest = format!(
@@ -88,22 +87,7 @@ pub fn run(args: &Args, out: &mut Out) -> Result<(), Error> {
         ("src/main.rs", include_str!("../templates/new/main.rs")),
         ("src/clicks.rs", include_str!("../templates/new/clicks.rs")),
     ];
-    let root = Path::new(&args.name);
-    fs::create_dir(root).map_err(|error| match error.kind() {
-        ErrorKind::AlreadyExists => {
-            Error::invalid(format_args!("{} exists; choose another name", args.name))
-        }
-        _ => unwritable(root)(error),
-    })?;
-    let written = fs::create_dir(root.join("src")).and_then(|()| {
-        files
-            .iter()
-            .try_for_each(|(name, text)| fs::write(root.join(name), text))
-    });
-    // The directory is this run's own, and half an application would block the next try.
-    written
-        .inspect_err(|_| drop(fs::remove_dir_all(root)))
-        .map_err(unwritable(root))?;
+    write_all(&args.name, &files)?;
     out.line(format_args!(
         "Created {}. Its flow is in src/clicks.rs. Next:",
         args.name
@@ -112,4 +96,46 @@ pub fn run(args: &Args, out: &mut Out) -> Result<(), Error> {
         "  cd {} && cargo run && cargo test",
         args.name
     ))?)
+}
+
+fn project(name: &str, out: &mut Out) -> Result<(), Error> {
+    let files = [
+        (
+            "project.toml",
+            include_str!("../templates/project/project.toml"),
+        ),
+        ("project.schema.json", &flowx_project::json_schema()),
+        (
+            "incoming/clicks.csv",
+            include_str!("../templates/project/clicks.csv"),
+        ),
+        (".gitignore", "/.flowx\n"),
+    ];
+    write_all(name, &files)?;
+    out.line(format_args!(
+        "Created {name}. Its flow is in project.toml. Next:"
+    ))?;
+    Ok(out.line(format_args!(
+        "  cd {name} && flowx run project.toml --until-caught-up"
+    ))?)
+}
+
+/// Creates a directory with these files, each by its path there and its text.
+fn write_all(name: &str, files: &[(&str, &str)]) -> Result<(), Error> {
+    let root = Path::new(name);
+    fs::create_dir(root).map_err(|error| match error.kind() {
+        ErrorKind::AlreadyExists => {
+            Error::invalid(format_args!("{name} exists; choose another name"))
+        }
+        _ => unwritable(root)(error),
+    })?;
+    let written = files.iter().try_for_each(|(path, text)| {
+        let path = root.join(path);
+        fs::create_dir_all(path.parent().unwrap_or(root))?;
+        fs::write(path, text)
+    });
+    // The directory is this run's own, and half of its files would block the next try.
+    written
+        .inspect_err(|_| drop(fs::remove_dir_all(root)))
+        .map_err(unwritable(root))
 }

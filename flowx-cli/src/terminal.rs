@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 use std::fmt::Display;
-use std::io::{self, BufWriter, IsTerminal, StdoutLock, Write};
+use std::io::{self, BufWriter, IsTerminal, Stdout, Write};
 
 use indicatif::ProgressBar;
 use serde::Serialize;
@@ -12,7 +12,8 @@ use unicode_width::UnicodeWidthStr;
 pub struct Out(BufWriter<Screen>);
 
 struct Screen {
-    stdout: StdoutLock<'static>,
+    /// Not locked, since a project's sink may print from another thread.
+    stdout: Stdout,
     outlives_reader: bool,
     progress: Option<ProgressBar>,
 }
@@ -47,7 +48,7 @@ impl Write for Screen {
 impl Out {
     pub fn new() -> Self {
         let screen = Screen {
-            stdout: io::stdout().lock(),
+            stdout: io::stdout(),
             outlives_reader: false,
             progress: None,
         };
@@ -101,10 +102,12 @@ pub fn note(text: impl Display) {
     let _ = writeln!(io::stderr(), "{}", printable(&text.to_string()));
 }
 
+fn acts(c: char) -> bool {
+    c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+}
+
 /// Spells out control characters, and those that reorder a line.
 pub fn printable(text: &str) -> Cow<'_, str> {
-    let acts =
-        |c: char| c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
     if !text.contains(acts) {
         return text.into();
     }
@@ -116,6 +119,19 @@ pub fn printable(text: &str) -> Cow<'_, str> {
         }
     };
     text.chars().map(spell).collect::<String>().into()
+}
+
+/// A TOML string. Its escapes include JSON's, and spell out whatever could act on a terminal.
+pub fn toml_text(text: &str) -> String {
+    let json = serde_json::Value::from(text).to_string();
+    let spell = |c: char| {
+        if acts(c) {
+            format!("\\u{:04x}", u32::from(c))
+        } else {
+            c.to_string()
+        }
+    };
+    json.chars().map(spell).collect()
 }
 
 /// `1 window`, `12,345 windows`.

@@ -17,6 +17,31 @@ pub type Value = Arc<dyn Any + Send + Sync>;
 /// Produces a type's JSON Schema.
 pub type SchemaFn = fn() -> serde_json::Value;
 
+/// A JSON Schema, which a compiled type works out only when it is asked for.
+#[derive(Clone)]
+pub enum Schema {
+    /// That of a Rust type.
+    Of(SchemaFn),
+    /// One that was made at run time.
+    Given(Arc<serde_json::Value>),
+}
+
+impl Schema {
+    /// Returns the schema itself.
+    pub fn get(&self) -> serde_json::Value {
+        match self {
+            Self::Of(schema) => schema(),
+            Self::Given(schema) => serde_json::Value::clone(schema),
+        }
+    }
+}
+
+impl From<serde_json::Value> for Schema {
+    fn from(schema: serde_json::Value) -> Self {
+        Self::Given(Arc::new(schema))
+    }
+}
+
 /// A type that the journal can store and the manifest can describe.
 ///
 /// Every type with `Serialize`, `Deserialize` and `JsonSchema` has it.
@@ -64,7 +89,7 @@ pub fn schema_of<T: JsonSchema>() -> serde_json::Value {
 }
 
 /// The schema of what `T` writes, which differs where serde renames or skips in one direction only.
-pub(crate) fn written_schema_of<T: JsonSchema>() -> serde_json::Value {
+pub fn written_schema_of<T: JsonSchema>() -> serde_json::Value {
     root_schema::<T>(SchemaSettings::default().for_serialize())
 }
 

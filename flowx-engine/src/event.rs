@@ -117,8 +117,8 @@ pub fn write_event_id<T: Serialize>(id: &T, out: &mut Vec<u8>) {
     }
 }
 
-/// The JSON of an event or a row.
-pub(crate) fn to_json(value: &impl Serialize) -> Result<String, String> {
+/// Returns the JSON of an event or a row. A float that is not finite is an error.
+pub fn to_json(value: &impl Serialize) -> Result<String, String> {
     let json = serde_json::to_string(value).map_err(|error| error.to_string())?;
     // serde_json writes these as `null`, and says nothing.
     if json.contains("null") && !decode::<Finite>(&encode(value)?)?.0 {
@@ -127,14 +127,13 @@ pub(crate) fn to_json(value: &impl Serialize) -> Result<String, String> {
     Ok(json)
 }
 
-/// The payload of an emitted event: a JSON object that has an `event_id`.
-pub(crate) fn payload<E: Serialize>(event: &E, id: uuid::Uuid) -> Result<String, String> {
+/// Makes the payload of an emitted event from its JSON, which must be an object. An `event_id` of its own is kept.
+pub fn with_event_id(json: String, id: uuid::Uuid) -> Result<String, String> {
     #[derive(serde::Deserialize)]
     struct Members {
         event_id: Option<de::IgnoredAny>,
     }
 
-    let json = to_json(event)?;
     let Some(members) = json.strip_prefix('{') else {
         return Err("it is not a JSON object".into());
     };

@@ -302,7 +302,7 @@ pub(crate) fn check(
                 (_, None) => "is no longer listed",
                 _ => "has changed",
             };
-            inputs.push(format!("the static input `{name}` {change}; to go on so, add `.accept_static_change({name:?}, {now:?})` to the host"));
+            inputs.push(format!("the static input `{name}` {change}; to go on so, add `.accept_static_change({name:?}, {now:?})` to the host, or `accept = {now:?}` to it in a project"));
         }
     }
     if !meaning.is_empty() {

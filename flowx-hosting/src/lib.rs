@@ -13,9 +13,12 @@
 //! | `tables`, `replication` | PostgreSQL tables as sinks and polled feeds; their changes as a feed | no |
 //! | `clickhouse` | ClickHouse tables as feeds and sinks | no |
 //! | `web`, `endpoint`, `websocket` | polled addresses and webhooks; a port that takes records; WebSocket feeds | no |
+//! | `arrow` | records and rows as Arrow batches | no |
 //! | `http` | health checks, metrics, status and a live page over HTTP | no |
 //! | `testkit` | a harness that tests flows with no server | no |
 
+#[cfg(feature = "arrow")]
+pub mod arrow;
 mod config;
 mod declaration;
 mod destination;

@@ -41,6 +41,20 @@ pub enum Code {
     Inputs = 1046,
     /// A key that sets the pace has an unusable value.
     Tuning = 1049,
+    /// A project file is not TOML or JSON, or has another format.
+    ProjectFile = 1060,
+    /// A project file holds a secret.
+    LiteralSecret = 1061,
+    /// A project uses a name that it does not declare.
+    UnknownName = 1062,
+    /// An expression does not parse, or its types do not fit.
+    Expression = 1063,
+    /// SQL would not replay, or reaches beyond its rows.
+    ForbiddenSql = 1064,
+    /// A source or a sink cannot give the delivery that is required.
+    Delivery = 1065,
+    /// The file of a static input cannot be used.
+    StaticInput = 1066,
 }
 
 impl fmt::Display for Code {
@@ -66,7 +80,8 @@ pub fn unknown_word(key: &str, written: &str, words: &[&str]) -> String {
     format!("`{written}` is not a value of `{key}`; {advice}")
 }
 
-fn nearest<'a>(written: &str, candidates: &[&'a str]) -> Option<&'a str> {
+/// Finds the candidate that a misspelt name most likely means.
+pub fn nearest<'a>(written: &str, candidates: &[&'a str]) -> Option<&'a str> {
     let written = written.to_lowercase();
     let likeness = |candidate: &str| strsim::jaro_winkler(&written, &candidate.to_lowercase());
     candidates

@@ -16,7 +16,7 @@ mod zone;
 
 pub use calendar::{Calendar, CalendarUnit};
 pub use clock::{Correction, MAX_RATE_PPM};
-pub use diagnostic::{Code, unknown_key, unknown_word};
+pub use diagnostic::{Code, nearest, unknown_key, unknown_word};
 pub use duration::{
     MAX_DURATION, format_duration, micros, parse_duration, parse_length, parse_size,
 };

@@ -73,8 +73,11 @@ pub mod fold {
 /// Flows that are put together at run time. [`flowx_engine::dynamic`] has an example.
 pub mod dynamic {
     pub use flowx_engine::capability::Effects;
-    pub use flowx_engine::dynamic::{Catalog, DynamicError, DynamicFlow, FoldFn, Identity};
-    pub use flowx_engine::intake::Intake;
+    pub use flowx_engine::dynamic::{
+        Catalog, DynamicError, DynamicFlow, Emitted, FoldFn, Identity,
+    };
+    pub use flowx_engine::flow::plan::BuiltEvent;
+    pub use flowx_engine::intake::{Intake, Marks, RecordReader};
     pub use flowx_engine::windowing::registration::Inlet;
     pub use flowx_spec::{Diagnostic, TriggerSpec, Value};
 }
@@ -105,7 +108,7 @@ pub mod __private {
         ProbeLifecycle, Role, RustType, transaction, typed,
     };
     pub use flowx_engine::capability::{Authorization, Effects, InternalOnly, Pure, SafeToRepeat};
-    pub use flowx_engine::data::DataType;
+    pub use flowx_engine::data::{DataType, Schema};
     pub use flowx_engine::event::{EventKey, event_key, event_time, write_event_id};
     pub use flowx_engine::flow::plan::{FlowInfo, Input, OnExhausted, Plan, Profile};
     pub use flowx_engine::flow::{ByWindow, LastStep, OpenedBy, TakesPolicy};

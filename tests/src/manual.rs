@@ -29,6 +29,7 @@ pages! {
     chains: "docs/chains.md",
     kafka: "docs/kafka.md",
     sinks: "docs/sinks.md",
+    arrow: "docs/arrow.md",
 }
 
 #[cfg(test)]

@@ -2,6 +2,7 @@
 
 mod catalog;
 mod decoder;
+mod infer;
 mod options;
 mod pick;
 mod repeated_hour;
@@ -24,6 +25,7 @@ use crate::error::Error;
 use crate::terminal::note;
 use catalog::Catalog;
 pub use decoder::{Decoder, Fault, TimeSource};
+pub use infer::Inferred;
 use options::MAX_KEY_FIELDS;
 pub use options::{Layout, Notation, Origin, Reading, Roles, Spelling};
 use stream::Stream;

@@ -18,9 +18,9 @@ const MAX_MIB: u64 = 64;
 
 #[derive(clap::Args)]
 pub struct DiffArgs {
-    /// The manifest that is deployed
+    /// The manifest or project that is deployed
     old: PathBuf,
-    /// The manifest that would replace it
+    /// The one that would replace it
     new: PathBuf,
     /// Print JSON Lines
     #[arg(long)]
@@ -29,11 +29,23 @@ pub struct DiffArgs {
 
 #[derive(clap::Args)]
 pub struct GraphArgs {
-    /// The manifest
+    /// The manifest or project
     manifest: PathBuf,
     /// Draw only the flow with this id
     #[arg(long)]
     flow: Option<String>,
+}
+
+fn is_project(path: &Path, text: &str) -> bool {
+    #[derive(serde::Deserialize)]
+    struct Project {
+        #[serde(rename = "format")]
+        _format: serde::de::IgnoredAny,
+    }
+
+    path.extension()
+        .is_some_and(|extension| extension == "toml")
+        || serde_json::from_str::<Project>(text).is_ok()
 }
 
 fn load(path: &Path) -> Result<Manifest, Error> {
@@ -43,7 +55,11 @@ fn load(path: &Path) -> Result<Manifest, Error> {
     }
 
     let name = path.display();
-    let text = &read_text(path, MAX_MIB)?;
+    let mut text = read_text(path, MAX_MIB)?;
+    if is_project(path, &text) {
+        text = crate::project::load(path)?.manifest().to_json();
+    }
+    let text = &text;
     let unusable = |error| {
         Error::invalid(format_args!(
             "{name} is not a manifest ({error}); write one with `flowx::Manifest::to_json`"

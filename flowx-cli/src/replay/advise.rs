@@ -13,6 +13,7 @@ use serde::Serialize;
 use serde_json::json;
 use tempfile::SpooledTempFile;
 
+use super::draft::Draft;
 use super::driver::Driver;
 use super::reader::Reader;
 use super::rules::{DAY, OrderOptions, Rules};
@@ -58,6 +59,9 @@ pub struct Args {
     common: Common,
     #[command(flatten)]
     order: OrderOptions,
+    /// Print a project file for this input, with the types of its fields inferred
+    #[arg(long, conflicts_with = "json")]
+    project: bool,
 }
 
 #[derive(Default)]
@@ -212,9 +216,17 @@ impl Survey {
     }
 }
 
-pub fn run(Args { common, order }: &Args, out: &mut Out) -> Result<(), Error> {
+pub fn run(
+    Args {
+        common,
+        order,
+        project,
+    }: &Args,
+    out: &mut Out,
+) -> Result<(), Error> {
     let provisional = common.rules(order, Some("tumbling:1m"))?;
     let mut input = common.open()?;
+    let draft = project.then(|| Draft::of(common, &input)).transpose()?;
     let mut spool = BufWriter::new(SpooledTempFile::new(SPOOL_BYTES));
     let survey = survey(&mut input, &provisional, &mut spool)?;
     if survey.disorder.count() == 0 {
@@ -224,6 +236,12 @@ pub fn run(Args { common, order }: &Args, out: &mut Out) -> Result<(), Error> {
     }
     let base = common.rules(order, Some(&survey.window()))?;
     let latenesses = SHARES.map(|(_, share)| survey.lateness(share));
+    if let Some(draft) = draft {
+        // The input of a project ends, so an unsorted one needs no lateness.
+        let lateness =
+            (!survey.seems_unsorted() || common.origin.stream.is_some()).then_some(latenesses[2]);
+        return Ok(draft.write(&Rules { lateness, ..base }, out)?);
+    }
     let mut drivers = latenesses.map(|lateness| {
         let on_late = base.on_late.without_stopping();
         Driver::counting(Rules {

@@ -1,6 +1,7 @@
 //! The commands that run a file through the engine that a host runs.
 
 pub mod advise;
+mod draft;
 pub mod drift;
 mod driver;
 mod gaps;

@@ -289,7 +289,7 @@ impl Rules {
     }
 
     /// The keys of a trigger that means the same, in the order in which a person would write them.
-    fn keys(&self) -> Vec<(&'static str, Value)> {
+    pub fn keys(&self) -> Vec<(&'static str, Value)> {
         let max_ahead = self.max_ahead.map_or("off".into(), format_duration);
         let texts = [
             ("lateness", self.lateness.map(format_duration)),

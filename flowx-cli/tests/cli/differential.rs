@@ -198,7 +198,8 @@ fn one_input_gives_the_same_for_every_shape() {
             let inlet = Inlet::new(Intake::standard(), |row: &Row, key| {
                 *key = Some(row.k.clone())
             });
-            let flow = DynamicFlow::of_batches(identity("differential"), &trigger, inlet).unwrap();
+            let flow =
+                DynamicFlow::of_batches(identity("differential"), &trigger, [inlet]).unwrap();
             host.subscribe_dynamic(flow.step(&catalog, "note").unwrap(), facts)
         });
         assert!(hosted.len() > 20, "seed {seed} does next to nothing");

@@ -18,6 +18,7 @@ mod join;
 mod kafka;
 mod manifest;
 mod operate;
+mod projects;
 mod replay;
 mod report;
 mod setup;

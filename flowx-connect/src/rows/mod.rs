@@ -3,12 +3,16 @@
 //! Rows travel as JSON, which does not tell a decimal or a time from any other text. A connector
 //! that writes or reads typed columns learns the difference here.
 
+#[cfg(feature = "arrow")]
+mod arrays;
 mod cells;
 mod decimals;
 mod schema;
 
 use std::fmt;
 
+#[cfg(feature = "arrow")]
+pub use arrays::Arrays;
 pub use cells::{Cell, cells, text_of};
 
 /// The type of the rows that a sink gets, or of the records that a feed gives.

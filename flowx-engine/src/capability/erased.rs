@@ -14,7 +14,7 @@ use super::{
     Authorization, Binding, Effects, Lifecycle, Step, StepContext, StepError, TwoPhaseSink,
 };
 use crate::data::Data;
-use crate::data::{DataType, SchemaFn, Value, schema_of};
+use crate::data::{DataType, Schema, SchemaFn, Value, schema_of};
 
 /// A future whose type is erased.
 pub type BoxFuture<'a, T> = Pin<Box<dyn Future<Output = T> + Send + 'a>>;
@@ -69,10 +69,10 @@ pub struct CapabilityInfo {
     pub rust_type: RustType,
     /// The type of the journal's connection that it takes, if it takes one.
     pub transaction: Option<RustType>,
-    /// Gives the schema of what it takes.
-    pub input: SchemaFn,
-    /// Gives the schema of what it gives.
-    pub output: SchemaFn,
+    /// The schema of what it takes.
+    pub input: Schema,
+    /// The schema of what it gives.
+    pub output: Schema,
     /// Its value, where it needs no providing: it is a closure, or is zero-sized and `Default`.
     pub automatic: Option<Value>,
     /// Its [`Lifecycle`], if it has one.

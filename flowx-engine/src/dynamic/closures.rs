@@ -10,10 +10,10 @@ use schemars::JsonSchema;
 use super::Identity;
 use crate::capability::erased::{BoxFuture, CapabilityInfo, Role, RustType};
 use crate::capability::{Authorization, Capability, Effects, Step, StepContext, StepError};
-use crate::data::{Data, DataType, SchemaFn, schema_of};
+use crate::data::{Data, DataType, Schema, SchemaFn, schema_of};
 use crate::event::Event;
 use crate::fold::Fold;
-use crate::intake::{Intake, Made, Stage};
+use crate::intake::{Intake, Made, Stage, one_each};
 use crate::record::Record;
 
 /// Describes a kind of closure. [`Identity::name`] makes that the description of one capability.
@@ -26,8 +26,8 @@ fn unnamed<C: 'static>(role: Role, input: SchemaFn, output: SchemaFn) -> Capabil
         authorization: Authorization::Internal,
         rust_type: RustType::of::<C>(),
         transaction: None,
-        input,
-        output,
+        input: Schema::Of(input),
+        output: Schema::Of(output),
         automatic: None,
         hooks: None,
     }
@@ -91,7 +91,43 @@ impl<I: Event + JsonSchema, O: Event + JsonSchema> Stage for StageFn<I, O> {
     }
 }
 
+type MapBatch<I, O> = dyn Fn(&[I]) -> Result<Vec<Option<O>>, StepError> + Send + Sync;
+
+struct BatchFn<I, O>(Box<MapBatch<I, O>>);
+
+impl<I: Event + JsonSchema, O: Event + JsonSchema> Capability for BatchFn<I, O> {
+    fn info() -> CapabilityInfo {
+        unnamed::<Self>(Role::Stage, schema_of::<I>, schema_of::<O>)
+    }
+}
+
+impl<I: Event + JsonSchema, O: Event + JsonSchema> Stage for BatchFn<I, O> {
+    type Input = I;
+    type Output = O;
+    const BATCHED: bool = true;
+
+    fn apply(&self, records: &mut Vec<I>, results: &mut Vec<Made<O>>) -> Result<(), StepError> {
+        let made = one_each(records.len(), (self.0)(records)?)?;
+        let kept = |record: Option<O>| record.map_or(Made::Many(Vec::new()), Made::One);
+        results.extend(made.into_iter().map(kept));
+        records.clear();
+        Ok(())
+    }
+}
+
 impl<T: Event + JsonSchema> Intake<T> {
+    /// Passes the records through a stage that takes many at once, and gives one record or `None` for each.
+    ///
+    /// A batch that fails is tried again a record at a time, so only the guilty ones are diverted.
+    pub fn map_batches<U: Event + JsonSchema>(
+        self,
+        identity: Identity,
+        map: impl Fn(&[T]) -> Result<Vec<Option<U>>, StepError> + Send + Sync + 'static,
+    ) -> Intake<U> {
+        let stage = Arc::new(BatchFn(Box::new(map)));
+        self.then_as::<BatchFn<T, U>>(identity.name(BatchFn::<T, U>::info(), stage))
+    }
+
     /// Passes each record through a stage that makes any number of records of it.
     pub fn expand<U: Event + JsonSchema>(
         self,

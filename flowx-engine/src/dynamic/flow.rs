@@ -2,25 +2,28 @@
 
 use std::sync::Arc;
 
-use flowx_spec::TriggerSpec;
+use flowx_spec::{Trigger, TriggerSpec};
 use schemars::JsonSchema;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::{Catalog, DynamicError, FoldFn, Identity};
 use crate::capability::Capability;
-use crate::capability::erased::RustType;
+use crate::capability::erased::{CapabilityInfo, RustType};
 use crate::data::Data;
 use crate::event::Event;
 use crate::flow::plan::{
     FlowInfo, Input, NodeKind, OnExhausted, OutputSlot, Plan, Profile, Sequence, StepPlan,
 };
-use crate::stream::{Cut, Folded, Key, WindowBatch};
-use crate::windowing::registration::{Inlet, Registration, Windowed};
+use crate::stream::{AllKeys, Cut, Folded, Joined, Key, WindowBatch};
+use crate::windowing::registration::{Inlet, Registration, Windowed, Wiring};
+use crate::windowing::{JoinKey, Matcher};
 
 /// A stream flow whose trigger and steps are chosen at run time.
+///
+/// It takes one inlet for each of the trigger's inputs. Several make a *union*, whose windows have the records of all.
 pub struct DynamicFlow {
-    plan: Plan,
+    pub(super) plan: Plan,
     registration: Registration,
     /// The type of the flow's input, and of each step's output so far.
     slots: Vec<RustType>,
@@ -31,14 +34,19 @@ impl DynamicFlow {
     pub fn of_batches<T, K>(
         identity: Identity,
         trigger: &TriggerSpec,
-        inlet: Inlet<T, K>,
+        inlets: impl Into<Vec<Inlet<T, K>>>,
     ) -> Result<Self, DynamicError>
     where
         T: Event + Serialize + DeserializeOwned + JsonSchema,
         K: Key + JsonSchema,
     {
-        check_zone(trigger, &inlet)?;
-        Self::new::<WindowBatch<T, K>>(identity, trigger, (inlet,))
+        let inlets = inlets.into();
+        let trigger = checked(trigger, &inlets, Takes::Windows)?;
+        Ok(Self::new::<WindowBatch<T, K>>(
+            identity,
+            trigger,
+            Wiring::of_union(inlets),
+        ))
     }
 
     /// Begins a flow that starts with a `Cut<T>`.
@@ -50,43 +58,80 @@ impl DynamicFlow {
     where
         T: Event + Serialize + DeserializeOwned + JsonSchema,
     {
-        Self::new::<Cut<T>>(identity, trigger, (inlet,))
+        let trigger = checked(trigger, std::slice::from_ref(&inlet), Takes::Cuts)?;
+        Ok(Self::new::<Cut<T>>(identity, trigger, Cut::wire((inlet,))))
     }
 
-    /// Begins a flow that starts with a `Folded<FoldFn<T, A>, K>`.
+    /// Begins a flow that starts with a `Joined<T, T, K>`. `on` reads the value that a record of either side is matched by.
+    pub fn of_joins<T, K, J>(
+        identity: Identity,
+        trigger: &TriggerSpec,
+        inlets: [Inlet<T, K>; 2],
+        on: fn(&T) -> Option<&J>,
+    ) -> Result<Self, DynamicError>
+    where
+        T: Event + Serialize + DeserializeOwned + JsonSchema,
+        K: Key + JsonSchema,
+        J: Ord + 'static,
+    {
+        let trigger = checked(trigger, &inlets, Takes::Pairs)?;
+        let [left, right] = inlets;
+        let matcher = Matcher::new(JoinKey(on), JoinKey(on));
+        let wiring = Joined::wire((left, right, matcher));
+        Ok(Self::new::<Joined<T, T, K>>(identity, trigger, wiring))
+    }
+
+    /// Begins a flow that starts with a `Folded<FoldFn<T, A>, K>`. A union holds its records, and is folded as it closes.
     pub fn of_folds<T, K, A>(
         identity: Identity,
         trigger: &TriggerSpec,
-        inlet: Inlet<T, K>,
+        inlets: impl Into<Vec<Inlet<T, K>>>,
         fold_identity: Identity,
         fold: FoldFn<T, A>,
     ) -> Result<Self, DynamicError>
     where
-        T: Event + JsonSchema,
+        T: Event + Serialize + DeserializeOwned + JsonSchema,
         K: Key + JsonSchema,
         A: Default + Serialize + DeserializeOwned + JsonSchema + Send + Sync + 'static,
     {
-        check_zone(trigger, &inlet)?;
-        let mut flow = Self::new::<Folded<FoldFn<T, A>, K>>(identity, trigger, (inlet,))?;
-        flow.registration.fold = Some(fold_identity.name(FoldFn::<T, A>::info(), Arc::new(fold)));
+        let inlets = inlets.into();
+        let trigger = checked(trigger, &inlets, Takes::Windows)?;
+        let (wiring, fold) = folding(inlets, fold_identity, fold);
+        let mut flow = Self::new::<Folded<FoldFn<T, A>, K>>(identity, trigger, wiring);
+        flow.registration.fold = fold;
+        Ok(flow)
+    }
+
+    /// The same, for a flow that starts with an `AllKeys<FoldFn<T, A>, K>`.
+    pub fn of_all_keys<T, K, A>(
+        identity: Identity,
+        trigger: &TriggerSpec,
+        inlets: impl Into<Vec<Inlet<T, K>>>,
+        fold_identity: Identity,
+        fold: FoldFn<T, A>,
+    ) -> Result<Self, DynamicError>
+    where
+        T: Event + Serialize + DeserializeOwned + JsonSchema,
+        K: Key + JsonSchema,
+        A: Default + Serialize + DeserializeOwned + JsonSchema + Send + Sync + 'static,
+    {
+        let inlets = inlets.into();
+        let trigger = checked(trigger, &inlets, Takes::Windows)?;
+        if trigger.shape.is_session() {
+            return Err(DynamicError::Sessions);
+        }
+        let (wiring, fold) = folding(inlets, fold_identity, fold);
+        let wiring = wiring.combining::<FoldFn<T, A>>();
+        let mut flow = Self::new::<AllKeys<FoldFn<T, A>, K>>(identity, trigger, wiring);
+        flow.registration.fold = fold;
         Ok(flow)
     }
 
     fn new<I: Windowed + Data>(
         identity: Identity,
-        trigger: &TriggerSpec,
-        inlets: I::Inlets,
-    ) -> Result<Self, DynamicError> {
-        let trigger = trigger.validate().map_err(DynamicError::Trigger)?;
-        let [input] = &trigger.inputs[..] else {
-            return Err(DynamicError::SeveralInputs);
-        };
-        if trigger.has_cuts != I::IS_CUT {
-            return Err(DynamicError::Window);
-        }
-        if input.key.is_empty() != (RustType::of::<I::Key>() == RustType::of::<()>()) {
-            return Err(DynamicError::Key);
-        }
+        trigger: Trigger,
+        wiring: Wiring<I::Key>,
+    ) -> Self {
         let info = FlowInfo {
             id: identity.id,
             version: identity.version,
@@ -98,13 +143,28 @@ impl DynamicFlow {
             input: I::data_type(),
             output: <()>::data_type(),
         };
-        Ok(Self {
+        Self {
             plan: Plan {
                 info,
                 body: Sequence::default(),
             },
-            registration: Registration::new::<I>(trigger, inlets),
+            registration: Registration::wired::<I>(trigger, wiring),
             slots: vec![RustType::of::<I>()],
+        }
+    }
+
+    /// Changes what `#[flow]` takes as arguments, such as the owner, the deadline and the delivery.
+    pub fn with_info(mut self, change: impl FnOnce(&mut FlowInfo)) -> Self {
+        change(&mut self.plan.info);
+        self
+    }
+
+    /// Finds the newest value of a type, for the node with this name.
+    pub(super) fn slot_of(&self, wanted: RustType, node: &str) -> Result<usize, DynamicError> {
+        let slot = self.slots.iter().rposition(|slot| *slot == wanted);
+        slot.ok_or_else(|| DynamicError::NoValue {
+            id: node.to_owned(),
+            wanted: wanted.name,
         })
     }
 
@@ -114,11 +174,7 @@ impl DynamicFlow {
             .steps
             .get(id)
             .ok_or_else(|| DynamicError::UnknownStep(id.to_owned()))?;
-        let slot = self.slots.iter().rposition(|slot| *slot == listed.takes);
-        let slot = slot.ok_or_else(|| DynamicError::NoValue {
-            id: id.to_owned(),
-            wanted: listed.takes.name,
-        })?;
+        let slot = self.slot_of(listed.takes, id)?;
         let step = StepPlan::new(listed.action.clone(), Input::Slot(slot));
         self.plan
             .body
@@ -133,10 +189,54 @@ impl DynamicFlow {
     }
 }
 
-fn check_zone<T, K>(trigger: &TriggerSpec, inlet: &Inlet<T, K>) -> Result<(), DynamicError> {
-    if trigger.keys.contains_key("zone_from") == inlet.zone.is_some() {
-        Ok(())
-    } else {
-        Err(DynamicError::Zone)
+/// What a flow starts with.
+#[derive(PartialEq)]
+enum Takes {
+    Cuts,
+    Windows,
+    Pairs,
+}
+
+/// Validates a trigger, and checks that it fits the flow and its inlets.
+fn checked<T, K>(
+    spec: &TriggerSpec,
+    inlets: &[Inlet<T, K>],
+    takes: Takes,
+) -> Result<Trigger, DynamicError> {
+    let trigger = spec.validate().map_err(DynamicError::Trigger)?;
+    if trigger.inputs.len() != inlets.len() || trigger.join.is_some() != (takes == Takes::Pairs) {
+        return Err(DynamicError::Inputs);
+    }
+    if trigger.has_cuts != (takes == Takes::Cuts) {
+        return Err(DynamicError::Window);
+    }
+    for (input, inlet) in trigger.inputs.iter().zip(inlets) {
+        if trigger.zone_from.is_some() != inlet.zone.is_some() {
+            return Err(DynamicError::Zone);
+        }
+        if input.key.is_empty() == inlet.is_keyed {
+            return Err(DynamicError::Key);
+        }
+    }
+    Ok(trigger)
+}
+
+/// The way to a [`Folded`], and the fold if open windows keep its accumulator.
+fn folding<T, K, A>(
+    inlets: Vec<Inlet<T, K>>,
+    identity: Identity,
+    fold: FoldFn<T, A>,
+) -> (Wiring<K>, Option<CapabilityInfo>)
+where
+    T: Event + Serialize + DeserializeOwned + JsonSchema,
+    K: Key,
+    A: Default + Serialize + DeserializeOwned + JsonSchema + Send + Sync + 'static,
+{
+    match <[_; 1]>::try_from(inlets) {
+        Ok([only]) => (
+            Folded::<FoldFn<T, A>, K>::wire((only,)),
+            Some(identity.name(FoldFn::<T, A>::info(), Arc::new(fold))),
+        ),
+        Err(several) => (Wiring::of_folded_union(several, fold), None),
     }
 }

@@ -20,7 +20,7 @@
 //!
 //! let trigger = TriggerSpec::new("clicks").with("window", "tumbling:1m");
 //! let clicks = Inlet::unkeyed(Intake::<Click>::standard());
-//! let flow = DynamicFlow::of_batches(Identity::new("clicks.per-minute", "1.0.0")?, &trigger, clicks)?
+//! let flow = DynamicFlow::of_batches(Identity::new("clicks.per-minute", "1.0.0")?, &trigger, [clicks])?
 //!     .step(&catalog, "clicks.count")?;
 //! # Ok::<(), flowx::dynamic::DynamicError>(())
 //! ```
@@ -28,6 +28,7 @@
 mod catalog;
 mod closures;
 mod flow;
+mod outputs;
 
 use std::sync::Arc;
 
@@ -35,6 +36,7 @@ pub use catalog::Catalog;
 pub use closures::FoldFn;
 pub use flow::DynamicFlow;
 use flowx_spec::{Diagnostic, ParseError, check_id, check_version};
+pub use outputs::Emitted;
 
 use crate::capability::erased::CapabilityInfo;
 use crate::data::Value;
@@ -54,11 +56,14 @@ pub enum DynamicError {
         "the trigger and the flow differ on whether there are windows; use `of_cuts` for a trigger with no `window`, and only for that"
     )]
     Window,
-    /// The trigger lists several inputs.
+    /// The trigger has more or fewer inputs than there are inlets, or is a join where the flow takes none, or the other way round.
     #[error(
-        "the flow takes one input; name its stream in the trigger's `source`, and remove `inputs`"
+        "the trigger and the flow differ on their inputs; give one inlet for each input, and use `of_joins` for a join, and only for that"
     )]
-    SeveralInputs,
+    Inputs,
+    /// The flow takes all the keys of a window at once, and the trigger has sessions.
+    #[error("sessions have no common bounds; use `of_folds`")]
+    Sessions,
     /// The trigger has a `key` and the inlet has none, or the other way round.
     #[error(
         "the trigger and the inlet differ on whether records have a key; give both one, or neither"
@@ -87,6 +92,7 @@ pub enum DynamicError {
 pub struct Identity {
     id: Arc<str>,
     version: Arc<str>,
+    schemas: Option<[serde_json::Value; 2]>,
 }
 
 impl Identity {
@@ -97,12 +103,25 @@ impl Identity {
         Ok(Self {
             id: id.into(),
             version: version.into(),
+            schemas: None,
         })
+    }
+
+    /// Gives a capability these JSON Schemas in the manifest, where its Rust types would say little.
+    pub fn described(self, takes: serde_json::Value, gives: serde_json::Value) -> Self {
+        Self {
+            schemas: Some([takes, gives]),
+            ..self
+        }
     }
 
     /// Gives this name to a capability that is made of closures, which are its value.
     fn name(self, unnamed: CapabilityInfo, value: Value) -> CapabilityInfo {
+        let of_types = [unnamed.input.clone(), unnamed.output.clone()];
+        let [input, output] = self.schemas.map_or(of_types, |given| given.map(Into::into));
         CapabilityInfo {
+            input,
+            output,
             id: self.id,
             version: self.version,
             automatic: Some(value),

@@ -10,7 +10,7 @@ use super::{CircuitBreaker, Concurrency, FlowDefinition, Retry, Timeout};
 use crate::capability::SafeToRepeat;
 use crate::capability::erased::{Action, Described};
 use crate::capability::{Step, TwoPhaseSink};
-use crate::data::{Same, written_schema_of};
+use crate::data::{Same, Schema, written_schema_of};
 use crate::event::{Published, to_json};
 
 /// A flow being declared. `L` lists the values so far, `P` says who starts it, and `S` is the last step.
@@ -193,7 +193,8 @@ impl<L: List, P, S> Builder<L, P, S> {
         };
         let send = SendPlan {
             sink: sink.into(),
-            schema: written_schema_of::<Rows::Item>,
+            schema: Schema::Of(written_schema_of::<Rows::Item>),
+            delivery: None,
             rows: Box::new(rows),
         };
         self.then(&name, NodeKind::Send(send))

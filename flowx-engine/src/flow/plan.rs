@@ -5,13 +5,12 @@ use std::time::Duration;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use uuid::Uuid;
 
 use super::{CircuitBreaker, Concurrency, Retry, Timeout};
 use crate::capability::Delivery;
 use crate::capability::erased::{Action, Role};
-use crate::data::{DataType, SchemaFn, Value, schema_of};
-use crate::event::{Published, payload};
+use crate::data::{DataType, Schema, Value, schema_of};
+use crate::event::{Published, to_json};
 
 /// What starts a flow's instances, and whether they are journaled.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -174,12 +173,9 @@ impl StepPlan {
     }
 }
 
-/// Builds an event from the slots and the event's id.
-pub type Payload = Box<dyn Fn(&[Value], Uuid) -> Result<BuiltEvent, String> + Send + Sync>;
-
 /// An event that is ready for the outbox.
 pub struct BuiltEvent {
-    /// Its payload.
+    /// Its payload, an object. The host adds an `event_id` if it has none.
     pub json: String,
     /// The JSON of the key that decides its partition, if it has one.
     pub key: Option<Vec<u8>>,
@@ -197,10 +193,10 @@ pub struct EmitPlan {
     pub connection: Option<Arc<str>>,
     /// How many streams its key divides it among; `None` for one stream.
     pub partitions: Option<u16>,
-    /// Gives its schema.
-    pub schema: SchemaFn,
-    /// Builds its JSON.
-    pub payload: Payload,
+    /// Its schema.
+    pub schema: Schema,
+    /// Builds each event.
+    pub events: Mapping<Result<Vec<BuiltEvent>, String>>,
 }
 
 impl EmitPlan {
@@ -211,17 +207,17 @@ impl EmitPlan {
             event: E::NAME.into(),
             version: E::VERSION.into(),
             connection: E::CONNECTION.map(Arc::from),
-            schema: schema_of::<E>,
+            schema: Schema::Of(schema_of::<E>),
             partitions: E::PARTITIONS,
-            payload: Box::new(move |slots, id| {
+            events: Box::new(move |slots| {
                 let event = event(slots);
-                Ok(BuiltEvent {
-                    json: payload(&event, id)?,
+                Ok(vec![BuiltEvent {
+                    json: to_json(&event)?,
                     time: event.time(),
                     key: event
                         .partition_key()
                         .map_err(|_| "its key does not serialise as JSON")?,
-                })
+                }])
             }),
         }
     }
@@ -231,8 +227,10 @@ impl EmitPlan {
 pub struct SendPlan {
     /// The name under which the host has the sink.
     pub sink: Arc<str>,
-    /// Gives the schema of one row.
-    pub schema: SchemaFn,
+    /// The schema of one row.
+    pub schema: Schema,
+    /// What this sink and the flow's sources must give, beside what the whole flow requests.
+    pub delivery: Option<Delivery>,
     /// Builds the JSON of each row.
     pub rows: Mapping<Result<Vec<String>, String>>,
 }

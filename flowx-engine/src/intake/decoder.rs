@@ -1,7 +1,6 @@
 //! Turning the bytes of one record into its value.
 
 use std::borrow::Cow;
-use std::cell::LazyCell;
 use std::collections::BTreeMap;
 use std::sync::LazyLock;
 
@@ -14,9 +13,9 @@ use super::envelope::with_envelope;
 use super::error::NOT_JSON;
 use super::json::{CloudEvent, SPECVERSION, standard_json};
 use super::layout::{Body, for_each_record, time_apart};
-use super::schema::Fields;
-use super::{DecodeError, Entry, flat, from_plain_json, messagepack};
-use crate::data::schema_of;
+use super::plain_json::read_plain_json;
+use super::reader::{Derived, Reading, RecordReader};
+use super::{DecodeError, Entry, Intake, flat, messagepack};
 use crate::event::Event;
 use crate::time::EventTime;
 
@@ -34,13 +33,7 @@ pub trait Decoder<T>: 'static {
 
     /// Present for the decoder that knows the standard layouts, and so takes an entry record by record.
     #[doc(hidden)]
-    const BY_LAYOUT: Option<ByLayout<T>> = None;
-}
-
-pub struct ByLayout<T> {
-    pub(super) fields: fn() -> Fields,
-    pub(super) schema: fn() -> serde_json::Value,
-    pub(super) decode: fn(Body<'_>, Outside<'_>, &LazyCell<Fields>) -> Result<T, DecodeError>,
+    const BY_LAYOUT: Option<fn() -> Intake<T>> = None;
 }
 
 /// What a record gets from outside itself.
@@ -76,11 +69,7 @@ pub struct Standard;
 
 #[diagnostic::do_not_recommend]
 impl<T: Event + DeserializeOwned + JsonSchema> Decoder<T> for Standard {
-    const BY_LAYOUT: Option<ByLayout<T>> = Some(ByLayout {
-        fields: Fields::of::<T>,
-        schema: schema_of::<T>,
-        decode,
-    });
+    const BY_LAYOUT: Option<fn() -> Intake<T>> = Some(|| Intake::read_by(Derived::<T>::new()));
 
     /// Decodes the entry's first record.
     fn decode(entry: Entry<'_>) -> Result<T, DecodeError> {
@@ -92,87 +81,73 @@ impl<T: Event + DeserializeOwned + JsonSchema> Decoder<T> for Standard {
             fallback: None,
             envelope: Some(entry).filter(|entry| entry.has_envelope()),
         };
-        decode(
-            first.unwrap_or(Body::Flat(entry)),
-            outside,
-            &LazyCell::new(Fields::of::<T>),
-        )
+        Reading::new(Derived::<T>::new()).decode(first.unwrap_or(Body::Flat(entry)), outside)
     }
 }
 
-#[inline(always)]
-fn decode<T: Event + DeserializeOwned>(
-    body: Body<'_>,
-    outside: Outside<'_>,
-    fields: &LazyCell<Fields>,
-) -> Result<T, DecodeError> {
-    if let Body::Json(json) = body
-        && outside.is_empty()
-        && let Ok(json) = str::from_utf8(json)
-        && !CloudEvent::may_be(json)
-        && let Some(record) = from_plain_json(json)
-    {
-        return Ok(record);
+impl<R: RecordReader> Reading<R> {
+    #[inline(always)]
+    pub fn decode(&self, body: Body<'_>, outside: Outside<'_>) -> Result<R::Record, DecodeError> {
+        if let Body::Json(json) = body
+            && outside.is_empty()
+            && let Ok(json) = str::from_utf8(json)
+            && !CloudEvent::may_be(json)
+            && let Some(record) = read_plain_json(json, self.seed())
+        {
+            return Ok(record);
+        }
+        self.any_body(body, outside)
     }
-    any_body(body, outside, fields)
-}
 
-#[inline(never)]
-fn any_body<T: Event + DeserializeOwned>(
-    body: Body<'_>,
-    outside: Outside<'_>,
-    fields: &LazyCell<Fields>,
-) -> Result<T, DecodeError> {
-    match body {
-        Body::MessagePack(record) if outside.is_empty() && !mentions_specversion(record) => {
-            let record = messagepack::standard(record);
-            T::deserialize(&mut messagepack::reader(&record)).map_err(|error| {
-                DecodeError::locate::<T>(error, &mut messagepack::reader(&record), fields)
-            })
-        }
-        Body::Flat(entry) if entry.field(SPECVERSION.as_bytes()).is_none() => {
-            flat::decode(entry, outside, fields)
-        }
-        _ => {
-            let json = body.to_json()?;
-            let json = standard_json(&json);
-            match (CloudEvent::open(&json)?, body) {
-                (Some(event), _) => {
-                    let apart = outside.apart.or(event.time.as_deref());
-                    from_json(&event.data, Outside { apart, ..outside }, fields)
+    #[inline(never)]
+    fn any_body(&self, body: Body<'_>, outside: Outside<'_>) -> Result<R::Record, DecodeError> {
+        match body {
+            Body::MessagePack(record) if outside.is_empty() && !mentions_specversion(record) => {
+                let record = messagepack::standard(record);
+                let read = self.reader.read(&mut messagepack::reader(&record));
+                read.map_err(|error| self.locate(error, &mut messagepack::reader(&record)))
+            }
+            Body::Flat(entry) if entry.field(SPECVERSION.as_bytes()).is_none() => {
+                flat::decode(self, entry, outside)
+            }
+            _ => {
+                let json = body.to_json()?;
+                let json = standard_json(&json);
+                match (CloudEvent::open(&json)?, body) {
+                    (Some(event), _) => {
+                        let apart = outside.apart.or(event.time.as_deref());
+                        self.json(&event.data, Outside { apart, ..outside })
+                    }
+                    (None, Body::Flat(entry)) => flat::decode(self, entry, outside),
+                    (None, _) => self.json(&json, outside),
                 }
-                (None, Body::Flat(entry)) => flat::decode(entry, outside, fields),
-                (None, _) => from_json(&json, outside, fields),
             }
         }
+    }
+
+    fn json(&self, json: &str, outside: Outside<'_>) -> Result<R::Record, DecodeError> {
+        let completed = outside
+            .envelope
+            .map(|entry| with_envelope(json, entry, self.fields()))
+            .transpose()?
+            .flatten();
+        let json = completed.as_deref().unwrap_or(json);
+        let time_field = self.marks.time.as_deref();
+        let timed = time_field.and_then(|field| with_times(json, field, outside));
+        let json = self.reader.prepared(timed.as_deref().unwrap_or(json));
+        let mut whole = serde_json::Deserializer::from_str(&json);
+        let read = self.reader.read(&mut whole);
+        let read = read.and_then(|record| whole.end().map(|()| record));
+        read.map_err(|error| match serde_json::from_str::<&RawValue>(&json) {
+            Err(syntax) => DecodeError::new(format_args!("{NOT_JSON}: {syntax}")),
+            Ok(_) => self.locate(error, &mut serde_json::Deserializer::from_str(&json)),
+        })
     }
 }
 
 fn mentions_specversion(record: &[u8]) -> bool {
     static FINDER: LazyLock<Finder<'_>> = LazyLock::new(|| Finder::new(SPECVERSION));
     FINDER.find(record).is_some()
-}
-
-fn from_json<T: Event + DeserializeOwned>(
-    json: &str,
-    outside: Outside<'_>,
-    fields: &LazyCell<Fields>,
-) -> Result<T, DecodeError> {
-    let completed = outside
-        .envelope
-        .map(|entry| with_envelope(json, entry, fields))
-        .transpose()?
-        .flatten();
-    let json = completed.as_deref().unwrap_or(json);
-    let json = with_times(json, T::TIME_FIELD, outside).map_or(Cow::Borrowed(json), Cow::Owned);
-    serde_json::from_str(&json).map_err(|error| match serde_json::from_str::<&RawValue>(&json) {
-        Err(syntax) => DecodeError::new(format_args!("{NOT_JSON}: {syntax}")),
-        Ok(_) => DecodeError::locate::<T>(
-            error,
-            &mut serde_json::Deserializer::from_str(&json),
-            fields,
-        ),
-    })
 }
 
 /// A JSON object with another time in `field`, if `times` has one for it.

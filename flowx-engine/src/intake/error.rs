@@ -6,9 +6,9 @@
 use std::fmt;
 
 use serde::Deserializer;
-use serde::de::DeserializeOwned;
-use serde_path_to_error::{Path, Segment};
+use serde_path_to_error::{Path, Segment, Track};
 
+use super::reader::{Reading, RecordReader};
 use super::schema::Fields;
 use crate::decode_error::{BAD_TIME, DecodeError};
 
@@ -48,22 +48,23 @@ const QUOTING: [&str; 5] = [
     "unknown field `",
 ];
 
-impl DecodeError {
-    /// Adds the field at which `reader` fails to `error`. Following the path is slow, so this reads a record a
+impl<R: RecordReader> Reading<R> {
+    /// Adds the field at which `record` fails to `error`. Following the path is slow, so this reads a record a
     /// second time, once it is known to fail.
     #[cold]
-    pub(super) fn locate<'de, T: DeserializeOwned>(
+    pub fn locate<'de>(
+        &self,
         error: impl fmt::Display,
-        reader: impl Deserializer<'de>,
-        fields: &Fields,
-    ) -> Self {
-        let failure = serde_path_to_error::deserialize::<_, T>(reader).err();
-        match failure
-            .map(|failure| dotted(failure.path(), fields))
-            .filter(|path| !path.is_empty())
-        {
-            Some(path) => Self::new(format_args!("field `{path}`: {error}")),
-            None => Self::new(error),
+        record: impl Deserializer<'de>,
+    ) -> DecodeError {
+        let mut track = Track::new();
+        let tracked = serde_path_to_error::Deserializer::new(record, &mut track);
+        let fails = self.reader.read(tracked).is_err();
+        match dotted(&track.path(), self.fields()) {
+            path if fails && !path.is_empty() => {
+                DecodeError::new(format_args!("field `{path}`: {error}"))
+            }
+            _ => DecodeError::new(error),
         }
     }
 }

@@ -4,23 +4,22 @@
 //! under `#[serde(flatten)]`, the record's schema says whether `1234` is a number.
 
 use serde::de::value::MapDeserializer;
-use serde::de::{
-    DeserializeOwned, Deserializer, Error as _, IntoDeserializer, Unexpected, Visitor,
-};
+use serde::de::{Deserializer, Error as _, IntoDeserializer, Unexpected, Visitor};
 use serde_json::Error;
 
 use super::decoder::Outside;
 use super::layout::{EVENT_TIME, text};
-use super::schema::{Fields, Types};
+use super::reader::{Reading, RecordReader};
+use super::schema::Types;
 use super::{DecodeError, Entry};
-use crate::event::Event;
 
-pub(super) fn decode<T: Event + DeserializeOwned>(
+pub(super) fn decode<R: RecordReader>(
+    reading: &Reading<R>,
     entry: Entry<'_>,
     outside: Outside<'_>,
-    fields: &Fields,
-) -> Result<T, DecodeError> {
-    let time_field = T::TIME_FIELD.as_bytes();
+) -> Result<R::Record, DecodeError> {
+    let fields = reading.fields();
+    let time_field = reading.marks.time.as_deref().unwrap_or_default().as_bytes();
     let time = outside.replacement(|| entry.field(time_field).is_some_and(|own| !own.is_empty()));
     let is_replaced = |name: &[u8]| time.is_some() && (name == EVENT_TIME || name == time_field);
     let kept = entry.fields().filter(|(name, _)| !is_replaced(name));
@@ -36,8 +35,8 @@ pub(super) fn decode<T: Event + DeserializeOwned>(
             },
         ));
     }
-    T::deserialize(Record(&values))
-        .map_err(|error| DecodeError::locate::<T>(error, Record(&values), fields))
+    let read = reading.reader.read(Record(&values));
+    read.map_err(|error| reading.locate(error, Record(&values)))
 }
 
 /// The names and values of an entry.

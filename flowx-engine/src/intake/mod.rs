@@ -9,6 +9,7 @@ mod layout;
 mod messagepack;
 mod page_decoder;
 mod plain_json;
+mod reader;
 mod schema;
 mod stage;
 mod unpack;
@@ -24,6 +25,7 @@ pub use layout::{PACKED_JSON, PACKED_MESSAGEPACK, TOO_MANY_RECORDS, for_each_rec
 pub(crate) use page_decoder::IntakePlan;
 pub use page_decoder::{Decoded, Intake, PageDecoder, Standing};
 pub use plain_json::from_plain_json;
+pub use reader::{Marks, RecordReader};
 pub use stage::{Made, Stage, one_each};
 
 pub use crate::decode_error::DecodeError;

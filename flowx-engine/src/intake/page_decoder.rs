@@ -3,6 +3,7 @@
 use std::marker::PhantomData;
 use std::sync::Arc;
 
+use super::reader::{Marks, Reading, RecordReader};
 use super::stage::{StagePlan, StageRun};
 use super::{DecodeError, Decoder, Items, Stage, Standard, unpack};
 use crate::capability::erased::{CapabilityInfo, Provided};
@@ -27,10 +28,10 @@ pub(crate) struct IntakePlan {
     decode: DecodeFn,
     stages: Vec<StagePlan>,
     /// What the record types declare that changes results.
-    pub meaning: Vec<(&'static str, Option<&'static str>)>,
+    pub meaning: Vec<(&'static str, Option<String>)>,
     /// The schema of what the standard decoder gives.
-    pub schema: Option<fn() -> serde_json::Value>,
-    pub time_field: &'static str,
+    pub schema: Option<Arc<dyn Fn() -> serde_json::Value + Send + Sync>>,
+    pub time_field: Option<String>,
 }
 
 impl<T: Event> Intake<T> {
@@ -44,8 +45,18 @@ impl<T: Event> Intake<T> {
 
     /// Decodes entries with the type `D`.
     pub fn decoded_by<D: Decoder<T>>() -> Self {
-        let mut intake = Self::new(Arc::new(unpack::decode_page::<T, D>));
-        intake.plan.schema = D::BY_LAYOUT.map(|standard| standard.schema);
+        D::BY_LAYOUT.map_or_else(|| Self::decoded_with(D::decode), |standard| standard())
+    }
+
+    /// Decodes the standard layouts into records whose type is declared at run time.
+    pub fn read_by(reader: impl RecordReader<Record = T>) -> Self {
+        let reading = Arc::new(Reading::new(reader));
+        let described = reading.clone();
+        let mut intake = Self::new(
+            reading.marks.clone(),
+            Arc::new(move |page, input| unpack::decode_page(page, input, &reading)),
+        );
+        intake.plan.schema = Some(Arc::new(move || described.reader.schema()));
         intake
     }
 
@@ -55,17 +66,20 @@ impl<T: Event> Intake<T> {
     pub fn decoded_with(
         decode: impl Fn(Entry<'_>) -> Result<T, DecodeError> + Send + Sync + 'static,
     ) -> Self {
-        Self::new(Arc::new(move |page, input| {
-            unpack::decode_entries(page, input, &decode)
-        }))
+        Self::new(
+            Marks::of::<T>(),
+            Arc::new(move |page, input| unpack::decode_entries(page, input, &decode)),
+        )
     }
 
-    fn new(decode: DecodeFn) -> Self {
+    fn new(marks: Marks, decode: DecodeFn) -> Self {
         let meaning = vec![
-            ("event_time", Some(T::TIME_FIELD)),
-            ("event_time unit", T::TIME_UNIT),
-            ("event_time zone", T::TIME_ZONE),
-            ("event_time format", T::TIME_FORMAT),
+            ("event_time", marks.time.clone()),
+            ("event_time unit", marks.unit),
+            ("event_time zone", marks.zone),
+            ("event_time format", marks.format),
+            ("event_end", marks.end),
+            ("event_id", marks.id),
         ];
         Self {
             plan: IntakePlan {
@@ -73,7 +87,7 @@ impl<T: Event> Intake<T> {
                 stages: Vec::new(),
                 meaning,
                 schema: None,
-                time_field: T::TIME_FIELD,
+                time_field: marks.time,
             },
             record: PhantomData,
         }

@@ -47,13 +47,21 @@ impl de::Error for GiveUp {
 /// What `serde_json::from_str` would return, or `None`.
 #[inline]
 pub fn from_plain_json<'a, T: Deserialize<'a>>(text: &'a str) -> Option<T> {
+    read_plain_json(text, std::marker::PhantomData)
+}
+
+#[inline]
+pub(super) fn read_plain_json<'a, S: DeserializeSeed<'a>>(
+    text: &'a str,
+    seed: S,
+) -> Option<S::Value> {
     HAS_GIVEN_UP.set(false);
     let mut plain = Plain {
         text,
         at: 0,
         depth: 0,
     };
-    let value = T::deserialize(&mut plain).ok()?;
+    let value = seed.deserialize(&mut plain).ok()?;
     (plain.peek() == 0 && plain.at == text.len() && !HAS_GIVEN_UP.get()).then_some(value)
 }
 

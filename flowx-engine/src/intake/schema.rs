@@ -2,8 +2,6 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use schemars::JsonSchema;
-use schemars::generate::SchemaSettings;
 use serde_json::Value;
 
 use super::envelope::is_from_envelope;
@@ -53,15 +51,10 @@ pub(super) struct Fields {
 }
 
 impl Fields {
-    pub fn of<T: JsonSchema>() -> Self {
-        let settings = SchemaSettings::default().with(|settings| settings.inline_subschemas = true);
-        let schema = settings
-            .into_generator()
-            .into_root_schema_for::<T>()
-            .to_value();
+    pub fn of(schema: &Value) -> Self {
         let mut fields = Self::default();
-        fields.add_types(&schema);
-        fields.add_names(&schema);
+        fields.add_types(schema);
+        fields.add_names(schema);
         let of_envelope = fields.types.keys().filter(|name| is_from_envelope(name));
         fields.of_envelope = of_envelope.cloned().collect();
         fields

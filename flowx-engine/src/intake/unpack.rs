@@ -1,16 +1,12 @@
 //! Decoding a whole page, plain and packed entries alike.
 
-use std::cell::LazyCell;
-
 use flowx_spec::{TimeFormat, TimePattern, TimeUnit, Zone};
 
-use super::decoder::{ByLayout, Outside};
+use super::decoder::Outside;
 use super::error::ID_IS_NO_TIME;
 use super::layout::{Body, TOO_MANY_RECORDS, for_each_record, time_apart};
-use super::schema::Fields;
-use super::{
-    DecodeError, Decoder, Entry, Fate, Item, Items, NO_CLOCK, Origin, Page, TOMBSTONE, time_of,
-};
+use super::reader::{Reading, RecordReader};
+use super::{DecodeError, Entry, Fate, Item, Items, NO_CLOCK, Origin, Page, TOMBSTONE, time_of};
 use crate::capability::erased::guarded;
 use crate::event::Event;
 use crate::stream::Reason;
@@ -18,10 +14,14 @@ use crate::time::EventTime;
 use crate::time::with_format;
 use crate::trigger::TriggerInput;
 
-pub(super) fn decode_page<T: Event, D: Decoder<T>>(page: &Page, input: &TriggerInput) -> Items {
+pub(super) fn decode_page<R: RecordReader>(
+    page: &Page,
+    input: &TriggerInput,
+    reading: &Reading<R>,
+) -> Items {
     guarding(
-        || Decoding::<T, false>::layouts::<D>(page, input),
-        || Decoding::<T, true>::layouts::<D>(page, input),
+        || Decoding::<_, false>::layouts(page, input, reading),
+        || Decoding::<_, true>::layouts(page, input, reading),
     )
 }
 
@@ -82,17 +82,16 @@ impl<'a, T: Event, const GUARDED: bool> Decoding<'a, T, GUARDED> {
     }
 
     /// Finds the records of each entry by the standard layouts.
-    fn layouts<D: Decoder<T>>(page: &Page, input: &'a TriggerInput) -> Vec<Item<T>> {
-        let Some(ByLayout { fields, decode, .. }) = D::BY_LAYOUT else {
-            return Self::entries(page, input, D::decode);
-        };
+    fn layouts<R: RecordReader<Record = T>>(
+        page: &Page,
+        input: &'a TriggerInput,
+        reading: &Reading<R>,
+    ) -> Vec<Item<T>> {
         let mut decoding = Self {
             input,
             items: Vec::with_capacity(page.len()),
         };
-        // Only flat fields, envelopes and errors need the schema, so most pages never work it out.
-        let fields = LazyCell::new(fields);
-        let takes_envelopes = page.has_envelopes() && !fields.of_envelope().is_empty();
+        let takes_envelopes = page.has_envelopes() && !reading.fields().of_envelope().is_empty();
         let is_plain = !input.time_from_entry_id && !takes_envelopes;
         for (index, entry) in (0..).zip(page.entries()) {
             match entry
@@ -102,17 +101,22 @@ impl<'a, T: Event, const GUARDED: bool> Decoding<'a, T, GUARDED> {
                 Some(json) => {
                     let origin = Origin::new(index, 0, 0..json.len());
                     decoding.record(origin, entry, || {
-                        decode(Body::Json(json), Outside::default(), &fields)
+                        reading.decode(Body::Json(json), Outside::default())
                     });
                 }
-                None => decoding.entry::<D>(index, entry, &fields),
+                None => decoding.entry(index, entry, reading),
             }
         }
         decoding.items
     }
 
     #[inline(never)]
-    fn entry<D: Decoder<T>>(&mut self, index: u32, entry: Entry<'_>, fields: &LazyCell<Fields>) {
+    fn entry<R: RecordReader<Record = T>>(
+        &mut self,
+        index: u32,
+        entry: Entry<'_>,
+        reading: &Reading<R>,
+    ) {
         if entry.is_tombstone() {
             return self.count_tombstone(index);
         }
@@ -126,14 +130,12 @@ impl<'a, T: Event, const GUARDED: bool> Decoding<'a, T, GUARDED> {
             apart: apart.as_deref(),
             fallback,
             envelope: Some(entry)
-                .filter(|entry| entry.has_envelope() && !fields.of_envelope().is_empty()),
+                .filter(|entry| entry.has_envelope() && !reading.fields().of_envelope().is_empty()),
         };
         for_each_record(entry, self.input.payload.as_deref(), |record| {
             let origin = Origin::new(index, record.number, record.bytes);
-            match record.body.zip(D::BY_LAYOUT) {
-                Some((body, by_layout)) => {
-                    self.record(origin, entry, || (by_layout.decode)(body, outside, fields))
-                }
+            match record.body {
+                Some(body) => self.record(origin, entry, || reading.decode(body, outside)),
                 None => self.refuse(origin, Reason::Oversized, TOO_MANY_RECORDS),
             }
         });

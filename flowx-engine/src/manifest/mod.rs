@@ -138,7 +138,7 @@ impl Manifest {
                     emit.event.to_string(),
                     model::Event {
                         version: emit.version.to_string(),
-                        schema: (emit.schema)(),
+                        schema: emit.schema.get(),
                     },
                 );
                 step.event = Some(emit.event.to_string());
@@ -146,7 +146,7 @@ impl Manifest {
             }
             NodeKind::Send(send) => {
                 step.sink = Some(send.sink.to_string());
-                step.row = Some((send.schema)());
+                step.row = Some(send.schema.get());
                 model::Kind::Send
             }
             NodeKind::Subflow(_, plan) => {
@@ -175,8 +175,8 @@ impl Manifest {
                 role: info.role,
                 effects: info.effects,
                 authorization: info.authorization.to_string(),
-                input: (info.input)(),
-                output: (info.output)(),
+                input: info.input.get(),
+                output: info.output.get(),
             });
         info.id.to_string()
     }

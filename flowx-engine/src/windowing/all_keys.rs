@@ -34,13 +34,19 @@ impl<F: Fold<Record: Event, Accumulator: Serialize + DeserializeOwned>, K: Key> 
     }
 
     fn wire(inlets: Self::Inlets) -> Wiring<K> {
-        let Wiring { inputs, assembler } = Folded::<F, K>::wire(inlets);
+        Folded::<F, K>::wire(inlets).combining::<F>()
+    }
+}
+
+impl<K: Key> Wiring<K> {
+    /// Turns the wiring of a [`Folded`] into that of an [`AllKeys`].
+    pub(crate) fn combining<F: Fold>(self) -> Self {
         let combining = Combining::<F, K> {
-            of_each_key: assembler,
+            of_each_key: self.assembler,
             fold: std::marker::PhantomData,
         };
         Wiring {
-            inputs,
+            inputs: self.inputs,
             assembler: Arc::new(combining),
         }
     }

@@ -29,6 +29,8 @@ pub struct Inlet<T, K> {
     intake: Intake<T>,
     key: KeyFn<T, K>,
     pub(crate) zone: Option<ZoneFn<T>>,
+    /// Whether the key depends on the record.
+    pub(crate) is_keyed: bool,
 }
 
 /// A flow's input, seen from the windower.
@@ -71,6 +73,22 @@ impl<T, K> Inlet<T, K> {
             intake,
             key: Arc::new(key),
             zone: None,
+            is_keyed: true,
+        }
+    }
+
+    /// An inlet for a trigger that has no `key`, in a program whose keys all have one type. Every record gets `absent`,
+    /// whose JSON is `null`.
+    pub fn without_key(intake: Intake<T>, absent: K) -> Self
+    where
+        K: Key,
+    {
+        let fill = move |_: &T, slot: &mut Option<K>| {
+            slot.get_or_insert_with(|| absent.clone());
+        };
+        Self {
+            is_keyed: false,
+            ..Self::new(intake, fill)
         }
     }
 
@@ -86,7 +104,7 @@ impl<T, K> Inlet<T, K> {
 impl<T> Inlet<T, ()> {
     /// An inlet for a trigger that has no `key`.
     pub fn unkeyed(intake: Intake<T>) -> Self {
-        Self::new(intake, |_, slot| *slot = Some(()))
+        Self::without_key(intake, ())
     }
 }
 
@@ -100,8 +118,9 @@ impl<T: Event, K: Key> Inlet<T, K> {
         A: Accumulate<T, State: Serialize + DeserializeOwned + Send> + Send + 'static,
     {
         let mut plan = self.intake.plan;
+        let marked = [("event_end", T::END_FIELD), ("event_id", T::ID_FIELD)];
         plan.meaning
-            .extend([("event_end", T::END_FIELD), ("event_id", T::ID_FIELD)]);
+            .extend(marked.map(|(role, field)| (role, field.map(str::to_owned))));
         let lane: LaneFactory<K> = Box::new(move |setup| {
             let accumulate = accumulate(setup.scan.fold(setup.registration).as_ref())?;
             Ok(Box::new(TypedLane::restore(
@@ -133,7 +152,11 @@ pub struct Registration {
 impl Registration {
     /// Registers a trigger whose flow takes an `I`.
     pub fn new<I: Windowed>(trigger: Trigger, inlets: I::Inlets) -> Self {
-        let Wiring { inputs, assembler } = I::wire(inlets);
+        Self::wired::<I>(trigger, I::wire(inlets))
+    }
+
+    pub(crate) fn wired<I: Windowed>(trigger: Trigger, wiring: Wiring<I::Key>) -> Self {
+        let Wiring { inputs, assembler } = wiring;
         let (inputs, lanes): (_, Vec<_>) = inputs.into_iter().unzip();
         let scan: ScanFactory = Arc::new(move |registration, setup| {
             Ok(Box::new(Assembly::restore(
@@ -158,16 +181,17 @@ impl Registration {
     }
 
     /// The JSON Schema of what an input's entries hold, and the name of their time's field. It is `None` for a decoder of the user's own.
-    pub fn record_schema(&self, input: usize) -> Option<(serde_json::Value, &'static str)> {
+    pub fn record_schema(&self, input: usize) -> Option<(serde_json::Value, Option<&str>)> {
         let plan = &self.inputs[input];
-        let mut schema = plan.schema?();
+        let mut schema = plan.schema.as_ref()?();
+        let time_field = plan.time_field.as_deref();
         let required = schema
             .get_mut("required")
             .and_then(|names| names.as_array_mut());
         if let Some(required) = required.filter(|_| self.trigger.inputs[input].time_from_entry_id) {
-            required.retain(|name| name != plan.time_field);
+            required.retain(|name| name.as_str() != time_field);
         }
-        Some((schema, plan.time_field))
+        Some((schema, time_field))
     }
 
     /// Makes the decoder of one input, with its stages.
@@ -319,12 +343,8 @@ fn meaning_of(
         ("cadence", input.cadence.map(format_duration)),
         ("on", input.on.clone()),
     ];
-    let of_record = plan
-        .meaning
-        .iter()
-        .map(|(field, value)| (*field, value.map(str::to_owned)));
     declared
         .into_iter()
-        .chain(of_record)
+        .chain(plan.meaning.clone())
         .filter_map(|(field, value)| Some((field, value?)))
 }

@@ -2,7 +2,8 @@
 
 use flowx_engine::capability::erased::guarded;
 use flowx_engine::data::Value;
-use flowx_engine::flow::plan::{EmitPlan, Node, NodeKind, SendPlan};
+use flowx_engine::event::with_event_id;
+use flowx_engine::flow::plan::{BuiltEvent, EmitPlan, Node, NodeKind, SendPlan};
 use flowx_engine::stream::partition_of_json;
 use uuid::Uuid;
 
@@ -31,7 +32,7 @@ impl Pass<'_> {
             return Ok(());
         }
         match &node.kind {
-            NodeKind::Emit(emit) => record.events.push(self.event(path, emit, slots)?),
+            NodeKind::Emit(emit) => record.events.extend(self.events(path, emit, slots)?),
             NodeKind::Send(send) => record.parcels.extend(parcels(path, send, slots)?),
             _ => return Ok(()),
         }
@@ -47,18 +48,39 @@ impl Pass<'_> {
         Ok(())
     }
 
-    fn event(&self, path: &str, emit: &EmitPlan, slots: &[Value]) -> Result<OutboxEvent, Halt> {
-        let instance = self.instance;
+    fn events(
+        &self,
+        path: &str,
+        emit: &EmitPlan,
+        slots: &[Value],
+    ) -> Result<Vec<OutboxEvent>, Halt> {
         let unfit = |why| Halt::terminal(path, format_args!("the event cannot be sent: {why}"));
-        let id = Uuid::new_v5(&instance.id, path.as_bytes());
-        let built =
-            guarded(|| (emit.payload)(slots, id)).map_err(|panic| Halt::failed(path, &panic))?;
-        let event = built.map_err(unfit)?;
-        if event.json.len() > MAX_EVENT_BYTES {
-            return Err(unfit(format!(
+        let built = guarded(|| (emit.events)(slots)).map_err(|panic| Halt::failed(path, &panic))?;
+        let events = built.map_err(unfit)?;
+        if events.iter().map(|event| event.json.len()).sum::<usize>() > MAX_SENT_BYTES {
+            return Err(unfit(
+                "those of one instance are over the limit of 256 MiB".into(),
+            ));
+        }
+        let first = Uuid::new_v5(&self.instance.id, path.as_bytes());
+        let id_of = |index: u64| match index {
+            0 => first,
+            _ => Uuid::new_v5(&first, &index.to_be_bytes()),
+        };
+        (0..)
+            .zip(events)
+            .map(|(index, event)| self.event(emit, event, id_of(index)).map_err(unfit))
+            .collect()
+    }
+
+    fn event(&self, emit: &EmitPlan, event: BuiltEvent, id: Uuid) -> Result<OutboxEvent, String> {
+        let instance = self.instance;
+        let payload = with_event_id(event.json, id)?;
+        if payload.len() > MAX_EVENT_BYTES {
+            return Err(format!(
                 "it has {} bytes, and the limit is 1 MiB",
-                event.json.len()
-            )));
+                payload.len()
+            ));
         }
         if let (Some(committer), Some(window), Some(time)) =
             (instance.committer, instance.window, event.time)
@@ -76,7 +98,7 @@ impl Pass<'_> {
         });
         Ok(OutboxEvent {
             name: Destination::of_event(emit, partition).stored(),
-            payload: event.json,
+            payload,
         })
     }
 }

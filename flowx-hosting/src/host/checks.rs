@@ -202,9 +202,8 @@ impl Checks<'_> {
     }
 
     fn delivery(&mut self, unit: &Unit) {
-        let Some(requested) = unit.plan.info.delivery else {
-            return;
-        };
+        let info = &unit.plan.info;
+        let config = &self.host.config;
         let of_steps = unit
             .plan
             .weakest_step()
@@ -213,29 +212,33 @@ impl Checks<'_> {
             .registration()
             .into_iter()
             .flat_map(|registration| &registration.trigger.inputs);
-        let sources = inputs.filter_map(|input| self.host.config.inflow_of(input).ok());
+        let sources = inputs.filter_map(|input| config.inflow_of(input).ok());
         let source = sources
             .map(|source| source.traits())
             .min_by_key(Traits::delivery);
         let of_source =
             source.map(|traits| (traits.delivery(), format!("its source ({})", traits.name)));
-        let of_profile = (unit.plan.info.profile == Profile::Ephemeral)
+        let of_profile = (info.profile == Profile::Ephemeral)
             .then(|| (Delivery::BestEffort, "the Ephemeral profile".to_owned()));
-        let of_sinks = unit.plan.sends().into_iter().filter_map(|send| {
-            let traits = self.host.config.sink_named(&send.sink)?.traits();
-            Some((
-                traits.delivery,
-                format!("its sink `{}` ({})", send.sink, traits.name),
-            ))
-        });
-        let of_sinks: Vec<_> = of_sinks.collect();
-        for (delivery, part) in [of_steps, of_source, of_profile]
-            .into_iter()
-            .flatten()
-            .chain(of_sinks)
-            .filter(|(delivery, _)| *delivery < requested)
-        {
-            self.add(format!("flow `{}` requests {requested} delivery, but {part} gives {delivery}; strengthen that, or request less", unit.plan.info.id));
+        let of_flow = [of_steps, of_source.clone(), of_profile];
+        let mut demands = Vec::from(of_flow.map(|part| (info.delivery, part)));
+        for send in unit.plan.sends() {
+            let of_sink = config.sink_named(&send.sink).map(|sink| {
+                let traits = sink.traits();
+                (
+                    traits.delivery,
+                    format!("its sink `{}` ({})", send.sink, traits.name),
+                )
+            });
+            demands.push((info.delivery.max(send.delivery), of_sink));
+            demands.push((send.delivery, of_source.clone()));
+        }
+        for demand in demands {
+            if let (Some(requested), Some((delivery, part))) = demand
+                && delivery < requested
+            {
+                self.add(format!("flow `{}` requests {requested} delivery, but {part} gives {delivery}; strengthen that, or request less", info.id));
+            }
         }
     }
 

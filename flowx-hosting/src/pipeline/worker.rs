@@ -127,7 +127,10 @@ impl Stream {
             Inflow::Feed(configured) => configured.clone(),
         };
         let schema = self.registration.record_schema(input);
-        let record = schema.map(|(schema, time)| RowType::of_schema(&schema).timed_by(time));
+        let record = schema.map(|(schema, time)| match time {
+            Some(time) => RowType::of_schema(&schema).timed_by(time),
+            None => RowType::of_schema(&schema),
+        });
         Arc::new(Spooled {
             worker: worker.clone(),
             configured,

@@ -151,8 +151,8 @@ fn info(name: &Type, declaration: &Declaration, kind: &Kind) -> TokenStream {
             authorization: #flowx::__private::Authorization::#authorization,
             rust_type: #flowx::__private::RustType::of::<#name>(),
             transaction: #transaction,
-            input: #input,
-            output: #output,
+            input: #flowx::__private::Schema::Of(#input),
+            output: #flowx::__private::Schema::Of(#output),
             automatic: __probe.automatic(),
             hooks: __probe.hooks(),
         }

@@ -60,7 +60,7 @@ async fn closures_and_compiled_steps_run_together_and_survive_a_restart() {
         let flow = DynamicFlow::of_batches(
             identity("test.dynamic"),
             &trigger(),
-            Inlet::unkeyed(intake('@')),
+            [Inlet::unkeyed(intake('@'))],
         );
         let steps = ["test.summarise", "test.note", "test.store"];
         steps
@@ -112,7 +112,7 @@ async fn a_fold_of_closures_keeps_its_accumulators_and_writes_in_the_journals_tr
         let flow = DynamicFlow::of_folds(
             identity("test.dynamic"),
             &trigger,
-            inlet,
+            [inlet],
             identity("test.members"),
             fold,
         );
@@ -131,7 +131,7 @@ async fn mistakes_are_refused_before_anything_runs() {
         DynamicFlow::of_batches(
             identity("test.dynamic"),
             trigger,
-            Inlet::unkeyed(intake('@')),
+            [Inlet::unkeyed(intake('@'))],
         )
     };
     assert_says(
@@ -157,7 +157,7 @@ async fn mistakes_are_refused_before_anything_runs() {
     let other = DynamicFlow::of_batches(
         identity("test.other"),
         &trigger(),
-        Inlet::unkeyed(intake(',')),
+        [Inlet::unkeyed(intake(','))],
     );
     let both = host(&world, begin(&trigger()).unwrap())
         .subscribe_dynamic(other.unwrap(), world.rejected.clone());

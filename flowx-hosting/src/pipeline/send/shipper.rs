@@ -78,7 +78,7 @@ struct Attempt<'a> {
 fn row_type(plan: &Plan, sink: &str) -> RowType {
     let sends = plan.sends().into_iter().filter(|send| *send.sink == *sink);
     let mut types: Vec<_> = sends
-        .map(|send| RowType::of_schema(&(send.schema)()))
+        .map(|send| RowType::of_schema(&send.schema.get()))
         .collect();
     types.dedup();
     types.pop().filter(|_| types.is_empty()).unwrap_or_default()

@@ -1,0 +1,79 @@
+//! Rows and events whose types are known only at run time.
+
+use flowx_spec::{check_connection, check_id, check_version};
+
+use super::{DynamicError, DynamicFlow};
+use crate::capability::Delivery;
+use crate::capability::erased::{RustType, typed};
+use crate::flow::plan::{BuiltEvent, EmitPlan, Mapping, NodeKind, SendPlan};
+
+/// What `#[event]` says of a compiled event.
+#[derive(Debug, Clone)]
+pub struct Emitted {
+    /// Its id, and the stream that it goes to.
+    pub name: String,
+    /// Its version in the manifest.
+    pub version: String,
+    /// The connection that has its stream; `None` for the default one.
+    pub connection: Option<String>,
+    /// How many streams its key divides it among; `None` for one stream.
+    pub partitions: Option<u16>,
+    /// Its JSON Schema.
+    pub schema: serde_json::Value,
+}
+
+impl DynamicFlow {
+    /// Sends rows to the host's sink of this name. `rows` makes their JSON from the newest `V`, and `schema` describes one.
+    ///
+    /// The host does not start unless the sink and the flow's sources give `delivery`.
+    pub fn send<V: 'static>(
+        mut self,
+        sink: &str,
+        schema: serde_json::Value,
+        delivery: Delivery,
+        rows: impl Fn(&V) -> Result<Vec<String>, String> + Send + Sync + 'static,
+    ) -> Result<Self, DynamicError> {
+        check_connection(sink)?;
+        let name = format!("send:{sink}");
+        let send = SendPlan {
+            sink: sink.into(),
+            schema: schema.into(),
+            delivery: Some(delivery),
+            rows: self.mapping(&name, rows)?,
+        };
+        self.plan.body.push(&name, NodeKind::Send(send));
+        Ok(self)
+    }
+
+    /// Emits the events that `events` makes from the newest `V`.
+    pub fn emit<V: 'static>(
+        mut self,
+        event: Emitted,
+        events: impl Fn(&V) -> Result<Vec<BuiltEvent>, String> + Send + Sync + 'static,
+    ) -> Result<Self, DynamicError> {
+        check_id(&event.name)?;
+        check_version(&event.version)?;
+        let name = format!("emit:{}", event.name);
+        let emit = EmitPlan {
+            event: event.name.into(),
+            version: event.version.into(),
+            connection: event.connection.map(Into::into),
+            partitions: event.partitions,
+            schema: event.schema.into(),
+            events: self.mapping(&name, events)?,
+        };
+        self.plan.body.push(&name, NodeKind::Emit(emit));
+        Ok(self)
+    }
+
+    fn mapping<V: 'static, T>(
+        &self,
+        node: &str,
+        map: impl Fn(&V) -> Result<T, String> + Send + Sync + 'static,
+    ) -> Result<Mapping<Result<T, String>>, DynamicError> {
+        let slot = self.slot_of(RustType::of::<V>(), node)?;
+        Ok(Box::new(move |slots| {
+            map(typed(&slots[slot]).map_err(|error| error.to_string())?)
+        }))
+    }
+}

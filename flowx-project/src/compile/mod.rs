@@ -1,0 +1,199 @@
+//! From a project's tree to checked flows. It goes on after a mistake, so as to report all that do not follow from it.
+
+mod fields;
+mod flow;
+mod input;
+mod outputs;
+mod trigger;
+
+use std::collections::BTreeMap;
+use std::path::Path;
+use std::sync::Arc;
+
+use datafusion::execution::SessionState;
+use flowx_spec::{Code, check_connection, check_name};
+
+use crate::connect::{file_feed, read_table};
+use crate::file::{CONNECTION_KINDS, FEED_KINDS, FORMAT, Member, Node};
+use crate::flow::Flow;
+use crate::mistakes::{Mistakes, unknown};
+use crate::operators::Table;
+
+const STREAMS: &[&str] = &["redis", "kafka"];
+/// The most flows in a row that feed each other.
+const MAX_CHAIN: usize = 64;
+
+pub(crate) struct Compiled {
+    pub flows: Vec<Flow>,
+    pub tables: Vec<Arc<Table>>,
+}
+
+struct Compiler<'a> {
+    root: &'a Node,
+    folder: &'a Path,
+    mistakes: &'a mut Mistakes,
+    session: SessionState,
+    /// By name. One that has a mistake is `None`, here and below.
+    tables: BTreeMap<&'a str, Option<Arc<Table>>>,
+    flows: BTreeMap<&'a str, Option<Flow>>,
+    /// The flows that are waiting for the one that feeds them to be compiled.
+    waiting: Vec<&'a str>,
+}
+
+/// Returns whether the file has this build's format. Nothing else can be said of one that does not.
+pub(crate) fn check_format(root: &Node, mistakes: &mut Mistakes) -> bool {
+    let other = root.count("format").filter(|format| *format != FORMAT);
+    if let Some(other) = other {
+        let message = format_args!(
+            "the project has format {other}, and this FlowX reads {FORMAT}; install the one that it was written for"
+        );
+        mistakes.add(root.place_of("format"), Code::ProjectFile, message);
+    }
+    other.is_none()
+}
+
+/// It reads the files of static tables, and opens no connection. The result is whole only if there is no mistake.
+pub(crate) async fn compile(root: &Node, folder: &Path, mistakes: &mut Mistakes) -> Compiled {
+    let mut compiler = Compiler {
+        root,
+        folder,
+        mistakes,
+        session: crate::sql::session(),
+        tables: BTreeMap::new(),
+        flows: BTreeMap::new(),
+        waiting: Vec::new(),
+    };
+    for connection in root.members("connections") {
+        compiler.mistakes.check(
+            connection.at,
+            Code::BadId,
+            check_connection(&connection.name),
+        );
+    }
+    root.members("feeds")
+        .iter()
+        .for_each(|feed| compiler.feed(feed));
+    for member in root.members("statics") {
+        let table = compiler.table(member).await;
+        compiler.tables.insert(&member.name, table.map(Arc::new));
+    }
+    if root.get("flows").is_some() && root.members("flows").is_empty() {
+        compiler.mistakes.add(
+            root.place_of("flows"),
+            Code::MissingKey,
+            "the project has no flow; add one",
+        );
+    }
+    let flows = root
+        .members("flows")
+        .iter()
+        .filter_map(|flow| compiler.flow_once(flow))
+        .collect();
+    Compiled {
+        flows,
+        tables: compiler.tables.into_values().flatten().collect(),
+    }
+}
+
+impl<'a> Compiler<'a> {
+    fn feed(&mut self, feed: &Member) {
+        self.mistakes
+            .check(feed.at, Code::BadId, check_name(&feed.name));
+        match feed.node.kind(FEED_KINDS) {
+            Some(("file", _)) => {
+                _ = self
+                    .mistakes
+                    .check(feed.at, Code::BadValue, file_feed(&feed.node, self.folder))
+            }
+            Some(("postgres" | "changes", _)) => self.connection(&feed.node, &["postgres"]),
+            Some(("clickhouse", _)) => self.connection(&feed.node, &["clickhouse"]),
+            _ => {}
+        }
+    }
+
+    async fn table(&mut self, member: &Member) -> Option<Table> {
+        let node = &member.node;
+        self.mistakes
+            .check(member.at, Code::BadId, check_name(&member.name));
+        let reader = self.reader(node.get("fields")?)?;
+        node.text("file")?;
+        let feed = self
+            .mistakes
+            .check(member.at, Code::BadValue, file_feed(node, self.folder))?;
+        let rows = read_table(&feed, &reader).await;
+        Some(Table {
+            name: member.name.clone(),
+            columns: reader.columns(),
+            rows: self
+                .mistakes
+                .check(node.place_of("file"), Code::StaticInput, rows)?,
+        })
+    }
+
+    fn table_named(&mut self, name: &str, at: usize) -> Option<Arc<Table>> {
+        let found = self
+            .tables
+            .get(name)
+            .ok_or_else(|| unknown("static table", name, self.tables.keys().copied()));
+        self.mistakes.take(at, found)?.clone()
+    }
+
+    /// Checks that the `connection` of a table, if it has one, is declared as one of these kinds.
+    fn connection(&mut self, node: &Node, kinds: &[&str]) {
+        let Some(name) = node.text("connection") else {
+            return;
+        };
+        let is_fit = |member: &&Member| {
+            member
+                .node
+                .kind(CONNECTION_KINDS)
+                .is_none_or(|(kind, _)| kinds.contains(&kind))
+        };
+        let fitting: Vec<_> = self
+            .root
+            .members("connections")
+            .iter()
+            .filter(is_fit)
+            .map(|member| &*member.name)
+            .collect();
+        if !fitting.contains(&name) {
+            let problem = unknown(&format!("{} connection", kinds.join(" or ")), name, fitting);
+            self.mistakes
+                .add(node.place_of("connection"), problem.code, problem.message);
+        }
+    }
+
+    fn flow_once(&mut self, member: &'a Member) -> Option<Flow> {
+        let id = &*member.name;
+        if self.waiting.contains(&id) || self.waiting.len() > MAX_CHAIN {
+            let message = format_args!(
+                "`{id}` feeds itself, or is in a chain of over 64 flows; give one of the events another name"
+            );
+            self.mistakes.add(member.at, Code::Inputs, message);
+            return None;
+        }
+        if !self.flows.contains_key(id) {
+            self.waiting.push(id);
+            let flow = self.flow(member);
+            self.waiting.pop();
+            self.flows.insert(id, flow);
+        }
+        self.flows.get(id)?.clone()
+    }
+
+    /// The project's flows that emit to a stream. One that has a mistake is `None`.
+    fn feeders(&mut self, stream: &str, connection: Option<&str>) -> Vec<Option<Flow>> {
+        let emits_there = |member: &&Member| {
+            let emit = member.node.get("emit");
+            emit.is_some_and(|emit| {
+                emit.text("event") == Some(stream) && emit.text("connection") == connection
+            })
+        };
+        let root = self.root;
+        root.members("flows")
+            .iter()
+            .filter(emits_there)
+            .map(|member| self.flow_once(member))
+            .collect()
+    }
+}

@@ -1,0 +1,124 @@
+//! The rows of a closed window, or of a cut.
+
+use flowx::dynamic::FoldFn;
+use flowx::{AllKeys, Cut, Folded, Joined, Window, WindowBatch};
+use serde::{Deserialize, Serialize};
+
+use super::Takes;
+use crate::aggregates::Accumulators;
+use crate::rows::{Cell, Cells, Column, Row, RowKey, Type, opaque_schema};
+
+pub(super) type Aggregating = FoldFn<Row, Accumulators>;
+
+/// The columns with which every row of a window begins.
+pub(crate) fn bounds_columns() -> [Column; 3] {
+    [
+        ("window_start", Type::Time),
+        ("window_end", Type::Time),
+        ("window_partial", Type::Bool),
+    ]
+    .map(|(name, of)| Column::new(name, of, false))
+}
+
+fn within<'a>(window: Window, cells: impl IntoIterator<Item = &'a Cell>) -> Vec<Cell> {
+    let bounds = [
+        Cell::Int(window.start().as_micros()),
+        Cell::Int(window.end().as_micros()),
+        Cell::Bool(window.is_partial()),
+    ];
+    bounds
+        .into_iter()
+        .chain(cells.into_iter().cloned())
+        .collect()
+}
+
+/// A value of a flow that stands for rows.
+pub(super) trait HasRows: schemars::JsonSchema + Send + Sync + 'static {
+    /// The error names an aggregate that overflows.
+    fn rows(&self, takes: &Takes) -> Result<Vec<Cells>, String>;
+}
+
+impl HasRows for Cut<Row> {
+    fn rows(&self, _: &Takes) -> Result<Vec<Cells>, String> {
+        Ok(self.iter().map(|row| row.cells.clone()).collect())
+    }
+}
+
+impl HasRows for WindowBatch<Row, RowKey> {
+    fn rows(&self, _: &Takes) -> Result<Vec<Cells>, String> {
+        Ok(self
+            .iter()
+            .map(|row| within(self.window(), &row.cells).into())
+            .collect())
+    }
+}
+
+impl HasRows for Joined<Row, Row, RowKey> {
+    fn rows(&self, takes: &Takes) -> Result<Vec<Cells>, String> {
+        let mut rows = Vec::new();
+        for (left, matches) in self.iter() {
+            let with =
+                |right: &[Cell]| within(self.window(), left.cells.iter().chain(right)).into();
+            rows.extend(matches.iter().map(|right| with(&right.cells)));
+            if let (
+                Takes::Pairs {
+                    keeps_unmatched: true,
+                    right_columns,
+                },
+                [],
+            ) = (takes, matches)
+            {
+                rows.push(with(&vec![Cell::Null; *right_columns]));
+            }
+        }
+        Ok(rows)
+    }
+}
+
+impl HasRows for Folded<Aggregating, RowKey> {
+    fn rows(&self, takes: &Takes) -> Result<Vec<Cells>, String> {
+        let unless_empty = (self.count() > 0).then_some((self.key(), self.value()));
+        aggregated(takes, self.window(), unless_empty)
+    }
+}
+
+impl HasRows for AllKeys<Aggregating, RowKey> {
+    fn rows(&self, takes: &Takes) -> Result<Vec<Cells>, String> {
+        aggregated(takes, self.window(), self.iter())
+    }
+}
+
+fn aggregated<'a>(
+    takes: &Takes,
+    window: Window,
+    keys: impl IntoIterator<Item = (&'a RowKey, &'a Accumulators)>,
+) -> Result<Vec<Cells>, String> {
+    let Takes::Aggregates {
+        list,
+        key: key_columns,
+        ..
+    } = takes
+    else {
+        return Err("the flow has no aggregates".into());
+    };
+    let row = |(key, accumulators): (&RowKey, &Accumulators)| {
+        let mut cells = within(window, key.parts().iter().take(key_columns.len()));
+        for result in accumulators.results(list) {
+            cells.push(result?);
+        }
+        Ok(cells.into())
+    };
+    keys.into_iter().map(row).collect()
+}
+
+/// What a query has given.
+#[derive(Serialize, Deserialize)]
+pub(super) struct Answer(pub Vec<Cells>);
+
+opaque_schema!(Answer);
+
+impl HasRows for Answer {
+    fn rows(&self, _: &Takes) -> Result<Vec<Cells>, String> {
+        Ok(self.0.clone())
+    }
+}

@@ -1,0 +1,99 @@
+//! A flow that has been checked: all its names are places, and all its expressions have types.
+
+mod closed;
+mod plan;
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+pub(crate) use closed::bounds_columns;
+use flowx::Delivery;
+use flowx::dynamic::Emitted;
+use flowx_spec::TriggerSpec;
+
+use crate::aggregates::Aggregate;
+use crate::file::Node;
+use crate::operators::Operators;
+use crate::rows::{Columns, RowReader, RowWriter};
+use crate::sql::Query;
+
+#[derive(Clone)]
+pub(crate) struct Flow {
+    pub id: String,
+    pub version: String,
+    pub owner: Option<String>,
+    pub deadline: Option<Duration>,
+    /// Only a union with no window has several, one for each input.
+    pub subscriptions: Vec<Subscription>,
+    pub takes: Takes,
+    pub query: Option<Query>,
+    pub sends: Vec<Sending>,
+    pub emit: Option<Emitting>,
+    /// The weakest that any source gives, through any chain within the project.
+    pub source_delivery: Delivery,
+    /// The static tables that it reads.
+    pub statics: BTreeSet<String>,
+    pub side_output: Node,
+}
+
+#[derive(Clone)]
+pub(crate) struct Subscription {
+    pub trigger: TriggerSpec,
+    pub inputs: Vec<Input>,
+}
+
+#[derive(Clone)]
+pub(crate) struct Input {
+    /// Empty where the trigger lists no `inputs`.
+    pub name: String,
+    pub source: String,
+    pub connection: Option<String>,
+    pub reader: RowReader,
+    pub operators: Operators,
+    /// The places of the key's columns, among those that the operators give.
+    pub key: Vec<usize>,
+    pub zone: Option<usize>,
+}
+
+/// What a flow makes its rows of.
+#[derive(Clone)]
+pub(crate) enum Takes {
+    Cuts,
+    Records,
+    Aggregates {
+        list: Vec<Aggregate>,
+        key: Columns,
+        /// Whether each key's window closes by itself, as a session does. Otherwise a window has all its keys.
+        is_by_key: bool,
+    },
+    Pairs {
+        keeps_unmatched: bool,
+        right_columns: usize,
+    },
+}
+
+#[derive(Clone)]
+pub(crate) struct Sending {
+    pub sink: String,
+    pub writer: RowWriter,
+    pub delivery: Delivery,
+    /// What the project says of the sink.
+    pub options: Node,
+}
+
+#[derive(Clone)]
+pub(crate) struct Emitting {
+    pub event: Emitted,
+    pub writer: RowWriter,
+    /// The place in a row of the event's time, and that column's name.
+    pub time: Option<(usize, String)>,
+    pub key: Vec<usize>,
+}
+
+impl Flow {
+    pub fn inputs(&self) -> impl Iterator<Item = &Input> {
+        self.subscriptions
+            .iter()
+            .flat_map(|subscription| &subscription.inputs)
+    }
+}
