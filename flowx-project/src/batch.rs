@@ -66,7 +66,7 @@ impl Project {
                     BatchOutput::Sinks => connectors.add_sink(config, send).await?,
                     BatchOutput::Print => {
                         send.delivery = Delivery::BestEffort;
-                        config.sink(&send.sink, Print)
+                        config.sink(&send.sink, Print::default())
                     }
                 };
             }

@@ -5,6 +5,8 @@ use std::path::{Path, PathBuf};
 
 use flowx_spec::Code;
 
+const MAX_MISTAKES: usize = 1_000;
+
 /// One mistake in a project. It prints as `file:line:column: CODE: message`, and never quotes a secret.
 #[derive(Debug, Clone, PartialEq, Eq)]
 #[non_exhaustive]
@@ -59,7 +61,7 @@ impl Mistakes {
     pub fn add(&mut self, at: usize, code: Code, message: impl Display) {
         let new = Problem::new(code, message);
         let is_same = |(place, old): &(usize, Problem)| *place == at && old.message == new.message;
-        if !self.0.iter().any(is_same) {
+        if self.0.len() < MAX_MISTAKES && !self.0.iter().any(is_same) {
             self.0.push((at, new));
         }
     }

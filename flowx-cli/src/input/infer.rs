@@ -27,6 +27,8 @@ enum Origin {
     Cell,
     JsonString,
     OtherJson,
+    /// A list, or a column whose name another has too. A project cannot read it.
+    Unfit,
 }
 
 /// The values of each field, in the order in which the fields first came.
@@ -46,7 +48,19 @@ impl Samples {
         }
     }
 
-    /// A list has no type in a project, and is left out.
+    /// Leaves out each field that some record would not fit, such as one that is an object in one and a text in another.
+    fn readable(self) -> impl Iterator<Item = (Vec<String>, Values)> {
+        let paths: Vec<_> = self.0.iter().map(|(path, _)| path.clone()).collect();
+        self.0.into_iter().filter(move |(path, values)| {
+            let has = |origin| values.iter().any(|(_, own)| *own == origin);
+            let overlaps = |other: &Vec<String>| {
+                other != path && (other.starts_with(path) || path.starts_with(other))
+            };
+            let is_mixed = has(Origin::JsonString) && has(Origin::OtherJson);
+            !has(Origin::Unfit) && !is_mixed && !paths.iter().any(overlaps)
+        })
+    }
+
     fn add_members(&mut self, around: &[String], json: &str) {
         for (name, value) in
             serde_json::from_str::<BTreeMap<String, &RawValue>>(json).unwrap_or_default()
@@ -54,7 +68,8 @@ impl Samples {
             let path = [around, &[name]].concat();
             match value.get().as_bytes().first() {
                 Some(b'{') if path.len() < MAX_DEPTH => self.add_members(&path, value.get()),
-                Some(b'{' | b'[' | b'n') => {}
+                Some(b'{' | b'[') => self.add(path, "", Origin::Unfit),
+                Some(b'n') => {}
                 Some(b'"') => self.add(path, &Member::of(value.get()).text, Origin::JsonString),
                 _ => self.add(path, value.get(), Origin::OtherJson),
             }
@@ -72,8 +87,13 @@ impl Input {
                 samples.add_members(&[], raw.record());
                 continue;
             };
-            for (place, name) in columns.names.iter().enumerate() {
-                samples.add(vec![name.clone()], raw.cell(place), Origin::Cell);
+            for (place, name) in columns.names.iter().enumerate().take(MAX_FIELDS) {
+                let origin = if columns.names[..place].contains(name) {
+                    Origin::Unfit
+                } else {
+                    Origin::Cell
+                };
+                samples.add(vec![name.clone()], raw.cell(place), origin);
             }
         }
         let total = records.count();
@@ -85,7 +105,7 @@ impl Input {
                 is_optional: values.len() < total,
             }
         };
-        samples.0.into_iter().map(infer).collect()
+        samples.readable().map(infer).collect()
     }
 }
 
@@ -102,7 +122,7 @@ fn kind_of(values: &[(String, Origin)], numbers: &Numbers) -> &'static str {
         }
         Origin::Cell => numbers.digits(text).ok().flatten(),
         Origin::OtherJson => text.parse::<f64>().ok().map(|_| text.to_owned()),
-        Origin::JsonString => None,
+        Origin::JsonString | Origin::Unfit => None,
     };
     let is_money = |digits: &str| {
         digits

@@ -98,6 +98,11 @@ impl Draft {
             );
             draft.fields.push((name, declared));
         }
+        if draft.event_time.is_none() && !is_by_arrival {
+            return Err(Error::invalid(
+                "the records spell their time with more than one type, or outside the record; name another field with --time",
+            ));
+        }
         let column_of = |field: &str| {
             names
                 .iter()
@@ -159,7 +164,7 @@ impl Draft {
         )?;
         writeln!(
             out,
-            "\n# The types are those of the first records. A record that does not fit is diverted, so remove the fields that you do not need."
+            "\n# The types are those of the first records. A record that does not fit is diverted, so remove the fields that you do not need.\n# A list is left out, and so is a field that has several types."
         )?;
         writeln!(
             out,

@@ -101,6 +101,7 @@ impl Compiler<'_> {
             .chain([scopes.flow])
             .flat_map(|table| table.items("operators"))
         {
+            self.check_keeps_times(operator, &reader);
             self.operator(operator, &mut operators, findings)?;
         }
         Some(Input {
@@ -141,6 +142,23 @@ impl Compiler<'_> {
         if let Some(named) = scopes.of_record("event_end") {
             reader.roles.end = self.time_field(reader, named);
             reader.roles.marks.end = named.as_text().map(str::to_owned);
+        }
+    }
+
+    /// A record's times are read before its operators run, so a changed one would not match its window.
+    fn check_keeps_times(&mut self, operator: &Node, reader: &RowReader) {
+        let times = [reader.roles.time, reader.roles.end].into_iter().flatten();
+        for name in times.map(|place| &reader.fields()[place].column.name) {
+            if let Some(changed) = operator
+                .members("compute")
+                .iter()
+                .find(|column| column.name == *name)
+            {
+                let message = format_args!(
+                    "`{name}` has placed the record before this runs; give the result another name, or move every record with the trigger's `clock_offset`"
+                );
+                self.mistakes.add(changed.at, Code::EventTimeCount, message);
+            }
         }
     }
 

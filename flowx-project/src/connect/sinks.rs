@@ -70,7 +70,7 @@ impl Connectors<'_> {
                 config.sink(name, sink)
             }
             "webhook" => config.sink(name, self.webhook(place, options)?),
-            "print" => config.sink(name, Print),
+            "print" => config.sink(name, Print::default()),
             _ => config.sink(name, self.folder_sink(kind, target, send)),
         })
     }

@@ -19,6 +19,7 @@ pub(crate) use json::{RowWriter, write_cell};
 pub(crate) use key::RowKey;
 pub(crate) use reader::{Field, RowReader};
 use serde::{Deserialize, Serialize};
+pub(crate) use spelling::MICROS_IN_A_DAY;
 
 pub(crate) type Cells = Box<[Cell]>;
 

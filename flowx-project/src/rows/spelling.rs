@@ -8,7 +8,7 @@ use serde::de::{self, DeserializeSeed, Unexpected, Visitor};
 
 use super::{Cell, Field, Type};
 
-pub(super) const MICROS_IN_A_DAY: i64 = 86_400_000_000;
+pub(crate) const MICROS_IN_A_DAY: i64 = 86_400_000_000;
 /// A float keeps every number of this many digits.
 const DIGITS_OF_A_FLOAT: i32 = 15;
 

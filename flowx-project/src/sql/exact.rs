@@ -1,13 +1,11 @@
-//! Mends the two places in which DataFusion would give a wrong number and say nothing.
-//!
-//! It lets integers and sums wrap around, and it rounds a float to 15 places to compare it with a decimal.
+//! Keeps integers and decimals exact. DataFusion would let integers and sums wrap around.
 
 use std::sync::Arc;
 
 use datafusion::arrow::datatypes::DataType;
 use datafusion::common::config::ConfigOptions;
-use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode, TreeNodeRecursion};
-use datafusion::common::{Column, DFSchema, Result};
+use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
+use datafusion::common::{Column, DFSchema, Result, plan_err};
 use datafusion::logical_expr::expr_rewriter::NamePreserver;
 use datafusion::logical_expr::utils::merge_schema;
 use datafusion::logical_expr::{
@@ -22,32 +20,6 @@ const WIDE_INTEGER: DataType = DataType::Decimal128(20, 0);
 const DIGITS_OF_A_SUM: u8 = 60;
 
 type Rewrite = fn(Expr, &DFSchema) -> Result<Transformed<Expr>>;
-
-/// Runs before types are coerced. Where a float meets a decimal, the decimal becomes a float.
-pub(super) fn keep_floats(expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
-    let has =
-        |expr: &Expr, test: fn(&DataType) -> bool| expr.get_type(schema).is_ok_and(|of| test(&of));
-    let mixes_its_operands = matches!(
-        expr,
-        Expr::BinaryExpr(_)
-            | Expr::Between(_)
-            | Expr::InList(_)
-            | Expr::ScalarFunction(_)
-            | Expr::Case(_)
-    );
-    let mut has_float = false;
-    expr.apply_children(|operand| {
-        has_float |= mixes_its_operands && has(operand, DataType::is_floating);
-        Ok(TreeNodeRecursion::Continue)
-    })?;
-    expr.map_children(|operand| {
-        Ok(if has_float && has(&operand, DataType::is_decimal) {
-            Transformed::yes(cast(operand, DataType::Float64))
-        } else {
-            Transformed::no(operand)
-        })
-    })
-}
 
 /// Runs after types are coerced. Integers are computed as decimals, and the cast back fails on an overflow.
 pub(super) fn check_overflow(expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
@@ -65,6 +37,15 @@ pub(super) fn check_overflow(expr: Expr, schema: &DFSchema) -> Result<Transforme
         }
         Expr::Negative(operand) if let Some(of) = integer(&operand) => {
             Transformed::yes(cast(Expr::Negative(Box::new(wide(operand))), of))
+        }
+        // What is left of such casts comes from a union, a join's `USING` or a subquery.
+        Expr::Cast(call)
+            if matches!(call.field.data_type(), DataType::Decimal128(30.., 15..))
+                && call.expr.get_type(schema)?.is_floating() =>
+        {
+            return plan_err!(
+                "a float would be rounded to meet a decimal here; cast the decimal to DOUBLE"
+            );
         }
         other => Transformed::no(other),
     })
@@ -134,16 +115,16 @@ fn check_sums(node: LogicalPlan) -> Result<LogicalPlan> {
 }
 
 #[derive(Debug)]
-pub(super) struct FloatsStayFloats;
+pub(super) struct SettleOperands;
 
-impl AnalyzerRule for FloatsStayFloats {
+impl AnalyzerRule for SettleOperands {
     fn name(&self) -> &str {
-        "floats_stay_floats"
+        "settle_operands"
     }
 
     fn analyze(&self, plan: LogicalPlan, _: &ConfigOptions) -> Result<LogicalPlan> {
         plan.transform_up_with_subqueries(|node| {
-            rewrite_node(node, keep_floats).map(Transformed::yes)
+            rewrite_node(node, super::operands::settle).map(Transformed::yes)
         })
         .data()
     }

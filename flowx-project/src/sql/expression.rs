@@ -14,7 +14,7 @@ use datafusion::physical_expr::{PhysicalExpr, expressions};
 use datafusion::sql::sqlparser::ast;
 use flowx_spec::Code;
 
-use super::{check_length, check_replays, exact};
+use super::{check_length, check_replays, exact, operands};
 use crate::mistakes::Problem;
 use crate::rows::{Cell, Column, Columns, cells_of};
 
@@ -63,7 +63,7 @@ impl Expression {
             .with_config_options(session.config_options().clone());
         let simplifier = ExprSimplifier::new(context.build());
         let expr = expr
-            .transform_up(|part| exact::keep_floats(part, &schema))?
+            .transform_up(|part| operands::settle(part, &schema))?
             .data;
         let expr = simplifier.coerce(expr, &schema)?;
         let expr = expr

@@ -2,6 +2,7 @@
 
 mod exact;
 mod expression;
+mod operands;
 mod query;
 
 use std::collections::HashMap;
@@ -9,7 +10,7 @@ use std::sync::Arc;
 
 use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::common::{DataFusionError, SchemaError};
-use datafusion::execution::{SessionState, SessionStateBuilder};
+use datafusion::execution::{FunctionRegistry, SessionState, SessionStateBuilder};
 use datafusion::logical_expr::{Expr, Volatility};
 use datafusion::optimizer::analyzer::Analyzer;
 use datafusion::prelude::SessionConfig;
@@ -34,14 +35,17 @@ pub(crate) fn session() -> SessionState {
         .set_bool("datafusion.sql_parser.enable_ident_normalization", false)
         .set_bool("datafusion.sql_parser.map_string_types_to_utf8view", false);
     let mut rules = Analyzer::new().rules;
-    rules.insert(0, Arc::new(exact::FloatsStayFloats));
+    rules.insert(0, Arc::new(exact::SettleOperands));
     rules.push(Arc::new(exact::OverflowFails));
-    SessionStateBuilder::new()
+    let mut session = SessionStateBuilder::new()
         .with_config(config)
         .with_default_features()
         .with_table_functions(HashMap::new())
         .with_analyzer_rules(rules)
-        .build()
+        .build();
+    // One record could have it ask for more memory than there is. Removing a function cannot fail.
+    _ = session.deregister_udf("repeat");
+    session
 }
 
 fn check_length(sql: &str) -> Result<(), Problem> {

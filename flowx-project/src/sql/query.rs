@@ -92,6 +92,10 @@ impl Query {
         }
 
         let canonical = statement.to_string();
+        if canonical.contains(" EXCEPT ALL ") || canonical.contains(" INTERSECT ALL ") {
+            let message = "DataFusion would miscount repeated rows in `EXCEPT ALL` and `INTERSECT ALL`; leave out `ALL`, or count them with GROUP BY";
+            return Err(Problem::new(Code::Expression, message));
+        }
         let plan = at_once(session.statement_to_plan(statement))?;
         let read_only = SQLOptions::new()
             .with_allow_ddl(false)
@@ -196,7 +200,9 @@ fn cause_without_values(error: &DataFusionError) -> &'static str {
     match error.find_root() {
         DataFusionError::ResourcesExhausted(_) => "it needs more than its `query_memory`",
         DataFusionError::ArrowError(cause, _) => match **cause {
-            ArrowError::DivideByZero => "it divides by zero",
+            ArrowError::DivideByZero => {
+                "it divides by zero, which `NULLIF(divisor, 0)` would avoid"
+            }
             ArrowError::ArithmeticOverflow(_) => "a result overflows its type",
             ArrowError::CastError(_)
             | ArrowError::ParseError(_)

@@ -68,8 +68,8 @@ fn advise_prints_a_project_that_runs_with_the_types_of_the_file() {
     let csv = "Sold At;Shop;Zip;Price;Weight;Count;Gift;Due\n\
         13.01.2026 10:00;a;01234;1,50;0,125;1;true;2026-02-01\n\
         13.01.2026 10:05;b;54321;12,00;3;;false;2026-02-02\n";
-    let json = r#"{"ts":1767225600000,"user":{"id":"7","age":30},"tags":[1]}
-        {"ts":1767225601000,"user":{"id":"8"}}"#;
+    let json = r#"{"ts":1767225600000,"user":{"id":"7","age":30},"tags":[1],"note":{"a":1},"code":1}
+        {"ts":1767225601000,"user":{"id":"8"},"tags":"x","note":"none","code":"b"}"#;
     let of_csv = [
         r#"zip = { type = "text", from = "Zip" }"#,
         r#""decimal(18, 2)", from = "Price""#,

@@ -114,6 +114,41 @@ fn each_mistake_has_its_code_and_names_its_cause() {
             1063,
             "cast it",
         ),
+        (
+            "query = 'select x from input union all select 0.5'",
+            1063,
+            "would be rounded",
+        ),
+        (
+            "query = 'select n from input where x in (select 0.5)'",
+            1063,
+            "would be rounded",
+        ),
+        (
+            "query = 'select n from input except  all select 1'",
+            1063,
+            "miscount",
+        ),
+        (
+            "query = \"select n from input where window_end - at > interval '1 month'\"",
+            1063,
+            "days or less",
+        ),
+        (
+            "query = 'select cast(window_end - at as bigint) as span from input'",
+            1063,
+            "has no unit",
+        ),
+        (
+            "operators = [{ compute.s = \"repeat('a', n)\" }]",
+            1063,
+            "repeat",
+        ),
+        (
+            "operators = [{ compute.at = 'at' }]",
+            1020,
+            "has placed the record",
+        ),
         ("query = 'selec n'", 1063, "selec"),
         ("aggregates.s = 'sum(n) / 2'", 1063, "one call"),
         (

@@ -1,6 +1,7 @@
 //! Flows that are declared in project files.
 
 mod commands;
+mod hosted;
 mod manual;
 mod mistakes;
 mod reference;

@@ -216,3 +216,16 @@ fn a_changed_static_table_stops_the_flow_until_it_is_accepted() {
     desk.write_flow(&format!("{flow}\n{way_on}"));
     desk.run("run p.toml --until-caught-up").exits(0);
 }
+
+#[test]
+fn a_cutover_changes_the_aggregates_of_an_open_window() {
+    let desk = with_an_open_window(&aggregating("aggregates.s = 'count(*)'"));
+    let changed = aggregating("aggregates.s = 'sum(n)'");
+    desk.write_flow(&changed.replace("key = 'k'", "key = 'k', name = 'sums', start = 'After(s)'"));
+    assert_eq!(
+        desk.run("run p.toml --until-caught-up")
+            .exits(0)
+            .rows("s window_partial"),
+        "7 false"
+    );
+}

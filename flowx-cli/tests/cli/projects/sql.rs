@@ -176,3 +176,33 @@ fn a_lookup_rejects_drops_or_keeps_what_its_table_lacks() {
         assert_eq!(desk.batch().exits(code).rows("sku price"), rows);
     }
 }
+
+#[test]
+fn lengths_of_time_and_ranks_are_compared_and_computed_as_numbers_are() {
+    let records = "at,ordered\n2026-01-04T00:00:00Z,2026-01-01T00:00:00Z\n2026-01-04T00:00:01Z,2026-01-03T12:00:00Z\n";
+    let flow = format!(
+        "{HOURLY}
+        fields = {{ at = 'time', ordered = 'time' }}
+        event_time = 'at'
+        operators = [{{ compute.slow = \"at - ordered > interval '2 days' and at < timestamp '8000-01-01 00:00:00'\" }}]
+        query = '''
+            select slow, at - ordered between interval '1 hour' and interval '1 day' as quick, extract(epoch from at - ordered) as seconds,
+                rank() over (order by at) - rank() over (order by ordered desc) as moved, 3 / row_number() over (order by at) as share
+            from input order by at'''"
+    );
+    let ran = Desk::with_flow(records, &flow).batch().exits(0);
+    assert_eq!(
+        ran.rows("slow quick seconds moved share"),
+        "true false 259200.0 -1 3; false true 43201.0 1 1"
+    );
+}
+
+#[test]
+fn a_record_cannot_ask_for_all_the_memory() {
+    let flow = "trigger.source = 'in'\nfields.n = 'int'\noperators = [{ compute.padded = \"lpad('7', n, '0')\" }]";
+    let ran = Desk::with_flow("n\n3\n9223372036854775807\n", flow)
+        .batch()
+        .exits(1);
+    assert_eq!(ran.rows("padded"), "007");
+    assert_eq!(ran.diverted(), ["stage_failed"]);
+}
