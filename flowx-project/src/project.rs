@@ -91,9 +91,10 @@ impl Project {
         })
     }
 
-    /// The ids of its flows.
-    pub fn flows(&self) -> impl Iterator<Item = &str> {
-        self.compiled.flows.iter().map(|flow| &*flow.id)
+    /// Whether one of its sinks prints to standard output.
+    pub fn prints(&self) -> bool {
+        let mut sends = self.compiled.flows.iter().flat_map(|flow| &flow.sends);
+        sends.any(|send| send.options.get("print").is_some())
     }
 
     /// Describes its flows, for `flowx diff` and `flowx graph`.

@@ -1,7 +1,7 @@
 //! `flowx run`: hosts the flows of a project.
 
 use std::convert::Infallible;
-use std::io;
+use std::io::{self, IsTerminal};
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -99,7 +99,7 @@ async fn stream(project: &Project, args: &Args) -> Result<Outcome, Error> {
         host
     };
     let job = host.start().await?;
-    let totals = follow(&job, args.until_caught_up || project.is_finite()).await?;
+    let totals = follow(&job, shows_progress(project, args)).await?;
     if totals.parked + totals.refused == 0 {
         return Ok(Outcome::Done);
     }
@@ -125,7 +125,7 @@ async fn batch(project: &Project, args: &Args) -> Result<Outcome, Error> {
         })
         .await?;
     let job = batch.host().start().await?;
-    let totals = follow(&job, true).await?;
+    let totals = follow(&job, shows_progress(project, args)).await?;
     if job.outcome().await != flowx_hosting::Outcome::Completed(Completion::InputEnded) {
         return Err(Error::System(
             "the batch was stopped before its end, and only some of its rows are written".into(),
@@ -152,12 +152,18 @@ fn missing(totals: &Totals) -> String {
     )
 }
 
-/// Waits for the job's end, or for a signal. One that will end shows its progress on a terminal.
-async fn follow(job: &Job, will_end: bool) -> Result<Totals, Error> {
+/// A job that will end does, unless its rows are printed on the same screen.
+fn shows_progress(project: &Project, args: &Args) -> bool {
+    let fills_screen = (args.print || project.prints()) && io::stdout().is_terminal();
+    (args.until_caught_up || project.is_finite()) && !fills_screen
+}
+
+/// Waits for the job's end, or for a signal.
+async fn follow(job: &Job, shows_progress: bool) -> Result<Totals, Error> {
     let bar = ProgressBar::new_spinner().with_finish(ProgressFinish::AndClear);
     tokio::select! {
         ended = job.run_until_signal() => ended?,
-        never = show_progress(job, &bar), if will_end && !bar.is_hidden() => match never {},
+        never = show_progress(job, &bar), if shows_progress && !bar.is_hidden() => match never {},
     }
     drop(bar);
     let totals = Totals::of(job).await;

@@ -139,10 +139,16 @@ impl Column {
 
     /// The column of what SQL gives.
     pub fn holding(name: &str, arrow: &DataType, is_optional: bool) -> Result<Self, Problem> {
+        let advice = match arrow {
+            DataType::Duration(_) => "take its seconds, with `extract(epoch FROM later - earlier)`",
+            _ => "cast it to a text, a number, a boolean, a timestamp or a date",
+        };
         let of = Type::holding(arrow).ok_or_else(|| {
             Problem::new(
                 Code::Expression,
-                format_args!("`{name}` would be of the type {arrow}, which no column has; cast it to a text, a number, a boolean, a timestamp or a date"),
+                format_args!(
+                    "`{name}` would be of the type {arrow}, which no column has; {advice}"
+                ),
             )
         })?;
         Ok(Self::new(name, of, is_optional))

@@ -3,12 +3,12 @@
 use std::sync::Arc;
 
 use datafusion::arrow::array::{ArrayRef, RecordBatch, RecordBatchOptions};
-use datafusion::arrow::datatypes::SchemaRef;
-use datafusion::common::tree_node::TreeNode;
-use datafusion::common::{DFSchema, DataFusionError};
+use datafusion::arrow::datatypes::{DataType, Schema, SchemaRef};
+use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
+use datafusion::common::{DFSchema, DataFusionError, ScalarValue};
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::simplify::SimplifyContext;
-use datafusion::logical_expr::{Expr, ExprSchemable};
+use datafusion::logical_expr::{Expr, ExprSchemable, cast, lit};
 use datafusion::optimizer::simplify_expressions::ExprSimplifier;
 use datafusion::physical_expr::{PhysicalExpr, expressions};
 use datafusion::sql::sqlparser::ast;
@@ -69,6 +69,7 @@ impl Expression {
         let expr = expr
             .transform_up(|part| exact::check_overflow(part, &schema))?
             .data;
+        try_functions_of_times(session, &expr, &schema)?;
         let column = Column::holding(name, &expr.get_type(&*schema)?, expr.nullable(&*schema)?)?;
         Ok(Self {
             column,
@@ -97,6 +98,36 @@ impl Expression {
         let values = self.physical.evaluate(&batch)?.into_array(count)?;
         Ok(cells_of(self.column.of, &values)?)
     }
+}
+
+/// DataFusion reads a constant such as the unit of `date_trunc` only when it has a row, and a wrong one would divert every record.
+fn try_functions_of_times(
+    session: &SessionState,
+    expr: &Expr,
+    schema: &DFSchema,
+) -> Result<(), DataFusionError> {
+    const ANY_TIME: ScalarValue = ScalarValue::TimestampSecond(Some(1_000_000_000), None);
+
+    let stand_in = |argument: &Expr| match argument.get_type(schema) {
+        _ if !argument.any_column_refs() => Some(argument.clone()),
+        Ok(time @ DataType::Timestamp(..)) => Some(cast(lit(ANY_TIME), time)),
+        _ => None,
+    };
+    let one_row = RecordBatchOptions::new().with_row_count(Some(1));
+    let no_columns =
+        RecordBatch::try_new_with_options(Arc::new(Schema::empty()), Vec::new(), &one_row)?;
+    expr.apply(|part| {
+        if let Expr::ScalarFunction(call) = part
+            && ["date_bin", "date_part", "date_trunc", "to_char", "timezone"].contains(&call.name())
+            && let Some(arguments) = call.args.iter().map(stand_in).collect()
+        {
+            session
+                .create_physical_expr(call.func.call(arguments), &DFSchema::empty())?
+                .evaluate(&no_columns)?;
+        }
+        Ok(TreeNodeRecursion::Continue)
+    })?;
+    Ok(())
 }
 
 fn needs_other_rows(expr: &Expr) -> bool {

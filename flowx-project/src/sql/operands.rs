@@ -97,9 +97,9 @@ fn bounded_length(length: Expr) -> Expr {
             .as_primitive::<Int64Type>()
             .iter()
             .flatten()
-            .any(|length| length > MAX_PADDED)
+            .any(|length| !(0..=MAX_PADDED).contains(&length))
         {
-            return exec_err!("a text is padded to at most 10,000 characters");
+            return exec_err!("a text is padded to a length from 0 to 10,000");
         }
         Ok(arguments[0].clone())
     };

@@ -112,7 +112,7 @@ fn each_mistake_has_its_code_and_names_its_cause() {
         (
             "query = 'select window_end - window_start as span from input'",
             1063,
-            "cast it",
+            "take its seconds",
         ),
         (
             "query = 'select x from input union all select 0.5'",
@@ -148,6 +148,16 @@ fn each_mistake_has_its_code_and_names_its_cause() {
             "operators = [{ compute.at = 'at' }]",
             1020,
             "has placed the record",
+        ),
+        (
+            "operators = [{ compute.d = \"date_trunc('fortnight', at)\" }]",
+            1063,
+            "fortnight",
+        ),
+        (
+            "operators = [{ compute.d = \"at at time zone 'Mars/Olympus'\" }]",
+            1063,
+            "Mars/Olympus",
         ),
         ("query = 'selec n'", 1063, "selec"),
         ("aggregates.s = 'sum(n) / 2'", 1063, "one call"),

@@ -200,9 +200,10 @@ fn lengths_of_time_and_ranks_are_compared_and_computed_as_numbers_are() {
 #[test]
 fn a_record_cannot_ask_for_all_the_memory() {
     let flow = "trigger.source = 'in'\nfields.n = 'int'\noperators = [{ compute.padded = \"lpad('7', n, '0')\" }]";
-    let ran = Desk::with_flow("n\n3\n9223372036854775807\n", flow)
+    let ran = Desk::with_flow("n\n3\n9223372036854775807\n-1\n", flow)
         .batch()
         .exits(1);
     assert_eq!(ran.rows("padded"), "007");
-    assert_eq!(ran.diverted(), ["stage_failed"]);
+    assert_eq!(ran.diverted(), ["stage_failed"; 2]);
+    assert!(!ran.err.contains("panicked"), "{}", ran.err);
 }

@@ -55,7 +55,7 @@ function graph(flow) {
   function step(step) {
     const [kind, ...title] = {
       emit: ["emit", step.event, "emit"],
-      send: ["send", step.sink, "emit"],
+      send: ["send", step.sink, "sink"],
       choice: ["fork", step.capability, "choice"],
       parallel: ["fork", "in parallel"],
       for_each: ["fork", "for each", `${step.concurrency} at once`],
