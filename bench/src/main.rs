@@ -49,6 +49,8 @@ enum Row {
     Kafka,
     Sinks,
     Project,
+    /// Only with --peers
+    Python,
     Windows,
     Latency,
     Keys,
@@ -82,6 +84,7 @@ fn main() {
             Row::Kafka => bench.kafka(),
             Row::Sinks => sinks::measure(arguments.runs),
             Row::Project => bench.project(),
+            Row::Python => arguments.peers.iter().for_each(|peers| bench.python(peers)),
             Row::Windows => bench.small_windows(),
             Row::Latency => latency::measure(&bench),
             Row::Keys => bench.million_keys(),

@@ -50,13 +50,23 @@ pub fn compiled(flow: Start<AllKeys<AddReading, String>>) -> Flow<()> {
     flow.send("aggregates", |values| rows(values.get())).done()
 }
 
-/// Runs the `flowx` command that lies beside this program. Its peak memory is read until it ends.
+/// Runs the `flowx` command that lies beside this program.
 pub fn measure(streams: &impl Streams, postgres: &TestPostgres) -> Cost {
-    let began = Instant::now();
     let mut command = Command::new(std::env::current_exe().unwrap().with_file_name("flowx"));
     command
         .args(["run", PROJECT, "--until-caught-up"])
-        .env_clear()
+        .env_clear();
+    measure_program(command, streams, postgres)
+}
+
+/// Runs a program on these servers. Its peak memory is read until it ends.
+pub fn measure_program(
+    mut command: Command,
+    streams: &impl Streams,
+    postgres: &TestPostgres,
+) -> Cost {
+    let began = Instant::now();
+    command
         .envs([streams.variable()])
         .env("FLOWX_POSTGRES_CONNECTION", postgres.url())
         .stderr(Stdio::null());
@@ -66,7 +76,11 @@ pub fn measure(streams: &impl Streams, postgres: &TestPostgres) -> Cost {
         mib = peak_mib(child.0.id()).unwrap_or(mib);
         std::thread::sleep(Duration::from_millis(20));
     }
-    assert!(child.0.wait().unwrap().success(), "the project failed");
+    assert!(
+        child.0.wait().unwrap().success(),
+        "{:?} failed",
+        command.get_args()
+    );
     Cost {
         seconds: began.elapsed().as_secs_f64(),
         mib,

@@ -9,6 +9,7 @@ use flowx_tests::{TestKafka, TestPostgres, TestRedis};
 use crate::baseline::{commits_per_second, seconds_to_consume, seconds_to_serve};
 use crate::child::{Cost, Streams, Workload};
 use crate::peers::Peer;
+use crate::project::measure_program;
 use crate::report::{Runs, chart, row};
 use crate::stream::{Stream, digest};
 
@@ -223,6 +224,38 @@ impl Bench {
             &rates(self.records, &project).over(&rates(self.records, &compiled)),
             format!("digest {:08x}", wanted >> 32),
         );
+    }
+
+    pub fn python(&self, peers: &Path) {
+        const PROGRAM: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/python/telemetry.py");
+        let stream = Stream::steady(self.records);
+        let wanted = stream.digest_of_minutes(false);
+        stream.load(&self.redis);
+        let site = flowx_tests::python_package();
+        let measure = |way: &str| {
+            let mut python = flowx_tests::python();
+            python.args([PROGRAM, way]).env("PYTHONPATH", &site);
+            let run = |postgres: &TestPostgres| measure_program(python, &self.redis, postgres);
+            self.checked_minutes(false, wanted, run).0
+        };
+        let runs = self.repeat(|| {
+            let bytewax = Peer::Bytewax.measure(peers, &self.redis, self.records);
+            [measure("aggregates"), measure("step"), bytewax]
+        });
+        let [aggregates, step, bytewax] =
+            [0, 1, 2].map(|way| Vec::from_iter(runs.iter().map(|run| run[way])));
+        for (name, costs) in [
+            ("Python, with built-in aggregates", aggregates),
+            ("Python, with a step over each window's table", step),
+        ] {
+            row(
+                name,
+                figure(self.records, &costs),
+                format!("Bytewax: {}", figure(self.records, &bytewax)),
+                &rates(self.records, &costs).over(&rates(self.records, &bytewax)),
+                format!("digest {:08x}", wanted >> 32),
+            );
+        }
     }
 
     pub fn telemetry(&self) {

@@ -4,10 +4,14 @@ use std::fs;
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
+use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
+
 use crate::error::Error;
 use crate::files::unwritable;
 use crate::terminal::{Out, toml_text};
 
+const IN_A_URL: &AsciiSet = &CONTROLS.add(b' ').add(b'#');
+const IN_A_PATH: &AsciiSet = &IN_A_URL.add(b'%').add(b'?').add(b';');
 const MAX_NAME_BYTES: usize = 64;
 /// What cargo refuses to call a program, and the application's own dependencies.
 const TAKEN: &str = "build deps examples incremental test std core alloc flowx flowx-hosting flowx-macros flowx-spec schemars serde tokio tracing tracing-subscriber";
@@ -19,6 +23,9 @@ pub struct Args {
     /// Write a project file, which needs no Rust, instead of a package
     #[arg(long, conflicts_with_all = ["path", "git"])]
     project: bool,
+    /// Write an application in Python, instead of one in Rust
+    #[arg(long, conflicts_with = "project")]
+    python: bool,
     /// Depend on the FlowX checkout in this directory, instead of on this version
     #[arg(long, value_name = "DIR", conflicts_with = "git")]
     path: Option<PathBuf>,
@@ -35,6 +42,11 @@ fn origin(args: &Args, name: &str) -> Result<String, Error> {
             None => format!("version = {}", toml_text(env!("CARGO_PKG_VERSION"))),
         });
     };
+    Ok(format!("path = {}", toml_text(&crate_in(checkout, name)?)))
+}
+
+/// The absolute path of a crate's folder.
+fn crate_in(checkout: &Path, name: &str) -> Result<String, Error> {
     let directory = std::path::absolute(checkout.join(name))
         .ok()
         .filter(|path| path.join("Cargo.toml").is_file());
@@ -44,7 +56,24 @@ fn origin(args: &Args, name: &str) -> Result<String, Error> {
             checkout.display()
         ))
     })?;
-    Ok(format!("path = {}", toml_text(directory)))
+    Ok(directory.to_owned())
+}
+
+/// The line that has pip install FlowX. It never has the name alone, which may be a stranger's on PyPI.
+fn requirement(args: &Args) -> Result<String, Error> {
+    let line = match (&args.path, &args.git) {
+        (Some(checkout), _) => {
+            let path = crate_in(checkout, "flowx-python")?;
+            format!("flowx @ file://{}", utf8_percent_encode(&path, IN_A_PATH))
+        }
+        (_, Some(url)) => {
+            let url = utf8_percent_encode(url, IN_A_URL);
+            format!("flowx @ git+{url}#subdirectory=flowx-python")
+        }
+        _ => "# FlowX is not on PyPI. Install its wheel, or list the path of `flowx-python` here."
+            .into(),
+    };
+    Ok(line)
 }
 
 fn check_name(name: &str) -> Result<(), Error> {
@@ -73,6 +102,9 @@ pub fn run(args: &Args, out: &mut Out) -> Result<(), Error> {
     if args.project {
         return project(&args.name, out);
     }
+    if args.python {
+        return python(args, out);
+    }
     let flowx = origin(args, "flowx")?;
     let hosting = origin(args, "flowx-hosting")?;
     let manifest = format!(
@@ -95,6 +127,28 @@ pub fn run(args: &Args, out: &mut Out) -> Result<(), Error> {
     Ok(out.line(format_args!(
         "  cd {} && cargo run && cargo test",
         args.name
+    ))?)
+}
+
+fn python(args: &Args, out: &mut Out) -> Result<(), Error> {
+    let name = &args.name;
+    let requirements = format!("{}\npytest\n", requirement(args)?);
+    let files = [
+        ("requirements.txt", &*requirements),
+        (".gitignore", "/.flowx\n/.venv\n__pycache__\n"),
+        ("clicks.py", include_str!("../templates/python/clicks.py")),
+        ("main.py", include_str!("../templates/python/main.py")),
+        (
+            "test_clicks.py",
+            include_str!("../templates/python/test_clicks.py"),
+        ),
+    ];
+    write_all(name, &files)?;
+    out.line(format_args!(
+        "Created {name}. Its flow is in clicks.py. Next:"
+    ))?;
+    Ok(out.line(format_args!(
+        "  cd {name} && pip install -r requirements.txt && python main.py && pytest"
     ))?)
 }
 

@@ -61,7 +61,9 @@ pub use flowx_journal::PgConnection;
 pub use flowx_journal::SqliteConnection;
 use flowx_journal::store as journal;
 #[cfg(any(feature = "postgres", feature = "sqlite"))]
-pub use flowx_journal::{Admin, Database, FromCell, Param, Params, Row, Sql, SqlError, admin};
+pub use flowx_journal::{
+    Admin, Cell, Database, FromCell, Param, Params, Row, Sql, SqlError, admin,
+};
 #[cfg(feature = "kafka")]
 pub use flowx_kafka::{Kafka, KafkaSink};
 #[cfg(feature = "replication")]

@@ -20,7 +20,7 @@ pub mod store;
 use flowx_connect::RejectedRecord;
 use flowx_connect::{Code, Error};
 #[cfg(any(feature = "postgres", feature = "sqlite"))]
-pub use sql::{Database, FromCell, Param, Params, Row, Sql, SqlError, admin::Admin};
+pub use sql::{Cell, Database, FromCell, Param, Params, Row, Sql, SqlError, admin::Admin};
 #[cfg(feature = "postgres")]
 pub use sqlx::PgConnection;
 #[cfg(feature = "sqlite")]

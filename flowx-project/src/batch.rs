@@ -9,6 +9,7 @@ use tempfile::TempDir;
 use crate::Project;
 use crate::connect::{Diverted, Print, is_finite};
 use crate::flow::Input;
+use crate::project::subscribe;
 
 /// Where the rows of a batch go.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -59,7 +60,7 @@ impl Project {
         for flow in &mut flows {
             if output == BatchOutput::Print {
                 flow.sends.truncate(1);
-                flow.emit.take_if(|emit| emit.event.connection.is_some());
+                flow.emits.retain(|emit| emit.event.connection.is_none());
             }
             for send in &mut flow.sends {
                 config = match output {
@@ -71,9 +72,10 @@ impl Project {
                 };
             }
         }
-        let subscribe = |host, flow| self.subscribe(host, flow, &Diverted::StandardError);
+        let add = |host, flow| subscribe(host, flow, &Diverted::StandardError);
+        let host = flows.iter().try_fold(Host::builder(config), add)?;
         Ok(Batch {
-            host: flows.iter().try_fold(Host::builder(config), subscribe)?,
+            host: self.add_statics(host),
             _scratch: scratch,
         })
     }
@@ -97,7 +99,8 @@ impl Project {
             .compiled
             .flows
             .iter()
-            .filter_map(|flow| Some(&flow.emit.as_ref()?.event));
+            .flat_map(|flow| &flow.emits)
+            .map(|emit| &emit.event);
         let is_chained =
             events.any(|event| event.name == input.source && event.connection.is_none());
         input.connection.is_none() && (feed.is_some_and(is_finite) || is_chained)

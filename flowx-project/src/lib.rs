@@ -20,6 +20,7 @@
 //! |---|---|
 //! | `mistakes`, `file` | the file as a tree with positions, its grammar, and what is wrong with it |
 //! | `rows` | typed rows, and their forms as records, JSON and Arrow arrays |
+//! | `program` | the code that another language adds to a project |
 //! | `sql` | expressions and queries, on DataFusion |
 //! | `operators`, `aggregates` | what happens to each record, and to each window |
 //! | `flow` | a checked flow, and the plan that a host runs for it |
@@ -35,11 +36,13 @@ mod file;
 mod flow;
 mod mistakes;
 mod operators;
+pub mod program;
 mod project;
 mod rows;
 mod sql;
 
 pub use batch::{Batch, BatchOutput};
 pub use file::json_schema;
+pub use flow::StepInput;
 pub use mistakes::Mistake;
 pub use project::{LoadError, Project};

@@ -82,6 +82,10 @@ impl Mistakes {
             .ok()
     }
 
+    pub fn forget(&mut self, code: Code) {
+        self.0.retain(|(_, problem)| problem.code != code);
+    }
+
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
     }

@@ -25,7 +25,7 @@ use flowx_engine::rules::Rules;
 use flowx_engine::windowing::registration::Registration;
 use flowx_engine::windowing::{Checkpoint, Load, Resident, Scan, ScanSetup, Segment};
 pub use proxy::{Line, Proxy};
-pub use python::duckdb;
+pub use python::{duckdb, python, python_package};
 pub use servers::{
     RedisProcess, TestAuthority, TestBouncer, TestClickHouse, TestCluster, TestKafka, TestPostgres,
     TestRedis, TestSentinels, free_port,

@@ -5,18 +5,19 @@ use std::sync::Arc;
 
 use schemars::JsonSchema;
 
-use super::Identity;
 use super::closures::StepFn;
+use super::{DynamicError, Identity};
 use crate::capability::erased::{Action, BoxFuture, RustType, transaction};
 use crate::capability::{Effects, Step, StepContext, StepError};
-use crate::data::Data;
+use crate::data::{Data, Value};
+use crate::flow::plan::{Input, StepPlan};
 
 /// Steps by id, from which a [`DynamicFlow`](super::DynamicFlow) is built.
 ///
 /// A later step takes the place of an earlier one with the same id.
 #[derive(Clone, Default)]
 pub struct Catalog {
-    pub(super) steps: BTreeMap<Arc<str>, Listed>,
+    steps: BTreeMap<Arc<str>, Listed>,
 }
 
 #[derive(Clone)]
@@ -56,7 +57,7 @@ impl Catalog {
     pub fn with_transactional_fn<I, O, Tx>(
         self,
         identity: Identity,
-        run: impl for<'a> Fn(&'a I, &'a mut Tx) -> BoxFuture<'a, Result<O, StepError>>
+        run: impl for<'a> Fn(&'a I, &'a StepContext, &'a mut Tx) -> BoxFuture<'a, Result<O, StepError>>
         + Send
         + Sync
         + 'static,
@@ -66,9 +67,9 @@ impl Catalog {
         O: Data,
         Tx: 'static,
     {
-        let step = StepFn(Box::new(move |input, _, lent| {
+        let step = StepFn(Box::new(move |input, context, lent| {
             match transaction::<Tx>(lent) {
-                Ok(connection) => run(input, connection),
+                Ok(connection) => run(input, context, connection),
                 Err(error) => Box::pin(std::future::ready(Err(error))),
             }
         }));
@@ -76,6 +77,30 @@ impl Catalog {
         action.capability.effects = Effects::Transactional;
         action.capability.transaction = Some(RustType::of::<Tx>());
         self.list::<StepFn<I, O>>(action)
+    }
+
+    /// Plans a call of the step with this id, for [`DynamicFlow::then`](super::DynamicFlow::then). Set its policies on the result.
+    ///
+    /// `input` makes what the step takes of the flow's values so far: its input, then each step's output.
+    pub fn call<I: Send + Sync + 'static>(
+        &self,
+        id: &str,
+        input: impl Fn(&[Value]) -> I + Send + Sync + 'static,
+    ) -> Result<StepPlan, DynamicError> {
+        let listed = self.find(id)?;
+        if listed.takes != RustType::of::<I>() {
+            return Err(DynamicError::NoValue {
+                id: id.to_owned(),
+                wanted: listed.takes.name,
+            });
+        }
+        let input = Input::Mapped(Box::new(move |values| Arc::new(input(values))));
+        Ok(StepPlan::new(listed.action.clone(), input))
+    }
+
+    pub(super) fn find(&self, id: &str) -> Result<&Listed, DynamicError> {
+        let listed = self.steps.get(id);
+        listed.ok_or_else(|| DynamicError::UnknownStep(id.to_owned()))
     }
 
     fn list<C: Step>(mut self, action: Action) -> Self {

@@ -25,8 +25,8 @@ use crate::windowing::{JoinKey, Matcher};
 pub struct DynamicFlow {
     pub(super) plan: Plan,
     registration: Registration,
-    /// The type of the flow's input, and of each step's output so far.
-    slots: Vec<RustType>,
+    /// The type of the flow's input, and of each step's output so far that can be found by its type.
+    slots: Vec<Option<RustType>>,
 }
 
 impl DynamicFlow {
@@ -149,7 +149,7 @@ impl DynamicFlow {
                 body: Sequence::default(),
             },
             registration: Registration::wired::<I>(trigger, wiring),
-            slots: vec![RustType::of::<I>()],
+            slots: vec![Some(RustType::of::<I>())],
         }
     }
 
@@ -161,7 +161,7 @@ impl DynamicFlow {
 
     /// Finds the newest value of a type, for the node with this name.
     pub(super) fn slot_of(&self, wanted: RustType, node: &str) -> Result<usize, DynamicError> {
-        let slot = self.slots.iter().rposition(|slot| *slot == wanted);
+        let slot = self.slots.iter().rposition(|slot| *slot == Some(wanted));
         slot.ok_or_else(|| DynamicError::NoValue {
             id: node.to_owned(),
             wanted: wanted.name,
@@ -169,18 +169,29 @@ impl DynamicFlow {
     }
 
     /// Adds the catalog's step with this id. It takes the newest earlier value of its input type.
-    pub fn step(mut self, catalog: &Catalog, id: &str) -> Result<Self, DynamicError> {
-        let listed = catalog
-            .steps
-            .get(id)
-            .ok_or_else(|| DynamicError::UnknownStep(id.to_owned()))?;
+    pub fn step(self, catalog: &Catalog, id: &str) -> Result<Self, DynamicError> {
+        let listed = catalog.find(id)?;
         let slot = self.slot_of(listed.takes, id)?;
         let step = StepPlan::new(listed.action.clone(), Input::Slot(slot));
-        self.plan
-            .body
-            .push(id, NodeKind::Step(Box::new(step), OutputSlot::NewSlot));
-        self.slots.push(listed.gives);
-        Ok(self)
+        Ok(self.push(step, Some(listed.gives)))
+    }
+
+    /// Adds a step that [`Catalog::call`] has planned. Later nodes find its output by its place, and not by its type.
+    pub fn then(self, step: StepPlan) -> Self {
+        self.push(step, None)
+    }
+
+    fn push(mut self, step: StepPlan, gives: Option<RustType>) -> Self {
+        let id = step.action.capability.id.clone();
+        let node = NodeKind::Step(Box::new(step), OutputSlot::NewSlot);
+        self.plan.body.push(&id, node);
+        self.slots.push(gives);
+        self
+    }
+
+    /// Borrows what a host would run.
+    pub fn as_plan(&self) -> (&Plan, &Registration) {
+        (&self.plan, &self.registration)
     }
 
     /// Returns what a host runs.

@@ -4,8 +4,8 @@ use flowx_spec::{check_connection, check_id, check_version};
 
 use super::{DynamicError, DynamicFlow};
 use crate::capability::Delivery;
-use crate::capability::erased::{RustType, typed};
-use crate::flow::plan::{BuiltEvent, EmitPlan, Mapping, NodeKind, SendPlan};
+use crate::data::Value;
+use crate::flow::plan::{BuiltEvent, EmitPlan, NodeKind, SendPlan};
 
 /// What `#[event]` says of a compiled event.
 #[derive(Debug, Clone)]
@@ -23,15 +23,16 @@ pub struct Emitted {
 }
 
 impl DynamicFlow {
-    /// Sends rows to the host's sink of this name. `rows` makes their JSON from the newest `V`, and `schema` describes one.
+    /// Sends rows to the host's sink of this name. `schema` describes one.
     ///
+    /// `rows` makes their JSON of the flow's values so far: its input, then each step's output.
     /// The host does not start unless the sink and the flow's sources give `delivery`.
-    pub fn send<V: 'static>(
+    pub fn send(
         mut self,
         sink: &str,
         schema: serde_json::Value,
         delivery: Delivery,
-        rows: impl Fn(&V) -> Result<Vec<String>, String> + Send + Sync + 'static,
+        rows: impl Fn(&[Value]) -> Result<Vec<String>, String> + Send + Sync + 'static,
     ) -> Result<Self, DynamicError> {
         check_connection(sink)?;
         let name = format!("send:{sink}");
@@ -39,17 +40,17 @@ impl DynamicFlow {
             sink: sink.into(),
             schema: schema.into(),
             delivery: Some(delivery),
-            rows: self.mapping(&name, rows)?,
+            rows: Box::new(rows),
         };
         self.plan.body.push(&name, NodeKind::Send(send));
         Ok(self)
     }
 
-    /// Emits the events that `events` makes from the newest `V`.
-    pub fn emit<V: 'static>(
+    /// Emits the events that `events` makes of the flow's values so far.
+    pub fn emit(
         mut self,
         event: Emitted,
-        events: impl Fn(&V) -> Result<Vec<BuiltEvent>, String> + Send + Sync + 'static,
+        events: impl Fn(&[Value]) -> Result<Vec<BuiltEvent>, String> + Send + Sync + 'static,
     ) -> Result<Self, DynamicError> {
         check_id(&event.name)?;
         check_version(&event.version)?;
@@ -60,20 +61,9 @@ impl DynamicFlow {
             connection: event.connection.map(Into::into),
             partitions: event.partitions,
             schema: event.schema.into(),
-            events: self.mapping(&name, events)?,
+            events: Box::new(events),
         };
         self.plan.body.push(&name, NodeKind::Emit(emit));
         Ok(self)
-    }
-
-    fn mapping<V: 'static, T>(
-        &self,
-        node: &str,
-        map: impl Fn(&V) -> Result<T, String> + Send + Sync + 'static,
-    ) -> Result<Mapping<Result<T, String>>, DynamicError> {
-        let slot = self.slot_of(RustType::of::<V>(), node)?;
-        Ok(Box::new(move |slots| {
-            map(typed(&slots[slot]).map_err(|error| error.to_string())?)
-        }))
     }
 }

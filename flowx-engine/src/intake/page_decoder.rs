@@ -66,8 +66,16 @@ impl<T: Event> Intake<T> {
     pub fn decoded_with(
         decode: impl Fn(Entry<'_>) -> Result<T, DecodeError> + Send + Sync + 'static,
     ) -> Self {
+        Self::decoded_as(Marks::of::<T>(), decode)
+    }
+
+    /// The same, for records whose type cannot say which fields have a role.
+    pub fn decoded_as(
+        marks: Marks,
+        decode: impl Fn(Entry<'_>) -> Result<T, DecodeError> + Send + Sync + 'static,
+    ) -> Self {
         Self::new(
-            Marks::of::<T>(),
+            marks,
             Arc::new(move |page, input| unpack::decode_entries(page, input, &decode)),
         )
     }

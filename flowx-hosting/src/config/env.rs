@@ -1,6 +1,7 @@
 //! Reading a [`Config`] from `FLOWX_*` variables.
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
+use std::ffi::{OsStr, OsString};
 use std::fmt::Display;
 use std::str::FromStr;
 
@@ -17,24 +18,32 @@ fn invalid(name: &str, why: impl Display) -> Error {
     Error::new(Code::Config, format_args!("{name}: {why}"))
 }
 
-/// A variable's value. An empty one counts as unset.
-fn variable(name: &str) -> Result<Option<String>, Error> {
-    match std::env::var(name) {
-        Ok(value) => Ok(Some(value.trim().to_owned()).filter(|value| !value.is_empty())),
-        Err(std::env::VarError::NotPresent) => Ok(None),
-        Err(std::env::VarError::NotUnicode(_)) => Err(invalid(name, "it is not UTF-8")),
-    }
-}
+/// The environment, or what a caller gives in its place.
+struct Variables(BTreeMap<OsString, OsString>);
 
-fn set<T: Into<S>, S, E: Display>(
-    setting: &mut S,
-    name: &str,
-    parse: fn(&str) -> Result<T, E>,
-) -> Result<(), Error> {
-    if let Some(text) = variable(name)? {
-        *setting = parse(&text).map_err(|why| invalid(name, why))?.into();
+impl Variables {
+    /// A variable's value. An empty one counts as unset.
+    fn get(&self, name: &str) -> Result<Option<String>, Error> {
+        let Some(value) = self.0.get(OsStr::new(name)) else {
+            return Ok(None);
+        };
+        let value = value
+            .to_str()
+            .ok_or_else(|| invalid(name, "it is not UTF-8"))?;
+        Ok(Some(value.trim().to_owned()).filter(|value| !value.is_empty()))
     }
-    Ok(())
+
+    fn set<T: Into<S>, S, E: Display>(
+        &self,
+        setting: &mut S,
+        name: &str,
+        parse: fn(&str) -> Result<T, E>,
+    ) -> Result<(), Error> {
+        if let Some(text) = self.get(name)? {
+            *setting = parse(&text).map_err(|why| invalid(name, why))?.into();
+        }
+        Ok(())
+    }
 }
 
 fn count<T: FromStr>(text: &str) -> Result<T, String> {
@@ -51,8 +60,14 @@ impl Config {
     /// adds the connection `billing`, and so on. A connection string that does not
     /// parse or authenticate is an error; a server that is down is not, as the host waits for it.
     pub async fn from_env() -> Result<Self, Error> {
-        let tuned = Self::new().tuning_from_env()?;
-        let servers = servers()?;
+        Self::from_variables(std::env::vars_os().collect()).await
+    }
+
+    /// Does what [`from_env`](Self::from_env) does, with these variables in place of the environment.
+    pub async fn from_variables(variables: BTreeMap<OsString, OsString>) -> Result<Self, Error> {
+        let variables = Variables(variables);
+        let tuned = Self::new().tuned_by(&variables)?;
+        let servers = servers(&variables)?;
         let default = servers.iter().find(|server| server.name.is_none());
         let both = |unset, set| {
             invalid(
@@ -60,9 +75,9 @@ impl Config {
                 format!("it is not set, although {set} is; set both, or neither to run embedded"),
             )
         };
-        let mut config = match (variable(POSTGRES)?, default) {
+        let mut config = match (variables.get(POSTGRES)?, default) {
             (None, Some(default)) => return Err(both(POSTGRES, default.variable.as_str())),
-            (None, None) => embedded().await?,
+            (None, None) => embedded(variables.get("FLOWX_DATA_DIR")?).await?,
             (Some(postgres), _) => on_postgres(&postgres).await?,
         };
         for server in servers {
@@ -78,53 +93,57 @@ impl Config {
     }
 
     /// Overrides each tuning option whose variable is set: `lease_ttl` by `FLOWX_LEASE_TTL`, and so on.
-    pub fn tuning_from_env(mut self) -> Result<Self, Error> {
+    pub fn tuning_from_env(self) -> Result<Self, Error> {
+        self.tuned_by(&Variables(std::env::vars_os().collect()))
+    }
+
+    fn tuned_by(mut self, variables: &Variables) -> Result<Self, Error> {
         let tuning = &mut self.tuning;
-        set(&mut tuning.node, "FLOWX_NODE", String::from_str)?;
-        set(
+        variables.set(&mut tuning.node, "FLOWX_NODE", String::from_str)?;
+        variables.set(
             &mut tuning.channel_capacity,
             "FLOWX_CHANNEL_CAPACITY",
             count::<usize>,
         )?;
-        set(&mut tuning.channel_bytes, "FLOWX_CHANNEL_BYTES", parse_size)?;
-        set(
+        variables.set(&mut tuning.channel_bytes, "FLOWX_CHANNEL_BYTES", parse_size)?;
+        variables.set(
             &mut tuning.resident_records,
             "FLOWX_RESIDENT_RECORDS",
             count::<usize>,
         )?;
-        set(
+        variables.set(
             &mut tuning.resident_bytes,
             "FLOWX_RESIDENT_BYTES",
             parse_size,
         )?;
-        set(&mut tuning.outbox_bytes, "FLOWX_OUTBOX_BYTES", parse_size)?;
-        set(&mut tuning.lease_ttl, "FLOWX_LEASE_TTL", parse_duration)?;
-        set(&mut tuning.checkpoint, "FLOWX_CHECKPOINT", parse_duration)?;
-        set(&mut tuning.parallelism, "FLOWX_PARALLELISM", count::<u32>)?;
-        set(
+        variables.set(&mut tuning.outbox_bytes, "FLOWX_OUTBOX_BYTES", parse_size)?;
+        variables.set(&mut tuning.lease_ttl, "FLOWX_LEASE_TTL", parse_duration)?;
+        variables.set(&mut tuning.checkpoint, "FLOWX_CHECKPOINT", parse_duration)?;
+        variables.set(&mut tuning.parallelism, "FLOWX_PARALLELISM", count::<u32>)?;
+        variables.set(
             &mut tuning.transactions,
             "FLOWX_TRANSACTIONS",
             count::<usize>,
         )?;
-        set(&mut tuning.io_timeout, "FLOWX_IO_TIMEOUT", parse_duration)?;
-        set(
+        variables.set(&mut tuning.io_timeout, "FLOWX_IO_TIMEOUT", parse_duration)?;
+        variables.set(
             &mut tuning.shutdown_timeout,
             "FLOWX_SHUTDOWN_TIMEOUT",
             parse_duration,
         )?;
-        set(&mut tuning.retention, "FLOWX_RETENTION", parse_duration)?;
-        set(
+        variables.set(&mut tuning.retention, "FLOWX_RETENTION", parse_duration)?;
+        variables.set(
             &mut tuning.max_parked_run,
             "FLOWX_MAX_PARKED_RUN",
             count::<u32>,
         )?;
-        set(
+        variables.set(
             &mut tuning.max_event_stream_len,
             "FLOWX_MAX_EVENT_STREAM_LEN",
             count::<u64>,
         )?;
-        set(&mut tuning.http, "FLOWX_HTTP", String::from_str)?;
-        set(&mut tuning.http_token, "FLOWX_HTTP_TOKEN", String::from_str)?;
+        variables.set(&mut tuning.http, "FLOWX_HTTP", String::from_str)?;
+        variables.set(&mut tuning.http_token, "FLOWX_HTTP_TOKEN", String::from_str)?;
         match &tuning.problems()[..] {
             [] => Ok(self),
             problems => Err(Error::new(Code::Config, problems.join("; "))),
@@ -143,11 +162,12 @@ struct Server {
     address: String,
 }
 
-fn servers() -> Result<Vec<Server>, Error> {
+fn servers(variables: &Variables) -> Result<Vec<Server>, Error> {
     let mut found = Vec::<Server>::new();
-    let keys = std::env::vars_os().filter_map(|(key, _)| key.into_string().ok());
-    for key in BTreeSet::from_iter(keys) {
-        let Some(server) = server(key)? else { continue };
+    for key in variables.0.keys().filter_map(|key| key.to_str()) {
+        let Some(server) = server(key.to_owned(), variables)? else {
+            continue;
+        };
         if let Some(other) = found.iter().find(|other| other.name == server.name) {
             let why = format!(
                 "it names the same connection as {}; add `_NAME` to one of them, and `connection = \"name\"` to its inputs",
@@ -160,7 +180,7 @@ fn servers() -> Result<Vec<Server>, Error> {
     Ok(found)
 }
 
-fn server(key: String) -> Result<Option<Server>, Error> {
+fn server(key: String, variables: &Variables) -> Result<Option<Server>, Error> {
     let is_kind = |kind: &&str| key == *kind || key.starts_with(&format!("{kind}_"));
     let Some(kind) = [REDIS, KAFKA].into_iter().find(is_kind) else {
         return Ok(None);
@@ -169,7 +189,7 @@ fn server(key: String) -> Result<Option<Server>, Error> {
     if let Some(name) = &name {
         check_connection(name).map_err(|why| invalid(&key, why))?;
     }
-    Ok(variable(&key)?.map(|address| Server {
+    Ok(variables.get(&key)?.map(|address| Server {
         kind,
         variable: key,
         name,
@@ -217,12 +237,12 @@ const NEEDS_FEATURES: &str =
     "this build cannot use it; enable the `redis` and `postgres` features of flowx-hosting";
 
 #[cfg(all(feature = "file", feature = "sqlite"))]
-async fn embedded() -> Result<Config, Error> {
-    Config::embedded(variable("FLOWX_DATA_DIR")?.unwrap_or_else(|| ".flowx".into())).await
+async fn embedded(directory: Option<String>) -> Result<Config, Error> {
+    Config::embedded(directory.unwrap_or_else(|| ".flowx".into())).await
 }
 
 #[cfg(not(all(feature = "file", feature = "sqlite")))]
-async fn embedded() -> Result<Config, Error> {
+async fn embedded(_: Option<String>) -> Result<Config, Error> {
     Err(invalid(
         REDIS,
         format_args!("set it and {POSTGRES}, or enable the `embedded` feature of flowx-hosting"),

@@ -1,6 +1,5 @@
 //! Drives a flow, or several that feed each other, in a test.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use flowx::{
@@ -12,14 +11,11 @@ use flowx_engine::data::Value;
 use flowx_engine::page::PAYLOAD;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use tempfile::TempDir;
 
-use super::Memory;
+use super::Rig;
 use super::malformed::MalformedCheck;
-use super::recorder::{Halt, Recorder, Recording};
-use super::rows::MemorySink;
 use crate::admin::InstanceSummary;
-use crate::{Admin, Code, Config, Database, Error, Host, Job};
+use crate::{Database, Error, Job};
 
 /// A flow under test. Each [`run`](Self::run) or [`call`](Self::call) is a fresh job on the same journal, and so a restart.
 ///
@@ -27,33 +23,17 @@ use crate::{Admin, Code, Config, Database, Error, Host, Job};
 /// after a record was malformed, unless the test has looked at [`rejected`](Self::rejected) since.
 pub struct Harness<F> {
     flow: F,
-    host: Host,
-    streams: Memory,
-    sinks: BTreeMap<Arc<str>, MemorySink>,
     /// The stream that `push` writes to.
     source: String,
-    database: Database,
-    recorder: Arc<Recorder>,
     malformed: MalformedCheck,
-    _directory: TempDir,
+    rig: Rig,
 }
 
 impl<F: FlowDefinition + Copy> Harness<F> {
     /// A harness with an empty stream and an empty journal.
     pub async fn new(flow: F) -> Self {
-        let directory = tempfile::tempdir()
-            .unwrap_or_else(|error| panic!("cannot make a temporary directory: {error}"));
-        let database = Database::sqlite(directory.path().join("journal.sqlite"))
-            .await
-            .unwrap_or_else(|error| panic!("{error}"));
-        let streams = Memory::default();
-        let recorder = Arc::new(Recorder::default());
-        let config = Config::new()
-            .streams(streams.clone())
-            .journal(database.clone())
-            .parallelism(1);
-        let mut host = Host::builder(config);
-        host.interceptor = Some(recorder.clone());
+        let rig = Rig::new().await.unwrap_or_else(|error| panic!("{error}"));
+        rig.recorder.state().keeps_values = true;
         let source = F::registrations()
             .first()
             .map_or_else(String::new, |registration| {
@@ -65,27 +45,18 @@ impl<F: FlowDefinition + Copy> Harness<F> {
             });
         let harness = Self {
             flow,
-            host,
-            streams,
-            sinks: BTreeMap::new(),
             source,
-            database,
-            malformed: MalformedCheck::of(recorder.clone()),
-            recorder,
-            _directory: directory,
+            malformed: MalformedCheck::of(rig.recorder.clone()),
+            rig,
         };
         harness.connected_for::<F>()
     }
 
     /// Adds the connections and the sinks that a flow names.
     fn connected_for<G: FlowDefinition>(mut self) -> Self {
-        for name in connection_names::<G>() {
-            self.host.config = self.host.config.named_streams(name, self.streams.clone());
-        }
-        for send in G::plan().sends() {
-            let sink = self.sinks.entry(send.sink.clone()).or_default();
-            self.host.config = self.host.config.sink(&*send.sink, sink.clone());
-        }
+        let registrations = G::registrations();
+        let registrations = registrations.iter().map(Arc::as_ref);
+        self.rig = self.rig.connected_for(&G::plan(), registrations);
         self
     }
 
@@ -93,14 +64,15 @@ impl<F: FlowDefinition + Copy> Harness<F> {
     ///
     /// [`run`](Self::run) then goes on until each flow has finished what the others have given it.
     pub fn and<G: StreamFlow>(mut self, flow: G) -> Self {
-        self.host = self.host.subscribe(flow, Recording(self.recorder.clone()));
+        let side_output = self.rig.side_output();
+        self.rig = self.rig.with_host(|host| host.subscribe(flow, side_output));
         self.connected_for::<G>()
     }
 
     /// Gives the flow a capability, as [`Host::provide`] does.
     pub fn provide(self, capability: impl Capability) -> Self {
         Self {
-            host: self.host.provide(capability),
+            rig: self.rig.with_host(|host| host.provide(capability)),
             ..self
         }
     }
@@ -108,7 +80,7 @@ impl<F: FlowDefinition + Copy> Harness<F> {
     /// Gives the flow a static input, as [`Host::static_input`] does.
     pub fn static_input(self, name: &str, bytes: impl AsRef<[u8]>) -> Self {
         Self {
-            host: self.host.static_input(name, bytes),
+            rig: self.rig.with_host(|host| host.static_input(name, bytes)),
             ..self
         }
     }
@@ -121,7 +93,8 @@ impl<F: FlowDefinition + Copy> Harness<F> {
         let erased = move |input: &Value, context: &StepContext| {
             Ok(Arc::new(run(typed(input)?, context)?) as Value)
         };
-        self.recorder
+        self.rig
+            .recorder
             .state()
             .replacements
             .insert(C::info().id, Arc::new(erased));
@@ -133,23 +106,23 @@ impl<F: FlowDefinition + Copy> Harness<F> {
     /// A step that claims to be repeatable and gives two results fails the run. One that repeats an
     /// effect shows in whatever you assert on.
     pub fn run_steps_twice(self) -> Self {
-        self.recorder.state().twice = true;
+        self.rig.run_steps_twice();
         self
     }
 
     /// Kills the job just before it next calls `C`. It restarts at once, from the journal.
     pub fn crash_before<C: Capability>(&self) {
-        self.recorder.state().crash_before = Some(C::info().id);
+        self.rig.crash_before(&C::info().id);
     }
 
     /// Kills the job after this many more calls of any steps, just before the next. Loop over it to crash everywhere.
     pub fn crash_after_steps(&self, calls: usize) {
-        self.recorder.state().crash_after = Some(calls);
+        self.rig.crash_after_steps(calls);
     }
 
     /// The journal's database, in which transactional steps write.
     pub fn database(&self) -> &Database {
-        &self.database
+        self.rig.database()
     }
 
     /// The input of each instance so far. For a stream flow, these are its windows.
@@ -159,7 +132,7 @@ impl<F: FlowDefinition + Copy> Harness<F> {
 
     /// The same for a flow that was added with [`and`](Self::and).
     pub fn inputs_of<G: FlowDefinition>(&self, _flow: G) -> Vec<Arc<G::Input>> {
-        let state = self.recorder.state();
+        let state = self.rig.recorder.state();
         let own = state
             .inputs
             .iter()
@@ -170,7 +143,7 @@ impl<F: FlowDefinition + Copy> Harness<F> {
 
     /// What the step `C` has returned, once for each time that the flow reached it.
     pub fn outputs<C: Step>(&self) -> Vec<Arc<C::Output>> {
-        let state = self.recorder.state();
+        let state = self.rig.recorder.state();
         let of_step = state
             .outputs
             .iter()
@@ -182,30 +155,14 @@ impl<F: FlowDefinition + Copy> Harness<F> {
 
     /// How often `C` has been called as a step, counting failures and repeats.
     pub fn calls<C: Capability>(&self) -> usize {
-        self.recorder
-            .state()
-            .calls
-            .iter()
-            .filter(|capability| **capability == C::info().id)
-            .count()
+        self.rig.calls(&C::info().id)
     }
 
     /// The events of type `E` that have been relayed, each once, by partition and then in order.
     #[track_caller]
     pub fn emitted<E: Published + DeserializeOwned>(&self) -> Vec<E> {
-        let streams: Vec<String> = match E::PARTITIONS {
-            Some(count) => (0..count)
-                .map(|partition| format!("{}.{partition}", E::NAME))
-                .collect(),
-            None => vec![E::NAME.into()],
-        };
-        let mut payloads: Vec<_> = streams
-            .iter()
-            .flat_map(|stream| self.streams.values(stream))
-            .collect();
-        let mut seen = std::collections::HashSet::new();
-        payloads.retain(|payload| seen.insert(payload.clone()));
-        payloads
+        self.rig
+            .emitted(E::NAME, E::PARTITIONS)
             .iter()
             .map(|payload| {
                 serde_json::from_slice(payload)
@@ -217,56 +174,27 @@ impl<F: FlowDefinition + Copy> Harness<F> {
     /// The rows that have reached the sink with this name, in order.
     #[track_caller]
     pub fn sent<Row: DeserializeOwned>(&self, sink: &str) -> Vec<Row> {
-        let found = self
-            .sinks
-            .get(sink)
+        let rows = self
+            .rig
+            .sent(sink)
             .unwrap_or_else(|| panic!("no flow sends rows to `{sink}`"));
         let read = |row: &String| {
             serde_json::from_str(row)
                 .unwrap_or_else(|error| panic!("a row of `{sink}` does not read back: {error}"))
         };
-        found.committed().rows.iter().map(read).collect()
+        rows.iter().map(read).collect()
     }
 
     /// The instances that are parked.
     pub async fn parked(&self) -> Vec<InstanceSummary> {
-        Admin::new(self.database.clone())
-            .parked(u32::MAX)
-            .await
-            .unwrap_or_else(|error| panic!("{error}"))
+        let parked = self.rig.parked().await;
+        parked.unwrap_or_else(|error| panic!("{error}"))
     }
 
     /// Queues every parked instance, for the next run or call.
     pub async fn redrive(&self) {
-        for instance in self.parked().await {
-            Admin::new(self.database.clone())
-                .redrive(instance.id)
-                .await
-                .unwrap_or_else(|error| panic!("{error}"));
-        }
-    }
-
-    /// Starts jobs until one gets through `work` without a crash.
-    async fn drive<T>(
-        &self,
-        host: Host,
-        work: impl AsyncFn(&Job) -> Result<T, Error>,
-    ) -> Result<T, Error> {
-        loop {
-            let job = host.clone().start().await?;
-            let halted = async {
-                while self.recorder.state().halt.is_none() {
-                    self.recorder.halted.notified().await;
-                }
-            };
-            tokio::select! {
-                outcome = work(&job) => return job.shutdown().await.and(outcome),
-                () = halted => job.cancel().await?,
-            }
-            if let Some(Halt::Failure(failure)) = self.recorder.state().halt.take() {
-                return Err(Error::new(Code::FlowFailed, failure));
-            }
-        }
+        let redriven = self.rig.redrive().await;
+        redriven.unwrap_or_else(|error| panic!("{error}"));
     }
 }
 
@@ -289,23 +217,26 @@ impl<F: StreamFlow + Copy> Harness<F> {
     /// As in Redis, arrival has whole milliseconds and never goes back. Records that follow arrive at the same time.
     #[track_caller]
     pub fn push_at(&self, arrival: EventTime, record: &impl Serialize) {
-        self.streams
+        self.rig
+            .streams()
             .push_arriving(&self.source, arrival, &json_of(record));
     }
 
     /// Appends these bytes as an entry's payload.
     pub fn push_raw(&self, payload: impl AsRef<[u8]>) {
-        self.streams.push(&self.source, PAYLOAD, payload.as_ref());
+        self.rig
+            .streams()
+            .push(&self.source, PAYLOAD, payload.as_ref());
     }
 
     /// Raises the watermark after the records pushed so far, as silence would with `idle`.
     pub fn advance_to(&self, watermark: EventTime) {
-        self.streams.push_watermark(&self.source, watermark);
+        self.rig.streams().push_watermark(&self.source, watermark);
     }
 
     /// Ends the selected stream. The end of all of them closes every window.
     pub fn end_input(&self) {
-        self.streams.end(&self.source);
+        self.rig.streams().end(&self.source);
     }
 
     /// Reads everything pushed so far, and finishes the windows that close. Open windows stay open.
@@ -313,17 +244,18 @@ impl<F: StreamFlow + Copy> Harness<F> {
     /// Where a host would wait and try a failing instance again, this returns its error.
     pub async fn run(&self) -> Result<(), Error> {
         let host = self
+            .rig
             .host
             .clone()
-            .subscribe(self.flow, Recording(self.recorder.clone()))
+            .subscribe(self.flow, self.rig.side_output())
             .until_caught_up();
-        self.drive(host, Job::wait).await
+        self.rig.drive(host, Job::wait).await
     }
 
     /// What the side output has received, each record once.
     pub fn rejected(&self) -> Vec<Rejected> {
         self.malformed.note_look();
-        self.recorder.state().rejected.clone()
+        self.rig.rejected()
     }
 }
 
@@ -335,10 +267,11 @@ impl<F: CallableFlow<Input: Clone, Output: Clone> + Copy> Harness<F> {
         input: F::Input,
         caller: Principal,
     ) -> Result<F::Output, Error> {
-        self.drive(self.host.clone().register(self.flow), async |job| {
-            job.run(self.flow, id, input.clone(), caller.clone()).await
-        })
-        .await
+        self.rig
+            .drive(self.rig.host.clone().register(self.flow), async |job| {
+                job.run(self.flow, id, input.clone(), caller.clone()).await
+            })
+            .await
     }
 }
 
@@ -346,22 +279,4 @@ impl<F: CallableFlow<Input: Clone, Output: Clone> + Copy> Harness<F> {
 fn json_of(record: &impl Serialize) -> Vec<u8> {
     serde_json::to_vec(record)
         .unwrap_or_else(|error| panic!("the record does not serialise: {error}"))
-}
-
-/// The named connections of a flow's inputs and events. In a test they all lead to the same streams.
-fn connection_names<F: FlowDefinition>() -> Vec<String> {
-    let mut names = Vec::new();
-    for registration in F::registrations() {
-        names.extend(
-            registration
-                .trigger
-                .inputs
-                .iter()
-                .filter_map(|input| input.connection.clone()),
-        );
-    }
-    for emit in F::plan().emits() {
-        names.extend(emit.connection.as_deref().map(str::to_owned));
-    }
-    names
 }

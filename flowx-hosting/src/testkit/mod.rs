@@ -8,6 +8,7 @@ mod malformed;
 #[doc(hidden)]
 mod memory;
 mod recorder;
+mod rig;
 mod rows;
 
 use std::path::Path;
@@ -19,6 +20,7 @@ pub use flowx_connect::conformance::{
 pub use harness::Harness;
 #[doc(hidden)]
 pub use memory::Memory;
+pub use rig::Rig;
 
 /// Panics with a diff unless the file at `path` holds this manifest. With `FLOWX_UPDATE_MANIFEST=1` it rewrites the file.
 #[track_caller]

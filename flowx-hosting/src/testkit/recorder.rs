@@ -1,7 +1,7 @@
 //! Sits between the engine and the capabilities of a [`Harness`](super::Harness).
 
 use std::any::Any;
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use flowx::{Rejected, SideOutput, StepContext, StepError};
@@ -27,6 +27,8 @@ pub(super) struct Recorder {
 pub(super) struct State {
     pub replacements: HashMap<Arc<str>, Replacement>,
     pub twice: bool,
+    /// Whether to fill `inputs` and `outputs`, which only a test that knows their types can read.
+    pub keeps_values: bool,
     /// Crash before the next call of this capability, or of any after this many more calls.
     pub crash_before: Option<Arc<str>>,
     pub crash_after: Option<usize>,
@@ -37,6 +39,7 @@ pub(super) struct State {
     pub outputs: Vec<((Arc<str>, String), Value)>,
     pub calls: Vec<Arc<str>>,
     pub rejected: Vec<Rejected>,
+    rejected_keys: HashSet<String>,
 }
 
 pub(super) enum Halt {
@@ -134,11 +137,10 @@ impl Interceptor for Recorder {
     }
 
     fn started(&self, flow: &Arc<str>, instance: Uuid, input: &Value) {
-        upsert(
-            &mut self.state().inputs,
-            (flow.clone(), instance),
-            input.clone(),
-        );
+        let mut state = self.state();
+        if state.keeps_values {
+            upsert(&mut state.inputs, (flow.clone(), instance), input.clone());
+        }
     }
 
     fn call<'a>(
@@ -180,13 +182,15 @@ impl Interceptor for Recorder {
                     )))
                     .await;
             }
-            second.inspect(|output| {
+            let mut state = self.state();
+            if let (Ok(output), true) = (&second, state.keeps_values) {
                 upsert(
-                    &mut self.state().outputs,
+                    &mut state.outputs,
                     (capability.id.clone(), key),
                     output.clone(),
-                )
-            })
+                );
+            }
+            second
         })
     }
 
@@ -201,10 +205,10 @@ pub(super) struct Recording(pub Arc<Recorder>);
 
 impl SideOutput for Recording {
     async fn write(&self, batch: &[Rejected]) -> Result<(), StepError> {
-        let rejected = &mut self.0.state().rejected;
+        let mut state = self.0.state();
         for record in batch {
-            if rejected.iter().all(|seen| seen.key() != record.key()) {
-                rejected.push(record.clone());
+            if state.rejected_keys.insert(record.key()) {
+                state.rejected.push(record.clone());
             }
         }
         Ok(())

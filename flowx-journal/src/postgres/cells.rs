@@ -15,12 +15,15 @@ use crate::sql::Cell;
 /// PostgreSQL counts microseconds and days from the year 2000.
 const YEAR_2000: i64 = 946_684_800_000_000;
 const FIRST_DAY: Date = Date::constant(2000, 1, 1);
+/// In place of a parameter's type, this has the server infer one.
+const UNSPECIFIED: u32 = 0;
 const DAY: Duration = Duration::from_secs(86_400);
 
 pub(super) fn bound(statement: SqlStr, params: Vec<Cell>) -> Query<'static, Postgres, PgArguments> {
     params
         .into_iter()
         .fold(sqlx::query(statement), |query, param| match param {
+            Cell::Null => query.bind(None::<Binary<UNSPECIFIED>>),
             Cell::Bool(value) => query.bind(value),
             Cell::Int(value) => query.bind(value),
             Cell::Float(value) => query.bind(value),

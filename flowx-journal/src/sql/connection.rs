@@ -4,6 +4,7 @@ use std::any::{Any, TypeId};
 use std::sync::Arc;
 
 use async_trait::async_trait;
+use sqlx::{AssertSqlSafe, SqlSafeStr};
 
 use super::database::Inner;
 use super::pool::Loan;
@@ -114,6 +115,34 @@ impl Sql {
             }
             Err(error) => Err(error),
         };
+        self.note_user_statement(statement, outcome)
+    }
+
+    /// [`execute`](Self::execute), for a language whose statements are not Rust's literals.
+    #[doc(hidden)]
+    pub async fn execute_text(
+        &mut self,
+        statement: &str,
+        params: Vec<Cell>,
+    ) -> Result<u64, SqlError> {
+        let text = for_types(statement, &params);
+        let outcome = self
+            .call(false, |connection| connection.execute(text, params))
+            .await;
+        self.note_user_statement(statement, outcome)
+    }
+
+    /// The same for [`query`](Self::query).
+    #[doc(hidden)]
+    pub async fn query_text(
+        &mut self,
+        statement: &str,
+        params: Vec<Cell>,
+    ) -> Result<Vec<Row>, SqlError> {
+        let text = for_types(statement, &params);
+        let outcome = self
+            .call(false, |connection| connection.query(text, params))
+            .await;
         self.note_user_statement(statement, outcome)
     }
 
@@ -261,6 +290,14 @@ impl Sql {
         self.may_have_settings = true;
         Some(self.loan.connection.as_mut()?.native())
     }
+}
+
+/// Makes a statement's text differ with the types of its parameters.
+///
+/// sqlx prepares each text once, with the first types that it meets. The server would then read a later float's bits as an integer.
+fn for_types(statement: &str, params: &[Cell]) -> sqlx::SqlStr {
+    let types: String = params.iter().map(Cell::initial).collect();
+    AssertSqlSafe(format!("/* {types} */ {statement}")).into_sql_str()
 }
 
 impl Drop for Sql {

@@ -11,7 +11,7 @@ use tokio::sync::Semaphore;
 use tokio::time::Instant;
 
 use super::pool::Pool;
-use super::{Connection, Fault, Params, Row, Sql, SqlError};
+use super::{Cell, Connection, Fault, Params, Row, Sql, SqlError};
 use crate::store::{Fence, Purpose, ShareId};
 use crate::{Code, Error};
 use flowx_connect::DEFAULT_IO_TIMEOUT;
@@ -153,6 +153,12 @@ impl Database {
     ///
     /// It waits for as long as the database is down.
     pub async fn setup(&self, statements: &'static str) -> Result<(), SqlError> {
+        self.setup_text(statements).await
+    }
+
+    /// The same, for a language whose statements are not Rust's literals.
+    #[doc(hidden)]
+    pub async fn setup_text(&self, statements: &str) -> Result<(), SqlError> {
         let mut backoff = Backoff::new(self.0.dialect.name().to_owned());
         loop {
             let statements = AssertSqlSafe(self.0.dialect.serialised(statements)).into_sql_str();
@@ -195,6 +201,22 @@ impl Database {
         let _permit = self.0.application.acquire().await;
         let mut sql = self.for_application().await?;
         let outcome = self.0.within_timeout(sql.query(statement, params)).await;
+        Self::leave_clean(sql, outcome).await
+    }
+
+    /// The same, for a language whose statements are not Rust's literals.
+    #[doc(hidden)]
+    pub async fn query_text(
+        &self,
+        statement: &str,
+        params: Vec<Cell>,
+    ) -> Result<Vec<Row>, SqlError> {
+        let _permit = self.0.application.acquire().await;
+        let mut sql = self.for_application().await?;
+        let outcome = self
+            .0
+            .within_timeout(sql.query_text(statement, params))
+            .await;
         Self::leave_clean(sql, outcome).await
     }
 

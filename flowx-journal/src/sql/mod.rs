@@ -24,8 +24,7 @@ pub(super) use database::Dialect;
 pub(super) use error::Fault;
 pub use error::SqlError;
 pub(super) use transaction::Batch;
-pub(super) use value::Cell;
-pub use value::{FromCell, Param, Params, Row};
+pub use value::{Cell, FromCell, Param, Params, Row};
 
 /// What each version of the journal adds to the one before, from version 1.
 pub(super) const SCHEMAS: [&str; 2] = [include_str!("schema_1.sql"), include_str!("schema_2.sql")];

@@ -6,10 +6,12 @@ use uuid::Uuid;
 
 use super::{Fault, SqlError};
 
-/// A value of a parameter or a column. `None` is a NULL of that type.
+/// A value of a parameter or a column, for a language that knows its type only at run time. `None` is a NULL of that type.
 #[doc(hidden)]
 #[derive(Debug, Clone)]
 pub enum Cell {
+    /// A NULL parameter whose type the database works out.
+    Null,
     Bool(Option<bool>),
     Int(Option<i64>),
     Float(Option<f64>),
@@ -20,6 +22,25 @@ pub enum Cell {
     Decimal(Option<Decimal>),
     Json(Option<Json>),
     Date(Option<Date>),
+}
+
+impl Cell {
+    /// A letter for its type.
+    pub(super) fn initial(&self) -> char {
+        match self {
+            Self::Null => '0',
+            Self::Bool(_) => 'b',
+            Self::Int(_) => 'i',
+            Self::Float(_) => 'f',
+            Self::Text(_) => 's',
+            Self::Bytes(_) => 'y',
+            Self::Time(_) => 't',
+            Self::Uuid(_) => 'u',
+            Self::Decimal(_) => 'n',
+            Self::Json(_) => 'j',
+            Self::Date(_) => 'd',
+        }
+    }
 }
 
 /// A type that can be a statement's parameter: `bool`, integers, `f64`, text, bytes, [`EventTime`],
@@ -140,6 +161,12 @@ impl Row {
     /// Every NULL is `Cell::Int(None)`.
     pub(crate) fn new(cells: Vec<Cell>) -> Self {
         Self(cells)
+    }
+
+    /// Every column. A NULL is `Cell::Int(None)`.
+    #[doc(hidden)]
+    pub fn into_cells(self) -> Vec<Cell> {
+        self.0
     }
 
     /// The column at `index`, from 0.

@@ -75,6 +75,7 @@ fn bound(statement: SqlStr, params: Vec<Cell>) -> Query<'static, Sqlite, SqliteA
     params
         .into_iter()
         .fold(sqlx::query(statement), |query, param| match param {
+            Cell::Null => query.bind(None::<i64>),
             Cell::Time(value) => query.bind(value.map(sortable)),
             Cell::Bytes(value) => query.bind(value),
             Cell::Uuid(value) => query.bind(value),

@@ -1,6 +1,7 @@
 //! One flow: how its inputs go together, and what its windows give.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use flowx::Delivery;
 use flowx_spec::{Code, check_id, check_version};
@@ -9,8 +10,9 @@ use super::Compiler;
 use super::input::{Findings, Scopes};
 use crate::aggregates::Aggregate;
 use crate::file::{Member, Node};
-use crate::flow::{Flow, Input, Subscription, Takes, bounds_columns};
-use crate::rows::{Column, Columns, batch_of};
+use crate::flow::{Batching, Flow, Input, Subscription, Takes, bounds_columns};
+use crate::program::BatchFold;
+use crate::rows::{Column, Columns, Type, batch_of};
 use crate::sql::Query;
 
 const DEFAULT_QUERY_MEMORY: usize = 256 << 20;
@@ -32,7 +34,8 @@ impl<'a> Compiler<'a> {
             Code::BadVersion,
             check_version(version),
         );
-        self.check_outputs(node);
+        let code = self.code_of(id);
+        self.check_outputs(node, code);
         let trigger = node.get("trigger")?;
         let declared = self.triggers(id, trigger);
         let kind = self.kind(node, trigger);
@@ -48,12 +51,13 @@ impl<'a> Compiler<'a> {
         };
         let mut findings = Findings {
             source_delivery: Delivery::ExactlyOnce,
+            unsteady_stage: None,
             statics: BTreeSet::new(),
             missing: Vec::new(),
         };
         let inputs: Vec<_> = scopes
             .iter()
-            .map(|scopes| self.input(*scopes, &mut findings))
+            .map(|scopes| self.input(*scopes, code, &mut findings))
             .collect();
         let mut inputs: Vec<_> = inputs.into_iter().collect::<Option<_>>()?;
         if kind != Kind::Join {
@@ -69,17 +73,24 @@ impl<'a> Compiler<'a> {
         let is_session = trigger
             .text("window")
             .is_some_and(|window| window.trim().starts_with("session"));
-        let (takes, columns) = self.rows(node, kind, is_session, &mut inputs, &mut findings)?;
+        let key = inputs[0].operators.gives.picked(&inputs[0].key);
+        let (takes, columns) = match code.and_then(|code| code.fold.clone()) {
+            Some(fold) => self.folded(node, kind, fold, &inputs[0])?,
+            None => self.rows(node, kind, is_session, &mut inputs, &mut findings)?,
+        };
         let query = match node.get("query") {
             Some(sql) if has_roles => Some(self.query(node, sql, &columns, &mut findings)?),
             _ => None,
         };
         has_roles.then_some(())?;
-        let columns = query.as_ref().map_or(&columns, |query| &query.columns);
-        let sends = self.sends(node, columns, &findings);
-        let emit = node
-            .get("emit")
-            .map(|emit| self.emit(emit, columns, &findings));
+        let columns = query
+            .as_ref()
+            .map_or(columns, |query| query.columns.clone());
+        let sends = self.sends(node, &columns, code, &findings);
+        let emits = self.emits(node, &columns, code, &findings);
+        if let Some(requested) = code.and_then(|code| code.delivery) {
+            self.check_delivery(*at, requested, Delivery::ExactlyOnce, &findings);
+        }
 
         for (name, at) in trigger.texts("statics") {
             findings
@@ -106,7 +117,11 @@ impl<'a> Compiler<'a> {
             takes,
             query,
             sends: sends?,
-            emit: emit.map_or(Some(None), |emit| emit.map(Some))?,
+            emits: emits?,
+            columns,
+            key,
+            code: code.cloned(),
+            catalog: self.program.catalog.clone(),
             source_delivery: findings.source_delivery,
             statics: findings.statics,
             side_output: node.get("side_output")?.clone(),
@@ -277,15 +292,41 @@ impl<'a> Compiler<'a> {
             }
         };
         let columns: Columns = bounds_columns().into_iter().chain(own.0).collect();
-        if let Some(name) = columns.repeated() {
-            let message = format_args!(
-                "a window's rows would have `{name}` twice; give the flow's own another name, or `drop` it"
-            );
-            self.mistakes
-                .add(node.place_of("aggregates"), Code::RepeatedKey, message);
-            return None;
+        // A step gets records without their bounds, so a clash counts only where a query or an output reads both.
+        if !matches!(takes, Takes::Records) || node.get("query").is_some() {
+            self.check_distinct(node.place_of("aggregates"), &columns)?;
         }
         Some((takes, columns))
+    }
+
+    pub(super) fn check_distinct(&mut self, at: usize, of_window: &Columns) -> Option<()> {
+        let Some(name) = of_window.repeated() else {
+            return Some(());
+        };
+        let message = format_args!(
+            "a window's rows would have `{name}` twice; give the flow's own another name, or `drop` it"
+        );
+        self.mistakes.add(at, Code::RepeatedKey, message);
+        None
+    }
+
+    /// Does what [`rows`](Self::rows) does, for a flow whose program folds its windows.
+    fn folded(
+        &mut self,
+        node: &Node,
+        kind: Kind,
+        code: Arc<dyn BatchFold>,
+        input: &Input,
+    ) -> Option<(Takes, Columns)> {
+        if kind != Kind::Windows || node.get("aggregates").or(node.get("query")).is_some() {
+            let message = "a fold needs a window, and goes with no join, aggregates or query";
+            self.mistakes.add(node.at, Code::StreamFlow, message);
+            return None;
+        }
+        let takes = input.operators.gives.clone();
+        let count = Column::new("records", Type::Int, false);
+        let columns = bounds_columns().into_iter().chain([count]).collect();
+        Some((Takes::Folded(Batching { code, takes }), columns))
     }
 
     /// The inputs of a union have the same columns, so each gives the same aggregates. It also gets their arguments.

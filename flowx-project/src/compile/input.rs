@@ -12,6 +12,7 @@ use crate::file::{Node, OPERATOR_KINDS};
 use crate::flow::Input;
 use crate::mistakes::Problem;
 use crate::operators::{Lookup, Missing, Operator, Operators};
+use crate::program::{FlowCode, Stage};
 use crate::rows::{Columns, Field, RowReader, Type};
 use crate::sql::Expression;
 
@@ -39,6 +40,8 @@ impl<'a> Scopes<'a> {
 /// What the parts of one flow have found out together.
 pub(super) struct Findings {
     pub source_delivery: Delivery,
+    /// A stage that has weakened that, as it is not declared to be deterministic.
+    pub unsteady_stage: Option<String>,
     /// The static tables that it reads.
     pub statics: BTreeSet<String>,
     /// The columns that a mistake has left out. What mentions one has no mistake of its own to report.
@@ -47,7 +50,12 @@ pub(super) struct Findings {
 
 impl Compiler<'_> {
     /// Everything but the roles of its columns, which may yet move.
-    pub(super) fn input(&mut self, scopes: Scopes<'_>, findings: &mut Findings) -> Option<Input> {
+    pub(super) fn input(
+        &mut self,
+        scopes: Scopes<'_>,
+        code: Option<&FlowCode>,
+        findings: &mut Findings,
+    ) -> Option<Input> {
         let source = scopes.of_trigger("source").text("source")?;
         let connection = scopes.of_trigger("connection").text("connection");
         let feeders = self.feeders(source, connection);
@@ -66,7 +74,8 @@ impl Compiler<'_> {
         let (mut reader, inherited_time) = match (scopes.of_record("fields"), feeders.first()) {
             (Some(fields), _) => (self.reader(fields)?, None),
             (None, Some(feeder)) => {
-                let emit = feeder.as_ref()?.emit.as_ref()?;
+                let mut emits = feeder.as_ref()?.emits.iter();
+                let emit = emits.find(|emit| emit.event.name == source)?;
                 let reader = RowReader::new(
                     emit.writer
                         .columns
@@ -94,7 +103,15 @@ impl Compiler<'_> {
             }
         };
         self.times(&mut reader, scopes, inherited_time);
+        let name = scopes
+            .own
+            .and_then(|own| own.text("name"))
+            .unwrap_or_default();
+        let stages = code.and_then(|code| code.stages.get(name));
         let mut operators = Operators::new(reader.columns());
+        for stage in stages.into_iter().flatten() {
+            self.stage(stage, &reader, &mut operators, findings)?;
+        }
         for operator in scopes
             .own
             .into_iter()
@@ -105,11 +122,7 @@ impl Compiler<'_> {
             self.operator(operator, &mut operators, findings)?;
         }
         Some(Input {
-            name: scopes
-                .own
-                .and_then(|own| own.text("name"))
-                .unwrap_or_default()
-                .to_owned(),
+            name: name.to_owned(),
             source: source.to_owned(),
             connection: connection.map(str::to_owned),
             reader,
@@ -117,6 +130,21 @@ impl Compiler<'_> {
             key: Vec::new(),
             zone: None,
         })
+    }
+
+    fn stage(
+        &mut self,
+        stage: &Stage,
+        reader: &RowReader,
+        operators: &mut Operators,
+        findings: &mut Findings,
+    ) -> Option<()> {
+        if !stage.is_deterministic {
+            findings.source_delivery = findings.source_delivery.min(Delivery::AtLeastOnce);
+            findings.unsteady_stage = Some(stage.name.clone());
+        }
+        let times = reader.time_names().map(str::to_owned).collect();
+        self.mistakes.take(0, operators.stage(stage, times))
     }
 
     fn times(&mut self, reader: &mut RowReader, scopes: Scopes<'_>, inherited: Option<usize>) {
@@ -147,12 +175,11 @@ impl Compiler<'_> {
 
     /// A record's times are read before its operators run, so a changed one would not match its window.
     fn check_keeps_times(&mut self, operator: &Node, reader: &RowReader) {
-        let times = [reader.roles.time, reader.roles.end].into_iter().flatten();
-        for name in times.map(|place| &reader.fields()[place].column.name) {
+        for name in reader.time_names() {
             if let Some(changed) = operator
                 .members("compute")
                 .iter()
-                .find(|column| column.name == *name)
+                .find(|column| column.name == name)
             {
                 let message = format_args!(
                     "`{name}` has placed the record before this runs; give the result another name, or move every record with the trigger's `clock_offset`"
@@ -280,7 +307,7 @@ impl Compiler<'_> {
         let key = columns.picked(&places);
         if let Some(column) = key
             .iter()
-            .find(|column| matches!(column.of, Type::Float | Type::Decimal { .. }))
+            .find(|column| matches!(column.of, Type::Float | Type::Decimal { .. } | Type::Json))
         {
             let message = format_args!(
                 "`{}` is {}, which cannot be a key; compute a text or an int from it",

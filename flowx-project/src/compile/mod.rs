@@ -18,11 +18,14 @@ use crate::file::{CONNECTION_KINDS, FEED_KINDS, FORMAT, Member, Node};
 use crate::flow::Flow;
 use crate::mistakes::{Mistakes, unknown};
 use crate::operators::Table;
+use crate::program::{FlowCode, Program, Static};
+use crate::rows::{Columns, columns_of, rows_of};
 
 const STREAMS: &[&str] = &["redis", "kafka"];
 /// The most flows in a row that feed each other.
 const MAX_CHAIN: usize = 64;
 
+#[derive(Clone)]
 pub(crate) struct Compiled {
     pub flows: Vec<Flow>,
     pub tables: Vec<Arc<Table>>,
@@ -31,6 +34,7 @@ pub(crate) struct Compiled {
 struct Compiler<'a> {
     root: &'a Node,
     folder: &'a Path,
+    program: &'a Program,
     mistakes: &'a mut Mistakes,
     session: SessionState,
     /// By name. One that has a mistake is `None`, here and below.
@@ -53,10 +57,16 @@ pub(crate) fn check_format(root: &Node, mistakes: &mut Mistakes) -> bool {
 }
 
 /// It reads the files of static tables, and opens no connection. The result is whole only if there is no mistake.
-pub(crate) async fn compile(root: &Node, folder: &Path, mistakes: &mut Mistakes) -> Compiled {
+pub(crate) async fn compile(
+    root: &Node,
+    folder: &Path,
+    program: &Program,
+    mistakes: &mut Mistakes,
+) -> Compiled {
     let mut compiler = Compiler {
         root,
         folder,
+        program,
         mistakes,
         session: crate::sql::session(),
         tables: BTreeMap::new(),
@@ -76,6 +86,10 @@ pub(crate) async fn compile(root: &Node, folder: &Path, mistakes: &mut Mistakes)
     for member in root.members("statics") {
         let table = compiler.table(member).await;
         compiler.tables.insert(&member.name, table.map(Arc::new));
+    }
+    for (name, given) in &program.statics {
+        let table = compiler.given_table(name, given);
+        compiler.tables.insert(name, table.map(Arc::new));
     }
     if root.get("flows").is_some() && root.members("flows").is_empty() {
         compiler.mistakes.add(
@@ -127,7 +141,30 @@ impl<'a> Compiler<'a> {
             rows: self
                 .mistakes
                 .check(node.place_of("file"), Code::StaticInput, rows)?,
+            given: None,
         })
+    }
+
+    fn given_table(&mut self, name: &str, given: &Static) -> Option<Table> {
+        self.mistakes.check(0, Code::BadId, check_name(name));
+        let mut table = Table {
+            name: name.to_owned(),
+            columns: Columns::default(),
+            rows: Vec::new(),
+            given: Some(given.canonical.clone()),
+        };
+        if let Some((fields, batch)) = &given.table {
+            table.columns = self.mistakes.take(0, Columns::parse(fields))?;
+            let cells = columns_of(&table.columns, batch)
+                .map_err(|why| format!("in the static input `{name}`, {why}"));
+            let cells = self.mistakes.check(0, Code::StaticInput, cells)?;
+            table.rows = rows_of(cells, batch.num_rows()).collect();
+        }
+        Some(table)
+    }
+
+    fn code_of(&self, flow: &str) -> Option<&'a FlowCode> {
+        self.program.flows.get(flow)
     }
 
     fn table_named(&mut self, name: &str, at: usize) -> Option<Arc<Table>> {
@@ -143,11 +180,11 @@ impl<'a> Compiler<'a> {
         let Some(name) = node.text("connection") else {
             return;
         };
-        let is_fit = |member: &&Member| {
-            member
-                .node
-                .kind(CONNECTION_KINDS)
-                .is_none_or(|(kind, _)| kinds.contains(&kind))
+        let is_fit = |member: &&Member| match member.node.kind(CONNECTION_KINDS) {
+            // A host's own connections are to streams.
+            Some(("provided_by", _)) => kinds.iter().any(|kind| STREAMS.contains(kind)),
+            Some((kind, _)) => kinds.contains(&kind),
+            None => true,
         };
         let fitting: Vec<_> = self
             .root
@@ -184,8 +221,7 @@ impl<'a> Compiler<'a> {
     /// The project's flows that emit to a stream. One that has a mistake is `None`.
     fn feeders(&mut self, stream: &str, connection: Option<&str>) -> Vec<Option<Flow>> {
         let emits_there = |member: &&Member| {
-            let emit = member.node.get("emit");
-            emit.is_some_and(|emit| {
+            member.node.items("emit").iter().any(|emit| {
                 emit.text("event") == Some(stream) && emit.text("connection") == connection
             })
         };

@@ -1,4 +1,4 @@
-//! Where a flow's rows go: its sinks, and its event.
+//! Where a flow's rows go: its sinks, and its events.
 
 use flowx::Delivery;
 use flowx::dynamic::Emitted;
@@ -8,7 +8,8 @@ use super::input::Findings;
 use super::{Compiler, STREAMS};
 use crate::connect::sink_delivery;
 use crate::file::{Member, Node, SINK_KINDS};
-use crate::flow::{Emitting, Sending};
+use crate::flow::{Emitting, RowsFrom, Sending};
+use crate::program::{FlowCode, StepRows};
 use crate::rows::{Columns, RowWriter, Type};
 
 const DELIVERIES: [Delivery; 4] = [
@@ -20,8 +21,8 @@ const DELIVERIES: [Delivery; 4] = [
 
 impl Compiler<'_> {
     /// What can be checked without the flow's columns.
-    pub(super) fn check_outputs(&mut self, flow: &Node) {
-        if flow.members("sinks").is_empty() && flow.get("emit").is_none() {
+    pub(super) fn check_outputs(&mut self, flow: &Node, code: Option<&FlowCode>) {
+        if flow.members("sinks").is_empty() && flow.items("emit").is_empty() && code.is_none() {
             self.mistakes.add(
                 flow.at,
                 Code::MissingKey,
@@ -50,10 +51,7 @@ impl Compiler<'_> {
                 self.connection(&sink.node, &[kind]);
             }
         }
-        for stream in [flow.get("emit"), flow.get("side_output")]
-            .into_iter()
-            .flatten()
-        {
+        for stream in flow.items("emit").iter().chain(flow.get("side_output")) {
             self.connection(stream, STREAMS);
             if let Some(name) = stream.text("stream") {
                 self.mistakes
@@ -66,25 +64,68 @@ impl Compiler<'_> {
         &mut self,
         flow: &Node,
         columns: &Columns,
+        code: Option<&FlowCode>,
         findings: &Findings,
     ) -> Option<Vec<Sending>> {
-        let sends: Vec<_> = flow
-            .members("sinks")
-            .iter()
-            .map(|sink| self.send(sink, columns, findings))
-            .collect();
+        let send = |sink: &Member| {
+            let step = code.and_then(|code| code.sends.get(&sink.name));
+            let from = self.rows_from(flow, columns, step)?;
+            self.send(sink, from, findings)
+        };
+        let sends: Vec<_> = flow.members("sinks").iter().map(send).collect();
         sends.into_iter().collect()
+    }
+
+    pub(super) fn emits(
+        &mut self,
+        flow: &Node,
+        columns: &Columns,
+        code: Option<&FlowCode>,
+        findings: &Findings,
+    ) -> Option<Vec<Emitting>> {
+        let mut emits = Vec::new();
+        let mut names = Vec::new();
+        for node in flow.items("emit") {
+            let name = node.text("event").unwrap_or_default();
+            if names.contains(&name) {
+                let message = format_args!("the flow emits `{name}` twice; remove one");
+                self.mistakes
+                    .add(node.place_of("event"), Code::RepeatedKey, message);
+            }
+            names.push(name);
+            let from = self.rows_from(flow, columns, code.and_then(|code| code.emits.get(name)));
+            emits.push(from.and_then(|from| self.emit(node, from, findings)));
+        }
+        emits.into_iter().collect()
+    }
+
+    fn rows_from(
+        &mut self,
+        flow: &Node,
+        of_window: &Columns,
+        step: Option<&StepRows>,
+    ) -> Option<RowsFrom> {
+        let columns = match step {
+            Some(step) => self.mistakes.take(0, Columns::parse(&step.fields))?,
+            None => self
+                .check_distinct(flow.at, of_window)
+                .map(|()| of_window.clone())?,
+        };
+        Some(RowsFrom {
+            columns,
+            step: step.cloned(),
+        })
     }
 
     fn send(
         &mut self,
         Member { name, node, .. }: &Member,
-        columns: &Columns,
+        from: RowsFrom,
         findings: &Findings,
     ) -> Option<Sending> {
         let (kind, _) = node.kind(SINK_KINDS)?;
         let delivery = self.delivery(node, kind, findings);
-        let writer = self.writer(node, columns, findings)?;
+        let writer = self.writer(node, &from.columns, findings)?;
         for key in ["by", "by_date", "upsert", "key", "timestamp"] {
             self.places(node, key, &writer.columns, findings);
         }
@@ -97,6 +138,7 @@ impl Compiler<'_> {
         }
         Some(Sending {
             sink: name.clone(),
+            from,
             writer,
             delivery,
             options: node.clone(),
@@ -113,16 +155,37 @@ impl Compiler<'_> {
             None if kind == "print" => Delivery::BestEffort,
             None => Delivery::ExactlyOnce,
         };
-        let (given, part) = (sink_delivery(sink), "this sink")
-            .min((findings.source_delivery, "one of the flow's sources"));
-        if given < required {
-            let message = format_args!(
-                "{part} gives only {given} delivery, and {required} is required; if that will do, write `delivery = \"{given}\"`"
-            );
-            self.mistakes
-                .add(sink.place_of("delivery"), Code::Delivery, message);
-        }
+        self.check_delivery(
+            sink.place_of("delivery"),
+            required,
+            sink_delivery(sink),
+            findings,
+        );
         required
+    }
+
+    pub(super) fn check_delivery(
+        &mut self,
+        at: usize,
+        required: Delivery,
+        of_sink: Delivery,
+        findings: &Findings,
+    ) {
+        let given = of_sink.min(findings.source_delivery);
+        if given >= required {
+            return;
+        }
+        let part = match &findings.unsteady_stage {
+            _ if of_sink < findings.source_delivery => "this sink".to_owned(),
+            Some(stage) if given == Delivery::AtLeastOnce => {
+                format!("the stage `{stage}`, which is not declared to be deterministic,")
+            }
+            _ => "one of the flow's sources".to_owned(),
+        };
+        let message = format_args!(
+            "{part} gives only {given} delivery, and {required} is required; if that will do, write `delivery = \"{given}\"`"
+        );
+        self.mistakes.add(at, Code::Delivery, message);
     }
 
     fn writer(&mut self, node: &Node, columns: &Columns, findings: &Findings) -> Option<RowWriter> {
@@ -140,12 +203,8 @@ impl Compiler<'_> {
         Some(RowWriter::new(columns, &places))
     }
 
-    pub(super) fn emit(
-        &mut self,
-        node: &Node,
-        columns: &Columns,
-        findings: &Findings,
-    ) -> Option<Emitting> {
+    fn emit(&mut self, node: &Node, from: RowsFrom, findings: &Findings) -> Option<Emitting> {
+        let columns = &from.columns;
         let name = node.text("event")?;
         let version = node.text("version").unwrap_or("1.0.0");
         self.mistakes
@@ -197,6 +256,7 @@ impl Compiler<'_> {
             writer,
             time: time.map(|place| (place, columns[place].name.clone())),
             key: self.key_places(node, columns, findings)?,
+            from,
         })
     }
 }

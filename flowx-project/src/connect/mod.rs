@@ -23,6 +23,8 @@ const KAFKA: &str = "FLOWX_KAFKA_CONNECTION";
 /// A project's databases, and where its files are.
 pub(crate) struct Connectors<'a> {
     folder: &'a Path,
+    /// The connection string of the database of tables that name no connection, if not the usual variable's.
+    database: Option<&'a str>,
     postgres: BTreeMap<&'a str, Postgres>,
     clickhouse: BTreeMap<&'a str, ClickHouse>,
 }
@@ -32,10 +34,12 @@ impl<'a> Connectors<'a> {
     pub async fn open(
         root: &'a Node,
         folder: &'a Path,
+        database: Option<&'a str>,
         mut config: Config,
     ) -> Result<(Self, Config), Error> {
         let mut connectors = Self {
             folder,
+            database,
             postgres: BTreeMap::new(),
             clickhouse: BTreeMap::new(),
         };
@@ -53,6 +57,7 @@ impl<'a> Connectors<'a> {
                 "kafka" => {
                     config = config.named_streams(name, Kafka::connect_as(&origin, &address).await?)
                 }
+                "provided_by" => {}
                 "postgres" => {
                     _ = connectors
                         .postgres
@@ -74,7 +79,10 @@ impl<'a> Connectors<'a> {
             .and_then(|name| self.postgres.get(name))
         {
             Some(named) => Ok(named.clone()),
-            None => Postgres::from_env().await,
+            None => match self.database {
+                Some(address) => Postgres::connect_as("the database", address).await,
+                None => Postgres::from_env().await,
+            },
         }
     }
 

@@ -2,13 +2,12 @@
 
 use std::collections::BTreeMap;
 use std::io::{self, Write};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use flowx::{Rejected, SideOutput, StepError};
 use flowx_hosting::{Config, Error, RejectedFile, RejectedRecord, RejectedStream, RejectedTable};
 
-use super::Connectors;
 use crate::file::Node;
 
 /// Where one flow's diverted records go.
@@ -29,7 +28,7 @@ impl SideOutputs {
     pub fn open(
         &mut self,
         options: &Node,
-        connectors: &Connectors<'_>,
+        folder: &Path,
         config: &Config,
     ) -> Result<Diverted, Error> {
         Ok(
@@ -39,7 +38,7 @@ impl SideOutputs {
                 options.text("connection"),
             ) {
                 (Some(file), ..) => {
-                    let shared = self.0.entry(connectors.folder.join(file));
+                    let shared = self.0.entry(folder.join(file));
                     Diverted::File(
                         shared
                             .or_insert_with_key(|path| Arc::new(RejectedFile::new(path)))

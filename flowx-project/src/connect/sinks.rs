@@ -70,6 +70,7 @@ impl Connectors<'_> {
                 config.sink(name, sink)
             }
             "webhook" => config.sink(name, self.webhook(place, options)?),
+            "provided_by" => config,
             "print" => config.sink(name, Print::default()),
             _ => config.sink(name, self.folder_sink(kind, target, send)),
         })

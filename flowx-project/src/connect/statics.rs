@@ -3,11 +3,9 @@
 use std::sync::{Arc, Mutex, PoisonError};
 
 use async_trait::async_trait;
-use flowx::dynamic::RecordReader;
 use flowx_connect::SourceError;
 use flowx_connect::feed::{self, Feed, Notes, Records, Spool, Tap};
 use flowx_hosting::FileFeed;
-use serde_path_to_error::Track;
 
 use crate::rows::{Cells, RowReader};
 
@@ -61,13 +59,6 @@ fn cells(record: feed::Record<'_>, reader: &RowReader) -> Result<Cells, String> 
     if let Some(fault) = record.fault {
         return Err(fault.to_owned());
     }
-    let json = reader.prepared(str::from_utf8(record.payload).map_err(|error| error.to_string())?);
-    let mut json = serde_json::Deserializer::from_str(&json);
-    let mut track = Track::new();
-    let read = reader.read(serde_path_to_error::Deserializer::new(
-        &mut json, &mut track,
-    ));
-    let row = read.and_then(|row| json.end().map(|()| row));
-    row.map(|row| row.cells)
-        .map_err(|error| format!("`{}`: {error}", track.path()))
+    let json = str::from_utf8(record.payload).map_err(|error| error.to_string())?;
+    Ok(reader.read_json(json)?.cells)
 }

@@ -32,6 +32,8 @@ pub(crate) enum Form {
     /// A table whose names are the user's.
     Named(&'static Form),
     List(&'static Form),
+    /// One of these, or a list of them.
+    Several(&'static Form),
     /// The first form if the value is a text, and otherwise the second.
     Either(&'static Form, &'static Form),
 }
@@ -86,7 +88,8 @@ impl Checker<'_> {
                 members.iter().for_each(|member| self.member(member, *inner));
             }
             (Form::Texts, Value::List(items)) => self.list(subject, node, items, Form::Text),
-            (Form::List(inner), Value::List(items)) => self.list(subject, node, items, *inner),
+            (Form::List(inner) | Form::Several(inner), Value::List(items)) => self.list(subject, node, items, *inner),
+            (Form::Several(inner), _) => self.value(subject, node, *inner),
             (Form::Either(text, _), Value::Text(_)) => self.value(subject, node, *text),
             (Form::Either(_, other), _) => self.value(subject, node, *other),
             _ => self.0.add(node.at, Code::BadValue, format_args!("{subject} takes {}", form.wanted())),

@@ -3,8 +3,8 @@
 use flowx_spec::Scope;
 
 use super::grammar::Form::{
-    self, Address, Count, Duration, Either, Flag, Headers, Kinds, List, Named, Secret, Size, Table,
-    Text, Texts, Trigger, Word,
+    self, Address, Count, Duration, Either, Flag, Headers, Kinds, List, Named, Secret, Several,
+    Size, Table, Text, Texts, Trigger, Word,
 };
 use super::grammar::{Key, Kind};
 
@@ -58,6 +58,12 @@ pub(super) const REFERENCE: Form = Kinds(
     &[],
 );
 
+const PROVIDED: Kind = Kind(&[required(
+    "provided_by",
+    Word(&["host"]),
+    "The host's own configuration has it, under this name.",
+)]);
+
 pub(crate) const CONNECTION_KINDS: &[Kind] = &[
     Kind(&[required(
         "redis",
@@ -79,6 +85,7 @@ pub(crate) const CONNECTION_KINDS: &[Kind] = &[
         Address,
         "The address of a ClickHouse database.",
     )]),
+    PROVIDED,
 ];
 
 const CONNECTION: Key = optional(
@@ -212,7 +219,7 @@ const FIELD: Form = Either(
         required(
             "type",
             Text,
-            "It is `text`, `int`, `float`, `decimal(18, 2)`, `bool`, `time` or `date`, with `?` if it may be null.",
+            "It is `text`, `int`, `float`, `decimal(18, 2)`, `bool`, `time`, `date` or `json`, with `?` if it may be null.",
         ),
         optional(
             "from",
@@ -386,6 +393,7 @@ pub(crate) const SINK_KINDS: &[Kind] = &[
         Word(&["stdout"]),
         "Prints each row as a line of JSON.",
     )]),
+    PROVIDED,
 ];
 
 const COLUMNS: Key = optional(
@@ -477,8 +485,8 @@ const FLOW: Form = Table(&[
     optional("sinks", Named(&SINK), "Where the rows go, by name."),
     optional(
         "emit",
-        EMIT,
-        "The event that each row becomes, for another flow.",
+        Several(&EMIT),
+        "The event that each row becomes, for another flow; or a list of such events.",
     ),
     required(
         "side_output",

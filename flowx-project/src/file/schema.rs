@@ -48,6 +48,7 @@ fn of_form(form: Form) -> Value {
         }
         Form::Named(inner) => json!({ "type": "object", "additionalProperties": of_form(*inner) }),
         Form::List(inner) => json!({ "type": "array", "items": of_form(*inner) }),
+        Form::Several(inner) => either(*inner, Form::List(inner)),
         Form::Either(one, other) => either(*one, *other),
     }
 }

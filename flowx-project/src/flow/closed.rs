@@ -1,12 +1,17 @@
 //! The rows of a closed window, or of a cut.
 
+use std::sync::Arc;
+
+use datafusion::arrow::array::RecordBatch;
 use flowx::dynamic::FoldFn;
 use flowx::{AllKeys, Cut, Folded, Joined, Window, WindowBatch};
+use flowx_engine::data::Value;
 use serde::{Deserialize, Serialize};
 
 use super::Takes;
+use super::batch_fold::Gathering;
 use crate::aggregates::Accumulators;
-use crate::rows::{Cell, Cells, Column, Row, RowKey, Type, opaque_schema};
+use crate::rows::{Cell, Cells, Column, Columns, Row, RowKey, Type, batch_of, opaque_schema};
 
 pub(super) type Aggregating = FoldFn<Row, Accumulators>;
 
@@ -33,9 +38,39 @@ fn within<'a>(window: Window, cells: impl IntoIterator<Item = &'a Cell>) -> Vec<
 }
 
 /// A value of a flow that stands for rows.
-pub(super) trait HasRows: schemars::JsonSchema + Send + Sync + 'static {
+pub(super) trait HasRows: Send + Sync + 'static {
     /// The error names an aggregate that overflows.
     fn rows(&self, takes: &Takes) -> Result<Vec<Cells>, String>;
+
+    /// What a program's step gets.
+    fn table(&self, takes: &Takes, columns: &Columns) -> Result<RecordBatch, String> {
+        batch_of(columns, &self.rows(takes)?).map_err(|error| error.to_string())
+    }
+
+    fn key_cells(&self) -> &[Cell] {
+        &[]
+    }
+}
+
+/// Where among an instance's values such a one is.
+#[derive(Clone, Copy)]
+pub(super) struct Place {
+    index: usize,
+    cast: fn(Value) -> Option<Arc<dyn HasRows>>,
+}
+
+impl Place {
+    pub fn of<V: HasRows>(index: usize) -> Self {
+        Self {
+            index,
+            cast: |value| Some(value.downcast::<V>().ok()?),
+        }
+    }
+
+    pub fn find(self, values: &[Value]) -> Result<Arc<dyn HasRows>, String> {
+        let found = values.get(self.index).cloned().and_then(self.cast);
+        found.ok_or_else(|| "the instance has no rows".into())
+    }
 }
 
 impl HasRows for Cut<Row> {
@@ -50,6 +85,15 @@ impl HasRows for WindowBatch<Row, RowKey> {
             .iter()
             .map(|row| within(self.window(), &row.cells).into())
             .collect())
+    }
+
+    fn table(&self, _: &Takes, columns: &Columns) -> Result<RecordBatch, String> {
+        let records: Vec<_> = self.iter().map(|row| &row.cells).collect();
+        batch_of(columns, &records).map_err(|error| error.to_string())
+    }
+
+    fn key_cells(&self) -> &[Cell] {
+        self.key().parts()
     }
 }
 
@@ -73,12 +117,32 @@ impl HasRows for Joined<Row, Row, RowKey> {
         }
         Ok(rows)
     }
+
+    fn key_cells(&self) -> &[Cell] {
+        self.key().parts()
+    }
 }
 
 impl HasRows for Folded<Aggregating, RowKey> {
     fn rows(&self, takes: &Takes) -> Result<Vec<Cells>, String> {
         let unless_empty = (self.count() > 0).then_some((self.key(), self.value()));
         aggregated(takes, self.window(), unless_empty)
+    }
+
+    fn key_cells(&self) -> &[Cell] {
+        self.key().parts()
+    }
+}
+
+/// One row: the bounds, and how many records the window had.
+impl HasRows for Folded<FoldFn<Row, Gathering>, RowKey> {
+    fn rows(&self, _: &Takes) -> Result<Vec<Cells>, String> {
+        let count = Cell::Int(self.count().cast_signed());
+        Ok(vec![within(self.window(), [&count]).into()])
+    }
+
+    fn key_cells(&self) -> &[Cell] {
+        self.key().parts()
     }
 }
 

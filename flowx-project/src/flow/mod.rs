@@ -1,19 +1,25 @@
 //! A flow that has been checked: all its names are places, and all its expressions have types.
 
+mod batch_fold;
 mod closed;
+mod outputs;
 mod plan;
+mod steps;
 
 use std::collections::BTreeSet;
 use std::time::Duration;
 
+pub(crate) use batch_fold::Batching;
 pub(crate) use closed::bounds_columns;
 use flowx::Delivery;
-use flowx::dynamic::Emitted;
+use flowx::dynamic::{Catalog, Emitted};
 use flowx_spec::TriggerSpec;
+pub use steps::StepInput;
 
 use crate::aggregates::Aggregate;
 use crate::file::Node;
 use crate::operators::Operators;
+use crate::program::{FlowCode, StepRows};
 use crate::rows::{Columns, RowReader, RowWriter};
 use crate::sql::Query;
 
@@ -27,9 +33,15 @@ pub(crate) struct Flow {
     pub subscriptions: Vec<Subscription>,
     pub takes: Takes,
     pub query: Option<Query>,
+    /// Those of the window's rows, after the query.
+    pub columns: Columns,
+    pub key: Columns,
+    /// What a program has added, with the steps that this names.
+    pub code: Option<FlowCode>,
+    pub catalog: Catalog,
     pub sends: Vec<Sending>,
-    pub emit: Option<Emitting>,
-    /// The weakest that any source gives, through any chain within the project.
+    pub emits: Vec<Emitting>,
+    /// The weakest that any source or stage gives, through any chain within the project.
     pub source_delivery: Delivery,
     /// The static tables that it reads.
     pub statics: BTreeSet<String>,
@@ -66,15 +78,26 @@ pub(crate) enum Takes {
         /// Whether each key's window closes by itself, as a session does. Otherwise a window has all its keys.
         is_by_key: bool,
     },
+    /// A program's fold, for each key.
+    Folded(Batching),
     Pairs {
         keeps_unmatched: bool,
         right_columns: usize,
     },
 }
 
+/// The rows of a sink or an event.
+#[derive(Clone)]
+pub(crate) struct RowsFrom {
+    pub columns: Columns,
+    /// `None` for the window's own.
+    pub step: Option<StepRows>,
+}
+
 #[derive(Clone)]
 pub(crate) struct Sending {
     pub sink: String,
+    pub from: RowsFrom,
     pub writer: RowWriter,
     pub delivery: Delivery,
     /// What the project says of the sink.
@@ -84,6 +107,7 @@ pub(crate) struct Sending {
 #[derive(Clone)]
 pub(crate) struct Emitting {
     pub event: Emitted,
+    pub from: RowsFrom,
     pub writer: RowWriter,
     /// The place in a row of the event's time, and that column's name.
     pub time: Option<(usize, String)>,

@@ -3,18 +3,25 @@
 use std::sync::Arc;
 
 use flowx::dynamic::{
-    BuiltEvent, Catalog, DynamicError, DynamicFlow, Effects, Identity, Inlet, Intake, RecordReader,
+    Catalog, DynamicError, DynamicFlow, Effects, FoldFn, Identity, Inlet, Intake, RecordReader,
 };
 use flowx::{
-    AllKeys, Cut, Delivery, EventTime, Folded, Joined, StepContext, StepError, WindowBatch,
+    AllKeys, Cut, DecodeError, Delivery, Entry, Folded, Joined, StepContext, StepError, WindowBatch,
 };
+use flowx_engine::flow::plan::{FlowInfo, OnExhausted};
+use schemars::JsonSchema;
 use serde_json::json;
 
-use super::closed::{Aggregating, Answer, HasRows};
-use super::{Emitting, Flow, Input, Subscription, Takes};
+use super::batch_fold::{Batching, Gathering};
+use super::closed::{Aggregating, Answer, HasRows, Place};
+use super::outputs::add_outputs;
+use super::steps::{Layout, add_steps};
+use super::{Flow, Input, Subscription, Takes};
 use crate::aggregates::{Accumulators, Aggregate};
-use crate::rows::{Cell, Columns, Row, RowKey};
+use crate::program::{Decode, StepOutput};
+use crate::rows::{Cell, Columns, Row, RowKey, RowReader};
 
+type Gathered = Folded<FoldFn<Row, Gathering>, RowKey>;
 type Planned = Result<DynamicFlow, DynamicError>;
 
 impl Flow {
@@ -53,6 +60,12 @@ impl Flow {
                     Row::join_key,
                 )?)
             }
+            Takes::Folded(fold) => {
+                let name = self.fold_identity(fold, &inputs[0])?;
+                let flow =
+                    DynamicFlow::of_folds(identity, trigger, inlets()?, name, fold.as_fold())?;
+                self.finish::<Gathered>(self.fold_result(flow, fold)?)
+            }
             Takes::Aggregates {
                 list,
                 key,
@@ -81,7 +94,14 @@ impl Flow {
     }
 
     fn intake(&self, input: &Input) -> Result<Intake<Row>, DynamicError> {
-        let intake = Intake::read_by(input.reader.clone());
+        let decoder = self
+            .code
+            .as_ref()
+            .and_then(|code| code.decoders.get(&input.name));
+        let intake = match decoder {
+            Some(decode) => decoded_by(decode.clone(), input.reader.clone()),
+            None => Intake::read_by(input.reader.clone()),
+        };
         if input.operators.list.is_empty() {
             return Ok(intake);
         }
@@ -115,8 +135,6 @@ impl Flow {
         }))
     }
 
-    /// The fold's major version is a hash of what it computes. A host then refuses accumulators that were
-    /// stored for other aggregates, and nobody has to remember to raise a version.
     fn fold(
         &self,
         list: &[Aggregate],
@@ -130,10 +148,7 @@ impl Flow {
             .chain(key_types)
             .collect();
         let computes = parts.join("; ");
-        let major = xxhash_rust::xxh3::xxh3_64(computes.as_bytes()) as u32;
-        let identity = Identity::new(&format!("{}.aggregates", self.id), &format!("{major}.0.0"))?;
-        let identity =
-            identity.described(input.reader.schema(), json!({ "description": computes }));
+        let identity = hashed(&format!("{}.aggregates", self.id), &computes, input)?;
         let list = list.to_vec();
         let add = move |accumulators: &mut Accumulators, record: &flowx::Record<Row>| {
             accumulators.add(&list, record)
@@ -141,75 +156,97 @@ impl Flow {
         Ok((identity, Aggregating::new(add, Accumulators::merge)))
     }
 
-    /// Adds what follows a closed window, which is an `I`.
-    fn finish<I: HasRows>(&self, flow: DynamicFlow) -> Planned {
-        let flow = flow.with_info(|info| {
-            info.owner = self.owner.as_deref().map(Into::into);
-            info.deadline = self.deadline.unwrap_or(info.deadline);
-            // Each sink requires its own. An event makes any flow at best effectively once.
-            let of_event = self.emit.as_ref().map(|_| Delivery::EffectivelyOnce);
-            let of_sinks = self.sends.iter().map(|send| send.delivery).min();
-            info.delivery = of_sinks.map(|delivery| delivery.min(of_event.unwrap_or(delivery)));
-        });
-        let Some(query) = &self.query else {
-            return self.outputs::<I>(flow);
-        };
-        let id = format!("{}.query", self.id);
-        let gives = json!({ "description": query.canonical });
-        let identity = Identity::new(&id, &self.version)?.described(json!({}), gives);
-        let query = Arc::new(query.clone());
-        let takes = self.takes.clone();
-        let ask = move |window: &I, _: &StepContext| {
-            let rows = window.rows(&takes).map_err(StepError::terminal);
-            let query = query.clone();
-            async move { query.run(rows?).await.map(Answer) }
-        };
-        let catalog = Catalog::default().with_fn(identity, Effects::None, ask);
-        self.outputs::<Answer>(flow.step(&catalog, &id)?)
+    /// Records wait in a stored accumulator, so their columns count as part of the fold's major version.
+    fn fold_identity(&self, fold: &Batching, input: &Input) -> Result<Identity, DynamicError> {
+        let (id, version) = fold.code.identity();
+        let major = version.split('.').next().unwrap_or_default();
+        let columns = fold
+            .takes
+            .iter()
+            .map(|column| format!("{} {}", column.name, column.of));
+        let computes = format!("{id} {major} ({})", columns.collect::<Vec<_>>().join(", "));
+        hashed(&format!("{}.{id}", self.id), &computes, input)
     }
 
-    fn outputs<V: HasRows>(&self, mut flow: DynamicFlow) -> Planned {
-        for send in &self.sends {
-            let writer = send.writer.clone();
-            let takes = self.takes.clone();
-            let rows = move |value: &V| {
-                Ok(value
-                    .rows(&takes)?
-                    .iter()
-                    .map(|row| writer.write(row))
-                    .collect())
-            };
-            flow = flow.send(
-                &send.sink,
-                send.writer.columns.json_schema(),
-                send.delivery,
-                rows,
-            )?;
-        }
-        let Some(emit) = self.emit.clone() else {
-            return Ok(flow);
+    /// Adds the step that folds the records which still wait.
+    fn fold_result(&self, flow: DynamicFlow, fold: &Batching) -> Planned {
+        let id = format!("{}.folded", self.id);
+        let fold = fold.clone();
+        let finish = move |window: &Gathered, _: &StepContext| {
+            let result = fold.result(window.value());
+            std::future::ready(result.map(StepOutput).map_err(StepError::terminal))
         };
-        let takes = self.takes.clone();
-        flow.emit(emit.event.clone(), move |value: &V| {
-            value
-                .rows(&takes)?
-                .iter()
-                .map(|row| emit.event_of(row))
-                .collect()
-        })
+        let identity = Identity::new(&id, &self.version)?;
+        flow.step(
+            &Catalog::default().with_fn(identity, Effects::None, finish),
+            &id,
+        )
+    }
+
+    /// Adds what follows a closed window, which is an `I`.
+    fn finish<I: HasRows + JsonSchema>(&self, flow: DynamicFlow) -> Planned {
+        let mut flow = flow.with_info(|info| self.describe(info));
+        let mut layout = Layout {
+            flow: self.clone(),
+            window: Place::of::<I>(0),
+            rows: Place::of::<I>(0),
+            first_step: 1,
+        };
+        if let Some(query) = &self.query {
+            let id = format!("{}.query", self.id);
+            let gives = json!({ "description": query.canonical });
+            let identity = Identity::new(&id, &self.version)?.described(json!({}), gives);
+            let query = Arc::new(query.clone());
+            let takes = self.takes.clone();
+            let ask = move |window: &I, _: &StepContext| {
+                let rows = window.rows(&takes).map_err(StepError::terminal);
+                let query = query.clone();
+                async move { query.run(rows?).await.map(Answer) }
+            };
+            flow = flow.step(
+                &Catalog::default().with_fn(identity, Effects::None, ask),
+                &id,
+            )?;
+            layout.rows = Place::of::<Answer>(1);
+            layout.first_step = 2;
+        }
+        let layout = Arc::new(layout);
+        add_outputs(add_steps(flow, &layout)?, &layout)
+    }
+
+    fn describe(&self, info: &mut FlowInfo) {
+        info.owner = self.owner.as_deref().map(Into::into);
+        info.deadline = self.deadline.unwrap_or(info.deadline);
+        if let Some(code) = &self.code {
+            info.delivery = code.delivery;
+            if code.parks {
+                info.on_exhausted = OnExhausted::Park;
+            }
+            return;
+        }
+        // Each sink requires its own. An event makes any flow at best effectively once.
+        let of_event = self.emits.first().map(|_| Delivery::EffectivelyOnce);
+        let of_sinks = self.sends.iter().map(|send| send.delivery).min();
+        info.delivery = of_sinks.map(|delivery| delivery.min(of_event.unwrap_or(delivery)));
     }
 }
 
-impl Emitting {
-    fn event_of(&self, row: &[Cell]) -> Result<BuiltEvent, String> {
-        let key = (!self.key.is_empty()).then(|| serde_json::to_vec(&RowKey::of(row, &self.key)));
-        Ok(BuiltEvent {
-            json: self.writer.write(row),
-            key: key.transpose().map_err(|error| error.to_string())?,
-            time: match self.time.as_ref().map(|(place, _)| &row[*place]) {
-                Some(Cell::Int(micros)) => Some(EventTime::from_micros(*micros)),
-                _ => None,
-            },
-        })
-    }
+fn decoded_by(decode: Arc<Decode>, reader: RowReader) -> Intake<Row> {
+    let marks = reader.marks();
+    let read = move |entry: Entry<'_>| {
+        let payload = entry
+            .payload()
+            .ok_or_else(|| DecodeError::new("it has no `payload` field"))?;
+        let json = decode(payload).map_err(DecodeError::new)?;
+        reader.read_json(&json).map_err(DecodeError::new)
+    };
+    Intake::decoded_as(marks, read)
+}
+
+/// A fold's identity, whose major version is a hash of what it computes. A host then refuses accumulators
+/// that were stored for something else, and nobody has to remember to raise a version.
+fn hashed(id: &str, computes: &str, input: &Input) -> Result<Identity, DynamicError> {
+    let major = xxhash_rust::xxh3::xxh3_64(computes.as_bytes()) as u32;
+    let identity = Identity::new(id, &format!("{major}.0.0"))?;
+    Ok(identity.described(input.reader.schema(), json!({ "description": computes })))
 }

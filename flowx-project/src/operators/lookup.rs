@@ -15,15 +15,20 @@ pub(crate) struct Table {
     pub name: String,
     pub columns: Columns,
     pub rows: Vec<Cells>,
+    /// What a program gives in place of [`canonical`](Self::canonical)'s own bytes.
+    pub given: Option<Vec<u8>>,
 }
 
 impl Table {
     /// What its digest is taken of. The same rows give the same bytes, however their file was saved.
-    pub fn canonical(&self) -> String {
+    pub fn canonical(&self) -> Vec<u8> {
+        if let Some(given) = &self.given {
+            return given.clone();
+        }
         let writer = RowWriter::new(&self.columns, &Vec::from_iter(0..self.columns.len()));
         self.rows
             .iter()
-            .map(|row| writer.write(row) + "\n")
+            .flat_map(|row| (writer.write(row) + "\n").into_bytes())
             .collect()
     }
 }

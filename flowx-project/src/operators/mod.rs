@@ -1,13 +1,17 @@
 //! What happens to each record between decoding and its window. A page's records go through as one batch.
 
 mod lookup;
+mod stage;
 
 use datafusion::arrow::array::{ArrayRef, BooleanArray};
 use datafusion::arrow::compute::filter;
 use flowx::StepError;
 pub(crate) use lookup::{Lookup, Missing, Table};
+use stage::Staging;
 
-use crate::rows::{Cell, Columns, Places, Row, array_of, cells_of, rows_of};
+use crate::mistakes::Problem;
+use crate::program::Stage;
+use crate::rows::{Cell, Column, Columns, Places, Row, array_of, cells_of, rows_of};
 use crate::sql::Expression;
 
 #[derive(Clone)]
@@ -19,6 +23,7 @@ pub(crate) enum Operator {
     /// Keeps the columns at these places.
     Keep(Vec<usize>),
     Lookup(Lookup),
+    Stage(Staging),
 }
 
 /// The operators of one input, in order.
@@ -47,13 +52,36 @@ impl Operators {
 
     /// Returns the place of the expression's column, which replaces any of its name.
     pub fn compute(&mut self, expression: Expression) -> usize {
-        let place = self
-            .gives
-            .place(&expression.column.name)
-            .unwrap_or(self.gives.len());
-        put(&mut self.gives.0, place, expression.column.clone());
+        let place = self.place_for(expression.column.clone());
         self.list.push(Operator::Compute(expression, place));
         place
+    }
+
+    fn place_for(&mut self, column: Column) -> usize {
+        let place = self.gives.place(&column.name).unwrap_or(self.gives.len());
+        put(&mut self.gives.0, place, column);
+        place
+    }
+
+    /// `times` names the columns that the stage must not change.
+    pub fn stage(&mut self, code: &Stage, times: Vec<String>) -> Result<(), Problem> {
+        let takes = self.gives.clone();
+        let gives = Columns::parse(&code.gives)?;
+        let places: Vec<_> = gives
+            .iter()
+            .map(|column| self.place_for(column.clone()))
+            .collect();
+        self.list.push(Operator::Stage(Staging {
+            code: code.clone(),
+            takes,
+            gives,
+            places: places.clone(),
+            times,
+        }));
+        if code.drops_others {
+            self.keep(places);
+        }
+        Ok(())
     }
 
     pub fn keep(&mut self, places: Vec<usize>) {
@@ -74,6 +102,7 @@ impl Operators {
                 Some(format!("{} = {}", value.column.name, value.canonical))
             }
             Operator::Lookup(lookup) => Some(format!("LOOKUP {}", lookup.table_name())),
+            Operator::Stage(stage) => Some(format!("STAGE {}", stage.code.name)),
             Operator::Keep(_) => None,
         };
         self.list
@@ -145,6 +174,7 @@ impl Batch {
                     .collect()
             }
             Operator::Lookup(lookup) => lookup.apply(self)?,
+            Operator::Stage(stage) => stage.apply(self)?,
         }
         Ok(())
     }

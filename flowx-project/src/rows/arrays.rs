@@ -12,6 +12,7 @@ use datafusion::arrow::datatypes::{
 };
 use datafusion::arrow::error::ArrowError;
 use flowx_spec::{MAX_TIME, MIN_TIME};
+use serde::de::IgnoredAny;
 
 use super::spelling::MICROS_IN_A_DAY;
 use super::{Cell, Cells, Column, Columns, Real, Type};
@@ -26,7 +27,7 @@ pub(crate) fn array_of<'a>(of: Type, cells: impl Iterator<Item = &'a Cell>) -> A
         };
     }
     match of {
-        Type::Text => Arc::new(StringArray::from_iter(
+        Type::Text | Type::Json => Arc::new(StringArray::from_iter(
             values!(Cell::Text(text) => text.as_str()),
         )),
         Type::Int => Arc::new(Int64Array::from_iter(values!(Cell::Int(number) => *number))),
@@ -83,6 +84,11 @@ pub(crate) fn cells_of(of: Type, array: &dyn Array) -> Result<Vec<Cell>, ArrowEr
         Type::Text => each(array.as_string::<i32>(), |text| {
             Some(Cell::Text(text.into()))
         }),
+        Type::Json => each(array.as_string::<i32>(), |json| {
+            // A sink may write a row to a line, and valid JSON has a line break only as a space.
+            let is_valid = serde_json::from_str::<IgnoredAny>(json).is_ok();
+            is_valid.then(|| Cell::Text(json.replace(['\n', '\r'], " ").into()))
+        }),
         Type::Int => each(array.as_primitive::<Int64Type>(), |number| {
             Some(Cell::Int(number))
         }),
@@ -102,6 +108,27 @@ pub(crate) fn cells_of(of: Type, array: &dyn Array) -> Result<Vec<Cell>, ArrowEr
     cells.ok_or_else(|| {
         ArrowError::ArithmeticOverflow(format!("the result is beyond what the type `{of}` holds"))
     })
+}
+
+/// The cells of each of these columns, from a batch that a program has made. The error names a column that does not fit.
+pub(crate) fn columns_of(columns: &Columns, batch: &RecordBatch) -> Result<Vec<Vec<Cell>>, String> {
+    let cells = |Column {
+                     name,
+                     of,
+                     is_optional,
+                 }: &Column| {
+        let array = batch
+            .column_by_name(name)
+            .ok_or_else(|| format!("`{name}` is missing"))?;
+        if array.null_count() > 0 && !is_optional {
+            return Err(format!("`{name}` has a null, and is not optional"));
+        }
+        // Arrow's own message may quote the value.
+        cells_of(*of, array).map_err(|_| {
+            format!("`{name}` has a value that the type `{of}` does not hold, such as NaN or one out of range")
+        })
+    };
+    columns.iter().map(cells).collect()
 }
 
 /// Turns columns of cells into rows.

@@ -12,13 +12,14 @@ use crate::mistakes::{Problem, unknown};
 
 /// The most digits of a decimal.
 pub(crate) const MAX_DIGITS: u8 = 38;
-const TYPES: [(&str, Type); 6] = [
+const TYPES: [(&str, Type); 7] = [
     ("text", Type::Text),
     ("int", Type::Int),
     ("float", Type::Float),
     ("bool", Type::Bool),
     ("time", Type::Time),
     ("date", Type::Date),
+    ("json", Type::Json),
 ];
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -26,10 +27,15 @@ pub(crate) enum Type {
     Text,
     Int,
     Float,
-    Decimal { digits: u8, places: u8 },
+    Decimal {
+        digits: u8,
+        places: u8,
+    },
     Bool,
     Time,
     Date,
+    /// Any JSON value. Its cell is its text, which is also what SQL sees.
+    Json,
 }
 
 impl Type {
@@ -76,7 +82,7 @@ impl Type {
 
     pub fn arrow(self) -> DataType {
         match self {
-            Self::Text => DataType::Utf8,
+            Self::Text | Self::Json => DataType::Utf8,
             Self::Int => DataType::Int64,
             Self::Float => DataType::Float64,
             Self::Decimal { digits, places } => DataType::Decimal128(digits, places as i8),
@@ -131,7 +137,7 @@ impl Column {
         let of = Type::parse(plain.unwrap_or(spelt).trim()).ok_or_else(|| {
             Problem::new(
                 Code::BadValue,
-                format_args!("`{spelt}` is not a type; write `text`, `int`, `float`, `bool`, `time`, `date`, or `decimal(18, 2)` with up to 38 digits, and add `?` if it may be null"),
+                format_args!("`{spelt}` is not a type; write `text`, `int`, `float`, `bool`, `time`, `date`, `json`, or `decimal(18, 2)` with up to 38 digits, and add `?` if it may be null"),
             )
         })?;
         Ok(Self::new(name, of, plain.is_some()))
@@ -166,6 +172,7 @@ impl Column {
             Type::Bool => json!({ "type": "boolean" }),
             Type::Time => json!({ "type": "string", "format": "date-time" }),
             Type::Date => json!({ "type": "string", "format": "date" }),
+            Type::Json => return json!({}),
         };
         if self.is_optional {
             schema["type"] = json!([schema["type"], "null"]);
@@ -192,6 +199,23 @@ impl FromIterator<Column> for Columns {
 }
 
 impl Columns {
+    /// Reads names and types as a project spells them.
+    pub fn parse(spelt: &[(String, String)]) -> Result<Self, Problem> {
+        spelt
+            .iter()
+            .map(|(name, of)| Column::parse(name, of))
+            .collect()
+    }
+
+    /// The reverse of [`parse`](Self::parse).
+    pub fn spelt(&self) -> Vec<(String, String)> {
+        let spelt = |column: &Column| {
+            let mark = if column.is_optional { "?" } else { "" };
+            (column.name.clone(), format!("{}{mark}", column.of))
+        };
+        self.iter().map(spelt).collect()
+    }
+
     pub fn place(&self, name: &str) -> Option<usize> {
         self.iter().position(|column| column.name == name)
     }

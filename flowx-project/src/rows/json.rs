@@ -49,6 +49,7 @@ pub(crate) fn write_cell(json: &mut String, cell: &Cell, of: Type) {
         (Cell::Decimal(units), Type::Decimal { places, .. }) => {
             push(json, &decimal(*units, places.into()))
         }
+        (Cell::Text(text), Type::Json) => json.push_str(text),
         _ => push(json, cell),
     }
 }

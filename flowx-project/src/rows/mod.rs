@@ -11,7 +11,7 @@ mod key;
 mod reader;
 mod spelling;
 
-pub(crate) use arrays::{array_of, batch_of, cells_of, rows_of};
+pub(crate) use arrays::{array_of, batch_of, cells_of, columns_of, rows_of};
 pub(crate) use cell::{Cell, Real};
 pub(crate) use columns::{Column, Columns, MAX_DIGITS, Type};
 use flowx::{Event, EventTime};

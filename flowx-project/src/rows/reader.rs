@@ -10,6 +10,7 @@ use flowx_spec::TimeFormat;
 use serde::Deserializer;
 use serde::de::{self, DeserializeSeed, IgnoredAny, MapAccess, Visitor};
 use serde_json::{Map, Value, json};
+use serde_path_to_error::Track;
 
 use super::spelling::CellOf;
 use super::{Cell, Cells, Column, Columns, Places, Row};
@@ -131,6 +132,24 @@ impl RowReader {
             .iter()
             .map(|field| field.column.clone())
             .collect()
+    }
+
+    /// The names of the columns that place a record.
+    pub fn time_names(&self) -> impl Iterator<Item = &str> {
+        let places = [self.roles.time, self.roles.end].into_iter().flatten();
+        places.map(|place| &*self.fields[place].column.name)
+    }
+
+    /// Reads a record that is in no entry. The error names the field.
+    pub fn read_json(&self, json: &str) -> Result<Row, String> {
+        let json = self.prepared(json);
+        let mut json = serde_json::Deserializer::from_str(&json);
+        let mut track = Track::new();
+        let read = self.read(serde_path_to_error::Deserializer::new(
+            &mut json, &mut track,
+        ));
+        let row = read.and_then(|row| json.end().map(|()| row));
+        row.map_err(|error| format!("`{}`: {error}", track.path()))
     }
 
     pub fn row_type(&self) -> &RowType {

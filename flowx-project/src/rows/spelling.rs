@@ -3,8 +3,9 @@
 use std::fmt;
 
 use flowx_spec::{TimeError, TimeFormat, usual_time};
-use serde::Deserializer;
 use serde::de::{self, DeserializeSeed, Unexpected, Visitor};
+use serde::{Deserialize, Deserializer};
+use serde_json::Value as Json;
 
 use super::{Cell, Field, Type};
 
@@ -68,7 +69,9 @@ impl CellOf<'_> {
                 self.exact(units.and_then(|units| Cell::of_units(units, digits)))
             }
             Type::Time | Type::Date => self.time(|format| format.from_integer(number)),
-            Type::Text | Type::Bool => Err(E::invalid_type(Unexpected::Other("a number"), &self)),
+            Type::Text | Type::Bool | Type::Json => {
+                Err(E::invalid_type(Unexpected::Other("a number"), &self))
+            }
         }
     }
 }
@@ -96,6 +99,10 @@ impl<'de> Visitor<'de> for CellOf<'_> {
             Type::Float => value.deserialize_f64(self),
             Type::Bool => value.deserialize_bool(self),
             Type::Decimal { .. } | Type::Time | Type::Date => value.deserialize_any(self),
+            Type::Json => Ok(match Json::deserialize(value)? {
+                Json::Null => Cell::Null,
+                json => Cell::Text(json.to_string().into()),
+            }),
         }
     }
 
@@ -137,7 +144,7 @@ impl<'de> Visitor<'de> for CellOf<'_> {
             Type::Decimal { digits, places } => {
                 self.exact(units(text, places).and_then(|units| Cell::of_units(units, digits)))
             }
-            Type::Int | Type::Float | Type::Bool => {
+            Type::Int | Type::Float | Type::Bool | Type::Json => {
                 Err(E::invalid_type(Unexpected::Other("a text"), &self))
             }
         }

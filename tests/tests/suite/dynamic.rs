@@ -93,7 +93,7 @@ async fn a_fold_of_closures_keeps_its_accumulators_and_writes_in_the_journals_tr
     let flow = |divisor: u32| {
         let catalog = Catalog::default().with_transactional_fn(
             identity("test.keep"),
-            |fold: &Members, tx: &mut Sql| {
+            |fold: &Members, _, tx: &mut Sql| {
                 Box::pin(async move {
                     let summary = Summary((*fold.key()).into(), fold.value().clone(), false);
                     let row = (serde_json::to_string(&summary)?,);

@@ -1,0 +1,35 @@
+"""Runs a Python class as a fold. Between calls, the engine holds its accumulator in the stored form."""
+
+from typing import Any
+
+import pyarrow as pa
+
+from ._bindings import Bindings
+from ._codecs import codec_of
+from ._failures import reported
+from ._specs import FoldSpec
+from .capabilities import Fold, FoldInfo
+from .windows import Batch
+
+
+def fold_spec(fold: Fold[Any, Any], info: FoldInfo, bindings: Bindings) -> FoldSpec:
+    codec = codec_of(info.accumulator)
+    statics = {each.name: bindings.value_of(info.id, each) for each in info.parameters if each.kind == "static"}
+    subject = f"the fold `{info.id}`"
+
+    def add(stored: bytes | None, records: pa.RecordBatch) -> bytes:
+        with reported(subject):
+            accumulator = fold.init() if stored is None else codec.decode(stored)
+            if records.num_rows:
+                batches: dict[str, object] = {
+                    each.name: Batch(lambda: records, each.record) for each in info.parameters
+                }
+                arguments: list[Any] = list((batches | statics).values())
+                accumulator = fold.add(accumulator, *arguments)
+            return codec.encode(accumulator)
+
+    def merge(stored: bytes, later: bytes) -> bytes:
+        with reported(subject):
+            return codec.encode(fold.merge(codec.decode(stored), codec.decode(later)))
+
+    return FoldSpec(info.id, info.version, add, merge)
