@@ -3,6 +3,8 @@
 use std::any::{Any, type_name};
 use std::sync::Arc;
 
+use rmp_serde::config::{DefaultConfig, HumanReadableConfig};
+use rmp_serde::decode::ReadReader;
 use schemars::JsonSchema;
 use schemars::generate::SchemaSettings;
 use serde::Serialize;
@@ -122,11 +124,18 @@ pub fn decode<T: DeserializeOwned>(mut bytes: &[u8]) -> Result<T, String> {
     decode_next(&mut bytes)
 }
 
+type Reader<R> = rmp_serde::Deserializer<ReadReader<R>, HumanReadableConfig<DefaultConfig>>;
+
+/// Reads the stored form, and moves `bytes` past what it has read.
+pub(crate) fn reader_of<'a, 'b>(bytes: &'a mut &'b [u8]) -> Reader<&'a mut &'b [u8]> {
+    let mut reader = rmp_serde::Deserializer::new(bytes).with_human_readable();
+    reader.set_max_depth(MAX_DEPTH);
+    reader
+}
+
 /// Reads one value from the front of `bytes`.
 pub(crate) fn decode_next<T: DeserializeOwned>(bytes: &mut &[u8]) -> Result<T, String> {
-    let mut deserializer = rmp_serde::Deserializer::new(bytes).with_human_readable();
-    deserializer.set_max_depth(MAX_DEPTH);
-    T::deserialize(&mut deserializer).map_err(|error| match error {
+    T::deserialize(&mut reader_of(bytes)).map_err(|error| match error {
         rmp_serde::decode::Error::DepthLimitExceeded => {
             format!("it nests deeper than {MAX_DEPTH} levels")
         }

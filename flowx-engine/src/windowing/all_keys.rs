@@ -9,6 +9,7 @@ use super::assemble::{Assemble, Part, Whole};
 use super::footprint::{Footprint, drain_shrinking};
 use super::registration::{Inlet, Windowed, Wiring};
 use super::scan::mistyped;
+use super::stored_state::Restored;
 use super::{ClosedWindow, ScanError};
 use crate::capability::erased::CapabilityInfo;
 use crate::data::Value;
@@ -91,7 +92,11 @@ impl<F: Fold, K: Key> Assemble<K> for Combining<F, K> {
         self.of_each_key.write_part(part, bytes)
     }
 
-    fn read_part(&self, bytes: &mut &[u8], key: &Footprint) -> Result<(Part, usize), String> {
+    fn read_part(
+        &self,
+        bytes: &mut &[u8],
+        key: &Footprint,
+    ) -> Result<(Restored<Part>, usize), String> {
         self.of_each_key.read_part(bytes, key)
     }
 }

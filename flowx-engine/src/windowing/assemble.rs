@@ -10,9 +10,10 @@ use serde::de::DeserializeOwned;
 use super::footprint::Footprint;
 use super::open::closed_bytes;
 use super::scan::mistyped;
+use super::stored_state::{Restored, read_state};
 use super::{Accumulate, ClosedWindow, Folding, Holding, JoinCounts, ScanError};
 use crate::capability::erased::CapabilityInfo;
-use crate::data::{Value, decode_next, encode_into};
+use crate::data::{Value, encode_into};
 use crate::event::Event;
 use crate::fold::Fold;
 use crate::record::Record;
@@ -59,7 +60,11 @@ pub(crate) trait Assemble<K>: Send + Sync {
     }
 
     /// Reads a partial accumulator, and says how much memory it takes as a closed window of this key.
-    fn read_part(&self, _bytes: &mut &[u8], _key: &Footprint) -> Result<(Part, usize), String> {
+    fn read_part(
+        &self,
+        _bytes: &mut &[u8],
+        _key: &Footprint,
+    ) -> Result<(Restored<Part>, usize), String> {
         Err("only a fold has partials".into())
     }
 }
@@ -225,16 +230,18 @@ impl<F: Fold<Accumulator: Serialize + DeserializeOwned>, K: Key> Assemble<K> for
         )
     }
 
-    fn read_part(&self, bytes: &mut &[u8], key: &Footprint) -> Result<(Part, usize), String> {
-        let accumulator = decode_next::<F::Accumulator>(bytes)?;
-        let resident = Folding::<F>::bytes(&accumulator) + closed_bytes::<K, F::Accumulator>(key);
-        Ok((
-            Part {
-                state: Box::new(accumulator),
-                previous: None,
-            },
-            resident,
-        ))
+    fn read_part(
+        &self,
+        bytes: &mut &[u8],
+        key: &Footprint,
+    ) -> Result<(Restored<Part>, usize), String> {
+        let Restored { state, has_gained } = read_state::<F::Accumulator>(bytes)?;
+        let resident = Folding::<F>::bytes(&state) + closed_bytes::<K, F::Accumulator>(key);
+        let state = Part {
+            state: Box::new(state),
+            previous: None,
+        };
+        Ok((Restored { state, has_gained }, resident))
     }
 }
 

@@ -37,6 +37,8 @@ pub(crate) struct Assembly<K, L: ?Sized = dyn Lane<K>> {
     gather: Gather<K, Part>,
     /// For the merge, how far the contributing lanes had come when it was last given partials.
     collected: Option<Frontier>,
+    /// For the merge, the latest start of a window that a lane stored before its accumulator gained a field.
+    gained_until: Option<i64>,
     grid: Option<Grid>,
     assembler: Arc<dyn Assemble<K>>,
     fold: Option<Value>,
@@ -152,6 +154,7 @@ impl<K: Key, L: Progress<K> + ?Sized> Assembly<K, L> {
             lanes: lanes.into_iter().map(tracked).collect(),
             gather,
             collected: None,
+            gained_until: None,
             grid: Grid::of_ends(&trigger),
             holes: Holes::default(),
             trigger,
@@ -506,16 +509,19 @@ impl<K: Key> Scan for Assembly<K> {
     fn collect(
         &mut self,
         partials: &[Partial],
-        frontier: Frontier,
+        mut frontier: Frontier,
     ) -> Result<ClosedBytes, ScanError> {
         for stored in partials {
             let lane = Some(usize::from(stored.id.lane))
                 .filter(|lane| *lane < self.specs.len())
                 .ok_or_else(mistyped)?;
-            partial::unpack(stored, &self.fold_version, &*self.assembler, |part| {
-                self.gather.push(lane, part)
-            })?;
+            let gained_until =
+                partial::unpack(stored, &self.fold_version, &*self.assembler, |part| {
+                    self.gather.push(lane, part)
+                })?;
+            self.gained_until = self.gained_until.max(gained_until);
         }
+        frontier.partial_until = frontier.partial_until.max(self.gained_until);
         self.collected = Some(frontier);
         let held = self.gathered();
         let limits = self.resident.limits;

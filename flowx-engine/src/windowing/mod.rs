@@ -30,6 +30,7 @@ mod resident;
 mod scan;
 mod sessions;
 mod snapshot;
+mod stored_state;
 mod union;
 mod windower;
 mod zones;

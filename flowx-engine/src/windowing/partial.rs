@@ -3,6 +3,7 @@
 use super::assemble::{Assemble, Part};
 use super::footprint::Footprint;
 use super::snapshot::{MAX_STORED_BYTES, SEGMENT_BYTES, check_fold_version};
+use super::stored_state::Restored;
 use super::{Closed, Gathered, Load, Passed, ScanError};
 use crate::data::{decode_next, encode_into};
 use crate::stream::Key;
@@ -101,18 +102,22 @@ pub(super) fn pack<K: Key>(
     Ok(())
 }
 
+/// Returns the latest start of a window whose accumulator has gained a field.
 pub(super) fn unpack<K: Key>(
     partial: &Partial,
     deployed: &str,
     assembler: &dyn Assemble<K>,
     mut out: impl FnMut(Closed<K, Part>),
-) -> Result<(), ScanError> {
+) -> Result<Option<i64>, ScanError> {
     check_fold_version(&partial.version, deployed, || {
         let mut rest = &partial.body[..];
+        let mut gained_until = None;
         while !rest.is_empty() {
             let (start, end, key, count, digest) = decode_next::<Head<K>>(&mut rest)?;
             let key_footprint = Footprint::of(&key);
-            let (state, part_bytes) = assembler.read_part(&mut rest, &key_footprint)?;
+            let (Restored { state, has_gained }, part_bytes) =
+                assembler.read_part(&mut rest, &key_footprint)?;
+            gained_until = gained_until.max(has_gained.then_some(start));
             out(Closed {
                 start,
                 end,
@@ -126,6 +131,6 @@ pub(super) fn unpack<K: Key>(
                 },
             });
         }
-        Ok(())
+        Ok(gained_until)
     })
 }

@@ -13,6 +13,7 @@ use serde::de::DeserializeOwned;
 use super::open::{Open, Row, Totals};
 use super::panes::Panes;
 use super::sessions::Sessions;
+use super::stored_state::{Restored, read_state};
 use super::windower::Windows;
 use super::{Accumulate, Load, Partial, ScanError, Windower};
 use crate::data::{decode_next, encode_into};
@@ -35,6 +36,9 @@ pub(super) struct Place {
 /// The place, unless it is that of the copy before; then key, count, digest, resident records and
 /// bytes, event ids, and the accumulator. A stored format. A restart measures the load afresh.
 type Stored<K, Ids, S> = (Option<(i64, i64, i64)>, K, u64, u64, usize, usize, Ids, S);
+
+/// MessagePack's mark of an array of eight, with which each begins.
+const STORED_MARK: u8 = 0x98;
 
 /// Some accumulators of a fold.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -59,11 +63,11 @@ pub struct Snapshot {
 }
 
 /// Runs `read` over stored accumulators, if the deployed fold has the major version that wrote them.
-pub(super) fn check_fold_version(
+pub(super) fn check_fold_version<T>(
     stored: &str,
     deployed: &str,
-    read: impl FnOnce() -> Result<(), String>,
-) -> Result<(), ScanError> {
+    read: impl FnOnce() -> Result<T, String>,
+) -> Result<T, ScanError> {
     let major = |version| check_version(version).map(|[major, ..]| major).ok();
     let outcome = if major(stored) == major(deployed) {
         read()
@@ -195,13 +199,23 @@ impl<T, K: Key, A: Accumulate<T, State: Serialize + DeserializeOwned>> Windower<
     }
 
     /// Takes a segment's copies that are not stale. Give it the checkpoint's watermark first, and then the newest segment first.
-    pub(super) fn restore(&mut self, segment: &Segment) -> Result<(), String> {
+    ///
+    /// It returns the latest start of a window whose accumulator has gained a field.
+    pub(super) fn restore(&mut self, segment: &Segment) -> Result<Option<i64>, String> {
+        let mut gained_until = None;
         let mut rest = &segment.body[..];
         let mut live = 0;
         let mut last_place = None;
         while !rest.is_empty() {
             let before = rest.len();
-            let (place, key, mut window) = read::<K, A::State>(&mut rest, last_place)?;
+            let (
+                place,
+                key,
+                Restored {
+                    state: mut window,
+                    has_gained,
+                },
+            ) = read::<K, A::State>(&mut rest, last_place)?;
             last_place = Some(place);
             let is_known = match &self.windows {
                 Windows::Panes(panes) => panes.has(place, &key),
@@ -210,6 +224,7 @@ impl<T, K: Key, A: Accumulate<T, State: Serialize + DeserializeOwned>> Windower<
             if is_known || self.closes(self.watermark(), place.end) {
                 continue;
             }
+            gained_until = gained_until.max(has_gained.then_some(place.start));
             window.row = Row {
                 segment: segment.serial,
                 bytes: (before - rest.len()) as u32,
@@ -234,30 +249,43 @@ impl<T, K: Key, A: Accumulate<T, State: Serialize + DeserializeOwned>> Windower<
             .sizes
             .insert(segment.serial, (segment.body.len(), live));
         segments.last_serial = segments.last_serial.max(segment.serial);
-        Ok(())
+        Ok(gained_until)
     }
 }
 
-fn read<K: Key, S: DeserializeOwned>(
+/// Reads a [`Stored`] a part at a time, so that an error is about the accumulator's own type.
+fn read<K: Key, S: Serialize + DeserializeOwned>(
     bytes: &mut &[u8],
     last_place: Option<Place>,
-) -> Result<(Place, K, Open<S>), String> {
-    let (place, key, count, digest, _, _, ids, state) = decode_next::<Stored<K, _, S>>(bytes)?;
-    let place = place
+) -> Result<(Place, K, Restored<Open<S>>), String> {
+    const DAMAGED: &str = "its segment is damaged";
+    *bytes = bytes.strip_prefix(&[STORED_MARK]).ok_or(DAMAGED)?;
+    let place = decode_next::<Option<_>>(bytes)?
         .map(|(group, start, end)| Place { group, start, end })
         .or(last_place)
-        .ok_or("its segment is damaged")?;
+        .ok_or(DAMAGED)?;
+    let key = decode_next(bytes)?;
+    let count = decode_next(bytes)?;
+    let digest = decode_next(bytes)?;
+    let _resident_records: usize = decode_next(bytes)?;
+    let _resident_bytes: usize = decode_next(bytes)?;
+    let ids = decode_next(bytes)?;
+    let Restored { state, has_gained } = read_state(bytes)?;
+    let window = Open {
+        state,
+        count,
+        digest,
+        load: Load::default(),
+        state_bytes: 0,
+        ids,
+        row: Row::default(),
+    };
     Ok((
         place,
         key,
-        Open {
-            state,
-            count,
-            digest,
-            load: Load::default(),
-            state_bytes: 0,
-            ids,
-            row: Row::default(),
+        Restored {
+            state: window,
+            has_gained,
         },
     ))
 }

@@ -21,6 +21,7 @@ mod decoding;
 mod deploys;
 mod dynamic;
 mod events;
+mod fold_changes;
 mod folds;
 mod format_v1;
 mod history;

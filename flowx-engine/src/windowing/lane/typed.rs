@@ -80,9 +80,11 @@ impl<T: Event, K: Key, A: Accumulate<T, State: Serialize + DeserializeOwned + Se
 
         let deployed = registration.fold.as_ref().map_or("", |fold| &fold.version);
         for stored in scan.stored.iter().rev() {
-            check_fold_version(&stored.version, deployed, || {
+            let gained_until = check_fold_version(&stored.version, deployed, || {
                 placer.windower.restore(stored)
             })?;
+            // The next checkpoint stores this with the first accumulators that no longer show it.
+            placer.restored.partial_until = placer.restored.partial_until.max(gained_until);
         }
 
         let mut advances = checkpoint.advances.clone();
