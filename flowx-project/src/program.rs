@@ -92,6 +92,9 @@ pub trait BatchFold: Send + Sync {
     /// Its id and its version. A host refuses accumulators that were stored under another major version.
     fn identity(&self) -> (&str, &str);
 
+    /// Says what its accumulator holds, such as the names of its fields. A host likewise refuses ones that held something else.
+    fn shape(&self) -> &str;
+
     /// Adds records, perhaps none, to an accumulator or to a new one.
     fn add(&self, accumulator: Option<Vec<u8>>, records: RecordBatch) -> Result<Vec<u8>, String>;
 

@@ -214,3 +214,9 @@ pub fn next_call(py: Python<'_>) -> Call {
         }
     })
 }
+
+/// Has one of the threads that serve the queue call a function.
+#[pyfunction]
+pub fn post(function: Function) {
+    function.notify(());
+}

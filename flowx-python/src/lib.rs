@@ -38,7 +38,7 @@ fn command(py: Python<'_>, line: Vec<OsString>) -> u8 {
 mod _native {
     #[pymodule_export]
     use super::{
-        calls::{Call, next_call},
+        calls::{Call, next_call, post},
         command,
         conformance::{check_sink, check_source},
         host::{Job, publish, start},

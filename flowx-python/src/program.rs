@@ -71,6 +71,7 @@ struct StageSpec {
 struct FoldSpec {
     id: String,
     version: String,
+    shape: String,
     add: Function,
     merge: Function,
 }
@@ -164,6 +165,10 @@ impl StageSpec {
 impl BatchFold for FoldSpec {
     fn identity(&self) -> (&str, &str) {
         (&self.id, &self.version)
+    }
+
+    fn shape(&self) -> &str {
+        &self.shape
     }
 
     fn add(&self, accumulator: Option<Vec<u8>>, records: RecordBatch) -> Result<Vec<u8>, String> {

@@ -49,6 +49,7 @@ fn the_tests_on_servers_pass() {
     let postgres = TestPostgres::start();
     let redis = TestRedis::private();
     let kafka = TestKafka::shared();
+    kafka.create("python.tallies", 1, &[]);
     let mut pytest = pytest("tests/servers");
     pytest
         .env("TEST_POSTGRES", postgres.url())

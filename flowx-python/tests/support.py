@@ -57,11 +57,11 @@ def tally(window: flowx.Window[Click]) -> Tally:
     return Tally(window.start, sum(click.n for click in window))
 
 
-def finished(flow, records, allow_bad_records=False, **options):
+def finished(flow, records, allow_failures=False, **options):
     harness = Harness(flow, **options)
     harness.push(*records)
     harness.end_input()
-    harness.run(allow_bad_records=allow_bad_records)
+    harness.run(allow_failures=allow_failures)
     return harness
 
 

@@ -160,11 +160,15 @@ impl Flow {
     fn fold_identity(&self, fold: &Batching, input: &Input) -> Result<Identity, DynamicError> {
         let (id, version) = fold.code.identity();
         let major = version.split('.').next().unwrap_or_default();
+        let shape = fold.code.shape();
         let columns = fold
             .takes
             .iter()
             .map(|column| format!("{} {}", column.name, column.of));
-        let computes = format!("{id} {major} ({})", columns.collect::<Vec<_>>().join(", "));
+        let computes = format!(
+            "{id} {major} ({}) -> {shape}",
+            columns.collect::<Vec<_>>().join(", ")
+        );
         hashed(&format!("{}.{id}", self.id), &computes, input)
     }
 

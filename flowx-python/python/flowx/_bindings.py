@@ -2,13 +2,13 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Protocol
 
 from ._home import Home
 from ._json import name_of
 from ._statics import Latched
 from .capabilities import Parameter
-from .errors import FlowXError
+from .errors import DeclarationError, FlowXError
 
 
 @dataclass(repr=False)
@@ -32,10 +32,23 @@ class Bindings:
         """A static input, or a provided object."""
         if not self.is_complete:
             return None
-        if parameter.kind == "static":
-            return self.statics[parameter.static].value
-        for each in self.provided:
-            if isinstance(each, parameter.annotation):
-                return each
         what = name_of(parameter.annotation)
+        if parameter.kind == "static":
+            value = self.statics[parameter.static].value
+            if not isinstance(value, parameter.annotation):
+                given = type(value).__name__
+                raise DeclarationError(
+                    "FLOWX1066", f"`{owner}` takes the static input `{parameter.static}` as `{what}`, not `{given}`"
+                )
+            return value
+        for each in self.provided:
+            if _is_a(each, parameter.annotation):
+                return each
         raise FlowXError("host.cannot_start", f"`{owner}` takes a `{what}`; give the host one, in `provide`")
+
+
+def _is_a(value: object, wanted: type) -> bool:
+    if Protocol not in wanted.__bases__:
+        return isinstance(value, wanted)
+    members = {*dir(wanted), *wanted.__annotations__}
+    return all(hasattr(value, name) for name in members if not name.startswith("_"))

@@ -8,9 +8,8 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pydantic
 
-from ._json import adapter_of, dump, name_of, problems_of
+from ._json import adapter_of, dump, load, name_of
 from .errors import DataError
 from .records import RecordType, as_table, is_record, record_type, unwrapped
 
@@ -45,17 +44,10 @@ class _Json(Codec):
         self._adapter = adapter_of(annotation)
 
     def encode(self, value: Any) -> bytes:
-        stored = dump(self._adapter, value, "its result")
-        # Later steps get what is read back, so one that cannot be must fail here.
-        self.decode(stored)
-        return stored
+        return dump(self._adapter, value, f"the `{name_of(self._annotation)}`")
 
     def decode(self, stored: bytes) -> Any:
-        try:
-            return self._adapter.validate_json(stored, by_alias=False, by_name=True)
-        except pydantic.ValidationError as error:
-            what = name_of(self._annotation)
-            raise DataError(f"a stored value does not read back as `{what}`: {problems_of(error)}") from None
+        return load(self._adapter, stored, f"the stored `{name_of(self._annotation)}`")
 
     def schema(self) -> dict[str, Any]:
         return self._adapter.json_schema()
@@ -64,7 +56,7 @@ class _Json(Codec):
         inner, _, _ = unwrapped(self._annotation)
         if typing.get_origin(inner) in (list, tuple, collections.abc.Sequence):
             inner, _, _ = unwrapped(typing.get_args(inner)[0])
-        return record_type(inner) if is_record(inner) else None
+        return record_type(inner).as_written() if is_record(inner) else None
 
 
 class _Table(Codec):
@@ -130,6 +122,11 @@ def codec_of(annotation: Any) -> Codec:
 
 def fits(given: Any, wanted: Any) -> bool:
     """Whether an output with the one annotation is what a parameter with the other asks for."""
+    if unwrapped(given)[0] is unwrapped(wanted)[0] is pa.Table:
+        has, asks_for = codec_of(given).record(), codec_of(wanted).record()
+        return asks_for is None or (has is not None and has.is_like(asks_for))
+    if any(isinstance(each, typing.NewType) for each in (given, wanted)):
+        return given is wanted
     given, is_optional, _ = unwrapped(given)
     wanted, may_be_none, _ = unwrapped(wanted)
     if is_optional and not may_be_none:

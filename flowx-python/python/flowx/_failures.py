@@ -1,6 +1,7 @@
 """What the engine and the log are told of an exception in a user's code."""
 
 import asyncio
+import concurrent.futures
 import logging
 import traceback
 from collections.abc import Iterator
@@ -39,6 +40,8 @@ def failure_of(error: BaseException) -> Failure:
             return Failure("lost", str(error))
         case RetryableError() | FlowXError():
             return Failure("retryable", str(error))
+        case asyncio.CancelledError() | concurrent.futures.CancelledError():
+            return Failure("retryable", "it was cancelled")
         case _:
             return Failure("retryable", f"{place_of(error)}; the log has its traceback")
 

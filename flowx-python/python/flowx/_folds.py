@@ -7,6 +7,7 @@ import pyarrow as pa
 from ._bindings import Bindings
 from ._codecs import codec_of
 from ._failures import reported
+from ._json import field_names
 from ._specs import FoldSpec
 from .capabilities import Fold, FoldInfo
 from .windows import Batch
@@ -32,4 +33,6 @@ def fold_spec(fold: Fold[Any, Any], info: FoldInfo, bindings: Bindings) -> FoldS
         with reported(subject):
             return codec.encode(fold.merge(codec.decode(stored), codec.decode(later)))
 
-    return FoldSpec(info.id, info.version, add, merge)
+    # A field that an accumulator gained would lack the records from before, so the host refuses another shape.
+    shape = " ".join(sorted(set(field_names(codec.schema()))))
+    return FoldSpec(info.id, info.version, shape, add, merge)

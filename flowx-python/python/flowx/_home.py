@@ -1,14 +1,18 @@
 """The event loop on which one job's coroutines run, and what that job has to close."""
 
 import asyncio
+import concurrent.futures
 import functools
+import inspect
 import threading
 from collections.abc import Awaitable, Callable, Coroutine
-from concurrent.futures import Future
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, Generic, Protocol, TypeVar
 
+from . import _native
 from ._failures import Failed, log
 from ._specs import Failure
+from .errors import TerminalError
 
 T = TypeVar("T")
 
@@ -25,9 +29,27 @@ class Closes(Protocol):
 C = TypeVar("C", bound=Closes)
 
 
+class _Executor(ThreadPoolExecutor):
+    """Runs `asyncio.to_thread` on FlowX's threads. The usual ones hold up the exit, and then take no more work."""
+
+    def submit(self, function: Callable[..., T], /, *arguments: Any, **keywords: Any) -> Future[T]:
+        future: Future[T] = Future()
+
+        def run() -> None:
+            if future.set_running_or_notify_cancel():
+                try:
+                    future.set_result(function(*arguments, **keywords))
+                except BaseException as error:
+                    future.set_exception(error)
+
+        _native.post(run)
+        return future
+
+
 @functools.cache
 def _own_loop() -> asyncio.AbstractEventLoop:
     loop = asyncio.new_event_loop()
+    loop.set_default_executor(_Executor())
     threading.Thread(target=loop.run_forever, name="flowx-loop", daemon=True).start()
     return loop
 
@@ -37,6 +59,7 @@ class Home:
 
     def __init__(self, loop: asyncio.AbstractEventLoop | None = None) -> None:
         self._loop = loop
+        self._is_callers = loop is not None
         self.held: set[Held[Any]] = set()
         self.has_ended = False
 
@@ -48,6 +71,16 @@ class Home:
         except RuntimeError:
             coroutine.close()
             raise Failed(Failure("retryable", "the event loop that started the job is closed")) from None
+
+    def wait_for(self, future: Future[Any], seconds: float) -> None:
+        """Blocks at the interpreter's exit. It runs a loop that its owner has left stopped, for the sake of `close`."""
+        loop = self._loop
+        if loop and self._is_callers and not (loop.is_running() or loop.is_closed()):
+            loop.set_default_executor(_Executor())
+            ended = asyncio.wrap_future(future, loop=loop)
+            loop.run_until_complete(asyncio.wait([asyncio.gather(ended, return_exceptions=True)], timeout=seconds))
+        else:
+            concurrent.futures.wait([future], seconds)
 
     def end(self) -> None:
         """Returns once everything that the job has opened is closed. It must not be called on the loop."""
@@ -76,12 +109,12 @@ class Held(Generic[C]):
         self._turn = asyncio.Lock()
 
     async def open(self, opening: Callable[[], Awaitable[C]]) -> None:
-        async def keep() -> None:
-            self.opened = await opening()
+        def keep(opened: C) -> None:
+            self.opened = opened
 
         self._home.held.add(self)
         try:
-            await self._in_turn(keep)
+            await self._in_turn(opening, keep)
         except BaseException:
             self._begin_closing()
             raise
@@ -92,13 +125,18 @@ class Held(Generic[C]):
             raise asyncio.CancelledError
         return await self._in_turn(lambda: call(opened))
 
-    async def _in_turn(self, call: Callable[[], Awaitable[T]]) -> T:
+    async def _in_turn(self, call: Callable[[], Awaitable[T]], keep: Callable[[T], None] = lambda _: None) -> T:
         async with self._turn:
             if self._closing or self._home.has_ended:
                 raise asyncio.CancelledError
             self._caller = asyncio.current_task()
             try:
-                return await call()
+                running = call()
+                if not inspect.isawaitable(running):
+                    raise TerminalError(f"the methods of {self._subject} must be `async`")
+                result = await running
+                keep(result)
+                return result
             finally:
                 self._caller = None
 

@@ -40,6 +40,7 @@ class StageSpec(NamedTuple):
 class FoldSpec(NamedTuple):
     id: str
     version: str
+    shape: str
     add: Function
     merge: Function
 

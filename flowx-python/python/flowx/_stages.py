@@ -17,6 +17,7 @@ import pyarrow as pa
 from ._bindings import Bindings
 from ._codecs import codec_of, is_array
 from ._failures import Failed, log, place_of
+from ._json import is_same
 from ._payloads import payload_of
 from ._specs import Failure, Fields, StageSpec
 from .capabilities import Capability, Parameter
@@ -128,8 +129,12 @@ def _of_batches(stage: AnyCapability, columns: Fields, statics: Mapping[str, obj
             return _mask(result), None
         if gives is pa.Table:
             return None, record.batch_of_table(as_table(result))
+        result = list(result)
         kept = [row for row in result if row is not None]
-        return [row is not None for row in result], record.batch_of_objects(kept)
+        rows = record.batch_of_objects(kept)
+        if record.needs_python and not is_same(kept, record.objects(pa.Table.from_batches([rows]))):
+            raise DataError(f"a `{record.name}` would change when it is made of its columns again, as by a validator")
+        return [row is not None for row in result], rows
 
     return StageSpec(stage.id, record.columns() if record else [], record is not None, True, apply)
 

@@ -10,12 +10,13 @@ import pyarrow as pa
 
 from ._assembly import Assembly, Wiring
 from ._bindings import Bindings
+from ._payloads import records_of
 from ._specs import Fields
 from .definitions import FlowDefinition, definition_of
 from .errors import BatchError, FlowXError
 from .flows import Flow, Output
 from .host import check_names
-from .records import arrow_type, as_table
+from .records import arrow_type, record_type
 from .testkit import Harness, Rejected
 from .triggers import Input, Trigger
 
@@ -50,10 +51,17 @@ def run_batch(
     listed = [_for_tables(definition_of(each)) for each in (flows if isinstance(flows, Sequence) else [flows])]
     last = _with_result(listed.pop(), output)
     harness = _BatchHarness(*listed, last, statics=statics, provide=provide, setup=setup)
-    for source, rows in _by_source([*listed, last], tables).items():
-        harness.push(*(rows if isinstance(rows, list | tuple) else as_table(rows).to_pylist()), source=source)
+    inputs = [each for flow in (*listed, last) if flow.trigger for each in flow.trigger.inputs().values()]
+    emitted = {emit.name for flow in (*listed, last) for emit in flow.body.emits}
+    for source, rows in _by_source({each.source for each in inputs} - emitted, tables).items():
+        # A table that several types of record are read from keeps all its columns.
+        first, *others = [record_type(each.keys["record"]) for each in inputs if each.source == source]
+        harness.push(*records_of(rows, first if all(map(first.is_like, others)) else None), source=source)
         harness.end_input(source)
-    harness.run(allow_bad_records=True)
+    try:
+        harness.run(allow_failures=True)
+    except FlowXError as error:
+        raise BatchError(error.code, error.message) from error.__cause__
     if parked := harness.parked():
         message = f"{len(parked)} of the windows failed for good; the first: {parked[0].error}"
         raise BatchError("flow.failed", message) from harness._cause()
@@ -96,10 +104,9 @@ def _with_result(flow: FlowDefinition, name: str | None) -> FlowDefinition:
     return replace(flow, body=replace(flow.body, sends=(result,)))
 
 
-def _by_source(flows: Sequence[FlowDefinition], tables: Any) -> Mapping[str, Any]:
-    read = {each.source for flow in flows if flow.trigger for each in flow.trigger.inputs().values()}
-    needed = read - {emit.name for flow in flows for emit in flow.body.emits}
-    if not isinstance(tables, Mapping):
+def _by_source(needed: set[str], tables: Any) -> Mapping[str, Any]:
+    is_of_columns = isinstance(tables, Mapping) and len(tables) > 1 and len(needed) == 1 and needed.isdisjoint(tables)
+    if is_of_columns or not isinstance(tables, Mapping):
         tables = dict.fromkeys(sorted(needed)[:1], tables)
     check_names("a flow reads `{}`; give its table under that name", needed - set(tables))
     check_names("no flow takes a table for `{}`; remove it", set(tables) - needed)

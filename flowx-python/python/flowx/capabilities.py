@@ -9,7 +9,11 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Annotated, Any, Generic, Literal, ParamSpec, Protocol, Required, TypedDict, TypeVar, Unpack
 
+import numpy as np
+import pyarrow as pa
+
 from . import _native
+from ._codecs import is_array
 from ._purity import check_pure
 from .context import StepContext
 from .errors import DeclarationError
@@ -196,15 +200,22 @@ def signature_of(
     id: str, function: Callable[..., object], scope: Mapping[str, object], skip: int = 0
 ) -> tuple[list[Parameter], Any]:
     """What a function takes, after its first `skip` parameters, and what it gives."""
+    if not inspect.isroutine(inspect.unwrap(function)):
+        raise DeclarationError("FLOWX1012", f"`{id}` must be a function; declare one that calls this object")
     try:
         hints = typing.get_type_hints(function, localns=dict(scope), include_extras=True)
     except NameError as error:
         raise DeclarationError("FLOWX1012", f"a type of `{id}` cannot be found: {error}") from None
     listed = list(inspect.signature(function).parameters.values())[skip:]
     for each in listed:
-        if each.name not in hints or each.kind not in (each.POSITIONAL_ONLY, each.POSITIONAL_OR_KEYWORD):
+        if each.name == "self":
+            raise DeclarationError("FLOWX1012", f"`{id}` is a method; make it a function of a `flowx.Provided[…]`")
+        is_plain = each.kind in (each.POSITIONAL_ONLY, each.POSITIONAL_OR_KEYWORD) and each.default is each.empty
+        if each.name not in hints or not is_plain:
             raise DeclarationError(
-                "FLOWX1012", f"`{each.name}` of `{id}` must be a plain parameter, whose annotation says what it gets"
+                "FLOWX1012",
+                f"`{each.name}` of `{id}` must be a plain parameter with no default, "
+                "whose annotation says what it gets",
             )
     if "return" not in hints:
         raise DeclarationError("FLOWX1012", f"`{id}` needs a return annotation, if only `-> None`")
@@ -216,6 +227,9 @@ def _parameter(name: str, annotation: Any) -> Parameter:
     origin = typing.get_origin(inner) or inner
     static = next((each for each in metadata if isinstance(each, Static)), None)
     if static:
+        if not (is_array(inner) or inner in (pa.Table, bytes)):
+            raise DeclarationError("FLOWX1012", f"the static `{name}` is an `np.ndarray`, a `pa.Table` or `bytes`")
+        inner = np.ndarray if is_array(inner) else inner
         return Parameter(name, "static", inner, static=static.name)
     if any(each is _Marker.PROVIDED for each in metadata):
         return Parameter(name, "provided", origin)

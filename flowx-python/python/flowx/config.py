@@ -8,7 +8,7 @@ from functools import partial
 from typing import TypedDict, Unpack
 
 from . import _native, _workers
-from ._payloads import payload_of
+from ._payloads import payload_of, records_of
 from ._times import Duration, spelt
 
 _SERVERS = ("postgres", "redis", "kafka")
@@ -74,9 +74,9 @@ def _variable(key: str) -> str:
 def publish(
     stream: str, records: Iterable[object], *, config: Config | None = None, connection: str | None = None
 ) -> None:
-    """Appends records or dictionaries to a stream, and returns once it has them."""
+    """Appends records, dictionaries or a table's rows to a stream, and returns once it has them."""
     _workers.refuse_in_loop("`await asyncio.to_thread(flowx.publish, …)`")
     variables = (config or Config())._variables()
-    payloads = (payload_of(record).decode() for record in records)
+    payloads = (payload_of(record).decode() for record in records_of(records))
     while some := list(itertools.islice(payloads, _AT_ONCE)):
         _workers.work_out(partial(_native.publish, variables, connection, stream, some))

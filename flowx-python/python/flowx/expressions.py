@@ -10,6 +10,9 @@ from typing import NoReturn, TypeAlias
 
 from .errors import DeclarationError
 
+# The aggregates whose later arguments must be spelt as plain numbers.
+_WITH_CONSTANTS = ("approx_quantile", "histogram")
+
 
 class Expression:
     """Make one with `col`, `lit`, `call` or `count`. A Python value beside an operator is a literal, and never SQL."""
@@ -127,7 +130,7 @@ def lit(value: object) -> Expression:
         case int():
             return Expression(str(int(value)))
         case float() if math.isfinite(value):
-            return Expression(format(Decimal(repr(float(value))), "f"))
+            return Expression(f"CAST('{float(value)!r}' AS double)")
         case Decimal() if value.is_finite():
             return Expression(format(value, "f"))
         case str():
@@ -145,6 +148,8 @@ def call(function: str, *arguments: Operand) -> Expression:
     """A function or an aggregate of SQL, as in `call("lower", col("name"))`."""
     if not function.isidentifier():
         raise DeclarationError("FLOWX1063", f"{function!r} is not the name of a function")
+    if function in _WITH_CONSTANTS:
+        arguments = tuple(Decimal(repr(each)) if isinstance(each, float) else each for each in arguments)
     return Expression(f"{function}({', '.join(lit(argument).sql for argument in arguments)})")
 
 
@@ -154,4 +159,4 @@ def count() -> Expression:
 
 
 def text_of(expression: Sql) -> str:
-    return expression.sql if isinstance(expression, Expression) else expression
+    return expression if isinstance(expression, str) else lit(expression).sql

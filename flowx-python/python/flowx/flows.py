@@ -218,7 +218,7 @@ class Flow:
             return None
         for place, annotation in reversed(outputs):
             record = codec_of(annotation).record()
-            if record and (wanted is None or record.columns() == record_type(wanted).columns()):
+            if record and (wanted is None or record.is_like(record_type(wanted))):
                 return place, record
             if wanted is None:
                 break
@@ -272,6 +272,11 @@ def _wired(step: AnyCapability, outputs: Sequence[Any]) -> list[int]:
                 "FLOWX1030",
                 f"`{parameter.name}` of `{step.id}` is a `{name_of(parameter.annotation)}`, which no earlier step "
                 "gives; the window is a `flowx.Window`, and an object of the host's is a `flowx.Provided[…]`",
+            )
+        if fitting[-1] in places:
+            raise DeclarationError(
+                "FLOWX1030",
+                f"two parameters of `{step.id}` would get the same output; give each output a type of its own",
             )
         places.append(fitting[-1])
     return places

@@ -2,12 +2,12 @@
 
 import asyncio
 import atexit
-import concurrent.futures
 import contextlib
 import json
 import os
 import signal
 import threading
+import time
 from concurrent.futures import Future
 from dataclasses import dataclass
 from typing import Any, Literal, Self, TypeAlias
@@ -39,7 +39,7 @@ Outcome: TypeAlias = Completed | Cancelled
 
 
 class Job:
-    """A running host. Leaving its `with` block shuts it down, and so does the interpreter's exit.
+    """A running host. Leaving its `with` block shuts it down, and raises if it has failed.
 
     Each blocking method has an `_async` twin, and raises `RuntimeError` inside a running event loop. Cancelling or
     interrupting a wait leaves the job alone.
@@ -50,6 +50,7 @@ class Job:
         self._home = home
         self._ended: Future[Outcome] = _workers.new_future()
         self._guard: asyncio.Task[None] | None = None
+        self._is_outcome_seen = False
         _running.add(self)
         native.outcome(self._end)
 
@@ -77,10 +78,16 @@ class Job:
     def wait(self) -> Outcome:
         """Waits until every subscription has ended. It raises a `JobError` for the first that stopped."""
         _workers.refuse_in_loop("`await job.wait_async()`")
-        return _workers.wait(self._ended)
+        try:
+            return _workers.wait(self._ended)
+        finally:
+            self._is_outcome_seen = self._ended.done()
 
     async def wait_async(self) -> Outcome:
-        return await asyncio.wrap_future(self._ended)
+        try:
+            return await asyncio.wrap_future(self._ended)
+        finally:
+            self._is_outcome_seen = self._ended.done()
 
     def shutdown(self) -> Outcome:
         """Stops reading, lets running windows finish within `shutdown_timeout`, checkpoints, and waits."""
@@ -124,14 +131,14 @@ class Job:
         return self
 
     def __exit__(self, *_: object) -> None:
-        if not self._ended.done():
+        if not self._is_outcome_seen:
             self.shutdown()
 
     async def __aenter__(self) -> Self:
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        if not self._ended.done():
+        if not self._is_outcome_seen:
             await self.shutdown_async()
 
     def _end_with_loop(self) -> None:
@@ -140,9 +147,10 @@ class Job:
         async def guard() -> None:
             with contextlib.suppress(JobError):
                 try:
-                    await self.wait_async()
+                    await asyncio.wrap_future(self._ended)
                 except asyncio.CancelledError:
-                    await self.shutdown_async()
+                    self._native.stop(False)
+                    await asyncio.wrap_future(self._ended)
 
         self._guard = asyncio.create_task(guard())
 
@@ -170,8 +178,10 @@ def _stop_all() -> None:
         jobs = list(_running)
         for job in jobs:
             job._native.stop(at_once)
+        deadline = time.monotonic() + within
         with contextlib.suppress(KeyboardInterrupt):
-            concurrent.futures.wait([job._ended for job in jobs], timeout=within)
+            for job in jobs:
+                job._home.wait_for(job._ended, max(deadline - time.monotonic(), 0))
 
 
 # A forked child has none of the jobs' threads.

@@ -1,5 +1,6 @@
 """Records: a dataclass, a Pydantic model or an Arrow schema, as the columns that the engine reads."""
 
+import copy
 import dataclasses
 import functools
 import json
@@ -93,6 +94,7 @@ class RecordType:
         self.fields = [_of_arrow(each) for each in record] if self.cls is None else _of_class(record)
         self._validates = self.cls is not None and any(each.is_checked for each in self.fields)
         self._is_pydantic = hasattr(record, "__pydantic_fields__")
+        self._derived: set[str] = set()
         has_defaults = any(each.default is not None for each in self.fields)
         #: Whether Python has to see each record, to refuse or to complete it.
         self.needs_python = self._validates or has_defaults or _has_own_checks(record)
@@ -100,6 +102,16 @@ class RecordType:
     @functools.cached_property
     def adapter(self) -> pydantic.TypeAdapter[Any]:
         return adapter_of(self.cls)
+
+    def as_written(self) -> "RecordType":
+        """The same, with the fields that an object works out for itself."""
+        written = copy.copy(self)
+        written.fields = self.fields + (_derived(self.cls) if self.cls else [])
+        written._derived = {each.name for each in written.fields[len(self.fields) :]}
+        return written
+
+    def is_like(self, other: "RecordType") -> bool:
+        return self.cls is other.cls and (self.cls is not None or self.columns() == other.columns())
 
     def declared(self) -> dict[str, Any]:
         """Its `fields` in a project."""
@@ -115,7 +127,7 @@ class RecordType:
 
     def objects(self, table: pa.Table) -> list[Any]:
         """Builds each record from the columns that have its fields' names."""
-        present = [each for each in self.fields if each.name in table.column_names]
+        present = [each for each in self.fields if each.name in set(table.column_names) - self._derived]
         rows: list[dict[str, Any]] = table.select([each.name for each in present]).to_pylist()
         for name in (each.name for each in present if each.type == "json"):
             for row in rows:
@@ -130,7 +142,7 @@ class RecordType:
         try:
             return self.adapter.validate_python(row, strict=False, by_alias=True, by_name=True)
         except pydantic.ValidationError as error:
-            raise DataError(f"a record is no `{self.name}`: {problems_of(error)}") from None
+            raise DataError(f"a record is no `{self.name}`: {problems_of(self.adapter, error)}") from None
 
     def batch_of_objects(self, objects: Sequence[Any]) -> pa.RecordBatch:
         if not all(isinstance(each, self.cls or dict) for each in objects):
@@ -166,6 +178,8 @@ _of_cached_class = functools.cache(RecordType)
 def unwrapped(annotation: Any) -> tuple[Any, bool, list[object]]:
     """The type inside `Annotated` and `| None`, whether it is optional, and its metadata."""
     origin, arguments = typing.get_origin(annotation), typing.get_args(annotation)
+    if isinstance(annotation, typing.NewType):
+        return unwrapped(annotation.__supertype__)
     if origin is Annotated:
         inner, is_optional, metadata = unwrapped(arguments[0])
         return inner, is_optional, [*metadata, *arguments[1:]]
@@ -178,6 +192,9 @@ def unwrapped(annotation: Any) -> tuple[Any, bool, list[object]]:
 
 def as_table(data: object) -> pa.Table:
     """Takes whatever pyarrow does: its own tables, those of Polars and pandas, and dictionaries of columns."""
+    # pyarrow would take each character for a row.
+    if isinstance(data, dict) and any(isinstance(column, str | bytes) for column in data.values()):
+        raise DataError("a dictionary stands for a table, so each of its values is a list or an array")
     try:
         return data if isinstance(data, pa.Table) else pa.table(data)
     except (pa.ArrowException, TypeError, ValueError):
@@ -244,6 +261,22 @@ def _of_class(cls: Any) -> list[Field]:
         own: Iterable[Any] = (each for each in dataclasses.fields(cls) if each.init)
         infos = {each.name: FieldInfo.from_annotated_attribute(hints[each.name], each) for each in own}
     return [_of_field(f"{cls.__name__}.{name}", name, info) for name, info in infos.items()]
+
+
+def _derived(cls: Any) -> list[Field]:
+    computed = getattr(cls, "model_computed_fields", {})
+    getters = {
+        name: getattr(each.wrapped_property, "fget", None) or each.wrapped_property.func
+        for name, each in computed.items()
+    }
+    annotations = {
+        name: typing.get_type_hints(get, include_extras=True).get("return", Any) for name, get in getters.items()
+    }
+    if dataclasses.is_dataclass(cls) and not hasattr(cls, "__pydantic_fields__"):
+        hints = typing.get_type_hints(cls, include_extras=True)
+        annotations = {each.name: hints[each.name] for each in dataclasses.fields(cls) if not each.init}
+    infos = {name: FieldInfo.from_annotation(annotation) for name, annotation in annotations.items()}
+    return [_of_field(name, name, info) for name, info in infos.items()]
 
 
 def _of_field(label: str, name: str, info: FieldInfo) -> Field:

@@ -102,11 +102,12 @@ class Harness:
         """Ends a stream. The end of all of them closes every window."""
         self._rig.end(self._stream(source))
 
-    def run(self, *, allow_bad_records: bool = False) -> None:
+    def run(self, *, allow_failures: bool = False) -> None:
         """Reads everything pushed so far, and finishes the windows that close. Open windows stay open.
 
         Where a host would try a failing step again, this raises, with that step's exception as the cause. It also
-        raises if a stage depends on how records are batched, or a record was malformed or failed in a stage.
+        raises if a stage depends on how records are batched. Unless you allow failures, it raises if a record was
+        malformed or failed in a stage, or a window is parked.
         """
         try:
             _workers.work_out(self._rig.run)
@@ -117,11 +118,14 @@ class Harness:
         new = self.rejected()[self._rejected_before :]
         self._rejected_before += len(new)
         for each in new:
-            if each.reason in ("malformed", "stage_failed") and not allow_bad_records:
+            if each.reason in ("malformed", "stage_failed") and not allow_failures:
                 raise AssertionError(
                     f"the record {each.position} was diverted as {each.reason} ({each.detail}); "
-                    "mend it, or pass `allow_bad_records=True` if the test expects that"
+                    "mend it, or pass `allow_failures=True` if the test expects that"
                 )
+        for parked in [] if allow_failures else self.parked():
+            advice = "pass `allow_failures=True` if the test expects that"
+            raise AssertionError(f"a window is parked ({parked.error}); {advice}") from self._cause()
 
     def crash_before(self, step: AnyCapability) -> None:
         """Kills the job just before it next calls this step. It restarts at once, from the journal."""

@@ -87,3 +87,35 @@ def test_expressions_mean_what_they_do_in_python():
     sales = pd.DataFrame([Sale(at(0), date(2026, 1, 1), Decimal("12345678901234567.89"), tricky)])
     [row] = run_batch(flow, sales).to_pylist()
     assert list(row.values()) == [0.5, Decimal("-37037036703703703.66"), True, True, True, True, "A", date(2026, 1, 1)]
+
+
+def test_a_float_stays_a_float():
+    scaled = declare(
+        lambda flow: flow.compute(x=col("n") * 1e-50)
+        .aggregate(least=col("x").min(), median=flowx.call("approx_quantile", col("n"), 0.5))
+        .send("rows")
+    )
+    assert run_batch(scaled, clicks(0))["least"].to_pylist() == [1e-50]
+
+
+def test_a_table_may_have_spare_columns_gaps_and_the_form_of_a_result():
+    @dataclass
+    class Visit:
+        at: datetime
+        n: int | None
+        tags: list[str]
+        user: Annotated[str | None, Column(source=("who", "id"))]
+
+    copy = declare(lambda flow: flow.send("rows"), record=Visit, window=None)
+    columns = {
+        "at": [at(0), at(1)],
+        "n": [1, None],
+        "tags": [["a"], []],
+        "who": [{"id": "x"}] * 2,
+        "spare": [b"\xff"] * 2,
+    }
+    result = run_batch(copy, pd.DataFrame(columns))
+    assert result.drop_columns("at").to_pydict() == {"n": [1, None], "tags": ['["a"]', "[]"], "user": ["x", "x"]}
+    assert run_batch(copy, result) == run_batch(copy, columns) == result
+    with pytest.raises(flowx.DataError):
+        flowx.publish("clicks", {"page": "/"})

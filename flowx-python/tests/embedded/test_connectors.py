@@ -253,3 +253,11 @@ def test_a_job_that_its_loop_leaves_behind_is_shut_down_and_closed():
 
     assert asyncio.run(main()).wait() == flowx.Completed("Shutdown")
     assert_closed_once(log, ledger)
+
+
+def test_leaving_a_block_raises_a_failure_that_nobody_has_seen():
+    class Blocking(Log):
+        def open(self, stream, after): ...
+
+    with raises("stream.unusable", "must be `async`"), host(Blocking(), Ledger()).start() as job:
+        eventually(job._ended.done)

@@ -1,6 +1,7 @@
 import asyncio
 import json
 import logging
+import os
 import signal
 import subprocess
 import sys
@@ -11,6 +12,12 @@ import flowx
 import pytest
 
 from support import Tally, capability, clicks, declare, eventually, python, raises, tally
+
+
+@pytest.fixture(autouse=True)
+def children_find_the_tests(monkeypatch):
+    here = Path(__file__).parent
+    monkeypatch.setenv("PYTHONPATH", f"{here}{os.pathsep}{here.parent}", prepend=os.pathsep)
 
 
 def host(*steps, **options):
@@ -108,9 +115,6 @@ async def main():
 
 
 def started(ending, is_stuck=False):
-    Path("support.py").write_text(
-        (Path(__file__).parents[1] / "support.py").read_text().replace("parents[2]", "parent")
-    )
     flowx.publish("clicks", clicks(0, 60))
     program = PROGRAM.format(ending=ending, is_stuck=is_stuck)
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
@@ -155,3 +159,41 @@ else:
     os.wait()
 """
     assert "`spawn`" in python("-c", program)
+
+
+LEFT_RUNNING = """
+import asyncio, threading, flowx
+from support import *
+from test_connectors import Log, LogReader
+
+async def close(self):
+    await asyncio.to_thread(print, "closed")
+
+LogReader.close = close
+began = threading.Event()
+
+@capability("idempotent")
+async def stuck() -> None:
+    began.set()
+    await asyncio.to_thread(threading.Event().wait)
+
+async def until_begun():
+    while not began.is_set():
+        await asyncio.sleep(0.01)
+
+sources = {{"clicks": Log(*clicks(0, 60))}}
+host = flowx.Host(declare(lambda flow: flow.step(stuck)), side_output="table", sources=sources)
+{ending}
+"""
+
+
+@pytest.mark.parametrize(
+    "ending",
+    [
+        "host.start(); began.wait()",
+        "loop = asyncio.new_event_loop(); loop.set_default_executor(flowx._home._Executor())\n"
+        "loop.run_until_complete(host.start_async()); loop.run_until_complete(until_begun())",
+    ],
+)
+def test_the_exit_closes_a_reader_although_a_thread_is_stuck_or_the_loop_has_stopped(ending):
+    assert python("-c", LEFT_RUNNING.format(ending=ending)) == "closed\n"

@@ -68,7 +68,7 @@ def test_every_kind_of_field_arrives_is_journaled_and_is_sent_whole():
 
 def test_a_record_that_its_class_refuses_is_diverted_alone():
     bad = [RAW | {"size": "huge"}, RAW | {"tags": [1]}, RAW | {"price": "0.001"}]
-    harness = finished(declare(lambda flow: flow.step(orders), record=Order), [RAW, *bad, RAW], allow_bad_records=True)
+    harness = finished(declare(lambda flow: flow.step(orders), record=Order), [RAW, *bad, RAW], allow_failures=True)
     assert harness.outputs(orders) == [[ORDER, ORDER]]
     assert [json.loads(each.raw) for each in harness.rejected()] == bad
     assert "`size`" in harness.rejected()[0].detail
@@ -91,7 +91,7 @@ def test_a_model_has_its_aliases_limits_and_validators_applied_once():
         return [(payment.cents, payment.fee) for payment in window]
 
     rows = [{"at": at(0), "amountCents": 5}, {"at": at(1), "amountCents": -5}]
-    harness = finished(declare(lambda flow: flow.step(cents), record=Payment), rows, allow_bad_records=True)
+    harness = finished(declare(lambda flow: flow.step(cents), record=Payment), rows, allow_failures=True)
     assert harness.outputs(cents) == [[(10, Decimal("0.30"))]]
     assert len(harness.rejected()) == 1
 
@@ -127,7 +127,7 @@ def test_a_decoder_reads_another_format_and_diverts_what_it_cannot():
         return Click(page, int(n), at(int(second)))
 
     flow = declare(lambda flow: flow.aggregate(total="sum(n)").send("rows"), decoder=decode)
-    harness = finished(flow, [b"/|1|0", b"junk", b"/|2|1"], allow_bad_records=True)
+    harness = finished(flow, [b"/|1|0", b"junk", b"/|2|1"], allow_failures=True)
     assert [row["total"] for row in harness.sent("rows")] == [3]
     assert [(each.reason, each.raw) for each in harness.rejected()] == [("malformed", b"junk")]
 
@@ -160,7 +160,7 @@ def test_a_row_that_would_change_on_its_way_out_parks_its_window(change, as_tabl
     def table() -> Annotated[pa.Table, Figure]:
         return pa.Table.from_pylist([row])
 
-    harness = finished(declare(lambda flow: flow.step(table if as_table else objects).send("rows")), clicks(0))
+    harness = finished(declare(lambda flow: flow.step(table if as_table else objects).send("rows")), clicks(0), True)
     [parked] = harness.parked()
     assert harness.sent("rows") == []
     assert "77" not in parked.error

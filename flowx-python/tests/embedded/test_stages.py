@@ -1,4 +1,4 @@
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, make_dataclass, replace
 from datetime import datetime
 from typing import Annotated
 
@@ -39,7 +39,7 @@ def test_a_stage_gets_a_batch_and_its_failure_diverts_only_the_guilty_record(cap
     records = [
         replace(click, page=page) for click, page in zip(clicks(0, 1, 2, 3), ["1", "private", "3", "4"], strict=True)
     ]
-    harness = finished(sending(invert), records, allow_bad_records=True)
+    harness = finished(sending(invert), records, allow_failures=True)
     assert sizes[0] == 4
     assert column(harness, "value") == [1, 3]
     [rejected] = harness.rejected()
@@ -75,7 +75,7 @@ def test_a_stage_may_neither_move_a_record_nor_lose_count():
         return []
 
     for stage, text in [(moves, "it changed `at`"), (loses, "0 results for 1")]:
-        [rejected] = finished(sending(stage), clicks(0), allow_bad_records=True).rejected()
+        [rejected] = finished(sending(stage), clicks(0), allow_failures=True).rejected()
         assert text in rejected.detail
 
 
@@ -100,8 +100,8 @@ def test_an_array_stage_gives_one_finite_row_for_each():
     def gaps(n: np.ndarray) -> np.ndarray:
         return np.where(n == 2, np.nan, n)
 
-    assert "one row for each row" in finished(sending(sums), clicks(0), allow_bad_records=True).rejected()[0].detail
-    assert column(finished(sending(gaps), clicks(0, 1, 2), allow_bad_records=True), "x") == [1, 3]
+    assert "one row for each row" in finished(sending(sums), clicks(0), allow_failures=True).rejected()[0].detail
+    assert column(finished(sending(gaps), clicks(0, 1, 2), allow_failures=True), "x") == [1, 3]
 
 
 def centre(n: np.ndarray) -> np.ndarray:
@@ -178,3 +178,27 @@ def test_a_failing_fold_stops_its_subscription_with_its_traceback(caplog):
     with raises("stream.fold_failed", "ZeroDivisionError in `add`"):
         finished(declare(lambda flow: flow.fold(Broken()).step(summed), key="page"), clicks(*[0] * 300))
     assert "1 // 0" in caplog.text
+
+
+def test_accumulators_that_lack_a_field_are_refused():
+    def run(*fields):
+        counts = make_dataclass("Counts", [(name, int, 0) for name in fields])
+
+        @capability()
+        class Count:
+            def init(self) -> counts:
+                return counts()
+
+            def add(self, so_far: counts, batch: Batch) -> counts:
+                return so_far
+
+            def merge(self, so_far: counts, later: counts) -> counts:
+                return so_far
+
+        flowx.Host(declare(lambda flow: flow.fold(Count())), side_output="table", until_caught_up=True).run()
+
+    flowx.publish("clicks", clicks(0))
+    run("old")
+    run("old")
+    with raises("stream.fold_changed"):
+        run("old", "new")

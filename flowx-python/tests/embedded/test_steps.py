@@ -90,7 +90,9 @@ def test_a_terminal_error_compensates_parks_and_can_be_redriven():
             raise flowx.TerminalError("the card is closed")
         log.append("charge")
 
-    harness = finished(declare(lambda flow: flow.step(tally).step(reserve, compensate=release).step(charge)), clicks(0))
+    harness = finished(
+        declare(lambda flow: flow.step(tally).step(reserve, compensate=release).step(charge)), clicks(0), True
+    )
     [parked] = harness.parked()
     assert parked.start == at(0) and "the card is closed" in parked.error
     harness.redrive()
@@ -130,7 +132,7 @@ def test_a_plain_step_that_was_cut_off_neither_writes_nor_overlaps_its_retry():
         ended.set()
 
     flow = declare(lambda flow: flow.step(stuck, timeout="1s", retry=QUICKLY), flow_keys={"on_exhausted": "Park"})
-    harness = finished(flow, clicks(0), setup=SETUP)
+    harness = finished(flow, clicks(0), allow_failures=True, setup=SETUP)
     assert len(harness.parked()) == 1 and len(attempts) == 1
     go_on.set()
     assert ended.wait(60)
