@@ -1,10 +1,12 @@
 //! How many different values there were.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashSet};
+use std::io::Cursor;
 
 use datasketches::hll::{HllSketch, HllType, HllUnion};
+use foldhash::fast::RandomState;
 use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Serialize, Serializer};
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::Merge;
@@ -25,9 +27,27 @@ pub struct Distinct<const EXACT: usize = 1_000>(Hashes);
 #[serde(rename_all = "snake_case")]
 #[schemars(inline)]
 enum Hashes {
-    Exact(BTreeSet<u64>),
+    Exact(
+        #[serde(serialize_with = "in_order")]
+        #[schemars(with = "BTreeSet<u64>")]
+        HashSet<u64, RandomState>,
+    ),
     /// The HyperLogLog of Apache DataSketches.
     Sketch(Sketch<HllUnion>),
+}
+
+/// A hash set's own order would make the stored bytes differ from run to run, a sketch's too.
+fn sorted(hashes: &HashSet<u64, RandomState>) -> impl ExactSizeIterator<Item = u64> {
+    let mut all = Vec::from_iter(hashes.iter().copied());
+    all.sort_unstable();
+    all.into_iter()
+}
+
+fn in_order<S: Serializer>(
+    hashes: &HashSet<u64, RandomState>,
+    serializer: S,
+) -> Result<S::Ok, S::Error> {
+    serializer.collect_seq(sorted(hashes))
 }
 
 impl Binary for HllUnion {
@@ -44,18 +64,25 @@ impl Binary for HllUnion {
 
 impl<const EXACT: usize> Default for Distinct<EXACT> {
     fn default() -> Self {
-        Self(Hashes::Exact(BTreeSet::new()))
+        Self(Hashes::Exact(HashSet::default()))
     }
 }
 
 impl<const EXACT: usize> Distinct<EXACT> {
     /// Counts a value, unless its JSON is `null`, as that of `None` and NaN is.
     pub fn add(&mut self, value: &(impl Serialize + ?Sized)) {
-        if let Some(json) = serde_json::to_vec(value)
-            .ok()
-            .filter(|json| json != b"null")
-        {
-            self.add_hash(xxh3_64(&json));
+        // Most values are short, and then need no allocation.
+        let mut short = Cursor::new([0; 64]);
+        if serde_json::to_writer(&mut short, value).is_ok() {
+            self.add_json(&short.get_ref()[..short.position() as usize]);
+        } else if let Ok(long) = serde_json::to_vec(value) {
+            self.add_json(&long);
+        }
+    }
+
+    fn add_json(&mut self, json: &[u8]) {
+        if json != b"null" {
+            self.add_hash(xxh3_64(json));
         }
     }
 
@@ -81,7 +108,7 @@ impl<const EXACT: usize> Distinct<EXACT> {
                 if hashes.len() > EXACT
                     && let Ok(mut sketch) = HllUnion::new(PRECISION)
                 {
-                    hashes.iter().for_each(|hash| sketch.update_value(*hash));
+                    sorted(hashes).for_each(|hash| sketch.update_value(hash));
                     self.0 = Hashes::Sketch(Sketch(Box::new(sketch)));
                 }
             }
@@ -92,7 +119,7 @@ impl<const EXACT: usize> Distinct<EXACT> {
 impl<const EXACT: usize> Merge for Distinct<EXACT> {
     fn merge(&mut self, later: Self) {
         match (&mut self.0, later.0) {
-            (_, Hashes::Exact(hashes)) => hashes.into_iter().for_each(|hash| self.add_hash(hash)),
+            (_, Hashes::Exact(hashes)) => sorted(&hashes).for_each(|hash| self.add_hash(hash)),
             (Hashes::Sketch(own), Hashes::Sketch(other)) => {
                 own.0.update(&other.0.to_sketch(HllType::Hll8))
             }
