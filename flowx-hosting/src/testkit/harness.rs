@@ -69,7 +69,7 @@ impl<F: FlowDefinition + Copy> Harness<F> {
         self.connected_for::<G>()
     }
 
-    /// Gives the flow a capability, as [`Host::provide`] does.
+    /// Gives the flow a capability, as [`Host::provide`](crate::Host::provide) does.
     pub fn provide(self, capability: impl Capability) -> Self {
         Self {
             rig: self.rig.with_host(|host| host.provide(capability)),
@@ -77,7 +77,7 @@ impl<F: FlowDefinition + Copy> Harness<F> {
         }
     }
 
-    /// Gives the flow a static input, as [`Host::static_input`] does.
+    /// Gives the flow a static input, as [`Host::static_input`](crate::Host::static_input) does.
     pub fn static_input(self, name: &str, bytes: impl AsRef<[u8]>) -> Self {
         Self {
             rig: self.rig.with_host(|host| host.static_input(name, bytes)),
