@@ -137,7 +137,7 @@ mod tests {
         assert_eq!(read("120"), Some(Duration::from_secs(120)));
         assert_eq!(read("86400"), Some(LONGEST_PAUSE));
         assert_eq!(read("Sun, 06 Nov 1994 08:49:37 GMT"), Some(Duration::ZERO));
-        assert_eq!(read("Fri, 31 Dec 2999 23:59:59 GMT"), Some(LONGEST_PAUSE));
+        assert_eq!(read("Tue, 31 Dec 2999 23:59:59 GMT"), Some(LONGEST_PAUSE));
         assert_eq!(read("soon"), None);
     }
 }
