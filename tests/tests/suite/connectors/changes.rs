@@ -301,7 +301,7 @@ async fn a_partitioned_table_is_one_table_and_a_given_publication_is_used() {
         site.after("update t set n = 11").await.unwrap(),
         ["delete 1", "insert 11"]
     );
-    let added = "drop publication empty; create table below partition of t for values from (-9) to (0); insert into t values (-1); delete from t where n = -1;
+    let added = "drop publication empty; create table below partition of t (primary key (n)) for values from (-9) to (0); insert into t values (-1); delete from t where n = -1;
         alter table below replica identity full";
     assert_says(
         &site.after(added).await.unwrap_err(),
