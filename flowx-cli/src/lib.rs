@@ -37,6 +37,8 @@ input; 3 a limit was passed; 4 a server or the disk failed or refused.";
 enum Command {
     /// Runs the flows of a project file
     Run(project::run::Args),
+    /// Prints the present values of the open windows of a project's flow, as JSON Lines
+    Peek(project::peek::Args),
     /// Lists every mistake in a project file, and opens no connection
     Check(project::CheckArgs),
     /// Prints the manifest of a project file
@@ -82,6 +84,7 @@ impl Command {
     fn run(self, out: &mut Out) -> Result<Outcome, Error> {
         match self {
             Self::Run(args) => return project::run::run(&args),
+            Self::Peek(args) => project::peek::run(&args, out)?,
             Self::Check(args) => return project::check(&args, out),
             Self::Manifest(args) => project::manifest(&args, out)?,
             Self::Schema => out.write_all(flowx_project::json_schema().as_bytes())?,

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
-use flowx::Reason;
+use flowx::{Reason, Run};
 use flowx_spec::{format_duration, format_time};
 use serde::{Serialize, Serializer};
 
@@ -67,11 +67,21 @@ pub struct Window<'a> {
     pub key: Key,
     pub start: Time,
     pub end: Time,
+    /// `None` unless windows can run more than once.
+    #[serde(flatten)]
+    pub revision: Option<Revision>,
     #[serde(flatten)]
     pub totals: Totals,
     /// `None` unless inputs have names.
     #[serde(flatten)]
     pub shares: Option<Shares<'a>>,
+}
+
+/// Which of its runs a window is shown in.
+#[derive(Clone, Copy, Serialize)]
+pub struct Revision {
+    pub run: Run,
+    pub revision: u32,
 }
 
 /// What each input gave a window.

@@ -65,6 +65,8 @@ pub struct SinkTraits {
     pub max_bytes: usize,
     /// How long rows wait in the journal for others to join their epoch, unless that is full or the job is ending.
     pub gather: Duration,
+    /// Whether a row takes the place of the earlier one with its key. A flow whose windows run again needs that, or a revision in each row.
+    pub replaces_rows: bool,
 }
 
 impl SinkTraits {
@@ -76,6 +78,7 @@ impl SinkTraits {
             max_rows: 10_000,
             max_bytes: 8 << 20,
             gather: Duration::ZERO,
+            replaces_rows: false,
         }
     }
 

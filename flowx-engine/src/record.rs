@@ -49,6 +49,27 @@ impl Position {
         self.entry
     }
 
+    /// Reads what `Display` wrote of a position in this lane.
+    pub fn parse(lane: u16, text: &str) -> Option<Self> {
+        let (text, piece) = text.split_once('.').unwrap_or((text, "0"));
+        let (text, packed) = text.split_once('#').unwrap_or((text, "0"));
+        let entry = match text.split_once('-') {
+            Some((major, minor)) => EntryId::new(major.parse().ok()?, minor.parse().ok()?),
+            None => EntryId::of_offset(text.parse().ok()?),
+        };
+        Some(Self {
+            lane,
+            entry,
+            packed: packed.parse().ok()?,
+            piece: piece.parse().ok()?,
+        })
+    }
+
+    /// The position of the record as it was decoded, before any stage made several of it.
+    pub fn as_decoded(self) -> Self {
+        Self { piece: 0, ..self }
+    }
+
     /// This position's share of a window's digest, which is the wrapping sum of them all. Stored, so frozen.
     #[inline]
     pub(crate) fn digest(&self) -> u64 {

@@ -1,8 +1,8 @@
 //! A validated trigger, and how it divides into shares.
 
 pub use flowx_spec::{
-    Join, LaneSpec, OnLate, Partitioner, Partitions, SideLimits, StartAt, Trigger, TriggerInput,
-    WatermarkRule,
+    Join, LaneSpec, OnLate, Partitioner, Partitions, Revisions, SideLimits, StartAt, Trigger,
+    TriggerInput, WatermarkRule,
 };
 
 /// The part of a subscription that one lease covers, and so one node serves.

@@ -72,7 +72,7 @@ pub use flowx_postgres::{ChangeFeed, Slot};
 pub use flowx_postgres::{Postgres, TableFeed, TableSink};
 #[cfg(feature = "redis")]
 pub use flowx_redis::Redis;
-pub use host::{Cancellation, Completion, Host, Instance, Job, Outcome, Stop};
+pub use host::{Cancellation, Completion, Host, Instance, Job, Outcome, Peek, Stop};
 #[cfg(feature = "http")]
 pub use observe::http::Access;
 pub use producer::{Packing, Producer, partition};

@@ -33,7 +33,7 @@ pub mod admin {
     pub use crate::sql::admin::{
         Health, InstanceDetail, InstanceFilter, InstanceState, InstanceSummary, Migration,
         Operation, PrunePlan, PruneScope, Pruned, RefusedFilter, RefusedRow, RejectedFilter,
-        RejectedRow, ResetPlan, TrimPoint,
+        RejectedRow, RepairPlan, RepairState, RepairSummary, ResetPlan, TrimPoint,
     };
-    pub use crate::store::StreamAddress;
+    pub use crate::store::{RepairKind, StreamAddress};
 }

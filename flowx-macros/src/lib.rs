@@ -47,6 +47,9 @@ pub fn flow(args: TokenStream, item: TokenStream) -> TokenStream {
 /// | `zone_from` | the field of a record that names the zone of its key's days, weeks or months | none |
 /// | `cut` | sessions do not merge across multiples of this | none |
 /// | `on_late` | `JoinOpen`, `Divert` or `Stop` | `JoinOpen` |
+/// | `early` | how often a fold's open windows run, for the keys that have changed | never |
+/// | `corrections` | for how long after it has closed a fold's window takes late records | not at all |
+/// | `revisions` | `Replace` or `Append`: what the flow does when a window runs again. The two keys above need it, and so do repairs | none |
 /// | `watermark` | `Lateness`, `Source` or `Off` | `Lateness` |
 /// | `idle` | after this much silence, event time follows the clock | none |
 /// | `max_ahead` | how far an event time may be past its arrival, or `"off"` | `"5m"` |

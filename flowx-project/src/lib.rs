@@ -43,6 +43,6 @@ mod sql;
 
 pub use batch::{Batch, BatchOutput};
 pub use file::json_schema;
-pub use flow::StepInput;
+pub use flow::{OpenRow, StepInput};
 pub use mistakes::Mistake;
 pub use project::{LoadError, Project};

@@ -6,13 +6,13 @@ use std::path::{Path, PathBuf};
 
 use flowx::Manifest;
 use flowx::dynamic::DynamicFlow;
-use flowx_hosting::{Config, Error, Host};
+use flowx_hosting::{Config, Error, Host, Peek};
 use flowx_spec::Code;
 
 use crate::compile::{Compiled, check_format, compile};
 use crate::connect::{Connectors, Diverted, SideOutputs};
 use crate::file::{self, Node};
-use crate::flow::Flow;
+use crate::flow::{Flow, OpenRow};
 use crate::mistakes::{Mistake, Mistakes};
 use crate::program::{Fields, Program};
 
@@ -159,6 +159,19 @@ impl Project {
     pub fn sink_fields(&self, sink: &str) -> Option<Fields> {
         let mut sends = self.compiled.flows.iter().flat_map(|flow| &flow.sends);
         Some(sends.find(|send| send.sink == sink)?.writer.columns.spelt())
+    }
+
+    /// The present value of each key in each open window of a flow, as of the checkpoint; `None` if it has no such flow.
+    pub async fn open_rows(&self, peek: &Peek, flow: &str) -> Result<Option<Vec<OpenRow>>, Error> {
+        let Some(own) = self.compiled.flows.iter().find(|own| own.id == flow) else {
+            return Ok(None);
+        };
+        let mut rows = Vec::new();
+        for open in peek.open_windows_of(flow).await? {
+            let of_window = own.open_rows(&open);
+            rows.extend(of_window.map_err(|why| Error::new(flowx_hosting::Code::FoldFailed, why))?);
+        }
+        Ok(Some(rows))
     }
 
     /// Adds its connections, feeds and sinks to `config`, and returns a host with its flows, to which you may add others.

@@ -10,6 +10,7 @@ use serde_json::value::RawValue;
 
 use crate::calls::Function;
 use crate::errors::parts;
+use crate::open::open_rows;
 use crate::project::Project;
 use crate::runtime::{Work, later};
 use crate::sink::PythonSink;
@@ -63,7 +64,7 @@ impl HostSpec {
         if self.until_caught_up {
             host = host.until_caught_up();
         }
-        Ok(Job(Arc::new(host.start().await?)))
+        Ok(Job(Arc::new(host.start().await?), projects.into()))
     }
 }
 
@@ -102,7 +103,7 @@ pub fn publish(
 }
 
 #[pyclass(frozen, module = "flowx._native")]
-pub struct Job(Arc<flowx_hosting::Job>);
+pub struct Job(Arc<flowx_hosting::Job>, Arc<[flowx_project::Project]>);
 
 /// How a job ended, as a dictionary.
 #[derive(IntoPyObject)]
@@ -154,6 +155,15 @@ impl Job {
     fn checkpoint(&self, done: Function) -> PyResult<Work> {
         let job = self.0.clone();
         later(done, async move { job.checkpoint().await })
+    }
+
+    fn open_rows(&self, flow: String, done: Function) -> PyResult<Work> {
+        let peek = self.0.peek();
+        let projects = self.1.clone();
+        later(
+            done,
+            async move { open_rows(&projects, &peek, &flow).await },
+        )
     }
 
     /// Begins a shutdown, or a cancellation. `outcome` tells of its end.

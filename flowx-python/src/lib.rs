@@ -15,6 +15,7 @@ mod conformance;
 mod errors;
 mod host;
 mod logs;
+mod open;
 mod program;
 mod project;
 mod rig;

@@ -8,13 +8,14 @@ use flowx_hosting::{Code, Error, RejectedRecord, testkit};
 use pyo3::prelude::*;
 
 use crate::calls::Function;
+use crate::open::open_rows;
 use crate::program::Bytes;
 use crate::project::Project;
 use crate::runtime::{Work, later};
 use crate::sql::{Value, cells, values};
 
 #[pyclass(frozen, module = "flowx._native")]
-pub struct Rig(Arc<testkit::Rig>);
+pub struct Rig(Arc<testkit::Rig>, Arc<[flowx_project::Project]>);
 
 #[pyfunction]
 pub fn open_rig(
@@ -35,7 +36,8 @@ pub fn open_rig(
             let done = rig.database().setup_text(&statements).await;
             done.map_err(|error| Error::new(Code::Start, error).within("`setup`"))?;
         }
-        Ok(Rig(Arc::new(rig)))
+        let projects = projects.iter().map(|project| project.get().0.clone());
+        Ok(Rig(Arc::new(rig), projects.collect()))
     })
 }
 
@@ -142,6 +144,26 @@ impl Rig {
     fn redrive(&self, done: Function) -> PyResult<Work> {
         let rig = self.0.clone();
         later(done, async move { rig.redrive().await })
+    }
+
+    fn open_rows(&self, flow: String, done: Function) -> PyResult<Work> {
+        let peek = self.0.peek();
+        let projects = self.1.clone();
+        later(
+            done,
+            async move { open_rows(&projects, &peek, &flow).await },
+        )
+    }
+
+    fn recompute(&self, flow: String, start: i64, end: i64, done: Function) -> PyResult<Work> {
+        let rig = self.0.clone();
+        let times = EventTime::from_micros(start)..EventTime::from_micros(end);
+        later(done, async move { rig.recompute(&flow, times).await })
+    }
+
+    fn resubmit(&self, flow: String, done: Function) -> PyResult<Work> {
+        let rig = self.0.clone();
+        later(done, async move { rig.resubmit(&flow).await })
     }
 
     fn query(&self, statement: String, params: Vec<Value>, done: Function) -> PyResult<Work> {

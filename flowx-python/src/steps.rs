@@ -78,7 +78,10 @@ struct Attempt {
     idempotency_key: String,
     now: i64,
     deadline: i64,
-    window: Option<(i64, i64, bool)>,
+    /// Its start and end, whether it is partial, its run and its revision.
+    window: Option<(i64, i64, bool, &'static str, u32)>,
+    /// The same for every attempt at this step, in any run of this window.
+    turn: String,
 }
 
 impl Attempt {
@@ -88,12 +91,19 @@ impl Attempt {
                 window.start().as_micros(),
                 window.end().as_micros(),
                 window.is_partial(),
+                window.run().as_str(),
+                window.revision(),
             )
         };
+        let instance_id = context.instance_id().to_string();
+        let key = context.idempotency_key();
+        // The ids of a window's runs have the same first half.
+        let window_half = context.instance_id().as_u64_pair().0.to_string();
         Self {
-            instance_id: context.instance_id().to_string(),
+            turn: key.replace(&instance_id, &window_half),
+            instance_id,
             attempt: context.attempt(),
-            idempotency_key: context.idempotency_key(),
+            idempotency_key: key,
             now: context.now().as_micros(),
             deadline: context.deadline().as_micros(),
             window: context.window().map(bounds),

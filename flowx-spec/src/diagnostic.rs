@@ -39,6 +39,8 @@ pub enum Code {
     RepeatedSubscription = 1044,
     /// A trigger's inputs do not fit each other, or its window.
     Inputs = 1046,
+    /// A trigger asks for revisions that its windows or its flow cannot take.
+    Revisions = 1048,
     /// A key that sets the pace has an unusable value.
     Tuning = 1049,
     /// A project file is not TOML or JSON, or has another format.

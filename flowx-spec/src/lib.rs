@@ -28,7 +28,7 @@ pub use time::{
 };
 pub use trigger::{
     Culprit, Diagnostic, Form, InputSpec, Join, KEYS, Key, LaneSpec, OnLate, Partitioner,
-    Partitions, Scope, SideLimits, StartAt, Trigger, TriggerInput, TriggerSpec, Value,
+    Partitions, Revisions, Scope, SideLimits, StartAt, Trigger, TriggerInput, TriggerSpec, Value,
     WatermarkRule,
 };
 pub use zone::Zone;

@@ -56,7 +56,7 @@ pub use flowx_engine::stream::{
     SideOutput, WindowBatch,
 };
 pub use flowx_engine::time::EventTime;
-pub use flowx_engine::window::Window;
+pub use flowx_engine::window::{Run, Window};
 pub use flowx_macros::{Event, capability, flow, stream_trigger};
 pub use rust_decimal::Decimal;
 pub use uuid::Uuid;
@@ -94,8 +94,8 @@ pub mod prelude {
     pub use crate::builder::{Branching as _, Get as _, Returns as _, Steps as _};
     pub use crate::{
         Aligned, AllKeys, CircuitBreaker, Concurrency, Cut, Event, EventTime, Flow, Folded, Joined,
-        Record, Rejected, Retry, SideOutput, Start, StepContext, StepError, Terminal as _, Timeout,
-        Window, WindowBatch,
+        Record, Rejected, Retry, Run, SideOutput, Start, StepContext, StepError, Terminal as _,
+        Timeout, Window, WindowBatch,
     };
     pub use flowx_macros::{capability, flow, stream_trigger};
 }

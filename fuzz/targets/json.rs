@@ -66,7 +66,7 @@ fn unpacked(field: &[u8], bytes: &[u8]) -> Vec<Option<String>> {
     };
     let lanes = vec![LaneCheckpoint::at(0, Cursor::default())];
     let setup = ScanSetup {
-        subscription: "fuzz".into(),
+        ids: Default::default(),
         share: registration.shares().remove(0),
         checkpoint: Checkpoint {
             lanes,

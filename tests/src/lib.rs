@@ -69,7 +69,7 @@ pub fn unlimited_scan(
         bytes: usize::MAX,
     };
     let setup = ScanSetup {
-        subscription: "test".into(),
+        ids: Default::default(),
         share: registration.shares().remove(0),
         checkpoint,
         stored,

@@ -27,6 +27,7 @@ pages! {
     tutorial: "docs/tutorial.md",
     windows: "docs/windows.md",
     chains: "docs/chains.md",
+    revisions: "docs/revisions.md",
     kafka: "docs/kafka.md",
     sinks: "docs/sinks.md",
     arrow: "docs/arrow.md",

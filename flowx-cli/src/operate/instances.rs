@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
-use flowx::{EventTime, Uuid};
+use flowx::{EventTime, Run, Uuid};
 use flowx_hosting::admin::{InstanceFilter, InstanceState, InstanceSummary, StepAttempt};
 use flowx_spec::parse_duration;
 
@@ -55,7 +55,7 @@ fn state() -> impl TypedValueParser<Value = InstanceState> {
     })
 }
 
-fn time(text: &str) -> Result<EventTime, String> {
+pub(super) fn time(text: &str) -> Result<EventTime, String> {
     text.parse().map_err(|error| format!("{error}"))
 }
 
@@ -75,6 +75,7 @@ pub fn list(args: &ListArgs, out: &mut Out) -> Result<(), Error> {
         "key",
         "start",
         "end",
+        "revision",
         "records",
         "changed",
         "error",
@@ -87,6 +88,13 @@ pub fn list(args: &ListArgs, out: &mut Out) -> Result<(), Error> {
     listing.finish("No instance matches.")
 }
 
+/// `None` for a window's first run, if that is on time.
+fn revision(instance: &InstanceSummary) -> Option<String> {
+    let is_revised = |run: &Run| instance.revision > 0 || *run != Run::OnTime;
+    let run = instance.run.filter(is_revised)?;
+    Some(format!("{}, {run}", instance.revision))
+}
+
 fn cells(instance: &InstanceSummary) -> Vec<String> {
     vec![
         instance.id.to_string(),
@@ -95,6 +103,7 @@ fn cells(instance: &InstanceSummary) -> Vec<String> {
         or_blank(instance.key.as_ref()),
         or_blank(instance.start),
         or_blank(instance.end),
+        or_blank(revision(instance)),
         or_blank(instance.start.map(|_| instance.records)),
         to_the_second(instance.changed_at),
         or_blank(instance.error.as_ref()),
@@ -135,6 +144,7 @@ pub fn show(args: &ShowArgs, out: &mut Out) -> Result<(), Error> {
             window.as_ref().map(|_| instance.records.to_string()),
         ),
         ("window", window),
+        ("revision", revision(instance)),
         (
             "redrives",
             (instance.generation > 0).then(|| instance.generation.to_string()),

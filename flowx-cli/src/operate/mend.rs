@@ -1,4 +1,4 @@
-//! `flowx redrive` and `flowx accept-loss`, which let stuck work go on.
+//! `flowx redrive`, `flowx park`, `flowx skip` and `flowx accept-loss`, which let stuck work go on.
 
 use flowx::Uuid;
 use flowx_hosting::admin::InstanceState;
@@ -24,6 +24,76 @@ pub struct AcceptLossArgs {
     subscription: String,
     #[command(flatten)]
     change: change::Options,
+}
+
+#[derive(clap::Args)]
+pub struct ParkArgs {
+    /// The instance's id, as `flowx status` names it
+    id: Uuid,
+    #[command(flatten)]
+    change: change::Options,
+}
+
+#[derive(clap::Args)]
+pub struct SkipArgs {
+    /// The flow whose fold has failed, or its subscription
+    #[arg(value_name = "FLOW[/NAME]")]
+    flow: String,
+    #[command(flatten)]
+    change: change::Options,
+}
+
+pub fn park(args: &ParkArgs, out: &mut Out) -> Result<(), Error> {
+    let (servers, admin) = connect()?;
+    let id = args.id.to_string();
+    let subscription = servers.call(admin.plan_park(args.id))?;
+    let plan = Account {
+        message: format!(
+            "{id} of {subscription} will be tried no more, unless it succeeds first. Its committed steps will be compensated, and it will be parked with its input, so that the stream goes on."
+        ),
+        facts: json!({ "subscription": subscription }),
+    };
+    Change {
+        action: "park",
+        subject: &id,
+        is_irreversible: false,
+        plan,
+    }
+    .carry_out(&args.change, out, || {
+        servers.call(admin.park(args.id))?;
+        Ok(Account {
+            message: format!(
+                "Its host parks it between two tries. `flowx redrive {id}` runs it again."
+            ),
+            facts: json!({}),
+        })
+    })
+}
+
+pub fn skip(args: &SkipArgs, out: &mut Out) -> Result<(), Error> {
+    let (servers, admin) = connect()?;
+    let subject = &*args.flow;
+    let record = servers.call(admin.plan_skip(subject))?;
+    let lane = record.lane();
+    let plan = Account {
+        message: format!(
+            "{subject} will send the record at {record} of lane {lane} to its side output as `skipped`, and go on without it."
+        ),
+        facts: json!({ "lane": lane, "position": record.to_string() }),
+    };
+    Change {
+        action: "skip",
+        subject,
+        is_irreversible: false,
+        plan,
+    }
+    .carry_out(&args.change, out, || {
+        servers.call(admin.skip(subject, record))?;
+        Ok(Account {
+            message: "Restart the host to go on.".into(),
+            facts: json!({}),
+        })
+    })
 }
 
 pub fn redrive(args: &RedriveArgs, out: &mut Out) -> Result<(), Error> {

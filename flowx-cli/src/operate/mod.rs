@@ -10,6 +10,7 @@ mod operations;
 mod reclaim;
 mod refused;
 mod rejected;
+mod repair;
 mod status;
 
 use flowx_hosting::Admin;
@@ -36,6 +37,16 @@ pub enum Command {
     Discard(refused::ChangeArgs),
     /// Runs a parked instance again
     Redrive(mend::RedriveArgs),
+    /// Sets aside an instance that keeps failing, so that its stream goes on
+    Park(mend::ParkArgs),
+    /// Sends the record on which a fold has failed to the side output
+    Skip(mend::SkipArgs),
+    /// Runs the windows of some event times again, with the deployed code
+    Recompute(repair::RecomputeArgs),
+    /// Offers the records of the table side output again
+    Resubmit(repair::ResubmitArgs),
+    /// Lists how recomputations and resubmissions stand
+    Repairs(repair::ListArgs),
     /// Lets a subscription go on without the entries that its stream lost
     AcceptLoss(mend::AcceptLossArgs),
     /// Has the hosts leave a subscription alone
@@ -67,6 +78,11 @@ impl Command {
             Self::Resend(args) => refused::resend(args, out),
             Self::Discard(args) => refused::discard(args, out),
             Self::Redrive(args) => mend::redrive(args, out),
+            Self::Park(args) => mend::park(args, out),
+            Self::Skip(args) => mend::skip(args, out),
+            Self::Recompute(args) => repair::recompute(args, out),
+            Self::Resubmit(args) => repair::resubmit(args, out),
+            Self::Repairs(args) => repair::list(args, out),
             Self::AcceptLoss(args) => mend::accept_loss(args, out),
             Self::Pause(args) => control::pause(args, out),
             Self::Resume(args) => control::resume(args, out),

@@ -1,5 +1,6 @@
 //! The commands that take a project file.
 
+pub mod peek;
 pub mod run;
 
 use std::io::Write;

@@ -181,7 +181,7 @@ fn run(args: &AlignArgs, order: Option<&OrderOptions>, out: &mut Out) -> Result<
         out.share_screen_with(longest.progress.clone());
     }
     let lanes = plan.lanes();
-    let printer = (!args.common.json).then(|| Printer::new(plan.has_key(), &lanes));
+    let printer = (!args.common.json).then(|| Printer::new(plan.has_key(), &plan.rules, &lanes));
     let shows_gaps = plan.shows_gaps();
     let cadence = (shows_gaps || report.is_some()).then(|| plan.cadence());
     let mut outputs = Outputs {

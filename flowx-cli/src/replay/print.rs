@@ -7,7 +7,7 @@ use flowx::Reason;
 use indicatif::HumanCount;
 use tempfile::SpooledTempFile;
 
-use super::rules::LaneRules;
+use super::rules::{LaneRules, Rules};
 use crate::results::{Diverted, Gaps, Summary, Totals, Window, label, meaning};
 use crate::terminal::{Align, Out, Table, counted, printable};
 
@@ -35,7 +35,7 @@ fn number(value: Option<f64>) -> String {
 }
 
 impl Printer {
-    pub fn new(has_key: bool, lanes: &[LaneRules]) -> Self {
+    pub fn new(has_key: bool, rules: &Rules, lanes: &[LaneRules]) -> Self {
         let has_value = lanes.iter().any(|lane| lane.keep.values);
         let names: Vec<_> = lanes
             .iter()
@@ -43,7 +43,8 @@ impl Printer {
             .collect();
         let texts = ["start", "end", "key"]
             .into_iter()
-            .take(if has_key { 3 } else { 2 });
+            .take(if has_key { 3 } else { 2 })
+            .chain(rules.has_revisions().then_some("revision"));
         let numbers = ["count", "sum", "min", "max", "mean"]
             .into_iter()
             .take(if has_value { 5 } else { 1 });
@@ -68,6 +69,11 @@ impl Printer {
         let Window { totals, shares, .. } = window;
         let mut cells = vec![window.start.to_string(), window.end.to_string()];
         cells.extend(self.has_key.then(|| label(&window.key)));
+        cells.extend(
+            window
+                .revision
+                .map(|of| format!("{}, {}", of.revision, of.run)),
+        );
         cells.push(totals.count.to_string());
         if totals.sum.is_some() {
             cells.extend([totals.sum, totals.min, totals.max, totals.mean].map(number));

@@ -82,6 +82,12 @@ pub struct OrderOptions {
         default_value_t
     )]
     on_late: OnLate,
+    /// Also show the open windows that have changed, this often by the times of arrival, or else of the records
+    #[arg(long, value_name = "DURATION", value_parser = duration_text, conflicts_with = "records")]
+    early: Option<String>,
+    /// For this long after a window has closed, a late record revises it
+    #[arg(long, value_name = "DURATION", value_parser = duration_text, conflicts_with = "records")]
+    corrections: Option<String>,
     /// What moves the watermark
     #[arg(
         long,
@@ -159,11 +165,13 @@ fn in_flags(mistake: &Diagnostic) -> String {
     let flag = |key: &str| format!("--{}", key.replace('_', "-"));
     let mut message = mistake
         .message
-        .replace("`watermark = Off`", "--watermark off");
+        .replace("`watermark = Off`", "--watermark off")
+        .replace("`revisions`, ", "");
     for key in KEYS {
         message = message.replace(&format!("`{}`", key.name), &flag(key.name));
     }
     match mistake.culprit {
+        Culprit::Value("revisions") => message,
         Culprit::Value("zone") => {
             format!("--zone: {message}; --time-zone sets the zone of the times alone")
         }
@@ -179,6 +187,8 @@ pub struct Rules {
     /// `None` when records do not move the watermark.
     pub lateness: Option<i64>,
     pub on_late: OnLate,
+    pub early: Option<i64>,
+    pub corrections: Option<i64>,
     pub idle: Option<i64>,
     pub max_ahead: Option<i64>,
     pub start: Option<i64>,
@@ -203,6 +213,8 @@ pub struct LaneRules {
 pub const DAY: i64 = 86_400_000_000;
 /// A trigger has to name a stream, and a replay reads none.
 const SOURCE: &str = "replay";
+/// A replay shows each run of a window, with its revision.
+const REVISIONS: &str = "Append";
 
 impl Rules {
     pub fn new(
@@ -216,6 +228,7 @@ impl Rules {
             ));
         };
         let start = order.start.as_ref().map(|time| format!("At({time})"));
+        let has_revisions = order.early.is_some() || order.corrections.is_some();
         let spec = with_texts(
             window_spec(text, window.offset.as_deref(), window.cut.as_deref(), zone),
             [
@@ -228,6 +241,9 @@ impl Rules {
                 ("max_ahead", order.max_ahead.as_deref()),
                 ("start", start.as_deref()),
                 ("until", order.until.as_deref()),
+                ("early", order.early.as_deref()),
+                ("corrections", order.corrections.as_deref()),
+                ("revisions", has_revisions.then_some(REVISIONS)),
             ],
         );
         let trigger = validate(&spec)?;
@@ -238,6 +254,8 @@ impl Rules {
                 WatermarkRule::Source | WatermarkRule::Off => None,
             },
             on_late: order.on_late,
+            early: trigger.early.map(micros),
+            corrections: trigger.corrections,
             idle: input.idle,
             max_ahead: input.max_ahead,
             start: match trigger.start {
@@ -250,6 +268,10 @@ impl Rules {
             key: Vec::new(),
             shape: trigger.shape,
         })
+    }
+
+    pub fn has_revisions(&self) -> bool {
+        self.early.or(self.corrections).is_some()
     }
 
     pub fn needs_arrivals(&self) -> bool {
@@ -297,6 +319,12 @@ impl Rules {
             (
                 "max_ahead",
                 (self.max_ahead != Some(flowx_spec::DEFAULT_MAX_AHEAD)).then_some(max_ahead),
+            ),
+            ("early", self.early.map(format_duration)),
+            ("corrections", self.corrections.map(format_duration)),
+            (
+                "revisions",
+                self.has_revisions().then(|| REVISIONS.to_owned()),
             ),
             ("until", self.until.map(format_time)),
             (

@@ -118,7 +118,13 @@ impl Observer for Report {
     }
 
     fn window(&mut self, window: &Window<'_>) -> Result<(), Error> {
-        self.timeline.add(window);
+        // The timeline draws each window once.
+        if window
+            .revision
+            .is_none_or(|revision| revision.run == flowx::Run::OnTime)
+        {
+            self.timeline.add(window);
+        }
         Ok(self.result(window)?)
     }
 

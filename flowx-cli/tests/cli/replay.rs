@@ -388,3 +388,27 @@ fn unusable_options_are_refused_with_the_way_on() {
             .says(said);
     }
 }
+
+#[test]
+fn early_runs_and_corrections_are_shown_as_revisions() {
+    let runs = |rows: &str, flags: &str| {
+        let desk = Desk::with("in.csv", rows.replace(' ', "\n"));
+        let lines = desk.json(&format!(
+            "replay in.csv --time t --time-unit s --value v --window tumbling:10s {flags}"
+        ));
+        (
+            pick(&lines, "window", "run revision sum"),
+            pick(&lines, "rejected", "index reason"),
+        )
+    };
+    let (corrected, diverted) = runs("t,v 1,1 12,2 8,4 9,8 30,16 7,32", "--corrections 20s");
+    let wanted = "on_time 0 1.0; correction 1 13.0; on_time 0 2.0; on_time 0 16.0";
+    assert_eq!((&*corrected, &*diverted), (wanted, "5 late"));
+    let (early, _) = runs("t,v 0,1 3,2 4,4 6,8", "--early 3s");
+    assert_eq!(early, "early 0 1.0; early 1 7.0; on_time 2 15.0");
+
+    let desk = Desk::with("in.csv", "t\n1\n");
+    desk.run("replay in.csv --time t --time-unit s --window session:5s --corrections 1m")
+        .exits(2)
+        .says("session");
+}

@@ -11,7 +11,7 @@ mod stamp;
 pub use holes::Holes;
 pub use seen::{Feed, Seen};
 use serde::{Deserialize, Serialize};
-pub use stamp::{Claim, STAMP, Stamp, split_stamp, with_stamp};
+pub use stamp::{Claim, EmittingRun, STAMP, Stamp, split_stamp, with_stamp};
 
 /// The frontier of a share that has promised nothing yet.
 pub const NO_FRONTIER: i64 = i64::MIN;

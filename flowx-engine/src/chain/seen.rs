@@ -148,6 +148,7 @@ mod tests {
             number,
             claim,
             frontier: number as i64 * 100,
+            run: Default::default(),
         }
     }
 

@@ -2,6 +2,10 @@
 
 use std::fmt;
 
+use uuid::Uuid;
+
+use crate::window::{Run, Window};
+
 /// The name of the entry's field that holds the stamp.
 pub const STAMP: &[u8] = b"flowx-stamp";
 /// How an event's JSON begins where the stamp has to travel inside it.
@@ -16,7 +20,37 @@ pub struct Claim {
     pub commit: i64,
 }
 
-/// An event's place among those of its origin. It is written as six hexadecimal numbers joined by dots. A stored format.
+/// The run of a window that emitted an event. Recomputing the window voids the events of its earlier runs.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct EmittingRun {
+    /// The first half of the instance's id, which all the runs of a window share.
+    pub window: i64,
+    /// The number of its revision.
+    pub revision: u32,
+    /// Whether the window was recomputed, so that the event takes the place of the earlier ones.
+    pub restates: bool,
+}
+
+impl EmittingRun {
+    /// Describes an instance, with its window if it has one.
+    pub fn of(instance: Uuid, window: Option<Window>) -> Self {
+        Self {
+            window: instance.as_u64_pair().0.cast_signed(),
+            revision: window.map_or(0, |window| window.revision()),
+            restates: window.is_some_and(|window| window.run() == Run::Recomputed),
+        }
+    }
+
+    fn read(window: u64, twice_revision: u64) -> Option<Self> {
+        Some(Self {
+            window: window.cast_signed(),
+            revision: u32::try_from(twice_revision / 2).ok()?,
+            restates: twice_revision % 2 == 1,
+        })
+    }
+}
+
+/// An event's place among those of its origin. It is written as eight hexadecimal numbers joined by dots. A stored format.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Stamp {
     /// The id of the journal whose flow emitted it.
@@ -29,6 +63,8 @@ pub struct Stamp {
     pub claim: Claim,
     /// The share's [frontier](super::Promise::frontier) at that commit.
     pub frontier: i64,
+    /// The instance that emitted it.
+    pub run: EmittingRun,
 }
 
 impl Stamp {
@@ -45,6 +81,7 @@ impl Stamp {
                 commit: next()?.cast_signed(),
             },
             frontier: next()?.cast_signed(),
+            run: EmittingRun::read(next()?, next()?)?,
         })
     }
 }
@@ -57,10 +94,13 @@ impl fmt::Display for Stamp {
             number,
             claim: Claim { term, commit },
             frontier,
+            run,
         } = self;
+        let window = run.window;
+        let revision = 2 * u64::from(run.revision) + u64::from(run.restates);
         write!(
             f,
-            "{journal:x}.{origin:x}.{number:x}.{term:x}.{commit:x}.{frontier:x}"
+            "{journal:x}.{origin:x}.{number:x}.{term:x}.{commit:x}.{frontier:x}.{window:x}.{revision:x}"
         )
     }
 }
@@ -95,11 +135,16 @@ mod tests {
             number: 16,
             claim,
             frontier: -1,
+            run: EmittingRun {
+                window: 171,
+                revision: 2,
+                restates: true,
+            },
         };
         let json = with_stamp(r#"{"a":1}"#, stamp);
         assert_eq!(
             json,
-            r#"{"flowx-stamp":"ff.7.10.b.2.ffffffffffffffff","a":1}"#
+            r#"{"flowx-stamp":"ff.7.10.b.2.ffffffffffffffff.ab.5","a":1}"#
         );
         let (text, payload) = split_stamp(json.as_bytes()).unwrap();
         assert_eq!(

@@ -42,6 +42,9 @@ impl DynamicFlow {
     {
         let inlets = inlets.into();
         let trigger = checked(trigger, &inlets, Takes::Windows)?;
+        if let Some((_, why)) = trigger.needs_fold() {
+            return Err(DynamicError::NoFold(why));
+        }
         Ok(Self::new::<WindowBatch<T, K>>(
             identity,
             trigger,
@@ -156,6 +159,12 @@ impl DynamicFlow {
     /// Changes what `#[flow]` takes as arguments, such as the owner, the deadline and the delivery.
     pub fn with_info(mut self, change: impl FnOnce(&mut FlowInfo)) -> Self {
         change(&mut self.plan.info);
+        self
+    }
+
+    /// Says that the fold gathers records before it works on them, so that a failure names no record to skip.
+    pub fn with_gathering_fold(mut self) -> Self {
+        self.registration.blames_records = false;
         self
     }
 

@@ -74,6 +74,9 @@ pub enum DynamicError {
         "the trigger and the inlet differ on whether records have a zone; give both `zone_from` and `with_zone`, or neither"
     )]
     Zone,
+    /// The trigger has `early` or `corrections`, and the flow holds its records.
+    #[error("{0}")]
+    NoFold(&'static str),
     /// The catalog has no step with this id.
     #[error("the catalog has no step `{0}`; add it with `with` or `with_fn`")]
     UnknownStep(String),

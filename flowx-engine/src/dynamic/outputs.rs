@@ -20,6 +20,8 @@ pub struct Emitted {
     pub partitions: Option<u16>,
     /// Its JSON Schema.
     pub schema: serde_json::Value,
+    /// Whether it is made of a step's output. A flow with `corrections` can emit only what is made of its input.
+    pub reads_outputs: bool,
 }
 
 impl DynamicFlow {
@@ -61,6 +63,7 @@ impl DynamicFlow {
             connection: event.connection.map(Into::into),
             partitions: event.partitions,
             schema: event.schema.into(),
+            reads_outputs: event.reads_outputs,
             events: Box::new(events),
         };
         self.plan.body.push(&name, NodeKind::Emit(emit));

@@ -161,7 +161,10 @@ impl<L: List, P, S> Builder<L, P, S> {
 
     /// Writes the event that `map` builds to the outbox, from which it is relayed to its stream.
     pub fn emit<E: Published + Emittable>(self, map: fn(&Values<'_, L>) -> E) -> Builder<L, P> {
-        let emit = EmitPlan::of(move |slots| map(&Values::new(slots)));
+        let emit = EmitPlan {
+            reads_outputs: L::has_outputs(),
+            ..EmitPlan::of(move |slots| map(&Values::new(slots)))
+        };
         self.then(&format!("emit:{}", E::NAME), NodeKind::Emit(emit))
     }
 

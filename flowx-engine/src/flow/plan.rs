@@ -195,6 +195,8 @@ pub struct EmitPlan {
     pub partitions: Option<u16>,
     /// Its schema.
     pub schema: Schema,
+    /// Whether it may be built of a step's output, and not of the flow's input alone.
+    pub reads_outputs: bool,
     /// Builds each event.
     pub events: Mapping<Result<Vec<BuiltEvent>, String>>,
 }
@@ -209,6 +211,7 @@ impl EmitPlan {
             connection: E::CONNECTION.map(Arc::from),
             schema: Schema::Of(schema_of::<E>),
             partitions: E::PARTITIONS,
+            reads_outputs: true,
             events: Box::new(move |slots| {
                 let event = event(slots);
                 Ok(vec![BuiltEvent {

@@ -1,6 +1,6 @@
 //! The values that a flow has produced so far: a list of types when compiling, of slots when running.
 
-use std::any::type_name;
+use std::any::{TypeId, type_name};
 use std::marker::PhantomData;
 
 use crate::data::Value;
@@ -15,6 +15,11 @@ pub struct There<Index>(PhantomData<Index>);
 
 pub trait List: 'static {
     const LEN: usize;
+
+    /// Whether it has anything but the flow's input, and the `()` of steps that return nothing.
+    fn has_outputs() -> bool {
+        false
+    }
 }
 
 impl List for Nil {
@@ -23,6 +28,10 @@ impl List for Nil {
 
 impl<T: 'static, L: List> List for Cons<T, L> {
     const LEN: usize = L::LEN + 1;
+
+    fn has_outputs() -> bool {
+        L::LEN > 0 && (TypeId::of::<T>() != TypeId::of::<()>() || L::has_outputs())
+    }
 }
 
 #[diagnostic::on_unimplemented(

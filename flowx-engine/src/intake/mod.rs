@@ -83,6 +83,8 @@ pub(crate) enum Fate<T> {
 
 /// In place of a stage's index, for an entry that is a tombstone.
 pub(crate) const TOMBSTONE: usize = usize::MAX;
+/// Likewise for a record that another reading of the stream accounts for.
+pub(crate) const RESTATED: usize = usize::MAX - 1;
 
 pub(crate) struct Refusal {
     pub reason: Reason,

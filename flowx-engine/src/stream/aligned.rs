@@ -17,7 +17,7 @@ use crate::window::Window;
 #[serde(bound(deserialize = "I::Inputs: Deserialize<'de>, K: Deserialize<'de>"))]
 #[schemars(bound = "I::Inputs: JsonSchema, K: JsonSchema", rename = "Aligned")]
 pub struct Aligned<I: RecordTypes, K = ()> {
-    window: Window,
+    pub(crate) window: Window,
     key: K,
     inputs: I::Inputs,
 }

@@ -3,6 +3,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::Change;
 use crate::fold::Fold;
 use crate::window::Window;
 
@@ -17,9 +18,12 @@ use crate::window::Window;
     rename = "AllKeys"
 )]
 pub struct AllKeys<F: Fold, K> {
-    window: Window,
-    count: u64,
-    values: Vec<(K, F::Accumulator)>,
+    pub(crate) window: Window,
+    pub(crate) count: u64,
+    pub(crate) values: Vec<(K, F::Accumulator)>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(skip)]
+    pub(crate) change: Option<Box<Change<AllKeys<F, K>>>>,
 }
 
 impl<F: Fold, K: Ord> AllKeys<F, K> {
@@ -33,6 +37,7 @@ impl<F: Fold, K: Ord> AllKeys<F, K> {
             window,
             count,
             values,
+            change: None,
         }
     }
 
@@ -75,5 +80,15 @@ impl<F: Fold, K: Ord> AllKeys<F, K> {
     /// The same in pieces of up to 10,000 keys, so that a bulk write can make one statement of each.
     pub fn pieces(&self) -> impl ExactSizeIterator<Item = &[(K, F::Accumulator)]> {
         self.values.chunks(Self::PIECE)
+    }
+
+    /// In a correction, the fold of the late records alone, for the keys that have any.
+    pub fn added(&self) -> Option<&Self> {
+        Some(&self.change.as_ref()?.added)
+    }
+
+    /// In a correction, the window as it was before them, unless it had no record.
+    pub fn previous(&self) -> Option<&Self> {
+        self.change.as_ref()?.previous.as_ref()
     }
 }

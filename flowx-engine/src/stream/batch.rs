@@ -3,6 +3,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::Change;
 use crate::event::Event;
 use crate::fold::Fold;
 use crate::record::Record;
@@ -67,10 +68,13 @@ impl<T, K> WindowBatch<T, K> {
 #[serde(bound(deserialize = "F::Accumulator: Deserialize<'de>, K: Deserialize<'de>"))]
 #[schemars(bound = "F::Accumulator: JsonSchema, K: JsonSchema", rename = "Folded")]
 pub struct Folded<F: Fold, K = ()> {
-    window: Window,
+    pub(crate) window: Window,
     key: K,
-    count: u64,
-    value: F::Accumulator,
+    pub(crate) count: u64,
+    pub(crate) value: F::Accumulator,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(skip)]
+    pub(crate) change: Option<Box<Change<Folded<F, K>>>>,
 }
 
 impl<F: Fold, K> Folded<F, K> {
@@ -81,6 +85,7 @@ impl<F: Fold, K> Folded<F, K> {
             key,
             count,
             value,
+            change: None,
         }
     }
 
@@ -106,5 +111,15 @@ impl<F: Fold, K> Folded<F, K> {
     /// The accumulator.
     pub fn value(&self) -> &F::Accumulator {
         &self.value
+    }
+
+    /// In a correction, the fold of the late records alone.
+    pub fn added(&self) -> Option<&Self> {
+        Some(&self.change.as_ref()?.added)
+    }
+
+    /// In a correction, the window as it was before them, unless it had no record.
+    pub fn previous(&self) -> Option<&Self> {
+        self.change.as_ref()?.previous.as_ref()
     }
 }

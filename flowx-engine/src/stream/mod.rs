@@ -3,6 +3,7 @@
 pub(crate) mod aligned;
 mod all_keys;
 mod batch;
+mod change;
 mod cut;
 mod joined;
 mod key;
@@ -12,6 +13,7 @@ mod side_output;
 pub use aligned::{Aligned, Gap, Input, RecordTypes};
 pub use all_keys::AllKeys;
 pub use batch::{Folded, WindowBatch};
+pub(crate) use change::Change;
 pub use cut::Cut;
 pub use joined::Joined;
 pub use key::{Key, KeyFrom, KeyType};

@@ -21,7 +21,7 @@ pub enum Reason {
     Malformed,
     /// Its time is more than `max_ahead` past its arrival.
     Future,
-    /// It repeats the id and time of a record in an open window.
+    /// It repeats the id and time of a record in a window that is open, or can still be corrected.
     Duplicate,
     /// It has more bytes than `max_record`, or spans more windows than a record may.
     Oversized,
@@ -31,6 +31,8 @@ pub enum Reason {
     WrongPartition,
     /// The field that the trigger's `zone_from` names is not a time zone.
     UnknownZone,
+    /// It made the fold fail, and an operator has skipped it.
+    Skipped,
 }
 
 impl Reason {
@@ -46,6 +48,7 @@ impl Reason {
         Self::StageFailed,
         Self::WrongPartition,
         Self::UnknownZone,
+        Self::Skipped,
     ];
 
     /// The reason's stable name, such as `partly_late`.
@@ -61,6 +64,7 @@ impl Reason {
             Self::StageFailed => "stage_failed",
             Self::WrongPartition => "wrong_partition",
             Self::UnknownZone => "unknown_zone",
+            Self::Skipped => "skipped",
         }
     }
 }

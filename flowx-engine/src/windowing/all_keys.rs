@@ -10,12 +10,13 @@ use super::footprint::{Footprint, drain_shrinking};
 use super::registration::{Inlet, Windowed, Wiring};
 use super::scan::mistyped;
 use super::stored_state::Restored;
-use super::{ClosedWindow, ScanError};
+use super::{ClosedWindow, Corrector, ScanError};
 use crate::capability::erased::CapabilityInfo;
 use crate::data::Value;
 use crate::event::Event;
 use crate::fold::Fold;
 use crate::stream::{AllKeys, Folded, Key};
+use crate::window::Window;
 
 /// Assembles each key's window as the fold's own assembler does, and then combines them.
 struct Combining<F, K> {
@@ -32,6 +33,14 @@ impl<F: Fold<Record: Event, Accumulator: Serialize + DeserializeOwned>, K: Key> 
 
     fn fold() -> Option<CapabilityInfo> {
         Some(F::info())
+    }
+
+    fn window_mut(&mut self) -> Option<&mut Window> {
+        Some(&mut self.window)
+    }
+
+    fn corrector() -> Option<Corrector> {
+        Some(Corrector::of::<Self>())
     }
 
     fn wire(inlets: Self::Inlets) -> Wiring<K> {
@@ -86,6 +95,10 @@ impl<F: Fold, K: Key> Assemble<K> for Combining<F, K> {
             });
         }
         Ok(combined)
+    }
+
+    fn without_keys(&self, window: Window) -> Option<Value> {
+        Some(Arc::new(AllKeys::<F, K>::new(window, 0, Vec::new())))
     }
 
     fn write_part(&self, part: &Part, bytes: &mut Vec<u8>) -> Result<(), String> {

@@ -11,7 +11,7 @@ use super::footprint::Footprint;
 use super::open::closed_bytes;
 use super::scan::mistyped;
 use super::stored_state::{Restored, read_state};
-use super::{Accumulate, ClosedWindow, Folding, Holding, JoinCounts, ScanError};
+use super::{Accumulate, Closed, ClosedWindow, Corrector, Folding, Holding, JoinCounts, ScanError};
 use crate::capability::erased::CapabilityInfo;
 use crate::data::{Value, encode_into};
 use crate::event::Event;
@@ -30,6 +30,23 @@ pub(crate) struct Part {
     pub state: Box<dyn Any + Send>,
     /// The lane's last observation before the window, where it follows a cadence.
     pub previous: Option<i64>,
+}
+
+impl<K, S: Send + 'static> Closed<K, S> {
+    pub(super) fn into_part(self, previous: Option<i64>) -> Closed<K, Part> {
+        Closed {
+            start: self.start,
+            end: self.end,
+            key: self.key,
+            state: Part {
+                state: Box::new(self.state),
+                previous,
+            },
+            count: self.count,
+            digest: self.digest,
+            load: self.load,
+        }
+    }
 }
 
 /// A window that every lane has passed, and its surroundings.
@@ -52,6 +69,11 @@ pub(crate) trait Assemble<K>: Send + Sync {
     /// Makes the inputs that the flow takes of the windows that were released together.
     fn combine(&self, windows: Vec<ClosedWindow>) -> Result<Vec<ClosedWindow>, ScanError> {
         Ok(windows)
+    }
+
+    /// The input of a window that has no record, where that has no key.
+    fn without_keys(&self, _window: Window) -> Option<Value> {
+        None
     }
 
     /// Appends a partial accumulator. Records are never stored.
@@ -141,6 +163,10 @@ impl<T: Event + Serialize + DeserializeOwned, K: Key> Windowed for WindowBatch<T
     type Key = K;
     type Inlets = (Inlet<T, K>,);
 
+    fn window_mut(&mut self) -> Option<&mut Window> {
+        Some(&mut self.window)
+    }
+
     fn wire((inlet,): Self::Inlets) -> Wiring<K> {
         Wiring {
             inputs: vec![inlet.erase(holding)],
@@ -188,6 +214,14 @@ impl<F: Fold<Record: Event, Accumulator: Serialize + DeserializeOwned>, K: Key> 
 
     fn fold() -> Option<CapabilityInfo> {
         Some(F::info())
+    }
+
+    fn window_mut(&mut self) -> Option<&mut Window> {
+        Some(&mut self.window)
+    }
+
+    fn corrector() -> Option<Corrector> {
+        Some(Corrector::of::<Self>())
     }
 
     fn wire((inlet,): Self::Inlets) -> Wiring<K> {
@@ -250,6 +284,10 @@ macro_rules! aligned {
         impl<$($record: Event + Serialize + DeserializeOwned,)+ K: Key> Windowed for Aligned<($($record,)+), K> {
             type Key = K;
             type Inlets = ($(Inlet<$record, K>,)+);
+
+            fn window_mut(&mut self) -> Option<&mut Window> {
+                Some(&mut self.window)
+            }
 
             fn wire(inlets: Self::Inlets) -> Wiring<K> {
                 Wiring { inputs: vec![$(inlets.$index.erase(holding)),+], assembler: assembler::<Self, K>() }

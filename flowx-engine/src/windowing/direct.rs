@@ -7,9 +7,10 @@ use super::assemble::{Assemble, Whole};
 use super::footprint::drain_shrinking;
 use super::lane::{Placer, Progress};
 use super::scan::mistyped;
+use super::windower::Windows;
 use super::{
-    Accumulate, Assembly, Checkpoint, ClosedWindow, END_OF_TIME, Gathered, LaneCheckpoint, Load,
-    Offer, Outlook, Resident, ScanError, ScanSetup,
+    Accumulate, Assembly, Checkpoint, Closed, ClosedWindow, END_OF_TIME, Gathered, LaneCheckpoint,
+    Load, Offer, Outlook, Resident, ScanError, ScanSetup,
 };
 use crate::data::Value;
 use crate::page::{Cursor, EntryId};
@@ -17,11 +18,7 @@ use crate::record::{Position, Record};
 use crate::stream::{Key, Reason};
 use crate::time::EventTime;
 use crate::trigger::{Share, Trigger};
-
-const UNLIMITED: Load = Load {
-    records: usize::MAX,
-    bytes: usize::MAX,
-};
+use crate::window::WindowIds;
 
 /// Returns the time for which a record counts towards the watermark, or `None` if it is from the future.
 ///
@@ -80,13 +77,13 @@ impl<T, K: Key, A: Accumulate<T, State: Send + Sync + 'static>> DirectScan<T, K,
             .map(|spec| trigger.inputs[spec.input].max_ahead)
             .collect();
         let setup = ScanSetup {
-            subscription: Arc::default(),
+            ids: WindowIds::default(),
             share: Share::whole(specs),
             checkpoint: Checkpoint::default(),
             stored: Vec::new(),
             provided: Default::default(),
-            resident: Arc::new(Resident::new(UNLIMITED)),
-            ahead: UNLIMITED,
+            resident: Arc::new(Resident::new(Load::UNLIMITED)),
+            ahead: Load::UNLIMITED,
         };
         let assembler = Arc::new(Unmerged::<A::State>(PhantomData));
         let assembly = Assembly::new(trigger.clone(), lanes, assembler, setup)?;
@@ -152,6 +149,28 @@ impl<T, K: Key, A: Accumulate<T, State: Send + Sync + 'static>> DirectScan<T, K,
             }
         }
         Ok(())
+    }
+
+    /// Gives the late records that a lane's closed windows have taken since the last call, if the trigger has `corrections`.
+    pub fn take_additions(&mut self, lane: usize, out: impl FnMut(Closed<K, A::State>)) {
+        let windower = &mut self.assembly.lane_mut(lane).windower;
+        let watermark = windower.watermark();
+        windower.take_additions(out);
+        if let Some(corrections) = windower.corrections_mut() {
+            corrections.ids.forget_expired(watermark);
+        }
+    }
+
+    /// Shows the start, end, key and state of each of a lane's open windows that has had a record since the last call.
+    pub fn show_changed(&mut self, lane: usize, mut out: impl FnMut(i64, i64, &K, &A::State)) {
+        let Windows::Panes(panes) = &mut self.assembly.lane_mut(lane).windower.windows else {
+            return;
+        };
+        for (place, key, window) in panes.windows() {
+            if std::mem::take(&mut window.row.changed) {
+                out(place.start, place.end, key, &window.state);
+            }
+        }
     }
 
     /// Returns a lane's watermark.

@@ -12,6 +12,7 @@ use crate::data::Value;
 use crate::event::Event;
 use crate::record::Record;
 use crate::stream::{Joined, Key};
+use crate::window::Window;
 use crate::windowing::registration::{Inlet, Windowed, Wiring};
 
 /// Totals over the windows that a join has closed. Stored with the checkpoint.
@@ -119,6 +120,10 @@ where
 {
     type Key = K;
     type Inlets = (Inlet<L, K>, Inlet<R, K>, Matcher<K>);
+
+    fn window_mut(&mut self) -> Option<&mut Window> {
+        Some(&mut self.window)
+    }
 
     fn wire((left, right, matcher): Self::Inlets) -> Wiring<K> {
         Wiring {

@@ -10,6 +10,8 @@ mod assemble;
 mod assembly;
 mod cadence;
 mod checkpoint;
+mod closed_ids;
+mod correction;
 mod direct;
 mod footprint;
 mod gather;
@@ -27,6 +29,7 @@ mod partial;
 mod quiet;
 pub mod registration;
 mod resident;
+mod revising;
 mod scan;
 mod sessions;
 mod snapshot;
@@ -40,6 +43,8 @@ pub(crate) use assemble::Assemble;
 pub(crate) use assembly::Assembly;
 pub use cadence::Pauses;
 pub use checkpoint::{Checkpoint, LaneCheckpoint, LaneMark, Mark, Point};
+pub use closed_ids::{IdChunk, RecordId};
+pub use correction::{Addition, Corrected, Corrector, Kept};
 pub use direct::{Arrived, DirectScan, clock_of};
 pub use footprint::pop_shrinking;
 pub(crate) use gather::Gather;
@@ -56,7 +61,11 @@ pub use pairing::Pairing;
 pub use partial::{Frontier, Partial, PartialId};
 pub use quiet::{Pull, QuietLanes, Silence};
 pub use resident::{ClosedBytes, Resident};
-pub use scan::{ClosedWindow, LaneState, Outlook, Produced, Prospect, Scan, ScanError, ScanSetup};
+pub use revising::{StoredFold, StoredShare};
+pub use scan::{
+    ClosedWindow, LaneState, Outlook, Produced, Prospect, Scan, ScanError, ScanSetup, Sieve,
+    Sifted, Unstored, Verdict,
+};
 pub use snapshot::{Segment, Snapshot};
 pub use windower::{Offer, Windower};
 

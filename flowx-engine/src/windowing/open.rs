@@ -23,6 +23,12 @@ pub struct Load {
 }
 
 impl Load {
+    /// A limit that nothing exceeds.
+    pub const UNLIMITED: Self = Self {
+        records: usize::MAX,
+        bytes: usize::MAX,
+    };
+
     /// Returns whether either figure is above its limit.
     #[inline]
     pub fn exceeds(self, limits: Self) -> bool {

@@ -8,6 +8,7 @@ use flowx_spec::{MAX_TIME, MAX_WINDOWS_PER_RECORD};
 use foldhash::fast::RandomState;
 use hashbrown::HashTable;
 
+use super::closed_ids::{ClosedIds, RecordId};
 use super::footprint::{allocation, drain_shrinking};
 use super::grid::Grid;
 use super::open::{Closed, Load, Open, Totals};
@@ -33,6 +34,35 @@ pub(super) struct Panes<K, S> {
     /// How many records the last pane had if it was one window, until the next window has been sized by it.
     last_count: usize,
     pub placement: Placement,
+    pub corrections: Option<Box<Corrections<K, S>>>,
+}
+
+/// What a fold keeps in memory of the closed windows that still take records.
+pub(super) struct Corrections<K, S> {
+    /// The trigger's `corrections`.
+    length: i64,
+    /// The late records alone, since the last snapshot.
+    added: BTreeMap<Order, Pane<K, S>>,
+    pub ids: ClosedIds,
+}
+
+impl<K, S> Corrections<K, S> {
+    pub fn new(length: i64) -> Self {
+        Self {
+            length,
+            added: BTreeMap::new(),
+            ids: ClosedIds::default(),
+        }
+    }
+
+    pub fn added_windows(&self) -> usize {
+        self.added.values().map(|pane| pane.windows.len()).sum()
+    }
+
+    /// The end of the first window that has late records.
+    pub fn first_added(&self) -> Option<i64> {
+        self.added.first_key_value().map(|(_, pane)| pane.bounds.1)
+    }
 }
 
 /// What decides which windows a record is in.
@@ -79,6 +109,15 @@ impl<K: Key, S> Pane<K, S> {
         self.windows.push((key, window));
         at
     }
+
+    fn close<A>(mut self, totals: &mut Totals<A>, out: &mut impl FnMut(Closed<K, S>)) {
+        totals.release(self.hold);
+        self.windows.sort_unstable_by(|a, b| a.0.cmp(&b.0));
+        drop(self.index);
+        for (key, window) in drain_shrinking(self.windows) {
+            out(totals.close(self.bounds, key, window));
+        }
+    }
 }
 
 impl<K: Key, S> Panes<K, S> {
@@ -95,6 +134,7 @@ impl<K: Key, S> Panes<K, S> {
             divert_whole: on_late != OnLate::JoinOpen,
             last_count: 0,
             placement: Placement::OwnTime,
+            corrections: None,
         }
     }
 
@@ -115,23 +155,23 @@ impl<K: Key, S> Panes<K, S> {
         };
         let (first, last) = self.grid.covering(from, to).into_inner();
         let first_open = self.first_open(watermark);
+        let first_taking = if first < first_open {
+            self.first_correctable(watermark).unwrap_or(first_open)
+        } else {
+            first_open
+        };
         if first > last {
             return Some(Reason::Unassigned);
-        } else if last < first_open || (first < first_open && self.divert_whole) {
+        } else if last < first_taking || (first < first_taking && self.divert_whole) {
             return Some(Reason::Late);
         } else if last - first >= MAX_WINDOWS_PER_RECORD {
             return Some(Reason::Oversized);
         }
         let hash = self.hash(offer.key);
-        if !offer.id.is_empty()
-            && let Some(pane) = self.panes.get(&self.order_of(last))
-            && pane
-                .find(hash, offer.key)
-                .is_some_and(|at| pane.windows[at].1.repeats(time, offer))
-        {
+        if !offer.id.is_empty() && self.repeats(last, hash, time, offer) {
             return Some(Reason::Duplicate);
         }
-        for number in first.max(first_open)..last {
+        for number in first.max(first_taking)..last {
             // A zone can skip a whole day, which then has no window.
             if self.panes.contains_key(&self.order_of(number))
                 || self.grid.start(number) < self.grid.end(number)
@@ -153,8 +193,37 @@ impl<K: Key, S> Panes<K, S> {
                 },
             );
         }
-        totals.add(window, record, offer);
-        (first < first_open).then_some(Reason::PartlyLate)
+        if last < first_open {
+            totals.share(window, record);
+        } else {
+            totals.add(window, record, offer);
+        }
+        (first < first_taking).then_some(Reason::PartlyLate)
+    }
+
+    #[cold]
+    fn first_correctable(&self, watermark: i64) -> Option<i64> {
+        let length = self.corrections.as_ref()?.length;
+        Some(self.grid.first_open(watermark.saturating_sub(length)).0)
+    }
+
+    /// Whether the last of a record's windows has its id. A closed window notes the id here.
+    fn repeats(&mut self, last: i64, hash: u32, time: i64, offer: &Offer<'_, K>) -> bool {
+        if let Some(corrections) = &mut self.corrections
+            && last < self.first_open.0
+        {
+            let id = RecordId::new(time, offer.key, offer.id);
+            let is_known = corrections.ids.has(&id);
+            if !is_known {
+                let keep_until = self.grid.end(last) + corrections.length;
+                corrections.ids.add(id, keep_until);
+            }
+            return is_known;
+        }
+        self.panes.get(&self.order_of(last)).is_some_and(|pane| {
+            pane.find(hash, offer.key)
+                .is_some_and(|at| pane.windows[at].1.repeats(time, offer))
+        })
     }
 
     /// Places the next records by the calendar of this zone. Returns `false` if there is no such zone.
@@ -197,7 +266,12 @@ impl<K: Key, S> Panes<K, S> {
         key: &K,
         origin: impl Fn() -> Option<Point>,
     ) -> &mut Open<S> {
-        let pane = self.panes.entry(self.order_of(number)).or_insert_with(|| {
+        let order = self.order_of(number);
+        let panes = match &mut self.corrections {
+            Some(corrections) if number < self.first_open.0 => &mut corrections.added,
+            _ => &mut self.panes,
+        };
+        let pane = panes.entry(order).or_insert_with(|| {
             let bounds = (self.grid.start(number), self.grid.end(number));
             new_pane(bounds, totals.hold(origin()))
         });
@@ -286,17 +360,34 @@ impl<K: Key, S> Panes<K, S> {
             .first_entry()
             .filter(|first| first.get().bounds.1 <= watermark)
         {
-            let mut pane = first.remove();
-            totals.release(pane.hold);
+            let pane = first.remove();
             self.last_count = if let [(_, only)] = &pane.windows[..] {
                 (only.count + only.count / 16) as usize
             } else {
                 0
             };
-            pane.windows.sort_unstable_by(|a, b| a.0.cmp(&b.0));
-            drop(pane.index);
-            for (key, window) in drain_shrinking(pane.windows) {
-                out(totals.close(pane.bounds, key, window));
+            if let Some(corrections) = &mut self.corrections {
+                let keep_until = pane.bounds.1 + corrections.length;
+                for (key, window) in &pane.windows {
+                    for (time, id) in &window.ids {
+                        let id = RecordId::new(*time, key, id);
+                        corrections.ids.add(id, keep_until);
+                    }
+                }
+            }
+            pane.close(totals, out);
+        }
+    }
+
+    /// Gives the late records of each closed window, in order of end, start and key.
+    pub fn take_additions<A>(
+        &mut self,
+        totals: &mut Totals<A>,
+        out: &mut impl FnMut(Closed<K, S>),
+    ) {
+        if let Some(corrections) = &mut self.corrections {
+            for pane in std::mem::take(&mut corrections.added).into_values() {
+                pane.close(totals, out);
             }
         }
     }

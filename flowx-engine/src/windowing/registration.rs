@@ -9,7 +9,8 @@ use serde::de::DeserializeOwned;
 
 use super::scan::mistyped;
 use super::{
-    Accumulate, Assemble, Assembly, Grid, Lane, LaneSetup, Scan, ScanError, ScanSetup, TypedLane,
+    Accumulate, Assemble, Assembly, Corrector, Grid, Lane, LaneSetup, Scan, ScanError, ScanSetup,
+    TypedLane,
 };
 use crate::capability::erased::{CapabilityInfo, Provided};
 use crate::data::Value;
@@ -17,6 +18,7 @@ use crate::event::Event;
 use crate::intake::{Intake, IntakePlan, PageDecoder};
 use crate::stream::Key;
 use crate::trigger::{Duty, OnLate, Partitions, Share, Trigger, TriggerInput, WatermarkRule};
+use crate::window::Window;
 
 /// Fills the slot with a record's key.
 pub(crate) type KeyFn<T, K> = Arc<dyn Fn(&T, &mut Option<K>) + Send + Sync>;
@@ -47,6 +49,16 @@ pub trait Windowed: Send + Sync + 'static {
 
     /// Returns the fold, if the input is an accumulator.
     fn fold() -> Option<CapabilityInfo> {
+        None
+    }
+
+    /// Returns its window, so that a host can say which run this is.
+    fn window_mut(&mut self) -> Option<&mut Window> {
+        None
+    }
+
+    /// Returns what adds late records to it, if it is an accumulator.
+    fn corrector() -> Option<Corrector> {
         None
     }
 
@@ -144,7 +156,12 @@ pub struct Registration {
     pub trigger: Trigger,
     /// The fold, if windows keep an accumulator.
     pub fold: Option<CapabilityInfo>,
-    takes_all_keys: bool,
+    /// Whether one input has the values of all the keys of a window.
+    pub takes_all_keys: bool,
+    /// Whether the record that the fold fails on is the cause. It need not be where a fold gathers records first.
+    pub blames_records: bool,
+    pub(super) corrector: Option<Corrector>,
+    pub(super) window_of: fn(&mut Value) -> Option<&mut Window>,
     pub(crate) inputs: Vec<IntakePlan>,
     scan: ScanFactory,
 }
@@ -170,6 +187,9 @@ impl Registration {
             trigger,
             fold: I::fold(),
             takes_all_keys: I::TAKES_ALL_KEYS,
+            blames_records: true,
+            corrector: I::corrector(),
+            window_of: |input| Arc::get_mut(input)?.downcast_mut::<I>()?.window_mut(),
             inputs,
             scan,
         }
@@ -254,6 +274,7 @@ impl Registration {
                 "on_late",
                 (trigger.on_late != OnLate::JoinOpen).then(|| "Divert".to_owned()),
             ),
+            ("corrections", trigger.corrections.map(format_duration)),
             ("until", trigger.until.map(format_time)),
             ("zone_from", trigger.zone_from.clone()),
             (

@@ -1,10 +1,11 @@
 //! The windower's side of a share, as the host sees it. Here a lane is named by its index in the share.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use super::{
-    Checkpoint, ClockReadings, ClosedBytes, Frontier, Load, Mark, Partial, Resident, Segment,
-    Snapshot, Unjudged,
+    Checkpoint, ClockReadings, ClosedBytes, Frontier, Load, Mark, Partial, RecordId, Resident,
+    Segment, Snapshot, Unjudged,
 };
 use crate::capability::erased::Provided;
 use crate::chain::{Holes, Seen};
@@ -14,13 +15,13 @@ use crate::page::Cursor;
 use crate::record::Position;
 use crate::stream::Rejected;
 use crate::trigger::Share;
-use crate::window::Window;
+use crate::window::{Window, WindowIds};
 use crate::windowing::registration::Registration;
 
 /// All that a scan is built from.
 pub struct ScanSetup {
-    /// `flow/name`.
-    pub subscription: Arc<str>,
+    /// What names the subscription and its windows.
+    pub ids: WindowIds,
     /// The share that it serves.
     pub share: Share,
     /// Where it begins.
@@ -53,6 +54,16 @@ pub struct ClosedWindow {
     pub digest: u64,
     /// What the flow takes.
     pub input: Value,
+}
+
+impl ClosedWindow {
+    /// Returns its start and its end, in microseconds.
+    pub fn bounds(&self) -> (i64, i64) {
+        (
+            self.window.start().as_micros(),
+            self.window.end().as_micros(),
+        )
+    }
 }
 
 /// Work that the checkpoint may not pass until it is done.
@@ -98,7 +109,12 @@ pub enum ScanError {
     /// This record is late, and the trigger says `on_late = Stop`.
     Late(Position),
     /// The fold panicked, or its accumulator cannot be stored.
-    FoldFailed(String),
+    FoldFailed {
+        /// What it did.
+        why: String,
+        /// The record that it was being given, if that is known.
+        record: Option<Position>,
+    },
     /// The deployed fold cannot read a stored accumulator.
     FoldChanged(String),
     /// The checkpoint, the trigger and the capabilities do not fit together.
@@ -151,6 +167,40 @@ pub struct Prospect {
     pub cut: Option<i64>,
 }
 
+/// What a fold with corrections holds that only a snapshot can take from it.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Unstored {
+    /// How many event ids and windows with late records there are.
+    pub items: usize,
+    /// The end of the first of those windows.
+    pub first_end: Option<i64>,
+}
+
+/// What decoding and the stages have made of a record.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Sifted {
+    /// It is to be placed, and covers these instants.
+    Record(Range<i64>),
+    /// A stage has removed it.
+    Removed,
+    /// It is to be diverted.
+    Rejected,
+}
+
+/// What a [`Sieve`] makes of a record.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Verdict {
+    /// It goes its usual way.
+    Keep,
+    /// It is neither placed nor diverted.
+    Ignore,
+    /// If it was to be placed, it is diverted as skipped.
+    Skip,
+}
+
+/// Is shown each record of a page.
+pub type Sieve<'a> = dyn FnMut(Position, &Sifted) -> Verdict + 'a;
+
 /// Turns a share's pages into closed windows, rejected records and checkpoints.
 pub trait Scan: Send {
     /// Gives a drained lane its next page.
@@ -161,6 +211,21 @@ pub trait Scan: Send {
 
     /// Bounds the event times of the page just loaded. The host has stored these readings.
     fn judge(&mut self, lane: usize, readings: &ClockReadings);
+
+    /// Shows the records of the page just loaded to a sieve.
+    fn sift(&mut self, lane: usize, sieve: &mut Sieve<'_>);
+
+    /// The ids of the records in the page just loaded whose windows may have closed, in order of time.
+    fn late_ids(&mut self, lane: usize) -> Vec<RecordId>;
+
+    /// Tells a lane which of those the journal has.
+    fn recall(&mut self, lane: usize, ids: &[RecordId]);
+
+    /// Returns what waits for the next snapshot, beside open windows.
+    fn unstored(&self) -> Unstored;
+
+    /// Makes the input of a window that has no record; `None` if such a window does not run.
+    fn vacant(&mut self, window: Window, key: &str) -> Result<Option<Value>, ScanError>;
 
     /// Raises a lane's watermark after the last entry taken. The host has stored this advance.
     fn advance(&mut self, lane: usize, watermark: i64);

@@ -15,7 +15,7 @@ use super::panes::Panes;
 use super::sessions::Sessions;
 use super::stored_state::{Restored, read_state};
 use super::windower::Windows;
-use super::{Accumulate, Load, Partial, ScanError, Windower};
+use super::{Accumulate, Addition, IdChunk, Load, Partial, ScanError, Windower};
 use crate::data::{decode_next, encode_into};
 use crate::stream::Key;
 
@@ -60,6 +60,10 @@ pub struct Snapshot {
     pub dropped: Vec<u64>,
     /// The windows that a contributing lane has closed.
     pub partials: Vec<Partial>,
+    /// The late records that closed windows have taken.
+    pub additions: Vec<Addition>,
+    /// The event ids of the windows that have closed, and of those records.
+    pub ids: Vec<IdChunk>,
 }
 
 /// Runs `read` over stored accumulators, if the deployed fold has the major version that wrote them.
@@ -191,10 +195,12 @@ impl<T, K: Key, A: Accumulate<T, State: Serialize + DeserializeOwned>> Windower<
                 .iter()
                 .map(|segment| (segment.serial, (segment.body.len(), segment.body.len()))),
         );
+        let corrections = self.corrections_mut();
         Ok(Snapshot {
             added,
             dropped,
-            partials: Vec::new(),
+            ids: corrections.map_or_else(Vec::new, |corrections| corrections.ids.snapshot()),
+            ..Snapshot::default()
         })
     }
 

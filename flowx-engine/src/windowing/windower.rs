@@ -6,7 +6,7 @@ use flowx_spec::Shape;
 
 use super::grid::Layout;
 use super::open::{Closed, Load, Totals};
-use super::panes::Panes;
+use super::panes::{Corrections, Panes};
 use super::sessions::Sessions;
 use super::{Accumulate, NO_WATERMARK, Point};
 use crate::record::Record;
@@ -96,6 +96,27 @@ impl<T, K: Key, A: Accumulate<T>> Windower<T, K, A> {
             Windows::Sessions(sessions) => {
                 sessions.close_due(&mut self.totals, self.watermark, &mut out)
             }
+        }
+    }
+
+    pub(super) fn corrections(&self) -> Option<&Corrections<K, A::State>> {
+        match &self.windows {
+            Windows::Panes(panes) => panes.corrections.as_deref(),
+            Windows::Sessions(_) => None,
+        }
+    }
+
+    pub(super) fn corrections_mut(&mut self) -> Option<&mut Corrections<K, A::State>> {
+        match &mut self.windows {
+            Windows::Panes(panes) => panes.corrections.as_deref_mut(),
+            Windows::Sessions(_) => None,
+        }
+    }
+
+    /// Gives the late records that closed windows have taken since the last call, in order of end, start and key.
+    pub(super) fn take_additions(&mut self, mut out: impl FnMut(Closed<K, A::State>)) {
+        if let Windows::Panes(panes) = &mut self.windows {
+            panes.take_additions(&mut self.totals, &mut out);
         }
     }
 

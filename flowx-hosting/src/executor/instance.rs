@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use flowx::{Principal, Retry, Window};
 use flowx_engine::capability::erased::guarded;
+use flowx_engine::chain::EmittingRun;
 use flowx_engine::data::{Value, decode, encode};
 use flowx_engine::flow::plan::OnExhausted;
 use serde::{Deserialize, Serialize};
@@ -14,10 +15,11 @@ use tracing::{Instrument, field};
 use uuid::Uuid;
 
 use super::interpreter::{Halt, Pass, Severity};
-use super::log::{Fact, Log, Record};
+use super::log::{Fact, Log, Prepared, Record};
 use super::{Committer, Executable, Fault};
-use crate::journal::{NewInstance, Outcome, State, StoredInstance};
+use crate::journal::{InstanceWrite, NewInstance, Outcome, State, StoredInstance};
 use crate::observe::telemetry::InstanceOutcome;
+use crate::signals::{Signal, Signals};
 use crate::{Code, Error};
 use flowx_connect::backoff::Causes;
 
@@ -67,18 +69,29 @@ pub(crate) enum Ending {
     Interrupted,
 }
 
+/// What follows a pending instance's pause.
+pub(crate) enum Waited {
+    Retry,
+    /// It stays pending.
+    Leave,
+    /// An operator has given it up.
+    Park,
+}
+
 pub(crate) struct Instance<'a> {
     pub(super) flow: &'a Executable,
     /// `None` for an `Ephemeral` flow.
     pub(super) committer: Option<&'a Committer>,
     pub id: Uuid,
     pub(super) input: Value,
-    pub(super) window: Option<Window>,
+    pub window: Option<Window>,
     pub(super) principal: Option<Arc<Principal>>,
     log: Mutex<Log>,
     input_is_stored: bool,
     /// Why it cannot go on from its log.
     misfit: Option<String>,
+    /// For an early run, raised once its window has closed.
+    superseded: Option<Signals>,
 }
 
 impl<'a> Instance<'a> {
@@ -150,11 +163,38 @@ impl<'a> Instance<'a> {
             log: Mutex::default(),
             input_is_stored: false,
             misfit: None,
+            superseded: None,
         }
     }
 
-    /// Runs it to its end. Before each further try it calls `pause` with the failing step, which returns `false` to leave it pending.
-    pub async fn run<P: Future<Output = bool>>(
+    /// Has its steps cut off once this is raised.
+    pub fn until(self, superseded: Signals) -> Self {
+        Self {
+            superseded: Some(superseded),
+            ..self
+        }
+    }
+
+    /// Does `work`, unless the instance is superseded first. No commit may be cut off so.
+    pub(super) async fn unless_superseded<T>(&self, work: impl Future<Output = T>) -> Option<T> {
+        match &self.superseded {
+            Some(superseded) => superseded.unless_reached(Signal::Cancel, work).await,
+            None => Some(work.await),
+        }
+    }
+
+    pub(super) fn is_superseded(&self) -> bool {
+        let superseded = self.superseded.as_ref();
+        superseded.is_some_and(|superseded| superseded.has_reached(Signal::Cancel))
+    }
+
+    /// An early run that fails is dropped, since another will follow.
+    fn can_be_parked(&self) -> bool {
+        self.committer.is_some() && !self.window.is_some_and(|window| window.is_early())
+    }
+
+    /// Runs it to its end. Before each further try it calls `pause` with the failing step.
+    pub async fn run<P: Future<Output = Waited>>(
         self,
         pause: impl FnMut(&str, Duration) -> P,
     ) -> Result<Ending, Fault> {
@@ -166,10 +206,11 @@ impl<'a> Instance<'a> {
             outcome = field::Empty,
         );
         let began = Instant::now();
+        let can_be_parked = self.can_be_parked();
         let ending = self.run_to_end(pause).instrument(span.clone()).await;
         let outcome = match ending {
             Ok(Ending::Finished(_)) => InstanceOutcome::Finished,
-            Ok(Ending::Failed(_)) if self.committer.is_some() => InstanceOutcome::Parked,
+            Ok(Ending::Failed(_)) if can_be_parked => InstanceOutcome::Parked,
             Ok(Ending::Failed(_)) => InstanceOutcome::Failed,
             Ok(Ending::Interrupted) | Err(_) => InstanceOutcome::Interrupted,
         };
@@ -178,7 +219,7 @@ impl<'a> Instance<'a> {
         ending
     }
 
-    async fn run_to_end<P: Future<Output = bool>>(
+    async fn run_to_end<P: Future<Output = Waited>>(
         &self,
         mut pause: impl FnMut(&str, Duration) -> P,
     ) -> Result<Ending, Fault> {
@@ -189,7 +230,7 @@ impl<'a> Instance<'a> {
             return self.park(Code::FlowFailed, misfit).await;
         }
         let gives_up =
-            self.committer.is_none() || self.flow.plan.info.on_exhausted == OnExhausted::Park;
+            !self.can_be_parked() || self.flow.plan.info.on_exhausted == OnExhausted::Park;
         let mut tries = 0_u32;
         let mut code = Code::FlowFailed;
         let mut causes = Causes::default();
@@ -221,48 +262,41 @@ impl<'a> Instance<'a> {
                 Severity::Refused | Severity::Terminal => true,
                 Severity::Interrupted => false,
             };
-            if is_final {
-                if let Some(first) = failed_for_good {
-                    return self
-                        .park(
-                            code,
-                            format!("{first}; then compensation failed: {}", failure.message),
-                        )
-                        .await;
+            let mut message = failure.message;
+            if !is_final {
+                if self.is_superseded() {
+                    return Ok(Ending::Interrupted);
                 }
-                code = failure.code;
-                let entry = self.log().entry(
-                    "",
-                    self.flow.config.now(),
-                    Fact::Failed {
-                        message: failure.message,
-                    },
-                );
-                self.commit(entry.into()).await?;
-                continue;
+                self.note_pending(&message, &mut causes);
+                tries = (tries + 1).min(u32::MAX - 1);
+                let length = PENDING.pause(tries, self.id.as_u64_pair().0);
+                match pause(&failure.path, length.unwrap_or_default()).await {
+                    Waited::Retry => continue,
+                    Waited::Leave => return Ok(Ending::Interrupted),
+                    Waited::Park => message.push_str("; an operator had it parked"),
+                }
             }
-            if causes.is_news(&failure.message) {
-                tracing::warn!(
-                    "{}: instance {} is pending, and will be tried until it succeeds: {}",
-                    self.flow.label,
-                    self.id,
-                    failure.message
-                );
+            if let Some(first) = failed_for_good {
+                let reason = format!("{first}; then compensation failed: {message}");
+                return self.park(code, reason).await;
             }
-            if let Some(interceptor) = &self.flow.interceptor {
-                interceptor.pending(&failure.message);
-            }
-            tries = (tries + 1).min(u32::MAX - 1);
-            if !pause(
-                &failure.path,
-                PENDING
-                    .pause(tries, self.id.as_u64_pair().0)
-                    .unwrap_or_default(),
-            )
-            .await
-            {
-                return Ok(Ending::Interrupted);
-            }
+            code = failure.code;
+            let now = self.flow.config.now();
+            let entry = self.log().entry("", now, Fact::Failed { message });
+            self.commit(entry.into()).await?;
+        }
+    }
+
+    fn note_pending(&self, message: &str, causes: &mut Causes) {
+        if causes.is_news(message) {
+            tracing::warn!(
+                "{}: instance {} is pending, and will be tried until it succeeds: {message}",
+                self.flow.label,
+                self.id,
+            );
+        }
+        if let Some(interceptor) = &self.flow.interceptor {
+            interceptor.pending(message);
         }
     }
 
@@ -279,7 +313,7 @@ impl<'a> Instance<'a> {
     }
 
     async fn park(&self, code: Code, reason: String) -> Result<Ending, Fault> {
-        if self.committer.is_some() {
+        if self.can_be_parked() {
             let input = (!self.input_is_stored)
                 .then(|| StoredInput::encode(self.flow, &self.input, self.window, None));
             let input = input.transpose().map_err(|why| {
@@ -304,8 +338,13 @@ impl<'a> Instance<'a> {
         Ok(Ending::Failed(Error::new(code, reason)))
     }
 
+    pub(super) fn prepare(&self, record: Record) -> (InstanceWrite, Prepared) {
+        let run = EmittingRun::of(self.id, self.window);
+        self.log().prepare(self.id, run, record)
+    }
+
     pub(super) async fn commit(&self, record: Record) -> Result<(), Fault> {
-        let (write, prepared) = self.log().prepare(self.id, record);
+        let (write, prepared) = self.prepare(record);
         if let Some(committer) = self.committer {
             committer.write(write).await?;
         }

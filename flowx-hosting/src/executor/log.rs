@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 
 use flowx::EventTime;
+use flowx_engine::chain::EmittingRun;
 use flowx_engine::data::{DataType, Value, decode, encode};
 pub(super) use flowx_journal::log::{Entry, Fact, Stamp};
 use serde_bytes::ByteBuf;
@@ -190,7 +191,12 @@ impl Log {
         self.uncreated.is_none()
     }
 
-    pub fn prepare(&mut self, id: Uuid, record: Record) -> (InstanceWrite, Prepared) {
+    pub fn prepare(
+        &mut self,
+        id: Uuid,
+        run: EmittingRun,
+        record: Record,
+    ) -> (InstanceWrite, Prepared) {
         let all: Vec<&Entry> = self.unflushed.iter().chain(&record.entries).collect();
         // Strings, numbers and bytes always encode.
         let chunk = (self.next_chunk, encode(&all).unwrap_or_default());
@@ -200,6 +206,7 @@ impl Log {
             create: self.uncreated.clone(),
             chunk,
             events: record.events,
+            run,
             parcels: record.parcels,
             outcome: record.outcome,
         };

@@ -22,7 +22,8 @@ use flowx::StepError;
 use flowx_engine::capability::erased::{Action, BoxFuture, Call};
 use flowx_engine::data::Value;
 use flowx_engine::flow::plan::Plan;
-pub(crate) use instance::{Ending, Instance, StoredInput};
+use flowx_engine::windowing::registration::Registration;
+pub(crate) use instance::{Ending, Instance, StoredInput, Waited};
 pub(crate) use outbox::Outbox;
 pub(crate) use policies::Policies;
 use uuid::Uuid;
@@ -37,6 +38,8 @@ use crate::tasks::UserThreads;
 #[derive(Clone)]
 pub(crate) struct Executable {
     pub plan: Arc<Plan>,
+    /// `None` unless a trigger starts it.
+    pub registration: Option<Arc<Registration>>,
     /// `flow/subscription`, or the flow's id.
     pub label: String,
     /// By id.

@@ -11,7 +11,7 @@
 use std::ops::Range;
 use std::sync::{Arc, MutexGuard, PoisonError};
 
-use flowx_engine::chain::{Claim, Promise, Stamp, with_stamp};
+use flowx_engine::chain::{Claim, EmittingRun, Promise, Stamp, with_stamp};
 use tokio::sync::{Mutex, Notify};
 
 use super::WaitingRows;
@@ -137,8 +137,10 @@ impl Outbox {
         after.progress.promise = self.next_promise().clone();
         let has_events = !writes.is_empty();
         after.claim.commit += i64::from(has_events);
-        for event in writes.iter_mut().flat_map(|write| &mut write.events) {
-            self.stamp(event, &mut after);
+        for write in writes.iter_mut() {
+            for event in &mut write.events {
+                self.stamp(event, write.run, &mut after);
+            }
         }
         transaction
             .note_progress(&after.progress, has_events.then_some(after.claim))
@@ -159,7 +161,12 @@ impl Outbox {
         committed
     }
 
-    fn stamp(&self, event: &mut OutboxEvent, Stored { progress, claim }: &mut Stored) {
+    fn stamp(
+        &self,
+        event: &mut OutboxEvent,
+        run: EmittingRun,
+        Stored { progress, claim }: &mut Stored,
+    ) {
         let address = Destination::of_stored(&event.name).address(&self.config);
         let counter = progress
             .counters
@@ -176,6 +183,7 @@ impl Outbox {
             number: counter.count,
             claim: *claim,
             frontier: progress.promise.frontier,
+            run,
         };
         event.payload = with_stamp(&event.payload, stamp);
     }

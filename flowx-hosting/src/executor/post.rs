@@ -1,5 +1,7 @@
 //! Builds what a flow writes to the outbox: an event for a stream, or rows for a sink.
 
+use std::borrow::Cow;
+
 use flowx_engine::capability::erased::guarded;
 use flowx_engine::data::Value;
 use flowx_engine::event::with_event_id;
@@ -54,8 +56,20 @@ impl Pass<'_> {
         emit: &EmitPlan,
         slots: &[Value],
     ) -> Result<Vec<OutboxEvent>, Halt> {
+        let instance = self.instance;
+        // Whatever reads the events adds them up, so each record is to be in exactly one.
+        if instance.window.is_some_and(|window| window.is_early()) {
+            return Ok(Vec::new());
+        }
+        let registration = instance.flow.registration.as_ref();
+        let added = registration.and_then(|registration| registration.added(&instance.input));
+        let mut slots = Cow::Borrowed(slots);
+        if let Some(added) = added {
+            slots.to_mut()[0] = added;
+        }
         let unfit = |why| Halt::terminal(path, format_args!("the event cannot be sent: {why}"));
-        let built = guarded(|| (emit.events)(slots)).map_err(|panic| Halt::failed(path, &panic))?;
+        let built =
+            guarded(|| (emit.events)(&slots)).map_err(|panic| Halt::failed(path, &panic))?;
         let events = built.map_err(unfit)?;
         if events.iter().map(|event| event.json.len()).sum::<usize>() > MAX_SENT_BYTES {
             return Err(unfit(

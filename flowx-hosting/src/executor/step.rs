@@ -24,6 +24,7 @@ use crate::observe::telemetry::StepOutcome;
 
 const MAX_OUTPUT_BYTES: usize = 16 << 20;
 const COMPENSATION: Retry = Retry::named("compensation");
+const SUPERSEDED: &str = "its window has closed";
 
 pub(super) fn after(duration: Duration) -> Instant {
     Instant::now() + duration.min(flowx_spec::MAX_DURATION)
@@ -93,6 +94,11 @@ impl<'a> Task<'a> {
 
     fn failed(&self, error: impl Into<StepError>) -> Halt {
         Halt::failed(self.key, &error.into())
+    }
+
+    /// It is not the step's fault, so it counts against no policy.
+    fn superseded(&self) -> Halt {
+        Halt::failed_as(Severity::Interrupted, self.key, SUPERSEDED)
     }
 }
 
@@ -178,7 +184,9 @@ impl Pass<'_> {
                 .retry
                 .and_then(|retry| retry.pause(failures, self.instance.id.as_u64_pair().1))
             {
-                Some(pause) if after(pause) < self.deadline => sleep(pause).await,
+                Some(pause) if after(pause) < self.deadline => {
+                    self.instance.unless_superseded(sleep(pause)).await;
+                }
                 _ => return Err(Halt::Failed(failure)),
             }
         }
@@ -186,8 +194,10 @@ impl Pass<'_> {
 
     async fn attempt_within_policies(&self, task: &Task<'_>) -> Result<Value, Halt> {
         let policies = &self.instance.flow.policies;
-        let permit = timeout_at(self.deadline, policies.enter(task.concurrency))
-            .await
+        let entering = timeout_at(self.deadline, policies.enter(task.concurrency));
+        let entered = self.instance.unless_superseded(entering).await;
+        let permit = entered
+            .ok_or_else(|| task.superseded())?
             .ok()
             .filter(|_| Instant::now() < self.deadline);
         let _permit = permit
@@ -236,6 +246,10 @@ impl Pass<'_> {
             .call_and_log(task, &attempt, stamp)
             .instrument(span.clone())
             .await;
+        let outcome = match outcome {
+            Err(Halt::Failed(_)) if instance.is_superseded() => Err(task.superseded()),
+            outcome => outcome,
+        };
         let measured = match outcome {
             Ok(_) => StepOutcome::Done,
             Err(Halt::Failed(_)) => StepOutcome::Failed,
@@ -349,7 +363,7 @@ impl Pass<'_> {
                         .entry(task.path, instance.flow.config.now(), fact)
                         .of_attempt(stamp);
                     let (record, concludes) = with_conclusion(task, entry.into(), &output);
-                    let (write, prepared) = instance.log().prepare(instance.id, record);
+                    let (write, prepared) = instance.prepare(record);
                     let verdict = turn.commit(write).await?;
                     if matches!(verdict, Verdict::Committed) {
                         instance.log().committed(prepared);
@@ -416,10 +430,9 @@ impl Pass<'_> {
             Some(interceptor) => interceptor.call(task.action, call),
             None => (task.action.run)(call),
         };
-        match (
-            timeout_at(limit, AssertUnwindSafe(running).catch_unwind()).await,
-            task.timeout,
-        ) {
+        let running = timeout_at(limit, AssertUnwindSafe(running).catch_unwind());
+        let returned = instance.unless_superseded(running).await;
+        match (returned.ok_or(SUPERSEDED)?, task.timeout) {
             (Ok(returned), _) => returned.map_err(panic_error),
             (Err(_), Some(timeout)) if limit < self.deadline => Err(format!(
                 "it outlasted the time-out `{}` of {:?}",

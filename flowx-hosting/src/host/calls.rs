@@ -205,7 +205,7 @@ impl Callable {
         let ending = tokio::select! {
             biased;
             () = overdue => return Err(self.has_ended()),
-            ending = executor::Instance::ephemeral(&self.flow, id, input, caller).run(|_, _| async { false }) => ending,
+            ending = executor::Instance::ephemeral(&self.flow, id, input, caller).run(|_, _| async { executor::Waited::Leave }) => ending,
         };
         match ending {
             Ok(Ending::Finished(output)) => Ok(output),

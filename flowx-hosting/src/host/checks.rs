@@ -11,7 +11,7 @@ use flowx_engine::manifest::policies_of;
 use flowx_engine::trigger::{Partitions, StartAt, Trigger, TriggerInput, WatermarkRule};
 use flowx_engine::windowing::registration::Registration;
 
-use super::{Host, Unit};
+use super::{Host, Unit, revisions};
 use crate::source::Traits;
 use crate::{Code, Error};
 
@@ -40,6 +40,9 @@ pub(super) fn check(host: &Host) -> Result<(), Error> {
             .into_iter()
             .for_each(|capability| checks.capability(unit, capability));
         if let Some(Registration { trigger, .. }) = unit.registration() {
+            for problem in revisions::problems(host, &unit.plan, trigger) {
+                checks.add(problem);
+            }
             for input in &trigger.inputs {
                 checks.input(&unit.label(), trigger, input);
             }

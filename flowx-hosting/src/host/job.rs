@@ -7,7 +7,7 @@ use std::sync::Arc;
 use tokio::sync::{oneshot, watch};
 
 use super::calls::Callable;
-use super::{Cancellation, Outcome, Stop};
+use super::{Cancellation, Outcome, Peek, Stop};
 use crate::leases::Seat;
 use crate::signals::{Signal, Signals};
 use crate::status::{Monitor, Status};
@@ -29,6 +29,7 @@ pub struct Job {
 
     pub(super) seats: Vec<Arc<Seat>>,
     pub(super) monitor: Monitor,
+    pub(super) peek: Peek,
     #[cfg(feature = "http")]
     pub(crate) sampler: Arc<crate::observe::telemetry::Sampler>,
     #[cfg(feature = "http")]
@@ -44,6 +45,11 @@ impl Job {
     /// A handle that gives the status to other tasks.
     pub fn monitor(&self) -> Monitor {
         self.monitor.clone()
+    }
+
+    /// A handle that reads the present values of the job's open windows.
+    pub fn peek(&self) -> Peek {
+        self.peek.clone()
     }
 
     /// Waits until every subscription has ended, and returns the error of the first that stopped.

@@ -5,6 +5,8 @@ mod checks;
 mod job;
 mod lifecycle;
 mod outcome;
+mod peek;
+mod revisions;
 #[cfg(feature = "http")]
 mod routes;
 mod start;
@@ -20,6 +22,7 @@ use flowx_engine::flow::plan::Plan;
 use flowx_engine::windowing::registration::Registration;
 pub use job::Job;
 pub use outcome::{Cancellation, Completion, Outcome, Stop};
+pub use peek::Peek;
 
 use crate::declaration::Statics;
 use crate::executor::Interceptor;

@@ -59,6 +59,7 @@ pub(super) async fn start(host: Host) -> Result<Job, Error> {
     let capabilities = lifecycle::bind(&host)?.init_all(&host.units).await?;
     let policies = Arc::new(Policies::of(host.units.iter().map(|unit| &*unit.plan)));
     let (progress, watching) = watch::channel(Progress::default());
+    let mut peek = host.peek();
     let mut callables = HashMap::new();
     let mut seats = Vec::new();
     let mut tasks = JoinSet::new();
@@ -71,11 +72,13 @@ pub(super) async fn start(host: Host) -> Result<Job, Error> {
             label: unit.label(),
             plan: unit.plan.clone(),
             threads: threads.clone(),
+            registration: stream.as_ref().map(|stream| stream.registration.clone()),
             capabilities,
             policies: policies.clone(),
             config: config.clone(),
             interceptor: host.interceptor.clone(),
         });
+        peek.use_capabilities_of(&flow);
         let candidate = journaled
             .as_ref()
             .filter(|_| profile != Profile::Ephemeral)
@@ -131,6 +134,7 @@ pub(super) async fn start(host: Host) -> Result<Job, Error> {
         callables,
         seats,
         monitor,
+        peek,
         #[cfg(feature = "http")]
         sampler: sampler.clone(),
         #[cfg(feature = "http")]

@@ -102,6 +102,12 @@ pub(super) async fn take_over(
             ends_before_finishing = Some(predecessor.newest_ends);
             continue;
         }
+        if predecessor.has_additions {
+            let message = format!(
+                "it cannot take over from `{name}`, which has late records for a window whose run is parked; redrive that under the old deploy, or delete it with `flowx prune --parked`"
+            );
+            return Err(Error::new(Code::DeclarationChanged, message).into());
+        }
         let mut retired = declaration.clone();
         retired.insert(SUCCESSOR.into(), own.first_name.clone());
         if worker

@@ -302,6 +302,7 @@ impl Lease {
                 code,
                 message: &error.to_string(),
                 lane,
+                record: self.held.failed_record.get().copied(),
             };
             // No term has written under this token if the stop came before one began.
             let writer = self

@@ -65,12 +65,12 @@ impl Checkpointer {
         let registration = &stream.registration;
         releaser.note(&stored);
         let worker = &term.worker;
-        let interval = worker
-            .flow
-            .config
-            .tuning
-            .checkpoint
-            .unwrap_or(registration.trigger.checkpoint);
+        let trigger = &registration.trigger;
+        let interval = worker.flow.config.tuning.checkpoint;
+        let interval = interval.unwrap_or(trigger.checkpoint);
+        // An early run shows what a checkpoint has stored.
+        let interval = trigger.early.map_or(interval, |early| early.min(interval));
+        term.revising.note_checkpoint(stored.released.watermark);
         let (asking, requests) = mpsc::unbounded_channel();
         *term.held.state().checkpoints() = Some(asking);
         Self {
@@ -100,6 +100,12 @@ impl Checkpointer {
     /// For each origin, how many of its events a lane need not wait for.
     pub fn excused(&self, lane: usize) -> &[(i64, u64)] {
         &self.stored.lanes[lane].excused
+    }
+
+    /// The end of the first window whose late records wait to be written.
+    pub fn first_deferred_addition(&self) -> Option<i64> {
+        let (_, _, snapshot) = self.deferred.as_ref()?;
+        first_addition(snapshot)
     }
 
     pub fn note_progress(&mut self) {
@@ -322,6 +328,11 @@ impl Checkpointer {
     async fn write(&mut self, mark: Mark, snapshot: &Snapshot) -> Result<(), Fault> {
         self.stored.move_to(mark);
         self.store(snapshot).await?;
+        let revising = &self.term.revising;
+        revising.note_checkpoint(self.stored.released.watermark);
+        if let Some(end) = first_addition(snapshot) {
+            revising.note_additions(end);
+        }
         self.releaser.note(&self.stored);
         if self.term.held.share().duty == Duty::Contribute {
             self.term.worker.contributed.notify_one();
@@ -329,4 +340,8 @@ impl Checkpointer {
         self.pause = (self.pause * 2).min(self.interval);
         Ok(())
     }
+}
+
+fn first_addition(snapshot: &Snapshot) -> Option<i64> {
+    snapshot.additions.first().map(|addition| addition.bounds.1)
 }

@@ -5,29 +5,33 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
+use flowx::Run;
 use flowx_engine::trigger::Duty;
-use flowx_engine::window::instance_id;
 use flowx_engine::windowing::registration::Registration;
 use flowx_engine::windowing::{ClosedBytes, ClosedWindow, pop_shrinking};
-use tokio::time::{Instant, sleep, sleep_until};
+use tokio::time::{Instant, sleep_until};
 use uuid::Uuid;
 
 use super::in_flight::UnitId;
 use super::read::inbox::Backlog;
+use super::revise::run_of;
+use super::scan_failure::scan_failure;
 use super::term::Term;
 use super::worker::Stream;
-use crate::executor::{Ending, Instance};
+use crate::executor::{Ending, Instance, Waited};
 use crate::fault::Fault;
-use crate::journal::{NewInstance, State, StoredInstance};
+use crate::journal::{NewInstance, RunWrite, State, StoredInstance};
 use crate::observe::SlotEvent;
 use crate::signals::Signal;
 use crate::tasks::TaskSet;
 use crate::{Code, Config, Error};
 
 const DURABLE_SLOTS: u32 = 64;
+/// How often a pending instance asks whether an operator wants it parked.
+const PARKING_POLL: Duration = Duration::from_secs(1);
 
 /// How many instances one share runs at once.
-fn slots(registration: Option<&Registration>, config: &Config) -> usize {
+pub(super) fn slots(registration: Option<&Registration>, config: &Config) -> usize {
     let declared = registration.map_or(DURABLE_SLOTS, |registration| {
         registration.trigger.parallelism
     });
@@ -309,13 +313,16 @@ impl Shared {
     async fn run_window(
         &self,
         Closing { unit, read_by }: Closing,
-        closed: ClosedWindow,
+        mut closed: ClosedWindow,
         newest_end: Option<i64>,
     ) -> Result<Ended, Fault> {
         if !self.has_every_partition(read_by).await {
             return Ok(Ended::Interrupted);
         }
         let flow = &self.term.worker.flow;
+        let id = self.term.ids.of(&closed.key, closed.window);
+        let run = self.number(id, &mut closed).await?;
+        let (start, end) = closed.bounds();
         let ClosedWindow {
             window,
             key,
@@ -323,19 +330,6 @@ impl Shared {
             digest,
             input,
         } = closed;
-        let start = window.start().as_micros();
-        let end = window.end().as_micros();
-        let info = &flow.plan.info;
-        let resets = self.term.subscription.resets;
-        let name: [&[u8]; 6] = [
-            info.id.as_bytes(),
-            self.term.subscription.first_name.as_bytes(),
-            key.as_bytes(),
-            &start.to_be_bytes(),
-            &end.to_be_bytes(),
-            &resets.to_be_bytes(),
-        ];
-        let id = instance_id(&name[..if resets == 0 { 5 } else { 6 }]);
 
         let stored = if Some(end) <= newest_end {
             self.look_up(id).await?
@@ -362,11 +356,12 @@ impl Shared {
             self.term.store_hole(start..end).await?;
         }
         let new = NewInstance {
-            flow_version: info.version.clone(),
+            flow_version: flow.plan.info.version.clone(),
             key,
             bounds: Some((start, end)),
             count,
             digest,
+            run: run.map(Arc::new),
         };
         let instance = Instance::of_window(
             flow,
@@ -385,6 +380,27 @@ impl Shared {
                 Ending::Interrupted => Ended::Interrupted,
             },
         )
+    }
+
+    /// Makes a window's run on time the one after its last early run, if its trigger has `revisions`.
+    async fn number(&self, id: Uuid, closed: &mut ClosedWindow) -> Result<Option<RunWrite>, Fault> {
+        let worker = &self.term.worker;
+        let has_revisions = |stream: &&Stream| stream.registration.trigger.revisions.is_some();
+        let Some(stream) = worker.stream.as_ref().filter(has_revisions) else {
+            return Ok(None);
+        };
+        let (_, end) = closed.bounds();
+        self.term.revising.turns.supersede(id, end).await;
+        let revision = match worker.journal().await.latest_run(id).await? {
+            Some((Run::Early, revision)) => revision.saturating_add(1),
+            Some((_, revision)) => revision,
+            None => 0,
+        };
+        let registration = &stream.registration;
+        let window = closed.window.with_revision(Run::OnTime, revision);
+        registration.revise(closed, window).map_err(scan_failure)?;
+        let kept = registration.keep(&closed.input).map_err(scan_failure)?;
+        Ok(Some(run_of(stream, id, closed, kept)))
     }
 
     /// A partition that was added before a window closed may have records of it. A cut needs only its own.
@@ -413,7 +429,13 @@ impl Shared {
             let instance =
                 Instance::queued(&self.term.worker.flow, &self.term.committer, id, &stored)?;
             drop(stored);
-            self.run(instance, WhilePending::ReadOn).await?;
+            let window = instance.window;
+            let ending = self.run(instance, WhilePending::ReadOn).await?;
+            let is_whole = !matches!(ending, Ending::Failed(_));
+            if let Some(window) = window.filter(|window| window.is_partial() || !is_whole) {
+                let bounds = window.start().as_micros()..window.end().as_micros();
+                self.term.store_hole(bounds).await?;
+            }
         }
         Ok(Ended::Queued(id))
     }
@@ -422,6 +444,22 @@ impl Shared {
         let worker = &self.term.worker;
         let _permit = worker.job.permits.steps.acquire().await;
         Ok(worker.job.store.instance(id).await?)
+    }
+
+    /// Waits between two tries of a pending instance.
+    async fn wait(&self, id: Uuid, pause: Duration) -> Waited {
+        let until = Instant::now() + pause;
+        loop {
+            sleep_until(until.min(Instant::now() + PARKING_POLL)).await;
+            // While the journal is down, the instance could not be parked anyway.
+            if let Some(repairs) = self.term.worker.job.store.repairs()
+                && repairs.is_to_be_parked(id).await.unwrap_or(false)
+            {
+                return Waited::Park;
+            } else if Instant::now() >= until {
+                return Waited::Retry;
+            }
+        }
     }
 
     async fn run(
@@ -449,11 +487,8 @@ impl Shared {
                 self.pending.fetch_add(1, Ordering::Relaxed);
             }
             async move {
-                tokio::select! {
-                    biased;
-                    () = signals.reached(Signal::Shutdown) => false,
-                    () = sleep(pause) => true,
-                }
+                let waited = signals.unless_reached(Signal::Shutdown, self.wait(id, pause));
+                waited.await.unwrap_or(Waited::Leave)
             }
         };
         let ending = instance.run(pause).await;

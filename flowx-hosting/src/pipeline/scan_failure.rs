@@ -4,7 +4,7 @@ use flowx_engine::windowing::ScanError;
 
 use crate::{Code, Error};
 
-pub(super) fn scan_failure(error: ScanError) -> Error {
+pub(crate) fn scan_failure(error: ScanError) -> Error {
     match error {
         ScanError::Overflow { held, limits } => Error::new(
             Code::WindowOverflow,
@@ -51,9 +51,18 @@ pub(super) fn scan_failure(error: ScanError) -> Error {
                 "the record at {position} is late, and the trigger says `on_late = Stop`; deploy `on_late = Divert` to send it to the side output"
             ),
         ),
-        ScanError::FoldFailed(why) => Error::new(
+        ScanError::FoldFailed { why, record: None } => Error::new(
             Code::FoldFailed,
             format!("the fold {why}; mend it, or filter the record out in a stage, and restart"),
+        ),
+        ScanError::FoldFailed {
+            why,
+            record: Some(position),
+        } => Error::new(
+            Code::FoldFailed,
+            format!(
+                "on the record at {position}, the fold {why}; mend it, or send that record to the side output with `flowx skip`, and restart"
+            ),
         ),
         ScanError::FoldChanged(why) => Error::new(
             Code::FoldChanged,

@@ -5,12 +5,14 @@ use std::time::Duration;
 
 use flowx_connect::backoff::Backoff;
 use flowx_engine::trigger::StartAt;
+use flowx_engine::window::WindowIds;
 use tokio::sync::oneshot;
 use tokio::time::{Instant, sleep, timeout_at};
 
 use super::drive::Driver;
 use super::read::CLOCK_SKEW;
 use super::resume::{Resumption, rebuild};
+use super::revise::Revising;
 use super::run::Runner;
 use super::send::Senders;
 use super::term::{HeldShare, Term};
@@ -54,11 +56,17 @@ pub(crate) async fn serve(
     let term = Arc::new(Term {
         worker: worker.clone(),
         held: held.clone(),
+        ids: WindowIds {
+            flow: worker.flow.plan.info.id.clone(),
+            first_name: subscription.first_name.as_str().into(),
+            resets: subscription.resets,
+        },
         subscription,
         fence: writer.fence,
         writer,
         committer,
         outbox,
+        revising: Revising::default(),
     });
 
     background.spawn(prune(term.clone()));

@@ -3,9 +3,12 @@
 use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 
+use flowx::Position;
 use flowx_engine::trigger::{Duty, Share};
+use flowx_engine::window::WindowIds;
 use tokio::sync::Notify;
 
+use super::revise::Revising;
 use super::worker::{ShareState, Worker};
 use crate::executor::{Committer, Outbox};
 use crate::fault::Fault;
@@ -22,6 +25,8 @@ pub(crate) struct HeldShare {
     pub signals: Signals,
     /// The lane whose source stopped it.
     pub failed_lane: OnceLock<u16>,
+    /// The record on which its fold failed.
+    pub failed_record: OnceLock<Position>,
     /// The roster does not show what the term has committed.
     pub doubt: Notify,
 }
@@ -33,6 +38,7 @@ impl HeldShare {
             index,
             signals: Signals::default(),
             failed_lane: OnceLock::new(),
+            failed_record: OnceLock::new(),
             doubt: Notify::new(),
         }
     }
@@ -68,10 +74,12 @@ pub(crate) struct Term {
     pub held: Arc<HeldShare>,
     /// As the journal had it when the term began.
     pub subscription: Subscription,
+    pub ids: WindowIds,
     pub fence: Fence,
     pub writer: Arc<Writer>,
     pub committer: Committer,
     pub outbox: Arc<Outbox>,
+    pub(super) revising: Revising,
 }
 
 impl Term {

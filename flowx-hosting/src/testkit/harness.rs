@@ -1,5 +1,6 @@
 //! Drives a flow, or several that feed each other, in a test.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use flowx::{
@@ -241,6 +242,7 @@ impl<F: StreamFlow + Copy> Harness<F> {
 
     /// Reads everything pushed so far, and finishes the windows that close. Open windows stay open.
     ///
+    /// With `early`, those that have changed then run once. With `corrections`, the late records make their revisions.
     /// Where a host would wait and try a failing instance again, this returns its error.
     pub async fn run(&self) -> Result<(), Error> {
         let host = self
@@ -250,6 +252,29 @@ impl<F: StreamFlow + Copy> Harness<F> {
             .subscribe(self.flow, self.rig.side_output())
             .until_caught_up();
         self.rig.drive(host, Job::wait).await
+    }
+
+    /// The open windows of one key, as the last run has left them. For a trigger with no key, give `&()`.
+    pub async fn open_windows(&self, key: &impl Serialize) -> Vec<Arc<F::Input>> {
+        let host = self.rig.host.clone();
+        let peek = host.subscribe(self.flow, self.rig.side_output()).peek();
+        let open = peek.open_windows(self.flow, key).await;
+        open.unwrap_or_else(|error| panic!("{error}"))
+    }
+
+    /// Has the next run recompute the windows that overlap these times, as `flowx recompute` does.
+    pub async fn recompute(&self, times: Range<EventTime>) -> Result<(), Error> {
+        self.rig.recompute(F::ID, times).await
+    }
+
+    /// Has the next run offer the rejected records again, as `flowx resubmit` does.
+    pub async fn resubmit(&self) -> Result<(), Error> {
+        self.rig.resubmit(F::ID).await
+    }
+
+    /// Has the next run divert the record on which the fold has failed, as `flowx skip` does.
+    pub async fn skip(&self) -> Result<(), Error> {
+        self.rig.skip(F::ID).await
     }
 
     /// What the side output has received, each record once.

@@ -1,10 +1,11 @@
 //! The part of a test that does not depend on a flow's type.
 
 use std::collections::{BTreeMap, HashSet};
+use std::ops::Range;
 use std::sync::Arc;
 
-use flowx::Rejected;
 use flowx::dynamic::DynamicFlow;
+use flowx::{EventTime, Rejected};
 use flowx_engine::flow::plan::Plan;
 use flowx_engine::windowing::registration::Registration;
 use tempfile::TempDir;
@@ -13,7 +14,7 @@ use super::Memory;
 use super::recorder::{Halt, Recorder, Recording};
 use super::rows::MemorySink;
 use crate::admin::InstanceSummary;
-use crate::{Admin, Code, Config, Database, Error, Host, Job};
+use crate::{Admin, Code, Config, Database, Error, Host, Job, Peek, RejectedRecord};
 
 /// A host whose streams and sinks are in memory, and whose journal is a temporary file.
 ///
@@ -167,6 +168,33 @@ impl Rig {
                 .await?;
         }
         Ok(())
+    }
+
+    /// Reads the open windows, as the last run has left them.
+    pub fn peek(&self) -> Peek {
+        self.host.peek()
+    }
+
+    /// Has the next run recompute the windows of a flow that overlap these times.
+    pub async fn recompute(&self, flow: &str, times: Range<EventTime>) -> Result<(), Error> {
+        let admin = Admin::new(self.database.clone());
+        let plan = admin.plan_repair(flow, None).await?;
+        admin.recompute(&plan, times).await.map(drop)
+    }
+
+    /// Has the next run offer a flow its rejected records again.
+    pub async fn resubmit(&self, flow: &str) -> Result<(), Error> {
+        let records = Vec::from_iter(self.rejected().iter().map(RejectedRecord::of));
+        self.database.keep_rejected(&records).await?;
+        let admin = Admin::new(self.database.clone());
+        let plan = admin.plan_repair(flow, None).await?;
+        admin.resubmit(&plan).await.map(drop)
+    }
+
+    /// Has the next run divert the record on which a flow's fold has failed.
+    pub async fn skip(&self, flow: &str) -> Result<(), Error> {
+        let admin = Admin::new(self.database.clone());
+        admin.skip(flow, admin.plan_skip(flow).await?).await
     }
 
     /// Starts a job that reads everything pushed so far, and finishes the windows that close.

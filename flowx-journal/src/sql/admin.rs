@@ -8,6 +8,7 @@ mod operations;
 mod prune;
 mod refused;
 mod rejected;
+mod repairs;
 mod status;
 mod trim;
 
@@ -22,6 +23,7 @@ pub use operations::Operation;
 pub use prune::{PrunePlan, PruneScope, Pruned};
 pub use refused::{RefusedFilter, RefusedRow};
 pub use rejected::{RejectedFilter, RejectedRow};
+pub use repairs::{RepairPlan, RepairState, RepairSummary};
 pub use trim::TrimPoint;
 use uuid::Uuid;
 
@@ -77,6 +79,8 @@ impl Admin {
                 "no parked instance with a stored input has the id {instance}; `flowx instances --state parked` lists the parked ones, and `flowx prune --parked` deletes them"
             )));
         }
+        sql.run(super::repairs::RESTATE_REDRIVEN, (instance,))
+            .await?;
         commit(sql, "redrive", &instance.to_string(), "").await
     }
 

@@ -1,6 +1,7 @@
 //! The journal in SQL. PostgreSQL and SQLite share it, and each adds its own dialect.
 
 pub mod admin;
+mod bulk;
 mod chain;
 mod connection;
 mod database;
@@ -10,6 +11,8 @@ mod outbox;
 mod partials;
 mod pool;
 pub(crate) mod rejected;
+mod repairs;
+mod revisions;
 mod sinks;
 mod spools;
 mod store;

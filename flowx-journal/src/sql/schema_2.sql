@@ -134,4 +134,109 @@ create table if not exists flowx.note (
     primary key (spool, name)
 );
 
+-- The latest run of each window of a trigger with `revisions`. `id` is that of its run on time.
+-- `body` is what a correction builds on. The row goes once the checkpoint has reached `keep_until`.
+create table if not exists flowx.revised (
+    id {uuid} primary key,
+    subscription bigint not null,
+    share bigint not null,
+    latest {uuid} not null,
+    run text not null,
+    revision bigint not null,
+    records bigint not null,
+    digest bigint not null,
+    keep_until bigint not null,
+    version text,
+    body {bytes}
+);
+create index if not exists revised_by_age on flowx.revised (subscription, share, keep_until);
+
+-- No row that was pruned from `revised` had a higher revision, so a recomputed window goes on from here.
+create table if not exists flowx.revision_floor (
+    subscription bigint primary key,
+    revision bigint not null
+);
+
+-- Which run an instance is, unless it is its window's first and on time. An early instance has its bounds here alone.
+create table if not exists flowx.revision (
+    instance {uuid} primary key,
+    run text not null,
+    revision bigint not null,
+    window_start bigint not null,
+    window_end bigint not null
+);
+
+-- Late records that a lane has folded, until the share `share` makes a correction of them. `through` is JSON.
+create table if not exists flowx.addition (
+    seq {serial},
+    subscription bigint not null,
+    share bigint not null,
+    window_id {uuid} not null,
+    window_start bigint not null,
+    window_end bigint not null,
+    key text not null,
+    lane bigint not null,
+    through text not null,
+    records bigint not null,
+    digest bigint not null,
+    version text not null,
+    body {bytes} not null
+);
+create index if not exists addition_by_window on flowx.addition (window_id);
+create index if not exists addition_by_end on flowx.addition (subscription, share, window_end);
+
+-- The event ids of closed windows that still take corrections, many to a row.
+create table if not exists flowx.closed_ids (
+    seq {serial},
+    subscription bigint not null,
+    share bigint not null,
+    first_time bigint not null,
+    last_time bigint not null,
+    keep_until bigint not null,
+    body {bytes} not null
+);
+create index if not exists closed_ids_by_time on flowx.closed_ids (subscription, share, last_time);
+
+-- A request to read event times again. `kind` is 'recompute' or 'resubmit' for its own subscription, and
+-- 'restated' for those that read its events. `reason` limits a 'resubmit'.
+create table if not exists flowx.repair (
+    id {serial},
+    subscription bigint not null,
+    kind text not null,
+    from_time bigint not null,
+    to_time bigint not null,
+    reason text,
+    requested_at bigint not null
+);
+create index if not exists repair_by_subscription on flowx.repair (subscription);
+
+-- How far one share has come with a repair. `body` is JSON.
+create table if not exists flowx.repair_progress (
+    repair bigint not null,
+    subscription bigint not null,
+    share bigint not null,
+    has_ended bigint not null,
+    body text not null,
+    primary key (subscription, share, repair)
+);
+
+-- A recomputed window's events from before this revision are void. `window_half` is as in their stamps.
+create table if not exists flowx.restated (
+    window_half bigint primary key,
+    revision bigint not null
+);
+
+-- The instances that an operator wants parked.
+create table if not exists flowx.parking (
+    instance {uuid} primary key
+);
+
+-- The record on which a fold has failed, as JSON. It is diverted once an operator has accepted that.
+create table if not exists flowx.skip (
+    subscription bigint not null,
+    position text not null,
+    is_accepted bigint not null,
+    primary key (subscription, position)
+);
+
 insert into flowx.migration (version) values (2) on conflict do nothing;

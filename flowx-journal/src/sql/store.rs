@@ -5,21 +5,22 @@ use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use flowx::EntryId;
-use flowx_engine::windowing::{Frontier, Segment};
+use flowx::{EntryId, Run};
+use flowx_engine::windowing::{Frontier, RecordId, Segment, StoredFold};
 use flowx_spec::micros;
 use serde::de::DeserializeOwned;
 use uuid::Uuid;
 
 use super::transaction::Fenced;
 use super::{
-    Database, Row, SCHEMA_VERSION, Sql, SqlError, chain, leases, outbox, partials, sinks,
-    subscriptions,
+    Database, Row, SCHEMA_VERSION, Sql, SqlError, chain, leases, outbox, partials, revisions,
+    sinks, subscriptions,
 };
 use crate::store::{
     Declaration, Deploy, Fence, Holder, Member, NewInstance, OutboxEvent, Progress, Purpose,
-    Registering, Relative, Restored, Roster, Sent, ShareId, Shipment, Spools, State, Store,
-    StoreError, StoreResult, StoredInstance, Subscription, Transaction, Unsent, Upstream,
+    Registering, Relative, Repairs, Restored, Roster, Sent, ShareId, Shipment, Spools, State,
+    Store, StoreError, StoreResult, StoredInstance, Subscription, Transaction, Unrevised, Unsent,
+    Upstream,
 };
 use crate::{Admin, Code, Error};
 
@@ -63,6 +64,15 @@ pub(super) fn one(rows: Vec<Row>) -> Result<Row, SqlError> {
     rows.into_iter()
         .next()
         .ok_or_else(|| SqlError::misuse("a row of the journal has vanished"))
+}
+
+pub(super) fn state_named(name: &str) -> State {
+    match name {
+        "running" => State::Running,
+        "queued" => State::Queued,
+        "finished" => State::Finished,
+        _ => State::Parked,
+    }
 }
 
 #[async_trait]
@@ -258,12 +268,7 @@ impl Store for Database {
         let Some(row) = sql.rows(FIND, (id,)).await?.pop() else {
             return Ok(None);
         };
-        let state = match row.get::<String>(0)?.as_str() {
-            "running" => State::Running,
-            "queued" => State::Queued,
-            "finished" => State::Finished,
-            _ => State::Parked,
-        };
+        let state = state_named(&row.get::<String>(0)?);
         let mut log = Vec::new();
         if matches!(state, State::Running | State::Queued) {
             for chunk in sql
@@ -354,6 +359,26 @@ impl Store for Database {
         Ok(sinks::shipment(&mut self.connection().await?, share, sink, rows, bytes).await?)
     }
 
+    async fn latest_run(&self, window: Uuid) -> StoreResult<Option<(Run, u32)>> {
+        Ok(revisions::latest_run(&mut self.connection().await?, window).await?)
+    }
+
+    async fn unrevised(&self, share: ShareId, limit: usize) -> StoreResult<Unrevised> {
+        Ok(revisions::unrevised(&mut self.connection().await?, share, limit).await?)
+    }
+
+    async fn closed_ids(&self, share: ShareId, ids: &[RecordId]) -> StoreResult<Vec<RecordId>> {
+        Ok(revisions::closed_ids(&mut self.connection().await?, share, ids).await?)
+    }
+
+    async fn stored_fold(&self, subscription: i64, share: Option<i32>) -> StoreResult<StoredFold> {
+        Ok(partials::stored_fold(&mut self.connection().await?, subscription, share).await?)
+    }
+
+    fn repairs(&self) -> Option<&dyn Repairs> {
+        Some(self)
+    }
+
     fn spools(&self) -> Option<&dyn Spools> {
         Some(self)
     }
@@ -393,22 +418,17 @@ impl Store for Database {
         let before = one(sql.rows("select {now}", ()).await?)?.get::<i64>(0)? - micros(retention);
         // A finished instance is never read back from its log, so a crash between these two is harmless.
         let old = (subscription, before, limit, number);
-        sql.run(
-            &format!("delete from flowx.log where instance in ({OLD})"),
-            old,
-        )
-        .await?;
+        for table in ["log", "revision"] {
+            let delete = format!("delete from flowx.{table} where instance in ({OLD})");
+            sql.run(&delete, old).await?;
+        }
         let instances = sql.run(&format!("delete from flowx.instance where id in ({OLD}) and not exists (select 1 from flowx.log where instance = id)"), old).await?;
-        let events = outbox::prune(
-            &mut sql,
-            ShareId {
-                subscription,
-                number,
-            },
-            before,
-            limit,
-        )
-        .await?;
-        Ok(instances.max(events) >= limit as u64)
+        let share = ShareId {
+            subscription,
+            number,
+        };
+        let events = outbox::prune(&mut sql, share, before, limit).await?;
+        let kept = revisions::prune(&mut sql, share, limit).await?;
+        Ok(instances.max(events).max(kept) >= limit as u64)
     }
 }

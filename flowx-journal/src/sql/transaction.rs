@@ -10,12 +10,13 @@ use flowx_engine::trigger::Share;
 use flowx_engine::windowing::{Checkpoint, Frontier, Partial, PartialId, Segment, Snapshot};
 use serde::Serialize;
 use sqlx::error::DatabaseError;
+use uuid::Uuid;
 
 use super::store::one;
-use super::{Fault, Sql, SqlError, chain, outbox, partials, sinks};
+use super::{Fault, Sql, SqlError, chain, outbox, partials, repairs, revisions, sinks};
 use crate::store::{
-    Blame, Fence, InstanceWrite, OutboxEvent, Outcome, Progress, ShareId, StoreError, StoreResult,
-    Transaction, Upstream, Witness, Writes,
+    Blame, Fence, InstanceWrite, OutboxEvent, Outcome, Progress, RevisedWindow, ShareId,
+    StoreError, StoreResult, Transaction, Upstream, Witness, Writes,
 };
 
 /// One statement writes at most this many rows, or about this many bytes.
@@ -119,6 +120,14 @@ impl Transaction for Fenced {
             limit,
         )
         .await?)
+    }
+
+    async fn checkpoints(&mut self) -> StoreResult<Vec<(i32, Checkpoint)>> {
+        Ok(partials::checkpoints(&mut self.sql, self.share.subscription).await?)
+    }
+
+    async fn revised(&mut self, windows: &[Uuid]) -> StoreResult<Vec<RevisedWindow>> {
+        Ok(revisions::revised(&mut self.sql, windows).await?)
     }
 
     async fn upstream(&mut self, stream: &str) -> StoreResult<Vec<Upstream>> {
@@ -317,12 +326,21 @@ impl Fenced {
             }
             Writes::Lost(sent) => return outbox::mark_lost(sql, self.share, sent).await,
             Writes::Epoch(write) => return sinks::write_epoch(sql, self.share, write).await,
+            Writes::EarlyRuns(runs) => {
+                return revisions::note_runs(sql, self.share, &Vec::from_iter(runs)).await;
+            }
+            Writes::Revisions(write) => return revisions::queue(sql, self.share, write).await,
+            Writes::Repair(step) => return repairs::write(sql, self.share, step).await,
             Writes::Nothing => 0,
             Writes::Stopped {
                 code,
                 message,
                 lane,
+                record,
             } => {
+                if let Some(record) = record {
+                    repairs::note_culprit(sql, subscription, record).await?;
+                }
                 sql.run(STOPPED, (subscription, number, code, message, lane))
                     .await?
             }
@@ -339,9 +357,13 @@ impl Fenced {
     async fn instances(&mut self, writes: &[&InstanceWrite]) -> Result<(), SqlError> {
         const FINISH: &str = "update flowx.instance set state = 'finished', output = $2, input = null, error = null, ended_at = {now} where id = $1";
         const PARK: &str = "update flowx.instance set state = 'parked', input = coalesce($2, input), error = $3, ended_at = {now} where id = $1";
+        const ASKED: &str = "delete from flowx.parking where instance = $1";
         for part in in_parts(writes, |write| write.chunk.1.len()) {
             self.append(Batch::Instances(self.share, part)).await?;
         }
+        let created = writes.iter().filter_map(|write| write.create.as_ref());
+        let runs = Vec::from_iter(created.filter_map(|new| new.run.as_deref()));
+        revisions::note_runs(&mut self.sql, self.share, &runs).await?;
         for parcel in writes.iter().flat_map(|write| &write.parcels) {
             sinks::add(&mut self.sql, self.share, parcel).await?;
         }
@@ -351,6 +373,7 @@ impl Fenced {
                     self.sql.run(FINISH, (write.id, output)).await?
                 }
                 Some(Outcome::Parked { input, error }) => {
+                    self.sql.run(ASKED, (write.id,)).await?;
                     self.sql.run(PARK, (write.id, input, error)).await?
                 }
                 None => continue,
@@ -395,6 +418,7 @@ impl Fenced {
                 )
                 .await?;
         }
+        revisions::add(&mut self.sql, self.share, snapshot).await?;
         if number == Share::MERGE {
             self.sql.run(MERGED, (subscription, passed.all)).await?;
         }

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use flowx::Delivery;
+use flowx_spec::format_duration;
 
 use super::report::{InputOutline, Outline};
 use crate::store::Port;
@@ -38,6 +39,27 @@ impl<'a> Chains<'a> {
             next += 1;
         }
         found.split_off(1)
+    }
+
+    /// Returns each subscription that this one's events can reach.
+    pub fn below(&self, own: &Outline) -> Vec<&'a Outline> {
+        let is_fed = |reader: &&'a Outline| {
+            let mut above = self.above(reader).into_iter();
+            above.any(|(feeder, _)| feeder.name == own.name)
+        };
+        self.0.iter().copied().filter(is_fed).collect()
+    }
+
+    /// Says that a subscription's windows would miss the corrections of one that feeds it, if they would.
+    fn misses_corrections(&self, own: &Outline) -> Option<String> {
+        let chained = own.inputs.iter().filter(|input| input.can_be_chained);
+        let mut feeders = chained.flat_map(|input| self.feeding(input));
+        let (feeder, _) = feeders.find(|(feeder, _)| feeder.corrections > own.corrections)?;
+        let length = format_duration(feeder.corrections?);
+        Some(format!(
+            "`{}` feeds it and corrects its windows for {length}, so this one's would stay short; take a fold, and give the trigger `corrections = \"{length}\"` or more",
+            feeder.name
+        ))
     }
 
     /// Returns the weakest delivery of the way on which records come to a subscription, and what gives that.
@@ -86,6 +108,9 @@ impl<'a> Chains<'a> {
             if let Some((_, port)) = self.feeding(input).find(|(_, port)| !input.fits(port)) {
                 return Some(other_partitions(port, &input.port));
             }
+        }
+        if let Some(missed) = self.misses_corrections(own) {
+            return Some(missed);
         }
         let (delivery, link) = self.weakest_link(own)?;
         let requested = own.requested.filter(|requested| delivery < *requested)?;

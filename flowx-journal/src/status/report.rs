@@ -26,6 +26,10 @@ pub struct Outline {
     pub is_join: bool,
     /// Whether its trigger has no window.
     pub has_cuts: bool,
+    /// Whether its windows may run more than once.
+    pub takes_revisions: bool,
+    /// Its `corrections`, in microseconds.
+    pub corrections: Option<i64>,
     /// The numbers of its shares.
     pub shares: Vec<i32>,
     /// The trigger's inputs, in order.
@@ -123,6 +127,8 @@ impl Outline {
         self.effective = self.effective.min(self.of_sources);
         self.is_join = trigger.join.is_some();
         self.has_cuts = trigger.has_cuts;
+        self.takes_revisions = trigger.revisions.is_some();
+        self.corrections = trigger.corrections;
         self.lanes = streams
             .into_iter()
             .map(|stream| LaneOutline {

@@ -3,6 +3,8 @@
 mod address;
 mod chain;
 mod model;
+mod repairs;
+mod revisions;
 mod sinks;
 mod spools;
 mod writer;
@@ -11,14 +13,18 @@ use std::any::{Any, TypeId};
 use std::time::Duration;
 
 use async_trait::async_trait;
-use flowx::{EntryId, StepError};
+use flowx::{EntryId, Run, StepError};
 use flowx_engine::chain::Claim;
-use flowx_engine::windowing::{Frontier, Partial, PartialId};
+use flowx_engine::windowing::{Checkpoint, Frontier, Partial, PartialId, RecordId, StoredFold};
 use uuid::Uuid;
 
 pub use address::StreamAddress;
 pub use chain::{Counter, Emitter, Port, Progress, Upstream};
 pub use model::*;
+pub use repairs::{
+    MAX_RESUBMITTED, PastRun, Repair, RepairKind, RepairProgress, RepairWrite, Repairs,
+};
+pub use revisions::{LatestRun, QueuedRun, RevisedWindow, RevisionWrite, RunWrite, Unrevised};
 pub use sinks::{EpochWrite, Parcel, Refusal, Shipment, StoredEpoch, Unsent};
 pub use spools::{Chunk, FeedRun, RunStart, SpoolMark, SpoolPage, Spools};
 pub use writer::Writer;
@@ -188,6 +194,23 @@ pub trait Store: Send + Sync + 'static {
         bytes: usize,
     ) -> StoreResult<Shipment>;
 
+    /// The kind and the number of a window's latest run, unless that has been pruned.
+    async fn latest_run(&self, window: Uuid) -> StoreResult<Option<(Run, u32)>>;
+
+    /// The corrections that a share has yet to finish, with up to `limit` windows that are due.
+    async fn unrevised(&self, share: ShareId, limit: usize) -> StoreResult<Unrevised>;
+
+    /// Those of these ids, which are in order, that the share has stored with its closed windows.
+    async fn closed_ids(&self, share: ShareId, ids: &[RecordId]) -> StoreResult<Vec<RecordId>>;
+
+    /// The checkpoints and accumulators of one share of a fold, or of all, as of one moment.
+    async fn stored_fold(&self, subscription: i64, share: Option<i32>) -> StoreResult<StoredFold>;
+
+    /// Where operators leave their requests, if they can.
+    fn repairs(&self) -> Option<&dyn Repairs> {
+        None
+    }
+
     /// Where it keeps the records of feeds, if it can.
     fn spools(&self) -> Option<&dyn Spools> {
         None
@@ -198,7 +221,7 @@ pub trait Store: Send + Sync + 'static {
 
     /// Deletes up to `limit` instances that finished more than `retention` ago and whose windows end
     /// before the stored checkpoint's watermark, and as many events and receipts from that long ago. Returns whether it reached the limit.
-    /// It also parks instances of such windows that are still running, since no scan will rebuild those.
+    /// It also deletes what was kept for corrections whose time is over, and parks instances of such windows that are still running, since no scan will rebuild those.
     async fn prune(&self, share: ShareId, retention: Duration, limit: usize) -> StoreResult<bool>;
 }
 
@@ -224,6 +247,12 @@ pub trait Transaction: Send {
         through: i64,
         limit: usize,
     ) -> StoreResult<Vec<Partial>>;
+
+    /// Each checkpoint of the subscription, with the number of its share.
+    async fn checkpoints(&mut self) -> StoreResult<Vec<(i32, Checkpoint)>>;
+
+    /// What the journal has of each of these windows, in their order.
+    async fn revised(&mut self, windows: &[Uuid]) -> StoreResult<Vec<RevisedWindow>>;
 
     /// As [`Store::upstream`].
     async fn upstream(&mut self, stream: &str) -> StoreResult<Vec<Upstream>>;

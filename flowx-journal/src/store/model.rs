@@ -3,6 +3,8 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use flowx::Position;
+use flowx_engine::chain::EmittingRun;
 use flowx_engine::windowing::{Checkpoint, NO_WATERMARK, Segment, Snapshot};
 use flowx_spec::Shape;
 use uuid::Uuid;
@@ -210,6 +212,8 @@ pub struct NewInstance {
     pub count: u64,
     /// A sum over their positions.
     pub digest: u64,
+    /// Set for the run on time of a trigger with `revisions`.
+    pub run: Option<Arc<super::RunWrite>>,
 }
 
 /// An instance as the journal has it.
@@ -281,6 +285,8 @@ pub struct InstanceWrite {
     pub chunk: (u32, Vec<u8>),
     /// The events that it emits.
     pub events: Vec<OutboxEvent>,
+    /// What their stamps say of it.
+    pub run: EmittingRun,
     /// The rows that it sends to sinks.
     pub parcels: Vec<super::Parcel>,
     /// Set on its last write.
@@ -319,6 +325,12 @@ pub enum Writes<'a> {
     Lost(&'a Sent),
     /// Stores how an epoch of a sink stands.
     Epoch(super::EpochWrite<'a>),
+    /// Numbers early runs, before they begin.
+    EarlyRuns(&'a [super::RunWrite]),
+    /// Queues corrections, or recomputed windows.
+    Revisions(&'a super::RevisionWrite),
+    /// Stores how far a repair has come.
+    Repair(&'a super::RepairWrite),
     /// Only the witness.
     Nothing,
     /// Records why the share has stopped, until its next checkpoint.
@@ -329,5 +341,7 @@ pub enum Writes<'a> {
         message: &'a str,
         /// The lane whose source stopped it.
         lane: Option<u16>,
+        /// The record on which its fold failed.
+        record: Option<Position>,
     },
 }

@@ -56,11 +56,14 @@ pub fn triggers(
         errors.push(mistake(Code::StreamFlow, written, message));
         return None;
     }
-    let input = errors.keep(stream_input(&types?.input))?;
+    let types = types?;
+    let input = errors.keep(stream_input(&types.input))?;
     let triggers: Vec<_> = triggers.iter().flatten().collect();
     for (index, trigger) in triggers.iter().enumerate() {
         errors.keep(
-            inputs_fit(trigger, &input, &types?.input).and_then(|()| key_fits(trigger, &input)),
+            inputs_fit(trigger, &input, &types.input)
+                .and_then(|()| key_fits(trigger, &input))
+                .and_then(|()| revisions_fit(trigger, &input, &types.input)),
         );
         if triggers[..index]
             .iter()
@@ -152,6 +155,13 @@ fn inputs_fit(trigger: &Trigger, input: &StreamInput, written: &Type) -> syn::Re
         Ok(())
     } else {
         Err(mistake(Code::Inputs, written, message))
+    }
+}
+
+fn revisions_fit(trigger: &Trigger, input: &StreamInput, written: &Type) -> syn::Result<()> {
+    match trigger.checked.needs_fold() {
+        Some((_, why)) if !input.kind.is_fold() => Err(mistake(Code::Revisions, written, why)),
+        _ => Ok(()),
     }
 }
 

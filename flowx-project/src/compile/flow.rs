@@ -10,7 +10,7 @@ use super::Compiler;
 use super::input::{Findings, Scopes};
 use crate::aggregates::Aggregate;
 use crate::file::{Member, Node};
-use crate::flow::{Batching, Flow, Input, Subscription, Takes, bounds_columns};
+use crate::flow::{Batching, Flow, Heading, Input, Subscription, Takes};
 use crate::program::BatchFold;
 use crate::rows::{Column, Columns, Type, batch_of};
 use crate::sql::Query;
@@ -83,11 +83,14 @@ impl<'a> Compiler<'a> {
             _ => None,
         };
         has_roles.then_some(())?;
+        let window_columns = columns;
         let columns = query
             .as_ref()
-            .map_or(columns, |query| query.columns.clone());
+            .map_or(&window_columns, |query| &query.columns);
+        let columns = columns.clone();
         let sends = self.sends(node, &columns, code, &findings);
         let emits = self.emits(node, &columns, code, &findings);
+        self.check_revisions(node, &declared, &takes, sends.as_deref(), emits.as_deref());
         if let Some(requested) = code.and_then(|code| code.delivery) {
             self.check_delivery(*at, requested, Delivery::ExactlyOnce, &findings);
         }
@@ -115,6 +118,8 @@ impl<'a> Compiler<'a> {
             deadline: node.duration("deadline"),
             subscriptions,
             takes,
+            heading: heading_of(node),
+            window_columns,
             query,
             sends: sends?,
             emits: emits?,
@@ -291,7 +296,11 @@ impl<'a> Compiler<'a> {
                 )
             }
         };
-        let columns: Columns = bounds_columns().into_iter().chain(own.0).collect();
+        let columns: Columns = heading_of(node)
+            .columns()
+            .into_iter()
+            .chain(own.0)
+            .collect();
         // A step gets records without their bounds, so a clash counts only where a query or an output reads both.
         if !matches!(takes, Takes::Records) || node.get("query").is_some() {
             self.check_distinct(node.place_of("aggregates"), &columns)?;
@@ -325,7 +334,11 @@ impl<'a> Compiler<'a> {
         }
         let takes = input.operators.gives.clone();
         let count = Column::new("records", Type::Int, false);
-        let columns = bounds_columns().into_iter().chain([count]).collect();
+        let columns = heading_of(node)
+            .columns()
+            .into_iter()
+            .chain([count])
+            .collect();
         Some((Takes::Folded(Batching { code, takes }), columns))
     }
 
@@ -377,6 +390,17 @@ impl<'a> Compiler<'a> {
         }
         findings.statics.extend(query.statics.iter().cloned());
         Some(query)
+    }
+}
+
+/// A flow that replaces its rows after they close needs no more columns than it had without `revisions`.
+fn heading_of(flow: &Node) -> Heading {
+    let tells_runs_apart = |trigger: &Node| {
+        trigger.get("early").is_some() || trigger.text("revisions") == Some("Append")
+    };
+    match flow.get("trigger") {
+        Some(trigger) if tells_runs_apart(trigger) => Heading::BoundsAndRevision,
+        _ => Heading::Bounds,
     }
 }
 

@@ -4,6 +4,7 @@ mod fields;
 mod flow;
 mod input;
 mod outputs;
+mod revisions;
 mod trigger;
 
 use std::collections::BTreeMap;

@@ -94,7 +94,8 @@ impl Compiler<'_> {
             }
             names.push(name);
             let from = self.rows_from(flow, columns, code.and_then(|code| code.emits.get(name)));
-            emits.push(from.and_then(|from| self.emit(node, from, findings)));
+            let has_query = flow.get("query").is_some();
+            emits.push(from.and_then(|from| self.emit(node, from, has_query, findings)));
         }
         emits.into_iter().collect()
     }
@@ -203,7 +204,13 @@ impl Compiler<'_> {
         Some(RowWriter::new(columns, &places))
     }
 
-    fn emit(&mut self, node: &Node, from: RowsFrom, findings: &Findings) -> Option<Emitting> {
+    fn emit(
+        &mut self,
+        node: &Node,
+        from: RowsFrom,
+        has_query: bool,
+        findings: &Findings,
+    ) -> Option<Emitting> {
         let columns = &from.columns;
         let name = node.text("event")?;
         let version = node.text("version").unwrap_or("1.0.0");
@@ -252,6 +259,7 @@ impl Compiler<'_> {
                 connection: node.text("connection").map(str::to_owned),
                 partitions,
                 schema: writer.columns.json_schema(),
+                reads_outputs: has_query || from.step.is_some(),
             },
             writer,
             time: time.map(|place| (place, columns[place].name.clone())),

@@ -8,21 +8,52 @@ use flowx::{AllKeys, Cut, Folded, Joined, Window, WindowBatch};
 use flowx_engine::data::Value;
 use serde::{Deserialize, Serialize};
 
-use super::Takes;
 use super::batch_fold::Gathering;
+use super::{Flow, Takes};
 use crate::aggregates::Accumulators;
 use crate::rows::{Cell, Cells, Column, Columns, Row, RowKey, Type, batch_of, opaque_schema};
 
 pub(super) type Aggregating = FoldFn<Row, Accumulators>;
 
 /// The columns with which every row of a window begins.
-pub(crate) fn bounds_columns() -> [Column; 3] {
-    [
-        ("window_start", Type::Time),
-        ("window_end", Type::Time),
-        ("window_partial", Type::Bool),
-    ]
-    .map(|(name, of)| Column::new(name, of, false))
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Heading {
+    Bounds,
+    /// For a flow whose rows have to tell the runs of a window apart.
+    BoundsAndRevision,
+}
+
+const BOUNDS: [(&str, Type); 3] = [
+    ("window_start", Type::Time),
+    ("window_end", Type::Time),
+    ("window_partial", Type::Bool),
+];
+const REVISION: [(&str, Type); 2] = [("window_revision", Type::Int), ("window_early", Type::Bool)];
+
+impl Heading {
+    pub fn columns(self) -> Vec<Column> {
+        let of_revision = REVISION.iter().filter(|_| self == Self::BoundsAndRevision);
+        let columns = BOUNDS.iter().chain(of_revision);
+        columns
+            .map(|(name, of)| Column::new(*name, *of, false))
+            .collect()
+    }
+
+    /// Completes rows that begin with the bounds.
+    fn complete(self, window: Option<Window>, rows: Vec<Cells>) -> Vec<Cells> {
+        let Some(window) = window.filter(|_| self == Self::BoundsAndRevision) else {
+            return rows;
+        };
+        let revision = [
+            Cell::Int(window.revision().into()),
+            Cell::Bool(window.is_early()),
+        ];
+        let completed = |row: Cells| {
+            let (bounds, own) = row.split_at(BOUNDS.len());
+            [bounds, &revision, own].concat().into()
+        };
+        rows.into_iter().map(completed).collect()
+    }
 }
 
 fn within<'a>(window: Window, cells: impl IntoIterator<Item = &'a Cell>) -> Vec<Cell> {
@@ -39,12 +70,27 @@ fn within<'a>(window: Window, cells: impl IntoIterator<Item = &'a Cell>) -> Vec<
 
 /// A value of a flow that stands for rows.
 pub(super) trait HasRows: Send + Sync + 'static {
-    /// The error names an aggregate that overflows.
-    fn rows(&self, takes: &Takes) -> Result<Vec<Cells>, String>;
+    /// Its rows, with no revision in them. The error names an aggregate that overflows.
+    fn bare_rows(&self, takes: &Takes) -> Result<Vec<Cells>, String>;
+
+    /// `None` unless its rows begin with a window's bounds.
+    fn bounds(&self) -> Option<Window> {
+        None
+    }
+
+    fn rows(&self, takes: &Takes, heading: Heading) -> Result<Vec<Cells>, String> {
+        Ok(heading.complete(self.bounds(), self.bare_rows(takes)?))
+    }
+
+    /// The same, less those that a correction has left as they were.
+    fn changed_rows(&self, takes: &Takes, heading: Heading) -> Result<Vec<Cells>, String> {
+        self.rows(takes, heading)
+    }
 
     /// What a program's step gets.
-    fn table(&self, takes: &Takes, columns: &Columns) -> Result<RecordBatch, String> {
-        batch_of(columns, &self.rows(takes)?).map_err(|error| error.to_string())
+    fn table(&self, flow: &Flow, columns: &Columns) -> Result<RecordBatch, String> {
+        let rows = self.rows(&flow.takes, flow.heading)?;
+        batch_of(columns, &rows).map_err(|error| error.to_string())
     }
 
     fn key_cells(&self) -> &[Cell] {
@@ -74,20 +120,24 @@ impl Place {
 }
 
 impl HasRows for Cut<Row> {
-    fn rows(&self, _: &Takes) -> Result<Vec<Cells>, String> {
+    fn bare_rows(&self, _: &Takes) -> Result<Vec<Cells>, String> {
         Ok(self.iter().map(|row| row.cells.clone()).collect())
     }
 }
 
 impl HasRows for WindowBatch<Row, RowKey> {
-    fn rows(&self, _: &Takes) -> Result<Vec<Cells>, String> {
+    fn bounds(&self) -> Option<Window> {
+        Some(self.window())
+    }
+
+    fn bare_rows(&self, _: &Takes) -> Result<Vec<Cells>, String> {
         Ok(self
             .iter()
             .map(|row| within(self.window(), &row.cells).into())
             .collect())
     }
 
-    fn table(&self, _: &Takes, columns: &Columns) -> Result<RecordBatch, String> {
+    fn table(&self, _: &Flow, columns: &Columns) -> Result<RecordBatch, String> {
         let records: Vec<_> = self.iter().map(|row| &row.cells).collect();
         batch_of(columns, &records).map_err(|error| error.to_string())
     }
@@ -98,7 +148,11 @@ impl HasRows for WindowBatch<Row, RowKey> {
 }
 
 impl HasRows for Joined<Row, Row, RowKey> {
-    fn rows(&self, takes: &Takes) -> Result<Vec<Cells>, String> {
+    fn bounds(&self) -> Option<Window> {
+        Some(self.window())
+    }
+
+    fn bare_rows(&self, takes: &Takes) -> Result<Vec<Cells>, String> {
         let mut rows = Vec::new();
         for (left, matches) in self.iter() {
             let with =
@@ -124,7 +178,11 @@ impl HasRows for Joined<Row, Row, RowKey> {
 }
 
 impl HasRows for Folded<Aggregating, RowKey> {
-    fn rows(&self, takes: &Takes) -> Result<Vec<Cells>, String> {
+    fn bounds(&self) -> Option<Window> {
+        Some(self.window())
+    }
+
+    fn bare_rows(&self, takes: &Takes) -> Result<Vec<Cells>, String> {
         let unless_empty = (self.count() > 0).then_some((self.key(), self.value()));
         aggregated(takes, self.window(), unless_empty)
     }
@@ -136,7 +194,11 @@ impl HasRows for Folded<Aggregating, RowKey> {
 
 /// One row: the bounds, and how many records the window had.
 impl HasRows for Folded<FoldFn<Row, Gathering>, RowKey> {
-    fn rows(&self, _: &Takes) -> Result<Vec<Cells>, String> {
+    fn bounds(&self) -> Option<Window> {
+        Some(self.window())
+    }
+
+    fn bare_rows(&self, _: &Takes) -> Result<Vec<Cells>, String> {
         let count = Cell::Int(self.count().cast_signed());
         Ok(vec![within(self.window(), [&count]).into()])
     }
@@ -147,8 +209,21 @@ impl HasRows for Folded<FoldFn<Row, Gathering>, RowKey> {
 }
 
 impl HasRows for AllKeys<Aggregating, RowKey> {
-    fn rows(&self, takes: &Takes) -> Result<Vec<Cells>, String> {
+    fn bounds(&self) -> Option<Window> {
+        Some(self.window())
+    }
+
+    fn bare_rows(&self, takes: &Takes) -> Result<Vec<Cells>, String> {
         aggregated(takes, self.window(), self.iter())
+    }
+
+    fn changed_rows(&self, takes: &Takes, heading: Heading) -> Result<Vec<Cells>, String> {
+        let has_changed = |(key, _): &(&RowKey, _)| {
+            let added = self.added();
+            added.is_none_or(|added| added.get(key).is_some())
+        };
+        let rows = aggregated(takes, self.window(), self.iter().filter(has_changed))?;
+        Ok(heading.complete(self.bounds(), rows))
     }
 }
 
@@ -182,7 +257,7 @@ pub(super) struct Answer(pub Vec<Cells>);
 opaque_schema!(Answer);
 
 impl HasRows for Answer {
-    fn rows(&self, _: &Takes) -> Result<Vec<Cells>, String> {
+    fn bare_rows(&self, _: &Takes) -> Result<Vec<Cells>, String> {
         Ok(self.0.clone())
     }
 }

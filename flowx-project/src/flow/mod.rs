@@ -2,6 +2,7 @@
 
 mod batch_fold;
 mod closed;
+mod open;
 mod outputs;
 mod plan;
 mod steps;
@@ -10,10 +11,11 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 pub(crate) use batch_fold::Batching;
-pub(crate) use closed::bounds_columns;
+pub(crate) use closed::Heading;
 use flowx::Delivery;
 use flowx::dynamic::{Catalog, Emitted};
 use flowx_spec::TriggerSpec;
+pub use open::OpenRow;
 pub use steps::StepInput;
 
 use crate::aggregates::Aggregate;
@@ -32,6 +34,9 @@ pub(crate) struct Flow {
     /// Only a union with no window has several, one for each input.
     pub subscriptions: Vec<Subscription>,
     pub takes: Takes,
+    pub heading: Heading,
+    /// Those of the window's rows, before the query.
+    pub window_columns: Columns,
     pub query: Option<Query>,
     /// Those of the window's rows, after the query.
     pub columns: Columns,

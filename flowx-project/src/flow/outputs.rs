@@ -36,7 +36,8 @@ pub(super) fn add_outputs(
 impl RowsFrom {
     fn rows(&self, layout: &Layout, values: &[Value]) -> Result<Vec<Cells>, String> {
         let Some(code) = &self.step else {
-            return layout.rows.find(values)?.rows(&layout.flow.takes);
+            let rows = layout.rows.find(values)?;
+            return rows.changed_rows(&layout.flow.takes, layout.flow.heading);
         };
         let table = (code.read)(layout.output(values, code.step)?)?;
         let columns = columns_of(&self.columns, &table)?;

@@ -21,7 +21,7 @@ use crate::aggregates::{Accumulators, Aggregate};
 use crate::program::{Decode, StepOutput};
 use crate::rows::{Cell, Columns, Row, RowKey, RowReader};
 
-type Gathered = Folded<FoldFn<Row, Gathering>, RowKey>;
+pub(super) type Gathered = Folded<FoldFn<Row, Gathering>, RowKey>;
 type Planned = Result<DynamicFlow, DynamicError>;
 
 impl Flow {
@@ -64,7 +64,7 @@ impl Flow {
                 let name = self.fold_identity(fold, &inputs[0])?;
                 let flow =
                     DynamicFlow::of_folds(identity, trigger, inlets()?, name, fold.as_fold())?;
-                self.finish::<Gathered>(self.fold_result(flow, fold)?)
+                self.finish::<Gathered>(self.fold_result(flow.with_gathering_fold(), fold)?)
             }
             Takes::Aggregates {
                 list,
@@ -202,8 +202,9 @@ impl Flow {
             let identity = Identity::new(&id, &self.version)?.described(json!({}), gives);
             let query = Arc::new(query.clone());
             let takes = self.takes.clone();
+            let heading = self.heading;
             let ask = move |window: &I, _: &StepContext| {
-                let rows = window.rows(&takes).map_err(StepError::terminal);
+                let rows = window.rows(&takes, heading).map_err(StepError::terminal);
                 let query = query.clone();
                 async move { query.run(rows?).await.map(Answer) }
             };

@@ -8,7 +8,7 @@ use flowx_engine::data::Value;
 use flowx_engine::flow::plan::StepPlan;
 
 use super::closed::Place;
-use super::{Flow, Takes, bounds_columns};
+use super::{Flow, Takes};
 use crate::program::{Call, StepOutput};
 use crate::rows::{Columns, batch_of, opaque_schema};
 
@@ -48,7 +48,7 @@ impl StepInput {
     pub fn table(&self) -> Result<RecordBatch, String> {
         let flow = &self.layout.flow;
         let rows = self.layout.rows.find(&self.values)?;
-        rows.table(&flow.takes, &flow.step_columns())
+        rows.table(flow, &flow.step_columns())
     }
 
     /// One row, with the columns of the window's key. It has none if the window has all keys, or the trigger has no key.
@@ -78,7 +78,7 @@ impl Flow {
     pub fn step_columns(&self) -> Columns {
         let has_records = matches!(self.takes, Takes::Records) && self.query.is_none();
         let bounds = if has_records {
-            bounds_columns().len()
+            self.heading.columns().len()
         } else {
             0
         };

@@ -27,7 +27,7 @@ from .job import Cancelled, Completed, Job, Outcome
 from .records import Column
 from .sql import AsyncSql, Json, Sql
 from .triggers import Input
-from .windows import Batch, Window
+from .windows import Batch, OpenWindow, Window
 
 __version__ = _native.VERSION
 
@@ -54,6 +54,7 @@ __all__ = [
     "JobError",
     "JobFailed",
     "Json",
+    "OpenWindow",
     "Outcome",
     "Project",
     "Provided",

@@ -21,7 +21,7 @@ from ._times import from_micros
 from .capabilities import Parameter
 from .context import StepContext
 from .flows import AnyCapability
-from .windows import Batch, Window
+from .windows import Batch, Run, Window
 
 
 class _Turn:
@@ -62,7 +62,7 @@ class StepRunner:
             now=from_micros(attempt["now"]),
             deadline=from_micros(attempt["deadline"]),
         )
-        with self._reported(), self._turn(context):
+        with self._reported(), self._turn(context, attempt["turn"]):
             outputs = iter(closed.outputs())
             make = partial(self._argument, closed, attempt["window"], outputs, context, transaction)
             result = self._function(*map(make, self.step.parameters))
@@ -73,7 +73,7 @@ class StepRunner:
     def _argument(
         self,
         closed: _native.Closed,
-        bounds: tuple[int, int, bool] | None,
+        bounds: tuple[int, int, bool, Run, int] | None,
         outputs: Iterator[bytes],
         context: StepContext,
         transaction: _native.Transaction | None,
@@ -89,6 +89,7 @@ class StepRunner:
             case "window" if bounds:
                 window: Window[Any] = Window(closed.table, parameter.record)
                 window.within(from_micros(bounds[0]), from_micros(bounds[1]), is_partial=bounds[2])
+                window.revised(bounds[3], bounds[4])
                 window._load_key = partial(_key, closed)
                 return window
             case "window" | "batch":
@@ -116,10 +117,10 @@ class StepRunner:
             raise
 
     @contextmanager
-    def _turn(self, context: StepContext) -> Iterator[None]:
-        """Nothing can stop a plain function that has been cut off, so the next attempt waits for it to end."""
+    def _turn(self, context: StepContext, name: str) -> Iterator[None]:
+        """Nothing can stop a plain function that has been cut off, so the next attempt or run waits for it to end."""
         with self._turns_lock:
-            turn = self._turns.setdefault(context.idempotency_key, _Turn())
+            turn = self._turns.setdefault(name, _Turn())
         left = (context.deadline - datetime.now(UTC)).total_seconds()
         if not turn.lock.acquire(timeout=min(max(left, 0), threading.TIMEOUT_MAX)):
             raise Failed(Failure("retryable", "an earlier attempt was cut off, and is still running"))

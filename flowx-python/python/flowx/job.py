@@ -10,11 +10,15 @@ import threading
 import time
 from concurrent.futures import Future
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Literal, Self, TypeAlias
 
 from . import _native, _workers
 from ._home import Home
+from ._open import id_of, open_windows
+from .definitions import FlowDefinition
 from .errors import JobError, JobFailed, RecoveryRequired
+from .windows import OpenWindow
 
 # How long the interpreter's exit waits for jobs to shut down, and then for them to be cancelled, in seconds.
 _SHUTDOWN_AT_EXIT = 5
@@ -66,6 +70,15 @@ class Job:
 
     async def status_async(self) -> dict[str, Any]:
         return dict(json.loads(await asyncio.wrap_future(_workers.ask(self._native.status))))
+
+    def open_windows(self, flow: FlowDefinition | str, key: object = None) -> list[OpenWindow]:
+        """The open windows of one key or of all, the earliest first, as of the checkpoint, whichever node has them."""
+        _workers.refuse_in_loop("`await job.open_windows_async()`")
+        return open_windows(flow, key, _workers.wait(_workers.ask(partial(self._native.open_rows, id_of(flow)))))
+
+    async def open_windows_async(self, flow: FlowDefinition | str, key: object = None) -> list[OpenWindow]:
+        rows = await asyncio.wrap_future(_workers.ask(partial(self._native.open_rows, id_of(flow))))
+        return open_windows(flow, key, rows)
 
     def checkpoint(self) -> None:
         """Returns once the journal has a checkpoint past all that this node had windowed at the call."""

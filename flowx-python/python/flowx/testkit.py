@@ -16,6 +16,7 @@ from ._bindings import Bindings
 from ._codecs import codec_of
 from ._failures import reported
 from ._home import Home
+from ._open import id_of, open_windows
 from ._payloads import payload_of
 from ._reading import source_spec
 from ._specs import SinkTrial, SourceTrial
@@ -30,6 +31,7 @@ from .records import record_type
 from .sink import Sink
 from .source import Source
 from .sql import Param, Row, rows_of, tagged
+from .windows import OpenWindow
 
 T = TypeVar("T")
 
@@ -189,6 +191,18 @@ class Harness:
     def redrive(self) -> None:
         """Queues every parked window, for the next run."""
         _workers.work_out(self._rig.redrive)
+
+    def open_windows(self, flow: FlowDefinition | str, key: object = None) -> list[OpenWindow]:
+        """The open windows of one key or of all, as the last run has left them."""
+        return open_windows(flow, key, _workers.work_out(partial(self._rig.open_rows, id_of(flow))))
+
+    def recompute(self, flow: FlowDefinition | str, start: datetime, end: datetime) -> None:
+        """Has the next run recompute the windows that overlap these times, as `flowx recompute` does."""
+        _workers.work_out(partial(self._rig.recompute, id_of(flow), to_micros(start), to_micros(end)))
+
+    def resubmit(self, flow: FlowDefinition | str) -> None:
+        """Has the next run offer the rejected records again, as `flowx resubmit` does."""
+        _workers.work_out(partial(self._rig.resubmit, id_of(flow)))
 
     def query(self, statement: LiteralString, *params: Param) -> list[Row]:
         """Reads the journal's database, in which transactional steps write. It is SQLite."""

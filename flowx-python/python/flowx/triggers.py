@@ -59,6 +59,9 @@ class TriggerKeys(InputKeys, total=False):
     zone_from: str
     cut: str
     on_late: Literal["Divert", "Stop"]
+    early: Duration
+    corrections: Duration
+    revisions: Literal["Replace", "Append"]
     statics: Sequence[str]
     name: str
     renamed_from: str

@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 from datetime import UTC, datetime
-from typing import Any, Generic, Self, TypeVar
+from typing import Any, Generic, Literal, Self, TypeAlias, TypeVar
 
 import pyarrow as pa
 
 from .records import Record, RecordType, record_type
 
 R = TypeVar("R")
+
+Run: TypeAlias = Literal["early", "on_time", "correction", "recomputed"]
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
@@ -57,12 +60,16 @@ class Batch(Generic[R]):
 
 
 class Window(Batch[R]):
-    """A closed window, from `start` up to and without `end`."""
+    """A window, from `start` up to and without `end`."""
 
     start: datetime = _EPOCH
     end: datetime = _EPOCH
     #: Whether records are known to be missing from it.
     is_partial: bool = False
+    #: Why it runs. Only a trigger with `revisions` has any run but the one on time.
+    run: Run = "on_time"
+    #: A number that is higher in each later run of the same window and key.
+    revision: int = 0
     _load_key: Callable[[], Any] = staticmethod(lambda: None)
 
     def within(self, start: datetime, end: datetime, *, key: object = None, is_partial: bool = False) -> Self:
@@ -73,7 +80,30 @@ class Window(Batch[R]):
         self._load_key = lambda: key
         return self
 
+    def revised(self, run: Run, revision: int) -> Self:
+        """Says which run this is, for a test."""
+        self.run = run
+        self.revision = revision
+        return self
+
+    @property
+    def is_early(self) -> bool:
+        """Whether it is still open, so that another run is certain to follow."""
+        return self.run == "early"
+
     @property
     def key(self) -> Any:
         """The value of the trigger's `key`, or a tuple of several. It is `None` if the window has all keys."""
         return self._load_key()
+
+
+@dataclass(frozen=True)
+class OpenWindow:
+    """The present value of one key in a window that is still open."""
+
+    start: datetime
+    end: datetime
+    #: As JSON has it: the value of the trigger's `key`, a tuple of several, or `None`.
+    key: Any
+    #: The accumulator of the flow's fold; or its row of aggregates, as JSON has that.
+    value: Any

@@ -94,8 +94,11 @@ def test_a_key_outvotes_the_environment(monkeypatch):
 
 
 PROGRAM = """
-import asyncio, sys, threading
+import asyncio, signal, sys, threading
 from support import *
+
+# As at a terminal. A shell's background job inherits a SIGINT that is ignored.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 @capability("at_least_once")
 def busy(tally: Tally) -> None:

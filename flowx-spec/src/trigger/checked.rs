@@ -26,6 +26,12 @@ pub struct Trigger {
     pub zone_from: Option<String>,
     /// What happens to a record that has missed a window.
     pub on_late: OnLate,
+    /// How often a fold's open windows run.
+    pub early: Option<Duration>,
+    /// For how long after it has closed a fold's window takes late records.
+    pub corrections: Option<i64>,
+    /// How the flow takes a second run of a window; `None` if it takes none.
+    pub revisions: Option<Revisions>,
     /// How many empty windows in a row run.
     pub empty: u32,
     /// Present if the two inputs are joined.
@@ -104,6 +110,15 @@ pub enum OnLate {
     Divert,
     /// The subscription stops.
     Stop,
+}
+
+/// What a flow does when a window runs again.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Revisions {
+    /// Each run overwrites what the one before wrote.
+    Replace,
+    /// Each run adds its results, with the number of its revision.
+    Append,
 }
 
 /// Where a new subscription begins to read.
@@ -192,6 +207,23 @@ impl Partitions {
 }
 
 impl Trigger {
+    /// Returns a key of the trigger that only a fold can honour, and the reason.
+    pub fn needs_fold(&self) -> Option<(&'static str, &'static str)> {
+        let early = self.early.map(|_| {
+            (
+                "early",
+                "`early` shows an open window's accumulator, and this flow holds its records; fold them, or remove `early`",
+            )
+        });
+        let corrections = self.corrections.map(|_| {
+            (
+                "corrections",
+                "`corrections` adds late records to a stored accumulator, and this flow holds its records; fold them, or remove `corrections`",
+            )
+        });
+        early.or(corrections)
+    }
+
     /// Lists its lanes, in order of number.
     pub fn lanes(&self) -> Vec<LaneSpec> {
         let mut lanes = Vec::new();

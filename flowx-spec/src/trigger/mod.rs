@@ -13,8 +13,8 @@ mod validate;
 mod validate_input;
 
 pub use checked::{
-    Join, LaneSpec, OnLate, Partitioner, Partitions, SideLimits, StartAt, Trigger, TriggerInput,
-    WatermarkRule,
+    Join, LaneSpec, OnLate, Partitioner, Partitions, Revisions, SideLimits, StartAt, Trigger,
+    TriggerInput, WatermarkRule,
 };
 pub use keys::{Form, KEYS, Key, Scope};
 pub use reader::{Culprit, Diagnostic};

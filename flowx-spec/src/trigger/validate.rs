@@ -6,8 +6,8 @@ use super::checked::MAX_LANES;
 use super::keys::{KEYS, Key};
 use super::reader::Reader;
 use super::{
-    Diagnostic, Join, OnLate, Partitions, StartAt, Trigger, TriggerSpec, Value, WatermarkRule,
-    validate_input,
+    Diagnostic, Join, OnLate, Partitions, Revisions, StartAt, Trigger, TriggerSpec, Value,
+    WatermarkRule, validate_input,
 };
 use crate::duration::DAY;
 use crate::{
@@ -48,6 +48,9 @@ impl TriggerSpec {
         if let Some((key, message)) = trigger.as_ref().and_then(misfit) {
             keys.blame(Code::Inputs, key, message);
         }
+        if let Some((key, message)) = trigger.as_ref().and_then(unrevisable) {
+            keys.blame(Code::Revisions, key, message);
+        }
         trigger
             .filter(|_| keys.mistakes.is_empty())
             .ok_or(keys.mistakes)
@@ -71,6 +74,9 @@ fn read<'a>(spec: &'a TriggerSpec, keys: &mut Reader<'a>) -> Option<Trigger> {
             ("Stop", OnLate::Stop),
         ],
     );
+    let early = keys.parsed("early", Code::BadValue, parse_length);
+    let corrections = keys.parsed("corrections", Code::BadValue, parse_length);
+    let revisions = revisions(keys);
     let empty = keys.number(
         "empty",
         Code::BadValue,
@@ -102,6 +108,9 @@ fn read<'a>(spec: &'a TriggerSpec, keys: &mut Reader<'a>) -> Option<Trigger> {
         has_cuts,
         zone_from,
         on_late: on_late.unwrap_or(OnLate::JoinOpen),
+        early: early.map(|every| Duration::from_micros(every.unsigned_abs())),
+        corrections,
+        revisions,
         empty: empty.unwrap_or(0) as u32,
         join,
         start,
@@ -151,6 +160,38 @@ fn start(keys: &mut Reader<'_>, until: Option<i64>) -> StartAt {
             keys.word("start", &words).unwrap_or(StartAt::Unstated)
         }
     }
+}
+
+fn revisions(keys: &mut Reader<'_>) -> Option<Revisions> {
+    let needing = ["early", "corrections"]
+        .into_iter()
+        .find(|key| keys.has(key));
+    if let Some(key) = needing.filter(|_| !keys.has("revisions")) {
+        let message = format!(
+            "with `{key}` a window runs more than once, and a step that appends would count it twice; add `revisions = Replace` if the flow overwrites a window's result, or `revisions = Append` if it stores each with its revision"
+        );
+        keys.blame(Code::Revisions, key, message);
+    }
+    let words = [
+        ("Replace", Revisions::Replace),
+        ("Append", Revisions::Append),
+    ];
+    keys.word("revisions", &words)
+}
+
+/// Finds a key that asks for revisions of windows which can have none, and says why.
+fn unrevisable(trigger: &Trigger) -> Option<(&'static str, &'static str)> {
+    if trigger.shape.is_session() && trigger.revisions.is_some() {
+        return Some((
+            "revisions",
+            "another record can move a session's bounds or join two sessions, so no run could take the place of an earlier one; use a tumbling or hopping window, or remove `revisions`, `early` and `corrections`",
+        ));
+    }
+    let (key, _) = trigger.needs_fold().filter(|_| trigger.inputs.len() > 1)?;
+    Some((
+        key,
+        "a window of several inputs holds their records, and has no accumulator to show or to correct; read one stream, or remove `early` and `corrections`",
+    ))
 }
 
 /// Whether the trigger says anything that shows its `window` to be forgotten.

@@ -33,6 +33,16 @@ pub fn top_ten(flow: Start<AllKeys<AddMinutes, Restaurant>>) -> Flow<String> {
     flow.step::<Rank>().step::<Print>().returns()
 }
 
+/// Each restaurant's day as it stands, every ten seconds. It reads the orders themselves, so it waits for no minute to close.
+#[flow("deliveries.today", version = "1.0.0", profile = Streaming)]
+#[stream_trigger(
+    "orders", window = "tumbling:1d", lateness = "10s", key = restaurant, zone_from = restaurant.zone,
+    early = "10s", revisions = Replace
+)]
+pub fn today(flow: Start<Folded<AddOrders, Restaurant>>) -> Flow<String> {
+    flow.step::<DescribeToday>().step::<Print>().returns()
+}
+
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
 pub struct Restaurant {
     pub city: String,
@@ -105,6 +115,27 @@ impl Describe {
             "{}  {}: {revenue} from {customers} customers, p95 {p95:.0} min",
             period.window(),
             period.key().name
+        ))
+    }
+}
+
+#[derive(Default)]
+pub struct DescribeToday;
+
+#[capability("deliveries.describe-today", version = "1.0.0", effects = none)]
+impl DescribeToday {
+    fn run(&self, day: &Folded<AddOrders, Restaurant>) -> Result<String, StepError> {
+        let revenue = day.value().revenue.value();
+        let revenue = revenue.ok_or(StepError::terminal("the revenue overflows"))?;
+        let state = if day.window().is_early() {
+            "so far"
+        } else {
+            "in all"
+        };
+        Ok(format!(
+            "{}  {}: {revenue} {state}",
+            day.window(),
+            day.key().name
         ))
     }
 }

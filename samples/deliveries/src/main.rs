@@ -4,7 +4,7 @@ mod deliveries;
 
 use std::time::{Duration, SystemTime};
 
-use deliveries::{Order, Restaurant, minutes, top_ten, totals};
+use deliveries::{Order, Restaurant, minutes, today, top_ten, totals};
 use flowx::{Decimal, EventTime};
 use flowx_hosting::{Config, Error, Host, Producer, RejectedTable};
 
@@ -49,6 +49,7 @@ async fn main() -> Result<(), Error> {
     let host = Host::builder(config)
         .subscribe(minutes, rejected.clone())
         .subscribe(totals, rejected.clone())
+        .subscribe(today, rejected.clone())
         .subscribe(top_ten, rejected);
     host.until_caught_up().start().await?.wait().await
 }
@@ -57,8 +58,29 @@ async fn main() -> Result<(), Error> {
 mod tests {
     use flowx_hosting::testkit::Harness;
 
-    use super::deliveries::{Describe, Rank};
+    use super::deliveries::{Describe, DescribeToday, Rank};
     use super::*;
+
+    #[tokio::test]
+    async fn a_day_has_a_running_total_until_it_closes() {
+        let kit = Harness::new(today).await;
+        let noon = "2026-01-01T11:00:00Z".parse().unwrap();
+        for number in [0, 4] {
+            kit.push(&order(number, noon));
+            kit.run().await.unwrap();
+        }
+        kit.end_input();
+        kit.run().await.unwrap();
+
+        let lines = kit.outputs::<DescribeToday>();
+        let running = lines
+            .iter()
+            .map(|line| line.split_once("Curry Corner: ").unwrap().1);
+        assert_eq!(
+            Vec::from_iter(running),
+            ["8.90 so far", "32.60 so far", "32.60 in all"]
+        );
+    }
 
     #[tokio::test]
     async fn minutes_add_up_to_hours_and_to_each_citys_own_day_despite_a_crash() {

@@ -8,6 +8,7 @@ use std::process::ExitCode;
 use clap::{Parser, Subcommand, ValueEnum};
 use flowx::SideOutput;
 use flowx_hosting::{Config, Host};
+use realtime_stream::corrected::correct_per_device;
 use realtime_stream::fleet::aggregate_fleet;
 use realtime_stream::per_device::aggregate_per_device;
 use realtime_stream::storage::{RejectedReadings, TABLES};
@@ -53,6 +54,8 @@ enum Command {
 enum Which {
     Aggregate,
     PerDevice,
+    /// Per-device as a fold, whose rows late readings correct for an hour
+    Corrected,
     /// One fold over four partitions, which nodes share
     Fleet,
     /// The rows of per-device as Parquet, in the folder FLOWX_SAMPLE_ARCHIVE
@@ -70,6 +73,7 @@ fn host(config: &Config, flow: Which, side_output: impl SideOutput) -> Host {
             .provide(DetectAnomalies::above(30.0)),
         Which::Fleet => host.subscribe(aggregate_fleet, side_output),
         Which::PerDevice => host.subscribe(aggregate_per_device, side_output),
+        Which::Corrected => host.subscribe(correct_per_device, side_output),
         #[cfg(feature = "parquet")]
         Which::Archive => archive_host(config)
             .subscribe(realtime_stream::archive::archive_per_device, side_output),

@@ -50,10 +50,7 @@ pub struct PersistDevice;
 #[capability("telemetry.persist-device", version = "1.0.0", effects = transactional)]
 impl PersistDevice {
     async fn run(&self, mean: &DeviceMean, tx: &mut Sql) -> Result<(), StepError> {
-        // PostgreSQL's text has no room for NUL, and an index none for a huge id: such a window is parked.
-        if mean.device_id.contains('\0') || mean.device_id.len() > 1_000 {
-            return Err(StepError::terminal("the device's id cannot be stored"));
-        }
+        check_device_id(&mean.device_id)?;
         let row = (
             &mean.device_id,
             mean.window_start,
@@ -64,4 +61,12 @@ impl PersistDevice {
             .await?;
         Ok(())
     }
+}
+
+/// PostgreSQL's text has no room for NUL, and an index none for a huge id, so such a window is parked.
+pub fn check_device_id(id: &str) -> Result<(), StepError> {
+    if id.contains('\0') || id.len() > 1_000 {
+        return Err(StepError::terminal("the device's id cannot be stored"));
+    }
+    Ok(())
 }

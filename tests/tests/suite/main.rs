@@ -46,6 +46,7 @@ mod postgres_hosts;
 mod postgres_topologies;
 mod readers;
 mod replicas;
+mod revisions;
 mod sentinel;
 mod side_outputs;
 mod simulation;

@@ -85,6 +85,7 @@ fn created(number: u128, end: i64, outcome: Option<Outcome>) -> InstanceWrite {
         bounds: Some((0, end)),
         count: 3,
         digest: u64::MAX,
+        run: None,
     };
     let events = vec![OutboxEvent {
         name: "event".into(),
@@ -95,6 +96,7 @@ fn created(number: u128, end: i64, outcome: Option<Outcome>) -> InstanceWrite {
         create: Some(new),
         chunk: (0, vec![0, 1]),
         events,
+        run: Default::default(),
         parcels: Vec::new(),
         outcome,
     }
@@ -405,7 +407,7 @@ async fn checkpoints(store: &dyn Store) {
                 snapshot: &Snapshot {
                     added,
                     dropped,
-                    partials: Vec::new(),
+                    ..Snapshot::default()
                 },
             },
         )

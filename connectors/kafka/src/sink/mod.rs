@@ -71,7 +71,10 @@ impl std::fmt::Debug for KafkaSink {
 #[async_trait]
 impl Sink for KafkaSink {
     fn traits(&self) -> SinkTraits {
-        SinkTraits::two_phase("a Kafka topic")
+        let mut traits = SinkTraits::two_phase("a Kafka topic");
+        // A key's latest record is its value, which is all that compaction keeps.
+        traits.replaces_rows = self.mapping.key.is_some();
+        traits
     }
 
     async fn open(&self, opening: Opening<'_>) -> Result<Box<dyn Writer>, SinkError> {

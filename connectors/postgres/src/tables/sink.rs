@@ -161,6 +161,7 @@ impl Sink for TableSink {
     fn traits(&self) -> SinkTraits {
         let mut traits = SinkTraits::two_phase("a PostgreSQL table");
         traits.max_rows = 50_000;
+        traits.replaces_rows = !self.key.is_empty();
         traits
     }
 

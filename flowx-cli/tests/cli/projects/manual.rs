@@ -25,7 +25,7 @@ const FILES: [(&str, &str); 4] = [
 ];
 
 /// For each example of a page, some columns and the rows that have them. One that needs servers is only checked.
-const PAGES: [(&str, &[(&str, &str)]); 4] = [
+const PAGES: [(&str, &[(&str, &str)]); 5] = [
     (
         "README.md",
         &[("region orders revenue", "north 2 10.50; south 1 2.20")],
@@ -42,6 +42,10 @@ const PAGES: [(&str, &[(&str, &str)]); 4] = [
     (
         "docs/sql.md",
         &[("region large place percent", "north 2 1 75; south 0 2 25")],
+    ),
+    (
+        "docs/revisions.md",
+        &[("window_revision sold", "0 3; 0 2; 0 3")],
     ),
     ("docs/project-connectors.md", &[("", "")]),
 ];

@@ -260,3 +260,12 @@ fn json_is_the_same_project_and_its_mistakes_have_places_too() {
     desk.write("p.json", project.replace("\"format\": 1", "\"format\": 2"));
     assert_eq!(places(&desk, "p.json"), "1 46 FLOWX1060");
 }
+
+#[test]
+fn a_static_table_that_cannot_be_read_is_named_in_its_place() {
+    let flow = "trigger = { source = 'in' }\nfields = { n = 'int' }\n[statics.t]\nfile = 'absent.csv'\nfields = { n = 'int' }";
+    assert_eq!(
+        places(&Desk::with_flow("", flow), "p.toml"),
+        "9 8 FLOWX1066"
+    );
+}

@@ -5,6 +5,7 @@ mod hosted;
 mod manual;
 mod mistakes;
 mod reference;
+mod revisions;
 mod servers;
 mod shapes;
 mod sql;

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::{Placer, Progress};
-use crate::intake::{Origin, Refusal, TOMBSTONE, own_fields};
+use crate::intake::{Origin, RESTATED, Refusal, TOMBSTONE, own_fields};
 use crate::record::Position;
 use crate::stream::{Key, Reason, Rejected};
 use crate::time::EventTime;
@@ -57,6 +57,7 @@ impl Diversions {
         for counted in self.uncounted.drain(..) {
             let (counts, name) = match counted {
                 Counted::Removed(TOMBSTONE) => (&mut mark.removed, "tombstone"),
+                Counted::Removed(RESTATED) => (&mut mark.removed, "recomputed upstream"),
                 Counted::Removed(stage) => (&mut mark.removed, self.stage_ids[stage].as_str()),
                 Counted::Diverted(reason) => (&mut mark.diverted, reason.as_str()),
             };

@@ -4,10 +4,12 @@
 //! |---|---|
 //! | `placer` | puts records in windows, moves the watermark, and closes parts |
 //! | `typed` | takes the records of a page in order, and leaves out what a checkpoint has settled |
+//! | `sifting` | looks over the records of a page before they are taken |
 //! | `diverting` | reports and counts the records that join no window |
 
 mod diverting;
 mod placer;
+mod sifting;
 mod typed;
 
 pub(super) use placer::Placer;
@@ -15,12 +17,13 @@ pub(crate) use typed::TypedLane;
 
 use super::assemble::Part;
 use super::{
-    ClockReadings, Closed, Frontier, LaneCheckpoint, LaneMark, Load, ScanError, ScanSetup,
-    Snapshot, Unjudged,
+    ClockReadings, Closed, Frontier, LaneCheckpoint, LaneMark, Load, RecordId, ScanError,
+    ScanSetup, Sieve, Snapshot, Unjudged, Unstored,
 };
 use crate::chain::Seen;
 use crate::intake::Decoded;
 use crate::page::Cursor;
+use crate::record::Position;
 use crate::stream::Rejected;
 use crate::trigger::LaneSpec;
 use crate::windowing::registration::Registration;
@@ -59,6 +62,13 @@ pub(crate) trait Lane<K>: Progress<K> + Send {
     fn judge(&mut self, readings: &ClockReadings);
     fn advance(&mut self, watermark: i64);
     fn snapshot(&mut self, version: &str) -> Result<Snapshot, String>;
+    fn take_additions(&mut self) -> Vec<Closed<K, Part>>;
+    fn unstored(&self) -> Unstored;
+    fn late_ids(&mut self) -> Vec<RecordId>;
+    fn recall(&mut self, ids: &[RecordId]);
+    fn sift(&mut self, sieve: &mut Sieve<'_>);
+    /// The record that is being placed. Only a panic leaves one.
+    fn placing(&self) -> Option<Position>;
     fn measure_gap(&self, checkpoint: &mut LaneCheckpoint);
     fn cursor(&self) -> Cursor;
     fn seen(&self) -> &Seen;

@@ -7,15 +7,14 @@ use crate::record::Record;
 use crate::rules::Rules;
 use crate::stream::{Key, Reason};
 use crate::trigger::{LaneSpec, Trigger, TriggerInput, WatermarkRule};
-use crate::windowing::assemble::Part;
 use crate::windowing::footprint::drain_shrinking;
 use crate::windowing::jump::JumpWatch;
-use crate::windowing::panes::Placement;
+use crate::windowing::panes::{Corrections, Placement};
 use crate::windowing::windower::Windows;
 use crate::windowing::zones::Zones;
 use crate::windowing::{
-    Accumulate, Closed, END_OF_TIME, Frontier, LaneCheckpoint, LaneMark, Load, NO_WATERMARK, Offer,
-    Point, ScanError, Windower,
+    Accumulate, END_OF_TIME, Frontier, LaneCheckpoint, LaneMark, Load, NO_WATERMARK, Offer, Point,
+    ScanError, Windower,
 };
 
 pub(in crate::windowing) struct Placer<T, K, A: Accumulate<T>> {
@@ -25,7 +24,7 @@ pub(in crate::windowing) struct Placer<T, K, A: Accumulate<T>> {
     /// The trigger's [`delay`](Trigger::delay) and [`lag`](Trigger::lag) for this input.
     pub(super) delay: i64,
     pub(super) lag: i64,
-    pub(super) windower: Windower<T, K, A>,
+    pub windower: Windower<T, K, A>,
     /// The checkpoint that the lane began with. Its counts, gap and last observation are kept current.
     pub(super) restored: LaneCheckpoint,
     pub(super) jumps: JumpWatch,
@@ -60,6 +59,10 @@ impl<T, K: Key, A: Accumulate<T, State: Send + 'static>> Placer<T, K, A> {
         }
         if let (Some(_), Windows::Panes(panes)) = (&trigger.zone_from, &mut windower.windows) {
             panes.zones = Some(Box::new(Zones::new(trigger.shape.clone())));
+        }
+        if let (Some(length), Windows::Panes(panes)) = (trigger.corrections, &mut windower.windows)
+        {
+            panes.corrections = Some(Box::new(Corrections::new(length)));
         }
         let resume = checkpoint.mark.resume.clone();
         windower.raise(resume.watermark);
@@ -166,34 +169,13 @@ impl<T, K: Key, A: Accumulate<T, State: Send + 'static>> Placer<T, K, A> {
                 .windower
                 .closes(self.restored.mark.settled.watermark, window.end)
         });
-        for Closed {
-            start,
-            end,
-            key,
-            state,
-            count,
-            digest,
-            load,
-        } in drain_shrinking(closed)
-        {
+        for window in drain_shrinking(closed) {
             let previous = self.restored.mark.observed;
             if let (true, Windows::Panes(panes)) = (self.follows_cadence(), &self.windower.windows)
             {
-                self.observe(A::last_before(&state, panes.start_after(end)));
+                self.observe(A::last_before(&window.state, panes.start_after(window.end)));
             }
-            let state = Part {
-                state: Box::new(state),
-                previous,
-            };
-            self.output().parts.push(Closed {
-                start,
-                end,
-                key,
-                state,
-                count,
-                digest,
-                load,
-            });
+            self.output().parts.push(window.into_part(previous));
         }
     }
 

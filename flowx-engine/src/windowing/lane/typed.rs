@@ -6,23 +6,25 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::diverting::Diversions;
+use super::sifting::leave_out_restating;
 use super::{Lane, LaneOutput, LaneSetup, Placer, Progress};
 use crate::chain::Seen;
 use crate::event::Event;
-use crate::intake::{Decoded, Fate, Item, NO_CLOCK, Refusal, Standing, time_of};
+use crate::intake::{Decoded, Fate, Item, NO_CLOCK, Refusal, Standing};
 use crate::page::{Cursor, EntryId, Page};
 use crate::record::{Position, Record};
 use crate::stream::partition_of;
 use crate::stream::{Key, Reason};
 use crate::time::EventTime;
 use crate::trigger::{OnLate, Partitions};
+use crate::windowing::assemble::Part;
 use crate::windowing::registration::{KeyFn, ZoneFn};
 use crate::windowing::scan::mistyped;
 use crate::windowing::snapshot::check_fold_version;
 use crate::windowing::windower::Windows;
 use crate::windowing::{
-    Accumulate, ClockReadings, Frontier, LaneCheckpoint, LaneMark, Load, Offer, ScanError,
-    Snapshot, Unjudged,
+    Accumulate, ClockReadings, Closed, Frontier, LaneCheckpoint, LaneMark, Load, Offer, RecordId,
+    ScanError, Sieve, Snapshot, Unjudged, Unstored,
 };
 
 /// A batch for the side output ends with the entry that reaches this many records.
@@ -36,6 +38,9 @@ pub(crate) struct TypedLane<T, K, A: Accumulate<T>> {
     placer: Placer<T, K, A>,
     diversions: Diversions,
     on_late: OnLate,
+    takes_revisions: bool,
+    /// The record that a fold is being given.
+    placing: Option<Position>,
     /// A cut does not, because timing would decide whether a record and its duplicate are in the same one.
     drops_duplicates: bool,
     /// How far beyond its own time a record reaches into later windows.
@@ -97,11 +102,13 @@ impl<T: Event, K: Key, A: Accumulate<T, State: Serialize + DeserializeOwned + Se
         Ok(Self {
             placer,
             diversions: Diversions::new(
-                scan.subscription.clone(),
+                format!("{}/{}", scan.ids.flow, scan.ids.first_name).into(),
                 stage_ids,
                 checkpoint.malformed.clone(),
             ),
             on_late: trigger.on_late,
+            takes_revisions: trigger.revisions.is_some(),
+            placing: None,
             drops_duplicates: !trigger.has_cuts,
             reach: trigger.reach(spec.input),
 
@@ -230,13 +237,8 @@ impl<T: Event, K: Key, A: Accumulate<T, State: Serialize + DeserializeOwned + Se
         }: Item<T>,
     ) -> Result<(), ScanError> {
         let placer = &self.placer;
-        let entry = placer.page.id(placer.entry);
-        let position = Position {
-            lane: placer.spec.number,
-            entry,
-            packed: origin.packed,
-            piece: origin.piece,
-        };
+        let position = placer.position_of(&origin);
+        let entry = position.entry;
         let is_settled = entry <= placer.restored.mark.settled.cursor.id;
         let is_inherited = placer
             .restored
@@ -244,12 +246,7 @@ impl<T: Event, K: Key, A: Accumulate<T, State: Serialize + DeserializeOwned + Se
             .is_some_and(|inherited| entry <= inherited.through);
         match fate {
             Fate::Record(value) => {
-                let uncorrected = time_of(&value, &placer.input, || {
-                    placer.page.entry(placer.entry).arrival()
-                });
-                let shift = placer.input.clock.shift(uncorrected);
-                let time = uncorrected + shift;
-                let end = value.event_end().map(|end| end.as_micros() + shift);
+                let (time, end) = placer.times_of(&value, &origin);
                 let record = Record::new(value, EventTime::from_micros(time), position);
                 let refusal = if placer
                     .restored
@@ -265,7 +262,10 @@ impl<T: Event, K: Key, A: Accumulate<T, State: Serialize + DeserializeOwned + Se
                 {
                     Some(Reason::Duplicate)
                 } else {
-                    self.place(record, end, origin.weight as usize)
+                    self.placing = (!A::HOLDS_RECORDS).then_some(position);
+                    let refusal = self.place(record, end, origin.weight as usize);
+                    self.placing = None;
+                    refusal
                 };
                 match refusal {
                     None => {}
@@ -449,6 +449,10 @@ where
             .downcast::<Vec<_>>()
             .map_err(|_| mistyped())?
             .into_iter();
+        leave_out_restating(self.items.as_mut_slice(), &standings, self.takes_revisions);
+        if let Some(corrections) = self.placer.windower.corrections_mut() {
+            corrections.ids.forget_stored();
+        }
         self.standings = standings;
         self.placer.page = page;
         self.placer.entry = 0;
@@ -473,6 +477,57 @@ where
 
     fn snapshot(&mut self, version: &str) -> Result<Snapshot, String> {
         self.placer.windower.snapshot(version)
+    }
+
+    fn take_additions(&mut self) -> Vec<Closed<K, Part>> {
+        let mut additions = Vec::new();
+        self.placer
+            .windower
+            .take_additions(|closed| additions.push(closed.into_part(None)));
+        additions
+    }
+
+    fn unstored(&self) -> Unstored {
+        let corrections = self.placer.windower.corrections();
+        corrections.map_or_else(Unstored::default, |corrections| Unstored {
+            items: corrections.added_windows() + corrections.ids.unstored(),
+            first_end: corrections.first_added(),
+        })
+    }
+
+    fn late_ids(&mut self) -> Vec<RecordId> {
+        let mut ids = Vec::new();
+        for item in self.items.as_slice() {
+            let Fate::Record(record) = &item.fate else {
+                continue;
+            };
+            let (time, _) = self.placer.times_of(record, &item.origin);
+            if time >= self.placer.watermark() {
+                continue;
+            }
+            self.scratch.clear();
+            record.write_id(&mut self.scratch);
+            (self.key_of)(record, &mut self.key);
+            if let Some(key) = self.key.as_ref().filter(|_| !self.scratch.is_empty()) {
+                ids.push(RecordId::new(time, key, &self.scratch));
+            }
+        }
+        ids.sort_unstable();
+        ids
+    }
+
+    fn recall(&mut self, ids: &[RecordId]) {
+        if let Some(corrections) = self.placer.windower.corrections_mut() {
+            corrections.ids.recall(ids);
+        }
+    }
+
+    fn sift(&mut self, sieve: &mut Sieve<'_>) {
+        self.placer.sift(self.items.as_mut_slice(), sieve);
+    }
+
+    fn placing(&self) -> Option<Position> {
+        self.placing
     }
 
     fn measure_gap(&self, checkpoint: &mut LaneCheckpoint) {

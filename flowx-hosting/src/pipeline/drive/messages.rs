@@ -27,6 +27,7 @@ impl Driver<'_> {
                 self.begin_scanning(reader, room, backlog);
                 self.scan.load(reader, page).map_err(scan_failure)?;
                 self.checkpointer.judge(&mut *self.scan, reader).await?;
+                self.look_over_page(reader).await?;
             }
             Message::Partials {
                 partials,
@@ -36,6 +37,7 @@ impl Driver<'_> {
                 // The lanes have followed promises whose holes the merge must know of too.
                 self.following.upstreams.poll().await?;
                 self.learn_of_upstream()?;
+                self.look_for_additions().await?;
                 self.begin_scanning(reader, room, backlog);
                 let gathered = self.scan.collect(&partials, frontier).map_err(scan_failure);
                 let gathered = gathered.inspect_err(|_| self.scan_is_sound = false)?;

@@ -19,15 +19,17 @@ mod cut;
 mod follow;
 mod messages;
 mod promise;
+mod revisions;
 mod silence;
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use flowx::EntryId;
+use flowx::{EntryId, Position};
 use flowx_engine::trigger::{Duty, LaneSpec};
 use flowx_engine::windowing::{
     ClosedBytes, LaneCheckpoint, LaneState, Load, NO_WATERMARK, Produced, QuietLanes, Scan,
+    ScanError,
 };
 use follow::Following;
 use promise::Promising;
@@ -39,6 +41,7 @@ use super::in_flight::{InFlight, UnitId};
 use super::read::inbox::{Backlog, Inboxes, Room};
 use super::release::Releaser;
 use super::resume::Rebuilt;
+use super::revise;
 use super::run::Runner;
 use super::scan_failure::scan_failure;
 use super::send::{Diverter, Senders};
@@ -102,6 +105,10 @@ pub(super) struct Driver<'a> {
     gauge_due: Option<Instant>,
     /// When to close the open cut; `None` while that has no record.
     cut_due: Option<Instant>,
+    /// The records that an operator has had the fold skip.
+    skipped: Vec<Position>,
+    /// Whether the revisions have been asked to settle since the scan last moved.
+    has_asked_to_settle: bool,
 }
 
 /// What the driver knows of one reader.
@@ -139,6 +146,7 @@ impl<'a> Driver<'a> {
             upstreams,
             newest_end,
             acted_through,
+            skipped,
         } = rebuilt;
         runner.newest_end = newest_end;
         // Reading has begun, so if nothing has been placed when the job ends, the job says so.
@@ -158,9 +166,13 @@ impl<'a> Driver<'a> {
             quiet.never_idle(lane);
         }
         let releaser = Releaser::spawn(term, stream, tasks);
+        let checkpointer = Checkpointer::new(term.clone(), checkpoint, stream, releaser);
+        revise::spawn(term, stream, tasks);
         Self {
             term,
             senders,
+            skipped,
+            has_asked_to_settle: false,
             cut_due: None,
             acted_through,
             stream,
@@ -183,7 +195,7 @@ impl<'a> Driver<'a> {
             diverter: Diverter::spawn(term, stream, tasks),
             tasks,
             in_flight: InFlight::default(),
-            checkpointer: Checkpointer::new(term.clone(), checkpoint, stream, releaser),
+            checkpointer,
             gathering: None,
             source_failure: None,
             gauge_due: Some(Instant::now()),
@@ -216,6 +228,7 @@ impl<'a> Driver<'a> {
                     if self.has_read_everything()
                         && self.runner.is_idle()
                         && self.diverter.is_idle()
+                        && self.has_settled_revisions().await?
                     {
                         return Ok(Served::Everything);
                     }
@@ -241,6 +254,7 @@ impl<'a> Driver<'a> {
                 unit = self.runner.next() => self.finished(unit?),
                 Some(unit) = self.diverter.next() => self.finished(Some(unit)),
                 () = self.checkpointer.take_request(&self.in_flight) => {}
+                () = self.term.revising.changed.notified() => self.note_progress(),
                 () = self.inboxes.receive() => {}
                 () = tokio::task::coop::consume_budget(), if can_go_on => {
                     if let Some(reader) = ready {
@@ -326,12 +340,8 @@ impl<'a> Driver<'a> {
 
     fn scan_while_there_is_room(&mut self) -> Result<(), Error> {
         while self.is_scanning && self.has_room() {
-            match self
-                .scan
-                .next()
-                .map_err(scan_failure)
-                .inspect_err(|_| self.scan_is_sound = false)?
-            {
+            self.has_asked_to_settle = false;
+            match self.scan.next().map_err(|error| self.give_up_scan(error))? {
                 Some(produced) => self.hand_on(produced),
                 None => {
                     self.is_scanning = false;
@@ -342,6 +352,18 @@ impl<'a> Driver<'a> {
             self.note_progress();
         }
         Ok(())
+    }
+
+    fn give_up_scan(&mut self, error: ScanError) -> Error {
+        self.scan_is_sound = false;
+        if let ScanError::FoldFailed {
+            record: Some(record),
+            ..
+        } = error
+        {
+            self.term.held.failed_record.get_or_init(|| record);
+        }
+        scan_failure(error)
     }
 
     fn hand_on(
@@ -393,7 +415,9 @@ impl<'a> Driver<'a> {
             .get_or_insert_with(|| Instant::now() + GAUGE_DELAY);
         // The merge sees a lane's closed windows only once they are checkpointed. While there is a
         // backlog, one checkpoint can carry many of them.
-        if self.scan.has_news() && (self.backlog == Backlog::CaughtUp || self.state(0).is_ahead) {
+        let has_news =
+            self.scan.has_news() && (self.backlog == Backlog::CaughtUp || self.state(0).is_ahead);
+        if has_news || self.has_much_to_store() {
             self.checkpointer.hurry();
         }
     }

@@ -44,7 +44,8 @@ impl Driver<'_> {
         self.promising.delay = DELAY.max(began.elapsed() * 50);
         let frontier = prospect
             .earliest_start
-            .min(self.in_flight.earliest_start().unwrap_or(END_OF_TIME));
+            .min(self.in_flight.earliest_start().unwrap_or(END_OF_TIME))
+            .min(self.frontier_for_corrections().unwrap_or(END_OF_TIME));
         let before = self.term.outbox.frontier();
         if frontier <= before {
             return;

@@ -81,12 +81,19 @@ async fn seek(lane_stream: &mut LaneStream, start: &StartAt) -> Result<Option<Lo
     }
 }
 
-/// The place before a stream's oldest entry, and whether it still has every record from the event time `from` on.
+/// Where a lane can be read again from.
+pub(crate) struct Oldest {
+    pub cursor: Cursor,
+    /// The event time from which the stream has every record; `None` if nothing tells.
+    pub whole_from: Option<i64>,
+}
+
+/// `began` is where the lane first read from. What lies before that was skipped on purpose, or counted by an earlier subscription.
 pub(crate) async fn oldest(
     lane_stream: &mut LaneStream,
-    from: i64,
+    began: Option<Cursor>,
     max_ahead: Option<i64>,
-) -> Result<(Cursor, bool), Error> {
+) -> Result<Oldest, Error> {
     let Located {
         earliest,
         cursor,
@@ -99,9 +106,17 @@ pub(crate) async fn oldest(
     let lost_through = arrival
         .zip(max_ahead)
         .map(|(arrival, ahead)| arrival.as_micros().saturating_add(ahead));
-    let lost_nothing_since =
-        earliest.latest_hole.is_none() && lost_through.is_some_and(|through| through < from);
-    Ok((cursor, !earliest.is_incomplete || lost_nothing_since))
+    let began = began.filter(|began| began.id > cursor.id);
+    let whole_from = if began.is_some() || !earliest.is_incomplete {
+        Some(i64::MIN)
+    } else {
+        let through = lost_through.filter(|_| earliest.latest_hole.is_none());
+        through.map(|through| through.saturating_add(1))
+    };
+    Ok(Oldest {
+        cursor: began.unwrap_or(cursor),
+        whole_from,
+    })
 }
 
 /// The id of a stream's newest entry, which is at or after `known`.

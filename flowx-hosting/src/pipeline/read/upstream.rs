@@ -4,6 +4,7 @@
 //! journal then goes back to before what was read, it loses that commit too, and the term ends.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 use std::sync::Arc;
 
 use flowx_engine::chain::{Feed, Holes};
@@ -166,6 +167,21 @@ impl Upstreams {
             }
         }
         holes
+    }
+
+    /// The times, by the trigger's clock, that the events of the windows in this range upstream can have.
+    pub fn times_of_events(&self, trigger: &Trigger, windows: &Range<i64>) -> Range<i64> {
+        let mut times = windows.clone();
+        for (index, input) in trigger.inputs.iter().enumerate() {
+            let corrected = |time: i64| time.saturating_add(input.clock.shift(time));
+            let overhangs = self
+                .shares(index)
+                .map(|share| share.progress.promise.overhang);
+            let end = windows.end.saturating_add(overhangs.fold(0, i64::max));
+            let start = corrected(windows.start).saturating_sub(trigger.lag(index));
+            times = times.start.min(start)..times.end.max(corrected(end));
+        }
+        times
     }
 
     /// The latest time at which `until` has ended a flow that feeds this input.

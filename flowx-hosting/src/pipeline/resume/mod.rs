@@ -5,7 +5,7 @@ mod predecessor;
 
 use std::sync::Arc;
 
-use flowx::Page;
+use flowx::{Page, Position};
 use flowx_engine::trigger::{Duty, Share};
 use flowx_engine::windowing::{
     Checkpoint, LaneCheckpoint, Load, NO_WATERMARK, Scan, ScanSetup, Segment, Snapshot,
@@ -48,6 +48,8 @@ pub(super) struct Rebuilt {
     pub newest_end: Option<i64>,
     /// For each lane, the last entry on which earlier terms may have acted, where that is known.
     pub acted_through: Vec<Option<flowx::EntryId>>,
+    /// The records that an operator has had the fold skip.
+    pub skipped: Vec<Position>,
 }
 
 /// `None` if the share is to be left before its lanes have found their places.
@@ -154,7 +156,18 @@ pub(super) async fn rebuild(
         upstreams,
         newest_end: restored.newest_end,
         acted_through,
+        skipped: skipped(term, stream).await?,
     }))
+}
+
+async fn skipped(term: &Term, stream: &Stream) -> Result<Vec<Position>, Fault> {
+    let journal = term.worker.journal().await;
+    match journal.repairs() {
+        Some(repairs) if stream.registration.fold.is_some() => {
+            Ok(repairs.skipped(term.subscription.id).await?)
+        }
+        _ => Ok(Vec::new()),
+    }
 }
 
 /// The end of the last window that may have run. For a contributor, the merge knows that.
@@ -229,11 +242,7 @@ fn restore_scan(
         bytes: lane.limit.bytes * lane.pages,
     });
     let setup = ScanSetup {
-        subscription: format!(
-            "{}/{}",
-            worker.flow.plan.info.id, term.subscription.first_name
-        )
-        .into(),
+        ids: term.ids.clone(),
         share: term.held.share().clone(),
         checkpoint: checkpoint.clone(),
         stored,

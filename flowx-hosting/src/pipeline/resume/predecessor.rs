@@ -26,6 +26,8 @@ pub(crate) struct Predecessor {
     /// For each share, the end of the newest window that has begun to run.
     pub newest_ends: Vec<Option<i64>>,
     pub is_paused: bool,
+    /// Whether it has late records that no correction covers yet.
+    pub has_additions: bool,
 }
 
 struct OldLane {
@@ -52,6 +54,7 @@ impl Predecessor {
             is_unsettled: false,
             newest_ends: Vec::new(),
             is_paused: false,
+            has_additions: false,
         };
         let roster = worker.journal().await.roster().await?;
         // Where there is a merge, it comes first, and it alone runs windows.
@@ -66,6 +69,10 @@ impl Predecessor {
             predecessor.is_unsettled |=
                 restored.has_run_past_checkpoint(&shape) || restored.accepted_loss.is_some();
             predecessor.newest_ends.push(restored.newest_end);
+            if old.declaration.contains_key("corrections") {
+                let unrevised = worker.journal().await.unrevised(lease.share, 0).await?;
+                predecessor.has_additions |= unrevised.has_additions;
+            }
             let checkpoint = restored.checkpoint.unwrap_or_default();
             if lease.share.number == Share::MERGE {
                 merged = Some(checkpoint.released.watermark);
@@ -116,13 +123,10 @@ impl Predecessor {
         let max_ahead = self
             .rules(lane, lane_stream, trigger)
             .and_then(|rules| rules.max_ahead);
-        let (oldest, is_whole) =
-            locate::oldest(lane_stream, lane.cut.unwrap_or(i64::MIN), max_ahead).await?;
-        // What lies before the old lane's own start was skipped on purpose, or counted by an earlier subscription.
-        Ok(match lane.checkpoint.began {
-            Some(began) if began.id > oldest.id => (began, true),
-            _ => (oldest, is_whole),
-        })
+        let oldest = locate::oldest(lane_stream, lane.checkpoint.began, max_ahead).await?;
+        let cut = lane.cut.unwrap_or(i64::MIN);
+        let is_whole = oldest.whole_from.is_some_and(|from| from <= cut);
+        Ok((oldest.cursor, is_whole))
     }
 
     pub async fn left_to_finish(
@@ -131,7 +135,8 @@ impl Predecessor {
         stream: &Stream,
     ) -> Result<Option<Finish>, Error> {
         let trigger = &stream.registration.trigger;
-        let mut finish = self.is_unsettled.then_some(Finish::ClosedWindows);
+        let is_unsettled = self.is_unsettled || self.has_additions;
+        let mut finish = is_unsettled.then_some(Finish::ClosedWindows);
         let has_ended = |lane: &OldLane| lane.checkpoint.ended_after().is_some();
         // An earlier host has begun to end it.
         if self.lanes.values().any(has_ended)

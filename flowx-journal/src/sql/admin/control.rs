@@ -5,7 +5,7 @@ use serde::Serialize;
 use super::status::{count, feeds};
 use super::{Admin, commit, number, refused};
 use crate::Error;
-use crate::sql::{Sql, chain, leases, spools};
+use crate::sql::{Sql, chain, leases, repairs, revisions, spools};
 use crate::status::{FeedStatus, argument};
 
 /// What a [reset](Admin::reset) finds. Each count goes up to 100,000.
@@ -21,7 +21,7 @@ pub struct ResetPlan {
 }
 
 /// The id of the row that holds a subscription's state, and whether it is paused.
-async fn find(sql: &mut Sql, subscription: &str) -> Result<(i64, bool), Error> {
+pub(super) async fn find(sql: &mut Sql, subscription: &str) -> Result<(i64, bool), Error> {
     const FIND: &str = "select first.id, first.paused_at is not null
         from flowx.subscription named join flowx.subscription first on first.id = coalesce(named.continues, named.id)
         where named.flow = $1 and named.name = $2";
@@ -186,7 +186,8 @@ impl Admin {
         if leases::fence_all(&mut sql, id).await?.is_none() {
             return Err(still_served(subscription, is_paused));
         }
-        for statement in FORGET.iter().chain(also) {
+        let of_revisions = revisions::RESET.iter().chain(&repairs::RESET);
+        for statement in of_revisions.chain(&FORGET).chain(also) {
             sql.run(statement, (id,)).await?;
         }
         let detail = format!("{} unfinished instances parked", plan.unfinished);

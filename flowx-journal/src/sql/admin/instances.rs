@@ -2,20 +2,23 @@
 
 use std::cmp::Reverse;
 
-use flowx::EventTime;
+use flowx::{EventTime, Run};
 use serde::Serialize;
 use uuid::Uuid;
 
 use super::{Admin, LABEL, MAX_ROWS, refused, time, within_bytes};
 use crate::history::{History, StepAttempt};
+use crate::sql::revisions::run_named;
 use crate::sql::{Row, Sql, SqlError};
 use crate::{Code, Error};
 
 /// Reading a log stops, from its end, once it has this many entries. An attempt has one or two.
 const MAX_LOG_ENTRIES: usize = 20_000;
 const CHUNKS_AT_ONCE: usize = 1_000;
-const COLUMNS: &str = "i.id, i.state, i.generation, i.flow_version, substr(i.key, 1, 1024), i.window_start, i.window_end, i.records,
-    coalesce(i.ended_at, i.started_at), i.error";
+const COLUMNS: &str = "i.id, i.state, i.generation, i.flow_version, substr(i.key, 1, 1024),
+    coalesce(i.window_start, r.window_start), coalesce(i.window_end, r.window_end), i.records,
+    coalesce(i.ended_at, i.started_at), i.error, coalesce(r.run, 'on_time'), coalesce(r.revision, 0)";
+const INSTANCES: &str = "flowx.instance i left join flowx.revision r on r.instance = i.id";
 
 /// Where an instance stands.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
@@ -85,6 +88,10 @@ pub struct InstanceSummary {
     pub start: Option<EventTime>,
     /// The end of its window.
     pub end: Option<EventTime>,
+    /// Why its window ran.
+    pub run: Option<Run>,
+    /// A number that is higher in each later run of its window.
+    pub revision: u32,
     /// How many records its window has.
     pub records: u64,
     /// When it ended, or else when it first wrote to the journal, by the database's clock.
@@ -121,6 +128,8 @@ fn summary(row: &Row, subscription: String) -> Result<InstanceSummary, SqlError>
             .filter(|key| start.is_none() || !matches!(&**key, "" | "null")),
         start,
         end: time(row, 6)?,
+        run: start.and(Some(run_named(&row.get::<String>(10)?)?)),
+        revision: row.get::<i64>(11)? as u32,
         records: row.get::<i64>(7)? as u64,
         changed_at: EventTime::from_micros(row.get(8)?),
         error: row.get(9)?,
@@ -176,8 +185,8 @@ impl Admin {
                     _ => "coalesce(i.ended_at, i.started_at)",
                 };
                 let query = format!(
-                    "select {COLUMNS} from flowx.instance i where i.subscription = $1 and i.state = '{}' and {changed} >= $2
-                     and ($3 is null or i.key in ($3, $4)) and ($5 is null or (i.window_start <= $5 and $5 < i.window_end))
+                    "select {COLUMNS} from {INSTANCES} where i.subscription = $1 and i.state = '{}' and {changed} >= $2
+                     and ($3 is null or i.key in ($3, $4)) and ($5 is null or (coalesce(i.window_start, r.window_start) <= $5 and $5 < coalesce(i.window_end, r.window_end)))
                      order by {changed} {order}, i.window_end {order}, i.id {order} limit $6",
                     state.as_str()
                 );
@@ -216,7 +225,7 @@ impl Admin {
         const CHUNKS: &str =
             "select body from flowx.log where instance = $1 and chunk >= $2 and chunk < $3";
         let query = format!(
-            "select {COLUMNS}, {LABEL} from flowx.instance i join flowx.subscription s on s.id = i.subscription where i.id = $1"
+            "select {COLUMNS}, {LABEL} from {INSTANCES} join flowx.subscription s on s.id = i.subscription where i.id = $1"
         );
         let mut sql = self.open().await?;
         let row = sql.rows(&query, (id,)).await?.pop().ok_or_else(|| {
@@ -248,7 +257,7 @@ impl Admin {
             below = from;
         };
         Ok(InstanceDetail {
-            summary: summary(&row, row.get(10)?)?,
+            summary: summary(&row, row.get(12)?)?,
             attempts: history.attempts(),
             is_truncated,
         })

@@ -139,6 +139,7 @@ impl Admin {
 
         let oldest = format!("select id {INSTANCES} order by ended_at, id limit {AT_ONCE}");
         let logs = format!("delete from flowx.log where instance in ({oldest})");
+        let revisions = format!("delete from flowx.revision where instance in ({oldest})");
         let instances = format!(
             "delete from flowx.instance where id in ({oldest}) and not exists (select 1 from flowx.log where instance = id)"
         );
@@ -149,6 +150,7 @@ impl Admin {
             loop {
                 let mut sql = self.0.connection().await?;
                 let logs = sql.run(&logs, (id, before, plan.scope.parked)).await?;
+                sql.run(&revisions, (id, before, plan.scope.parked)).await?;
                 let instances = sql.run(&instances, (id, before, plan.scope.parked)).await?;
                 let events = sql.run(&events, (id, before)).await?;
                 pruned.instances += instances;

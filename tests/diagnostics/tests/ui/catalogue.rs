@@ -77,19 +77,21 @@ fn cases() -> Vec<(String, String)> {
 
 #[test]
 fn every_code_has_a_case() {
-    let in_cases: BTreeSet<_> = cases()
+    let mut in_cases: BTreeSet<_> = cases()
         .iter()
         .flat_map(|(_, output)| codes(output, ": FLOWX"))
         .collect();
+    // The mistakes of a project file are found by `flowx check`, and not by the compiler.
+    let of_projects = read(&in_repository("flowx-cli/tests/cli/projects/mistakes.rs"));
+    in_cases.extend(codes(&of_projects, " FLOWX"));
     assert_eq!(in_cases, in_sources());
 }
 
 #[test]
 fn every_code_has_a_section_in_the_manual() {
-    assert_eq!(
-        codes(&read(&in_repository("docs/diagnostics.md")), "\n## FLOWX"),
-        in_sources()
-    );
+    let pages = ["docs/diagnostics.md", "docs/project-mistakes.md"];
+    let manual = pages.map(|page| read(&in_repository(page))).concat();
+    assert_eq!(codes(&manual, "\n## FLOWX"), in_sources());
 }
 
 #[test]

@@ -4,6 +4,7 @@
 
 mod chain;
 mod chain_streams;
+mod corrections;
 mod run;
 mod scenario;
 pub mod store;
@@ -14,12 +15,14 @@ pub mod world;
 use std::collections::BTreeSet;
 use std::ops::Range;
 
+use flowx::Run;
 use run::simulate;
 use scenario::{Layout, SHAPES, Scenario};
 use world::Defect;
 
 const USUAL_SEEDS: Range<u64> = 0..384;
 const CHAIN_SEEDS: Range<u64> = 0..48;
+const CORRECTION_SEEDS: Range<u64> = 0..24;
 
 fn seeds(usual: Range<u64>) -> Range<u64> {
     let Ok(setting) = std::env::var("FLOWX_SIMULATION_SEEDS") else {
@@ -64,6 +67,37 @@ fn no_fault_changes_a_result() {
 #[test]
 fn no_fault_changes_a_result_of_a_chain() {
     for_seeds(CHAIN_SEEDS, |seed| chain::simulate(seed, None));
+}
+
+#[test]
+fn under_any_fault_a_last_revision_has_all_the_records_that_came_in_time() {
+    for_seeds(CORRECTION_SEEDS, |seed| {
+        corrections::simulate(seed, None).map(drop)
+    });
+}
+
+#[test]
+fn the_usual_seeds_run_windows_early_and_correct_them_at_every_depth() {
+    let runs = corrections::simulate(0, None).unwrap();
+    for wanted in [
+        (1, Run::Early),
+        (2, Run::Early),
+        (1, Run::Correction),
+        (2, Run::Correction),
+        (3, Run::Correction),
+    ] {
+        assert!(runs.contains(&wanted), "{wanted:?}");
+    }
+}
+
+#[test]
+fn it_catches_a_correction_that_counts_a_duplicate() {
+    let mut seeds = CORRECTION_SEEDS;
+    let counts_twice = |seed| {
+        let outcome = corrections::simulate(seed, Some(Defect::ForgetsClosedIds));
+        outcome.is_err_and(|difference| difference.contains("and should have"))
+    };
+    assert!(seeds.any(counts_twice));
 }
 
 #[test]

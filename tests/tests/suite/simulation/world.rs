@@ -20,6 +20,7 @@ pub enum Defect {
     IgnoresOpenWindows,
     SkipsFailedSideOutput,
     VouchesForLostCommits,
+    ForgetsClosedIds,
 }
 
 pub struct World {

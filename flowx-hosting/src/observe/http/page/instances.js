@@ -18,6 +18,7 @@ function showInstances(reading) {
   chosen = instances.find(instance => instance.id === chosen?.id) ?? chosen;
   const shown = chosen ?? instances[0];
   const keyed = instances.some(instance => instance.key);
+  const revised = instances.some(instance => instance.revision > 0 || instance.run === "early");
   const several = new Set(instances.map(instance => instance.subscription)).size > 1;
   const rows = instances.map(instance => {
     const row = el("tr", instance === shown ? "choice chosen" : "choice",
@@ -25,6 +26,7 @@ function showInstances(reading) {
       several && textCell(instance.subscription),
       el("td", "", moment(instance.start)),
       keyed && textCell(instance.key),
+      revised && textCell(instance.run && `${instance.revision}, ${instance.run.replace("_", " ")}`),
       el("td", "", count(instance.records)),
       el("td", "", instance.attempts.length ? span(timeline(instance).length / 1e6) : "–"),
       el("td", "", badge(instance.state, OUTCOME_TONES[instance.state])));
@@ -34,7 +36,7 @@ function showInstances(reading) {
     });
     return row;
   });
-  const heads = ["Instance", several && "Subscription", "Window from", keyed && "Key", "Records", "Took", "State"];
+  const heads = ["Instance", several && "Subscription", "Window from", keyed && "Key", revised && "Revision", "Records", "Took", "State"];
   show("instances", el("h2", "", "Recent instances"), error && el("p", "error", error),
     rows.length ? table(heads.filter(Boolean), rows) : el("p", "soft", "None has run yet."));
   show("steps", shown ? steps(shown) : el("h2", "", "Steps"));

@@ -1,5 +1,6 @@
 //! A journal in memory. It passes the same conformance suite as PostgreSQL and SQLite.
 
+mod revisions;
 mod tables;
 mod transaction;
 
@@ -7,13 +8,13 @@ use std::any::TypeId;
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use flowx::{Cursor, EntryId, Uuid};
-use flowx_engine::windowing::{Checkpoint, Frontier, LaneCheckpoint};
+use flowx::{Cursor, EntryId, Run, Uuid};
+use flowx_engine::windowing::{Checkpoint, Frontier, LaneCheckpoint, RecordId, StoredFold};
 use flowx_hosting::source::async_trait;
 use flowx_journal::store::*;
 use tokio::time::Instant;
 
-use crate::simulation::world::{Node, World};
+use crate::simulation::world::{Defect, Node, World};
 pub use tables::{Advances, Rows, Tables};
 use tables::{InstanceRow, ShareRow};
 use transaction::Open;
@@ -454,6 +455,35 @@ impl Store for SimulatedStore {
         .await
     }
 
+    async fn latest_run(&self, window: Uuid) -> StoreResult<Option<(Run, u32)>> {
+        call(&self.0, "latest run", |world| {
+            Ok(world.tables.latest_run(window))
+        })
+        .await
+    }
+
+    async fn unrevised(&self, share: ShareId, limit: usize) -> StoreResult<Unrevised> {
+        call(&self.0, "unrevised", |world| {
+            Ok(world.tables.unrevised(share, limit))
+        })
+        .await
+    }
+
+    async fn closed_ids(&self, share: ShareId, ids: &[RecordId]) -> StoreResult<Vec<RecordId>> {
+        call(&self.0, "closed ids", |world| match world.defect {
+            Some(Defect::ForgetsClosedIds) => Ok(Vec::new()),
+            _ => Ok(world.tables.closed_ids(share, ids)),
+        })
+        .await
+    }
+
+    async fn stored_fold(&self, subscription: i64, share: Option<i32>) -> StoreResult<StoredFold> {
+        call(&self.0, "stored fold", |world| {
+            Ok(world.tables.stored_fold(subscription, share))
+        })
+        .await
+    }
+
     async fn prune(&self, share: ShareId, retention: Duration, limit: usize) -> StoreResult<bool> {
         call(&self.0, "prune", |world| {
             let watermark = world
@@ -465,7 +495,7 @@ impl Store for SimulatedStore {
                 .tables
                 .instances
                 .values_mut()
-                .filter(|row| row.share == share && row.end < Some(watermark));
+                .filter(|row| row.share == share && row.end.is_some_and(|end| end < watermark));
             behind
                 .filter(|row| row.stored.state == State::Running)
                 .for_each(|row| row.stored.state = State::Parked);
@@ -490,6 +520,7 @@ impl Store for SimulatedStore {
                 .tables
                 .receipts
                 .retain(|(of, ..), (_, since)| !is_old(*of, Some(*since)));
+            world.tables.prune_revisions(share);
             Ok(instances.max(events) == limit)
         })
         .await

@@ -9,6 +9,7 @@ use flowx_engine::windowing::{Checkpoint, Frontier, Partial, PartialId, Segment}
 use flowx_journal::store::*;
 use tokio::time::Instant;
 
+use super::revisions::Revisions;
 use crate::simulation::world::{Defect, World};
 
 /// What a transactional step writes to.
@@ -26,6 +27,7 @@ pub struct Tables {
     pub shares: BTreeMap<ShareId, ShareRow>,
     pub partials: BTreeMap<(i64, PartialId), Partial>,
     pub instances: BTreeMap<Uuid, InstanceRow>,
+    pub revisions: Revisions,
     pub(super) outbox: BTreeMap<i64, (ShareId, OutboxEvent, Option<Instant>)>,
     pub(super) receipts: BTreeMap<(ShareId, String, i64), (String, Instant)>,
     pub rows: Vec<String>,

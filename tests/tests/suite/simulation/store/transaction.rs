@@ -2,9 +2,10 @@
 
 use std::any::{Any, TypeId};
 
+use flowx::Uuid;
 use flowx_engine::chain::Claim;
 use flowx_engine::trigger::Share;
-use flowx_engine::windowing::{Frontier, Partial, PartialId};
+use flowx_engine::windowing::{Checkpoint, Frontier, Partial, PartialId};
 use flowx_hosting::source::async_trait;
 use flowx_journal::store::*;
 use tokio::time::Instant;
@@ -58,6 +59,17 @@ impl Transaction for Open {
                 .map(|(_, partial)| partial.clone())
                 .take(limit)
                 .collect())
+        })
+        .await
+    }
+
+    async fn checkpoints(&mut self) -> StoreResult<Vec<(i32, Checkpoint)>> {
+        unreachable!("no operator asks the simulation for a repair")
+    }
+
+    async fn revised(&mut self, windows: &[Uuid]) -> StoreResult<Vec<RevisedWindow>> {
+        call(&self.node, "revised", |world| {
+            Ok(windows.iter().map(|id| world.tables.revised(*id)).collect())
         })
         .await
     }
@@ -151,6 +163,7 @@ impl World {
                         .or_default()
                         .extend(&lane.advances);
                 }
+                self.tables.add_snapshot(id, snapshot);
                 let partials = &mut self.tables.partials;
                 partials.extend(
                     snapshot
@@ -206,6 +219,9 @@ impl World {
                     (*share, name) != (id, &sent.name) || *first < sent.first
                 });
             }
+            Writes::EarlyRuns(runs) => runs.iter().for_each(|run| self.tables.note_run(id, run)),
+            Writes::Revisions(write) => self.tables.queue_runs(id, write),
+            Writes::Repair(_) => unreachable!("no operator asks the simulation for a repair"),
             Writes::Stopped { .. } | Writes::Nothing => {}
             Writes::Epoch(_) => unreachable!("no simulated flow has a sink"),
         }
@@ -229,6 +245,9 @@ impl World {
             return Err(StoreError::Unavailable("duplicate key".into()));
         }
         for write in writes {
+            if let Some(run) = write.create.as_ref().and_then(|new| new.run.as_ref()) {
+                tables.note_run(share, run);
+            }
             tables.instances.extend(
                 write
                     .create

@@ -3,15 +3,18 @@
 //! Nothing here decides what a window holds. It stands in for the clock, by the records' times of
 //! arrival, and counts what the scan gives.
 
+mod revisions;
+
 use std::rc::Rc;
 
-use flowx::Reason;
 use flowx::fold::Merge;
+use flowx::{Reason, Run};
 use flowx_engine::windowing::{
     Arrived, DirectScan, END_OF_TIME, Gathered, NO_WATERMARK, Offer, Pull, QuietLanes, ScanError,
     Silence,
 };
 use indicatif::HumanCount;
+use revisions::Revisions;
 
 use super::rules::{LaneRules, OnLate, Rules};
 use super::tally::{Gauges, Keep, Numbers, Tally, Tallying};
@@ -51,6 +54,7 @@ pub struct Driver {
     lanes: Vec<Lane>,
     scan: DirectScan<Member, Key, Tallying>,
     quiet: QuietLanes,
+    revisions: Option<Revisions>,
     has_idle: bool,
     gauges: Rc<Gauges>,
     pub summary: Summary,
@@ -112,6 +116,7 @@ impl Driver {
             rules,
         };
         Ok(Self {
+            revisions: Revisions::of(&rules),
             rules,
             interleaving,
             has_idle: lanes.iter().any(|lane| lane.idle.is_some()),
@@ -135,6 +140,9 @@ impl Driver {
         event: &Event,
         observer: &mut impl Observer,
     ) -> Result<(), Error> {
+        if self.revisions.is_some() {
+            self.revise_before(event, observer)?;
+        }
         let arrival = event.arrival.filter(|_| self.has_idle);
         if let Some(arrival) = arrival {
             self.pass_time_until(arrival, observer)?;
@@ -225,6 +233,7 @@ impl Driver {
 
     /// The end of an input closes its part of every window.
     pub fn end(&mut self, lane: usize, observer: &mut impl Observer) -> Result<(), Error> {
+        self.show_corrections(observer)?;
         self.quiet.end_silence(lane);
         self.scan.advance(lane, END_OF_TIME);
         self.release(observer)
@@ -232,6 +241,7 @@ impl Driver {
 
     /// Ends every input, and completes the summary.
     pub fn finish(&mut self, skipped: u64, observer: &mut impl Observer) -> Result<(), Error> {
+        self.show_corrections(observer)?;
         if !self.summary.stopped {
             (0..self.lanes.len()).for_each(|lane| self.scan.advance(lane, END_OF_TIME));
             self.release(observer)?;
@@ -361,8 +371,8 @@ impl Driver {
                         end,
                         parts,
                         ..
-                    }| {
-            let mut parts = Vec::into_iter(parts).peekable();
+                    }: Gathered<Key, Tally>| {
+            let mut parts = parts.into_iter().peekable();
             let parts =
                 self.lanes
                     .iter_mut()
@@ -377,7 +387,17 @@ impl Driver {
                         }
                         (&*rules, part.unwrap_or_default())
                     });
-            let window = window(key, start, end, parts);
+            let mut parts = parts.peekable();
+            let on_time = self.revisions.as_mut().zip(parts.peek());
+            let revision = on_time.map(|(revisions, (_, tally))| {
+                revisions
+                    .run(Run::OnTime, (end, start, key.clone()), tally)
+                    .0
+            });
+            let window = Window {
+                revision,
+                ..window(key, start, end, parts)
+            };
             self.summary.windows += 1;
             if let Some((incomplete, shares)) =
                 self.summary.incomplete.as_mut().zip(window.shares.as_ref())
@@ -472,6 +492,7 @@ fn window<'a>(
                 key,
                 start,
                 end,
+                revision: None,
                 totals,
                 shares: None,
             };
@@ -489,6 +510,7 @@ fn window<'a>(
         key,
         start,
         end,
+        revision: None,
         totals: keep.totals(total, &all, Vec::new()),
         shares: Some(shares),
     }

@@ -1,17 +1,21 @@
 //! A share's scan: moves the lane that is furthest behind, and assembles the windows that all have passed.
 
+mod inputs;
+
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use super::assemble::{Assemble, Part, Whole};
+use inputs::absent_key;
+
+use super::assemble::{Assemble, Part};
 use super::footprint::drain_shrinking;
 use super::grid::{Grid, earliest_start};
 use super::lane::{Lane, LaneOutput, LaneSetup, Progress};
 use super::scan::mistyped;
 use super::{
-    Checkpoint, ClockReadings, ClosedBytes, ClosedWindow, Frontier, Gather, Gathered, JoinCounts,
-    LaneMark, LaneState, Load, Mark, NO_WATERMARK, Outlook, Partial, Produced, Prospect, Released,
-    Resident, Scan, ScanError, ScanSetup, Snapshot, Unjudged, partial,
+    Checkpoint, ClockReadings, ClosedBytes, Corrector, Frontier, Gather, JoinCounts, LaneMark,
+    LaneState, Load, Mark, NO_WATERMARK, Outlook, Partial, Produced, Prospect, RecordId, Released,
+    Resident, Scan, ScanError, ScanSetup, Sieve, Snapshot, Unjudged, Unstored, partial,
 };
 use crate::capability::erased::guarded;
 use crate::chain::{Holes, Seen};
@@ -19,9 +23,8 @@ use crate::data::Value;
 use crate::intake::Decoded;
 use crate::page::Cursor;
 use crate::stream::Key;
-use crate::time::EventTime;
 use crate::trigger::{Duty, LaneSpec, Trigger};
-use crate::window::Window;
+use crate::window::{Window, WindowIds};
 use crate::windowing::registration::{LaneFactory, Registration};
 
 /// A share's lanes, and the parts of windows that wait for the slowest of them.
@@ -43,6 +46,10 @@ pub(crate) struct Assembly<K, L: ?Sized = dyn Lane<K>> {
     assembler: Arc<dyn Assemble<K>>,
     fold: Option<Value>,
     fold_version: Arc<str>,
+    corrector: Option<Corrector>,
+    /// Whether the record that a fold fails on is the cause.
+    blames_records: bool,
+    ids: WindowIds,
     joined: JoinCounts,
     /// Those of the flows upstream.
     holes: Holes,
@@ -91,6 +98,8 @@ impl<K: Key> Assembly<K> {
         let fold = setup.fold(registration);
         let mut assembly = Self::new(registration.trigger.clone(), lanes, assembler, setup)?;
         assembly.fold = fold;
+        assembly.corrector = registration.corrector;
+        assembly.blames_records = registration.blames_records;
         assembly.fold_version = registration
             .fold
             .as_ref()
@@ -161,6 +170,9 @@ impl<K: Key, L: Progress<K> + ?Sized> Assembly<K, L> {
             assembler,
             fold: None,
             fold_version: Arc::default(),
+            corrector: None,
+            blames_records: false,
+            ids: setup.ids,
             joined: setup.checkpoint.joined,
             resident: setup.resident,
             ahead: setup.ahead,
@@ -390,68 +402,6 @@ impl<K: Key, L: Progress<K> + ?Sized> Assembly<K, L> {
         }
     }
 
-    fn release(&mut self, frontier: Frontier) -> Result<Vec<ClosedWindow>, ScanError> {
-        let cut_after = self.cut_after(frontier);
-        let Self {
-            gather,
-            specs: lanes,
-            trigger,
-            fold,
-            joined,
-            assembler,
-            holes,
-            ..
-        } = self;
-        let mut assemble = |Gathered {
-                                start,
-                                end,
-                                key,
-                                count,
-                                digest,
-                                parts,
-                            }| {
-            let is_partial = Some(start) <= frontier.partial_until
-                || cut_after.is_some_and(|cut| end > cut)
-                || holes.touch(trigger.times_feeding(start..end));
-            let window = Window::new(EventTime::from_micros(start), EventTime::from_micros(end))
-                .with_partial(is_partial);
-            let json = if trigger.has_cuts {
-                // Two partitions may be cut at the same instant, and their instances must differ.
-                lanes[0].number.to_string()
-            } else if trigger.inputs[0].key.is_empty() {
-                String::new()
-            } else {
-                json_of(&key)?
-            };
-            let whole = Whole {
-                window,
-                key,
-                count,
-                parts,
-                lanes,
-                trigger,
-                fold: fold.as_ref(),
-                joined,
-            };
-            Ok(assembler.assemble(whole)?.map(|input| ClosedWindow {
-                window,
-                key: json,
-                count,
-                digest,
-                input,
-            }))
-        };
-        let mut windows = Ok(Vec::new());
-        gather.release(frontier.passed, |gathered| {
-            let Ok(so_far) = &mut windows else { return };
-            match assemble(gathered) {
-                Ok(window) => so_far.extend(window),
-                Err(error) => windows = Err(error),
-            }
-        });
-        assembler.combine(windows?)
-    }
-
     /// Windows that end after this were closed by `until`, and could have had later entries.
     fn cut_after(&self, frontier: Frontier) -> Option<i64> {
         let (until, ended_at) = self.trigger.until.zip(frontier.ended_at)?;
@@ -463,19 +413,6 @@ impl<K: Key, L: Progress<K> + ?Sized> Assembly<K, L> {
         // A session's end is inclusive.
         Some(cut.saturating_sub(self.grid.is_none().into()))
     }
-}
-
-/// The key of a trigger that has none: the unit, or an empty list where keys are lists of fields.
-fn absent_key<K: Key>() -> Result<K, ScanError> {
-    serde_json::from_str("null")
-        .or_else(|_| serde_json::from_str("[]"))
-        .map_err(|_| mistyped())
-}
-
-/// A key's JSON, in no more memory than it needs: the serialiser's own buffer has at least 128 bytes.
-fn json_of(key: &impl Key) -> Result<String, ScanError> {
-    let json = serde_json::to_string(key).map(|json| json.as_str().to_owned());
-    json.map_err(|_| ScanError::Inconsistent("a window's key does not serialise as JSON".into()))
 }
 
 impl<K, L: ?Sized> Drop for Assembly<K, L> {
@@ -499,6 +436,28 @@ impl<K: Key> Scan for Assembly<K> {
 
     fn judge(&mut self, lane: usize, readings: &ClockReadings) {
         self.lanes[lane].lane.judge(readings);
+    }
+
+    fn sift(&mut self, lane: usize, sieve: &mut Sieve<'_>) {
+        self.lanes[lane].lane.sift(sieve);
+    }
+
+    fn late_ids(&mut self, lane: usize) -> Vec<RecordId> {
+        self.lanes[lane].lane.late_ids()
+    }
+
+    fn recall(&mut self, lane: usize, ids: &[RecordId]) {
+        self.lanes[lane].lane.recall(ids);
+    }
+
+    fn unstored(&self) -> Unstored {
+        // A share that stores accumulators has one lane.
+        let lane = self.lanes().next();
+        lane.map(|lane| lane.unstored()).unwrap_or_default()
+    }
+
+    fn vacant(&mut self, window: Window, key: &str) -> Result<Option<Value>, ScanError> {
+        self.vacant_input(window, key)
     }
 
     fn advance(&mut self, lane: usize, watermark: i64) {
@@ -532,7 +491,13 @@ impl<K: Key> Scan for Assembly<K> {
     }
 
     fn next(&mut self) -> Result<Option<Produced>, ScanError> {
-        guarded(|| self.produce()).map_err(|panic| ScanError::FoldFailed(panic.to_string()))?
+        guarded(|| self.produce()).map_err(|panic| ScanError::FoldFailed {
+            why: panic.to_string(),
+            record: self
+                .lanes()
+                .find_map(|lane| lane.placing())
+                .filter(|_| self.blames_records),
+        })?
     }
 
     fn mark(&self) -> Mark {
@@ -543,8 +508,13 @@ impl<K: Key> Scan for Assembly<K> {
         let snapshot = guarded(|| self.take_snapshot())
             .map_err(|panic| panic.to_string())
             .flatten();
-        snapshot.map_err(|why| {
-            ScanError::FoldFailed(format!("has an accumulator that cannot be stored: {why}"))
+        let snapshot = snapshot.map_err(|why| ScanError::FoldFailed {
+            why: format!("has an accumulator that cannot be stored: {why}"),
+            record: None,
+        })?;
+        Ok(Snapshot {
+            additions: self.take_additions()?,
+            ..snapshot
         })
     }
 

@@ -1,0 +1,168 @@
+//! Early results, corrections and repairs, in a project and from the command line.
+
+use flowx_tests::TestRedis;
+
+use crate::{Desk, Ran, pick};
+
+const COLUMNS: &str = "shop total window_revision window_early";
+
+/// A project that sums a Redis stream by the minute and the shop.
+struct Shops {
+    desk: Desk,
+    redis: TestRedis,
+}
+
+impl Shops {
+    fn new(keys: &str) -> Self {
+        let redis = TestRedis::start();
+        let desk = Desk {
+            redis: Some(redis.url()),
+            ..Desk::new()
+        };
+        let shops = Self { desk, redis };
+        shops.deploy(keys, "int", "sum(n)");
+        shops
+    }
+
+    fn deploy(&self, keys: &str, type_of_n: &str, total: &str) {
+        let source = self.redis.key("sales");
+        let project = format!(
+            "format = 1
+            [flows.f]
+            trigger = {{ source = '{source}', window = 'tumbling:1m', key = 'shop', parallelism = 1, {keys} }}
+            fields = {{ shop = 'text', n = '{type_of_n}', at = 'time' }}
+            aggregates.total = '{total}'
+            sinks.out.print = 'stdout'
+            side_output = 'table'"
+        );
+        self.desk.write("p.toml", project);
+    }
+
+    /// Sends each `shop,n,mm:ss`, and runs the project.
+    fn after(&self, sales: &str) -> Ran {
+        let key = self.redis.key("sales");
+        for sale in sales.split_whitespace() {
+            let [shop, n, at] = sale.split(',').collect::<Vec<_>>().try_into().unwrap();
+            let at = format!("2026-01-01T00:{at}Z");
+            self.redis
+                .call::<String>(&["XADD", &key, "*", "shop", shop, "n", n, "at", &at]);
+        }
+        self.desk.run("run p.toml --until-caught-up").exits(0)
+    }
+
+    fn column(&self, command: &str, name: &str) -> Vec<String> {
+        let lines = self.desk.json(command);
+        let cells = lines.iter().map(|line| line[name].to_string());
+        cells.map(|cell| cell.replace('"', "")).collect()
+    }
+}
+
+#[test]
+fn a_window_runs_early_on_time_and_again_for_the_keys_of_late_records() {
+    let shops = Shops::new("early = '1h', corrections = '5m', revisions = 'Append'");
+    let ran = shops.after("a,1,00:10 b,2,00:20");
+    assert_eq!(ran.rows(COLUMNS), "a 1 0 true; b 2 0 true");
+    let peeked = shops.desk.run("peek p.toml f --key b").exits(0);
+    assert_eq!(peeked.rows("shop total"), "b 2");
+    shops
+        .desk
+        .run("peek p.toml g")
+        .exits(2)
+        .says("no flow \"g\"");
+
+    let ran = shops.after("a,4,00:30 c,8,01:00");
+    assert_eq!(ran.rows(COLUMNS), "a 5 1 false; b 2 1 false; c 8 0 true");
+    let ran = shops.after("b,16,00:40 b,32,00:41 d,64,00:42");
+    assert_eq!(ran.rows(COLUMNS), "b 50 2 false; d 64 2 false");
+    shops.desk.run("instances").exits(0).says("2, correction");
+
+    shops.after("c,1,09:00 a,128,00:50");
+    assert_eq!(shops.column("rejected", "reason"), ["late"]);
+}
+
+#[test]
+fn a_recomputation_is_announced_recorded_and_done_with_the_deployed_project() {
+    let keys = "revisions = 'Append'";
+    let shops = Shops::new(keys);
+    let ran = shops.after("a,1,00:10 a,2,01:10 a,4,00:50 a,8,02:00");
+    assert_eq!(ran.rows(COLUMNS), "a 1 0 false; a 2 0 false");
+
+    let command = "recompute f --from 2026-01-01T00:00:00Z --to 2026-01-01T00:01:00Z";
+    let run = |flags: &str| shops.desk.run(&format!("{command} {flags}"));
+    run("--dry-run").exits(0).says("as a revision");
+    run("").exits(2).says("--yes");
+    shops.desk.run("repairs").exits(0).says("No repair");
+    run("--yes").exits(0).says("is queued");
+    assert_eq!(shops.after("").rows(COLUMNS), "a 5 1 false");
+    assert_eq!(shops.column("repairs", "state"), ["done"]);
+    assert_eq!(shops.column("operations", "action"), ["recompute"]);
+    assert!(shops.column("rejected", "reason").is_empty());
+    assert_eq!(shops.after("").out, "");
+}
+
+#[test]
+fn a_resubmitted_record_counts_once() {
+    let shops = Shops::new("revisions = 'Append'");
+    shops.after("a,1,00:10 a,2,01:10 a,4,00:50 a,x,00:51");
+    let resubmit = |flags: &str| shops.desk.run(&format!("resubmit f --yes {flags}"));
+    resubmit("--reason future").exits(4).says("no such record");
+    resubmit("").exits(0).says("2 rejected records");
+    resubmit("").exits(0);
+    assert_eq!(shops.after("").rows(COLUMNS), "a 5 1 false");
+    assert_eq!(shops.column("rejected", "reason"), ["malformed"]);
+}
+
+#[test]
+fn a_repair_of_a_flow_that_takes_no_revisions_is_refused() {
+    let shops = Shops::new("lateness = '0s'");
+    shops.after("a,1,00:10 a,2,01:10");
+    let run = |command: &str| shops.desk.run(command);
+    run("recompute f --yes --from 2026-01-01 --to 2026-01-02")
+        .exits(4)
+        .says("`revisions`");
+    run("recompute f --yes --from 2026-01-02 --to 2026-01-01")
+        .exits(2)
+        .says("not after");
+    run("skip f").exits(4).says("fold");
+    let id = shops.column("instances", "id").remove(0);
+    run(&format!("park {id}")).exits(4).says("finished");
+    assert!(shops.column("operations", "action").is_empty());
+}
+
+#[test]
+fn what_cannot_be_revised_is_refused_by_the_check() {
+    let cases = [
+        ("window = 'tumbling:1m', corrections = '1h'", "revisions"),
+        (
+            "window = 'session:1m', early = '1s', revisions = 'Append'",
+            "session",
+        ),
+        ("window = 'tumbling:1m', revisions = 'Sometimes'", "Replace"),
+    ];
+    for (keys, cause) in cases {
+        let flow = format!(
+            "trigger = {{ source = 'in', {keys} }}\nfields = {{ n = 'int', at = 'time' }}\naggregates.total = 'sum(n)'"
+        );
+        Desk::with_flow("", &flow)
+            .run("check p.toml")
+            .exits(1)
+            .says(cause);
+    }
+    let of_records = "trigger = { source = 'in', window = 'tumbling:1m', corrections = '1h', revisions = 'Append' }
+        fields = { n = 'int', at = 'time' }";
+    let checked = Desk::with_flow("", of_records).run("check p.toml --json");
+    assert_eq!(
+        pick(&checked.exits(1).lines(), "mistake", "code"),
+        "FLOWX1048"
+    );
+}
+
+#[test]
+fn a_sink_that_would_count_a_window_twice_is_refused() {
+    let flow = "trigger = { source = 'in', window = 'tumbling:1m', corrections = '1h', revisions = 'Replace' }
+        fields = { n = 'int', at = 'time' }
+        aggregates.total = 'sum(n)'";
+    let ran = Desk::with_flow("n,at\n1,2026-01-01T00:00:00Z\n", flow).batch();
+    assert_ne!(ran.code, 0);
+    assert_eq!(ran.says("upsert").out, "");
+}
