@@ -6,6 +6,7 @@ from datetime import datetime
 import flowx
 from flowx import Batch, Window
 from flowx.testkit import Harness
+
 from support import Click, at, capability, clicks, declare, eventually, raises
 
 

@@ -1,6 +1,6 @@
 //! Early results, corrections and repairs, in a project and from the command line.
 
-use flowx_tests::TestRedis;
+use flowx_tests::{TestPostgres, TestRedis};
 
 use crate::{Desk, Ran, pick};
 
@@ -10,32 +10,34 @@ const COLUMNS: &str = "shop total window_revision window_early";
 struct Shops {
     desk: Desk,
     redis: TestRedis,
+    _postgres: TestPostgres,
 }
 
 impl Shops {
     fn new(keys: &str) -> Self {
         let redis = TestRedis::start();
+        let postgres = TestPostgres::start();
         let desk = Desk {
+            postgres: Some(postgres.url()),
             redis: Some(redis.url()),
             ..Desk::new()
         };
-        let shops = Self { desk, redis };
-        shops.deploy(keys, "int", "sum(n)");
-        shops
-    }
-
-    fn deploy(&self, keys: &str, type_of_n: &str, total: &str) {
-        let source = self.redis.key("sales");
+        let source = redis.key("sales");
         let project = format!(
             "format = 1
             [flows.f]
             trigger = {{ source = '{source}', window = 'tumbling:1m', key = 'shop', parallelism = 1, {keys} }}
-            fields = {{ shop = 'text', n = '{type_of_n}', at = 'time' }}
-            aggregates.total = '{total}'
+            fields = {{ shop = 'text', n = 'int', at = 'time' }}
+            aggregates.total = 'sum(n)'
             sinks.out.print = 'stdout'
             side_output = 'table'"
         );
-        self.desk.write("p.toml", project);
+        desk.write("p.toml", project);
+        Self {
+            desk,
+            redis,
+            _postgres: postgres,
+        }
     }
 
     /// Sends each `shop,n,mm:ss`, and runs the project.
@@ -81,7 +83,7 @@ fn a_window_runs_early_on_time_and_again_for_the_keys_of_late_records() {
 }
 
 #[test]
-fn a_recomputation_is_announced_recorded_and_done_with_the_deployed_project() {
+fn a_recomputation_is_announced_and_recorded_and_takes_in_late_records() {
     let keys = "revisions = 'Append'";
     let shops = Shops::new(keys);
     let ran = shops.after("a,1,00:10 a,2,01:10 a,4,00:50 a,8,02:00");
