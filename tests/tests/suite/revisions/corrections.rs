@@ -63,6 +63,8 @@ async fn late_records_revise_their_window_until_the_time_is_over() {
 #[tokio::test]
 async fn a_correction_has_the_value_before_and_the_addition_and_its_event_the_addition_alone() {
     let kit = Harness::new(small).await;
+    let table = "create table summary (line text)";
+    kit.database().setup(table).await.unwrap();
     kit.push(&keyed("a", 1, 1));
     kit.advance_to(at(10));
     kit.run().await.unwrap();
