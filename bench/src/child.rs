@@ -20,7 +20,7 @@ use realtime_stream::storage::{RejectedReadings, TABLES};
 use realtime_stream::telemetry::{DetectAnomalies, Reading, aggregate_telemetry};
 
 use crate::stream::FIRST_MILLIS;
-use crate::watch;
+use crate::{watch, windows};
 
 #[derive(Clone, Copy, ValueEnum)]
 pub enum Workload {
@@ -29,6 +29,11 @@ pub enum Workload {
     PerDevice,
     /// What the per-device project does, in Rust.
     CompiledProject,
+    /// The same with an instance for each device.
+    SentPerDevice,
+    /// An unkeyed fold, with a result each minute.
+    Tumbling,
+    Hopping,
     /// The first of the sample's with a recorder, HTTP and a client that polls it.
     Watched,
     /// The first of them, until it is killed.
@@ -119,26 +124,25 @@ pub async fn serve(workload: Workload, records: u64) {
     let mut config = Config::from_env().await.unwrap();
     let database = config.database().unwrap();
     database.setup(TABLES).await.unwrap();
-    if matches!(
-        workload,
-        Workload::Fold | Workload::KeyedFold | Workload::GeneratedDay
-    ) {
-        database
-            .setup("create table if not exists total (readings bigint, hundredths bigint)")
-            .await
-            .unwrap();
-    }
+    database
+        .setup("create table if not exists total (readings bigint, hundredths bigint)")
+        .await
+        .unwrap();
     if matches!(workload, Workload::GeneratedDay) {
         config = config.source(Generated(records, Mutex::default()));
     }
     if matches!(workload, Workload::Watched) {
         config = config.http("127.0.0.1:0");
     }
-    if matches!(workload, Workload::CompiledProject) {
-        config = config.sink(
-            "aggregates",
-            Postgres::from_env().await.unwrap().sink("device_aggregate"),
-        );
+    let sink = match workload {
+        Workload::CompiledProject | Workload::SentPerDevice => {
+            Some(("aggregates", "device_aggregate"))
+        }
+        Workload::Tumbling | Workload::Hopping => Some(("totals", "total")),
+        _ => None,
+    };
+    if let Some((name, table)) = sink {
+        config = config.sink(name, Postgres::from_env().await.unwrap().sink(table));
     }
     let recorder = matches!(workload, Workload::Watched).then(watch::install_recorder);
     let host = Host::builder(config);
@@ -150,6 +154,9 @@ pub async fn serve(workload: Workload, records: u64) {
         Workload::PerDevice => host.subscribe(aggregate_per_device, rejected),
         Workload::Fold | Workload::GeneratedDay => host.subscribe(day, rejected),
         Workload::CompiledProject => host.subscribe(crate::project::compiled, rejected),
+        Workload::SentPerDevice => host.subscribe(windows::sent_per_device, rejected),
+        Workload::Tumbling => host.subscribe(windows::tumbling, rejected),
+        Workload::Hopping => host.subscribe(windows::hopping, rejected),
         Workload::KeyedFold => host.subscribe(day_by_device, rejected),
     };
     let job = if matches!(workload, Workload::Live) {
@@ -167,6 +174,11 @@ pub async fn serve(workload: Workload, records: u64) {
             .render()
             .contains("flowx_step_duration_seconds_count")
     }));
+    report();
+}
+
+/// Prints what this process has used, for [`measure`].
+pub fn report() {
     println!(
         "{} {}",
         peak_mib(std::process::id()).unwrap(),
@@ -271,20 +283,43 @@ impl Streams for TestKafka {
     }
 }
 
+fn spawn(arguments: &[&str], streams: &impl Streams, postgres: &TestPostgres) -> Running {
+    let mut command = Command::new(std::env::current_exe().unwrap());
+    command
+        .args(arguments)
+        .env_clear()
+        .envs([streams.variable()])
+        .env("FLOWX_POSTGRES_CONNECTION", postgres.url());
+    Running(command.stdout(Stdio::piped()).spawn().unwrap())
+}
+
+/// Runs this program with these arguments. The cost is that of the whole process, with its start-up, migration and final checkpoint.
+pub fn measure(arguments: &[&str], streams: &impl Streams, postgres: &TestPostgres) -> Cost {
+    let began = Instant::now();
+    let mut child = spawn(arguments, streams, postgres);
+    let printed = std::io::read_to_string(child.0.stdout.take().unwrap()).unwrap();
+    assert!(child.0.wait().unwrap().success(), "the host failed");
+    let (mib, cpu) = printed.trim().split_once(' ').unwrap();
+    Cost {
+        seconds: began.elapsed().as_secs_f64(),
+        mib: mib.parse().unwrap(),
+        cpu_seconds: cpu.parse().ok(),
+    }
+}
+
 impl Workload {
-    pub fn spawn(self, streams: &impl Streams, postgres: &TestPostgres, records: u64) -> Running {
-        let mut command = Command::new(std::env::current_exe().unwrap());
-        command.args([
+    fn with_arguments<T>(self, records: u64, run: impl FnOnce(&[&str]) -> T) -> T {
+        let name = self.to_possible_value().unwrap();
+        run(&[
             "--child",
-            self.to_possible_value().unwrap().get_name(),
+            name.get_name(),
             "--records",
             &records.to_string(),
-        ]);
-        command
-            .env_clear()
-            .envs([streams.variable()])
-            .env("FLOWX_POSTGRES_CONNECTION", postgres.url());
-        Running(command.stdout(Stdio::piped()).spawn().unwrap())
+        ])
+    }
+
+    pub fn spawn(self, streams: &impl Streams, postgres: &TestPostgres, records: u64) -> Running {
+        self.with_arguments(records, |arguments| spawn(arguments, streams, postgres))
     }
 
     /// Restores a fold from its journal and closes its windows here. Returns how many there are, and their count and sum.
@@ -295,17 +330,7 @@ impl Workload {
         }
     }
 
-    /// The whole process, with its start-up, migration and final checkpoint.
     pub fn measure(self, streams: &impl Streams, postgres: &TestPostgres, records: u64) -> Cost {
-        let began = Instant::now();
-        let mut child = self.spawn(streams, postgres, records);
-        let printed = std::io::read_to_string(child.0.stdout.take().unwrap()).unwrap();
-        assert!(child.0.wait().unwrap().success(), "the host failed");
-        let (mib, cpu) = printed.trim().split_once(' ').unwrap();
-        Cost {
-            seconds: began.elapsed().as_secs_f64(),
-            mib: mib.parse().unwrap(),
-            cpu_seconds: cpu.parse().ok(),
-        }
+        self.with_arguments(records, |arguments| measure(arguments, streams, postgres))
     }
 }

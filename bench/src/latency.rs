@@ -8,7 +8,6 @@ use flowx_hosting::Database;
 use flowx_tests::{TestPostgres, eventually};
 use realtime_stream::telemetry::STREAM;
 
-use crate::baseline::commits_per_second;
 use crate::child::Workload;
 use crate::report::{Runs, row};
 use crate::rows::Bench;
@@ -89,15 +88,7 @@ async fn listen(url: &str, ready: &std::sync::mpsc::Sender<()>) -> Vec<(usize, i
     seen
 }
 
-/// One durable commit and one Redis round trip, in milliseconds, each in a tight loop.
-fn tight_floor(bench: &Bench) -> f64 {
-    let mut connection = bench.redis.connection();
-    let began = Instant::now();
-    (0..1_000).for_each(|_| redis::cmd("PING").exec(&mut connection).unwrap());
-    began.elapsed().as_secs_f64() + 1e3 / commits_per_second(&bench.postgres.sibling(), 1)
-}
-
-/// The p99 and the median of the same, at the windows' pace and seen by the same listener, so that servers wake from sleep too.
+/// The p99 and the median of one durable commit and one Redis round trip, in milliseconds, at the windows' pace and seen by the same listener, so that servers wake from sleep too.
 #[tokio::main(flavor = "current_thread")]
 async fn paced_floor(bench: &Bench) -> (f64, f64) {
     let postgres = bench.postgres.sibling();
@@ -130,33 +121,20 @@ fn delays(listener: JoinHandle<Vec<(usize, i64)>>, sent: &[i64]) -> (f64, f64) {
 }
 
 pub fn measure(bench: &Bench) {
-    let runs: Vec<[f64; 5]> = (0..bench.runs)
-        .map(|_| (tight_floor(bench), paced_floor(bench), latencies(bench)))
-        .map(|(tight, (paced_p99, paced), (p99, p50))| [tight, paced_p99, paced, p99, p50])
-        .collect();
-    let [tight, paced_p99, paced, p99, p50] =
+    let runs = bench.repeat(|| {
+        let (bare_p99, bare_p50) = paced_floor(bench);
+        let (p99, p50) = latencies(bench);
+        [bare_p99, bare_p50, p99, p50]
+    });
+    let [bare_p99, bare_p50, p99, p50] =
         std::array::from_fn(|figure| runs.iter().map(|run| run[figure]).collect::<Runs>());
-    let figure = format!("p99 {:.2} ms, p50 {:.2} ms", p99.median(), p50.median());
-    let baseline = format!(
-        "a commit and a round trip, in a tight loop: {:.2} ms",
-        tight.median()
-    );
+    let spelt =
+        |p99: &Runs, p50: &Runs| format!("p99 {:.2} ms, p50 {:.2} ms", p99.median(), p50.median());
     row(
         "Closing record to committed result",
-        figure,
-        baseline,
-        &p99.over(&tight),
-        "every count".into(),
-    );
-    row(
-        "The same",
-        "the same".into(),
-        format!(
-            "those at the same pace: p50 {:.2} ms (p99 {:.2} ms)",
-            paced.median(),
-            paced_p99.median()
-        ),
-        &p99.over(&paced),
+        spelt(&p99, &p50),
+        format!("a commit and a round trip: {}", spelt(&bare_p99, &bare_p50)),
+        &p99.over(&bare_p99),
         "every count".into(),
     );
 }

@@ -8,7 +8,9 @@
 mod baseline;
 mod child;
 mod fleet;
+mod kafka;
 mod latency;
+mod nexmark;
 mod peers;
 mod project;
 mod report;
@@ -16,6 +18,7 @@ mod rows;
 mod sinks;
 mod stream;
 mod watch;
+mod windows;
 
 use std::path::PathBuf;
 
@@ -31,12 +34,20 @@ struct Arguments {
     /// Records in the main stream
     #[arg(long, default_value_t = 5_000_000)]
     records: u64,
-    /// Also run Flink and Bytewax, from the directory in which scripts/bench has installed them
+    /// Also run Flink, Kafka Streams and Bytewax, from the directory in which scripts/bench has installed them
     #[arg(long, value_name = "DIRECTORY")]
     peers: Option<PathBuf>,
     /// Draw the throughput chart into this SVG file
     #[arg(long, value_name = "FILE")]
     chart: Option<PathBuf>,
+    /// Print the other packages that the rows need, and measure nothing
+    #[arg(long, hide = true)]
+    packages: bool,
+    /// Only these of the Nexmark queries
+    #[arg(long)]
+    query: Vec<nexmark::Query>,
+    #[arg(long, hide = true)]
+    topic: Option<String>,
     #[arg(long, hide = true)]
     child: Option<child::Workload>,
     #[command(flatten)]
@@ -47,11 +58,14 @@ struct Arguments {
 enum Row {
     Throughput,
     Kafka,
+    /// Only with --peers
+    Nexmark,
     Sinks,
     Project,
     /// Only with --peers
     Python,
     Windows,
+    Hops,
     Latency,
     Keys,
     Scaling,
@@ -68,24 +82,39 @@ fn main() {
     if let Some(workload) = arguments.child {
         return child::serve(workload, arguments.records);
     }
+    if let Some(topic) = arguments.topic {
+        return nexmark::serve(arguments.query[0], topic);
+    }
     if let Some(lanes) = arguments.node.node_lanes {
         return fleet::node::serve(lanes, &arguments.node);
     }
+    let peers = arguments.peers.as_deref();
+    let is_wanted = |row: &&Row| arguments.rows.is_empty() || arguments.rows.contains(row);
+    let rows = Row::value_variants().iter().filter(is_wanted);
+    if arguments.packages {
+        for row in rows {
+            match row {
+                Row::Project => println!("flowx-cli"),
+                Row::Python if peers.is_some() => println!("flowx-python"),
+                _ => {}
+            }
+        }
+        return;
+    }
     let bench = rows::Bench::start(arguments.runs, arguments.records);
     report::header();
-    for row in Row::value_variants()
-        .iter()
-        .filter(|row| arguments.rows.is_empty() || arguments.rows.contains(row))
-    {
+    for row in rows {
         match row {
-            Row::Throughput => {
-                bench.throughput(arguments.peers.as_deref(), arguments.chart.as_deref())
-            }
-            Row::Kafka => bench.kafka(),
+            Row::Throughput => bench.throughput(peers, arguments.chart.as_deref()),
+            Row::Kafka => kafka::measure(&bench, peers),
+            Row::Nexmark => peers
+                .into_iter()
+                .for_each(|peers| nexmark::measure(&bench, peers, &arguments.query)),
             Row::Sinks => sinks::measure(arguments.runs),
             Row::Project => bench.project(),
-            Row::Python => arguments.peers.iter().for_each(|peers| bench.python(peers)),
-            Row::Windows => bench.small_windows(),
+            Row::Python => peers.into_iter().for_each(|peers| bench.python(peers)),
+            Row::Windows => windows::small(&bench),
+            Row::Hops => windows::hops(&bench),
             Row::Latency => latency::measure(&bench),
             Row::Keys => bench.million_keys(),
             Row::Scaling => bench.scaling(),

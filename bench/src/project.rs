@@ -27,21 +27,27 @@ impl AddReading {
 }
 
 #[derive(serde::Serialize, schemars::JsonSchema)]
-struct DeviceRow {
+pub struct DeviceRow {
     device_id: String,
     window_start: EventTime,
     readings: i64,
     mean_c: f64,
 }
 
-fn rows(window: &AllKeys<AddReading, String>) -> Vec<DeviceRow> {
-    let row = |(device_id, (count, mean)): (&String, &(Count, Mean))| DeviceRow {
-        device_id: device_id.clone(),
-        window_start: window.window().start(),
-        readings: count.value() as i64,
-        mean_c: mean.value().unwrap_or_default(),
-    };
-    window.iter().map(row).collect()
+impl DeviceRow {
+    pub fn new(window: Window, device_id: &str, (count, mean): &(Count, Mean)) -> Self {
+        Self {
+            device_id: device_id.to_owned(),
+            window_start: window.start(),
+            readings: count.value() as i64,
+            mean_c: mean.value().unwrap_or_default(),
+        }
+    }
+}
+
+fn rows(devices: &AllKeys<AddReading, String>) -> Vec<DeviceRow> {
+    let row = |(device, value): (&String, _)| DeviceRow::new(devices.window(), device, value);
+    devices.iter().map(row).collect()
 }
 
 #[flow("bench.compiled-project", version = "1.0.0", profile = Streaming)]

@@ -3,6 +3,8 @@
 use std::fmt::Write;
 use std::path::Path;
 
+use crate::child::Cost;
+
 /// One figure from each run.
 #[derive(Clone, Default)]
 pub struct Runs(pub Vec<f64>);
@@ -46,6 +48,25 @@ impl Runs {
     pub fn millions(&self) -> String {
         format!("{:.2} M", self.median() / 1e6)
     }
+}
+
+pub fn rates(records: u64, costs: &[Cost]) -> Runs {
+    costs
+        .iter()
+        .map(|cost| records as f64 / cost.seconds)
+        .collect()
+}
+
+pub fn mib(costs: &[Cost]) -> Runs {
+    costs.iter().map(|cost| cost.mib).collect()
+}
+
+pub fn figure(records: u64, costs: &[Cost]) -> String {
+    format!(
+        "{} records/s, {:.0} MiB",
+        rates(records, costs).millions(),
+        mib(costs).median()
+    )
 }
 
 pub fn header() {

@@ -4,39 +4,20 @@ use std::path::Path;
 use std::time::Duration;
 
 use flowx_hosting::Packing;
-use flowx_tests::{TestKafka, TestPostgres, TestRedis};
+use flowx_tests::{TestPostgres, TestRedis};
 
-use crate::baseline::{commits_per_second, seconds_to_consume, seconds_to_serve};
+use crate::baseline::seconds_to_serve;
 use crate::child::{Cost, Streams, Workload};
 use crate::peers::Peer;
 use crate::project::measure_program;
-use crate::report::{Runs, chart, row};
+use crate::report::{Runs, chart, figure, mib, rates, row};
 use crate::stream::{Stream, digest};
 
 pub struct Bench {
     pub redis: TestRedis,
     pub postgres: TestPostgres,
     pub runs: usize,
-    records: u64,
-}
-
-fn rates(records: u64, costs: &[Cost]) -> Runs {
-    costs
-        .iter()
-        .map(|cost| records as f64 / cost.seconds)
-        .collect()
-}
-
-fn mib(costs: &[Cost]) -> Runs {
-    costs.iter().map(|cost| cost.mib).collect()
-}
-
-fn figure(records: u64, costs: &[Cost]) -> String {
-    format!(
-        "{} records/s, {:.0} MiB",
-        rates(records, costs).millions(),
-        mib(costs).median()
-    )
+    pub records: u64,
 }
 
 impl Bench {
@@ -49,7 +30,7 @@ impl Bench {
         }
     }
 
-    fn repeat<T>(&self, run: impl FnMut() -> T) -> Vec<T> {
+    pub fn repeat<T>(&self, run: impl FnMut() -> T) -> Vec<T> {
         std::iter::repeat_with(run).take(self.runs).collect()
     }
 
@@ -66,14 +47,19 @@ impl Bench {
         )
     }
 
-    fn minutes_of(&self, streams: &impl Streams, workload: Workload, wanted: u64) -> (Cost, usize) {
+    pub fn minutes_of(
+        &self,
+        streams: &impl Streams,
+        workload: Workload,
+        wanted: u64,
+    ) -> (Cost, usize) {
         let is_keyed = matches!(workload, Workload::PerDevice | Workload::CompiledProject);
         self.checked_minutes(is_keyed, wanted, |postgres| {
             workload.measure(streams, postgres, 0)
         })
     }
 
-    fn checked_minutes(
+    pub fn checked_minutes(
         &self,
         is_keyed: bool,
         wanted: u64,
@@ -167,37 +153,6 @@ impl Bench {
         }
         bars.sort_by(|a, b| b.1.total_cmp(&a.1));
         chart_file.into_iter().for_each(|path| chart(path, &bars));
-    }
-
-    pub fn kafka(&self) {
-        let stream = Stream::steady(self.records);
-        let wanted = stream.digest_of_minutes(false);
-        for (name, partitions) in [
-            ("The sample on Kafka", 1),
-            ("The same, in four partitions", 4),
-        ] {
-            let kafka = TestKafka::for_benchmark();
-            stream.load_topic(&kafka, partitions);
-            let consume =
-                || self.records as f64 / seconds_to_consume(&kafka, partitions, self.records);
-            // The broker's JVM compiles its fetch path during this first read.
-            consume();
-            let run = || {
-                (
-                    consume(),
-                    self.minutes_of(&kafka, Workload::Sample, wanted).0,
-                )
-            };
-            let (alone, costs): (Vec<f64>, Vec<Cost>) = self.repeat(run).into_iter().unzip();
-            let alone = Runs(alone);
-            row(
-                name,
-                figure(self.records, &costs),
-                format!("rdkafka alone: {} records/s", alone.millions()),
-                &rates(self.records, &costs).over(&alone),
-                format!("digest {:08x}", wanted >> 32),
-            );
-        }
     }
 
     pub fn project(&self) {
@@ -294,33 +249,6 @@ impl Bench {
             baseline,
             &on.over(&off),
             verified,
-        );
-    }
-
-    pub fn small_windows(&self) {
-        let stream = Stream::steady(240_000);
-        let wanted = stream.digest_of_minutes(true);
-        stream.load(&self.redis);
-        let run = || {
-            (
-                commits_per_second(&self.postgres.sibling(), 16),
-                self.minutes(true, wanted),
-            )
-        };
-        let (commits, windows): (Vec<f64>, Vec<f64>) = self
-            .repeat(run)
-            .into_iter()
-            .map(|(commits, (cost, windows))| (commits, windows as f64 / cost.seconds))
-            .unzip();
-        let commits = Runs(commits);
-        let windows = Runs(windows);
-        let baseline = format!("{:.0} single-row commits/s", commits.median());
-        row(
-            "Many small windows",
-            format!("{:.0} windows/s", windows.median()),
-            baseline,
-            &windows.over(&commits),
-            format!("digest {:08x}", wanted >> 32),
         );
     }
 

@@ -117,6 +117,20 @@ impl Stream {
         digest(closed.map(|((minute, device), (count, sum))| [minute, device as i64, count, sum]))
     }
 
+    /// The count and the sum in hundredths over the closed windows of this many minutes, of which one starts each minute.
+    pub fn totals_of_closed(self, minutes: i64) -> (i64, i64) {
+        let latest = self.readings().map(|(_, _, millis)| millis).max().unwrap();
+        let last_end = (latest - LATENESS_MILLIS) / 60_000;
+        let mut count = 0;
+        let mut sum = 0;
+        for (_, hundredths, millis) in self.readings() {
+            let windows = (last_end - millis / 60_000).clamp(0, minutes);
+            count += windows;
+            sum += windows * hundredths;
+        }
+        (count, sum)
+    }
+
     /// The count and the sum in hundredths of all readings.
     pub fn totals(self) -> (u64, i64) {
         (

@@ -1,12 +1,13 @@
 //! The calendar days, weeks and months of a zone.
 
 use jiff::civil::Date;
+use serde::{Deserialize, Serialize};
 
 use crate::Zone;
 use crate::duration::DAY;
 
 /// What a [`Calendar`] counts.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub enum CalendarUnit {
     /// Days, counted from Monday 1970-01-05, so that every seventh starts a week.
     Day,
@@ -15,7 +16,7 @@ pub enum CalendarUnit {
 }
 
 /// Numbers the days or months of a zone.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Calendar {
     /// What it counts.
     pub unit: CalendarUnit,

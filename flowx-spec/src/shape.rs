@@ -1,5 +1,7 @@
 //! Window shapes: `tumbling:1m`, `hopping:5m/1m` and `session:30s`, with their options.
 
+use serde::{Deserialize, Serialize};
+
 use crate::duration::{DAY, HOUR};
 use crate::{
     Calendar, CalendarUnit, ParseError, Zone, format_duration, micros, parse_duration, parse_length,
@@ -9,7 +11,7 @@ use crate::{
 pub const MAX_WINDOWS_PER_RECORD: i64 = 10_000;
 
 /// How records are grouped in time. Lengths are microseconds, or units of the calendar.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[allow(missing_docs)]
 pub enum Shape {
     /// Window `k` starts at `k × hop + offset`. Tumbling when `hop == size`; `0 ≤ offset < hop`.

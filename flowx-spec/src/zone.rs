@@ -6,6 +6,7 @@ use std::sync::LazyLock;
 use jiff::Timestamp;
 use jiff::fmt::temporal::TimeZoneAnnotation;
 use jiff::tz::{Offset, TimeZone, TimeZoneDatabase};
+use serde::{Deserialize, Serialize};
 
 use crate::duration::SECOND;
 use crate::time::offset;
@@ -19,10 +20,25 @@ const STEADY_FROM: Timestamp = Timestamp::constant(978_307_200, 0);
 const STEADY_UNTIL: Timestamp = Timestamp::constant(4_102_444_800, 0);
 
 /// An IANA time zone, or a fixed offset from UTC.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(into = "String", try_from = "String")]
 pub struct Zone {
     rules: TimeZone,
     name: Cow<'static, str>,
+}
+
+impl From<Zone> for String {
+    fn from(zone: Zone) -> Self {
+        zone.name.into_owned()
+    }
+}
+
+impl TryFrom<String> for Zone {
+    type Error = ParseError;
+
+    fn try_from(name: String) -> Result<Self, ParseError> {
+        Self::parse(&name)
+    }
 }
 
 impl Zone {

@@ -20,6 +20,13 @@ pub trait Accumulate<T> {
     fn init(&self) -> Self::State;
     /// Adds a record.
     fn add(&self, state: &mut Self::State, record: Record<T>);
+    /// Adds a record that later windows will have too, and gives it back for them.
+    fn share(&self, state: &mut Self::State, record: Record<T>) -> Record<T> {
+        let (record, copy) = record.split();
+        self.add(state, copy);
+        record
+    }
+
     /// Adds all that another window of the same key has taken in.
     fn merge(&self, state: &mut Self::State, later: Self::State);
 
@@ -113,6 +120,12 @@ impl<F: Fold<Accumulator: Serialize>> Accumulate<F::Record> for Folding<F> {
     #[inline]
     fn add(&self, accumulator: &mut Self::State, record: Record<F::Record>) {
         self.0.call_add(accumulator, &record);
+    }
+
+    #[inline]
+    fn share(&self, accumulator: &mut Self::State, record: Record<F::Record>) -> Record<F::Record> {
+        self.0.call_add(accumulator, &record);
+        record
     }
 
     fn merge(&self, accumulator: &mut Self::State, later: Self::State) {

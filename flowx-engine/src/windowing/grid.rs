@@ -3,6 +3,7 @@
 use std::ops::{Range, RangeInclusive};
 
 use flowx_spec::{Calendar, MAX_TIME, MIN_TIME, Shape, Trigger};
+use serde::{Deserialize, Serialize};
 
 use super::{END_OF_TIME, NO_WATERMARK};
 
@@ -18,6 +19,57 @@ pub(super) fn earliest_start(trigger: &Trigger, watermark: i64) -> i64 {
             grid.start(grid.first_ending_after(watermark.min(MAX_TIME)))
         }
         _ => watermark - trigger.shape.longest(),
+    }
+}
+
+/// Where a trigger's windows lie in time, for the flows beside it in a chain.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Tiling {
+    shape: Shape,
+    /// Whether each record names its zone.
+    has_any_zone: bool,
+}
+
+impl Tiling {
+    /// Returns that of this trigger.
+    pub fn of(trigger: &Trigger) -> Self {
+        Self {
+            shape: trigger.shape.clone(),
+            has_any_zone: trigger.zone_from.is_some(),
+        }
+    }
+
+    /// Returns how long before a window of `upstream` ends, the window here that takes its event may have ended.
+    ///
+    /// That is nothing where each of these ends only between two of those.
+    pub fn lead_over(&self, upstream: &Self) -> i64 {
+        /// The ends that are tried, from 2020 on, span the clock changes of more than two years of days.
+        const TRIED: (i64, i64) = (1_577_836_800_000_000, 1_000);
+        let grids = self.ends().zip(Grid::of(upstream.shape.clone()));
+        let Some((own, above)) = grids.filter(|_| !upstream.has_any_zone) else {
+            return upstream.shape.longest();
+        };
+        let first = own.first_ending_after(TRIED.0);
+        let ends = (first..first + TRIED.1).map(|window| own.end(window));
+        let mut ends = ends.take_while(|end| *end < TRIED.0 * 3);
+        let splits = |end: i64| above.start(above.first_ending_after(end)) < end;
+        if ends.any(splits) {
+            upstream.shape.longest()
+        } else {
+            0
+        }
+    }
+
+    /// A grid that has a boundary wherever one of the windows can end, in whichever zone.
+    fn ends(&self) -> Option<Grid> {
+        match &self.shape {
+            Shape::Calendar { calendar, .. } if self.has_any_zone => Grid::of(Shape::Fixed {
+                size: ZONE_STEP,
+                hop: ZONE_STEP,
+                offset: calendar.offset().rem_euclid(ZONE_STEP),
+            }),
+            shape => Grid::of(shape.clone()),
+        }
     }
 }
 
@@ -78,14 +130,7 @@ impl Grid {
 
     /// A grid that has a boundary wherever one of the trigger's windows can end, in whichever zone.
     pub fn of_ends(trigger: &Trigger) -> Option<Self> {
-        match (&trigger.shape, &trigger.zone_from) {
-            (Shape::Calendar { calendar, .. }, Some(_)) => Self::of(Shape::Fixed {
-                size: ZONE_STEP,
-                hop: ZONE_STEP,
-                offset: calendar.offset().rem_euclid(ZONE_STEP),
-            }),
-            (shape, _) => Self::of(shape.clone()),
-        }
+        Tiling::of(trigger).ends()
     }
 
     /// The first window that a watermark has not closed, and its end.
@@ -149,6 +194,47 @@ impl Grid {
         match &self.units {
             Units::Micros { offset } => unit + offset,
             Units::Calendar(calendar) => calendar.start_of(unit),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use flowx_spec::ShapeOptions;
+
+    use super::*;
+
+    fn tiling(text: &str) -> Tiling {
+        let (window, zone) = text
+            .split_once(' ')
+            .map_or((text, None), |(window, zone)| (window, Some(zone)));
+        let options = ShapeOptions {
+            window,
+            zone,
+            ..ShapeOptions::default()
+        };
+        let shape = Shape::parse(options).unwrap();
+        // It reaches other nodes as JSON.
+        let shape = serde_json::from_value(serde_json::to_value(shape).unwrap()).unwrap();
+        Tiling {
+            shape,
+            has_any_zone: false,
+        }
+    }
+
+    #[test]
+    fn only_windows_that_split_those_upstream_have_a_lead() {
+        for (upstream, own, hours) in [
+            ("tumbling:1m", "hopping:1h/5m", 0),
+            ("tumbling:1h", "tumbling:1d Europe/Berlin", 0),
+            ("tumbling:1d +02:00", "tumbling:1mo +02:00", 0),
+            ("tumbling:1h", "tumbling:1d Asia/Kolkata", 1),
+            ("tumbling:2h", "tumbling:1d Europe/London", 2),
+            ("hopping:2h/1h", "tumbling:1d", 2),
+            ("tumbling:1d", "tumbling:1h", 24),
+        ] {
+            let lead = tiling(own).lead_over(&tiling(upstream));
+            assert_eq!(lead, hours * 3_600_000_000, "{own} behind {upstream}");
         }
     }
 }

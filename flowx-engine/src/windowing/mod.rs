@@ -50,6 +50,7 @@ pub use footprint::pop_shrinking;
 pub(crate) use gather::Gather;
 pub use gather::{Gathered, Passed, Released};
 pub(crate) use grid::Grid;
+pub use grid::Tiling;
 pub use handover::{Inherited, cut_of};
 pub use host_clock::{ClockReadings, Unjudged};
 pub use join::{JoinCounts, JoinKey, Matcher, MatchesWith, NeverNull, On};

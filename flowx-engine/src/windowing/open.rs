@@ -254,16 +254,41 @@ impl<A> Totals<A> {
         total.bytes = total.bytes - was + now;
     }
 
-    /// Adds a record that a later window also has, and is charged for.
+    /// Adds a record that a later window also has, and is charged for. `digest` is that of its position.
     #[inline]
-    pub fn share<T>(&mut self, window: &mut Open<A::State>, record: Record<T>)
+    pub fn share<T>(
+        &mut self,
+        window: &mut Open<A::State>,
+        record: Record<T>,
+        digest: u64,
+    ) -> Record<T>
+    where
+        A: Accumulate<T>,
+    {
+        let record = self.accumulate.share(&mut window.state, record);
+        self.count(window, digest);
+        record
+    }
+
+    /// Adds a record that is charged to no window.
+    #[inline]
+    pub fn take<T>(&mut self, window: &mut Open<A::State>, record: Record<T>)
+    where
+        A: Accumulate<T>,
+    {
+        let digest = record.position().digest();
+        self.accumulate.add(&mut window.state, record);
+        self.count(window, digest);
+    }
+
+    #[inline]
+    fn count<T>(&mut self, window: &mut Open<A::State>, digest: u64)
     where
         A: Accumulate<T>,
     {
         window.count += 1;
-        window.digest = window.digest.wrapping_add(record.position().digest());
+        window.digest = window.digest.wrapping_add(digest);
         window.row.changed = true;
-        self.accumulate.add(&mut window.state, record);
         // Measuring an accumulator walks all of it, so that is done ever more rarely as it grows.
         if A::HOLDS_RECORDS || (std::mem::needs_drop::<A::State>() && is_milestone(window.count)) {
             self.measure(window);
@@ -299,7 +324,7 @@ impl<A> Totals<A> {
                 .ids
                 .insert((record.time().as_micros(), ByteBuf::from(offer.id)));
         }
-        self.share(window, record);
+        self.take(window, record);
     }
 
     /// Merges two windows of one key. `later` gives up what it cost as a window, which was `own_bytes`.

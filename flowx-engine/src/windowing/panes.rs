@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::hash::BuildHasher;
 use std::hint::black_box;
+use std::ops::Range;
 
 use flowx_spec::{MAX_TIME, MAX_WINDOWS_PER_RECORD};
 use foldhash::fast::RandomState;
@@ -96,6 +97,10 @@ fn widen(hash: u32) -> u64 {
 impl<K: Key, S> Pane<K, S> {
     #[inline]
     fn find(&self, hash: u32, key: &K) -> Option<usize> {
+        // A trigger with no key has one window to a pane.
+        if size_of::<K>() == 0 {
+            return (!self.windows.is_empty()).then_some(0);
+        }
         let found = self.index.find(widen(hash), |(of, at)| {
             *of == hash && self.windows[*at as usize].0 == *key
         });
@@ -171,16 +176,9 @@ impl<K: Key, S> Panes<K, S> {
         if !offer.id.is_empty() && self.repeats(last, hash, time, offer) {
             return Some(Reason::Duplicate);
         }
-        for number in first.max(first_taking)..last {
-            // A zone can skip a whole day, which then has no window.
-            if self.panes.contains_key(&self.order_of(number))
-                || self.grid.start(number) < self.grid.end(number)
-            {
-                let copy;
-                (record, copy) = record.split();
-                let window = self.window(totals, number, hash, offer.key, &origin);
-                totals.share(window, copy);
-            }
+        if first < last {
+            let earlier = first.max(first_taking)..last;
+            record = self.share(totals, earlier, (hash, offer.key), record, &origin);
         }
         let window = self.window(totals, last, hash, offer.key, &origin);
         if A::HOLDS_RECORDS && first < last {
@@ -194,11 +192,43 @@ impl<K: Key, S> Panes<K, S> {
             );
         }
         if last < first_open {
-            totals.share(window, record);
+            totals.take(window, record);
         } else {
             totals.add(window, record, offer);
         }
         (first < first_taking).then_some(Reason::PartlyLate)
+    }
+
+    /// Adds a record to its key's window in each of these panes.
+    fn share<T, A: Accumulate<T, State = S>>(
+        &mut self,
+        totals: &mut Totals<A>,
+        mut numbers: Range<i64>,
+        (hash, key): (u32, &K),
+        mut record: Record<T>,
+        origin: impl Fn() -> Option<Point>,
+    ) -> Record<T> {
+        let digest = record.position().digest();
+        // Nearly all of these windows are open already, and one walk finds them without a search for each.
+        if self.zones.is_none() {
+            for (order, pane) in self.panes.range_mut((numbers.start, 0)..(numbers.end, 0)) {
+                let Some(at) = pane.find(hash, key).filter(|_| order.0 == numbers.start) else {
+                    break;
+                };
+                record = totals.share(&mut pane.windows[at].1, record, digest);
+                numbers.start += 1;
+            }
+        }
+        for number in numbers {
+            // A zone can skip a whole day, which then has no window.
+            if self.panes.contains_key(&self.order_of(number))
+                || self.grid.start(number) < self.grid.end(number)
+            {
+                let window = self.window(totals, number, hash, key, &origin);
+                record = totals.share(window, record, digest);
+            }
+        }
+        record
     }
 
     #[cold]

@@ -16,9 +16,11 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
 use flowx::StepError;
-use tokio::sync::{Mutex, OwnedSemaphorePermit, Semaphore, mpsc, oneshot};
-use tokio::time::{Instant, timeout, timeout_at};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, oneshot};
+use tokio::time::{Instant, timeout};
 
+use super::line::{Line, next_within};
+use super::post::pack_parcels;
 use super::{Outbox, Size};
 use crate::fault::{Fault, Tasks};
 use crate::journal::{
@@ -32,8 +34,8 @@ pub(super) const QUICK: Duration = Duration::from_millis(5);
 /// A group stops growing at this age, or at this size.
 const MAX_AGE: Duration = Duration::from_millis(20);
 const MAX_GROUP: usize = 128;
-/// So that one group gathers while another commits.
-const GROUPS: usize = 3;
+/// So that some groups gather while others commit.
+const GROUPS: usize = 4;
 
 /// What became of a transactional step's writes.
 pub(super) enum Verdict {
@@ -116,9 +118,9 @@ impl Committer {
         let (turns, turn_queue) = mpsc::unbounded_channel();
         // They take turns with the steps, so they run on the same threads.
         tasks.add(threads.spawn(journal.clone().group_writes(write_queue)));
-        let turn_queue = Arc::new(Mutex::new(turn_queue));
+        let line = Arc::new(Line::new(turn_queue));
         for _ in 0..GROUPS {
-            tasks.add(threads.spawn(journal.clone().group_turns(turn_queue.clone())));
+            tasks.add(threads.spawn(journal.clone().group_turns(line.clone())));
         }
         Self {
             journal,
@@ -253,6 +255,7 @@ impl Journal {
         transaction: Box<dyn Transaction>,
         writes: &mut [&mut InstanceWrite],
     ) -> StoreResult<()> {
+        pack_parcels(writes);
         if writes.iter().any(|write| !write.events.is_empty()) {
             self.outbox.commit(transaction, writes).await?;
         } else {
@@ -278,26 +281,12 @@ impl Journal {
         self.commit(transaction, &mut writes).await
     }
 
-    async fn next_member<T>(
-        &self,
-        queue: &mut mpsc::UnboundedReceiver<T>,
-        members: &[Member],
-        began: Instant,
-    ) -> Option<T> {
+    /// Until when a group that began then waits for another member, if it waits at all.
+    fn patience(&self, members: &[Member], began: Instant) -> Option<Instant> {
         // An instance that has more steps to run must not wait at each of them.
         let all_have_ended = || members.iter().all(|(write, _)| write.outcome.is_some());
-        if members.len() >= MAX_GROUP || began.elapsed() >= MAX_AGE {
-            None
-        } else if let Ok(next) = queue.try_recv() {
-            Some(next)
-        } else if members.len() < self.quorum.load(Ordering::Relaxed) && all_have_ended() {
-            timeout_at(began + MAX_AGE, queue.recv())
-                .await
-                .ok()
-                .flatten()
-        } else {
-            None
-        }
+        let lacks_quorum = members.len() < self.quorum.load(Ordering::Relaxed);
+        (lacks_quorum && all_have_ended()).then(|| began + MAX_AGE)
     }
 
     async fn group_writes(
@@ -307,7 +296,9 @@ impl Journal {
         let mut members = Vec::new();
         while queue.recv_many(&mut members, MAX_GROUP).await > 0 {
             let began = Instant::now();
-            while let Some(next) = self.next_member(&mut queue, &members, began).await {
+            while can_grow(&members, began)
+                && let Some(next) = next_within(&mut queue, self.patience(&members, began)).await
+            {
                 members.push(next);
             }
             let _permit = self.permits.bookkeeping.acquire().await.map_err(ended)?;
@@ -321,20 +312,11 @@ impl Journal {
         Ok(())
     }
 
-    async fn group_turns(
-        self: Arc<Self>,
-        queue: Arc<Mutex<mpsc::UnboundedReceiver<Reply<Turn>>>>,
-    ) -> Result<(), Fault> {
-        loop {
-            // Only the holder of the queue gathers, so groups are as large as they can be.
-            let mut gathering = queue.lock().await;
-            let Some(first) = gathering.recv().await else {
-                return Ok(());
-            };
+    async fn group_turns(self: Arc<Self>, line: Arc<Line<Reply<Turn>>>) -> Result<(), Fault> {
+        while let Some((first, mut taker)) = line.begin_group().await {
             let _permit = self.permits.steps.acquire().await.map_err(ended)?;
             let mut transaction = Some(self.writer.begin(Purpose::Steps).await?);
             let mut next = Some(first);
-            let mut gathering = Some(gathering);
             let mut members = Vec::new();
             let began = Instant::now();
 
@@ -349,18 +331,23 @@ impl Journal {
                 let returned = match timeout(QUICK, &mut returned).await {
                     Ok(returned) => returned,
                     Err(_) => {
-                        gathering = None;
-                        returned.await
+                        taker.give_up();
+                        let since = Instant::now();
+                        // The next group must not begin beside others while this step may be waiting for one.
+                        line.note_hold_up(QUICK);
+                        let returned = returned.await;
+                        line.note_hold_up(since.elapsed());
+                        returned
                     }
                 };
                 let Ok((open, member)) = returned else { break };
                 transaction = Some(open);
                 members.push(member);
-                if let Some(queue) = &mut gathering {
-                    next = self.next_member(queue, &members, began).await;
+                if can_grow(&members, began) {
+                    next = taker.next(self.patience(&members, began)).await;
                 }
             }
-            drop(gathering);
+            drop(taker);
 
             let committed = match transaction {
                 Some(transaction) => match self.commit_group(transaction, &mut members).await {
@@ -369,15 +356,19 @@ impl Journal {
                 },
                 None => false,
             };
-            answer(members.into_iter(), || {
-                if committed {
-                    Verdict::Committed
-                } else {
-                    Verdict::RunAlone
-                }
-            });
+            if committed {
+                answer(members.into_iter(), || Verdict::Committed);
+            } else {
+                line.note_failure();
+                answer(members.into_iter(), || Verdict::RunAlone);
+            }
         }
+        Ok(())
     }
+}
+
+fn can_grow(members: &[Member], began: Instant) -> bool {
+    members.len() < MAX_GROUP && began.elapsed() < MAX_AGE
 }
 
 fn answer(members: impl Iterator<Item = Member>, verdict: impl Fn() -> Verdict) {

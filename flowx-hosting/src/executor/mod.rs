@@ -6,6 +6,7 @@
 mod committer;
 mod instance;
 mod interpreter;
+mod line;
 mod log;
 mod outbox;
 mod policies;

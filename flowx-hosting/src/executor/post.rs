@@ -12,7 +12,7 @@ use uuid::Uuid;
 use super::interpreter::{Halt, Pass};
 use super::log::{Fact, Record};
 use crate::destination::Destination;
-use crate::journal::{OutboxEvent, Parcel};
+use crate::journal::{InstanceWrite, OutboxEvent, Parcel};
 use crate::sink::MAX_ROW_BYTES;
 
 const MAX_EVENT_BYTES: usize = 1 << 20;
@@ -139,11 +139,7 @@ fn parcels(path: &str, send: &SendPlan, slots: &[Value]) -> Result<Vec<Parcel>, 
             row
         };
         match parcels.last_mut() {
-            Some(open) if open.rows < PARCEL_ROWS && open.body.len() < PARCEL_BYTES => {
-                open.rows += 1;
-                open.body.push('\n');
-                open.body.push_str(&row);
-            }
+            Some(open) if has_room(open, 1) => append(open, 1, &row),
             _ => parcels.push(Parcel {
                 sink: send.sink.to_string(),
                 rows: 1,
@@ -152,4 +148,28 @@ fn parcels(path: &str, send: &SendPlan, slots: &[Value]) -> Result<Vec<Parcel>, 
         }
     }
     Ok(parcels)
+}
+
+fn has_room(parcel: &Parcel, rows: usize) -> bool {
+    parcel.rows + rows <= PARCEL_ROWS && parcel.body.len() < PARCEL_BYTES
+}
+
+fn append(parcel: &mut Parcel, rows: usize, lines: &str) {
+    parcel.rows += rows;
+    parcel.body.push('\n');
+    parcel.body.push_str(lines);
+}
+
+/// Joins the small parcels of instances that commit together, and gives them all to the first.
+pub(super) fn pack_parcels(writes: &mut [&mut InstanceWrite]) {
+    let mut packed = Vec::<Parcel>::new();
+    for parcel in writes.iter_mut().flat_map(|write| write.parcels.drain(..)) {
+        match packed.iter_mut().rfind(|open| open.sink == parcel.sink) {
+            Some(open) if has_room(open, parcel.rows) => append(open, parcel.rows, &parcel.body),
+            _ => packed.push(parcel),
+        }
+    }
+    if let Some(first) = writes.first_mut() {
+        first.parcels = packed;
+    }
 }

@@ -11,6 +11,7 @@
 
 mod checkpoint;
 mod drive;
+mod earlier;
 mod in_flight;
 mod partitions;
 mod read;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
-use flowx::Run;
+use flowx::{Run, Window};
 use flowx_engine::trigger::Duty;
 use flowx_engine::windowing::registration::Registration;
 use flowx_engine::windowing::{ClosedBytes, ClosedWindow, pop_shrinking};
@@ -20,7 +20,7 @@ use super::term::Term;
 use super::worker::Stream;
 use crate::executor::{Ending, Instance, Waited};
 use crate::fault::Fault;
-use crate::journal::{NewInstance, RunWrite, State, StoredInstance};
+use crate::journal::{Contents, NewInstance, RunWrite, State, StoredInstance};
 use crate::observe::SlotEvent;
 use crate::signals::Signal;
 use crate::tasks::TaskSet;
@@ -89,8 +89,6 @@ pub(super) struct Runner {
     is_stopping: bool,
     /// The newest unit of which a window has succeeded.
     last_good_unit: Option<UnitId>,
-    /// No instance exists for a window that ends after this, so such a window needs no look-up.
-    pub newest_end: Option<i64>,
     /// When the driver last heard from a reader.
     last_message: Instant,
 }
@@ -120,7 +118,6 @@ impl Runner {
             next_poll: has_instances.then(Instant::now),
             is_stopping: false,
             last_good_unit: None,
-            newest_end: None,
             last_message: Instant::now(),
         }
     }
@@ -286,13 +283,10 @@ impl Runner {
             && let Some(work) = self.next_work()
         {
             let shared = self.shared.clone();
-            let newest_end = self.newest_end;
             let threads = &self.shared.term.worker.flow.threads;
             self.running.add(threads.spawn(async move {
                 match work {
-                    Work::Window(closing, window) => {
-                        shared.run_window(closing, window, newest_end).await
-                    }
+                    Work::Window(closing, window) => shared.run_window(closing, window).await,
                     Work::Queued(id) => shared.run_queued(id).await,
                 }
             }));
@@ -314,7 +308,6 @@ impl Shared {
         &self,
         Closing { unit, read_by }: Closing,
         mut closed: ClosedWindow,
-        newest_end: Option<i64>,
     ) -> Result<Ended, Fault> {
         if !self.has_every_partition(read_by).await {
             return Ok(Ended::Interrupted);
@@ -331,22 +324,24 @@ impl Shared {
             input,
         } = closed;
 
-        let stored = if Some(end) <= newest_end {
-            self.look_up(id).await?
-        } else {
-            None
-        };
+        let contents = Contents { count, digest };
+        let mut stored = None;
+        if self.term.earlier.may_have(end) {
+            if let Some(ran_with) = self.term.earlier.take_bundled(id) {
+                self.note_any_change(window, ran_with, contents);
+                return Ok(Ended::Skipped(unit));
+            }
+            stored = self.look_up(id).await?;
+        }
         if let Some(stored) = stored
             .as_ref()
             .filter(|stored| stored.state != State::Running)
         {
-            if (stored.count, stored.digest) != (count, digest) {
-                tracing::warn!(
-                    "{}: the window {window} ran with {} records, and was rebuilt with {count} that are not the same; its result stands",
-                    flow.label,
-                    stored.count
-                );
-            }
+            let ran_with = Contents {
+                count: stored.count,
+                digest: stored.digest,
+            };
+            self.note_any_change(window, ran_with, contents);
             if stored.state != State::Finished {
                 self.term.store_hole(start..end).await?;
             }
@@ -380,6 +375,17 @@ impl Shared {
                 Ending::Interrupted => Ended::Interrupted,
             },
         )
+    }
+
+    fn note_any_change(&self, window: Window, ran_with: Contents, rebuilt: Contents) {
+        if ran_with != rebuilt {
+            tracing::warn!(
+                "{}: the window {window} ran with {} records, and was rebuilt with {} that are not the same; its result stands",
+                self.term.worker.flow.label,
+                ran_with.count,
+                rebuilt.count
+            );
+        }
     }
 
     /// Makes a window's run on time the one after its last early run, if its trigger has `revisions`.

@@ -10,6 +10,7 @@ use tokio::sync::oneshot;
 use tokio::time::{Instant, sleep, timeout_at};
 
 use super::drive::Driver;
+use super::earlier::EarlierRuns;
 use super::read::CLOCK_SKEW;
 use super::resume::{Resumption, rebuild};
 use super::revise::Revising;
@@ -66,6 +67,7 @@ pub(crate) async fn serve(
         writer,
         committer,
         outbox,
+        earlier: EarlierRuns::take_from(&mut resumption.restored),
         revising: Revising::default(),
     });
 

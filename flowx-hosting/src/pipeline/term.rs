@@ -8,6 +8,7 @@ use flowx_engine::trigger::{Duty, Share};
 use flowx_engine::window::WindowIds;
 use tokio::sync::Notify;
 
+use super::earlier::EarlierRuns;
 use super::revise::Revising;
 use super::worker::{ShareState, Worker};
 use crate::executor::{Committer, Outbox};
@@ -79,6 +80,7 @@ pub(crate) struct Term {
     pub writer: Arc<Writer>,
     pub committer: Committer,
     pub outbox: Arc<Outbox>,
+    pub earlier: EarlierRuns,
     pub(super) revising: Revising,
 }
 

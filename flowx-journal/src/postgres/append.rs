@@ -32,12 +32,11 @@ pub(super) fn column<'a, R, T>(rows: &'a [R], of: impl Fn(&'a R) -> T) -> Vec<T>
 
 pub(super) fn statement(batch: Batch<'_>) -> Query<'_, Postgres, PgArguments> {
     match batch {
-        Batch::Instances(share, writes) => {
+        Batch::Instances(share, writes, events) => {
             let new: Vec<_> = writes
                 .iter()
                 .filter_map(|write| Some((*write, write.create.as_ref()?)))
                 .collect();
-            let events: Vec<_> = writes.iter().flat_map(|write| &write.events).collect();
             sqlx::query(INSTANCES)
                 .bind(share.subscription)
                 .bind(column(&new, |(write, _)| write.id))
@@ -48,8 +47,8 @@ pub(super) fn statement(batch: Batch<'_>) -> Query<'_, Postgres, PgArguments> {
                 .bind(column(&new, |(_, new)| new.count as i64))
                 .bind(column(&new, |(_, new)| new.digest as i64))
                 .bind(column(&new, |(write, _)| write.is_born_finished()))
-                .bind(column(&events, |event| event.name.as_str()))
-                .bind(column(&events, |event| event.payload.as_str()))
+                .bind(column(events, |event| event.name.as_str()))
+                .bind(column(events, |event| event.payload.as_str()))
                 .bind(column(writes, |write| write.id))
                 .bind(column(writes, |write| i64::from(write.chunk.0)))
                 .bind(column(writes, |write| &write.chunk.1[..]))

@@ -105,7 +105,9 @@ impl Dialect for Postgres {
     }
 
     fn spell(&self, statement: &str) -> String {
-        statement.replace("{now}", NOW)
+        statement
+            .replace("{now}", NOW)
+            .replace("{find}", "pg_catalog.position")
     }
 
     /// One simple query is one transaction, which a frozen client cannot hold open.
@@ -142,6 +144,8 @@ impl Dialect for Postgres {
                 end if;
                 if not exists (select 1 from flowx.migration where version >= 2) then
                     {second}
+                    alter table flowx.parcel alter body set storage external;
+                    alter table flowx.bundle alter windows set storage external, alter logs set storage external;
                     -- A function keeps its plan, which a statement in the same round trip as BEGIN could not.
                     create function flowx.holds(bigint, bigint, bigint, uuid, integer, integer) returns setof boolean language plpgsql as $fence$ begin
                         perform pg_advisory_xact_lock_shared($5, $6) from flowx.lease

@@ -15,7 +15,7 @@ fn needed() -> impl Iterator<Item = (&'static str, &'static [&'static str])> {
                 "migration" | "identity" => &["select"],
                 "operation" => &["select", "insert"],
                 "subscription" | "claim" | "progress" => &["select", "insert", "update"],
-                "log" | "segment" | "partial" | "rejected" | "witness" | "chunk" => {
+                "bundle" | "log" | "segment" | "partial" | "rejected" | "witness" | "chunk" => {
                     &["select", "insert", "delete"]
                 }
                 _ => &["select", "insert", "update", "delete"],

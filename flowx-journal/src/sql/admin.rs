@@ -1,5 +1,6 @@
 //! What an operator does to a journal. Each change is safe beside a running host, and is recorded.
 
+mod bundled;
 mod control;
 mod health;
 mod instances;

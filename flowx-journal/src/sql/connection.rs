@@ -160,7 +160,8 @@ impl Sql {
         outcome
     }
 
-    /// Runs one of the journal's own statements, in which `flowx.` leads a table's name and `{now}` is the time.
+    /// Runs one of the journal's own statements, in which `flowx.` leads a table's name, `{now}` is the time,
+    /// and `{find}(bytes, part)` is 0 unless the bytes have that part.
     pub(crate) async fn run(
         &mut self,
         statement: &str,

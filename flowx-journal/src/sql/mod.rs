@@ -2,6 +2,7 @@
 
 pub mod admin;
 mod bulk;
+mod bundles;
 mod chain;
 mod connection;
 mod database;

@@ -119,7 +119,10 @@ impl Repairs for Database {
             where i.subscription = $1 and i.share = $2 and i.window_end > $3 and i.window_end <= $4
             order by i.started_at, coalesce(r.revision, 0)";
         let params = (share.subscription, share.number, ends.start, ends.end);
-        let rows = self.connection().await?.rows(PAST, params).await?;
+        let mut sql = self.connection().await?;
+        // A bundled run is its window's first.
+        let bundled = super::bundles::ending_in(&mut sql, share, &ends).await?;
+        let rows = sql.rows(PAST, params).await?;
         let run = |row: Row| {
             Ok(PastRun {
                 key: row.get(0)?,
@@ -128,7 +131,8 @@ impl Repairs for Database {
                 digest: row.get::<i64>(4)?.cast_unsigned(),
             })
         };
-        rows.into_iter().map(run).collect()
+        let runs = bundled.into_iter().map(Ok).chain(rows.into_iter().map(run));
+        runs.collect()
     }
 
     async fn revision_floor(&self, subscription: i64) -> StoreResult<u32> {

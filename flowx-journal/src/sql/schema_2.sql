@@ -134,6 +134,23 @@ create table if not exists flowx.note (
     primary key (spool, name)
 );
 
+-- The windows that finished in one commit, which was their first. They have no rows in `instance` or `log`.
+create table if not exists flowx.bundle (
+    seq {serial},
+    subscription bigint not null,
+    share bigint not null,
+    resets bigint not null,
+    flow_version text not null,
+    first_start bigint not null,
+    last_end bigint not null,
+    window_count bigint not null,
+    ended_at bigint not null,
+    windows {bytes} not null,
+    logs {bytes} not null
+);
+create index if not exists bundle_by_end on flowx.bundle (subscription, share, last_end);
+create index if not exists bundle_by_age on flowx.bundle (subscription, ended_at, seq);
+
 -- The latest run of each window of a trigger with `revisions`. `id` is that of its run on time.
 -- `body` is what a correction builds on. The row goes once the checkpoint has reached `keep_until`.
 create table if not exists flowx.revised (

@@ -6,15 +6,15 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use flowx::{EntryId, Run};
-use flowx_engine::windowing::{Frontier, RecordId, Segment, StoredFold};
+use flowx_engine::windowing::{Frontier, NO_WATERMARK, RecordId, Segment, StoredFold};
 use flowx_spec::micros;
 use serde::de::DeserializeOwned;
 use uuid::Uuid;
 
 use super::transaction::Fenced;
 use super::{
-    Database, Row, SCHEMA_VERSION, Sql, SqlError, chain, leases, outbox, partials, revisions,
-    sinks, subscriptions,
+    Database, Row, SCHEMA_VERSION, Sql, SqlError, bundles, chain, leases, outbox, partials,
+    revisions, sinks, subscriptions,
 };
 use crate::store::{
     Declaration, Deploy, Fence, Holder, Member, NewInstance, OutboxEvent, Progress, Purpose,
@@ -210,21 +210,21 @@ impl Store for Database {
         Ok(partials::frontiers(&mut self.connection().await?, subscription).await?)
     }
 
-    async fn restore(
-        &self,
-        ShareId {
-            subscription,
-            number,
-        }: ShareId,
-    ) -> StoreResult<Restored> {
-        const STATE: &str = "select body, (select max(window_end) from flowx.instance where subscription = $1 and share = $2), accepted_loss, stop_lane
+    async fn restore(&self, share: ShareId) -> StoreResult<Restored> {
+        const STATE: &str = "select body, accepted_loss, stop_lane, watermark, resets,
+                (select max(window_end) from flowx.instance where subscription = $1 and share = $2),
+                (select max(last_end) from flowx.bundle where subscription = $1 and share = $2)
             from flowx.subscription left join flowx.checkpoint on subscription = id and share = $2 where id = $1";
         const SEGMENTS: &str = "select serial, version, body from flowx.segment where subscription = $1 and share = $2 and serial > $3 order by serial limit $4";
-        let row = one(self
-            .connection()
-            .await?
-            .rows(STATE, (subscription, number))
-            .await?)?;
+        let ShareId {
+            subscription,
+            number,
+        } = share;
+        let mut sql = self.connection().await?;
+        let row = one(sql.rows(STATE, (subscription, number)).await?)?;
+        let watermark = row.get::<Option<i64>>(3)?.unwrap_or(NO_WATERMARK);
+        let bundled = bundles::from_watermark(&mut sql, share, watermark, row.get(4)?).await?;
+        drop(sql);
         let checkpoint = row
             .get::<Option<String>>(0)?
             .as_deref()
@@ -233,9 +233,10 @@ impl Store for Database {
         let mut restored = Restored {
             checkpoint,
             segments: Vec::new(),
-            newest_end: row.get(1)?,
-            accepted_loss: row.get(2)?,
-            stopped_lane: row.get::<Option<i64>>(3)?.map(|lane| lane as u16),
+            newest_end: row.get::<Option<i64>>(5)?.max(row.get(6)?),
+            bundled,
+            accepted_loss: row.get(1)?,
+            stopped_lane: row.get::<Option<i64>>(2)?.map(|lane| lane as u16),
         };
         loop {
             let after = restored.segments.last().map_or(0, |segment| segment.serial);
@@ -429,6 +430,8 @@ impl Store for Database {
         };
         let events = outbox::prune(&mut sql, share, before, limit).await?;
         let kept = revisions::prune(&mut sql, share, limit).await?;
-        Ok(instances.max(events).max(kept) >= limit as u64)
+        let bundles = bundles::prune(&mut sql, subscription, Some(number), before, limit).await?;
+        let most = instances.max(events).max(kept).max(bundles.len() as u64);
+        Ok(most >= limit as u64)
     }
 }

@@ -100,6 +100,7 @@ async fn begin_anew(sql: &mut Sql, id: i64, wanted: &Registering<'_>) -> Result<
 pub(super) async fn relatives(sql: &mut Sql, flow: &str) -> Result<Vec<Relative>, SqlError> {
     const ALL: &str = "select named.name, first.id, first.name, first.resets, first.streams, first.declaration,
             exists (select 1 from flowx.instance where subscription = first.id)
+            or exists (select 1 from flowx.bundle where subscription = first.id)
             or exists (select 1 from flowx.checkpoint where subscription = first.id and watermark > $2)
         from flowx.subscription named join flowx.subscription first on first.id = coalesce(named.continues, named.id)
         where named.flow = $1 and named.name <> '' order by named.id desc";

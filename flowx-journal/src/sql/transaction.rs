@@ -13,7 +13,7 @@ use sqlx::error::DatabaseError;
 use uuid::Uuid;
 
 use super::store::one;
-use super::{Fault, Sql, SqlError, chain, outbox, partials, repairs, revisions, sinks};
+use super::{Fault, Sql, SqlError, bundles, chain, outbox, partials, repairs, revisions, sinks};
 use crate::store::{
     Blame, Fence, InstanceWrite, OutboxEvent, Outcome, Progress, RevisedWindow, ShareId,
     StoreError, StoreResult, Transaction, Upstream, Witness, Writes,
@@ -25,8 +25,8 @@ const AT_ONCE: (usize, usize) = (10_000, 4 << 20);
 /// Rows for a dialect to write as fast as it can.
 #[derive(Clone, Copy)]
 pub(crate) enum Batch<'a> {
-    /// Creates the new instances, and appends every log chunk and event.
-    Instances(ShareId, &'a [&'a InstanceWrite]),
+    /// Creates the new instances, and appends their log chunks and these events.
+    Instances(ShareId, &'a [&'a InstanceWrite], &'a [&'a OutboxEvent]),
     Events(ShareId, &'a [OutboxEvent]),
     Segments(ShareId, &'a [Segment]),
     DroppedSegments(ShareId, &'a [u64]),
@@ -358,8 +358,16 @@ impl Fenced {
         const FINISH: &str = "update flowx.instance set state = 'finished', output = $2, input = null, error = null, ended_at = {now} where id = $1";
         const PARK: &str = "update flowx.instance set state = 'parked', input = coalesce($2, input), error = $3, ended_at = {now} where id = $1";
         const ASKED: &str = "delete from flowx.parking where instance = $1";
-        for part in in_parts(writes, |write| write.chunk.1.len()) {
-            self.append(Batch::Instances(self.share, part)).await?;
+        let own_rows = bundles::add(&mut self.sql, self.share, writes).await?;
+        let mut parts = in_parts(&own_rows, |write| write.chunk.1.len());
+        let first = parts.next().unwrap_or_default();
+        let events = Vec::from_iter(writes.iter().flat_map(|write| &write.events));
+        if !first.is_empty() || !events.is_empty() {
+            self.append(Batch::Instances(self.share, first, &events))
+                .await?;
+        }
+        for part in parts {
+            self.append(Batch::Instances(self.share, part, &[])).await?;
         }
         let created = writes.iter().filter_map(|write| write.create.as_ref());
         let runs = Vec::from_iter(created.filter_map(|new| new.run.as_deref()));

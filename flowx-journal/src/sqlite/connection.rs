@@ -117,7 +117,7 @@ async fn run(
 async fn add_events(
     connection: &mut SqliteConnection,
     share: ShareId,
-    events: &[OutboxEvent],
+    events: impl Iterator<Item = &OutboxEvent>,
 ) -> Result<(), SqlError> {
     const ADD: &str =
         "insert into flowx.outbox (subscription, share, name, payload) values ($1, $2, $3, $4)";
@@ -181,6 +181,7 @@ impl Connection for SqliteConnection {
                     number,
                 },
                 writes,
+                events,
             ) => {
                 for write in writes {
                     if let Some(new) = &write.create {
@@ -205,10 +206,10 @@ impl Connection for SqliteConnection {
                         (write.id, write.chunk.0, &write.chunk.1),
                     )
                     .await?;
-                    add_events(self, share, &write.events).await?;
                 }
+                add_events(self, share, events.iter().copied()).await?;
             }
-            Batch::Events(share, events) => add_events(self, share, events).await?,
+            Batch::Events(share, events) => add_events(self, share, events.iter()).await?,
             Batch::Segments(
                 ShareId {
                     subscription,

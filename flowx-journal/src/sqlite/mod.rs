@@ -54,6 +54,7 @@ fn spell(statement: &str) -> String {
     statement
         .replace("flowx.", "flowx_")
         .replace("{now}", "cast(unixepoch('subsec') * 1000000 as integer)")
+        .replace("{find}", "instr")
 }
 
 #[async_trait]

@@ -54,10 +54,16 @@ impl<'a> Chains<'a> {
     fn misses_corrections(&self, own: &Outline) -> Option<String> {
         let chained = own.inputs.iter().filter(|input| input.can_be_chained);
         let mut feeders = chained.flat_map(|input| self.feeding(input));
-        let (feeder, _) = feeders.find(|(feeder, _)| feeder.corrections > own.corrections)?;
+        let (feeder, needed) = feeders.find_map(|(feeder, _)| {
+            let windows = own.windows.as_ref().zip(feeder.windows.as_ref());
+            let length = feeder.corrections?;
+            let needed = length + windows.map_or(0, |(own, above)| own.lead_over(above));
+            (Some(needed) > own.corrections).then_some((feeder, needed))
+        })?;
         let length = format_duration(feeder.corrections?);
+        let needed = format_duration(needed);
         Some(format!(
-            "`{}` feeds it and corrects its windows for {length}, so this one's would stay short; take a fold, and give the trigger `corrections = \"{length}\"` or more",
+            "`{}` feeds it and corrects its windows for {length} after they end, so this one's would stay short; take a fold, and give the trigger `corrections = \"{needed}\"` or more",
             feeder.name
         ))
     }

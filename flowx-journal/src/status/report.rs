@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use flowx::{Delivery, Uuid};
 use flowx_engine::flow::plan::Plan;
 use flowx_engine::trigger::{Partitions, Share, Trigger, WatermarkRule};
+use flowx_engine::windowing::Tiling;
 use serde::{Deserialize, Serialize};
 
 use super::{Lag, Usage};
@@ -30,6 +31,8 @@ pub struct Outline {
     pub takes_revisions: bool,
     /// Its `corrections`, in microseconds.
     pub corrections: Option<i64>,
+    /// Where its windows lie.
+    pub windows: Option<Tiling>,
     /// The numbers of its shares.
     pub shares: Vec<i32>,
     /// The trigger's inputs, in order.
@@ -129,6 +132,7 @@ impl Outline {
         self.has_cuts = trigger.has_cuts;
         self.takes_revisions = trigger.revisions.is_some();
         self.corrections = trigger.corrections;
+        self.windows = Some(Tiling::of(trigger));
         self.lanes = streams
             .into_iter()
             .map(|stream| LaneOutline {

@@ -160,7 +160,7 @@ pub trait Store: Send + Sync + 'static {
     /// Opens a transaction, unless the fence is stale. No other node gets the lease before it ends.
     async fn begin(&self, fence: Fence, purpose: Purpose) -> StoreResult<Box<dyn Transaction>>;
 
-    /// Returns an instance, unless it does not exist or has been pruned.
+    /// Returns an instance, unless it does not exist, has been pruned or is [bundled](Restored::bundled).
     async fn instance(&self, id: Uuid) -> StoreResult<Option<StoredInstance>>;
 
     /// Queues an instance for the holder of share 0, unless it exists.

@@ -1,6 +1,6 @@
 //! What a journal stores.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use flowx::Position;
@@ -168,6 +168,8 @@ pub struct Restored {
     pub segments: Vec<Segment>,
     /// No instance exists for a window that ends after this.
     pub newest_end: Option<i64>,
+    /// The finished windows that a restart may build again, and that [`Store::instance`](super::Store::instance) does not find.
+    pub bundled: HashMap<Uuid, Contents>,
     /// The code of a loss that an operator has accepted.
     pub accepted_loss: Option<String>,
     /// The lane whose source stopped the share.
@@ -184,6 +186,15 @@ impl Restored {
         self.newest_end
             .is_some_and(|end| end > released || (shape.is_session() && end == released))
     }
+}
+
+/// What tells whether a window has the same records as another.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Contents {
+    /// How many it has.
+    pub count: u64,
+    /// A sum over their positions.
+    pub digest: u64,
 }
 
 /// Where an instance stands.
@@ -279,7 +290,7 @@ pub struct Sent {
 pub struct InstanceWrite {
     /// The instance's id.
     pub id: Uuid,
-    /// Set on its first write. The commit fails if it exists.
+    /// Set on its first write, which a term makes only if it knows that there has been none.
     pub create: Option<NewInstance>,
     /// The commit fails if this number is taken.
     pub chunk: (u32, Vec<u8>),

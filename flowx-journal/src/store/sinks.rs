@@ -2,7 +2,7 @@
 
 use uuid::Uuid;
 
-/// Rows that one instance has sent to a sink.
+/// Rows that one commit has sent to a sink.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Parcel {
     /// The sink's name.

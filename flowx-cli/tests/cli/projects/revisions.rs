@@ -121,7 +121,7 @@ fn a_repair_of_a_flow_that_takes_no_revisions_is_refused() {
     let run = |command: &str| shops.desk.run(command);
     run("recompute f --yes --from 2026-01-01 --to 2026-01-02")
         .exits(4)
-        .says("`revisions`");
+        .says("`revisions = Replace`");
     run("recompute f --yes --from 2026-01-02 --to 2026-01-01")
         .exits(2)
         .says("not after");

@@ -144,11 +144,9 @@ impl<'a> Driver<'a> {
             checkpoint,
             inboxes,
             upstreams,
-            newest_end,
             acted_through,
             skipped,
         } = rebuilt;
-        runner.newest_end = newest_end;
         // Reading has begun, so if nothing has been placed when the job ends, the job says so.
         term.worker.gauge.placement().note(0, &[]);
         let lanes = &term.held.share().lanes;

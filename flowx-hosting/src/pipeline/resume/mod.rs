@@ -44,8 +44,6 @@ pub(super) struct Rebuilt {
     pub checkpoint: Checkpoint,
     pub inboxes: Inboxes,
     pub upstreams: Upstreams,
-    /// No instance exists for a window that ends after this.
-    pub newest_end: Option<i64>,
     /// For each lane, the last entry on which earlier terms may have acted, where that is known.
     pub acted_through: Vec<Option<flowx::EntryId>>,
     /// The records that an operator has had the fold skip.
@@ -154,7 +152,6 @@ pub(super) async fn rebuild(
         checkpoint,
         inboxes,
         upstreams,
-        newest_end: restored.newest_end,
         acted_through,
         skipped: skipped(term, stream).await?,
     }))

@@ -168,7 +168,8 @@ impl Early {
         let mut runs = Vec::new();
         let mut numbered = Vec::new();
         for (index, mut closed) in windows.into_iter().enumerate() {
-            let is_open = !turns[index].superseded.has_reached(Signal::Cancel);
+            let is_open = !term.earlier.is_bundled(ids[index])
+                && !turns[index].superseded.has_reached(Signal::Cancel);
             let Some(revision) = next_revision(&stored[index], &closed).filter(|_| is_open) else {
                 continue;
             };

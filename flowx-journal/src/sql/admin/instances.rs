@@ -6,7 +6,7 @@ use flowx::{EventTime, Run};
 use serde::Serialize;
 use uuid::Uuid;
 
-use super::{Admin, LABEL, MAX_ROWS, refused, time, within_bytes};
+use super::{Admin, LABEL, MAX_ROWS, bundled, refused, time, within_bytes};
 use crate::history::{History, StepAttempt};
 use crate::sql::revisions::run_named;
 use crate::sql::{Row, Sql, SqlError};
@@ -15,6 +15,8 @@ use crate::{Code, Error};
 /// Reading a log stops, from its end, once it has this many entries. An attempt has one or two.
 const MAX_LOG_ENTRIES: usize = 20_000;
 const CHUNKS_AT_ONCE: usize = 1_000;
+/// As in [`COLUMNS`].
+pub(super) const MAX_KEY_CHARS: usize = 1_024;
 const COLUMNS: &str = "i.id, i.state, i.generation, i.flow_version, substr(i.key, 1, 1024),
     coalesce(i.window_start, r.window_start), coalesce(i.window_end, r.window_end), i.records,
     coalesce(i.ended_at, i.started_at), i.error, coalesce(r.run, 'on_time'), coalesce(r.revision, 0)";
@@ -68,6 +70,14 @@ pub struct InstanceFilter {
     pub oldest_first: bool,
 }
 
+impl InstanceFilter {
+    /// The key as it was given, and as the JSON of a text.
+    pub(super) fn keys(&self) -> Option<[String; 2]> {
+        let key = self.key.as_deref()?;
+        Some([key.to_owned(), serde_json::Value::from(key).to_string()])
+    }
+}
+
 /// An instance, without its input or outputs.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
@@ -113,6 +123,11 @@ pub struct InstanceDetail {
     pub is_truncated: bool,
 }
 
+/// `None` for the window of a trigger with no key.
+pub(super) fn window_key(stored: String) -> Option<String> {
+    Some(stored).filter(|key| !matches!(&**key, "" | "null"))
+}
+
 fn summary(row: &Row, subscription: String) -> Result<InstanceSummary, SqlError> {
     let (name, start): (String, _) = (row.get(1)?, time(row, 5)?);
     let state = InstanceState::ALL
@@ -124,8 +139,10 @@ fn summary(row: &Row, subscription: String) -> Result<InstanceSummary, SqlError>
         state: *state.ok_or_else(|| SqlError::misuse("an instance has an unknown state"))?,
         generation: row.get::<i64>(2)? as u32,
         flow_version: row.get(3)?,
-        key: Some(row.get::<String>(4)?)
-            .filter(|key| start.is_none() || !matches!(&**key, "" | "null")),
+        key: match start {
+            Some(_) => window_key(row.get(4)?),
+            None => Some(row.get(4)?),
+        },
         start,
         end: time(row, 6)?,
         run: start.and(Some(run_named(&row.get::<String>(10)?)?)),
@@ -168,10 +185,7 @@ impl Admin {
         let limit = limit.min(MAX_ROWS);
         let mut found = Vec::new();
         let since = super::ago(&mut sql, filter.since.unwrap_or(flowx_spec::MAX_DURATION)).await?;
-        let quoted = filter
-            .key
-            .as_deref()
-            .map(|key| serde_json::Value::from(key).to_string());
+        let quoted = filter.keys().map(|[_, quoted]| quoted);
         let covering = filter.covering.map(EventTime::as_micros);
         let order = if filter.oldest_first { "asc" } else { "desc" };
         let is_wanted =
@@ -195,6 +209,12 @@ impl Admin {
                     .await?
                 {
                     found.push(summary(&row, label.clone())?);
+                }
+                if *state == InstanceState::Finished {
+                    let named = (id, &*label);
+                    found.extend(
+                        bundled::list(&mut sql, named, filter, since, limit as usize).await?,
+                    );
                 }
                 let age =
                     |instance: &InstanceSummary| (instance.changed_at, instance.end, instance.id);
@@ -228,11 +248,13 @@ impl Admin {
             "select {COLUMNS}, {LABEL} from {INSTANCES} join flowx.subscription s on s.id = i.subscription where i.id = $1"
         );
         let mut sql = self.open().await?;
-        let row = sql.rows(&query, (id,)).await?.pop().ok_or_else(|| {
-            refused(format_args!(
-                "no instance has the id {id}: it has written nothing yet, or was pruned; `flowx instances` lists them"
-            ))
-        })?;
+        let Some(row) = sql.rows(&query, (id,)).await?.pop() else {
+            return bundled::find(&mut sql, id).await?.ok_or_else(|| {
+                refused(format_args!(
+                    "no instance has the id {id}: it has written nothing yet, or was pruned; `flowx instances` lists them"
+                ))
+            });
+        };
         let damaged = |why| {
             Error::new(
                 Code::JournalUnusable,

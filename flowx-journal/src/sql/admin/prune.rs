@@ -9,9 +9,10 @@ use super::instances::subscriptions;
 use super::rejected::{OF_SUBSCRIPTION, as_first_named};
 use super::{Admin, ago, commit, number};
 use crate::Error;
+use crate::sql::bundles;
 
 /// One statement deletes at most this many rows, so that a running host never waits long.
-const AT_ONCE: u32 = 1_000;
+const AT_ONCE: usize = 1_000;
 /// No restart rebuilds a window that ends before its share's watermark, or whose share a reset has removed.
 /// So its instance need not be remembered. `$3` says whether parked ones go too.
 const INSTANCES: &str = "from flowx.instance i where subscription = $1 and (state = 'finished' or (state = 'parked' and $3)) and ended_at < $2
@@ -85,6 +86,10 @@ impl Admin {
         let before = ago(&mut sql, scope.older_than).await?;
         let mut rows = Pruned::default();
         let mut ids = Vec::new();
+        let bundled = format!(
+            "select cast(coalesce(sum(window_count), 0) as bigint) {}",
+            bundles::PRUNABLE
+        );
         for (id, _) in subscriptions(&mut sql, named).await? {
             rows.instances += number(
                 &mut sql,
@@ -92,6 +97,7 @@ impl Admin {
                 (id, before, scope.parked),
             )
             .await? as u64;
+            rows.instances += number(&mut sql, &bundled, (id, before)).await? as u64;
             rows.events +=
                 number(&mut sql, &format!("select count(*) {EVENTS}"), (id, before)).await? as u64;
             ids.push(id);
@@ -153,6 +159,8 @@ impl Admin {
                 sql.run(&revisions, (id, before, plan.scope.parked)).await?;
                 let instances = sql.run(&instances, (id, before, plan.scope.parked)).await?;
                 let events = sql.run(&events, (id, before)).await?;
+                let bundles = bundles::prune(&mut sql, id, None, before, AT_ONCE).await?;
+                let instances = instances + bundles.iter().sum::<u64>();
                 pruned.instances += instances;
                 pruned.events += events;
                 if logs + instances + events == 0 {

@@ -1,7 +1,7 @@
 use flowx_hosting::{Code, FolderSink};
 
 use super::*;
-use crate::support::{assert_says, vary};
+use crate::support::{assert_says, shape, vary};
 
 #[derive(Serialize, JsonSchema)]
 struct Total {
@@ -84,6 +84,17 @@ async fn a_flow_that_would_miss_the_corrections_upstream_is_refused() {
         .subscribe(vary(large, without_corrections), world.table());
     let error = catch_up(host).await.unwrap_err();
     assert_says(&error, &["revisions.large", "`corrections = \"30s\"`"]);
+}
+
+#[tokio::test]
+async fn behind_windows_that_its_own_would_split_a_flow_needs_longer_corrections() {
+    for (window, needed) in [("hopping:20s/10s", "50s"), ("tumbling:15s", "45s")] {
+        let world = World::sqlite().await;
+        let upstream = vary(small, move |trigger| trigger.shape = shape(window));
+        let host = world.tabled(upstream).subscribe(large, world.table());
+        let error = catch_up(host).await.unwrap_err();
+        assert_says(&error, &[&format!("`corrections = \"{needed}\"`")]);
+    }
 }
 
 #[tokio::test]

@@ -164,10 +164,15 @@ fn subscribe(host: Host, seed: u64, node: &Node) -> Host {
             trigger.inputs[0].partitions = Partitions::ByKey(2);
         }
     };
+    // Behind hopping windows, each flow takes corrections for as much longer as it has to.
+    let lengthen = move |trigger: &mut Trigger| {
+        let more = if length(seed) > 10 { length(seed) } else { 0 };
+        trigger.corrections = Some((CORRECTIONS + more) * 1_000_000);
+    };
     host.provide(Keep(node.clone()))
         .subscribe(vary(top, change), side_output())
-        .subscribe(middle, side_output())
-        .subscribe(bottom, side_output())
+        .subscribe(vary(middle, lengthen), side_output())
+        .subscribe(vary(bottom, lengthen), side_output())
 }
 
 /// A third are late, some of those too late, and some repeat an earlier record.
