@@ -24,6 +24,9 @@ use crate::stream::FIRST_MILLIS;
 /// Each topic ends with an event of this time, which closes all earlier windows. Rows about it are left out.
 const CLOSING_MILLIS: i64 = FIRST_MILLIS + 86_400_000;
 
+/// Flink dates a result by its event time, which the usual retention would delete at once.
+const KEPT: &[(&str, &str)] = &[("retention.ms", "-1")];
+
 #[derive(Debug, Clone, Copy, PartialEq, ValueEnum)]
 pub enum Query {
     Q0,
@@ -101,7 +104,7 @@ fn take_results(kafka: &TestKafka, topic: &str) -> (u64, u64) {
 /// Prints the query's row, and returns FlowX's rates as multiples of Flink's.
 fn compare(bench: &Bench, peers: &Path, kafka: &TestKafka, query: Query, events: u64) -> Runs {
     let name = format!("{query:?}").to_lowercase();
-    let topics = Vec::from_iter((0..=bench.runs).map(|_| kafka.topic(1, &[])));
+    let topics = Vec::from_iter((0..=bench.runs).map(|_| kafka.topic(1, KEPT)));
     let theirs = KafkaJob::FlinkQuery(&name).measure(peers, kafka, &topics);
     let wanted = take_results(kafka, &topics[bench.runs]);
     assert!(wanted.0 > 0, "{name} has no results");
@@ -109,7 +112,7 @@ fn compare(bench: &Bench, peers: &Path, kafka: &TestKafka, query: Query, events:
         .iter()
         .for_each(|topic| kafka.delete(topic));
     let own: Vec<Cost> = bench.repeat(|| {
-        let topic = kafka.topic(1, &[]);
+        let topic = kafka.topic(1, KEPT);
         let arguments = ["--query", &name, "--topic", &topic];
         let cost = child::measure(&arguments, kafka, &bench.postgres.sibling());
         assert_eq!(take_results(kafka, &topic), wanted, "{name} differs");

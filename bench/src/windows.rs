@@ -12,7 +12,7 @@ use crate::rows::Bench;
 use crate::stream::Stream;
 
 #[flow("bench.sent-per-device", version = "1.0.0", profile = Streaming)]
-#[stream_trigger("device.telemetry", window = "tumbling:1m", lateness = "10s", key = device_id, parallelism = 256)]
+#[stream_trigger("device.telemetry", window = "tumbling:1m", lateness = "10s", key = device_id, parallelism = 1024)]
 pub fn sent_per_device(flow: Start<Folded<AddReading, String>>) -> Flow<()> {
     flow.send("aggregates", |values| {
         let device: &Folded<AddReading, String> = values.get();

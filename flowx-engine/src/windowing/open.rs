@@ -271,7 +271,7 @@ impl<A> Totals<A> {
     }
 
     /// Adds a record that is charged to no window.
-    #[inline]
+    #[inline(always)]
     pub fn take<T>(&mut self, window: &mut Open<A::State>, record: Record<T>)
     where
         A: Accumulate<T>,

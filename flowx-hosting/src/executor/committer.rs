@@ -134,6 +134,11 @@ impl Committer {
         self.journal.quorum.store(quorum, Ordering::Relaxed);
     }
 
+    /// Whether groups wait for members, since throughput counts for more than latency just now.
+    pub fn is_gathering(&self) -> bool {
+        self.journal.quorum.load(Ordering::Relaxed) > 0
+    }
+
     /// Adds events that belong to no instance to the outbox.
     pub async fn emit(&self, events: &[OutboxEvent]) -> Result<(), Fault> {
         let _permit = self
@@ -153,16 +158,15 @@ impl Committer {
     }
 
     /// An open transaction for one transactional step.
-    pub(super) async fn turn(&self, sharing: Sharing) -> Result<Turn, Fault> {
-        if sharing == Sharing::Alone {
-            let permit = self
-                .journal
-                .permits
-                .steps
-                .clone()
-                .acquire_owned()
-                .await
-                .map_err(ended)?;
+    ///
+    /// Steps that wait for a connection of their own join a group after all if their capability turns out to be quick.
+    pub(super) async fn turn(&self, sharing: impl Fn() -> Sharing) -> Result<Turn, Fault> {
+        let mut permit = None;
+        if sharing() == Sharing::Alone {
+            let steps = self.journal.permits.steps.clone();
+            permit = Some(steps.acquire_owned().await.map_err(ended)?);
+        }
+        if let Some(permit) = permit.filter(|_| sharing() == Sharing::Alone) {
             let transaction = self.journal.writer.begin(Purpose::Steps).await?;
             return Ok(Turn {
                 transaction,
@@ -296,16 +300,16 @@ impl Journal {
         let mut members = Vec::new();
         while queue.recv_many(&mut members, MAX_GROUP).await > 0 {
             let began = Instant::now();
-            while can_grow(&members, began)
+            // With many slots, half of them commit while the other half work.
+            let most = MAX_GROUP.max(self.quorum.load(Ordering::Relaxed) * 2 / 3);
+            while can_grow(&members, most, began)
                 && let Some(next) = next_within(&mut queue, self.patience(&members, began)).await
             {
                 members.push(next);
             }
             let _permit = self.permits.bookkeeping.acquire().await.map_err(ended)?;
             let transaction = self.writer.begin(Purpose::Journal).await?;
-            members.extend(
-                std::iter::from_fn(|| queue.try_recv().ok()).take(MAX_GROUP - members.len()),
-            );
+            members.extend(std::iter::from_fn(|| queue.try_recv().ok()).take(most - members.len()));
             self.commit_group(transaction, &mut members).await?;
             answer(members.drain(..), || Verdict::Committed);
         }
@@ -343,7 +347,7 @@ impl Journal {
                 let Ok((open, member)) = returned else { break };
                 transaction = Some(open);
                 members.push(member);
-                if can_grow(&members, began) {
+                if can_grow(&members, MAX_GROUP, began) {
                     next = taker.next(self.patience(&members, began)).await;
                 }
             }
@@ -367,8 +371,8 @@ impl Journal {
     }
 }
 
-fn can_grow(members: &[Member], began: Instant) -> bool {
-    members.len() < MAX_GROUP && began.elapsed() < MAX_AGE
+fn can_grow(members: &[Member], most: usize, began: Instant) -> bool {
+    members.len() < most && began.elapsed() < MAX_AGE
 }
 
 fn answer(members: impl Iterator<Item = Member>, verdict: impl Fn() -> Verdict) {

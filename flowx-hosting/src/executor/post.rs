@@ -173,3 +173,40 @@ pub(super) fn pack_parcels(writes: &mut [&mut InstanceWrite]) {
         first.parcels = packed;
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn sending(parcels: &[(&str, usize, &str)]) -> InstanceWrite {
+        let parcel = |(sink, rows, body): &(&str, usize, &str)| Parcel {
+            sink: sink.to_string(),
+            rows: *rows,
+            body: body.to_string(),
+        };
+        InstanceWrite {
+            id: Uuid::nil(),
+            create: None,
+            chunk: (0, Vec::new()),
+            events: Vec::new(),
+            run: Default::default(),
+            parcels: parcels.iter().map(parcel).collect(),
+            outcome: None,
+        }
+    }
+
+    #[test]
+    fn packing_keeps_each_sinks_rows_apart_and_in_order() {
+        let mut first = sending(&[("a", 1, "1"), ("b", 1, "2")]);
+        let mut second = sending(&[("a", 1, "3"), ("a", 1_000, "4"), ("a", 1, "5")]);
+        pack_parcels(&mut [&mut first, &mut second]);
+        let packed = [
+            ("a", 2, "1\n3"),
+            ("b", 1, "2"),
+            ("a", 1_000, "4"),
+            ("a", 1, "5"),
+        ];
+        assert_eq!(first.parcels, sending(&packed).parcels);
+        assert_eq!(second.parcels, []);
+    }
+}

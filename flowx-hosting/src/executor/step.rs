@@ -333,14 +333,16 @@ impl Pass<'_> {
         committer: &Committer,
     ) -> Result<Value, Halt> {
         let instance = self.instance;
-        let is_quick = provided.is_quick.load(Ordering::Relaxed);
-        let mut sharing = if is_quick {
-            Sharing::WithOthers
-        } else {
-            Sharing::Alone
-        };
+        let mut is_first_try = true;
         let mut has_met_duplicate = false;
         loop {
+            let sharing = || {
+                if is_first_try && provided.is_quick.load(Ordering::Relaxed) {
+                    Sharing::WithOthers
+                } else {
+                    Sharing::Alone
+                }
+            };
             let mut turn = committer.turn(sharing).await?;
             let transaction = task
                 .action
@@ -395,7 +397,7 @@ impl Pass<'_> {
                     return Err(Halt::failed_as(Severity::Interrupted, task.key, why));
                 }
             }
-            sharing = Sharing::Alone;
+            is_first_try = false;
         }
     }
 

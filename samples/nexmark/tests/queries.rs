@@ -14,7 +14,7 @@ const START: i64 = 1_735_689_600_000;
 const BIDS: [[i64; 4]; 4] = [[123, 1, 5, 0], [7, 2, 9, 1], [7, 1, 9, 3], [8, 1, 2, 14]];
 
 /// These columns of each row, with times in seconds from the start.
-async fn results<F: StreamFlow>(kit: Harness<F>, columns: &str) -> Vec<Vec<i64>> {
+async fn results<F: StreamFlow + Copy>(kit: Harness<F>, columns: &str) -> Vec<Vec<i64>> {
     kit.end_input();
     kit.run().await.unwrap();
     let cell = |row: &Value, name: &str| match (name, row[name].as_i64().unwrap()) {
@@ -27,7 +27,7 @@ async fn results<F: StreamFlow>(kit: Harness<F>, columns: &str) -> Vec<Vec<i64>>
     rows
 }
 
-async fn of_bids(query: impl StreamFlow, columns: &str) -> Vec<Vec<i64>> {
+async fn of_bids(query: impl StreamFlow + Copy, columns: &str) -> Vec<Vec<i64>> {
     let kit = Harness::new(query).await;
     for [auction, bidder, price, second] in BIDS {
         let time = START + second * 1_000;

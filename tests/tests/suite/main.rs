@@ -9,6 +9,7 @@
 mod accumulators;
 mod blocking;
 mod bounded_memory;
+mod bundles;
 mod chains;
 mod changed_rules;
 mod clocks;

@@ -287,3 +287,16 @@ async fn a_step_that_always_loses_its_transaction_is_named_steadily_and_rebuilds
     .await;
     assert_eq!(world.count("select token from flowx.lease").await, 1);
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn groups_that_lock_each_others_rows_still_count_each_window_once() {
+    const COUNT: &[&str] = &["update counter set n = n + 1 where id = cast($1 as int) % 3"];
+    let server = TestPostgres::start();
+    let world = World::postgres(&server.url()).await;
+    server.sql("create table counter as select id, 0 as n from generate_series(0, 2) as id");
+    push_keys(&world, 0..600);
+    let crowded = vary(by_statements, |trigger| trigger.parallelism = 256);
+    let host = world.host(crowded).provide(Statements(COUNT));
+    catch_up(host).await.unwrap();
+    assert_eq!(server.sql("select n from counter"), [["200"]; 3]);
+}

@@ -72,6 +72,8 @@ impl std::fmt::Debug for KafkaSink {
 impl Sink for KafkaSink {
     fn traits(&self) -> SinkTraits {
         let mut traits = SinkTraits::two_phase("a Kafka topic");
+        // A transaction takes tens of milliseconds, however few records it has.
+        traits.max_rows = 100_000;
         // A key's latest record is its value, which is all that compaction keeps.
         traits.replaces_rows = self.mapping.key.is_some();
         traits

@@ -209,6 +209,17 @@ impl Shipper {
         self.sink.traits().max_bytes.clamp(1, MOST_EPOCH_BYTES)
     }
 
+    /// Whether it is far from what one epoch can take.
+    fn is_small(&self, shipment: &Shipment) -> bool {
+        let bodies = || shipment.parcels.iter().map(|(_, body)| body);
+        let rows: usize = bodies().map(|body| body.lines().count()).sum();
+        let size = Size::of(bodies());
+        rows < self.max_rows() / 2
+            && size.bytes < self.max_bytes() as u64 / 2
+            && size.parcels < SHIPMENT_PARCELS as u64 / 2
+            && !self.term.outbox.rows.is_full()
+    }
+
     async fn shipment(&self) -> Result<Shipment, Fault> {
         let journal = self.term.worker.journal().await;
         Ok(journal
@@ -234,11 +245,16 @@ impl Shipper {
             if shipment.parcels.is_empty() && (writer.is_some() || round != Round::First) {
                 return Ok(());
             }
+            let is_small = self.is_small(&shipment);
             match attempt.ship(writer, shipment).await {
                 Ok(()) => {
                     backoff.succeeded();
                     if round != Round::All {
                         return Ok(());
+                    }
+                    // Each epoch costs several commits, which a reader that is behind has better use for.
+                    if is_small && self.term.committer.is_gathering() {
+                        sleep(LINGER).await;
                     }
                 }
                 Err(Failure::Term(fault)) => return Err(fault),
