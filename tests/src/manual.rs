@@ -26,6 +26,7 @@ pages! {
     testing: "docs/testing.md",
     tutorial: "docs/tutorial.md",
     windows: "docs/windows.md",
+    triggers: "docs/triggers.md",
     chains: "docs/chains.md",
     revisions: "docs/revisions.md",
     kafka: "docs/kafka.md",
@@ -99,6 +100,21 @@ mod tests {
                 );
             }
         }
+    }
+
+    #[test]
+    fn the_page_of_triggers_has_every_key_with_its_form_and_scope() {
+        let page = read_to_string(root().join("docs/triggers.md")).unwrap();
+        let rows = page.lines().filter(|line| line.starts_with("| `"));
+        let first_cells = |row: &str| Vec::from_iter(row.split('|').skip(1).take(3)).concat();
+        let mut listed = Vec::from_iter(rows.map(first_cells));
+        let spelt = |key: &flowx_spec::Key| {
+            format!(" `{}`  {:?}  {:?} ", key.name, key.form, key.scope).to_lowercase()
+        };
+        let mut keys = Vec::from_iter(flowx_spec::KEYS.iter().map(spelt));
+        listed.sort();
+        keys.sort();
+        assert_eq!(listed, keys);
     }
 
     #[test]

@@ -103,6 +103,7 @@ pub struct AlignArgs {
 }
 
 #[derive(clap::Args)]
+#[command(mut_arg("records", |records| records.conflicts_with_all(["early", "corrections"])))]
 pub struct ReplayArgs {
     #[command(flatten)]
     shared: AlignArgs,

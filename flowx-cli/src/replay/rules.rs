@@ -83,10 +83,10 @@ pub struct OrderOptions {
     )]
     on_late: OnLate,
     /// Also show the open windows that have changed, this often by the times of arrival, or else of the records
-    #[arg(long, value_name = "DURATION", value_parser = duration_text, conflicts_with = "records")]
+    #[arg(long, value_name = "DURATION", value_parser = duration_text)]
     early: Option<String>,
     /// For this long after a window has closed, a late record revises it
-    #[arg(long, value_name = "DURATION", value_parser = duration_text, conflicts_with = "records")]
+    #[arg(long, value_name = "DURATION", value_parser = duration_text)]
     corrections: Option<String>,
     /// What moves the watermark
     #[arg(

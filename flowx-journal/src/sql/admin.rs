@@ -116,7 +116,10 @@ impl Admin {
             0 => Err(refused(
                 "this database has no FlowX journal; check the connection, or run `flowx migrate` or a host on it first",
             )),
-            _ => Ok(sql),
+            super::SCHEMA_VERSION => Ok(sql),
+            older => Err(refused(format_args!(
+                "this journal still has schema version {older}; use the `flowx` of its hosts' release, or first deploy this one or run `flowx migrate`, which stops older hosts"
+            ))),
         }
     }
 

@@ -46,7 +46,9 @@ def test_the_tutorial_does_what_it_shows(mypy):
     python(*mypy, ".")
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/python.md", "docs/python-hosting.md", "docs/python-connectors.md"])
+@pytest.mark.parametrize(
+    "page", ["README.md", "docs/python.md", "docs/python-hosting.md", "docs/python-connectors.md", "docs/triggers.md"]
+)
 def test_the_examples_of_a_page_run_as_one_typed_program(page, mypy):
     examples = [text for language, text in blocks(page) if language == "python"]
     assert examples

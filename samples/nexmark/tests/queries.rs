@@ -65,6 +65,7 @@ async fn a_new_seller_has_an_auction_in_the_same_window() {
     for id in [1, 2, 3] {
         kit.push(&json!({"id": id, "name": "a", "date_time": START}));
     }
+    kit.end_input();
     kit.select_source("auctions");
     for (seller, second) in [(1, 2), (1, 9), (2, 10)] {
         kit.push(&json!({"seller": seller, "date_time": START + second * 1_000}));

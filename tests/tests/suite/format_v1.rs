@@ -11,7 +11,7 @@ use flowx_tests::TestPostgres;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::support::{Notes, at, catch_up, second_of, until};
+use crate::support::{Notes, assert_says, at, catch_up, second_of, until};
 
 const STREAMS: [&str; 3] = ["sales.jsonl", "sales.0.jsonl", "sales.1.jsonl"];
 
@@ -197,6 +197,7 @@ impl Shop {
             ..self
         };
         let admin = Admin::new(shop.database.clone());
+        admin.migrate().await.unwrap();
         admin.redrive(PARKED).await.unwrap();
         shop.sell("sales", &[(32, 16), (41, 0)]).await;
         shop.sell("sales.0", &[(12, 20), (13, 80), (20, 0)]).await;
@@ -268,6 +269,17 @@ async fn a_sqlite_journal_of_version_1_resumes() {
     Shop::new(directory.path(), database)
         .resume(directory.path())
         .await;
+}
+
+#[tokio::test]
+async fn an_operator_is_told_that_the_journal_is_older_and_does_not_migrate_it_by_looking() {
+    let directory = copied(&["journal.sqlite"]);
+    let database = Database::sqlite(directory.path().join("journal.sqlite"));
+    let admin = Admin::new(database.await.unwrap());
+    for _ in 0..2 {
+        let refusal = admin.parked(1).await.unwrap_err();
+        assert_says(&refusal, &["version 1", "flowx migrate"]);
+    }
 }
 
 #[tokio::test]

@@ -25,7 +25,7 @@ const FILES: [(&str, &str); 4] = [
 ];
 
 /// For each example of a page, some columns and the rows that have them. One that needs servers is only checked.
-const PAGES: [(&str, &[(&str, &str)]); 5] = [
+const PAGES: [(&str, &[(&str, &str)]); 6] = [
     (
         "README.md",
         &[("region orders revenue", "north 2 10.50; south 1 2.20")],
@@ -48,6 +48,7 @@ const PAGES: [(&str, &[(&str, &str)]); 5] = [
         &[("window_revision sold", "0 3; 0 2; 0 3")],
     ),
     ("docs/project-connectors.md", &[("", "")]),
+    ("docs/triggers.md", &[("", "")]),
 ];
 
 #[test]

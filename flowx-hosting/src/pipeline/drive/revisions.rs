@@ -4,6 +4,7 @@ use flowx_engine::windowing::Verdict;
 
 use super::Driver;
 use crate::fault::Fault;
+use crate::journal::Writes;
 use crate::pipeline::revise::is_revising;
 
 /// A checkpoint is due once so many event ids and windows with late records wait for one.
@@ -28,6 +29,11 @@ impl Driver<'_> {
         if !late.is_empty() {
             let journal = self.term.worker.journal().await;
             let known = journal.closed_ids(self.term.fence.share, &late).await?;
+            drop(journal);
+            // A node that has lost its lease could find its successor's ids, and divert records that have counted.
+            if !known.is_empty() {
+                self.term.write(Writes::Nothing).await?;
+            }
             self.scan.recall(lane, &known);
         }
         Ok(())

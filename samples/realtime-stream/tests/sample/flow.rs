@@ -114,7 +114,7 @@ fn the_manifest_has_the_source_and_no_window_or_tuning_and_every_capability_is_i
     );
     let capabilities = manifest["capabilities"].as_object().unwrap();
     assert!(
-        capabilities.len() == 7
+        capabilities.len() == 9
             && capabilities
                 .values()
                 .all(|capability| capability["authorization"] == "internal")
