@@ -184,6 +184,7 @@ public class FlinkKafkaJobs {
       config.set(PipelineOptions.OBJECT_REUSE, true);
       config.set(PipelineOptions.GENERIC_TYPES, !args[0].startsWith("q"));
       config.set(RestartStrategyOptions.RESTART_STRATEGY, "none");
+      config.set(CheckpointingOptions.CHECKPOINTS_DIRECTORY, new java.io.File("checkpoints").toURI().toString());
       env = StreamExecutionEnvironment.createLocalEnvironment(1, config);
       env.enableCheckpointing(5000);
       first = last = TelemetryJob.last = TelemetryJob.counted = 0;
