@@ -129,6 +129,7 @@ mod tests {
             let places = [
                 format!("tests/tests/suite/{path}.rs"),
                 format!("tests/tests/suite/{path}/mod.rs"),
+                format!("tests/simulation/tests/{path}.rs"),
                 format!("samples/realtime-stream/tests/sample/{path}.rs"),
             ];
             let sources: String = places

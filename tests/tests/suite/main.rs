@@ -50,7 +50,6 @@ mod replicas;
 mod revisions;
 mod sentinel;
 mod side_outputs;
-mod simulation;
 mod sinks;
 mod sources;
 mod startup;

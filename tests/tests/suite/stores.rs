@@ -10,8 +10,8 @@ use flowx_hosting::Database;
 use flowx_journal::store::*;
 use flowx_tests::TestPostgres;
 
-use crate::simulation::store::SimulatedStore;
-use crate::simulation::world::Node;
+use flowx_simulation::store::SimulatedStore;
+use flowx_simulation::world::Node;
 
 const LONG: Duration = Duration::from_secs(600);
 

@@ -12,7 +12,7 @@ use tokio::time::Instant;
 
 use super::call;
 use super::tables::{InstanceRow, Rows};
-use crate::simulation::world::{Defect, Node, World};
+use crate::world::{Defect, Node, World};
 
 pub(super) struct Open {
     pub node: Node,
@@ -223,7 +223,7 @@ impl World {
             Writes::Revisions(write) => self.tables.queue_runs(id, write),
             Writes::Repair(_) => unreachable!("no operator asks the simulation for a repair"),
             Writes::Stopped { .. } | Writes::Nothing => {}
-            Writes::Epoch(_) => unreachable!("no simulated flow has a sink"),
+            Writes::Epoch(write) => self.tables.sinks.write_epoch(id, write),
         }
         Ok(())
     }
@@ -231,6 +231,7 @@ impl World {
     fn write_instances(&mut self, share: ShareId, writes: &[&InstanceWrite]) -> StoreResult<()> {
         let tables = &mut self.tables;
         let clashes = |write: &&InstanceWrite| match tables.instances.get(&write.id) {
+            Some(row) if row.is_bundled => write.create.is_none(),
             Some(row) => {
                 write.create.is_some()
                     || row
@@ -244,6 +245,8 @@ impl World {
         if writes.iter().any(clashes) {
             return Err(StoreError::Unavailable("duplicate key".into()));
         }
+        // The real journal bundles from eight windows on, which few simulated commits reach.
+        let bundles = writes.iter().filter(|write| can_bundle(write)).count() >= 2;
         for write in writes {
             if let Some(run) = write.create.as_ref().and_then(|new| new.run.as_ref()) {
                 tables.note_run(share, run);
@@ -254,7 +257,9 @@ impl World {
                     .as_ref()
                     .map(|new| (write.id, InstanceRow::new(share, new, State::Running, None))),
             );
-            let InstanceRow { stored, ended, .. } = tables.instances.get_mut(&write.id).unwrap();
+            let row = tables.instances.get_mut(&write.id).unwrap();
+            row.is_bundled = bundles && can_bundle(write);
+            let InstanceRow { stored, ended, .. } = row;
             stored.log.push(write.chunk.clone());
             match write.outcome.clone() {
                 Some(Outcome::Finished { output }) => {
@@ -270,7 +275,15 @@ impl World {
                 None => {}
             }
             tables.emit(share, &write.events);
+            tables.sinks.add(share, &write.parcels);
         }
         Ok(())
     }
+}
+
+/// Whether it is a window that finishes in its first commit, and has no revisions.
+fn can_bundle(write: &InstanceWrite) -> bool {
+    let is_plain_window = |new: &NewInstance| new.bounds.is_some() && new.run.is_none();
+    write.create.as_ref().is_some_and(is_plain_window)
+        && matches!(write.outcome, Some(Outcome::Finished { output: None }))
 }

@@ -1,6 +1,6 @@
 //! What the journal in memory holds.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use flowx::{EntryId, Uuid};
 use flowx_engine::chain::split_stamp;
@@ -10,7 +10,8 @@ use flowx_journal::store::*;
 use tokio::time::Instant;
 
 use super::revisions::Revisions;
-use crate::simulation::world::{Defect, World};
+use super::sinks::Sinks;
+use crate::world::{Defect, World};
 
 /// What a transactional step writes to.
 #[derive(Default)]
@@ -28,6 +29,7 @@ pub struct Tables {
     pub partials: BTreeMap<(i64, PartialId), Partial>,
     pub instances: BTreeMap<Uuid, InstanceRow>,
     pub revisions: Revisions,
+    pub sinks: Sinks,
     pub(super) outbox: BTreeMap<i64, (ShareId, OutboxEvent, Option<Instant>)>,
     pub(super) receipts: BTreeMap<(ShareId, String, i64), (String, Instant)>,
     pub rows: Vec<String>,
@@ -80,6 +82,8 @@ pub struct InstanceRow {
     pub(super) share: ShareId,
     pub(super) end: Option<i64>,
     pub(super) ended: Option<Instant>,
+    /// Whether it shares a row with others, so that no key finds or guards it.
+    pub(super) is_bundled: bool,
     pub stored: StoredInstance,
 }
 
@@ -104,6 +108,7 @@ impl InstanceRow {
             share,
             end: new.bounds.map(|(_, end)| end),
             ended: None,
+            is_bundled: false,
             stored,
         }
     }
@@ -132,6 +137,19 @@ impl Tables {
             self.outbox
                 .insert(self.events.len() as i64, (share, event.clone(), None));
         }
+    }
+
+    /// The bundled windows that a restart from the share's checkpoint may build again.
+    pub(super) fn bundled(&self, share: ShareId) -> HashMap<Uuid, Contents> {
+        let checkpoint = self.shares[&share].checkpoint.as_ref();
+        let watermark = checkpoint.map(|stored| stored.released.watermark);
+        let rows = self.instances.iter();
+        rows.filter(|(_, row)| row.is_bundled && row.share == share && row.end >= watermark)
+            .map(|(id, row)| {
+                let StoredInstance { count, digest, .. } = row.stored;
+                (*id, Contents { count, digest })
+            })
+            .collect()
     }
 
     pub(super) fn upstream(&self, stream: &str) -> Vec<Upstream> {

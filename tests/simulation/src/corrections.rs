@@ -11,12 +11,13 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use tokio::time::sleep;
 
-use super::chain_streams::{Connection, Server};
-use super::run::{Weather, operate, runtime};
-use super::store::Rows;
-use super::surroundings::Diverted;
-use super::world::{Defect, Node};
-use crate::support::{Collect, Tick, second_of, shape, tick, vary};
+use crate::chain_streams::{Connection, Server};
+use crate::fleet::{Weather, operate, runtime};
+use crate::store::Rows;
+use crate::surroundings::Diverted;
+use crate::ticks::{Collect, Tick, second_of, tick};
+use crate::varied::{shape, vary};
+use crate::world::{Defect, Node};
 
 /// These are the top trigger's, in seconds.
 const LATENESS: i64 = 2;

@@ -1,24 +1,15 @@
-//! The real engine on virtual time, under seeded faults, compared with a run without faults.
-//!
-//! `FLOWX_SIMULATION_SEEDS=1234` replays one seed, and `0..100000` runs a range.
+//! The simulation's tests. `FLOWX_SIMULATION_SEEDS=1234` replays one seed, and `0..100000` runs a range.
 
-mod chain;
-mod chain_streams;
-mod corrections;
-mod run;
-mod scenario;
-pub mod store;
-mod surroundings;
-mod workload;
-pub mod world;
+#![allow(clippy::unwrap_used, reason = "helpers of tests fail by panicking")]
 
 use std::collections::BTreeSet;
 use std::ops::Range;
 
 use flowx::Run;
-use run::simulate;
-use scenario::{Layout, SHAPES, Scenario};
-use world::Defect;
+use flowx_simulation::scenario::{Layout, SHAPES, Scenario};
+use flowx_simulation::single::simulate;
+use flowx_simulation::world::Defect;
+use flowx_simulation::{chain, corrections};
 
 const USUAL_SEEDS: Range<u64> = 0..384;
 const CHAIN_SEEDS: Range<u64> = 0..48;
@@ -103,11 +94,8 @@ fn it_catches_a_correction_that_counts_a_duplicate() {
 #[test]
 fn it_catches_a_chain_that_counts_events_which_the_journal_has_lost() {
     let defect = Some(Defect::VouchesForLostCommits);
-    assert!(
-        CHAIN_SEEDS
-            .into_iter()
-            .any(|seed| chain::simulate(seed, defect).is_err())
-    );
+    let mut seeds = CHAIN_SEEDS;
+    assert!(seeds.any(|seed| chain::simulate(seed, defect).is_err_and(is_wrong_result)));
 }
 
 #[test]
@@ -142,10 +130,24 @@ fn a_seed_replays_call_for_call() {
     }
 }
 
+/// A run that only hangs or stops has not shown that the comparison works.
+fn is_wrong_result(failure: String) -> bool {
+    failure.starts_with("without faults")
+}
+
 fn is_caught(defect: Defect) -> bool {
-    USUAL_SEEDS
-        .into_iter()
-        .any(|seed| simulate(seed, Some(defect)).is_err())
+    let mut seeds = USUAL_SEEDS;
+    seeds.any(|seed| simulate(seed, Some(defect)).is_err_and(is_wrong_result))
+}
+
+#[test]
+fn it_catches_a_journal_that_forgets_bundled_windows() {
+    assert!(is_caught(Defect::ForgetsBundles));
+}
+
+#[test]
+fn it_catches_a_sink_that_denies_an_epoch_which_it_has_committed() {
+    assert!(is_caught(Defect::DeniesCommittedEpochs));
 }
 
 #[test]

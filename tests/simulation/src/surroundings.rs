@@ -9,7 +9,7 @@ use flowx_hosting::source::{
 };
 use flowx_hosting::testkit::Memory;
 
-use super::world::{Defect, Failed, Node, World};
+use crate::world::{Defect, Failed, Node, World};
 
 impl From<Failed> for SourceError {
     fn from(_: Failed) -> Self {

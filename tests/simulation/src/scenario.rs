@@ -3,12 +3,13 @@
 use std::time::Duration;
 
 use fastrand::Rng;
-use flowx::EventTime;
+use flowx::{Delivery, EventTime};
 use flowx_engine::trigger::{Join, OnLate, Partitions, Trigger, WatermarkRule};
 use flowx_hosting::Config;
+use flowx_hosting::sink::SinkTraits;
 use flowx_spec::{Correction, Shape, ShapeOptions};
 
-use crate::support::{Tick, at};
+use crate::ticks::{Tick, at};
 
 /// The second at which the nodes' clocks begin, long after every record but those with a wrong year.
 pub const NOW: i64 = 40 * 365 * 86_400;
@@ -93,6 +94,7 @@ pub struct Scenario {
     pub declared: Declared,
     /// Whether the journal goes back to backups, and the stream of events loses its end.
     pub servers_forget: bool,
+    pub sink: SinkTraits,
     /// Each with its stream.
     pub inputs: Vec<(&'static str, Input)>,
 }
@@ -263,9 +265,20 @@ impl Scenario {
         Self {
             declared,
             servers_forget,
+            sink: sink_traits(rng),
             inputs,
         }
     }
+}
+
+fn sink_traits(rng: &mut Rng) -> SinkTraits {
+    let mut traits = SinkTraits::two_phase("a simulated sink");
+    if rng.u8(..3) == 0 {
+        traits.delivery = Delivery::EffectivelyOnce;
+    }
+    traits.max_rows = [2, 7, 10_000][rng.usize(..3)];
+    traits.gather = Duration::from_millis([0, 0, 600][rng.usize(..3)]);
+    traits
 }
 
 /// Each node draws its own, since no tuning may change a result.

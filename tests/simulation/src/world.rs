@@ -9,7 +9,8 @@ use fastrand::Rng;
 use flowx::{EventTime, Reason};
 use tokio::time::{Instant, sleep, sleep_until};
 
-use super::store::Tables;
+use crate::sink::Destination;
+use crate::store::Tables;
 
 /// A defect planted on purpose, to show that the simulation would notice it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -21,6 +22,8 @@ pub enum Defect {
     SkipsFailedSideOutput,
     VouchesForLostCommits,
     ForgetsClosedIds,
+    ForgetsBundles,
+    DeniesCommittedEpochs,
 }
 
 pub struct World {
@@ -39,6 +42,7 @@ pub struct World {
     pub last_published: u64,
     /// How often that stream has lost its end.
     pub promotions: u32,
+    pub destination: Destination,
     pub rejected: BTreeMap<String, BTreeSet<Reason>>,
     /// What an outside service was told under each idempotency key, and at what journaled time.
     pub outside: BTreeMap<String, BTreeSet<(String, EventTime)>>,
@@ -73,6 +77,7 @@ impl Node {
             published: Vec::new(),
             last_published: 0,
             promotions: 0,
+            destination: Default::default(),
             rejected: Default::default(),
             outside: Default::default(),
         };

@@ -1,24 +1,20 @@
-//! Runs one seed with faults and without, and compares what the world saw.
+//! Runs one flow with faults and without, and compares what the world saw.
 
 use std::collections::BTreeSet;
-use std::sync::Arc;
-use std::time::Duration;
 
 use flowx_engine::windowing::Checkpoint;
 use flowx_hosting::testkit::Memory;
-use flowx_hosting::{Config, Host, Job};
+use flowx_hosting::{Config, Host};
 use flowx_journal::store::State;
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::sleep;
 
-use super::scenario::{Input, NOW, Scenario, tuning};
-use super::store::{Advances, SimulatedStore, Tables};
-use super::surroundings::Streams;
-use super::workload::subscribe;
-use super::world::{Defect, Node, World};
-use crate::support::at;
-
-/// After this much virtual time the faults stop, and the run must end.
-const STORM: Duration = Duration::from_secs(60);
+use crate::fleet::{Weather, compare, operate, runtime};
+use crate::scenario::{Input, Scenario};
+use crate::sink::Outlet;
+use crate::store::Advances;
+use crate::surroundings::Streams;
+use crate::workload::subscribe;
+use crate::world::{Defect, Node, World};
 
 struct Outcome {
     /// Everything that must not depend on faults, one fact to a line, sorted.
@@ -51,25 +47,6 @@ pub fn simulate(seed: u64, defect: Option<Defect>) -> Result<u64, String> {
     compare(&calm.facts, &stormy.facts).map(|()| stormy.trace)
 }
 
-pub fn runtime() -> tokio::runtime::Runtime {
-    tokio::runtime::Builder::new_current_thread()
-        .enable_time()
-        .start_paused(true)
-        .build()
-        .unwrap()
-}
-
-/// Gives the first line in which the facts of the two runs differ.
-pub fn compare(calm: &[String], stormy: &[String]) -> Result<(), String> {
-    let mut lines = (0..=calm.len()).map(|line| (calm.get(line), stormy.get(line)));
-    match lines.find(|(calm, stormy)| calm != stormy) {
-        Some((calm, stormy)) => Err(format!(
-            "without faults: {calm:?}\nwith faults:    {stormy:?}"
-        )),
-        None => Ok(()),
-    }
-}
-
 async fn produce(scenario: &Scenario, streams: &Memory, pauses: bool) {
     for (stream, input) in &scenario.inputs {
         match input {
@@ -91,6 +68,7 @@ async fn run(scenario: &Scenario, observer: Node, is_stormy: bool) -> Result<Out
     };
     let host = |node: &Node, config: Config| {
         let config = config.streams(Streams(node.clone(), streams.clone()));
+        let config = config.sink("out", Outlet(node.clone(), scenario.sink));
         subscribe(Host::builder(config), scenario.declared, node)
     };
     let producer = produce(scenario, &streams, is_stormy);
@@ -99,105 +77,6 @@ async fn run(scenario: &Scenario, observer: Node, is_stormy: bool) -> Result<Out
     })
     .await?;
     outcome(&observer, scenario)
-}
-
-#[derive(Clone, Copy)]
-pub struct Weather {
-    pub is_stormy: bool,
-    /// Whether the journal goes back to backups, and streams of events lose their ends.
-    pub servers_forget: bool,
-    /// How many the hosts have. No backup is taken before the journal has them all.
-    pub subscriptions: usize,
-}
-
-/// Runs three nodes beside the producer, and kills, freezes and replaces them, until one has come to its end.
-pub async fn operate(
-    observer: &Node,
-    Weather {
-        is_stormy,
-        servers_forget,
-        subscriptions,
-    }: Weather,
-    host: impl Fn(&Node, Config) -> Host,
-    producer: impl Future<Output = ()>,
-    lose_events: impl Fn(),
-) -> Result<(), String> {
-    let began = Instant::now();
-    let start = async || {
-        let node = observer.another();
-        let config = tuning(&mut node.world().rng);
-        // Only an event that the journal still has can be sent again.
-        let config = if servers_forget {
-            config.retention(100 * STORM)
-        } else {
-            config
-        };
-        let config = config.simulated(Arc::new(SimulatedStore(node.clone())), (at(NOW), began));
-        (host(&node, config).start().await.unwrap(), node)
-    };
-    let operate = async {
-        let mut nodes: [(Job, Node); 3] = [start().await, start().await, start().await];
-        let mut backup = None;
-        loop {
-            let (pause, victim, fate) = {
-                let rng = &mut observer.world().rng;
-                (
-                    Duration::from_millis(rng.u64(..1_200)),
-                    rng.usize(..3),
-                    rng.u8(..if servers_forget { 8 } else { 4 }),
-                )
-            };
-            tokio::select! {
-                biased;
-                ended = nodes[0].0.wait() => return ended,
-                ended = nodes[1].0.wait() => return ended,
-                ended = nodes[2].0.wait() => return ended,
-                () = sleep(pause) => {}
-            }
-            let (job, node) = &nodes[victim];
-            match fate {
-                _ if !is_stormy || began.elapsed() > STORM => observer.world().fault_rate = 0,
-                0 => node.freeze(pause),
-                1 => nodes[victim] = job.shutdown().await.map(|()| start())?.await,
-                4..7 => back_up_or_restore(&mut observer.world(), &mut backup, subscriptions),
-                7 => lose_events(),
-                _ => {
-                    node.kill();
-                    nodes[victim] = start().await;
-                }
-            }
-        }
-    };
-    let both = futures_util::future::join(producer, operate);
-    timeout(10 * STORM, both)
-        .await
-        .map_err(|_| "the run never ends")?
-        .1
-        .map_err(|error| error.to_string())?;
-    // A server may have forgotten something just as the last node ended. The next start must mend that.
-    if servers_forget {
-        observer.world().fault_rate = 0;
-        let (last, _) = start().await;
-        timeout(STORM, last.wait())
-            .await
-            .map_err(|_| "the last run never ends")?
-            .map_err(|error| error.to_string())?;
-    }
-    Ok(())
-}
-
-fn back_up_or_restore(world: &mut World, backup: &mut Option<Tables>, subscriptions: usize) {
-    match backup.take() {
-        Some(mut tables) => {
-            tables.advances = std::mem::take(&mut world.tables.advances);
-            world.tables = tables;
-            world.restores += 1;
-        }
-        None => {
-            *backup =
-                Some(world.tables.clone()).filter(|tables| tables.deploys.len() == subscriptions)
-        }
-    }
 }
 
 fn lose_events(world: &mut World) {
@@ -250,6 +129,15 @@ fn outcome(observer: &Node, scenario: &Scenario) -> Result<Outcome, String> {
         }
         facts.extend(lines);
     }
+    let mut shipped = Vec::from_iter(world.destination.rows()?);
+    // Where the journal loses commits, their rows are sent again.
+    if scenario.servers_forget {
+        shipped.sort();
+        shipped.dedup();
+    }
+    facts.extend(shipped.iter().map(|row| format!("shipped {row}")));
+    let refused = tables.sinks.refused.iter();
+    facts.extend(refused.map(|row| format!("refused {row}")));
     let unfinished = tables
         .instances
         .iter()

@@ -9,7 +9,7 @@ use flowx_hosting::source::*;
 use flowx_hosting::testkit::Memory;
 use futures_util::FutureExt;
 
-use super::world::{Failed, Node};
+use crate::world::{Failed, Node};
 
 #[derive(Clone, Default)]
 pub struct Server {

@@ -10,12 +10,13 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use tokio::time::sleep;
 
-use super::chain_streams::{Connection, Server};
-use super::run::{Weather, compare, operate, runtime};
-use super::store::Rows;
-use super::surroundings::Diverted;
-use super::world::{Defect, Node};
-use crate::support::{Collect, Tick, shape, tick, vary};
+use crate::chain_streams::{Connection, Server};
+use crate::fleet::{Weather, compare, operate, runtime};
+use crate::store::Rows;
+use crate::surroundings::Diverted;
+use crate::ticks::{Collect, Tick, tick};
+use crate::varied::{shape, vary};
+use crate::world::{Defect, Node};
 
 /// A window's result. Its members are sorted, since the order in which events arrive is up to timing.
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]

@@ -7,11 +7,13 @@ use flowx_hosting::Host;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::scenario::{Declared, Layout};
-use super::store::Rows;
-use super::surroundings::Diverted;
-use super::world::Node;
-use crate::support::{Tick, vary};
+use crate::scenario::{Declared, Layout};
+use crate::sink::Shipped;
+use crate::store::Rows;
+use crate::surroundings::Diverted;
+use crate::ticks::Tick;
+use crate::varied::vary;
+use crate::world::Node;
 
 const BRIEFLY: Retry = Retry::named("briefly")
     .attempts(2)
@@ -161,6 +163,16 @@ impl Persist {
     }
 }
 
+/// A row for each of a window's first two records.
+fn rows(closed: &Closed) -> Vec<Shipped> {
+    let row = |n: &u32| Shipped {
+        n: *n,
+        window: closed.window,
+        key: closed.key.clone(),
+    };
+    closed.members.iter().take(2).map(row).collect()
+}
+
 macro_rules! simulated_flow {
     ($name:ident($input:ty) [$($keys:tt)*], $members:expr) => {
         #[flow("simulated", version = "1.0.0", profile = Streaming, deadline = "1s")]
@@ -181,6 +193,7 @@ macro_rules! simulated_flow {
             .step::<Persist>()
             .retry(BRIEFLY)
             .emit::<Closed>(|ctx| ctx.get::<Closed>().clone())
+            .send("out", |ctx| rows(ctx.get()))
             .done()
         }
     };

@@ -1,6 +1,7 @@
 //! A journal in memory. It passes the same conformance suite as PostgreSQL and SQLite.
 
 mod revisions;
+mod sinks;
 mod tables;
 mod transaction;
 
@@ -14,7 +15,7 @@ use flowx_hosting::source::async_trait;
 use flowx_journal::store::*;
 use tokio::time::Instant;
 
-use crate::simulation::world::{Defect, Node, World};
+use crate::world::{Defect, Node, World};
 pub use tables::{Advances, Rows, Tables};
 use tables::{InstanceRow, ShareRow};
 use transaction::Open;
@@ -145,12 +146,24 @@ impl Store for SimulatedStore {
         .await
     }
 
-    async fn unsent(&self, _: ShareId) -> StoreResult<Vec<Unsent>> {
-        Ok(Vec::new())
+    async fn unsent(&self, share: ShareId) -> StoreResult<Vec<Unsent>> {
+        call(&self.0, "unsent", |world| {
+            Ok(world.tables.sinks.unsent(share))
+        })
+        .await
     }
 
-    async fn shipment(&self, _: ShareId, _: &str, _: usize, _: usize) -> StoreResult<Shipment> {
-        unreachable!("no simulated flow has a sink")
+    async fn shipment(
+        &self,
+        share: ShareId,
+        _: &str,
+        max_rows: usize,
+        _: usize,
+    ) -> StoreResult<Shipment> {
+        call(&self.0, "shipment", |world| {
+            Ok(world.tables.sinks.shipment(share, max_rows))
+        })
+        .await
     }
 
     async fn receipts(&self, share: ShareId) -> StoreResult<Vec<Sent>> {
@@ -355,6 +368,10 @@ impl Store for SimulatedStore {
                 .filter(|row| row.share == share)
                 .filter_map(|row| row.end)
                 .max();
+            let bundled = match world.defect {
+                Some(Defect::ForgetsBundles) => Default::default(),
+                _ => world.tables.bundled(share),
+            };
             let row = world.row(share);
             let checkpoint = row.checkpoint.clone();
             let segments = row.segments.values().cloned().collect();
@@ -362,6 +379,7 @@ impl Store for SimulatedStore {
                 checkpoint,
                 segments,
                 newest_end,
+                bundled,
                 ..Restored::default()
             })
         })
@@ -395,6 +413,7 @@ impl Store for SimulatedStore {
                 .tables
                 .instances
                 .get(&id)
+                .filter(|row| !row.is_bundled)
                 .map(|row| row.stored.clone()))
         })
         .await
