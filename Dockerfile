@@ -6,7 +6,7 @@ FROM ${BUILD_IMAGE} AS build
 WORKDIR /src
 COPY . .
 # Without Kafka, the program needs no OpenSSL.
-RUN cargo build --release --locked -p realtime-stream --no-default-features
+RUN cargo build --release --locked -p realtime-stream
 
 FROM ${RUN_IMAGE}
 COPY --from=build /src/target/release/realtime-stream /usr/local/bin/

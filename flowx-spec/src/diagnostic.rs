@@ -47,7 +47,7 @@ pub enum Code {
     ProjectFile = 1060,
     /// A project file holds a secret.
     LiteralSecret = 1061,
-    /// A project uses a name that it does not declare.
+    /// A project uses a name that it does not declare, or declares a feed that it does not read.
     UnknownName = 1062,
     /// An expression does not parse, or its types do not fit.
     Expression = 1063,

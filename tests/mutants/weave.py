@@ -12,6 +12,7 @@ from itertools import groupby
 from pathlib import Path
 from typing import Any
 
+SIGNATURE = re.compile(r"^[^/\n]*\bfn [^{]*", re.MULTILINE)
 SWITCH = """
 /// Gives the mutant that acts in this function, or 0. It also notes that a test has reached the function.
 fn mutant_in(function: usize) -> usize {
@@ -49,17 +50,18 @@ def offsets(text: str, span: dict[str, Any]) -> tuple[int, int]:
 
 
 def list_mutants(root: Path, globs: list[str]) -> list[Mutant]:
-    command = ["cargo", "mutants", "--list", "--json", "--no-shuffle", "--workspace", *(f"--file={g}" for g in globs)]
+    command = ["cargo", "mutants", "--list", "--json", "--no-shuffle"]
+    command += sorted({f"--package={glob.split('/')[0]}" for glob in globs})
     mutants: list[Mutant] = []
     functions: dict[tuple[str, int], int] = {}
     for found in json.loads(subprocess.check_output(command, cwd=root)):
         file = found["file"]
-        # A constant has no function to hold the switch, and cargo-mutants lists fields whatever their file.
+        # A constant has no function to hold the switch.
         if not found["function"] or not any(Path(file).match(glob) for glob in globs):
             continue
         text = (root / file).read_text()
         start, end = offsets(text, found["function"]["span"])
-        head = re.compile(r"^[^/\n]*\bfn [^{]*", re.MULTILINE).search(text, start)
+        head = SIGNATURE.search(text, text.rfind("\n", 0, start) + 1)
         assert head, found["name"]
         number = len(mutants) + 1
         function = functions.setdefault((file, end), number)

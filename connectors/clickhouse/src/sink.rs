@@ -99,7 +99,7 @@ impl ClickHouseSink {
         }) = found.filter(|found| found.engine.ends_with("MergeTree"))
         else {
             return Err(SinkError::unusable(format_args!(
-                "{quoted} would store a repeated insert twice, as it is no MergeTree table; use one, or give the sink `.at_least_once()`"
+                "{quoted} would store a repeated insert twice, as it is no MergeTree table; use one, or ask the sink for at-least-once delivery"
             )));
         };
         // Where the server has this setting, it overrides `insert_deduplicate`.
@@ -108,7 +108,7 @@ impl ClickHouseSink {
             .await?;
         if overriding.iter().any(|setting| setting.value == "disable") {
             return Err(SinkError::unusable(
-                "this user's `deduplicate_insert` is `disable`; enable it, or give the sink `.at_least_once()`",
+                "this user's `deduplicate_insert` is `disable`; enable it, or ask the sink for at-least-once delivery",
             ));
         }
         let is_replicated = engine.starts_with("Replicated") || engine.starts_with("Shared");
@@ -139,7 +139,7 @@ impl ClickHouseSink {
             return Ok(());
         }
         Err(SinkError::unusable(format_args!(
-            "{quoted} would store a repeated insert twice; run `ALTER TABLE {quoted} MODIFY SETTING {setting} = 10000`, or give the sink `.at_least_once()`"
+            "{quoted} would store a repeated insert twice; run `ALTER TABLE {quoted} MODIFY SETTING {setting} = 10000`, or ask the sink for at-least-once delivery"
         )))
     }
 }
@@ -148,7 +148,10 @@ fn check_columns(table: &str, columns: &[TableColumn], fields: &[Column]) -> Res
     let mut mismatches = Mismatches::default();
     for field in fields {
         let Some(column) = columns.iter().find(|column| column.name == field.name) else {
-            mismatches.add(&field.name, "is a field of the row, and no column");
+            mismatches.add(
+                &field.name,
+                "is a field of the row, but there is no such column",
+            );
             continue;
         };
         let declared = &column.declared;

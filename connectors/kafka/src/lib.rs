@@ -2,6 +2,7 @@
 //!
 //! A topic's partition is the stream `topic/3`, and an entry's id is its offset.
 
+mod avro;
 mod client;
 mod cluster;
 mod connection_string;

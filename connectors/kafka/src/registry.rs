@@ -3,7 +3,6 @@
 //! Such a value is a zero byte, the schema's id in four bytes, and the data.
 
 use std::collections::HashMap;
-use std::io::{self, Write};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
@@ -13,15 +12,13 @@ use flowx_connect::http_client::{self, root_cause};
 use reqwest::{StatusCode, Url};
 use serde::Deserialize;
 use serde_avro_fast::Schema;
-use serde_avro_fast::de::read::SliceRead;
-use serde_avro_fast::de::{DeserializerConfig, DeserializerState};
 
+use crate::avro;
 use crate::client::{PATIENCE, lock};
 use crate::connection_string::RegistrySettings;
 
 const MAX_SCHEMAS: usize = 1_000;
 const MAX_SCHEMA_BYTES: usize = 4 << 20;
-const MAX_JSON_BYTES: usize = 16 << 20;
 /// How long it is believed that the registry lacks a schema.
 const UNKNOWN_FOR: Duration = Duration::from_secs(10);
 const NO_SUCH_SCHEMA: u32 = 40403;
@@ -143,7 +140,7 @@ impl Format {
     /// Gives the page's last entry its JSON. No cause quotes the data, as causes reach the log.
     pub fn translate(&self, page: &mut Page, id: u32, data: &[u8]) {
         match self {
-            Self::Avro(schema) => match avro_to_json(schema, data) {
+            Self::Avro(schema) => match avro::to_json(schema, data) {
                 Some(json) => page.set_translation(Ok(&json)),
                 None => page.set_translation(Err(&format!(
                     "it is not Avro of the schema {id}, or is over 16 MiB as JSON"
@@ -160,33 +157,5 @@ impl Format {
                 page.set_translation(Err(&format!("the registry has no schema {id}")))
             }
         }
-    }
-}
-
-fn avro_to_json(schema: &Schema, data: &[u8]) -> Option<Vec<u8>> {
-    let mut state =
-        DeserializerState::with_config(SliceRead::new(data), DeserializerConfig::new(schema));
-    let mut json = Bounded(Vec::new());
-    serde_transcode::transcode(
-        state.deserializer(),
-        &mut serde_json::Serializer::new(&mut json),
-    )
-    .ok()?;
-    Some(json.0)
-}
-
-/// A few bytes of Avro can stand for any number of nulls.
-struct Bounded(Vec<u8>);
-
-impl Write for Bounded {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        if self.0.len() + bytes.len() > MAX_JSON_BYTES {
-            return Err(io::ErrorKind::FileTooLarge.into());
-        }
-        self.0.write(bytes)
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        Ok(())
     }
 }

@@ -82,8 +82,7 @@ pub fn run(args: &Args, out: &mut Out) -> Result<(), Error> {
         filter.since = None;
         page.iter().try_for_each(|row| listing.row(row, cells))?;
     }
-    listing
-        .finish("No rejected record matches. Only a `RejectedTable` side output keeps them here.")
+    listing.finish("No rejected record matches. Only the table side output keeps them here.")
 }
 
 fn cells(row: &RejectedRow) -> Vec<String> {

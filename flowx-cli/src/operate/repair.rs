@@ -121,20 +121,32 @@ fn follow(
     id: i64,
     common: &Common,
 ) -> Result<Account, Error> {
-    let repair = loop {
-        let is_awaited = !common.no_wait
-            && servers
-                .call(admin.plan_repair(&common.flow, None))?
-                .is_served;
-        let mut repairs = servers.call(admin.repairs())?.into_iter();
-        let repair = repairs
-            .find(|repair| repair.id == id)
-            .ok_or_else(|| Error::refused(format_args!("{} has been reset", plan.subscription)))?;
-        if repair.state != RepairState::Queued || !is_awaited {
-            break repair;
+    let follows =
+        |repair: &RepairSummary| repair.id > id && plan.downstream.contains(&repair.subscription);
+    let is_awaited = |repair: &RepairSummary| {
+        let is_due = repair.state == RepairState::Queued && !common.no_wait;
+        let plan = || servers.call(admin.plan_repair(&repair.subscription, None));
+        is_due && plan().is_ok_and(|plan| plan.is_served)
+    };
+    let mut repairs = loop {
+        let mut repairs = servers.call(admin.repairs())?;
+        repairs.retain(|repair| repair.id == id || follows(repair));
+        if !repairs.iter().any(is_awaited) {
+            break repairs;
         }
         std::thread::sleep(POLL);
     };
+    if let Some(refused) = repairs.iter().find(|repair| repair.refusal.is_some()) {
+        return Err(Error::refused(format_args!(
+            "repair {} of {} is refused: {}",
+            refused.id,
+            refused.subscription,
+            or_blank(refused.refusal.as_ref())
+        )));
+    }
+    let repair = repairs
+        .pop_if(|oldest| oldest.id == id)
+        .ok_or_else(|| Error::refused(format_args!("{} has been reset", plan.subscription)))?;
     let so_far = format!(
         "{} ran again, with {} taken in.",
         counted(repair.runs, "window"),
@@ -143,12 +155,6 @@ fn follow(
     let message = match repair.state {
         RepairState::Done => format!("Repair {id} is done. {so_far}"),
         RepairState::Waiting => format!("Repair {id} waits for windows to close. So far {so_far}"),
-        RepairState::Refused => {
-            let why = repair.refusal.unwrap_or_default();
-            return Err(Error::refused(format_args!(
-                "repair {id} is refused: {why}"
-            )));
-        }
         _ => format!("Repair {id} is queued for the hosts. `flowx repairs` shows how it stands."),
     };
     Ok(Account {

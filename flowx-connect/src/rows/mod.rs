@@ -198,7 +198,10 @@ impl Mismatches {
     /// Notes each column that a record needs and a source lacks.
     pub fn add_lacking(&mut self, record: &RowType, has: impl Fn(&str) -> bool) {
         for name in record.lacking(has) {
-            self.add(name, "is a field of the record, and no column");
+            self.add(
+                name,
+                "is a field of the record, but there is no such column",
+            );
         }
     }
 

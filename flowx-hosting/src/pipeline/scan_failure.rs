@@ -53,7 +53,9 @@ pub(crate) fn scan_failure(error: ScanError) -> Error {
         ),
         ScanError::FoldFailed { why, record: None } => Error::new(
             Code::FoldFailed,
-            format!("the fold {why}; mend it, or filter the record out in a stage, and restart"),
+            format!(
+                "the fold {why}; mend it so that it takes every record that it is given, and restart"
+            ),
         ),
         ScanError::FoldFailed {
             why,
@@ -67,7 +69,7 @@ pub(crate) fn scan_failure(error: ScanError) -> Error {
         ScanError::FoldChanged(why) => Error::new(
             Code::FoldChanged,
             format!(
-                "{why}; deploy a fold that reads it, or give the trigger a new `name` and `start = After(\"the old name\")`, which folds the open windows again"
+                "{why}; deploy a fold that reads it, or give the trigger a new `name`, and `start = After(…)` with the present one, which folds the open windows again"
             ),
         ),
         ScanError::Inconsistent(what) => Error::new(Code::Internal, what),

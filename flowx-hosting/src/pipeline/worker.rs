@@ -136,6 +136,7 @@ impl Stream {
             configured,
             record: Arc::new(record.unwrap_or_default()),
             usage,
+            keeps_finished: self.registration.trigger.revisions.is_some(),
         })
     }
 

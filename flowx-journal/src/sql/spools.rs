@@ -240,8 +240,16 @@ impl Spools for Database {
         Ok(page)
     }
 
-    async fn release_spool(&self, spool: i64, resume: u64, settled: u64) -> StoreResult<()> {
+    async fn release_spool(
+        &self,
+        spool: i64,
+        resume: u64,
+        settled: u64,
+        arrived_by: i64,
+    ) -> StoreResult<()> {
         const LAST: &str = "select last, arrived, bytes_through from flowx.chunk where spool = $1 and last <= $2 order by last desc limit 1";
+        // Arrivals only rise. A search from the oldest chunk ends soon, however many are kept.
+        const FIRST_KEPT: &str = "select last from flowx.chunk where spool = $1 and last <= $2 and arrived > $3 order by last limit 1";
         const READ: &str =
             "update flowx.spool set read_bytes = $2 where id = $1 and read_bytes < $2";
         const MOVE: &str = "update flowx.spool set removed = $2, removed_arrived = $3 where id = $1 and removed < $2";
@@ -250,7 +258,15 @@ impl Spools for Database {
         if let Some(read) = sql.rows(LAST, (spool, settled)).await?.pop() {
             sql.run(READ, (spool, count(&read, 2)?)).await?;
         }
-        if let Some(finished) = sql.rows(LAST, (spool, resume)).await?.pop() {
+        let through = match sql
+            .rows(FIRST_KEPT, (spool, resume, arrived_by))
+            .await?
+            .pop()
+        {
+            Some(kept) => count(&kept, 0)? - 1,
+            None => resume,
+        };
+        if let Some(finished) = sql.rows(LAST, (spool, through)).await?.pop() {
             let last = mark(&finished, 0)?;
             sql.run(MOVE, (spool, last.ordinal, last.arrived)).await?;
             sql.run(DELETE, (spool, last.ordinal)).await?;

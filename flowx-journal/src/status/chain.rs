@@ -63,7 +63,7 @@ impl<'a> Chains<'a> {
         let length = format_duration(feeder.corrections?);
         let needed = format_duration(needed);
         Some(format!(
-            "`{}` feeds it and corrects its windows for {length} after they end, so this one's would stay short; take a fold, and give the trigger `corrections = \"{needed}\"` or more",
+            "`{}` feeds it and corrects its windows for {length} after they end, so this one's would stay short; give the trigger `corrections = \"{needed}\"` or more, which needs a fold or aggregates",
             feeder.name
         ))
     }

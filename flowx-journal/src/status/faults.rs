@@ -409,7 +409,21 @@ pub(super) fn warnings(view: &View<'_>) -> impl Iterator<Item = Wait> {
         );
         Wait::new(Reason::RefusedRows, sentence)
     });
-    [parked, set_aside, held_back(view), refused, near, jump]
-        .into_iter()
-        .flatten()
+    let unrepaired = row.refused_repair.map(|repair| {
+        let sentence = format!(
+            "Repair {repair} was refused, so some windows lack what a flow upstream has recomputed; `flowx repairs` says why."
+        );
+        Wait::new(Reason::RefusedRepair, sentence)
+    });
+    [
+        parked,
+        set_aside,
+        unrepaired,
+        held_back(view),
+        refused,
+        near,
+        jump,
+    ]
+    .into_iter()
+    .flatten()
 }

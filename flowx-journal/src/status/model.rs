@@ -237,6 +237,8 @@ pub enum Reason {
     Parked,
     /// A sink has refused rows, which are set aside.
     RefusedRows,
+    /// A flow upstream has recomputed windows, and this one could not follow.
+    RefusedRepair,
     /// A feed holds back much of its server's log, or does so while nobody reads.
     HeldLog,
     /// A deploy was refused, and an earlier one still runs.

@@ -2,7 +2,7 @@
 
 use super::chain::Chains;
 use super::report::Outline;
-use super::{Reason, State, SubscriptionStatus, Wait};
+use super::{Reason, State, SubscriptionStatus, Wait, argument};
 
 /// Adds to each status what only the whole chain can tell. `statuses` are in the order of the chains' outlines.
 pub(super) fn link(chains: &Chains<'_>, statuses: &mut [SubscriptionStatus]) {
@@ -71,12 +71,16 @@ fn wait_of(
         .iter()
         .map(|status| format!("`{}`", status.name))
         .collect();
-    let sentence = format!(
+    let mut sentence = format!(
         "It waits for {}, which is {}: {}",
         names.join(", which waits for "),
         root.state.as_str(),
         root.waiting_for.sentence
     );
+    if matches!(root.state, State::Unserved | State::Stopped) {
+        let name = argument(&root.name);
+        sentence += &format!(" If that is no longer deployed, run `flowx retire {name}`.");
+    }
     Some(Wait {
         lane: statuses[index].waiting_for.lane,
         seconds: root.waiting_for.seconds,

@@ -60,6 +60,8 @@ pub struct SubscriptionRow {
     pub parked: u64,
     /// How many emitted events have not been relayed.
     pub unsent: u64,
+    /// Its latest repair, if that came from upstream and was refused.
+    pub refused_repair: Option<i64>,
     /// The sinks for which it has rows in the journal.
     pub sinks: Vec<super::SinkStatus>,
     /// The feeds that it reads.

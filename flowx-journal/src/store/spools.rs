@@ -40,8 +40,15 @@ pub trait Spools: Send + Sync {
     /// Returns a spool's ends, and the chunks that have the records after this ordinal, up to about `bytes`.
     async fn read_spool(&self, spool: i64, after: u64, bytes: usize) -> StoreResult<SpoolPage>;
 
-    /// Removes the chunks that end at or before `resume`, and notes that those up to `settled` are read.
-    async fn release_spool(&self, spool: i64, resume: u64, settled: u64) -> StoreResult<()>;
+    /// Removes the chunks that end at or before `resume` and had arrived by the millisecond `arrived_by`.
+    /// It also notes that those up to `settled` are read.
+    async fn release_spool(
+        &self,
+        spool: i64,
+        resume: u64,
+        settled: u64,
+        arrived_by: i64,
+    ) -> StoreResult<()>;
 }
 
 /// One run of a feed, which may write until the next begins.

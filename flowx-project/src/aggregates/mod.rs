@@ -7,7 +7,7 @@ use accumulator::Accumulator;
 use flowx::Record;
 use serde::{Deserialize, Serialize};
 
-use crate::rows::{Cell, Column, Row, Type, opaque_schema};
+use crate::rows::{Cell, Column, Portion, Row, Type, opaque_schema};
 
 #[derive(Debug, Clone)]
 enum Function {
@@ -51,6 +51,29 @@ pub(crate) struct Aggregate {
     value: Option<Argument>,
     /// What `max_by`, `min_by` and `top` rank by.
     score: Option<Argument>,
+}
+
+impl Aggregate {
+    /// What a correction emits of it.
+    pub fn portion(&self) -> Portion {
+        match self.function {
+            Function::Count | Function::Sum => Portion::Summand,
+            Function::Min => Portion::Least,
+            Function::Max => Portion::Greatest,
+            _ => Portion::Opaque,
+        }
+    }
+
+    /// Whether its result is the same however its records are divided into rows with such columns.
+    pub fn combines(&self, columns: &[Portion]) -> bool {
+        matches!(
+            (&self.function, self.value.map(|value| columns[value.place])),
+            (Function::Sum, Some(Portion::Summand))
+                | (Function::Min, Some(Portion::Least | Portion::Whole))
+                | (Function::Max, Some(Portion::Greatest | Portion::Whole))
+                | (Function::Distinct, Some(Portion::Whole))
+        )
+    }
 }
 
 /// One accumulator for each aggregate; none before a window's first record.

@@ -91,6 +91,8 @@ impl<'a> Compiler<'a> {
         let sends = self.sends(node, &columns, code, &findings);
         let emits = self.emits(node, &columns, code, &findings);
         self.check_revisions(node, &declared, &takes, sends.as_deref(), emits.as_deref());
+        self.check_upserts(node, &takes, sends.as_deref().unwrap_or_default());
+        self.check_additions(node, &takes, &inputs[0]);
         if let Some(requested) = code.and_then(|code| code.delivery) {
             self.check_delivery(*at, requested, Delivery::ExactlyOnce, &findings);
         }
@@ -118,6 +120,7 @@ impl<'a> Compiler<'a> {
             deadline: node.duration("deadline"),
             subscriptions,
             takes,
+            has_corrections: trigger.get("corrections").is_some(),
             heading: heading_of(node),
             window_columns,
             query,

@@ -1,5 +1,6 @@
 //! From a project's tree to checked flows. It goes on after a mistake, so as to report all that do not follow from it.
 
+mod additions;
 mod fields;
 mod flow;
 mod input;
@@ -104,6 +105,7 @@ pub(crate) async fn compile(
         .iter()
         .filter_map(|flow| compiler.flow_once(flow))
         .collect();
+    compiler.check_feeds_are_read();
     Compiled {
         flows,
         tables: compiler.tables.into_values().flatten().collect(),
@@ -123,6 +125,24 @@ impl<'a> Compiler<'a> {
             Some(("postgres" | "changes", _)) => self.connection(&feed.node, &["postgres"]),
             Some(("clickhouse", _)) => self.connection(&feed.node, &["clickhouse"]),
             _ => {}
+        }
+    }
+
+    /// A misspelt `source` would be taken for a stream, and its flow would wait for ever.
+    fn check_feeds_are_read(&mut self) {
+        let flows = self.root.members("flows").iter();
+        let triggers = flows.filter_map(|flow| flow.node.get("trigger"));
+        let inputs = triggers.flat_map(|trigger| trigger.items("inputs").iter().chain([trigger]));
+        let sources = Vec::from_iter(inputs.filter_map(|input| input.text("source")));
+        // Without any source, the project has a mistake that this would only repeat.
+        for feed in self.root.members("feeds") {
+            if !sources.is_empty() && !sources.contains(&&*feed.name) {
+                let message = format_args!(
+                    "no flow reads the feed `{}`; make it the `source` of a trigger, or remove it",
+                    feed.name
+                );
+                self.mistakes.add(feed.at, Code::UnknownName, message);
+            }
         }
     }
 

@@ -39,6 +39,29 @@ impl Compiler<'_> {
                 .add(flow.place_of("emit"), Code::Revisions, why);
         }
     }
+
+    /// A revision must take the place of its own window's row, and of no other.
+    pub(super) fn check_upserts(&mut self, flow: &Node, takes: &Takes, sends: &[Sending]) {
+        let revisions = flow.get("trigger").and_then(|it| it.get("revisions"));
+        let (Some(_), None, Takes::Aggregates { key, .. }) = (revisions, flow.get("query"), takes)
+        else {
+            return;
+        };
+        for send in sends.iter().filter(|send| send.from.step.is_none()) {
+            let upsert = Vec::from_iter(send.options.texts("upsert").map(|(name, _)| name));
+            let window = Some("window_start").filter(|_| !upsert.contains(&"window_end"));
+            let needed = window.into_iter().chain(key.iter().map(|it| &*it.name));
+            let lacking = Vec::from_iter(needed.filter(|name| !upsert.contains(name)));
+            if !upsert.is_empty() && !lacking.is_empty() {
+                let message = format_args!(
+                    "a row would take the place of those of other windows or keys; add `{}` to `upsert`",
+                    lacking.join("` and `")
+                );
+                self.mistakes
+                    .add(send.options.place_of("upsert"), Code::Revisions, message);
+            }
+        }
+    }
 }
 
 fn sink_misfit(send: &Sending, revisions: Revisions) -> Option<&'static str> {

@@ -34,6 +34,7 @@ pub(crate) struct Flow {
     /// Only a union with no window has several, one for each input.
     pub subscriptions: Vec<Subscription>,
     pub takes: Takes,
+    pub has_corrections: bool,
     pub heading: Heading,
     /// Those of the window's rows, before the query.
     pub window_columns: Columns,

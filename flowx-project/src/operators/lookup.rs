@@ -117,7 +117,12 @@ impl Lookup {
         &self.table.name
     }
 
-    fn added_places(&self) -> impl Iterator<Item = usize> {
+    /// The places of the key in a record.
+    pub fn key_places(&self) -> impl Iterator<Item = usize> {
+        self.on.iter().map(|(own, _)| *own)
+    }
+
+    pub fn added_places(&self) -> impl Iterator<Item = usize> {
         (0..self.table.columns.len()).filter(|place| self.on.iter().all(|(_, key)| key != place))
     }
 
@@ -143,9 +148,11 @@ impl Lookup {
             .map(|key| self.index.get(&key).map(|row| &self.table.rows[*row]))
             .collect();
         if self.missing == Missing::Reject && found.contains(&None) {
+            let key = Vec::from_iter(self.key_places().map(|at| &*self.record[at].name));
             return Err(StepError::terminal(format!(
-                "`{}` has no row for it",
-                self.table.name
+                "`{}` has no row with its `{}`",
+                self.table.name,
+                key.join("` and `")
             )));
         }
         for place in self.added_places() {

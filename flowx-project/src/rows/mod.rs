@@ -8,6 +8,7 @@ mod cell;
 mod columns;
 mod json;
 mod key;
+mod portion;
 mod reader;
 mod spelling;
 
@@ -17,6 +18,7 @@ pub(crate) use columns::{Column, Columns, MAX_DIGITS, Type};
 use flowx::{Event, EventTime};
 pub(crate) use json::{RowWriter, write_cell};
 pub(crate) use key::RowKey;
+pub(crate) use portion::Portion;
 pub(crate) use reader::{Field, RowReader};
 use serde::{Deserialize, Serialize};
 pub(crate) use spelling::MICROS_IN_A_DAY;

@@ -8,7 +8,7 @@ use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::common::{DFSchema, DataFusionError, ScalarValue};
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::simplify::SimplifyContext;
-use datafusion::logical_expr::{Expr, ExprSchemable, cast, lit};
+use datafusion::logical_expr::{BinaryExpr, Expr, ExprSchemable, Operator, cast, lit};
 use datafusion::optimizer::simplify_expressions::ExprSimplifier;
 use datafusion::physical_expr::{PhysicalExpr, expressions};
 use datafusion::sql::sqlparser::ast;
@@ -16,7 +16,7 @@ use flowx_spec::Code;
 
 use super::{check_length, check_replays, exact, operands};
 use crate::mistakes::Problem;
-use crate::rows::{Cell, Column, Columns, cells_of};
+use crate::rows::{Cell, Column, Columns, Portion, cells_of};
 
 #[derive(Clone)]
 pub(crate) struct Expression {
@@ -24,6 +24,7 @@ pub(crate) struct Expression {
     pub column: Column,
     /// Its text, with the same spacing however it was written.
     pub canonical: String,
+    logical: Expr,
     physical: Arc<dyn PhysicalExpr>,
     input: SchemaRef,
 }
@@ -58,6 +59,7 @@ impl Expression {
             let message = "an expression sees one record; put an aggregate in `aggregates`, and a ranking or a subquery in `query`";
             return Err(Problem::new(Code::Expression, message));
         }
+        let logical = expr.clone();
         let context = SimplifyContext::builder()
             .with_schema(schema.clone())
             .with_config_options(session.config_options().clone());
@@ -74,6 +76,7 @@ impl Expression {
         Ok(Self {
             column,
             canonical,
+            logical,
             physical: session.create_physical_expr(simplifier.simplify(expr)?, &schema)?,
             input: input.arrow(),
         })
@@ -84,6 +87,15 @@ impl Expression {
         self.physical
             .downcast_ref::<expressions::Column>()
             .map(expressions::Column::index)
+    }
+
+    /// How its value is divided, given how that of each input column is.
+    pub fn portion(&self, columns: &[Portion]) -> Portion {
+        let of_column = |name: &str| {
+            let place = self.input.index_of(name);
+            place.map_or(Portion::Opaque, |place| columns[place])
+        };
+        portion_of(&self.logical, &of_column)
     }
 
     /// `arrays` has a column of `count` values for each of its input's.
@@ -97,6 +109,31 @@ impl Expression {
             RecordBatch::try_new_with_options(self.input.clone(), arrays.to_vec(), &options)?;
         let values = self.physical.evaluate(&batch)?.into_array(count)?;
         Ok(cells_of(self.column.of, &values)?)
+    }
+}
+
+/// A sum stays one through additions and through a factor that every row has. `FILTER` is a `CASE`.
+fn portion_of(expr: &Expr, of_column: &impl Fn(&str) -> Portion) -> Portion {
+    use Portion::{Opaque, Summand, Whole};
+
+    let of = |part: &Expr| portion_of(part, of_column);
+    let mut columns = expr.column_refs().into_iter();
+    if columns.all(|column| of_column(&column.name) == Whole) {
+        return Whole;
+    }
+    match expr {
+        Expr::Column(column) => of_column(&column.name),
+        Expr::BinaryExpr(BinaryExpr { left, op, right }) => match (of(left), op, of(right)) {
+            (Summand, Operator::Plus | Operator::Minus, Summand)
+            | (Summand, Operator::Multiply, Whole)
+            | (Whole, Operator::Multiply, Summand) => Summand,
+            _ => Opaque,
+        },
+        Expr::Case(case) => match (&case.expr, &case.when_then_expr[..], &case.else_expr) {
+            (None, [(condition, value)], None) if of(condition) == Whole => of(value),
+            _ => Opaque,
+        },
+        _ => Opaque,
     }
 }
 

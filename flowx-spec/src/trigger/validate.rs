@@ -168,7 +168,7 @@ fn revisions(keys: &mut Reader<'_>) -> Option<Revisions> {
         .find(|key| keys.has(key));
     if let Some(key) = needing.filter(|_| !keys.has("revisions")) {
         let message = format!(
-            "with `{key}` a window runs more than once, and a step that appends would count it twice; add `revisions = Replace` if the flow overwrites a window's result, or `revisions = Append` if it stores each with its revision"
+            "with `{key}` a window runs more than once, and a step that appends would count it twice; set `revisions` to `Replace` if the flow overwrites a window's result, or to `Append` if it stores each with its revision"
         );
         keys.blame(Code::Revisions, key, message);
     }

@@ -469,7 +469,9 @@ async fn the_events_of_another_journal_count_as_any_record_does() {
     let mut elsewhere = World::sqlite().await;
     elsewhere.config = elsewhere.config.streams(here.streams.clone());
     here.push([1, 31, 41]);
-    elsewhere.catch_up(parts).await.unwrap();
+    // Its events come in order, as their times move the watermark here.
+    let in_order = vary(parts, |trigger| trigger.parallelism = 1);
+    elsewhere.catch_up(in_order).await.unwrap();
     let plain = vary(wholes, |trigger| trigger.inputs[0].idle = None);
     here.catch_up(plain).await.unwrap();
     assert_eq!(here.summaries().await, [whole(0, &[1])]);

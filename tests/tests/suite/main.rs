@@ -24,7 +24,7 @@ mod dynamic;
 mod events;
 mod fold_changes;
 mod folds;
-mod format_v1;
+mod formats;
 mod history;
 mod holes;
 mod inputs;

@@ -72,7 +72,7 @@ impl<'a> Setup<'a> {
     async fn check_changes(&mut self, tap: &Tap) -> Result<(), SourceError> {
         if !tap.record().wants(CHANGE) {
             return Err(SourceError::unusable(
-                "the record could not tell a deleted row from a new one; give it a field that is renamed `$change`, or give the feed `.inserts_only()`",
+                "the record could not tell a deleted row from a new one; give it a field that is read from `$change`, or give the feed the option `inserts_only`",
             ));
         }
         let oid = self.table.oid;
@@ -83,7 +83,7 @@ impl<'a> Setup<'a> {
         match self.client.value::<String>(partial).await? {
             None => Ok(()),
             Some(table) => Err(SourceError::unusable(format_args!(
-                "the server would send only a part of a changed or deleted row; run `alter table {table} replica identity full`, or give the feed `.inserts_only()`"
+                "the server would send only a part of a changed or deleted row; run `alter table {table} replica identity full`, or give the feed the option `inserts_only`"
             ))),
         }
     }

@@ -82,7 +82,7 @@ impl TableSink {
             }
             None => {
                 return Err(SinkError::unusable(format_args!(
-                    "there is no table {quoted}; create it, or give the sink `.create()`"
+                    "there is no table {quoted}; create it, or give the sink the option `create`"
                 )));
             }
         }

@@ -70,7 +70,10 @@ pub(super) fn target_columns(table: &Table, fields: &[Column]) -> Result<Vec<Tab
     let mut targets = Vec::new();
     for field in fields {
         match table.column(&field.name) {
-            None => mismatches.add(&field.name, "is a field of the row, and no column"),
+            None => mismatches.add(
+                &field.name,
+                "is a field of the row, but there is no such column",
+            ),
             Some(column) if !can_write(&field.kind, column.of.family, column.of.is_array) => {
                 mismatches.add(
                     &field.name,

@@ -121,7 +121,7 @@ fn a_repair_of_a_flow_that_takes_no_revisions_is_refused() {
     let run = |command: &str| shops.desk.run(command);
     run("recompute f --yes --from 2026-01-01 --to 2026-01-02")
         .exits(4)
-        .says("`revisions = Replace`");
+        .says("`revisions` set to `Replace`");
     run("recompute f --yes --from 2026-01-02 --to 2026-01-01")
         .exits(2)
         .says("not after");
@@ -167,4 +167,141 @@ fn a_sink_that_would_count_a_window_twice_is_refused() {
     let ran = Desk::with_flow("n,at\n1,2026-01-01T00:00:00Z\n", flow).batch();
     assert_ne!(ran.code, 0);
     assert_eq!(ran.says("upsert").out, "");
+}
+
+/// A project whose flow `f` sums the watched folder `in` by the minute.
+fn over_a_feed(desk: &Desk, keys: &str, rest: &str) {
+    let project = format!(
+        "format = 1
+        feeds.in = {{ file = 'in', watch = true, settled = '0s' }}
+        [flows.f]
+        trigger = {{ source = 'in', window = 'tumbling:1m', {keys} }}
+        fields = {{ n = 'int', at = 'time' }}
+        aggregates.total = 'sum(n)'
+        sinks.out.print = 'stdout'
+        side_output = 'table'
+        {rest}"
+    );
+    desk.write("p.toml", project);
+}
+
+fn with_a_feed() -> Desk {
+    let desk = Desk::new();
+    std::fs::create_dir(desk.path("in")).unwrap();
+    let records = "n,at\n1,2026-01-01T00:00:10Z\n2,2026-01-01T00:00:20Z\n4,2026-01-01T00:01:10Z\n";
+    desk.write("in/1.csv", records);
+    desk
+}
+
+const CATCH_UP: &str = "run p.toml --until-caught-up";
+
+#[test]
+fn a_flow_that_reads_a_feed_is_repaired_and_gains_an_aggregate() {
+    let desk = with_a_feed();
+    let failing = "operators = [{ filter = '1 / (n - 2) < 9' }]";
+    over_a_feed(&desk, "revisions = 'Append'", failing);
+    assert_eq!(desk.run(CATCH_UP).exits(0).rows("total"), "1");
+
+    over_a_feed(&desk, "revisions = 'Append'", "");
+    desk.run("resubmit f --yes").exits(0);
+    assert_eq!(desk.run(CATCH_UP).exits(0).rows("total"), "3");
+
+    let keys = "revisions = 'Append', corrections = '1h', name = 'second', start = 'After(in)'";
+    over_a_feed(&desk, keys, "aggregates.count = 'count(*)'");
+    desk.write(
+        "in/2.csv",
+        "n,at\n8,2026-01-01T00:01:20Z\n16,2026-01-01T00:02:00Z\n",
+    );
+    let ran = desk.run(CATCH_UP).exits(0);
+    assert_eq!(ran.rows("total count window_partial"), "12 2 false");
+}
+
+#[test]
+fn a_fold_whose_feed_has_kept_no_records_is_told_the_ways_on() {
+    let desk = with_a_feed();
+    over_a_feed(&desk, "lateness = '0s'", "");
+    desk.run(CATCH_UP).exits(0);
+    let keys = "name = 'second', start = 'After(in)'";
+    over_a_feed(&desk, keys, "aggregates.count = 'count(*)'");
+    let ran = desk.run(CATCH_UP);
+    ran.says("stream.fold_changed").says("flowx reset f/in");
+}
+
+#[test]
+fn an_upsert_needs_the_window_and_the_key() {
+    let cases = [
+        ("'window_start'", Some("add `shop` to")),
+        ("'shop'", Some("add `window_start` to")),
+        ("['shop', 'window_end']", None),
+    ];
+    for (upsert, refusal) in cases {
+        let project = format!(
+            "format = 1
+            [flows.f]
+            trigger = {{ source = 'in', window = 'tumbling:1m', key = 'shop', revisions = 'Replace' }}
+            fields = {{ shop = 'text', n = 'int', at = 'time' }}
+            aggregates.total = 'sum(n)'
+            sinks.out = {{ postgres = 'totals', upsert = {upsert} }}
+            side_output = 'table'"
+        );
+        let ran = Desk::with("p.toml", project).run("check p.toml");
+        ran.exits(refusal.is_some().into())
+            .says(refusal.unwrap_or("No mistakes"));
+    }
+}
+
+#[test]
+fn behind_corrections_only_what_adds_up_is_taken() {
+    let cases = [
+        ("aggregates.x = 'sum(total)'", true),
+        (
+            "aggregates.x = 'sum(2 * total - orders) FILTER (WHERE length(shop) > 1)'",
+            true,
+        ),
+        (
+            "aggregates = { x = 'max(most)', y = 'min(window_end)', z = 'approx_distinct(shop)' }",
+            true,
+        ),
+        (
+            "operators = [{ compute = { twice = 'total * 2' } }, { drop = ['total'] }]\naggregates.x = 'sum(twice)'",
+            true,
+        ),
+        ("aggregates.x = 'count(*)'", false),
+        ("aggregates.x = 'max(total)'", false),
+        ("aggregates.x = 'sum(most)'", false),
+        ("aggregates.x = 'sum(mean)'", false),
+        ("aggregates.x = 'sum(total * orders)'", false),
+        ("aggregates.x = 'sum(total + 1)'", false),
+        (
+            "aggregates.x = 'sum(total) FILTER (WHERE orders > 1)'",
+            false,
+        ),
+        (
+            "operators = [{ filter = 'total > 9' }]\naggregates.x = 'sum(total)'",
+            false,
+        ),
+    ];
+    let revised = "window = 'tumbling:1m', corrections = '1h', revisions = 'Append'";
+    for (below, is_taken) in cases {
+        let project = format!(
+            "format = 1
+            [flows.above]
+            trigger = {{ source = 'in', key = 'shop', {revised} }}
+            fields = {{ shop = 'text', n = 'int', at = 'time' }}
+            aggregates = {{ total = 'sum(n)', orders = 'count(*)', most = 'max(n)', mean = 'avg(n)' }}
+            emit.event = 'minutes'
+            side_output = 'table'
+            [flows.below]
+            trigger = {{ source = 'minutes', {revised} }}
+            sinks.out.print = 'stdout'
+            side_output = 'table'
+            {below}"
+        );
+        let ran = Desk::with("p.toml", project).run("check p.toml");
+        ran.says(if is_taken {
+            "No mistakes"
+        } else {
+            "`above` takes corrections"
+        });
+    }
 }

@@ -53,32 +53,44 @@ impl<T: Event, K: Key, A: Accumulate<T, State: Send + 'static>> Placer<T, K, A> 
             };
         }
     }
-}
 
-/// Leaves out the events of windows that were recomputed upstream. They take the place of earlier
-/// events, which only reading the stream again can undo.
-pub(super) fn leave_out_restating<T>(
-    items: &mut [Item<T>],
-    standings: &[Standing],
-    takes_revisions: bool,
-) {
-    if standings.is_empty() {
-        return;
-    }
-    for item in items {
-        let standing = standings.get(item.origin.entry as usize);
-        if !matches!(standing, Some(Standing::Stamped(stamp)) if stamp.run.restates) {
-            continue;
+    /// Leaves out the events of windows that were recomputed upstream. They take the place of earlier
+    /// events, which only reading the stream again can undo.
+    pub(super) fn leave_out_restating(
+        &self,
+        items: &mut [Item<T>],
+        standings: &[Standing],
+        takes_revisions: bool,
+    ) {
+        if standings.is_empty() {
+            return;
         }
-        item.clock = NO_CLOCK;
-        item.fate = if takes_revisions {
-            Fate::Removed(RESTATED)
-        } else {
-            Fate::Rejected(Box::new(Refusal {
-                reason: Reason::Late,
-                detail: "its window was recomputed, and this trigger has no `revisions`".into(),
-                time: None,
-            }))
-        };
+        for item in items {
+            let standing = standings.get(item.origin.entry as usize);
+            let restates = matches!(standing, Some(Standing::Stamped(stamp)) if stamp.run.restates);
+            // No repair reaches the windows before a cut, so the lane diverts such an event as any late record.
+            if !restates || self.is_before_cut(item) {
+                continue;
+            }
+            item.clock = NO_CLOCK;
+            item.fate = if takes_revisions {
+                Fate::Removed(RESTATED)
+            } else {
+                Fate::Rejected(Box::new(Refusal {
+                    reason: Reason::Late,
+                    detail: "its window was recomputed, and this trigger has no `revisions`".into(),
+                    time: None,
+                }))
+            };
+        }
+    }
+
+    fn is_before_cut(&self, item: &Item<T>) -> bool {
+        match (&item.fate, self.restored.inherited) {
+            (Fate::Record(record), Some(inherited)) => {
+                self.times_of(record, &item.origin).0 < inherited.cut
+            }
+            _ => false,
+        }
     }
 }

@@ -6,7 +6,6 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::diverting::Diversions;
-use super::sifting::leave_out_restating;
 use super::{Lane, LaneOutput, LaneSetup, Placer, Progress};
 use crate::chain::Seen;
 use crate::event::Event;
@@ -449,13 +448,15 @@ where
             .downcast::<Vec<_>>()
             .map_err(|_| mistyped())?
             .into_iter();
-        leave_out_restating(self.items.as_mut_slice(), &standings, self.takes_revisions);
         if let Some(corrections) = self.placer.windower.corrections_mut() {
             corrections.ids.forget_stored();
         }
-        self.standings = standings;
         self.placer.page = page;
         self.placer.entry = 0;
+        let items = self.items.as_mut_slice();
+        self.placer
+            .leave_out_restating(items, &standings, self.takes_revisions);
+        self.standings = standings;
         Ok(())
     }
 

@@ -30,10 +30,9 @@ impl Driver<'_> {
             let journal = self.term.worker.journal().await;
             let known = journal.closed_ids(self.term.fence.share, &late).await?;
             drop(journal);
-            // A node that has lost its lease could find its successor's ids, and divert records that have counted.
-            if !known.is_empty() {
-                self.term.write(Writes::Nothing).await?;
-            }
+            // A node that has lost its lease sees the ids that its successor has since added or pruned, and
+            // would divert records by those.
+            self.term.write(Writes::Nothing).await?;
             self.scan.recall(lane, &known);
         }
         Ok(())

@@ -139,9 +139,7 @@ impl Predecessor {
         let mut finish = is_unsettled.then_some(Finish::ClosedWindows);
         let has_ended = |lane: &OldLane| lane.checkpoint.ended_after().is_some();
         // An earlier host has begun to end it.
-        if self.lanes.values().any(has_ended)
-            && self.lanes.values().any(|lane| lane.has_open_windows)
-        {
+        if self.has_ended() && self.lanes.values().any(|lane| lane.has_open_windows) {
             return Ok(Some(Finish::AllWindows));
         }
         for spec in trigger.lanes() {
@@ -173,6 +171,18 @@ impl Predecessor {
             }
         }
         Ok(finish)
+    }
+
+    /// Whether its windows were all ended at once, as at the end of an input, so that there is no cut.
+    pub fn has_ended(&self) -> bool {
+        let mut lanes = self.lanes.values();
+        lanes.any(|lane| lane.checkpoint.ended_after().is_some())
+    }
+
+    /// For each lane, the end of the last window that has run.
+    pub fn cuts(&self) -> impl Iterator<Item = i64> {
+        let cuts = self.lanes.values().filter_map(|lane| lane.cut);
+        cuts.filter(|cut| *cut > i64::MIN)
     }
 
     /// The checkpoint with which the new lane begins; `None` if the old one never read anything.

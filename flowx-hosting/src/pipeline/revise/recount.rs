@@ -21,7 +21,7 @@ use crate::pipeline::read::upstream::{Upstreams, feed_of};
 use crate::pipeline::read::{LaneStream, locate};
 use crate::pipeline::scan_failure::scan_failure;
 use crate::pipeline::send::Diverter;
-use crate::pipeline::spool::SpoolUse;
+use crate::pipeline::spool::{FEED_CONNECTION, SpoolUse};
 use crate::pipeline::term::Term;
 use crate::pipeline::worker::Stream;
 use crate::source::Read;
@@ -174,8 +174,7 @@ impl Recount {
             let oldest =
                 locate::oldest(&mut lane.stream, lane.stored.began, input.max_ahead).await?;
             lane.from = oldest.cursor;
-            let unknown = || lane.refusal("has lost entries, and nothing says of which times");
-            whole_from = whole_from.max(oldest.whole_from.ok_or_else(unknown)?);
+            whole_from = whole_from.max(oldest.whole_from.ok_or_else(|| lane.is_not_whole())?);
         }
         Ok(whole_from)
     }
@@ -286,6 +285,18 @@ impl Recount {
 impl Lane {
     fn refusal(&self, what: &str) -> Setback {
         Setback::Refused(format!("the stream `{}` {what}", self.stream.address))
+    }
+
+    fn is_not_whole(&self) -> Setback {
+        let why = match self.stream.address.connection.as_deref() {
+            Some(FEED_CONNECTION) => {
+                "a feed's records are kept for the `retention`, and only while the trigger has `revisions`"
+            }
+            _ => "nothing says which event times those had",
+        };
+        self.refusal(&format!(
+            "no longer has its first entries: {why}; `flowx reset` runs the windows again from what the source still has"
+        ))
     }
 
     /// `None` once the checkpoint is reached.

@@ -8,7 +8,7 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 
-use flowx::{EventTime, Position, Run, Uuid, Window};
+use flowx::{EventTime, Position, Reason, Run, Uuid, Window};
 use flowx_engine::chain::Feed;
 use flowx_engine::windowing::{ClosedWindow, Sifted, Verdict};
 use flowx_spec::{MAX_TIME, MIN_TIME};
@@ -40,6 +40,8 @@ struct Attempt<'a> {
     recount: Recount,
     /// The records in the table side output.
     listed: HashMap<Position, i64>,
+    /// Those of them that a resubmission does not offer, as they have another reason.
+    withheld: HashMap<Position, i64>,
     skipped: Vec<Position>,
 }
 
@@ -74,6 +76,7 @@ impl<'a> Repairer<'a> {
                 repair,
                 recount,
                 listed: HashMap::new(),
+                withheld: HashMap::new(),
                 skipped: journal.skipped(term.subscription.id).await?,
             };
             attempt.run().await?;
@@ -130,6 +133,14 @@ impl Attempt<'_> {
     async fn go_on(&mut self) -> Result<(), Setback> {
         let whole_from = self.recount.locate().await?;
         self.listed = self.rejected(None).await?;
+        self.withheld = self.find_withheld().await?;
+        let cut = self.recount.inherited_cut();
+        if self.repair.kind == RepairKind::Recompute && self.repair.times.start < cut {
+            return Err(Setback::Refused(format!(
+                "the windows before {0} belong to the subscription that this one took over from; choose a range from {0} on",
+                EventTime::from_micros(cut)
+            )));
+        }
         let times = match (self.repair.progress.times.clone(), self.repair.kind) {
             (Some(times), _) => times,
             (None, RepairKind::Resubmit) => self.find_mended(whole_from).await?,
@@ -144,9 +155,9 @@ impl Attempt<'_> {
         let done_through = self.repair.progress.done_through.unwrap_or(i64::MIN);
         let mut ends = done_through.max(times.start)..watermark.min(last_end);
         let needed_from = times_feeding(self.stream, &ends).start;
-        if !times.is_empty() && needed_from.max(self.recount.inherited_cut()) < whole_from {
+        if !times.is_empty() && needed_from.max(cut) < whole_from {
             return Err(Setback::Refused(format!(
-                "its windows need every record from {} on, and the stream is whole only from {}; choose a later range",
+                "its windows need every record from {} on, and the stream is whole only from {}, as it has been trimmed; earlier windows cannot be repaired",
                 EventTime::from_micros(needed_from),
                 EventTime::from_micros(whole_from)
             )));
@@ -186,6 +197,18 @@ impl Attempt<'_> {
             .journal
             .rejected_positions(&subscription, reason)
             .await?)
+    }
+
+    async fn find_withheld(&mut self) -> Result<HashMap<Position, i64>, Setback> {
+        let Some(reason) = self.repair.reason.clone() else {
+            return Ok(HashMap::new());
+        };
+        let offered = self.rejected(Some(&reason)).await?;
+        // These count in some of their windows already.
+        let partly_late = self.rejected(Some(Reason::PartlyLate.as_str())).await?;
+        let mut withheld = self.listed.clone();
+        withheld.retain(|at, _| !offered.contains_key(at) && !partly_late.contains_key(at));
+        Ok(withheld)
     }
 
     /// The times that the events of the windows upstream can have.
@@ -256,6 +279,7 @@ impl Attempt<'_> {
                 Sifted::Record(_) if !lifts_skips && self.skipped.contains(&position) => {
                     Verdict::Ignore
                 }
+                Sifted::Record(_) if find(&self.withheld, position).is_some() => Verdict::Ignore,
                 Sifted::Record(own) => {
                     let is_covered = times.start <= own.start && own.end <= times.end;
                     let is_done = is_last || own.end + reach <= ends.end;

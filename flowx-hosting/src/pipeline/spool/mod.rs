@@ -37,6 +37,8 @@ pub(super) struct Spooled {
     pub configured: Arc<ConfiguredFeed>,
     pub record: Arc<RowType>,
     pub usage: SpoolUse,
+    /// Whether finished records stay for the `retention`, so that a repair or a cutover can read them again.
+    pub keeps_finished: bool,
 }
 
 fn spools(store: &dyn Store) -> Result<&dyn Spools, SourceError> {
@@ -72,11 +74,18 @@ impl Source for Spooled {
 
     async fn release(&self, _feed: &str, release: Release<'_>) -> Result<(), SourceError> {
         let spool = release.settled.memo.major() as i64;
+        let config = &self.worker.flow.config;
+        let expired = (config.now() - config.tuning.retention).as_millis();
         let journal = self.worker.journal().await;
         let released = spools(&*journal)?.release_spool(
             spool,
             release.resume.ordinal,
             release.settled.ordinal,
+            if self.keeps_finished {
+                expired
+            } else {
+                i64::MAX
+            },
         );
         released.await.map_err(failure)
     }

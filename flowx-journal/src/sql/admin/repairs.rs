@@ -169,7 +169,7 @@ impl Admin {
             .find(|each| !each.takes_revisions)
         {
             return Err(refused(format_args!(
-                "windows of {} would run again, and its trigger does not say how it takes that; deploy it with `revisions = Replace` or `revisions = Append` first",
+                "windows of {} would run again, and its trigger does not say how it takes that; first deploy it with `revisions` set to `Replace` or `Append`",
                 unready.name
             )));
         }
@@ -317,7 +317,7 @@ impl Admin {
             .pop()
         else {
             return Err(refused(format_args!(
-                "{flow} has not stopped at a record that its fold fails on, or that is skipped already; `flowx status` says why it waits"
+                "{flow} has not stopped at one known record that its fold fails on, or that one is skipped already; `flowx status` says why it waits"
             )));
         };
         Ok(from_json(&row.get::<String>(0)?)?)

@@ -8,6 +8,7 @@ use crate::sql::{Row, Sql, SqlError};
 use crate::status::report::{Halt, Outline};
 use crate::status::survey::{LeaseRow, NodeRow, ShareRow, SubscriptionRow, Survey};
 use crate::status::{FeedStatus, SinkStatus, Status, compose};
+use crate::store::RepairProgress;
 
 impl Admin {
     /// How subscriptions stand, and what each is waiting for: all, those of a flow, or the one called `flow/name`.
@@ -147,6 +148,7 @@ async fn subscription(sql: &mut Sql, id: i64) -> Result<Option<SubscriptionRow>,
         queued,
         parked,
         unsent,
+        refused_repair: refused_repair(sql, id).await?,
         sinks: sinks(sql, id).await?,
         feeds: feeds(sql, id).await?,
         searching: None,
@@ -155,6 +157,19 @@ async fn subscription(sql: &mut Sql, id: i64) -> Result<Option<SubscriptionRow>,
             .flatten()
             .collect(),
     }))
+}
+
+/// An operator hears of a repair that they have asked for, but nobody of one that came from upstream.
+async fn refused_repair(sql: &mut Sql, id: i64) -> Result<Option<i64>, SqlError> {
+    const LATEST: &str = "select r.id, p.body from flowx.repair_progress p join flowx.repair r on r.id = p.repair
+        where p.subscription = $1 and r.kind = 'restated' and r.id = (select max(repair) from flowx.repair_progress where subscription = $1)";
+    for row in sql.rows(LATEST, (id,)).await? {
+        let progress: Option<RepairProgress> = leniently(&row, 1)?;
+        if progress.is_some_and(|progress| progress.refusal.is_some()) {
+            return row.get(0).map(Some);
+        }
+    }
+    Ok(None)
 }
 
 pub(super) async fn feeds(sql: &mut Sql, id: i64) -> Result<Vec<FeedStatus>, SqlError> {

@@ -190,7 +190,7 @@ async fn a_new_run_fences_the_old_one_and_a_full_spool_takes_no_delivery() {
         };
         assert!(!deliver().await);
         assert_eq!([tail(first).await, tail(second).await], [0, 1]);
-        spools.release_spool(second, 0, 1).await.unwrap();
+        spools.release_spool(second, 0, 1, i64::MAX).await.unwrap();
         assert!(deliver().await);
         assert_eq!([tail(first).await, tail(second).await], [1, 2]);
         assert!(

@@ -1,6 +1,7 @@
 //! Windows that run more than once: early, as corrections, and in repairs.
 
 mod corrections;
+mod cutovers;
 mod early;
 mod refusals;
 mod repairs;

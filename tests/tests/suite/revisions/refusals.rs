@@ -123,6 +123,9 @@ async fn a_repair_is_refused_unless_every_flow_below_takes_revisions() {
         .unwrap_err();
     assert_says(
         &error,
-        &["revisions.large/revisions.small", "`revisions = Replace`"],
+        &[
+            "revisions.large/revisions.small",
+            "`revisions` set to `Replace`",
+        ],
     );
 }

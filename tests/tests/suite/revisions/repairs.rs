@@ -549,3 +549,52 @@ async fn the_test_kit_skips_resubmits_and_recomputes() {
     let values = kit.inputs().into_iter().map(|fold| fold.value().clone());
     assert_eq!(Vec::from_iter(values), [vec![1], vec![1, 4], vec![2]]);
 }
+
+#[tokio::test]
+async fn a_resubmission_for_one_reason_leaves_out_the_records_that_have_another() {
+    let world = World::sqlite().await;
+    let ticks = [(1, 1), (2, 2), (3, 21), (4, 3)];
+    world.send("ticks", ticks.map(|(n, second)| keyed("a", n, second)));
+    let broken = Scale {
+        fails_on: 2,
+        ..SOUND
+    };
+    world.run_with(scaled, broken).await;
+    let admin = world.admin();
+    let plan = admin.plan_repair("revisions.small", Some("stage_failed"));
+    admin.resubmit(&plan.await.unwrap()).await.unwrap();
+    world.run_with(scaled, SOUND).await;
+    assert_eq!(
+        world.runs(10).await,
+        ["0a 0 on_time [1]", "0a 1 recomputed [1, 2]"]
+    );
+    assert_eq!(world.listed().await, ["late"]);
+}
+
+#[tokio::test]
+async fn the_status_warns_of_a_flow_that_could_not_follow_a_recomputation() {
+    let server = TestRedis::private();
+    let redis = Redis::connect(&server.url()).await.unwrap();
+    let mut world = World::sqlite().await;
+    world.config = Config::new().streams(redis).journal(world.database.clone());
+    let run = async || {
+        let host = world.tabled(small).subscribe(large, world.table());
+        catch_up(host).await.unwrap();
+    };
+    let is_warned = async || {
+        let status = world.admin().status(Some("revisions.large")).await.unwrap();
+        let mut warnings = status.subscriptions[0].also.iter();
+        warnings.any(|warning| warning.reason == flowx_hosting::status::Reason::RefusedRepair)
+    };
+    for second in [1, 11, 61] {
+        let payload = serde_json::to_string(&keyed("a", second as u32, second)).unwrap();
+        server.call::<()>(&["XADD", "ticks", "*", "payload", &payload]);
+    }
+    run().await;
+    assert!(!is_warned().await);
+
+    server.call::<()>(&["XTRIM", "revisions.small", "MAXLEN", "1"]);
+    world.recompute(0..10).await;
+    run().await;
+    assert!(is_warned().await);
+}

@@ -35,6 +35,8 @@ pub struct Book {
     /// The next such call fails, after it has taken effect if the flag is set.
     pub failure: Option<(Call, bool)>,
     pub is_down: bool,
+    /// It goes down at the first such call.
+    pub stays_down_from: Option<Call>,
     pub is_broken: bool,
     /// A row that has this text is refused.
     pub poison: Option<&'static str>,
@@ -83,6 +85,7 @@ impl Ledger {
         if book.is_broken {
             return Err(SinkError::unusable("the ledger is torn"));
         }
+        book.is_down |= book.stays_down_from == Some(call);
         let failure = book.failure.take_if(|(failing, _)| *failing == call);
         if !book.is_down && failure.is_none() {
             return act(&mut book);

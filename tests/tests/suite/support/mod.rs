@@ -11,13 +11,13 @@ use flowx::prelude::*;
 use flowx_hosting::status::SubscriptionStatus;
 use flowx_hosting::testkit::Memory;
 use flowx_hosting::{Admin, Config, Database, Error, Host, Sql};
+pub use flowx_simulation::ticks::{Collect, Tick, at, second_of, tick};
+pub use flowx_simulation::varied::{shape, vary};
 pub use ledger::{Call, Ledger};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 pub use tail::{Tail, publish};
 use tempfile::TempDir;
-pub use flowx_simulation::ticks::{Collect, Tick, at, second_of, tick};
-pub use flowx_simulation::varied::{shape, vary};
 
 /// A window's start in seconds, its records' numbers, and whether it was partial.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
