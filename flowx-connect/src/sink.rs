@@ -131,6 +131,9 @@ pub trait TwoPhase: Send {
     /// Finishes what an earlier writer with this id has left. It is the first call of each writer, and may be repeated.
     ///
     /// It commits the decided epoch if it still can, and discards any other that is not committed.
+    ///
+    /// A node that was frozen may call this with a decision that has since been withdrawn, while a later try has the
+    /// same token. So commit only the try that the note names, unless committing an epoch twice shows it once.
     async fn recover(&mut self, decided: Option<Decision<'_>>) -> Result<Recovered, SinkError>;
 
     /// Begins an epoch.

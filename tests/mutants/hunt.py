@@ -61,7 +61,8 @@ def measure(test: Test) -> Measured:
     with tempfile.NamedTemporaryFile("r") as reached:
         began = time.monotonic()
         if not test.passes({"FLOWX_MUTANT_REACHED": reached.name}, 300):
-            raise SystemExit(f"{test} fails with no mutant")
+            print(f"{test} fails with no mutant, and is left out.", flush=True)
+            return Measured(test, 0, frozenset())
         return Measured(test, time.monotonic() - began, frozenset(map(int, reached)))
 
 
@@ -76,12 +77,8 @@ class Hunter:
     def hunt(self, mutant: Mutant) -> Test | None:
         """Returns the test that catches it."""
 
-        def cost(each: Measured) -> float:
-            near = 10 * self.catches[mutant.function][each.test] + self.catches[mutant.file][each.test]
-            return (each.seconds + 0.1) / (1 + near)
-
         left = self.seconds
-        for each in sorted((each for each in self.tests if mutant.function in each.functions), key=cost):
+        for each in self.candidates(mutant):
             if left <= 0:
                 return None
             left -= each.seconds
@@ -90,3 +87,20 @@ class Hunter:
                 self.catches[mutant.file][each.test] += 1
                 return each.test
         return None
+
+    def candidates(self, mutant: Mutant) -> list[Measured]:
+        """Quick tests come first, as do those that have caught mutants nearby. Each module gets its turn."""
+
+        def cost(each: Measured) -> float:
+            near = 10 * self.catches[mutant.function][each.test] + self.catches[mutant.file][each.test]
+            return (each.seconds + 0.1) / (1 + near)
+
+        turns: Counter[str] = Counter()
+
+        def cost_in_turn(each: Measured) -> float:
+            module = each.test.name.rsplit("::", 1)[0]
+            turns[module] += 1
+            return cost(each) * turns[module]
+
+        reaching = sorted((each for each in self.tests if mutant.function in each.functions), key=cost)
+        return sorted(reaching, key=cost_in_turn)

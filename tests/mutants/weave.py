@@ -12,7 +12,8 @@ from itertools import groupby
 from pathlib import Path
 from typing import Any
 
-SIGNATURE = re.compile(r"^[^/\n]*\bfn [^{]*", re.MULTILINE)
+# It ends before the first brace that follows the parameters, which may have braces of their own.
+SIGNATURE = re.compile(r"^[^/\n]*\bfn (?s:.*?)\)(?: ->[^{]*|\s+where[^{]*|\s*)(?={)", re.MULTILINE)
 SWITCH = """
 /// Gives the mutant that acts in this function, or 0. It also notes that a test has reached the function.
 fn mutant_in(function: usize) -> usize {
@@ -136,5 +137,6 @@ def weave_all(root: Path, copy: Path, mutants: list[Mutant]) -> list[Mutant]:
             guilty.update(min(suspects, key=len, default=[]))
         if not guilty:
             raise SystemExit(found[0]["rendered"])
-        print(f"{len(guilty)} mutants do not compile.", flush=True)
+        for mutant in guilty:
+            print(f"{mutant.name}: does not compile", flush=True)
         mutants = [mutant for mutant in mutants if mutant not in guilty]

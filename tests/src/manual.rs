@@ -15,6 +15,8 @@ macro_rules! pages {
 pages! {
     readme: "README.md",
     clocks: "docs/clocks.md",
+    concepts: "docs/concepts.md",
+    scaling: "docs/scaling.md",
     connections: "docs/connections.md",
     deploys: "docs/deploys.md",
     flows: "docs/flows.md",

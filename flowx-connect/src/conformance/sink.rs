@@ -39,6 +39,7 @@ pub async fn check_sink(fixture: &impl SinkFixture) {
     }
     a_refusal_spoils_no_other_epoch(fixture).await;
     writers_are_independent_and_fenced(fixture).await;
+    a_withdrawn_decision_commits_no_later_try(fixture).await;
 }
 
 /// The last thing that happens before a crash.
@@ -249,4 +250,27 @@ async fn writers_are_independent_and_fenced(fixture: &impl SinkFixture) {
             "writers with different ids do not disturb each other, and a replaced one adds nothing",
         )
         .await;
+}
+
+async fn a_withdrawn_decision_commits_no_later_try(fixture: &impl SinkFixture) {
+    let trial = Trial::new(fixture, "withdrawn").await;
+    let (mut first, _) = trial.open(0, None).await;
+    let Some(note) = trial.write(&mut *first, 1, Crash::Decision).await else {
+        return;
+    };
+    drop(first);
+    let (mut second, _) = trial.open(0, None).await;
+    trial.write(&mut *second, 1, Crash::PreCommit).await;
+    // A node that was frozen wakes up, and recovers from what the journal said before that.
+    let withdrawn = Decision {
+        token: token(&trial.place, 1),
+        note: &note,
+    };
+    trial.open(0, Some(withdrawn)).await;
+    drop(second);
+    let (mut third, _) = trial.open(0, None).await;
+    trial.write(&mut *third, 1, Crash::Commit).await;
+    trial.write(&mut *third, 2, Crash::Commit).await;
+    let rule = "`recover` commits only the try that its note names, or else an epoch that is committed twice appears once";
+    trial.assert_has(&[1, 2], rule).await;
 }

@@ -83,4 +83,11 @@ mod tests {
         assert!((0..1_000).all(|n| holes.cover(n * 10..n * 10 + 1)));
         assert!(!holes.touch(9_981..9_990));
     }
+
+    #[test]
+    fn the_holes_of_another_join_these() {
+        let mut holes = Holes(vec![(0, 10)]);
+        holes.extend(&Holes(vec![(10, 20), (30, 40)]));
+        assert_eq!(holes.0, [(0, 20), (30, 40)]);
+    }
 }

@@ -188,4 +188,30 @@ mod tests {
             900
         );
     }
+
+    #[test]
+    fn origins_are_kept_apart_in_any_order() {
+        let from = |origin| Stamp {
+            origin,
+            ..stamp(origin as u64)
+        };
+        let mut seen = Seen::default();
+        assert!(seen.is_empty());
+        [5, 9, 1, 7]
+            .into_iter()
+            .for_each(|origin| seen.add(&from(origin)));
+        assert!([1, 5, 7, 9].iter().all(|origin| seen.has(&from(*origin))));
+        assert!(!seen.has(&Stamp {
+            origin: 5,
+            ..stamp(9)
+        }));
+    }
+
+    #[test]
+    fn beyond_the_limit_the_oldest_gap_is_given_up() {
+        let odd = |runs: u64| seen(&Vec::from_iter((0..runs).map(|run| 2 * run + 1)));
+        let gaps = |seen: Seen| [2, 4].map(|number| !seen.has(&stamp(number)));
+        assert_eq!(gaps(odd(MAX_RUNS as u64)), [true, true]);
+        assert_eq!(gaps(odd(MAX_RUNS as u64 + 1)), [false, true]);
+    }
 }

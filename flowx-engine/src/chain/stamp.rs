@@ -137,14 +137,14 @@ mod tests {
             frontier: -1,
             run: EmittingRun {
                 window: 171,
-                revision: 2,
+                revision: 3,
                 restates: true,
             },
         };
         let json = with_stamp(r#"{"a":1}"#, stamp);
         assert_eq!(
             json,
-            r#"{"flowx-stamp":"ff.7.10.b.2.ffffffffffffffff.ab.5","a":1}"#
+            r#"{"flowx-stamp":"ff.7.10.b.2.ffffffffffffffff.ab.7","a":1}"#
         );
         let (text, payload) = split_stamp(json.as_bytes()).unwrap();
         assert_eq!(
@@ -152,5 +152,22 @@ mod tests {
             (Some(stamp), r#"{"a":1}"#)
         );
         assert_eq!(split_stamp(br#"{"flowx-stamp":"mine","a":1}"#), None);
+    }
+
+    #[test]
+    fn only_a_recomputed_run_takes_the_place_of_earlier_ones() {
+        let time = crate::time::EventTime::from_micros;
+        for (run, restates) in [(Run::Correction, false), (Run::Recomputed, true)] {
+            let window = Window::new(time(0), time(1)).with_revision(run, 4);
+            let wanted = EmittingRun {
+                window: 9,
+                revision: 4,
+                restates,
+            };
+            assert_eq!(
+                EmittingRun::of(Uuid::from_u64_pair(9, 1), Some(window)),
+                wanted
+            );
+        }
     }
 }

@@ -293,3 +293,86 @@ impl LaneCheckpoint {
         self.mark = mark;
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn entry(number: u64) -> EntryId {
+        EntryId::new(number, 0)
+    }
+
+    fn cursor(number: u64) -> Cursor {
+        let mut cursor = Cursor::default();
+        cursor.id = entry(number);
+        cursor
+    }
+
+    fn lane(number: u64, watermark: i64) -> LaneCheckpoint {
+        let mut lane = LaneCheckpoint::at(0, cursor(number));
+        lane.begin_at(watermark);
+        lane
+    }
+
+    fn mark(lanes: [(u64, i64); 2]) -> Mark {
+        let marks = lanes.map(|(number, watermark)| lane(number, watermark).mark);
+        Mark {
+            lanes: marks.into(),
+            released: Released::default(),
+            joined: JoinCounts::default(),
+        }
+    }
+
+    #[test]
+    fn a_checkpoint_moves_only_if_some_lane_goes_forward_and_none_back() {
+        let stored = Checkpoint {
+            lanes: vec![lane(5, 50), lane(5, 50)],
+            ..Checkpoint::default()
+        };
+        for (lanes, moves) in [
+            ([(5, 50), (5, 50)], false),
+            ([(6, 50), (5, 50)], true),
+            ([(5, 50), (5, 51)], true),
+            ([(6, 60), (4, 50)], false),
+            ([(6, 60), (6, 49)], false),
+        ] {
+            assert_eq!(stored.is_behind(&mark(lanes)), moves, "{lanes:?}");
+        }
+        let mut released = mark([(5, 50), (5, 50)]);
+        released.released.watermark = 50;
+        assert!(stored.is_behind(&released));
+    }
+
+    #[test]
+    fn an_advance_replaces_the_last_one_after_its_entry_unless_it_is_the_end() {
+        let mut lane = lane(1, 0);
+        for (after, watermark) in [(1, 10), (2, 20), (2, 30)] {
+            lane.add_advance(entry(after), watermark);
+        }
+        assert_eq!(lane.ended_after(), None);
+        lane.add_advance(entry(2), END_OF_TIME);
+        let kept = [(entry(1), 10), (entry(2), 30), (entry(2), END_OF_TIME)];
+        assert_eq!(lane.advances, kept);
+        assert_eq!(lane.ended_after(), Some(entry(2)));
+
+        lane.move_to(self::lane(2, 30).mark);
+        assert_eq!(lane.advances, kept[2..]);
+    }
+
+    #[test]
+    fn a_replay_lasts_to_the_settled_entry_or_the_last_advance() {
+        let mut lane = lane(3, 0);
+        let replays = |lane: &LaneCheckpoint| [2, 3, 4, 5].map(|at| lane.reaches_past(entry(at)));
+        assert_eq!(replays(&lane), [true, false, false, false]);
+        lane.add_advance(entry(5), 10);
+        assert_eq!(replays(&lane), [true, true, true, false]);
+        lane.pull_back(cursor(2));
+        assert_eq!(replays(&lane), [false; 4]);
+    }
+
+    #[test]
+    fn only_a_lane_that_has_ended_says_where() {
+        let ended_at = |watermark| lane(1, 0).frontier_at(watermark, 7).ended_at;
+        assert_eq!([ended_at(9), ended_at(END_OF_TIME)], [None, Some(7)]);
+    }
+}

@@ -130,3 +130,45 @@ impl ClosedIds {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn id(time: i64) -> RecordId {
+        RecordId::new(time, &"key", b"id")
+    }
+
+    #[test]
+    fn an_id_stays_in_memory_until_a_later_snapshot_shows_that_it_is_stored() {
+        let mut ids = ClosedIds::default();
+        let known = |ids: &ClosedIds| [1, 2, 3].map(|time| ids.has(&id(time)));
+        ids.add(id(1), 10);
+        ids.add(id(2), 20);
+        assert_eq!(ids.unstored(), 2);
+        let chunks = ids.snapshot();
+        assert_eq!((chunks[0].times, chunks[0].keep_until), ((1, 2), 20));
+        ids.add(id(3), 30);
+        ids.forget_stored();
+        assert_eq!(known(&ids), [true, true, true]);
+
+        ids.snapshot();
+        ids.forget_stored();
+        assert_eq!(known(&ids), [false, false, true]);
+        // What a page has looked up lasts until the next snapshot.
+        ids.recall(&[id(1)]);
+        ids.forget_stored();
+        assert_eq!(known(&ids), [true, false, true]);
+    }
+
+    #[test]
+    fn without_a_journal_only_ids_that_can_no_longer_matter_are_forgotten() {
+        let mut ids = ClosedIds::default();
+        for time in 0..2 * CHUNK as i64 {
+            ids.add(id(time), time);
+        }
+        ids.forget_expired(100);
+        let known = [99, 100, 101].map(|time| ids.has(&id(time)));
+        assert_eq!((known, ids.unstored()), ([false, false, true], 0));
+    }
+}

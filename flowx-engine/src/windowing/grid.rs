@@ -237,4 +237,33 @@ mod tests {
             assert_eq!(lead, hours * 3_600_000_000, "{own} behind {upstream}");
         }
     }
+
+    #[test]
+    fn a_window_in_any_zone_may_end_inside_an_hour() {
+        let anywhere = Tiling {
+            has_any_zone: true,
+            ..tiling("tumbling:1d UTC")
+        };
+        assert_eq!(anywhere.lead_over(&tiling("tumbling:15m")), 0);
+        assert_eq!(anywhere.lead_over(&tiling("tumbling:1h")), 3_600_000_000);
+    }
+
+    #[test]
+    fn an_offset_moves_the_bounds_and_an_earlier_answer_changes_no_later_one() {
+        let shape = Shape::Fixed {
+            size: 10,
+            hop: 4,
+            offset: 3,
+        };
+        let mut grid = Grid::of(shape).unwrap();
+        for instant in (0..40).chain((0..40).rev()) {
+            let starts = grid
+                .covering(instant, instant)
+                .map(|window| grid.start(window));
+            let wanted = (instant - 9..=instant).filter(|start| start.rem_euclid(4) == 3);
+            assert!(starts.eq(wanted), "{instant}");
+        }
+        let boundaries = [12, 13, END_OF_TIME].map(|watermark| grid.boundary_after(watermark));
+        assert_eq!(boundaries, [Some(13), Some(17), None]);
+    }
 }

@@ -295,3 +295,23 @@ fn read<K: Key, S: Serialize + DeserializeOwned>(
         },
     ))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_segment_is_rewritten_once_over_three_quarters_of_it_are_stale() {
+        let mut segments = Segments::default();
+        segments.sizes.extend([(1, (100, 100)), (2, (100, 100))]);
+        let copy = |bytes| Row {
+            segment: 2,
+            bytes,
+            changed: true,
+        };
+        segments.make_stale(&copy(75));
+        assert_eq!((segments.len(), segments.sparse()), (2, vec![]));
+        segments.make_stale(&copy(1));
+        assert_eq!(segments.sparse(), [2]);
+    }
+}

@@ -36,7 +36,16 @@ pub struct Destination {
 struct Desk {
     /// How many have recovered. All but the last are fenced.
     generation: u32,
+    /// How many epochs they have begun.
+    tries: u32,
     staged: Option<(Uuid, Vec<String>)>,
+}
+
+impl Desk {
+    /// It names the try, since the token does not tell one that was withdrawn from the next.
+    fn note(&self) -> String {
+        self.tries.to_string()
+    }
 }
 
 impl Destination {
@@ -89,7 +98,11 @@ struct FaultyWriter {
 
 impl FaultyWriter {
     /// Makes a call that a later writer's recovery fences.
-    async fn call(&self, name: &str, act: impl FnOnce(&mut Destination)) -> Result<(), SinkError> {
+    async fn call<T>(
+        &self,
+        name: &str,
+        act: impl FnOnce(&mut Destination) -> T,
+    ) -> Result<T, SinkError> {
         let unless_fenced = |World { destination, .. }: &mut World| {
             let is_latest = destination.desk(&self.id).generation == self.generation;
             is_latest.then(|| act(destination))
@@ -135,8 +148,9 @@ impl TwoPhase for FaultyWriter {
             let generation = desk.generation;
             // Half of the time it has forgotten what was staged, as Kafka does.
             let staged = desk.staged.take().filter(|_| world.rng.bool());
+            let is_decided = decided.is_some_and(|decision| decision.note == desk.note());
+            let finished = staged.filter(|_| is_decided);
             let decided = decided.map(|decision| decision.token);
-            let finished = staged.filter(|(token, _)| Some(*token) == decided);
             destination.visible.extend(finished);
             let has_rows = decided.is_some_and(|token| destination.rows_of(token).is_some());
             if has_rows && world.defect != Some(Defect::DeniesCommittedEpochs) {
@@ -151,18 +165,23 @@ impl TwoPhase for FaultyWriter {
     }
 
     async fn begin(&mut self, _: Uuid) -> Result<(), SinkError> {
-        self.call("begin epoch", |_| {}).await
+        self.call("begin epoch", |destination| {
+            destination.desk(&self.id).tries += 1
+        })
+        .await
     }
 
-    async fn pre_commit(&mut self, token: Uuid) -> Result<String, SinkError> {
-        self.call("pre-commit", |_| {}).await?;
-        Ok(token.to_string())
+    async fn pre_commit(&mut self, _: Uuid) -> Result<String, SinkError> {
+        self.call("pre-commit", |destination| {
+            destination.desk(&self.id).note()
+        })
+        .await
     }
 
     async fn commit(&mut self, decision: Decision<'_>) -> Result<(), SinkError> {
         self.call("commit epoch", |destination| {
             match destination.desk(&self.id).staged.take() {
-                Some(epoch) if epoch.0.to_string() == decision.note => {
+                Some(epoch) if epoch.0 == decision.token => {
                     destination.visible.push(epoch);
                 }
                 _ => destination.breach = Some("an epoch was committed that was not staged"),

@@ -68,6 +68,13 @@ fn under_any_fault_a_last_revision_has_all_the_records_that_came_in_time() {
 }
 
 #[test]
+fn a_node_that_has_lost_its_lease_diverts_nothing_by_the_ids_that_are_left() {
+    for seed in [52, 71] {
+        corrections::simulate(seed, None).unwrap();
+    }
+}
+
+#[test]
 fn the_usual_seeds_run_windows_early_and_correct_them_at_every_depth() {
     let runs = corrections::simulate(0, None).unwrap();
     for wanted in [

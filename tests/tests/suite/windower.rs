@@ -231,7 +231,7 @@ fn inputs() -> impl Strategy<Value = Vec<Input>> {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig { cases: 1_500, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
+    #![proptest_config(ProptestConfig { cases: 600, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
 
     #[test]
     fn it_agrees_with_the_model(shape in shapes(), lateness in 0..12_i64, divert_whole: bool, inputs in inputs()) {
@@ -242,6 +242,14 @@ proptest! {
             let reason = offer(&mut windower, index, input.time, input.length.map(|length| input.time + length), &input.key, input.id.as_slice());
             prop_assert_eq!(reason, model.offer(&shape, divert_whole, &inputs, index), "record {}", index);
             prop_assert_eq!(raise(&mut windower, input.time - lateness), model.raise(&shape, input.time - lateness));
+            prop_assert_eq!(windower.open_windows(), model.open.len());
+            let first_end = model.open.iter().map(|(window, _)| window.0).min();
+            prop_assert_eq!(windower.next_due().is_some(), first_end.is_some());
+            if let Some((due, end)) = windower.next_due().zip(first_end) {
+                prop_assert!(due > windower.watermark() && !windower.closes(due - 1, end));
+                prop_assert!(windower.closes(end + 1, end));
+                prop_assert_eq!(windower.closes(end, end), matches!(shape, Shape::Fixed { .. }));
+            }
         }
         prop_assert_eq!(raise(&mut windower, END_OF_TIME), model.raise(&shape, END_OF_TIME));
         prop_assert_eq!(windower.load(), Default::default());

@@ -145,7 +145,7 @@ async fn a_table_that_does_not_fit_is_refused_before_there_is_a_row() {
     };
     assert_says(
         &refusal(postgres.sink("t")).await,
-        &["no table \"t\"", ".create()"],
+        &["no table \"t\"", "the option `create`"],
     );
     assert_says(
         &refusal(postgres.sink("t").upsert(["note", "x"])).await,
