@@ -1,6 +1,7 @@
 """Runs, for each mutant, the tests that reach its function, until one fails or the mutant's time is up."""
 
 import os
+import re
 import signal
 import subprocess
 import tempfile
@@ -74,11 +75,11 @@ class Hunter:
     catches: dict[int | str, Counter[Test]] = field(default_factory=lambda: defaultdict(Counter))
     """By function, and by file."""
 
-    def hunt(self, mutant: Mutant) -> Test | None:
+    def hunt(self, mutant: Mutant, favoured: str) -> Test | None:
         """Returns the test that catches it."""
 
         left = self.seconds
-        for each in self.candidates(mutant):
+        for each in self.candidates(mutant, favoured):
             if left <= 0:
                 return None
             left -= each.seconds
@@ -88,8 +89,8 @@ class Hunter:
                 return each.test
         return None
 
-    def candidates(self, mutant: Mutant) -> list[Measured]:
-        """Quick tests come first, as do those that have caught mutants nearby. Each module gets its turn."""
+    def candidates(self, mutant: Mutant, favoured: str) -> list[Measured]:
+        """Quick tests come first, as do favoured ones and those that have caught mutants nearby. Modules take turns."""
 
         def cost(each: Measured) -> float:
             near = 10 * self.catches[mutant.function][each.test] + self.catches[mutant.file][each.test]
@@ -100,7 +101,7 @@ class Hunter:
         def cost_in_turn(each: Measured) -> float:
             module = each.test.name.rsplit("::", 1)[0]
             turns[module] += 1
-            return cost(each) * turns[module]
+            return cost(each) * (0.5 if re.search(favoured, each.test.name) else 1 + turns[module])
 
         reaching = sorted((each for each in self.tests if mutant.function in each.functions), key=cost)
         return sorted(reaching, key=cost_in_turn)

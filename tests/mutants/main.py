@@ -6,6 +6,7 @@ import os
 import re
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 from pathlib import Path
 
 from hunt import Hunter, Test, measure
@@ -16,17 +17,43 @@ WORK = ROOT / "target" / "mutants"
 COPY = WORK / "source"
 CAUGHT = WORK / "caught.txt"
 
+
+@dataclass(frozen=True)
+class Part:
+    name: str
+    globs: list[str]
+    tests: str
+    """A pattern for the names of the tests that are tried first."""
+
+    def has(self, mutant: Mutant) -> bool:
+        return any(Path(mutant.file).match(glob) for glob in self.globs)
+
+
 WINDOWING = "flowx-engine/src/windowing"
 PIPELINE = "flowx-hosting/src/pipeline"
-PARTS = {
-    "The windower": [f"{WINDOWING}/{name}.rs" for name in ("windower", "grid", "panes", "sessions")],
-    "Lanes": [f"{WINDOWING}/lane/*.rs"],
-    "The checkpoint": [f"{WINDOWING}/checkpoint.rs", f"{WINDOWING}/snapshot.rs", f"{PIPELINE}/checkpoint.rs"],
-    "Chains": ["flowx-engine/src/chain/*.rs", f"{PIPELINE}/read/upstream.rs", f"{PIPELINE}/drive/follow.rs"],
-    "Revisions": [f"{WINDOWING}/{name}.rs" for name in ("correction", "revising", "closed_ids")]
-    + [f"{PIPELINE}/revise/*.rs"],
-    "Epochs": [f"{PIPELINE}/send/shipper.rs"],
-}
+PARTS = [
+    Part(
+        "The windower", [f"{WINDOWING}/{name}.rs" for name in ("windower", "grid", "panes", "sessions")], "window|join"
+    ),
+    Part("Lanes", [f"{WINDOWING}/lane/*.rs"], "window|inputs|clocks|revisions|a_result"),
+    Part(
+        "The checkpoint",
+        [f"{WINDOWING}/checkpoint.rs", f"{WINDOWING}/snapshot.rs", f"{PIPELINE}/checkpoint.rs"],
+        "checkpoint|folds|loss|rewinds|a_result",
+    ),
+    Part(
+        "Chains",
+        ["flowx-engine/src/chain/*.rs", f"{PIPELINE}/read/upstream.rs", f"{PIPELINE}/drive/follow.rs"],
+        "chain",
+    ),
+    Part(
+        "Revisions",
+        [f"{WINDOWING}/{name}.rs" for name in ("correction", "revising", "closed_ids")] + [f"{PIPELINE}/revise/*.rs"],
+        "revision",
+    ),
+    Part("Epochs", [f"{PIPELINE}/send/shipper.rs"], "sinks|cuts"),
+]
+
 # These only hash, warm a cache, estimate memory or serve a test, so no result could show a fault in them.
 HARMLESS = re.compile(r"\b(widen|hash|warm|outgrows_cache|slot_bytes|measure|bookkeeping)\b")
 
@@ -74,9 +101,9 @@ def report(mutants: list[Mutant], caught: set[str]) -> None:
         if mutant.name not in caught:
             print("missed", mutant.name)
     print("\n| Part | Mutants | Caught |\n|---|---|---|")
-    for part, globs in PARTS.items():
-        own = [mutant for mutant in mutants if any(Path(mutant.file).match(glob) for glob in globs)]
-        print(f"| {part} | {len(own)} | {sum(mutant.name in caught for mutant in own)} |")
+    for part in PARTS:
+        own = list(filter(part.has, mutants))
+        print(f"| {part.name} | {len(own)} | {sum(mutant.name in caught for mutant in own)} |")
 
 
 def main() -> None:
@@ -86,7 +113,7 @@ def main() -> None:
     options = parser.parse_args()
 
     copy_source()
-    listed = list_mutants(ROOT, [glob for globs in PARTS.values() for glob in globs])
+    listed = list_mutants(ROOT, [glob for part in PARTS for glob in part.globs])
     mutants = weave_all(ROOT, COPY, [mutant for mutant in listed if not HARMLESS.search(mutant.name)])
     tests = build_tests()
     caught = set(CAUGHT.read_text().splitlines()) if options.iterate else set()
@@ -94,7 +121,8 @@ def main() -> None:
     with ThreadPoolExecutor(2 * (os.cpu_count() or 1)) as pool, CAUGHT.open("a" if options.iterate else "w") as log:
         hunter = Hunter(list(pool.map(measure, tests)), options.seconds)
         left = [mutant for mutant in mutants if mutant.name not in caught]
-        for mutant, test in zip(left, pool.map(hunter.hunt, left), strict=True):
+        favoured = [next(part.tests for part in PARTS if part.has(mutant)) for mutant in left]
+        for mutant, test in zip(left, pool.map(hunter.hunt, left, favoured), strict=True):
             print(f"{mutant.name}: {test or 'MISSED'}", flush=True)
             if test:
                 caught.add(mutant.name)

@@ -134,7 +134,8 @@ def weave_all(root: Path, copy: Path, mutants: list[Mutant]) -> list[Mutant]:
         for error in found:
             places = [origin(span) for span in error["spans"]]
             suspects = [own for file, line in places for lines, own in blame.get(file, []) if line in lines]
-            guilty.update(min(suspects, key=len, default=[]))
+            for fewest in sorted(suspects, key=len)[:1]:
+                guilty.update(fewest)
         if not guilty:
             raise SystemExit(found[0]["rendered"])
         for mutant in guilty:

@@ -54,6 +54,8 @@ pub async fn operate(
     producer: impl Future<Output = ()>,
     lose_events: impl Fn(),
 ) -> Result<(), String> {
+    // Few simulated commits have as many windows as the real journal asks for.
+    observer.world().bundles_from = 2;
     let began = Instant::now();
     let start = async || {
         let node = observer.another();

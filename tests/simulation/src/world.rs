@@ -35,6 +35,8 @@ pub struct World {
     /// A digest of every call and its time.
     pub trace: DefaultHasher,
     pub tables: Tables,
+    /// How many windows must finish in one commit for the journal to bundle them.
+    pub bundles_from: usize,
     /// How often the journal has gone back to a backup.
     pub restores: u32,
     /// The stream of events: each entry's id and payload. Ids are never used again.
@@ -73,6 +75,7 @@ impl Node {
             began: Instant::now(),
             trace: Default::default(),
             tables: Default::default(),
+            bundles_from: 8,
             restores: 0,
             published: Vec::new(),
             last_published: 0,

@@ -1,5 +1,7 @@
 //! Rows go from the outbox to their sinks, whatever those do.
 
+use std::time::Duration;
+
 use flowx::Delivery;
 use flowx::prelude::*;
 use flowx_hosting::admin::RefusedFilter;
@@ -254,4 +256,41 @@ fn the_manifest_describes_a_row_as_it_is_written() {
     let manifest = flowx::Manifest::new().flow(renamed).to_json();
     assert_says(&manifest, &["as_written"]);
     assert!(!manifest.contains("as_declared"));
+}
+
+#[tokio::test]
+async fn a_sink_that_claims_two_phases_and_has_one_is_unusable() {
+    let ledger = Ledger::default();
+    ledger.book().traits = Some(|traits| traits.delivery = Delivery::ExactlyOnce);
+    let world = with(World::sqlite().await, &ledger);
+    world.push(0..3);
+    let error = world.catch_up(copy).await.unwrap_err();
+    assert_says(&error, &["sink.unusable", "its writer is not two-phase"]);
+    assert_eq!(ledger.book().rows, [""; 0]);
+}
+
+#[tokio::test]
+async fn gathered_rows_go_once_they_fill_an_epoch_and_the_rest_as_the_writer_is_closed() {
+    let ledger = Ledger::default();
+    ledger.book().traits = Some(|traits| traits.gather = Duration::from_secs(3_600));
+    let world = with(World::sqlite().await, &ledger);
+    let job = world.host(copy).start().await.unwrap();
+    let waits = async |rows| {
+        let status = job.status().await;
+        let mut sinks = status.subscriptions.iter().flat_map(|own| &own.sinks);
+        sinks.any(|sink| sink.waiting == rows)
+    };
+    // The first writer opens at once, and takes whatever is there.
+    until("a writer is open", async || ledger.book().opened == 1).await;
+    world.push(0..5);
+    until("five rows wait", async || waits(5).await).await;
+    world.push(5..8);
+    until("they are written", async || ledger.numbers().len() == 8).await;
+    world.push(8..10);
+    until("two rows wait", async || waits(2).await).await;
+    job.shutdown().await.unwrap();
+
+    let book = ledger.book();
+    let sizes = Vec::from_iter(book.writes.iter().map(|(_, rows)| rows.len()));
+    assert_eq!((sizes, book.opened, book.closed), (vec![8, 2], 1, 1));
 }

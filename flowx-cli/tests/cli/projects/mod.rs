@@ -9,6 +9,7 @@ mod revisions;
 mod servers;
 mod shapes;
 mod sql;
+mod stored;
 
 use serde_json::Value;
 

@@ -245,8 +245,7 @@ impl World {
         if writes.iter().any(clashes) {
             return Err(StoreError::Unavailable("duplicate key".into()));
         }
-        // The real journal bundles from eight windows on, which few simulated commits reach.
-        let bundles = writes.iter().filter(|write| can_bundle(write)).count() >= 2;
+        let bundles = writes.iter().filter(|write| can_bundle(write)).count() >= self.bundles_from;
         for write in writes {
             if let Some(run) = write.create.as_ref().and_then(|new| new.run.as_ref()) {
                 tables.note_run(share, run);

@@ -168,7 +168,7 @@ async fn begin(database: &Database, streams: &Path) {
         let booked = column(database, "select text from booking").await;
         let status = job.status().await;
         let mut all = status.subscriptions.iter();
-        let has_read_all = all.all(|own| own.watermark >= Some(at(30)));
+        let has_read_all = all.all(|own| !own.fed_by.is_empty() || own.watermark >= Some(at(30)));
         !booked.is_empty() && has_read_all && ledger.book().is_down
     };
     crate::support::until("the sink has failed, and the rest has run", is_done).await;

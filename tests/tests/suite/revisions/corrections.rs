@@ -288,3 +288,21 @@ async fn a_parked_run_holds_back_its_corrections_and_its_redrive_corrects_the_ch
     })
     .await;
 }
+
+#[tokio::test]
+async fn a_late_record_that_a_recomputation_has_taken_in_makes_no_correction() {
+    let world = World::sqlite().await;
+    let is_shut = Arc::new(AtomicBool::new(true));
+    let run = async || {
+        let host = world.tabled(gated).provide(Gate(is_shut.clone()));
+        catch_up(host).await.unwrap();
+    };
+    // The late record waits behind the parked run.
+    let ticks = [(1, 1), (2, 11), (3, 2)];
+    world.send("ticks", ticks.map(|(n, second)| keyed("a", n, second)));
+    run().await;
+    is_shut.store(false, Ordering::SeqCst);
+    world.recompute(0..10).await;
+    run().await;
+    assert_eq!(world.runs(10).await, ["0a 1 recomputed [1, 3]"]);
+}

@@ -2,7 +2,7 @@ use flowx_engine::trigger::{Revisions, StartAt};
 use flowx_hosting::admin::RepairState;
 
 use super::*;
-use crate::support::{assert_says, at, shape, vary};
+use crate::support::{assert_says, shape, vary};
 
 fn successor(window: &'static str) -> impl Fn(&mut Trigger) {
     move |trigger| {

@@ -6,6 +6,8 @@ mod early;
 mod refusals;
 mod repairs;
 
+use std::ops::Range;
+
 use flowx::prelude::*;
 use flowx_engine::trigger::Trigger;
 use flowx_hosting::{Admin, Host, RejectedTable, Sql};
@@ -13,7 +15,7 @@ use flowx_tests::TestPostgres;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::support::{Collect, Tick, World, catch_up, second_of, tick};
+use crate::support::{Collect, Tick, World, at, catch_up, second_of, tick};
 
 const SECOND: i64 = 1_000_000;
 
@@ -158,6 +160,18 @@ impl World {
 
     async fn run(&self, flow: impl flowx::StreamFlow) {
         catch_up(self.tabled(flow)).await.unwrap();
+    }
+
+    async fn recompute(&self, seconds: Range<i64>) {
+        let plan = self
+            .admin()
+            .plan_repair("revisions.small", None)
+            .await
+            .unwrap();
+        self.admin()
+            .recompute(&plan, at(seconds.start)..at(seconds.end))
+            .await
+            .unwrap();
     }
 
     /// The runs of the windows that have this length, by start, key and revision.

@@ -1,5 +1,3 @@
-use std::ops::Range;
-
 use flowx_engine::trigger::Partitions;
 use flowx_hosting::admin::{RepairState, RepairSummary};
 use flowx_hosting::testkit::Harness;
@@ -7,7 +5,7 @@ use flowx_hosting::{Code, Config, Redis};
 use flowx_tests::TestRedis;
 
 use super::*;
-use crate::support::{assert_says, at, until, vary};
+use crate::support::{assert_says, shape, until, vary};
 
 /// Fails on the tick with this number, and multiplies the others' by this factor.
 struct Scale {
@@ -54,18 +52,6 @@ fn held(flow: Start<WindowBatch<Tick>>) -> Flow<()> {
 impl World {
     async fn run_with(&self, flow: impl flowx::StreamFlow, scale: Scale) {
         catch_up(self.tabled(flow).provide(scale)).await.unwrap();
-    }
-
-    async fn recompute(&self, seconds: Range<i64>) {
-        let plan = self
-            .admin()
-            .plan_repair("revisions.small", None)
-            .await
-            .unwrap();
-        self.admin()
-            .recompute(&plan, at(seconds.start)..at(seconds.end))
-            .await
-            .unwrap();
     }
 
     async fn resubmit(&self) {
@@ -597,4 +583,79 @@ async fn the_status_warns_of_a_flow_that_could_not_follow_a_recomputation() {
     world.recompute(0..10).await;
     run().await;
     assert!(is_warned().await);
+}
+
+#[tokio::test]
+async fn a_recomputation_leaves_out_a_skipped_record_and_so_does_a_resubmission_of_others() {
+    let world = World::sqlite().await;
+    let run = async |bad| catch_up(world.tabled(brittle).provide(Brittle(bad))).await;
+    let admin = world.admin();
+    let resubmit = async |reason| {
+        let plan = admin.plan_repair("revisions.small", Some(reason)).await;
+        admin.resubmit(&plan.unwrap()).await.unwrap();
+        run(0).await.unwrap();
+    };
+    world.send("ticks", [tick(1, 1), tick(2, 2), tick(3, 10), tick(4, 3)]);
+    run(2).await.unwrap_err();
+    let record = admin.plan_skip("revisions.small").await.unwrap();
+    admin.skip("revisions.small", record).await.unwrap();
+    run(2).await.unwrap();
+    resubmit("late").await;
+    world.recompute(0..10).await;
+    run(0).await.unwrap();
+    resubmit("skipped").await;
+    assert_eq!(
+        world.runs(10).await[1..],
+        [
+            "0 1 recomputed [1, 4]",
+            "0 2 recomputed [1, 4]",
+            "0 3 recomputed [1, 2, 4]"
+        ]
+    );
+}
+
+#[derive(Default)]
+struct DropEven;
+
+#[capability("revisions.drop-even", version = "1.0.0", effects = none)]
+impl DropEven {
+    fn filter(&self, tick: &Tick) -> bool {
+        tick.n % 2 == 1
+    }
+}
+
+#[flow("revisions.small", version = "1.0.0", profile = Streaming)]
+#[stream_trigger("ticks", window = "tumbling:10s", key = key, stages = [DropEven], revisions = Replace)]
+fn odd(flow: Start<Folded<Collect, String>>) -> Flow<()> {
+    flow.step_with::<Note>(|ctx| line_of(ctx.get())).done()
+}
+
+#[tokio::test]
+async fn a_resubmitted_record_that_a_stage_now_removes_leaves_the_side_output() {
+    let world = World::sqlite().await;
+    world.send("ticks", [keyed("a", 1, 11), keyed("a", 2, 1)]);
+    world.run_with(scaled, SOUND).await;
+    assert_eq!(world.listed().await, ["late"]);
+    world.resubmit().await;
+    world.run(odd).await;
+    assert!(world.listed().await.is_empty());
+    let repair = world.last_repair().await;
+    assert_eq!((repair.runs, repair.taken_in), (0, 1));
+}
+
+#[tokio::test]
+async fn a_recomputation_runs_just_the_hopping_windows_that_overlap_its_range() {
+    let world = World::sqlite().await;
+    let hopping = vary(scaled, |trigger| trigger.shape = shape("hopping:10s/5s"));
+    let seconds = [2, 7, 12, 17, 22, 60];
+    world.send("ticks", seconds.map(|at| keyed("a", at as u32, at)));
+    world.run_with(hopping, SOUND).await;
+    world.recompute(10..15).await;
+    world.run_with(hopping, SOUND).await;
+    let mut runs = world.runs(10).await;
+    runs.retain(|run| run.contains("recomputed"));
+    assert_eq!(
+        runs,
+        ["5a 1 recomputed [7, 12]", "10a 1 recomputed [12, 17]"]
+    );
 }

@@ -44,6 +44,11 @@ pub struct Book {
     pub cannot_resume: bool,
     /// Whether an epoch may have more than a few rows.
     pub takes_many: bool,
+    /// What it changes of the usual traits.
+    pub traits: Option<fn(&mut SinkTraits)>,
+    /// How many writers have been opened, and closed in good order.
+    pub opened: usize,
+    pub closed: usize,
     staged: HashMap<Uuid, Vec<String>>,
     committed: Vec<Uuid>,
 }
@@ -115,14 +120,17 @@ impl Sink for Ledger {
             SinkTraits::new("a ledger")
         };
         traits.max_rows = if self.book().takes_many { 10_000 } else { 8 };
+        if let Some(change) = self.book().traits {
+            change(&mut traits);
+        }
         traits
     }
 
     async fn open(&self, _: Opening<'_>) -> Result<Box<dyn Writer>, SinkError> {
-        self.call(
-            Call::Open,
-            |_| Ok(Box::new(self.clone()) as Box<dyn Writer>),
-        )
+        self.call(Call::Open, |book| {
+            book.opened += 1;
+            Ok(Box::new(self.clone()) as Box<dyn Writer>)
+        })
     }
 }
 
@@ -144,6 +152,11 @@ impl Writer for Ledger {
             }
             Ok(())
         })
+    }
+
+    async fn close(&mut self) -> Result<(), SinkError> {
+        self.book().closed += 1;
+        Ok(())
     }
 
     fn two_phase(&mut self) -> Option<&mut dyn TwoPhase> {
