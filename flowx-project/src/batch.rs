@@ -8,7 +8,7 @@ use tempfile::TempDir;
 
 use crate::Project;
 use crate::connect::{Diverted, Print, is_finite};
-use crate::flow::Input;
+use crate::flow::{Input, Takes};
 use crate::project::subscribe;
 
 /// Where the rows of a batch go.
@@ -43,7 +43,7 @@ impl Project {
             .find(|input| !self.ends(input))
         {
             let why = format_args!(
-                "`{}` never ends, so it cannot be read as a batch; make it a feed of files that is not watched, or of a ClickHouse snapshot",
+                "`{}` never ends, so it cannot be read as a batch; make it a feed of files that is not watched, or of a ClickHouse snapshot, or the event of a flow that has a window",
                 endless.source
             );
             return Err(Error::new(Code::Config, why));
@@ -90,6 +90,8 @@ impl Project {
     }
 
     /// Whether it is a finite feed, or the events of one of the project's flows, which end when that does.
+    ///
+    /// A flow with no window tells those behind it neither how far it has come, nor that it has ended.
     fn ends(&self, input: &Input) -> bool {
         let feed = self
             .root
@@ -99,6 +101,7 @@ impl Project {
             .compiled
             .flows
             .iter()
+            .filter(|flow| !matches!(flow.takes, Takes::Cuts))
             .flat_map(|flow| &flow.emits)
             .map(|emit| &emit.event);
         let is_chained =

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use flowx::{EventTime, Reason};
 use flowx_hosting::Admin;
-use flowx_hosting::admin::{RepairPlan, RepairState, RepairSummary};
+use flowx_hosting::admin::{RepairKind, RepairPlan, RepairState, RepairSummary};
 use serde_json::json;
 
 use super::change::{self, Account, Change};
@@ -87,7 +87,8 @@ pub fn resubmit(args: &ResubmitArgs, out: &mut Out) -> Result<(), Error> {
     }
     let message = format!(
         "The hosts of {} will read its stream again, and offer {} to the deployed code. \
-         Each window that changes runs as a revision. The records that then count are no longer listed.",
+         Their windows take in every record that can be placed, also one that has another reason, \
+         and each window that changes runs as a revision. The records that then count are no longer listed.",
         plan.subscription,
         counted(plan.rejected, "rejected record")
     );
@@ -121,17 +122,20 @@ fn follow(
     id: i64,
     common: &Common,
 ) -> Result<Account, Error> {
-    let follows =
-        |repair: &RepairSummary| repair.id > id && plan.downstream.contains(&repair.subscription);
-    let is_awaited = |repair: &RepairSummary| {
-        let is_due = repair.state == RepairState::Queued && !common.no_wait;
-        let plan = || servers.call(admin.plan_repair(&repair.subscription, None));
-        is_due && plan().is_ok_and(|plan| plan.is_served)
+    let follows = |repair: &RepairSummary| {
+        repair.id > id
+            && repair.kind == RepairKind::Restated
+            && plan.downstream.contains(&repair.subscription)
     };
     let mut repairs = loop {
         let mut repairs = servers.call(admin.repairs())?;
         repairs.retain(|repair| repair.id == id || follows(repair));
-        if !repairs.iter().any(is_awaited) {
+        let mut is_awaited = false;
+        for repair in repairs.iter().filter(|it| it.state == RepairState::Queued) {
+            let plan = servers.call(admin.plan_repair(&repair.subscription, None))?;
+            is_awaited |= plan.is_served;
+        }
+        if common.no_wait || !is_awaited {
             break repairs;
         }
         std::thread::sleep(POLL);

@@ -303,9 +303,10 @@ mod tests {
     }
 
     fn cursor(number: u64) -> Cursor {
-        let mut cursor = Cursor::default();
-        cursor.id = entry(number);
-        cursor
+        Cursor {
+            id: entry(number),
+            ..Cursor::default()
+        }
     }
 
     fn lane(number: u64, watermark: i64) -> LaneCheckpoint {

@@ -7,21 +7,18 @@
 //! If it was stopped between two windows that closed together, this host first finishes them, as the
 //! old trigger would have. If its open windows cannot be given to the new ones, it runs those too,
 //! marked partial. That is so for sessions, and for a fold whose records the stream no longer has.
-//!
-//! A trigger with `revisions` overwrites results, so it takes over only where no new window is mistaken for an old one.
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use flowx::EventTime;
 use flowx_engine::capability::erased::BoxFuture;
-use flowx_engine::trigger::{Revisions, StartAt};
+use flowx_engine::trigger::StartAt;
 use flowx_engine::windowing::registration::Registration;
 use flowx_journal::status::argument;
 use flowx_spec::{MAX_TIME, TimeFormat};
 use tokio::time::sleep;
 
-use super::{Candidate, supervise};
+use super::{Candidate, overlap, supervise};
 use crate::declaration::{
     SUCCESSOR, check_cutover, check_finishing, check_unplaced, duration_of, repeats_history,
     shape_of,
@@ -96,9 +93,8 @@ pub(super) async fn take_over(
         // Instances from before a reset can make it seem unsettled for ever. Finishing it then begins no newer window.
         let finishing_was_idle = ends_before_finishing.as_ref() == Some(&predecessor.newest_ends);
         let left = predecessor.left_to_finish(worker, stream).await?;
-        if left == Some(Finish::AllWindows) || predecessor.has_ended() {
-            check_overlap(worker, stream, old, Some(Overlap::Unfinished))?;
-        }
+        let old_label = label_of(worker, old);
+        overlap::check_whole(&stream.registration, old, &old_label, &predecessor, left)?;
         if let Some(how) = left.filter(|how| !(finishing_was_idle && *how == Finish::ClosedWindows))
         {
             if predecessor.is_paused {
@@ -114,8 +110,7 @@ pub(super) async fn take_over(
             );
             return Err(Error::new(Code::DeclarationChanged, message).into());
         }
-        let overlap = overlap_at_cut(&stream.registration, old, &predecessor)?;
-        check_overlap(worker, stream, old, overlap)?;
+        overlap::check_cut(&stream.registration, old, &predecessor)?;
         let mut retired = declaration.clone();
         retired.insert(SUCCESSOR.into(), own.first_name.clone());
         if worker
@@ -129,59 +124,6 @@ pub(super) async fn take_over(
             pause().await;
         }
     }
-}
-
-/// How a new window's results could be mistaken for those of an old one.
-enum Overlap {
-    /// The old windows have run, or would have to, with a part of their records.
-    Unfinished,
-    /// A new window begins before this cut.
-    Straddles(i64),
-    /// No new run would take the place of an old early one.
-    EarlyResults,
-}
-
-fn overlap_at_cut(
-    deployed: &Registration,
-    old: &Relative,
-    predecessor: &Predecessor,
-) -> Result<Option<Overlap>, Error> {
-    let trigger = &deployed.trigger;
-    let has_other_bounds = shape_of(&old.subscription.declaration)? != trigger.shape;
-    // The new windows number their revisions from zero.
-    let is_numbered = trigger.revisions == Some(Revisions::Append);
-    if trigger.early.is_some() && (has_other_bounds || is_numbered) {
-        return Ok(Some(Overlap::EarlyResults));
-    }
-    let mut cuts = predecessor.cuts().filter(|_| has_other_bounds);
-    let straddled = cuts.find(|cut| deployed.earliest_start(*cut) < *cut);
-    Ok(straddled.map(Overlap::Straddles))
-}
-
-fn check_overlap(
-    worker: &Worker,
-    stream: &Stream,
-    old: &Relative,
-    overlap: Option<Overlap>,
-) -> Result<(), Error> {
-    let has_revisions = stream.registration.trigger.revisions.is_some();
-    let why = match overlap.filter(|_| has_revisions) {
-        None => return Ok(()),
-        Some(Overlap::Unfinished) => format!(
-            "its last windows cannot be built again from the stream, so each trigger would write a part of them over the other's; keep the old `name`, and run `flowx reset {}`, which rebuilds from what the stream still has",
-            argument(&label_of(worker, old))
-        ),
-        Some(Overlap::Straddles(cut)) => format!(
-            "its windows ended at {}, which is inside a new window, and that one's partial result could replace theirs; run the old deploy until its windows end where a new one begins",
-            EventTime::from_micros(cut)
-        ),
-        Some(Overlap::EarlyResults) => "its early results would stay beside the new ones; run the old trigger without `early` until those windows have closed, cut over without it, and then add it again".into(),
-    };
-    let message = format!(
-        "with `revisions` it cannot take over from {:?}: {why}; or give the new windows a flow and a destination of their own",
-        old.name
-    );
-    Err(Error::new(Code::DeclarationChanged, message))
 }
 
 /// The length is random, since two nodes that try in step would break each other's seals for ever.

@@ -9,6 +9,7 @@ mod growth;
 mod handover;
 mod lease;
 mod levelling;
+mod overlap;
 mod renewer;
 mod seat;
 mod siblings;

@@ -135,6 +135,13 @@ impl Repairs for Database {
         runs.collect()
     }
 
+    async fn has_early_runs(&self, subscription: i64) -> StoreResult<bool> {
+        const EARLY: &str =
+            "select 1 from flowx.revised where subscription = $1 and run = 'early' limit 1";
+        let mut sql = self.connection().await?;
+        Ok(!sql.rows(EARLY, (subscription,)).await?.is_empty())
+    }
+
     async fn revision_floor(&self, subscription: i64) -> StoreResult<u32> {
         const FLOOR: &str = "select revision from flowx.revision_floor where subscription = $1";
         let rows = self

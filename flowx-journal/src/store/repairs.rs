@@ -114,6 +114,9 @@ pub trait Repairs: Send + Sync {
     /// A revision that no pruned window of the subscription has passed.
     async fn revision_floor(&self, subscription: i64) -> StoreResult<u32>;
 
+    /// Whether the latest run of some window of the subscription is an early one.
+    async fn has_early_runs(&self, subscription: i64) -> StoreResult<bool>;
+
     /// Of these windows, as stamps name them, those that were recomputed, each with the revision.
     async fn restated(&self, windows: &[i64]) -> StoreResult<HashMap<i64, u32>>;
 

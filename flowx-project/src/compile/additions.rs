@@ -23,12 +23,19 @@ impl Compiler<'_> {
                 "`{}` takes corrections, and emits a further row for the late records of each",
                 feeder.id
             );
+            if flow.text("event_id").is_some_and(|id| id != "event_id") {
+                let message = format_args!(
+                    "{cause}, which would be taken for a duplicate; remove `event_id`, as a chain gets each event once"
+                );
+                self.mistakes
+                    .add(flow.place_of("event_id"), Code::Revisions, message);
+            }
             let portions = match portions_after_operators(feeder, input) {
                 Traced::Portions(portions) => portions,
                 Traced::Unknown => continue,
                 Traced::Misused => {
                     let message = format_args!(
-                        "{cause}, so its aggregates cannot be a key here, or decide a filter or a lookup; do that in a `query`"
+                        "{cause}, so its aggregates cannot be a key or a time here, or decide a filter or a lookup; do that in a `query`"
                     );
                     self.mistakes.add(flow.at, Code::Revisions, message);
                     continue;
@@ -68,6 +75,10 @@ fn portions_after_operators(feeder: &Flow, input: &Input) -> Traced {
     };
     let fields = input.reader.fields().iter();
     let mut portions = Vec::from_iter(fields.map(|field| portion_of(&field.path)));
+    let roles = &input.reader.roles;
+    if !are_whole(&portions, roles.time.into_iter().chain(roles.end)) {
+        return Traced::Misused;
+    }
     for operator in &input.operators.list {
         match operator {
             Operator::Filter(condition) if condition.portion(&portions) == Portion::Whole => {}
@@ -84,7 +95,7 @@ fn portions_after_operators(feeder: &Flow, input: &Input) -> Traced {
             Operator::Stage(_) => return Traced::Unknown,
         }
     }
-    if are_whole(&portions, input.key.iter().copied()) {
+    if are_whole(&portions, input.key.iter().copied().chain(input.zone)) {
         Traced::Portions(portions)
     } else {
         Traced::Misused

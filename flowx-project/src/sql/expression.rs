@@ -8,12 +8,13 @@ use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::common::{DFSchema, DataFusionError, ScalarValue};
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::simplify::SimplifyContext;
-use datafusion::logical_expr::{BinaryExpr, Expr, ExprSchemable, Operator, cast, lit};
+use datafusion::logical_expr::{Expr, ExprSchemable, cast, lit};
 use datafusion::optimizer::simplify_expressions::ExprSimplifier;
 use datafusion::physical_expr::{PhysicalExpr, expressions};
 use datafusion::sql::sqlparser::ast;
 use flowx_spec::Code;
 
+use super::portion::portion_of;
 use super::{check_length, check_replays, exact, operands};
 use crate::mistakes::Problem;
 use crate::rows::{Cell, Column, Columns, Portion, cells_of};
@@ -24,6 +25,7 @@ pub(crate) struct Expression {
     pub column: Column,
     /// Its text, with the same spacing however it was written.
     pub canonical: String,
+    /// As it was written, before types are matched and checks are added.
     logical: Expr,
     physical: Arc<dyn PhysicalExpr>,
     input: SchemaRef,
@@ -91,11 +93,10 @@ impl Expression {
 
     /// How its value is divided, given how that of each input column is.
     pub fn portion(&self, columns: &[Portion]) -> Portion {
-        let of_column = |name: &str| {
-            let place = self.input.index_of(name);
-            place.map_or(Portion::Opaque, |place| columns[place])
-        };
-        portion_of(&self.logical, &of_column)
+        let schema = DFSchema::try_from(self.input.clone());
+        schema.map_or(Portion::Opaque, |schema| {
+            portion_of(&self.logical, &schema, columns)
+        })
     }
 
     /// `arrays` has a column of `count` values for each of its input's.
@@ -109,31 +110,6 @@ impl Expression {
             RecordBatch::try_new_with_options(self.input.clone(), arrays.to_vec(), &options)?;
         let values = self.physical.evaluate(&batch)?.into_array(count)?;
         Ok(cells_of(self.column.of, &values)?)
-    }
-}
-
-/// A sum stays one through additions and through a factor that every row has. `FILTER` is a `CASE`.
-fn portion_of(expr: &Expr, of_column: &impl Fn(&str) -> Portion) -> Portion {
-    use Portion::{Opaque, Summand, Whole};
-
-    let of = |part: &Expr| portion_of(part, of_column);
-    let mut columns = expr.column_refs().into_iter();
-    if columns.all(|column| of_column(&column.name) == Whole) {
-        return Whole;
-    }
-    match expr {
-        Expr::Column(column) => of_column(&column.name),
-        Expr::BinaryExpr(BinaryExpr { left, op, right }) => match (of(left), op, of(right)) {
-            (Summand, Operator::Plus | Operator::Minus, Summand)
-            | (Summand, Operator::Multiply, Whole)
-            | (Whole, Operator::Multiply, Summand) => Summand,
-            _ => Opaque,
-        },
-        Expr::Case(case) => match (&case.expr, &case.when_then_expr[..], &case.else_expr) {
-            (None, [(condition, value)], None) if of(condition) == Whole => of(value),
-            _ => Opaque,
-        },
-        _ => Opaque,
     }
 }
 

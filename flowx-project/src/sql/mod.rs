@@ -3,6 +3,7 @@
 mod exact;
 mod expression;
 mod operands;
+mod portion;
 mod query;
 
 use std::collections::HashMap;

@@ -10,6 +10,7 @@ from ._failures import reported
 from ._json import field_names
 from ._specs import FoldSpec
 from .capabilities import Fold, FoldInfo
+from .errors import DataError
 from .windows import Batch
 
 
@@ -27,7 +28,12 @@ def fold_spec(fold: Fold[Any, Any], info: FoldInfo, bindings: Bindings) -> FoldS
                 }
                 arguments: list[Any] = list((batches | statics).values())
                 accumulator = fold.add(accumulator, *arguments)
-            return codec.encode(accumulator)
+            try:
+                return codec.encode(accumulator)
+            except DataError as error:
+                if accumulator is None:
+                    raise DataError("its `add` or `init` returned `None`; return the accumulator") from error
+                raise
 
     def merge(stored: bytes, later: bytes) -> bytes:
         with reported(subject):

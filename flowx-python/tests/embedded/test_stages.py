@@ -180,6 +180,16 @@ def test_a_failing_fold_stops_its_subscription_with_its_traceback(caplog):
     assert "1 // 0" in caplog.text
 
 
+def test_a_fold_that_forgets_to_return_is_told_so():
+    @capability()
+    class Forgetful(Collect):
+        def add(self, numbers: list[int], batch: Batch[Click]) -> list[int]:
+            numbers.append(len(batch))
+
+    with raises("stream.fold_failed", "return the accumulator"):
+        finished(declare(lambda flow: flow.fold(Forgetful()).step(summed), key="page"), clicks(*[0] * 300))
+
+
 def test_accumulators_that_lack_a_field_are_refused():
     def run(*fields):
         counts = make_dataclass("Counts", [(name, int, 0) for name in fields])

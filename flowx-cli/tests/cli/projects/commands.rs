@@ -116,3 +116,15 @@ fn the_schema_in_the_manual_is_the_one_that_the_command_prints() {
         "run `flowx schema > docs/project.schema.json`"
     );
 }
+
+#[test]
+fn a_batch_that_would_wait_for_a_flow_with_no_window_is_refused() {
+    let flows = "trigger.source = 'in'\nfields.at = 'time'\nemit.event = 'copies'
+        [flows.g]
+        trigger = { source = 'copies', window = 'tumbling:1h' }
+        aggregates.n = 'count(*)'
+        sinks.counts.print = 'stdout'
+        side_output = 'table'";
+    let ran = Desk::with_flow("at\n2026-01-01T00:00:00Z\n", flows).batch();
+    ran.says("`copies` never ends");
+}

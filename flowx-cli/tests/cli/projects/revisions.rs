@@ -266,6 +266,15 @@ fn behind_corrections_only_what_adds_up_is_taken() {
             "operators = [{ compute = { twice = 'total * 2' } }, { drop = ['total'] }]\naggregates.x = 'sum(twice)'",
             true,
         ),
+        ("aggregates.x = 'sum(-CAST(total AS DOUBLE) / 100)'", true),
+        (
+            "aggregates.x = 'sum(CASE WHEN length(shop) > 1 THEN coalesce(total, 0) ELSE 0 END)'",
+            true,
+        ),
+        ("aggregates.x = 'sum(total / 100)'", false),
+        ("aggregates.x = 'sum(coalesce(total, 1))'", false),
+        ("event_id = 'shop'\naggregates.x = 'sum(total)'", false),
+        ("event_time = 'last'\naggregates.x = 'sum(total)'", false),
         ("aggregates.x = 'count(*)'", false),
         ("aggregates.x = 'max(total)'", false),
         ("aggregates.x = 'sum(most)'", false),
@@ -288,7 +297,7 @@ fn behind_corrections_only_what_adds_up_is_taken() {
             [flows.above]
             trigger = {{ source = 'in', key = 'shop', {revised} }}
             fields = {{ shop = 'text', n = 'int', at = 'time' }}
-            aggregates = {{ total = 'sum(n)', orders = 'count(*)', most = 'max(n)', mean = 'avg(n)' }}
+            aggregates = {{ total = 'sum(n)', orders = 'count(*)', most = 'max(n)', mean = 'avg(n)', last = 'max(at)' }}
             emit.event = 'minutes'
             side_output = 'table'
             [flows.below]

@@ -28,6 +28,8 @@ pub(crate) struct Predecessor {
     pub is_paused: bool,
     /// Whether it has late records that no correction covers yet.
     pub has_additions: bool,
+    /// Whether some open window has run early.
+    pub has_early_runs: bool,
 }
 
 struct OldLane {
@@ -55,7 +57,11 @@ impl Predecessor {
             newest_ends: Vec::new(),
             is_paused: false,
             has_additions: false,
+            has_early_runs: false,
         };
+        if let Some(repairs) = worker.journal().await.repairs() {
+            predecessor.has_early_runs = repairs.has_early_runs(old.id).await?;
+        }
         let roster = worker.journal().await.roster().await?;
         // Where there is a merge, it comes first, and it alone runs windows.
         let mut merged = None;

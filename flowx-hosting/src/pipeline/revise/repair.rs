@@ -8,7 +8,7 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 
-use flowx::{EventTime, Position, Reason, Run, Uuid, Window};
+use flowx::{EventTime, Position, Run, Uuid, Window};
 use flowx_engine::chain::Feed;
 use flowx_engine::windowing::{ClosedWindow, Sifted, Verdict};
 use flowx_spec::{MAX_TIME, MIN_TIME};
@@ -40,8 +40,6 @@ struct Attempt<'a> {
     recount: Recount,
     /// The records in the table side output.
     listed: HashMap<Position, i64>,
-    /// Those of them that a resubmission does not offer, as they have another reason.
-    withheld: HashMap<Position, i64>,
     skipped: Vec<Position>,
 }
 
@@ -76,7 +74,6 @@ impl<'a> Repairer<'a> {
                 repair,
                 recount,
                 listed: HashMap::new(),
-                withheld: HashMap::new(),
                 skipped: journal.skipped(term.subscription.id).await?,
             };
             attempt.run().await?;
@@ -133,7 +130,6 @@ impl Attempt<'_> {
     async fn go_on(&mut self) -> Result<(), Setback> {
         let whole_from = self.recount.locate().await?;
         self.listed = self.rejected(None).await?;
-        self.withheld = self.find_withheld().await?;
         let cut = self.recount.inherited_cut();
         if self.repair.kind == RepairKind::Recompute && self.repair.times.start < cut {
             return Err(Setback::Refused(format!(
@@ -197,18 +193,6 @@ impl Attempt<'_> {
             .journal
             .rejected_positions(&subscription, reason)
             .await?)
-    }
-
-    async fn find_withheld(&mut self) -> Result<HashMap<Position, i64>, Setback> {
-        let Some(reason) = self.repair.reason.clone() else {
-            return Ok(HashMap::new());
-        };
-        let offered = self.rejected(Some(&reason)).await?;
-        // These count in some of their windows already.
-        let partly_late = self.rejected(Some(Reason::PartlyLate.as_str())).await?;
-        let mut withheld = self.listed.clone();
-        withheld.retain(|at, _| !offered.contains_key(at) && !partly_late.contains_key(at));
-        Ok(withheld)
     }
 
     /// The times that the events of the windows upstream can have.
@@ -279,7 +263,6 @@ impl Attempt<'_> {
                 Sifted::Record(_) if !lifts_skips && self.skipped.contains(&position) => {
                     Verdict::Ignore
                 }
-                Sifted::Record(_) if find(&self.withheld, position).is_some() => Verdict::Ignore,
                 Sifted::Record(own) => {
                     let is_covered = times.start <= own.start && own.end <= times.end;
                     let is_done = is_last || own.end + reach <= ends.end;

@@ -173,7 +173,7 @@ async fn begin(database: &Database, streams: &Path) {
     };
     crate::support::until("the sink has failed, and the rest has run", is_done).await;
     job.checkpoint().await.unwrap();
-    job.cancel().await;
+    job.cancel().await.unwrap();
 }
 
 async fn resume(database: &Database, streams: &Path) {

@@ -46,10 +46,14 @@ async fn early_results_that_no_new_run_would_replace_are_refused() {
         ("tumbling:10s", Revisions::Replace, false),
     ];
     for (window, revisions, is_refused) in cases {
-        let world = with_history().await;
+        let world = World::sqlite().await;
+        world.send("ticks", [keyed("a", 1, 21), keyed("a", 2, 31)]);
+        let early = Some(std::time::Duration::from_secs(1));
+        world
+            .run(vary(small, move |trigger| trigger.early = early))
+            .await;
         let flow = vary(small, move |trigger| {
             successor(window)(trigger);
-            trigger.early = Some(std::time::Duration::from_secs(1));
             trigger.revisions = Some(revisions);
         });
         let refusal = catch_up(world.tabled(flow)).await.err();

@@ -537,9 +537,9 @@ async fn the_test_kit_skips_resubmits_and_recomputes() {
 }
 
 #[tokio::test]
-async fn a_resubmission_for_one_reason_leaves_out_the_records_that_have_another() {
+async fn a_reason_chooses_the_times_of_a_resubmission_and_all_their_records_count() {
     let world = World::sqlite().await;
-    let ticks = [(1, 1), (2, 2), (3, 21), (4, 3)];
+    let ticks = [(1, 1), (2, 2), (3, 31), (4, 2), (5, 15)];
     world.send("ticks", ticks.map(|(n, second)| keyed("a", n, second)));
     let broken = Scale {
         fails_on: 2,
@@ -552,7 +552,7 @@ async fn a_resubmission_for_one_reason_leaves_out_the_records_that_have_another(
     world.run_with(scaled, SOUND).await;
     assert_eq!(
         world.runs(10).await,
-        ["0a 0 on_time [1]", "0a 1 recomputed [1, 2]"]
+        ["0a 0 on_time [1]", "0a 1 recomputed [1, 2, 4]"]
     );
     assert_eq!(world.listed().await, ["late"]);
 }
