@@ -272,7 +272,8 @@ fn a_static_table_that_cannot_be_read_is_named_in_its_place() {
 
 #[test]
 fn a_feed_that_no_flow_reads_is_a_mistake() {
-    let flow = "trigger = { source = 'inn' }\nfields = { at = 'time' }";
+    let flow =
+        "trigger = { source = 'inn' }\nfields = { at = 'time' }\n[feeds]\nin.file = 'in.txt'";
     let ran = Desk::with_flow("", flow).run("check p.toml");
     ran.exits(1).says("no flow reads the feed `in`");
 }

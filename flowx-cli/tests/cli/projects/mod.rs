@@ -26,8 +26,14 @@ impl Desk {
     }
 
     fn write_flow(&self, flow: &str) {
-        let head = "format = 1\nfeeds.in.file = 'in.txt'\n[flows.f]\nside_output = 'table'\nsinks.out.print = 'stdout'";
-        self.write("p.toml", format!("{head}\n{flow}\n"));
+        // A feed that no flow reads is a mistake.
+        let feed = if flow.contains("'in'") {
+            "feeds.in.file = 'in.txt'"
+        } else {
+            ""
+        };
+        let head = "[flows.f]\nside_output = 'table'\nsinks.out.print = 'stdout'";
+        self.write("p.toml", format!("format = 1\n{feed}\n{head}\n{flow}\n"));
     }
 
     fn batch(&self) -> Ran {

@@ -272,7 +272,10 @@ fn behind_corrections_only_what_adds_up_is_taken() {
             true,
         ),
         ("aggregates.x = 'sum(total / 100)'", false),
-        ("aggregates.x = 'sum(coalesce(total, 1))'", false),
+        (
+            "aggregates.x = 'sum(CASE WHEN length(shop) > 1 THEN total ELSE 1 END)'",
+            false,
+        ),
         ("event_id = 'shop'\naggregates.x = 'sum(total)'", false),
         ("event_time = 'last'\naggregates.x = 'sum(total)'", false),
         ("aggregates.x = 'count(*)'", false),
