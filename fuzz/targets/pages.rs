@@ -46,6 +46,11 @@ fn reply(bytes: &mut &[u8], depth: u8) -> Option<Reply> {
     }
 }
 
+/// Rust would take a plus sign, which no id has.
+fn unsigned(digits: &str) -> Option<u64> {
+    digits.parse().ok().filter(|_| !digits.starts_with('+'))
+}
+
 fn entry(reply: &Reply) -> Option<Entry> {
     let Reply::Array(parts) = reply else {
         return None;
@@ -54,11 +59,7 @@ fn entry(reply: &Reply) -> Option<Entry> {
         return None;
     };
     let (major, minor) = str::from_utf8(id).ok()?.split_once('-')?;
-    let id = format!(
-        "{}-{}",
-        major.parse::<u64>().ok()?,
-        minor.parse::<u64>().ok()?
-    );
+    let id = format!("{}-{}", unsigned(major)?, unsigned(minor)?);
     let words = words.iter().map(|word| {
         if let Reply::Bulk(word) = word {
             Some(word.clone())
