@@ -244,12 +244,21 @@ fn iso_8601(text: &str) -> Option<Written<'static>> {
     };
     let pieces = Pieces::parse(text).ok()?;
     let zone = match (pieces.to_numeric_offset(), pieces.time_zone_annotation()) {
+        // jiff would round the offset to whole seconds. No zone has such an offset.
+        (Some(_), _) if has_fraction_in_offset(text) => return None,
         (Some(offset), _) => WrittenZone::Offset(i64::from(offset.seconds()) * SECOND),
         (None, Some(annotation)) => WrittenZone::Named(Zone::annotated(annotation)?),
         (None, None) => WrittenZone::Absent,
     };
     let local = midnight(pieces.date()) + pieces.time().map_or(0, since_midnight);
     Some(Written { local, zone })
+}
+
+fn has_fraction_in_offset(iso: &str) -> bool {
+    let without_zone = iso.split_once('[').map_or(iso, |(before, _)| before);
+    without_zone
+        .rsplit_once(['+', '-'])
+        .is_some_and(|(_, offset)| offset.contains(['.', ',']) && !offset.ends_with(['Z', 'z']))
 }
 
 fn midnight(date: Date) -> i64 {

@@ -118,6 +118,8 @@ fn a_refusal_names_its_cause() {
         ("2026-01-31-05:00", UnknownSpelling),
         ("2026-01-31 10.5", UnknownSpelling),
         ("2026-01-31 930", UnknownSpelling),
+        ("2026-01-31T09+23:59:06.5", UnknownSpelling),
+        ("2026-01-31T09:00:00-01:00:00,5", UnknownSpelling),
         ("2026-01-31T12:00:00.", UnknownSpelling),
         ("2026-01-31T12:00Z/2026-01-31T13:00Z", UnknownSpelling),
         ("2026-02-30", NoSuchTime),
