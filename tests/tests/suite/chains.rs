@@ -210,6 +210,29 @@ async fn a_window_waits_for_every_flow_and_neither_idle_nor_a_strangers_event_cl
 }
 
 #[tokio::test]
+async fn an_open_session_holds_back_the_window_in_which_it_began() {
+    let world = World::sqlite().await;
+    let host = || {
+        let sessions = vary(parts, |trigger| trigger.shape = shape("session:10s"));
+        world
+            .host(wholes)
+            .subscribe(sessions, world.rejected.clone())
+    };
+    // The first session has closed, and the second is open far beyond its half minute.
+    let second_session = Vec::from_iter((25..100).step_by(8));
+    world.push([1]);
+    world.push(second_session.iter().copied().map(i64::from));
+    catch_up(host()).await.unwrap();
+    assert_eq!(world.summaries().await, []);
+
+    world.push([200]);
+    catch_up(host()).await.unwrap();
+    let all = [vec![1], second_session].concat();
+    assert_eq!(world.summaries().await, [whole(0, &all)]);
+    assert!(world.rejected.all().is_empty());
+}
+
+#[tokio::test]
 async fn a_retired_flow_is_no_longer_waited_for() {
     let world = World::sqlite().await;
     world.push([1, 100]);

@@ -1,8 +1,10 @@
 //! Windows that run more than once: early, as corrections, and in repairs.
 
+mod chains;
 mod corrections;
 mod cutovers;
 mod early;
+mod loss;
 mod refusals;
 mod repairs;
 
@@ -174,8 +176,8 @@ impl World {
             .unwrap();
     }
 
-    /// The runs of the windows that have this length, by start, key and revision.
-    async fn runs(&self, length: i64) -> Vec<String> {
+    /// Every run, by its window's length, start and key, and then by revision.
+    async fn lines(&self) -> Vec<Line> {
         let rows = self
             .database
             .query("select json from summary", ())
@@ -185,8 +187,14 @@ impl World {
             serde_json::from_str::<Line>(&row.get::<String>(0).unwrap()).unwrap()
         };
         let mut lines = Vec::from_iter(rows.iter().map(read));
-        lines.retain(|line| line.place.0 == length);
         lines.sort_by_key(|line| (line.place.clone(), line.window.revision()));
+        lines
+    }
+
+    /// The runs of the windows that have this length.
+    async fn runs(&self, length: i64) -> Vec<String> {
+        let mut lines = self.lines().await;
+        lines.retain(|line| line.place.0 == length);
         lines.iter().map(Line::spelt).collect()
     }
 
