@@ -20,6 +20,7 @@ mod rejected;
 pub mod rows;
 pub mod sink;
 mod source;
+mod sql_fault;
 
 /// Put this on your `impl` of each trait here.
 pub use async_trait::async_trait;
@@ -35,3 +36,4 @@ pub use source::{
     DEFAULT_IO_TIMEOUT, Earliest, Extent, Limit, MAX_STATE_BYTES, Read, Reader, Release, Seek,
     Source, SourceError, Traits, read_within, within,
 };
+pub use sql_fault::SqlFault;

@@ -14,7 +14,8 @@ use tokio::time::sleep;
 
 use crate::ClickHouse;
 use crate::client::{literal, name, of_reading, table_name};
-use crate::types::{TableColumn, Type, describe};
+use crate::columns::{TableColumn, describe};
+use crate::types::Type;
 
 const NOTE: &str = "cursor";
 const PAGE_ROWS: usize = 50_000;
@@ -123,13 +124,7 @@ impl ClickHouseFeed {
             if let Some(field) = record.column(&column.name)
                 && !Type::parse(&column.declared).can_read(&field.kind)
             {
-                mismatches.add(
-                    &field.name,
-                    format_args!(
-                        "is {} in the record, and {} in the table",
-                        field.kind, column.declared
-                    ),
-                );
+                mismatches.add_unreadable(field, &column.declared);
             }
         }
         mismatches

@@ -1,6 +1,7 @@
 //! ClickHouse tables as sinks and feeds for FlowX, over the server's HTTP interface.
 
 mod client;
+mod columns;
 mod feed;
 mod sink;
 mod types;

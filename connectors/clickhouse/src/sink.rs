@@ -10,7 +10,8 @@ use serde::Deserialize;
 
 use crate::ClickHouse;
 use crate::client::{literal, name, table_name};
-use crate::types::{TableColumn, Type, describe};
+use crate::columns::{TableColumn, describe};
+use crate::types::Type;
 
 const INSERT_SETTINGS: [(&str, &str); 17] = [
     ("insert_deduplicate", "1"),

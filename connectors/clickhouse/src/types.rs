@@ -1,33 +1,6 @@
-//! A table's columns, and whether their types suit the fields of a row or a record.
+//! The types of columns, and whether they suit the fields of a row or a record.
 
-use flowx_connect::SourceError;
 use flowx_connect::rows::{Column, Kind, Width};
-use serde::Deserialize;
-
-use crate::client::{Client, table_name};
-
-#[derive(Deserialize)]
-pub(crate) struct TableColumn {
-    pub name: String,
-    /// Such as `Array(Nullable(String))`.
-    #[serde(rename = "type")]
-    pub declared: String,
-    /// `DEFAULT`, `MATERIALIZED`, `ALIAS`, `EPHEMERAL` or nothing.
-    pub default_type: String,
-}
-
-pub(crate) async fn describe(
-    client: &Client,
-    table: &str,
-) -> Result<Vec<TableColumn>, SourceError> {
-    let columns = client
-        .rows(&format!("DESCRIBE TABLE {}", table_name(table)))
-        .await;
-    columns.map_err(|error| match error.code() {
-        Some(_) => SourceError::unusable(format_args!("the table {}: {error}", table_name(table))),
-        None => error,
-    })
-}
 
 /// A type without the wrappers that change nothing of its values.
 pub(crate) struct Type<'a> {

@@ -3,7 +3,7 @@
 use std::fmt::Display;
 
 use flowx_connect::sink::SinkError;
-use flowx_connect::{SourceError, one_line};
+use flowx_connect::{SourceError, SqlFault, one_line};
 use sqlx::error::DatabaseError;
 
 /// Why a call of PostgreSQL failed. It quotes the database's message, without its detail.
@@ -11,75 +11,44 @@ use sqlx::error::DatabaseError;
 #[error("{message}")]
 pub struct PgError {
     /// What kind of failure it is.
-    pub fault: Fault,
+    pub fault: SqlFault,
     message: String,
 }
 
-/// The kinds of [`PgError`].
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Fault {
-    /// The server is down, hung, read-only or out of something.
-    Outage,
-    /// The server allows this role no more connections.
-    Crowded,
-    /// The server refuses this user or database.
-    Credentials,
-    /// An earlier statement of the transaction failed.
-    Spoiled,
-    /// The statement clashed with another transaction's.
-    Conflict,
-    /// A unique key is taken.
-    Duplicate,
-    /// The database will never take one of the values.
-    Value,
-    /// The statement is wrong, or not allowed.
-    Statement,
+/// The kind of a server's refusal.
+pub fn fault_of(refusal: &dyn DatabaseError) -> SqlFault {
+    fault_of_code(
+        refusal.code().as_deref().unwrap_or_default(),
+        refusal.message(),
+    )
 }
 
-impl Fault {
-    /// The kind of a server's refusal.
-    pub fn of(refusal: &dyn DatabaseError) -> Self {
-        Self::of_code(
-            refusal.code().as_deref().unwrap_or_default(),
-            refusal.message(),
-        )
-    }
-
-    pub(crate) fn of_code(code: &str, message: &str) -> Self {
-        match code.as_bytes() {
-            b"25P02" => Self::Spoiled,
-            b"23505" => Self::Duplicate,
-            b"55P03" | b"55006" | [b'4', b'0', ..] => Self::Conflict,
-            b"3D000" | [b'2', b'8', ..] => Self::Credentials,
-            b"53300" => Self::Crowded,
-            // PgBouncer gives all its errors one code.
-            b"08P01" if message.contains("no more connections") => Self::Crowded,
-            // A trigger's exception; bad data, a constraint, a view's check, and a limit such as that on an index's row.
-            b"P0001" | b"P0004" | [b'2', b'1' | b'2' | b'3', ..] | [b'4' | b'5', b'4', ..] => {
-                Self::Value
-            }
-            // Read-only; a transaction timed out; connection, resource, operator and system errors.
-            b"25006"
-            | b"25P03"
-            | b"25P04"
-            | [b'0', b'8', ..]
-            | [b'5', b'3' | b'7' | b'8', ..]
-            | [b'X', b'X', ..] => Self::Outage,
-            _ => Self::Statement,
+pub(crate) fn fault_of_code(code: &str, message: &str) -> SqlFault {
+    match code.as_bytes() {
+        b"25P02" => SqlFault::Spoiled,
+        b"23505" => SqlFault::Duplicate,
+        b"55P03" | b"55006" | [b'4', b'0', ..] => SqlFault::Conflict,
+        b"3D000" | [b'2', b'8', ..] => SqlFault::Credentials,
+        b"53300" => SqlFault::Crowded,
+        // PgBouncer gives all its errors one code.
+        b"08P01" if message.contains("no more connections") => SqlFault::Crowded,
+        // A trigger's exception; bad data, a constraint, a view's check, and a limit such as that on an index's row.
+        b"P0001" | b"P0004" | [b'2', b'1' | b'2' | b'3', ..] | [b'4' | b'5', b'4', ..] => {
+            SqlFault::Value
         }
-    }
-
-    /// Whether waiting may mend it.
-    fn may_pass(self) -> bool {
-        matches!(
-            self,
-            Self::Outage | Self::Crowded | Self::Spoiled | Self::Conflict
-        )
+        // Read-only; a transaction timed out; connection, resource, operator and system errors.
+        b"25006"
+        | b"25P03"
+        | b"25P04"
+        | [b'0', b'8', ..]
+        | [b'5', b'3' | b'7' | b'8', ..]
+        | [b'X', b'X', ..] => SqlFault::Outage,
+        _ => SqlFault::Statement,
     }
 }
 
 impl PgError {
-    pub(crate) fn new(fault: Fault, message: impl Display) -> Self {
+    pub(crate) fn new(fault: SqlFault, message: impl Display) -> Self {
         Self {
             fault,
             message: one_line(message),
@@ -90,10 +59,10 @@ impl PgError {
 impl From<sqlx::Error> for PgError {
     fn from(error: sqlx::Error) -> Self {
         let fault = match &error {
-            sqlx::Error::Database(refusal) => Fault::of(&**refusal),
-            sqlx::Error::Configuration(_) | sqlx::Error::Tls(_) => Fault::Credentials,
-            sqlx::Error::Io(_) | sqlx::Error::Protocol(_) => Fault::Outage,
-            _ => Fault::Statement,
+            sqlx::Error::Database(refusal) => fault_of(&**refusal),
+            sqlx::Error::Configuration(_) | sqlx::Error::Tls(_) => SqlFault::Credentials,
+            sqlx::Error::Io(_) | sqlx::Error::Protocol(_) => SqlFault::Outage,
+            _ => SqlFault::Statement,
         };
         match error.as_database_error() {
             // A prepared statement is missing, or there already.
@@ -121,7 +90,7 @@ impl From<PgError> for SourceError {
 impl From<PgError> for SinkError {
     fn from(error: PgError) -> Self {
         match error.fault {
-            Fault::Value | Fault::Duplicate => Self::refused(error),
+            SqlFault::Value | SqlFault::Duplicate => Self::refused(error),
             _ => SourceError::from(error).into(),
         }
     }

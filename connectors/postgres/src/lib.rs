@@ -12,7 +12,7 @@ mod replication;
 mod tables;
 
 pub use connection::{Session, Target};
-pub use error::{Fault, PgError};
+pub use error::{PgError, fault_of};
 #[cfg(feature = "replication")]
 pub use replication::{ChangeFeed, Slot};
 #[cfg(feature = "tables")]

@@ -205,6 +205,13 @@ impl Mismatches {
         }
     }
 
+    /// Notes that a field of a record cannot take the values of its column, whose type the table declares so.
+    pub fn add_unreadable(&mut self, field: &Column, declared: &str) {
+        let kind = &field.kind;
+        let problem = format_args!("is {kind} in the record, and {declared} in the table");
+        self.add(&field.name, problem);
+    }
+
     /// Fails with all that was noted, if anything was. `subject` is the table or the file.
     pub fn check(self, subject: impl fmt::Display) -> Result<(), String> {
         if self.0.is_empty() {

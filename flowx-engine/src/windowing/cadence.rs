@@ -17,7 +17,7 @@ pub struct Pauses {
 
 impl Pauses {
     /// Keeps every pause that is longer than `cadence`.
-    pub fn longer_than(cadence: i64) -> Self {
+    pub(crate) fn longer_than(cadence: i64) -> Self {
         Self {
             span: None,
             kept: Vec::new(),

@@ -159,7 +159,7 @@ impl<T, K: Key, A: Accumulate<T>> Windower<T, K, A> {
     }
 
     /// The point before the first record of any open window.
-    pub fn oldest_hold(&self) -> Option<Point> {
+    pub(super) fn oldest_hold(&self) -> Option<Point> {
         self.totals.holds.values().next().cloned()
     }
 

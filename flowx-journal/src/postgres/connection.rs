@@ -9,7 +9,7 @@ use sqlx::postgres::PgRow;
 use sqlx::{Connection as _, PgConnection, Row as _, SqlStr};
 
 use super::cells::{bound, cell};
-use crate::sql::{Batch, Cell, Connection, Fault};
+use crate::sql::{Batch, Cell, Connection, SqlFault};
 use crate::{RejectedRecord, Row, SqlError};
 
 /// Has a backend end soon after its client has gone, and not wait on for a lock or for a reply from a dead machine.
@@ -38,25 +38,9 @@ pub(super) async fn connect(
     Ok((connection, watches_client))
 }
 
-impl From<flowx_postgres::Fault> for Fault {
-    fn from(fault: flowx_postgres::Fault) -> Self {
-        use flowx_postgres::Fault as Own;
-        match fault {
-            Own::Outage => Self::Outage,
-            Own::Crowded => Self::Crowded,
-            Own::Credentials => Self::Credentials,
-            Own::Spoiled => Self::Spoiled,
-            Own::Conflict => Self::Conflict,
-            Own::Duplicate => Self::Duplicate,
-            Own::Value => Self::Value,
-            Own::Statement => Self::Statement,
-        }
-    }
-}
-
 impl From<PgError> for SqlError {
     fn from(error: PgError) -> Self {
-        Self::new(error.fault.into(), error)
+        Self::new(error.fault, error)
     }
 }
 
@@ -85,7 +69,7 @@ async fn check_encoding(session: &mut Session, warning: &Once) -> Result<(), Sql
     {
         let way_on = "use one that was created with `encoding 'UTF8'`";
         return Err(SqlError::new(
-            Fault::Credentials,
+            SqlFault::Credentials,
             format_args!("{fault}; {way_on}"),
         ));
     }

@@ -15,7 +15,7 @@ use async_trait::async_trait;
 use flowx_postgres::Target;
 use sqlx::PgConnection;
 
-use super::sql::{Connection, Dialect, Fault, SCHEMAS};
+use super::sql::{Connection, Dialect, SCHEMAS, SqlFault};
 use crate::sql::admin::refused;
 use crate::store::{Fence, ShareId};
 use crate::{Admin, Database, Error, SqlError};
@@ -213,8 +213,8 @@ impl Dialect for Postgres {
         "set transaction read write; set constraints all immediate; set constraints all deferred;"
     }
 
-    fn fault_of(&self, error: &dyn sqlx::error::DatabaseError) -> Fault {
-        flowx_postgres::Fault::of(error).into()
+    fn fault_of(&self, error: &dyn sqlx::error::DatabaseError) -> SqlFault {
+        flowx_postgres::fault_of(error)
     }
 
     fn evict(&self, share: ShareId, token: i64) -> Option<String> {

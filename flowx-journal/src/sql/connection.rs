@@ -8,7 +8,7 @@ use sqlx::{AssertSqlSafe, SqlSafeStr};
 
 use super::database::Inner;
 use super::pool::Loan;
-use super::{Batch, Cell, Fault, Params, Row, SqlError};
+use super::{Batch, Cell, Params, Row, SqlError, SqlFault};
 use crate::RejectedRecord;
 
 /// How often one of the journal's own statements is tried, if it clashes with other transactions.
@@ -66,7 +66,7 @@ pub struct Sql {
     /// Whether all the statements of the step that has it were [plain](super::Dialect::is_plain), and succeeded.
     is_step_plain: bool,
     /// Why the first of a user's statements failed that has not been followed by one that worked.
-    pub(super) user_fault: Option<Fault>,
+    pub(super) user_fault: Option<SqlFault>,
 }
 
 impl Sql {
@@ -210,7 +210,7 @@ impl Sql {
             && attempt < TRIES
             && outcome
                 .as_ref()
-                .is_err_and(|error| error.fault == Fault::Conflict)
+                .is_err_and(|error| error.fault == SqlFault::Conflict)
     }
 
     pub(crate) async fn script(&mut self, statements: &str) -> Result<usize, SqlError> {
@@ -258,7 +258,7 @@ impl Sql {
             .loan
             .connection
             .as_deref_mut()
-            .ok_or_else(|| SqlError::new(Fault::Outage, "the connection is closed"))?;
+            .ok_or_else(|| SqlError::new(SqlFault::Outage, "the connection is closed"))?;
         self.in_flight = true;
         let outcome = if timed {
             self.database.within_timeout(call(connection)).await
@@ -267,7 +267,7 @@ impl Sql {
         };
         match &outcome {
             // The others are most likely dead too, or lead to a server that is no longer the primary.
-            Err(error) if error.fault == Fault::Outage => self.database.pool.close_idle(),
+            Err(error) if error.fault == SqlFault::Outage => self.database.pool.close_idle(),
             _ => self.in_flight = false,
         }
         outcome

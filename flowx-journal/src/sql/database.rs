@@ -11,7 +11,7 @@ use tokio::sync::Semaphore;
 use tokio::time::Instant;
 
 use super::pool::Pool;
-use super::{Cell, Connection, Fault, Params, Row, Sql, SqlError};
+use super::{Cell, Connection, Params, Row, Sql, SqlError, SqlFault};
 use crate::store::{Fence, Purpose, ShareId};
 use crate::{Code, Error};
 use flowx_connect::DEFAULT_IO_TIMEOUT;
@@ -76,7 +76,7 @@ pub(crate) trait Dialect: Send + Sync {
     fn check_step(&self) -> &'static str;
 
     /// The fault behind an error of the sqlx connection.
-    fn fault_of(&self, error: &dyn sqlx::error::DatabaseError) -> Fault;
+    fn fault_of(&self, error: &dyn sqlx::error::DatabaseError) -> SqlFault;
 
     /// Ends the open transactions under a token, without waiting for their node.
     fn evict(&self, share: ShareId, token: i64) -> Option<String>;
@@ -122,7 +122,7 @@ impl Inner {
         let limit = Duration::from_millis(self.timeout_millis.load(Ordering::Relaxed));
         let hung = |_| {
             Err(SqlError::new(
-                Fault::Outage,
+                SqlFault::Outage,
                 format_args!("{} gave no answer in {limit:?}", self.dialect.name()),
             ))
         };
@@ -142,7 +142,7 @@ impl Database {
             has_connected: AtomicBool::new(false),
         }));
         match tokio::time::timeout(Duration::from_secs(3), database.connection()).await {
-            Ok(Err(error)) if error.fault == Fault::Credentials => {
+            Ok(Err(error)) if error.fault == SqlFault::Credentials => {
                 Err(Error::new(Code::Config, error))
             }
             _ => Ok(database),
@@ -172,7 +172,7 @@ impl Database {
                 Self::leave_clean(sql, Ok(())).await
             };
             match outcome.await {
-                Err(error) if error.fault == Fault::Outage => backoff.failed(error).await,
+                Err(error) if error.fault == SqlFault::Outage => backoff.failed(error).await,
                 outcome => return outcome.inspect(|()| backoff.succeeded()),
             }
         }
@@ -234,7 +234,7 @@ impl Database {
         // The statement has had its effect. A connection that cannot be reset is merely closed.
         if !outcome
             .as_ref()
-            .is_err_and(|error| error.fault == Fault::Outage)
+            .is_err_and(|error| error.fault == SqlFault::Outage)
         {
             _ = sql.reset_settings().await;
         }
@@ -261,7 +261,7 @@ impl Database {
             sql.in_transaction = true;
             match sql.script(&self.0.dialect.begin_fenced(fence)).await {
                 Err(error)
-                    if error.fault == Fault::Outage
+                    if error.fault == SqlFault::Outage
                         && !trusted_for.is_zero()
                         && began.elapsed() < PROBE_TIMEOUT =>
                 {
@@ -292,7 +292,7 @@ impl Database {
                     Err(error) => error,
                 };
                 drop(loan);
-                if error.fault == Fault::Crowded && inner.pool.make_do() {
+                if error.fault == SqlFault::Crowded && inner.pool.make_do() {
                     continue;
                 }
                 return Err(self.refusal(&error));
@@ -317,11 +317,11 @@ impl Database {
     fn refusal(&self, error: &SqlError) -> SqlError {
         // Credentials that worked once are being rotated, or the server is being restored.
         let is_final =
-            error.fault == Fault::Credentials && !self.0.has_connected.load(Ordering::Relaxed);
+            error.fault == SqlFault::Credentials && !self.0.has_connected.load(Ordering::Relaxed);
         let fault = if is_final {
-            Fault::Credentials
+            SqlFault::Credentials
         } else {
-            Fault::Outage
+            SqlFault::Outage
         };
         SqlError::new(fault, format_args!("{}: {error}", self.0.origin))
     }

@@ -25,8 +25,8 @@ pub(super) use connection::Connection;
 pub use connection::Sql;
 pub use database::Database;
 pub(super) use database::Dialect;
-pub(super) use error::Fault;
 pub use error::SqlError;
+pub(super) use flowx_connect::SqlFault;
 pub(super) use transaction::Batch;
 pub use value::{Cell, FromCell, Param, Params, Row};
 

@@ -9,7 +9,7 @@ use uuid::Uuid;
 
 use super::store::{from_json, one, state_named};
 use super::transaction::json;
-use super::{Fault, Row, Sql, SqlError};
+use super::{Row, Sql, SqlError, SqlFault};
 use crate::store::{LatestRun, RevisedWindow, RevisionWrite, RunWrite, ShareId, Unrevised};
 
 const WATERMARK: &str =
@@ -140,7 +140,7 @@ pub(super) async fn queue(
     let parked = delete_instances(sql, &write.superseded, "and state = 'parked'").await?;
     if parked < write.superseded.len() {
         return Err(SqlError::new(
-            Fault::Outage,
+            SqlFault::Outage,
             "an instance was redriven just as its window was recomputed",
         ));
     }

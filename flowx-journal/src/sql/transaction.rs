@@ -12,8 +12,9 @@ use serde::Serialize;
 use sqlx::error::DatabaseError;
 use uuid::Uuid;
 
+use super::error::blame_for;
 use super::store::one;
-use super::{Fault, Sql, SqlError, bundles, chain, outbox, partials, repairs, revisions, sinks};
+use super::{Sql, SqlError, SqlFault, bundles, chain, outbox, partials, repairs, revisions, sinks};
 use crate::store::{
     Blame, Fence, InstanceWrite, OutboxEvent, Outcome, Progress, RevisedWindow, ShareId,
     StoreError, StoreResult, Transaction, Upstream, Witness, Writes,
@@ -61,7 +62,7 @@ enum StoredCode {
 }
 
 /// The fault behind an error that a step got from its sqlx connection, if that is among the error's causes.
-fn native_fault(sql: &Sql, error: &StepError) -> Option<Fault> {
+fn native_fault(sql: &Sql, error: &StepError) -> Option<SqlFault> {
     let first: &(dyn Error + 'static) = error.cause();
     let refusal =
         std::iter::successors(Some(first), |error| (*error).source()).find_map(|cause| {
@@ -84,7 +85,7 @@ impl Transaction for Fenced {
         self.sql
             .user_fault
             .or_else(|| native_fault(&self.sql, error))
-            .map_or(Blame::Unknown, Fault::blame)
+            .map_or(Blame::Unknown, blame_for)
     }
 
     async fn end_step(&mut self) -> StoreResult<()> {
@@ -93,12 +94,12 @@ impl Transaction for Fenced {
             return Ok(());
         };
         Err(match (error.fault, self.sql.user_fault) {
-            (Fault::Outage, _) => error.into(),
-            (Fault::Spoiled, earlier) => StoreError::Aborted(
+            (SqlFault::Outage, _) => error.into(),
+            (SqlFault::Spoiled, earlier) => StoreError::Aborted(
                 "a statement failed, and the step did not return its error".into(),
-                earlier.map_or(Blame::Unknown, Fault::blame),
+                earlier.map_or(Blame::Unknown, blame_for),
             ),
-            (fault, _) => StoreError::Aborted(error.to_string(), fault.blame()),
+            (fault, _) => StoreError::Aborted(error.to_string(), blame_for(fault)),
         })
     }
 
@@ -155,7 +156,7 @@ impl Transaction for Fenced {
             self.sql.in_transaction = false;
             return Ok(());
         };
-        if error.fault == Fault::Outage {
+        if error.fault == SqlFault::Outage {
             return Err(error.into());
         }
         self.undo().await?;
@@ -167,8 +168,8 @@ impl Transaction for Fenced {
         Err(match writes {
             _ if found < witness.follows.len() as i64 => StoreError::WentBack,
             // The journal's own constraints are immediate, so this is a deferred one of a step's.
-            Writes::Instances(_) if error.fault != Fault::Statement => {
-                StoreError::Aborted(error.to_string(), error.fault.blame())
+            Writes::Instances(_) if error.fault != SqlFault::Statement => {
+                StoreError::Aborted(error.to_string(), blame_for(error.fault))
             }
             _ => error.into(),
         })
@@ -249,7 +250,7 @@ impl Fenced {
     async fn undo(&mut self) -> Result<(), SqlError> {
         match self.sql.script("rollback").await {
             // SQLite has already rolled back, as it does for `RAISE(ROLLBACK)`, and refuses to do so again.
-            Err(error) if error.fault == Fault::Statement => {}
+            Err(error) if error.fault == SqlFault::Statement => {}
             outcome => drop(outcome?),
         }
         self.sql

@@ -4,7 +4,7 @@ use flowx::{Date, Decimal, EventTime};
 use serde_json::Value as Json;
 use uuid::Uuid;
 
-use super::{Fault, SqlError};
+use super::{SqlError, SqlFault};
 
 /// A value of a parameter or a column, for a language that knows its type only at run time. `None` is a NULL of that type.
 #[doc(hidden)]
@@ -58,7 +58,7 @@ macro_rules! params {
         impl Param for $type {
             fn cell(value: Option<&Self>) -> Result<Cell, SqlError> {
                 let converted = value.map(|value| value.to_owned().try_into()).transpose();
-                converted.map(Cell::$variant).map_err(|_| SqlError::new(Fault::Value, "a parameter does not fit a 64-bit integer"))
+                converted.map(Cell::$variant).map_err(|_| SqlError::new(SqlFault::Value, "a parameter does not fit a 64-bit integer"))
             }
         }
     )*};

@@ -12,7 +12,7 @@ use sqlx::{
     TypeInfo, ValueRef,
 };
 
-use crate::sql::{Batch, Cell, Connection, Fault};
+use crate::sql::{Batch, Cell, Connection, SqlFault};
 use crate::store::{OutboxEvent, ShareId};
 use crate::{Params, RejectedRecord, Row, SqlError};
 
@@ -31,9 +31,9 @@ fn classify(error: sqlx::Error) -> SqlError {
         let is_outage = matches!(error, sqlx::Error::Io(_) | sqlx::Error::WorkerCrashed);
         return SqlError::new(
             if is_outage {
-                Fault::Outage
+                SqlFault::Outage
             } else {
-                Fault::Statement
+                SqlFault::Statement
             },
             error,
         );
@@ -41,26 +41,26 @@ fn classify(error: sqlx::Error) -> SqlError {
     SqlError::new(fault_of(refusal), refusal.message())
 }
 
-pub(super) fn fault_of(refusal: &dyn DatabaseError) -> Fault {
+pub(super) fn fault_of(refusal: &dyn DatabaseError) -> SqlFault {
     match refusal
         .code()
         .and_then(|code| code.parse::<u32>().ok())
         .map(|extended| extended & 0xff)
     {
         // Busy, locked, out of memory, I/O error, disk full, a lost race for the WAL.
-        Some(5 | 6 | 7 | 10 | 13 | 15) => Fault::Outage,
+        Some(5 | 6 | 7 | 10 | 13 | 15) => SqlFault::Outage,
         // No permission, read-only, cannot open, not a database.
-        Some(3 | 8 | 14 | 26) => Fault::Credentials,
-        _ if refusal.is_unique_violation() => Fault::Duplicate,
+        Some(3 | 8 | 14 | 26) => SqlFault::Credentials,
+        _ if refusal.is_unique_violation() => SqlFault::Duplicate,
         // Too big; a constraint, or a trigger's `RAISE`; a value of the wrong type.
-        Some(18..=20) => Fault::Value,
+        Some(18..=20) => SqlFault::Value,
         _ if refusal
             .message()
             .starts_with("no such savepoint: flowx_open") =>
         {
-            Fault::Spoiled
+            SqlFault::Spoiled
         }
-        _ => Fault::Statement,
+        _ => SqlFault::Statement,
     }
 }
 

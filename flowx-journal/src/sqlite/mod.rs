@@ -10,7 +10,7 @@ use async_trait::async_trait;
 use sqlx::sqlite::{SqliteConnectOptions, SqliteJournalMode, SqliteSynchronous};
 use sqlx::{ConnectOptions, SqliteConnection};
 
-use super::sql::{Connection, Dialect, Fault, SCHEMAS};
+use super::sql::{Connection, Dialect, SCHEMAS, SqlFault};
 use crate::store::{Fence, ShareId};
 use crate::{Code, Database, Error, SqlError};
 
@@ -150,7 +150,7 @@ impl Dialect for Sqlite {
         "release flowx_open; savepoint flowx_open;"
     }
 
-    fn fault_of(&self, error: &dyn sqlx::error::DatabaseError) -> Fault {
+    fn fault_of(&self, error: &dyn sqlx::error::DatabaseError) -> SqlFault {
         connection::fault_of(error)
     }
 

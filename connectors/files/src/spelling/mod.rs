@@ -49,7 +49,7 @@ pub fn is_missing(text: &str) -> bool {
 }
 
 /// Whether a cell is a number or a time, and so no column's name.
-pub fn is_data(cell: &str) -> bool {
+pub(crate) fn is_data(cell: &str) -> bool {
     let is_number =
         !is_missing(cell) && !matches!(Numbers::default().read(cell), Err(Misspelt::Unreadable(_)));
     is_number || TimeFormat::NONE.recognises(cell)

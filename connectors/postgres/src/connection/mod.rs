@@ -15,13 +15,13 @@ use std::io::ErrorKind;
 use std::net::SocketAddr;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use flowx_connect::{Code, Error};
+use flowx_connect::{Code, Error, SqlFault};
 use settings::{Server, Settings, Wanted};
 use sqlx::postgres::PgSslMode;
 use sqlx::{Connection as _, PgConnection, Row as _};
 use tls::{Mode, Tls};
 
-use crate::{Fault, PgError};
+use crate::PgError;
 
 /// How many addresses of one host are tried.
 const MAX_ADDRESSES: usize = 16;
@@ -111,7 +111,7 @@ impl Target {
                         Fit::Spare => spare = spare.or(Some(session)),
                         Fit::Bad(why) => failures.push(self.naming(server, &why)),
                     },
-                    Err(error) if error.fault == Fault::Outage => {
+                    Err(error) if error.fault == SqlFault::Outage => {
                         failures.push(self.naming(server, &error))
                     }
                     Err(error) => {
@@ -121,7 +121,7 @@ impl Target {
             }
         }
         failures.dedup();
-        spare.ok_or_else(|| PgError::new(Fault::Outage, failures.join("; ")))
+        spare.ok_or_else(|| PgError::new(SqlFault::Outage, failures.join("; ")))
     }
 
     /// A failure, with the server's name if there are several.
@@ -141,7 +141,7 @@ impl Target {
         };
         tokio::time::timeout(limit, call).await.unwrap_or_else(|_| {
             Err(PgError::new(
-                Fault::Outage,
+                SqlFault::Outage,
                 format_args!("no answer within `connect_timeout`, {limit:?}"),
             ))
         })
@@ -182,7 +182,7 @@ async fn addresses(server: &Server) -> Result<Vec<Option<SocketAddr>>, PgError> 
     }
     let found = tokio::net::lookup_host((server.host.as_str(), server.port)).await;
     Ok(found
-        .map_err(|error| PgError::new(Fault::Outage, error))?
+        .map_err(|error| PgError::new(SqlFault::Outage, error))?
         .take(MAX_ADDRESSES)
         .map(Some)
         .collect())
@@ -243,7 +243,7 @@ fn refusal(error: sqlx::Error) -> PgError {
     let tls = |cause: &dyn Display| {
         let way_on = "check `sslmode`, that `sslrootcert` names the server's authority, and that its certificate has this host's name";
         PgError::new(
-            Fault::Credentials,
+            SqlFault::Credentials,
             format_args!("TLS failed: {cause}; {way_on}"),
         )
     };
@@ -254,7 +254,7 @@ fn refusal(error: sqlx::Error) -> PgError {
         sqlx::Error::Database(refusal)
             if POOLER.iter().any(|words| refusal.message().contains(words)) =>
         {
-            PgError::new(Fault::Credentials, refusal.message())
+            PgError::new(SqlFault::Credentials, refusal.message())
         }
         _ => error.into(),
     }

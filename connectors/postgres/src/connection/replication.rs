@@ -3,6 +3,7 @@
 use std::net::Ipv4Addr;
 use std::time::Duration;
 
+use flowx_connect::SqlFault;
 use pgwire_replication::{
     Lsn, PgWireError, ReplicationClient, ReplicationConfig, ReplicationEvent,
 };
@@ -10,7 +11,8 @@ use tokio::time::timeout;
 
 use super::tls::Mode;
 use super::{Session, Target, refusal, tunnel};
-use crate::{Fault, PgError};
+use crate::PgError;
+use crate::error::fault_of_code;
 
 const START_WITHIN: Duration = Duration::from_secs(60);
 /// Values come as text, so their form must not depend on the server's defaults.
@@ -24,12 +26,12 @@ impl From<PgWireError> for PgError {
     fn from(error: PgWireError) -> Self {
         let fault = match &error {
             PgWireError::Server(message) => match message.rsplit_once("(SQLSTATE ") {
-                Some((message, code)) => Fault::of_code(code.trim_end_matches(')'), message),
-                None => Fault::Outage,
+                Some((message, code)) => fault_of_code(code.trim_end_matches(')'), message),
+                None => SqlFault::Outage,
             },
-            PgWireError::Auth(_) => Fault::Credentials,
-            PgWireError::MessageTooLarge { .. } => Fault::Value,
-            _ => Fault::Outage,
+            PgWireError::Auth(_) => SqlFault::Credentials,
+            PgWireError::MessageTooLarge { .. } => SqlFault::Value,
+            _ => SqlFault::Outage,
         };
         Self::new(fault, format_args!("replication: {error}"))
     }
@@ -54,7 +56,12 @@ impl Target {
             replication.0.wait_started().await?;
             Ok(replication)
         };
-        let overdue = |_| PgError::new(Fault::Outage, "replication did not start within a minute");
+        let overdue = |_| {
+            PgError::new(
+                SqlFault::Outage,
+                "replication did not start within a minute",
+            )
+        };
         timeout(START_WITHIN, starting).await.map_err(overdue)?
     }
 
@@ -86,7 +93,7 @@ impl Target {
             .settings
             .tls
             .for_tunnel()
-            .map_err(|why| PgError::new(Fault::Credentials, why))?;
+            .map_err(|why| PgError::new(SqlFault::Credentials, why))?;
         let (Some(address), Some((mode, connector))) = (address, tls) else {
             return Ok(config);
         };
@@ -112,7 +119,7 @@ impl Target {
 impl Replication {
     pub async fn next(&mut self) -> Result<ReplicationEvent, PgError> {
         let event = self.0.recv().await?;
-        event.ok_or_else(|| PgError::new(Fault::Outage, "the server has ended replication"))
+        event.ok_or_else(|| PgError::new(SqlFault::Outage, "the server has ended replication"))
     }
 
     /// Tells the slot that nothing before this place is needed again.

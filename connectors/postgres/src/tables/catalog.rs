@@ -1,7 +1,9 @@
 //! What the database says of a table and of its columns' types.
 
+use flowx_connect::SqlFault;
+
 use super::client::{Client, literal, name};
-use crate::{Fault, PgError};
+use crate::PgError;
 
 pub(crate) struct Table {
     pub oid: u32,
@@ -144,7 +146,7 @@ impl Table {
     pub async fn get(client: &mut Client, table: &str) -> Result<Self, PgError> {
         let missing = || {
             PgError::new(
-                Fault::Statement,
+                SqlFault::Statement,
                 format_args!("there is no table {}", quoted_table(table)),
             )
         };

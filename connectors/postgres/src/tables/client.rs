@@ -6,12 +6,13 @@
 use std::str::FromStr;
 use std::time::Duration;
 
+use flowx_connect::SqlFault;
 use futures_util::TryStreamExt;
 use futures_util::stream::BoxStream;
 use sqlx::postgres::PgRow;
 use sqlx::{AssertSqlSafe, Executor, Row as _};
 
-use crate::{Fault, PgError, Session, Target};
+use crate::{PgError, Session, Target};
 
 /// How long a server may say nothing before it counts as down.
 pub(crate) const PATIENCE: Duration = Duration::from_secs(600);
@@ -45,7 +46,7 @@ pub(crate) async fn within<T>(
     match tokio::time::timeout(limit, call).await {
         Ok(answer) => answer.map_err(Into::into),
         Err(_) => Err(PgError::new(
-            Fault::Outage,
+            SqlFault::Outage,
             format_args!("no answer in {limit:?}"),
         )),
     }

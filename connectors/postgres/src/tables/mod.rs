@@ -11,11 +11,11 @@ mod writing;
 use std::sync::Arc;
 
 use client::Client;
-use flowx_connect::{Code, DEFAULT_IO_TIMEOUT, Error};
+use flowx_connect::{Code, DEFAULT_IO_TIMEOUT, Error, SqlFault};
 pub use poll::TableFeed;
 pub use sink::TableSink;
 
-use crate::{Fault, PgError, Target};
+use crate::{PgError, Target};
 
 const VARIABLE: &str = "FLOWX_POSTGRES_CONNECTION";
 
@@ -47,7 +47,7 @@ impl Postgres {
     pub async fn connect_as(origin: &str, connection: &str) -> Result<Self, Error> {
         let target = Arc::new(Target::parse(origin, connection)?);
         match tokio::time::timeout(DEFAULT_IO_TIMEOUT, target.open()).await {
-            Ok(Err(error)) if error.fault == Fault::Credentials => {
+            Ok(Err(error)) if error.fault == SqlFault::Credentials => {
                 Err(Error::new(Code::Config, error).within(origin))
             }
             _ => Ok(Self { target }),

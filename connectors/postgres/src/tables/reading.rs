@@ -45,13 +45,7 @@ pub(crate) fn wanted_columns<'a>(
         if let Some(column) = table.column(&field.name)
             && !can_read(&field.kind, column.of.family, column.of.is_array)
         {
-            mismatches.add(
-                &field.name,
-                format_args!(
-                    "is {} in the record, and {} in the table",
-                    field.kind, column.declared
-                ),
-            );
+            mismatches.add_unreadable(field, &column.declared);
         }
     }
     mismatches

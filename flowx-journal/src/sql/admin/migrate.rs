@@ -3,7 +3,7 @@
 use serde::Serialize;
 
 use super::{Admin, commit, refused};
-use crate::sql::{Database, Fault, SCHEMA_VERSION};
+use crate::sql::{Database, SCHEMA_VERSION, SqlFault};
 use crate::store::{StoreError, StoreResult};
 use crate::{Code, Error};
 
@@ -26,7 +26,7 @@ impl Database {
         if found < SCHEMA_VERSION {
             sql.in_transaction = true;
             match sql.script(&dialect.serialised(&dialect.schema())).await {
-                Err(error) if error.fault == Fault::Statement => {
+                Err(error) if error.fault == SqlFault::Statement => {
                     return Err(StoreError::Fatal(Error::new(
                         Code::SchemaMissing,
                         format_args!(
@@ -64,7 +64,7 @@ impl Admin {
         sql.script(&grants)
             .await
             .map_err(|error| match error.fault {
-                Fault::Statement => refused(format_args!(
+                SqlFault::Statement => refused(format_args!(
                     "{error}; create the role first, and connect as the owner of the schema `flowx`"
                 )),
                 _ => error.into(),
