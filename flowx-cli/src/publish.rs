@@ -230,13 +230,7 @@ pub fn run(args: &Args, out: &mut Out) -> Result<Outcome, Error> {
         notation,
         roles: Roles::default(),
     };
-    let mut input = Input::open(
-        &Origin {
-            file: args.file.clone(),
-            stream: None,
-        },
-        &reading,
-    )?;
+    let mut input = Input::open(&Origin::of_file(args.file.clone()), &reading)?;
     out.share_screen_with(input.progress.clone());
     let columns = columns(&input, args)?;
     let servers = Servers::new()?;

@@ -28,6 +28,16 @@ pub struct Origin {
     pub stream: Option<String>,
 }
 
+impl Origin {
+    /// The file at `path`, or standard input if there is none.
+    pub fn of_file(path: impl Into<Option<PathBuf>>) -> Self {
+        Self {
+            file: path.into(),
+            stream: None,
+        }
+    }
+}
+
 /// How a file is split into records.
 #[derive(Clone, clap::Args)]
 #[command(next_help_heading = "File")]

@@ -40,6 +40,7 @@ pub struct ListArgs {
 #[derive(clap::Args)]
 pub struct ShowArgs {
     /// The instance's id, as `flowx instances` lists it
+    #[arg(value_parser = instance_id)]
     id: Uuid,
     /// Print one line of JSON
     #[arg(long)]
@@ -193,4 +194,10 @@ fn attempt_cells(attempt: &StepAttempt) -> Vec<String> {
         attempt.outcome.as_str().into(),
         or_blank(attempt.error.as_ref()),
     ]
+}
+
+/// People often give a flow's name in place of an id.
+pub(super) fn instance_id(text: &str) -> Result<Uuid, &'static str> {
+    text.parse()
+        .map_err(|_| "this is not an instance's id; `flowx instances` lists the ids")
 }

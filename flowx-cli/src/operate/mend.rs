@@ -6,12 +6,14 @@ use serde_json::json;
 
 use super::change::{self, Account, Change};
 use super::connect;
+use super::instances::instance_id;
 use crate::error::Error;
 use crate::terminal::Out;
 
 #[derive(clap::Args)]
 pub struct RedriveArgs {
     /// The instance's id, as `flowx instances --state parked` lists it
+    #[arg(value_parser = instance_id)]
     id: Uuid,
     #[command(flatten)]
     change: change::Options,
@@ -29,6 +31,7 @@ pub struct AcceptLossArgs {
 #[derive(clap::Args)]
 pub struct ParkArgs {
     /// The instance's id, as `flowx status` names it
+    #[arg(value_parser = instance_id)]
     id: Uuid,
     #[command(flatten)]
     change: change::Options,

@@ -86,13 +86,7 @@ fn read(args: &Args) -> Result<(Anchors, Vec<Diverted>), Error> {
         notation,
         roles: Roles::default(),
     };
-    let mut input = Input::open(
-        &Origin {
-            file: args.file.clone(),
-            stream: None,
-        },
-        &reading,
-    )?;
+    let mut input = Input::open(&Origin::of_file(args.file.clone()), &reading)?;
     let limit = if args.constant {
         MAX_OFFSET_ANCHORS
     } else {

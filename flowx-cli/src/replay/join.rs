@@ -116,10 +116,7 @@ struct Loader {
 
 impl Loader {
     fn load(&mut self, side: &Settings, path: &Path) -> Result<(Vec<Held>, Counts), Error> {
-        let origin = Origin {
-            file: Some(path.to_owned()),
-            stream: None,
-        };
+        let origin = Origin::of_file(path.to_owned());
         let mut input = Input::open_as(&side.name, &origin, &side.reading)?;
         input.show_progress();
         let mut held = Vec::new();

@@ -204,15 +204,7 @@ impl<'a> Plan<'a> {
         } else if paths.is_empty() {
             Sources::Plain
         } else {
-            Sources::Files(
-                paths
-                    .into_iter()
-                    .map(|path| Origin {
-                        file: Some(path),
-                        stream: None,
-                    })
-                    .collect(),
-            )
+            Sources::Files(paths.into_iter().map(Origin::of_file).collect())
         };
         if names.len() > MAX_INPUTS {
             return refuse(format_args!(

@@ -87,6 +87,12 @@ fn show_gives_each_attempt_across_a_redrive_and_no_payload() {
     for site in Site::both() {
         site.catch_up(true).unwrap();
         let id = oldest(&site);
+        for command in ["show", "redrive", "park"] {
+            site.desk
+                .run(&format!("{command} some.flow"))
+                .exits(2)
+                .says("`flowx instances` lists the ids");
+        }
         site.desk
             .run(&format!("redrive {id} --dry-run"))
             .exits(0)
