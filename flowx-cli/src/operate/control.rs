@@ -79,10 +79,28 @@ pub fn resume(args: &Args, out: &mut Out) -> Result<(), Error> {
     })
 }
 
-pub fn reset(args: &Args, out: &mut Out) -> Result<(), Error> {
+#[derive(clap::Args)]
+pub struct ResetArgs {
+    #[command(flatten)]
+    of: Args,
+    /// Reset it even though flows downstream would count any event that comes again
+    #[arg(long)]
+    allow_repeats: bool,
+}
+
+pub fn reset(
+    ResetArgs {
+        of: args,
+        allow_repeats,
+    }: &ResetArgs,
+    out: &mut Out,
+) -> Result<(), Error> {
     let (servers, admin) = connect()?;
     let subject = &*args.subscription;
     let found = servers.call(admin.plan_reset(subject))?;
+    if !allow_repeats {
+        found.check_readers()?;
+    }
     let message = format!(
         "{subject} will forget its checkpoint, its accumulators and its declaration, and read again from its trigger's `start`. \
          Every window that the stream still holds runs again as a new instance, so its effects and events repeat. \
@@ -97,7 +115,7 @@ pub fn reset(args: &Args, out: &mut Out) -> Result<(), Error> {
         facts: json!(found),
     };
     Change { action: "reset", subject, is_irreversible: true, plan }.carry_out(&args.change, out, || {
-        let found = servers.call(admin.reset(subject))?;
+        let found = servers.call(admin.reset_allowing_repeats(subject))?;
         let message = if servers.call(admin.is_paused(subject))? {
             "Reset. Run `flowx resume` once every host has the declaration that it should begin with."
         } else {

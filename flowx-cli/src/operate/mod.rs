@@ -54,7 +54,7 @@ pub enum Command {
     /// Lets the hosts take a paused subscription again
     Resume(control::Args),
     /// Makes a subscription begin anew, as after a changed window
-    Reset(control::Args),
+    Reset(control::ResetArgs),
     /// Forgets a subscription that is no longer deployed
     Retire(control::RetireArgs),
     /// Deletes old finished instances and relayed events from the journal

@@ -101,7 +101,10 @@ pub fn resubmit(args: &ResubmitArgs, out: &mut Out) -> Result<(), Error> {
 fn change<'a>(action: &'static str, plan: &'a RepairPlan, mut message: String) -> Change<'a> {
     message.push_str(" Windows that are still open follow once they have closed.");
     if !plan.downstream.is_empty() {
-        message += &format!(" So do those of {}.", plan.downstream.join(", "));
+        message += &format!(
+            " The windows of {} are then recomputed where they change.",
+            plan.downstream.join(", ")
+        );
     }
     Change {
         action,

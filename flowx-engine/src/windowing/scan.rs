@@ -185,6 +185,8 @@ pub enum Sifted {
     Removed,
     /// It is to be diverted.
     Rejected,
+    /// The same, because it is an event of a flow upstream that does not decode.
+    UnreadableEvent,
 }
 
 /// What a [`Sieve`] makes of a record.

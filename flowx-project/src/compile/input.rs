@@ -9,11 +9,11 @@ use super::Compiler;
 use super::fields::mark_time;
 use crate::connect::feed_delivery;
 use crate::file::{Node, OPERATOR_KINDS};
-use crate::flow::Input;
+use crate::flow::{Emitting, Input};
 use crate::mistakes::Problem;
 use crate::operators::{Lookup, Missing, Operator, Operators};
 use crate::program::{FlowCode, Stage};
-use crate::rows::{Columns, Field, RowReader, Type};
+use crate::rows::{Column, Columns, Field, RowReader, Type};
 use crate::sql::Expression;
 
 /// The tables that say something of one input. Its own comes first, if it has one.
@@ -48,6 +48,29 @@ pub(super) struct Findings {
     pub missing: Vec<String>,
 }
 
+/// Reads the events of another of the project's flows. Also gives the place of their time.
+///
+/// The earlier events lack a column that has since been added, so a column that this flow cannot use is optional.
+fn inherited_reader(
+    emit: &Emitting,
+    flow: &Node,
+    code: Option<&FlowCode>,
+) -> Option<(RowReader, Option<usize>)> {
+    let columns = &emit.writer.columns;
+    let has_stages = code.is_some_and(|code| code.stages.values().any(|own| !own.is_empty()));
+    let passes_all_on = flow.members("aggregates").is_empty() || has_stages;
+    let field = |column: &Column| {
+        let may_be_used = passes_all_on || column.of == Type::Time || flow.mentions(&column.name);
+        Field::plain(Column {
+            is_optional: column.is_optional || !may_be_used,
+            ..column.clone()
+        })
+    };
+    let reader = RowReader::new(columns.iter().map(field).collect()).ok()?;
+    let time = emit.time.as_ref().and_then(|(_, name)| columns.place(name));
+    Some((reader, time))
+}
+
 impl Compiler<'_> {
     /// Everything but the roles of its columns, which may yet move.
     pub(super) fn input(
@@ -76,21 +99,7 @@ impl Compiler<'_> {
             (None, Some(feeder)) => {
                 let mut emits = feeder.as_ref()?.emits.iter();
                 let emit = emits.find(|emit| emit.event.name == source)?;
-                let reader = RowReader::new(
-                    emit.writer
-                        .columns
-                        .iter()
-                        .cloned()
-                        .map(Field::plain)
-                        .collect(),
-                )
-                .ok()?;
-                (
-                    reader,
-                    emit.time
-                        .as_ref()
-                        .and_then(|(_, name)| emit.writer.columns.place(name)),
-                )
+                inherited_reader(emit, scopes.flow, code)?
             }
             (None, None) => {
                 let message = "it needs `fields`; give each field of the record its type, as in `fields = { at = \"time\" }`";

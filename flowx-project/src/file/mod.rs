@@ -123,6 +123,16 @@ impl Node {
         flowx_spec::parse_size(self.text(key)?).ok()
     }
 
+    /// Whether any text within it has this name as a part, in any case.
+    pub fn mentions(&self, name: &str) -> bool {
+        match &self.value {
+            Value::Text(text) => text.to_lowercase().contains(&name.to_lowercase()),
+            Value::List(items) => items.iter().any(|item| item.mentions(name)),
+            Value::Table(members) => members.iter().any(|member| member.node.mentions(name)),
+            Value::Count(_) | Value::Flag(_) | Value::Other => false,
+        }
+    }
+
     /// The key that says what kind of thing this table is, with its value.
     pub fn kind(&self, kinds: &[Kind]) -> Option<(&'static str, &Node)> {
         let mut names = kinds.iter().map(Kind::name);

@@ -216,6 +216,82 @@ fn a_flow_that_reads_a_feed_is_repaired_and_gains_an_aggregate() {
     assert_eq!(ran.rows("total count window_partial"), "12 2 false");
 }
 
+/// Rolls the minutes of `f` up to hours, and prints those alone.
+fn chained(desk: &Desk, keys: &str, aggregate: &str, reader: &str) {
+    let project = format!(
+        "format = 1
+        feeds.in = {{ file = 'in', watch = true, settled = '0s' }}
+        [flows.f]
+        trigger = {{ source = 'in', window = 'tumbling:1m', revisions = 'Append', {keys} }}
+        fields = {{ n = 'int', at = 'time' }}
+        aggregates.total = 'sum(n)'
+        {aggregate}
+        emit.event = 'minute'
+        side_output = 'table'
+        [flows.g]
+        trigger = {{ source = 'minute', window = 'tumbling:1h', revisions = 'Append' }}
+        aggregates.total = 'sum(total)'
+        sinks.out.print = 'stdout'
+        side_output = 'table'
+        {reader}"
+    );
+    desk.write("p.toml", project);
+}
+
+/// The first flow gains the aggregate `peak` in the middle of an hour. Then a minute after that is recomputed.
+fn repair_after_a_new_aggregate(desk: &Desk, reader: &str) -> Ran {
+    chained(desk, "lateness = '0s'", "", "");
+    desk.run(CATCH_UP).exits(0);
+    let keys = "name = 'second', start = 'After(in)'";
+    chained(desk, keys, "aggregates.peak = 'max(n)'", "");
+    desk.write("in/2.csv", "n,at\n0,2026-01-01T01:05:00Z\n");
+    assert_eq!(desk.run(CATCH_UP).exits(0).rows("total"), "7");
+
+    chained(desk, keys, "aggregates.peak = 'max(n)'", reader);
+    let minute = "--from 2026-01-01T00:01:00Z --to 2026-01-01T00:02:00Z";
+    desk.run(&format!("recompute f {minute} --yes")).exits(0);
+    desk.run(CATCH_UP).exits(0)
+}
+
+#[test]
+fn a_repair_downstream_counts_the_events_from_before_a_new_aggregate() {
+    let desk = with_a_feed();
+    let ran = repair_after_a_new_aggregate(&desk, "");
+    assert_eq!(ran.rows("total window_revision"), "7 1");
+}
+
+#[test]
+fn a_repair_that_cannot_read_an_earlier_event_is_refused_until_it_can() {
+    let desk = with_a_feed();
+    let reader = |peak: &str| {
+        format!("fields = {{ total = 'int', peak = '{peak}', window_start = 'time' }}")
+    };
+    let ran = repair_after_a_new_aggregate(&desk, &reader("int"));
+    assert_eq!(ran.rows("total"), "");
+    desk.run("repairs").says("does not decode any more");
+
+    let keys = "name = 'second', start = 'After(in)'";
+    chained(&desk, keys, "aggregates.peak = 'max(n)'", &reader("int?"));
+    let hour = "--from 2026-01-01T00:00:00Z --to 2026-01-01T01:00:00Z";
+    desk.run(&format!("recompute g {hour} --yes")).exits(0);
+    assert_eq!(desk.run(CATCH_UP).exits(0).rows("total"), "7");
+}
+
+#[test]
+fn a_reset_is_refused_where_a_flow_downstream_would_count_twice() {
+    let desk = with_a_feed();
+    chained(&desk, "lateness = '0s'", "", "");
+    desk.run(CATCH_UP).exits(0);
+    for flags in ["--yes", "--dry-run"] {
+        let ran = desk.run(&format!("reset f/in {flags}"));
+        ran.exits(4).says("count twice in g/minute");
+    }
+    desk.run("reset g/minute --yes").exits(0);
+    desk.write("in/2.csv", "n,at\n0,2026-01-01T01:05:00Z\n");
+    assert_eq!(desk.run(CATCH_UP).exits(0).rows("total"), "7");
+    desk.run("reset f/in --yes --allow-repeats").exits(0);
+}
+
 #[test]
 fn a_fold_whose_feed_has_kept_no_records_is_told_the_ways_on() {
     let desk = with_a_feed();

@@ -35,11 +35,21 @@ impl<T: Event, K: Key, A: Accumulate<T, State: Send + 'static>> Placer<T, K, A> 
         time..end.unwrap_or(time).max(time + 1)
     }
 
-    pub(super) fn sift(&self, items: &mut [Item<T>], sieve: &mut Sieve<'_>) {
+    pub(super) fn sift(
+        &self,
+        items: &mut [Item<T>],
+        standings: &[Standing],
+        sieve: &mut Sieve<'_>,
+    ) {
         for item in items {
+            let standing = standings.get(item.origin.entry as usize);
+            let is_event = matches!(standing, Some(Standing::Stamped(_)));
             let sifted = match &item.fate {
                 Fate::Record(record) => Sifted::Record(self.instants_of(record, &item.origin)),
                 Fate::Removed(_) => Sifted::Removed,
+                Fate::Rejected(refusal) if is_event && refusal.reason == Reason::Malformed => {
+                    Sifted::UnreadableEvent
+                }
                 Fate::Rejected(_) => Sifted::Rejected,
             };
             item.fate = match (sieve(self.position_of(&item.origin), &sifted), sifted) {

@@ -524,7 +524,8 @@ where
     }
 
     fn sift(&mut self, sieve: &mut Sieve<'_>) {
-        self.placer.sift(self.items.as_mut_slice(), sieve);
+        self.placer
+            .sift(self.items.as_mut_slice(), &self.standings, sieve);
     }
 
     fn placing(&self) -> Option<Position> {

@@ -254,6 +254,7 @@ impl Attempt<'_> {
                 .as_deref()
                 .is_none_or(|reason| reason == "skipped");
         let mut placed = Vec::new();
+        let mut unreadable = None;
         let sieve = |position: Position, sifted: &Sifted| {
             let listed = find(&self.listed, position);
             match sifted {
@@ -271,11 +272,21 @@ impl Attempt<'_> {
                     }
                     Verdict::Keep
                 }
-                Sifted::Rejected if listed.is_some() => Verdict::Ignore,
+                Sifted::Rejected | Sifted::UnreadableEvent if listed.is_some() => Verdict::Ignore,
+                Sifted::UnreadableEvent => {
+                    unreadable.get_or_insert(position);
+                    Verdict::Ignore
+                }
                 Sifted::Rejected | Sifted::Removed => Verdict::Keep,
             }
         };
         let mut counted = self.recount.read(sieve).await?;
+        // An earlier deploy may have counted it, and its time is unknown. So any window could now come out short.
+        if let Some(position) = unreadable {
+            return Err(Setback::Refused(format!(
+                "the event at {position} does not decode any more, so its window would lose it; make each field that the earlier events lack optional, and then run `flowx recompute` for this flow"
+            )));
+        }
         placed.retain(|(position, _)| !counted.diverted.contains(position));
         let taken_in = HashMap::<_, _>::from_iter(placed.into_iter().map(|(_, listed)| listed));
 

@@ -5,11 +5,14 @@ use serde::Serialize;
 use super::status::{count, feeds};
 use super::{Admin, commit, number, refused};
 use crate::Error;
+use crate::sql::store::from_json;
 use crate::sql::{Sql, chain, leases, repairs, revisions, spools};
+use crate::status::chain::Chains;
+use crate::status::report::Outline;
 use crate::status::{FeedStatus, argument};
 
 /// What a [reset](Admin::reset) finds. Each count goes up to 100,000.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct ResetPlan {
     /// Instances that have committed a step and not finished. They are parked, uncompensated, with no input to redrive.
@@ -18,6 +21,38 @@ pub struct ResetPlan {
     pub parked: u64,
     /// Emitted events that are not yet relayed. They stay, and are relayed.
     pub unsent_events: u64,
+    /// The subscriptions whose windows have been fed by this one, at any depth. They would count its repeated events again.
+    pub readers: Vec<String>,
+}
+
+impl ResetPlan {
+    /// Fails if the reset has [readers](Self::readers).
+    pub fn check_readers(&self) -> Result<(), Error> {
+        if self.readers.is_empty() {
+            return Ok(());
+        }
+        Err(refused(format_args!(
+            "its events would come again, and count twice in {}; cut over or recompute instead, or deploy the chain under new flow ids and event names. If no window will run again, as with `start = Latest`, say --allow-repeats",
+            self.readers.join(", ")
+        )))
+    }
+}
+
+/// A subscription's outline, and those of the subscriptions with windows that its events can reach.
+pub(super) async fn with_readers(sql: &mut Sql, id: i64) -> Result<(Outline, Vec<Outline>), Error> {
+    const OUTLINES: &str = "select id, outline from flowx.subscription where outline is not null";
+    let mut outlines = Vec::<Outline>::new();
+    let mut own = Outline::default();
+    for row in sql.rows(OUTLINES, ()).await? {
+        let outline: Outline = from_json(&row.get::<String>(1)?)?;
+        if row.get::<i64>(0)? == id {
+            own = outline.clone();
+        }
+        outlines.push(outline);
+    }
+    let below = Chains(outlines.iter().collect()).below(&own).into_iter();
+    let readers = below.filter(|reader| !reader.has_cuts).cloned().collect();
+    Ok((own, readers))
 }
 
 /// The id of the row that holds a subscription's state, and whether it is paused.
@@ -127,6 +162,11 @@ impl Admin {
         if is_held || (is_offered && !is_paused) {
             return Err(still_served(subscription, is_paused));
         }
+        const EMITTED: &str =
+            "select count(*) from flowx.progress where subscription = $1 and counters <> '{}'";
+        let has_emitted = number(sql, EMITTED, (id,)).await? > 0;
+        let (_, mut readers) = with_readers(sql, id).await?;
+        readers.retain(|_| has_emitted);
         let mut counted = async |table, condition| {
             number(sql, &format!("select {}", count(table, condition)), (id,))
                 .await
@@ -136,6 +176,7 @@ impl Admin {
             unfinished: counted("instance", "state = 'running'").await?,
             parked: counted("instance", "state = 'parked'").await?,
             unsent_events: counted("outbox", "relayed_at is null").await?,
+            readers: readers.into_iter().map(|reader| reader.name).collect(),
         };
         Ok((id, is_paused, plan))
     }
@@ -145,8 +186,14 @@ impl Admin {
     /// Its checkpoints, accumulators and declaration are deleted. Every window then runs again under
     /// a new instance id, and so with new idempotency keys and event ids. Finished instances stay as
     /// history, and [`ResetPlan`] says what becomes of the rest. It is refused while a host serves
-    /// the subscription: [pause](Self::pause) that first.
+    /// the subscription: [pause](Self::pause) that first. It is also refused if it has [readers](ResetPlan::readers).
     pub async fn reset(&self, subscription: &str) -> Result<ResetPlan, Error> {
+        self.plan_reset(subscription).await?.check_readers()?;
+        self.reset_allowing_repeats(subscription).await
+    }
+
+    /// [Resets](Self::reset) a subscription even though flows downstream would count any event that comes again.
+    pub async fn reset_allowing_repeats(&self, subscription: &str) -> Result<ResetPlan, Error> {
         let also = [&[chain::FORGET_PROMISES][..], &spools::RESET].concat();
         self.forget(subscription, "reset", &also).await
     }

@@ -6,14 +6,13 @@ use flowx::{EventTime, Position};
 use serde::Serialize;
 use uuid::Uuid;
 
-use super::control::find;
+use super::control::{find, with_readers};
 use super::instances::subscriptions;
 use super::{Admin, InstanceState, LABEL, commit, number, refused, time};
 use crate::sql::repairs::kind_named;
 use crate::sql::store::from_json;
 use crate::sql::transaction::json;
 use crate::sql::{Row, Sql, SqlError, leases};
-use crate::status::chain::Chains;
 use crate::status::report::Outline;
 use crate::store::{RepairKind, RepairProgress};
 use crate::{Code, Error};
@@ -147,24 +146,12 @@ impl Admin {
     ///
     /// With a `reason`, a resubmission is only for the records that were diverted with the reason of that name.
     pub async fn plan_repair(&self, flow: &str, reason: Option<&str>) -> Result<RepairPlan, Error> {
-        const OUTLINES: &str =
-            "select id, outline from flowx.subscription where outline is not null";
         const REJECTED: &str = "select count(*) from flowx.rejected where subscription = $1 and ($2 is null or reason = $2)";
         let mut sql = self.open().await?;
         let (id, label) = only(&mut sql, flow).await?;
-        let mut outlines = Vec::<Outline>::new();
-        let mut own = Outline::default();
-        for row in sql.rows(OUTLINES, ()).await? {
-            let outline: Outline = from_json(&row.get::<String>(1)?)?;
-            if row.get::<i64>(0)? == id {
-                own = outline.clone();
-            }
-            outlines.push(outline);
-        }
-        let mut below = Chains(outlines.iter().collect()).below(&own);
-        below.retain(|reader| !reader.has_cuts);
+        let (own, below) = with_readers(&mut sql, id).await?;
         if let Some(unready) = [&own]
-            .iter()
+            .into_iter()
             .chain(&below)
             .find(|each| !each.takes_revisions)
         {
@@ -236,7 +223,7 @@ impl Admin {
         let shares = format!(
             "select r.id, {LABEL}, r.kind, r.from_time, r.to_time, r.requested_at, p.body, s.outline, r.subscription
             from (select * from flowx.repair order by id desc limit 1000) as r
-            join flowx.subscription s on s.outline is not null and (r.kind = 'restated' or s.id = r.subscription)
+            join flowx.subscription s on (r.kind = 'restated' and s.outline is not null) or (r.kind <> 'restated' and s.id = r.subscription)
             join flowx.lease l on l.subscription = s.id
                 and (l.share < 0 or not exists (select 1 from flowx.lease m where m.subscription = s.id and m.share < 0))
             left join flowx.repair_progress p on p.subscription = s.id and p.share = l.share and p.repair = r.id
@@ -267,7 +254,13 @@ impl Admin {
             repair = repairs.pop_if(is_same).unwrap_or(repair);
             let progress = row.get::<Option<String>>(6)?;
             let progress = progress.as_deref().map(from_json).transpose()?;
-            repair.add(progress.unwrap_or_default());
+            let mut progress: RepairProgress = progress.unwrap_or_default();
+            let has_handed_over = row.get::<Option<String>>(7)?.is_none();
+            if has_handed_over && !progress.has_ended {
+                let why = "its subscription was cut over before it had ended, and the windows before the cut are final";
+                progress.refusal = Some(why.into());
+            }
+            repair.add(progress);
             repairs.push(repair);
         }
         Ok(repairs)

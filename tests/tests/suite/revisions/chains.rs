@@ -1,10 +1,10 @@
-//! A correction that is on its way holds back the frontier, so that the flow downstream still takes it.
+//! What keeps the flow downstream exact: the frontier waits for a correction, and a reset is refused.
 
 use flowx_engine::chain::{NO_FRONTIER, Promise};
 use tokio::sync::watch;
 
 use super::*;
-use crate::support::until;
+use crate::support::{assert_says, until};
 
 /// A window that has the record with this number waits until it is let go.
 const SLOW: u32 = 99;
@@ -82,6 +82,21 @@ async fn the_correction_arrives(late: u32, later: u32) {
     .await;
     job.shutdown().await.unwrap();
     assert!(world.listed().await.is_empty());
+}
+
+#[tokio::test]
+async fn a_flow_that_has_fed_another_is_not_reset() {
+    on_each_journal(async |world| {
+        let host = world.tabled(small).subscribe(large, world.table());
+        catch_up(host.clone()).await.unwrap();
+        world.admin().reset("revisions.small/ticks").await.unwrap();
+
+        world.send("ticks", [keyed("a", 1, 1), keyed("a", 2, 11)]);
+        catch_up(host).await.unwrap();
+        let refusal = world.admin().reset("revisions.small/ticks").await;
+        assert_says(&refusal.unwrap_err(), &["count twice in revisions.large"]);
+    })
+    .await;
 }
 
 #[tokio::test]

@@ -117,3 +117,22 @@ async fn an_event_that_is_recomputed_for_a_window_before_the_cut_is_diverted() {
     assert_eq!(world.runs(20).await, ["0 0 on_time [1]"]);
     assert_eq!(world.listed().await, ["late"]);
 }
+
+#[tokio::test]
+async fn a_repair_that_a_cutover_overtakes_is_listed_as_refused() {
+    on_each_journal(async |world| {
+        world.send("ticks", [keyed("a", 1, 21), keyed("a", 2, 31)]);
+        world.run(small).await;
+        world.recompute(20..30).await;
+        world.run(small).await;
+        world.recompute(20..30).await;
+        world.run(vary(small, successor("tumbling:5s"))).await;
+        let [overtaken, earlier] = &world.admin().repairs().await.unwrap()[..] else {
+            panic!("both repairs are listed");
+        };
+        assert_eq!(earlier.state, RepairState::Done);
+        assert_eq!(overtaken.state, RepairState::Refused);
+        assert_says(overtaken.refusal.as_ref().unwrap(), &["cut over"]);
+    })
+    .await;
+}
