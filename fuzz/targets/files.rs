@@ -79,10 +79,7 @@ fn read(
 ) -> Option<Vec<Record>> {
     let mut file = tempfile::NamedTempFile::with_suffix(".txt").unwrap();
     file.write_all(bytes).unwrap();
-    let origin = Origin {
-        file: Some(file.path().into()),
-        stream: None,
-    };
+    let origin = Origin::of_file(file.path().to_owned());
     let notation = Notation {
         time_is_optional: true,
         ..notation.clone()

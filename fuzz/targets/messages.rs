@@ -1,4 +1,4 @@
-//! What servers and peers send: `pgoutput`, Avro, the bodies of HTTP, stamps and a spool's chunks.
+//! What servers and peers send: `pgoutput`, Avro, the bodies of HTTP, ClickHouse's types, stamps and a spool's chunks.
 
 #![no_main]
 #![allow(dead_code)]
@@ -8,9 +8,12 @@
 mod avro;
 #[path = "../../connectors/http/src/body.rs"]
 mod body;
+#[path = "../../connectors/clickhouse/src/types.rs"]
+mod clickhouse;
 #[path = "../../connectors/postgres/src/replication/messages.rs"]
 mod pgoutput;
 
+use std::collections::BTreeMap;
 use std::sync::LazyLock;
 
 use flowx::Decimal;
@@ -28,6 +31,12 @@ const AVRO: &str = r#"{"type":"record","name":"r","fields":[
 struct Priced {
     a: Decimal,
     b: Vec<Option<Decimal>>,
+    c: BTreeMap<String, Counted>,
+}
+
+#[derive(schemars::JsonSchema)]
+struct Counted {
+    n: u32,
 }
 
 static SCHEMA: LazyLock<serde_avro_fast::Schema> = LazyLock::new(|| AVRO.parse().unwrap());
@@ -52,6 +61,13 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     if let Some(quoted) = PRICED.with_quoted_decimals(bytes) {
         assert!(is_json(quoted.as_bytes()));
         assert_eq!(PRICED.with_quoted_decimals(quoted.as_bytes()), None);
+    }
+    if let Ok(declared) = str::from_utf8(bytes) {
+        let column = clickhouse::Type::parse(declared);
+        for field in PRICED.columns() {
+            column.can_read(&field.kind);
+            column.can_write(&field.kind);
+        }
     }
     if let Some(stamp) = Stamp::parse(bytes) {
         assert_eq!(Stamp::parse(stamp.to_string().as_bytes()), Some(stamp));
