@@ -80,12 +80,16 @@ impl Fleet {
     }
 
     /// Publishes until a query gives a row, and returns its first cell.
+    ///
+    /// It slows down as it waits. On a busy machine, a steady pace would bury the nodes in a backlog.
     #[track_caller]
     fn flow_until(&mut self, what: &str, query: &str) -> String {
+        let mut pause = Duration::from_millis(40);
         eventually(what, || {
             self.nodes.iter_mut().for_each(Node::assert_is_running);
             self.publish();
-            std::thread::sleep(Duration::from_millis(40));
+            std::thread::sleep(pause);
+            pause = pause.mul_f64(1.2).min(Duration::from_secs(1));
             self.postgres.try_sql(query).ok()?.pop()?.pop()
         })
     }
