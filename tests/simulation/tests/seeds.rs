@@ -68,8 +68,8 @@ fn under_any_fault_a_last_revision_has_all_the_records_that_came_in_time() {
 }
 
 #[test]
-fn a_node_that_has_lost_its_lease_diverts_nothing_by_the_ids_that_are_left() {
-    for seed in [52, 71] {
+fn a_node_that_has_lost_its_lease_diverts_nothing() {
+    for seed in [24, 67, 68, 71] {
         corrections::simulate(seed, None).unwrap();
     }
 }

@@ -458,11 +458,16 @@ impl<'a> Driver<'a> {
     async fn wind_down(&mut self) -> Result<(), Fault> {
         let deadline = Instant::now() + self.term.worker.flow.config.tuning.shutdown_timeout;
         self.runner.stop_starting();
-        while !(self.runner.is_idle() && self.diverter.is_idle()) {
+        // What a failed diverter has not written stays in flight, and holds the checkpoint back.
+        let mut diverter_works = true;
+        while !self.runner.is_idle() || (diverter_works && !self.diverter.is_idle()) {
             tokio::select! {
                 biased;
                 unit = self.runner.next() => self.finished(unit?),
-                Some(unit) = self.diverter.next() => self.finished(Some(unit)),
+                unit = self.diverter.next(), if diverter_works => {
+                    diverter_works = unit.is_some();
+                    self.finished(unit);
+                }
                 () = sleep_until(deadline) => {
                     self.term.worker.note_overrun();
                     break;

@@ -4,7 +4,6 @@ use flowx_engine::windowing::Verdict;
 
 use super::Driver;
 use crate::fault::Fault;
-use crate::journal::Writes;
 use crate::pipeline::revise::is_revising;
 
 /// A checkpoint is due once so many event ids and windows with late records wait for one.
@@ -29,10 +28,6 @@ impl Driver<'_> {
         if !late.is_empty() {
             let journal = self.term.worker.journal().await;
             let known = journal.closed_ids(self.term.fence.share, &late).await?;
-            drop(journal);
-            // A node that has lost its lease sees the ids that its successor has since added or pruned, and
-            // would divert records by those.
-            self.term.write(Writes::Nothing).await?;
             self.scan.recall(lane, &known);
         }
         Ok(())

@@ -12,6 +12,7 @@ use tokio::sync::mpsc;
 use tokio::time::timeout;
 
 use crate::fault::Tasks;
+use crate::journal::Writes;
 use crate::pipeline::in_flight::UnitId;
 use crate::pipeline::term::Term;
 use crate::pipeline::worker::Stream;
@@ -51,6 +52,9 @@ impl Diverter {
             while queue.recv_many(&mut waiting, BACKLOG.records).await > 0 {
                 let (done, batches): (Vec<_>, Vec<_>) = waiting.drain(..).unzip();
                 let batch: Vec<Rejected> = batches.into_iter().flatten().collect();
+                // A node that has lost its lease lacks its successor's advances and ids, and so may have
+                // judged these records wrongly. If it holds the lease now, it held it then.
+                term.write(Writes::Nothing).await?;
                 // A slow side output gets more time at each try, so that a large batch cannot fail for ever.
                 let mut limit = config.tuning.io_timeout;
                 let events = loop {
@@ -109,7 +113,7 @@ impl Diverter {
         self.backlog.records == 0
     }
 
-    /// The unit of the next batch that is written. Cancel-safe.
+    /// The unit of the next batch that is written, or `None` once the journal has failed it. Cancel-safe.
     pub async fn next(&mut self) -> Option<UnitId> {
         let receipt = self.receipts.recv().await?;
         self.backlog -= receipt.load;
