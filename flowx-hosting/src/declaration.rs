@@ -168,6 +168,20 @@ pub(crate) fn repeated_by<'a>(
         .find(|relative| has_run_over(relative, streams))
 }
 
+/// The retired subscription whose windows this trigger would run again, though its `start` does not say to.
+pub(crate) fn revived_by<'a>(trigger: &Trigger, relatives: &'a [Relative]) -> Option<&'a Relative> {
+    let named = |name: &str| relatives.iter().find(|relative| relative.name == name);
+    let own = named(&trigger.name).or_else(|| named(trigger.renamed_from.as_ref()?))?;
+    let is_retired = own.subscription.streams.is_empty() && own.subscription.declaration.is_empty();
+    (is_retired && own.has_run && trigger.start == StartAt::Unstated).then_some(own)
+}
+
+pub(crate) fn repeats_events(reader: &str) -> Error {
+    changed(format!(
+        "it has been retired, and would run its windows again, so `{reader}` would count their events twice; write `start = Latest` or `At(…)` to go on from there, or `start = Earliest` if the stream no longer has those windows' records"
+    ))
+}
+
 /// Whether a subscription may have run windows of one of these streams. One that is retired no longer says what it read.
 fn has_run_over(relative: &Relative, streams: &[String]) -> bool {
     let read = &relative.subscription.streams;

@@ -141,26 +141,41 @@ impl Candidate {
         {
             return Err(self.refuse(old.subscription.id, error).await);
         }
-        Ok(())
+        match declaration::revived_by(&stream.registration.trigger, &relatives) {
+            Some(retired) => self.check_revival(retired.subscription.id).await,
+            None => Ok(()),
+        }
+    }
+
+    /// Refuses to run a retired subscription's windows again if flows downstream would count their events twice.
+    async fn check_revival(&self, id: i64) -> Result<(), Fault> {
+        let outlines = self.outlines(id).await?;
+        let below = Chains(outlines.iter().collect()).below(&self.worker.gauge.outline);
+        match below.into_iter().find(|reader| !reader.has_cuts) {
+            Some(reader) => Err(declaration::repeats_events(&reader.name).into()),
+            None => Ok(()),
+        }
+    }
+
+    /// The outlines of this job's subscriptions, and those of the journal's others. `id` is this one's.
+    async fn outlines(&self, id: i64) -> Result<Vec<Outline>, Fault> {
+        let deployed = self.siblings.iter().flat_map(|job| &job.outlines);
+        let stored = self.worker.journal().await.outlines().await?;
+        let others = stored
+            .iter()
+            .filter(|(other, _)| *other != id)
+            .filter_map(|(_, json)| serde_json::from_str::<Outline>(json).ok())
+            .filter(|other| deployed.clone().all(|own| own.name != other.name));
+        Ok(deployed.clone().cloned().chain(others).collect())
     }
 
     /// Refuses a subscription that does not fit the flows which feed it, on this host or on others.
     async fn check_chains(&self, id: i64) -> Result<(), Fault> {
-        let (Some(siblings), Some(_)) = (&self.siblings, &self.worker.stream) else {
+        if self.siblings.is_none() || self.worker.stream.is_none() {
             return Ok(());
-        };
-        let stored = self.worker.journal().await.outlines().await?;
-        let others = stored.iter().filter(|(other, _)| *other != id);
-        let mut others: Vec<Outline> = others
-            .filter_map(|(_, json)| serde_json::from_str(json).ok())
-            .collect();
-        others.retain(|other| {
-            siblings
-                .outlines
-                .iter()
-                .all(|deployed| deployed.name != other.name)
-        });
-        let chains = Chains(siblings.outlines.iter().chain(&others).collect());
+        }
+        let outlines = self.outlines(id).await?;
+        let chains = Chains(outlines.iter().collect());
         match chains.misfit(&self.worker.gauge.outline) {
             Some(misfit) => Err(self.refuse(id, Error::new(Code::Start, misfit)).await),
             None => Ok(()),

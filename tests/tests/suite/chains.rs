@@ -248,6 +248,31 @@ async fn a_retired_flow_is_no_longer_waited_for() {
 }
 
 #[tokio::test]
+async fn a_retired_flow_does_not_feed_its_history_again_unless_its_start_says_so() {
+    let world = World::sqlite().await;
+    world.push([1, 11, 21]);
+    world.catch_up(parts).await.unwrap();
+    let admin = Admin::new(world.database.clone());
+    admin.retire("test.parts/ticks").await.unwrap();
+
+    world.push([100]);
+    let refusal = catch_up(chain(&world)).await.unwrap_err().to_string();
+    assert_says(
+        &refusal,
+        &["`test.wholes/test.parts` would count their events twice"],
+    );
+    let refusal = world.catch_up(parts).await.unwrap_err().to_string();
+    assert_says(&refusal, &["it has been retired"]);
+
+    let from_now = || vary(parts, |trigger| trigger.start = StartAt::Latest);
+    world.catch_up(from_now()).await.unwrap();
+    world.push([200, 300]);
+    world.catch_up(from_now()).await.unwrap();
+    world.catch_up(wholes).await.unwrap();
+    assert_eq!(members(&world.summaries().await), [1, 11, 200]);
+}
+
+#[tokio::test]
 async fn what_a_retired_flow_emitted_and_parked_still_counts() {
     let mut world = World::sqlite().await;
     world.push([1, 11, 21, 31, POISON.into(), 55]);
