@@ -167,7 +167,28 @@ impl Lease {
         let Some(resumption) = self.resumption(&subscription).await? else {
             return Ok(());
         };
-        pipeline::serve(&self.held, subscription, resumption, writer, journal).await
+        let unneeded = self.until_no_reader_needs_it();
+        pipeline::serve(
+            &self.held,
+            subscription,
+            resumption,
+            writer,
+            journal,
+            unneeded,
+        )
+        .await
+    }
+
+    /// Waits for the end of the job's flows that read this one's events.
+    ///
+    /// Only a term can send lost events again, or redo what the journal has lost, and those flows would wait for that for ever.
+    async fn until_no_reader_needs_it(&self) {
+        // In a job that only catches up, the readers begin once this one has ended, and wait for nothing.
+        if !self.worker.job.until_caught_up
+            && let Some(siblings) = &self.candidate.siblings
+        {
+            siblings.wait_for_readers(&self.worker.gauge.outline).await;
+        }
     }
 
     /// Reads what the term begins from. `None` if the share is to be left first.

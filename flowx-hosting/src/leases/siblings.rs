@@ -102,6 +102,18 @@ impl Siblings {
         self.outlines.iter().any(|other| feeds(other, own))
     }
 
+    /// Waits until those that read this one's events have ended. No flows of a job feed each other in a circle.
+    pub(super) async fn wait_for_readers(&self, own: &Outline) {
+        self.wait_until(|other| {
+            if feeds(own, other) {
+                Stage::Ended
+            } else {
+                Stage::Starting
+            }
+        })
+        .await;
+    }
+
     pub fn note_end(&self, name: &str) {
         self.reach(name, Stage::Ended);
     }

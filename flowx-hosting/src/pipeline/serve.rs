@@ -24,19 +24,21 @@ use crate::journal::{Subscription, Writer, Writes};
 use crate::signals::Signal;
 
 const PRUNE_BATCH: usize = 500;
-const BETWEEN_PROMISES: Duration = Duration::from_millis(50);
 /// After a failure, a term has to last this long to show that the journal works.
 const STEADY: Duration = Duration::from_secs(1);
 /// How long a term may take for its last checkpoint, beyond the `shutdown_timeout` of its instances.
 const LAST_CHECKPOINT: Duration = Duration::from_secs(2);
 
 /// Returns when the share has come to its end or is to be left. `journal` is told once the journal works again.
+///
+/// A share that flows downstream follow stays after its end, until `unneeded` resolves.
 pub(crate) async fn serve(
     held: &Arc<HeldShare>,
     subscription: Subscription,
     mut resumption: Resumption,
     writer: Arc<Writer>,
     journal: &mut Backoff,
+    unneeded: impl Future<Output = ()>,
 ) -> Result<(), Fault> {
     let worker = &held.worker;
     let mut background = Tasks::new();
@@ -102,7 +104,12 @@ pub(crate) async fn serve(
             &mut of_driver,
         )
         .run()
-        .await
+        .await?;
+        if term.makes_promises() {
+            of_driver.shutdown().await;
+            stand_by(held, unneeded).await;
+        }
+        Ok(())
     };
     let overdue = async {
         held.signals.reached(Signal::Shutdown).await;
@@ -128,6 +135,15 @@ pub(crate) async fn serve(
     of_driver.shutdown().await;
     background.shutdown().await;
     outcome
+}
+
+/// Leaves the term to its background tasks, which notice when a stream or the journal has lost something.
+async fn stand_by(held: &HeldShare, unneeded: impl Future<Output = ()>) {
+    held.state().checkpoints().take();
+    held.gauge().end_term();
+    held.signals
+        .unless_reached(Signal::Shutdown, unneeded)
+        .await;
 }
 
 /// Waits for a `start` that lies ahead, since entries that arrive before it have to be skipped too.
@@ -198,7 +214,7 @@ async fn keep_promises(term: Arc<Term>) -> Result<(), Fault> {
     loop {
         term.outbox.promised.notified().await;
         term.store_promise().await?;
-        sleep(BETWEEN_PROMISES).await;
+        term.linger().await;
     }
 }
 

@@ -2,11 +2,13 @@
 
 use std::ops::Range;
 use std::sync::{Arc, OnceLock};
+use std::time::Duration;
 
 use flowx::Position;
 use flowx_engine::trigger::{Duty, Share};
 use flowx_engine::window::WindowIds;
 use tokio::sync::Notify;
+use tokio::time::sleep;
 
 use super::earlier::EarlierRuns;
 use super::revise::Revising;
@@ -16,6 +18,11 @@ use crate::fault::Fault;
 use crate::journal::{Fence, Subscription, Writer, Writes};
 use crate::observe::ShareGauge;
 use crate::signals::Signals;
+
+/// The pause after a sender's round.
+pub(super) const LINGER: Duration = Duration::from_millis(50);
+/// While the reader is behind, throughput counts for more than latency.
+const LINGER_IN_A_BACKLOG: Duration = Duration::from_millis(250);
 
 /// A share that this node holds. It outlasts any one term.
 pub(crate) struct HeldShare {
@@ -89,6 +96,16 @@ impl Term {
     pub fn makes_promises(&self) -> bool {
         let outline = &self.worker.gauge.outline;
         self.held.share().duty != Duty::Contribute && !outline.emits.is_empty() && !outline.has_cuts
+    }
+
+    /// Pauses after a round of the relay or of promises, so that one commit serves much.
+    pub async fn linger(&self) {
+        let pause = if self.committer.is_gathering() {
+            LINGER_IN_A_BACKLOG
+        } else {
+            LINGER
+        };
+        sleep(pause).await;
     }
 
     pub async fn store_promise(&self) -> Result<(), Fault> {

@@ -214,8 +214,10 @@ pub(super) fn of_share(view: &View<'_>, index: usize) -> Vec<Wait> {
         .checkpoint
         .as_ref()
         .is_some_and(|stored| stored.released.watermark == END_OF_TIME);
+    // A node keeps the lease of a finished share for as long as a flow downstream may need its events again.
+    let stands_by = has_ended && share.live().is_none();
     let waits = match (heard, &share.row.stop, &share.row.lease) {
-        (Some(node), ..) => failures(view, index, &node.name, share.live()),
+        (Some(node), ..) if !stands_by => failures(view, index, &node.name, share.live()),
         (None, Some(stop), None) if share.row.is_loss_accepted => {
             let sentence = format!(
                 "It stopped with {}, and the loss is accepted; restart the host.",
@@ -235,8 +237,8 @@ pub(super) fn of_share(view: &View<'_>, index: usize) -> Vec<Wait> {
         }
         // Old rows cannot tell whether a lease has been renewed since.
         _ if survey.is_stale => Vec::new(),
-        (None, _, Some(lease)) => vec![dead(view, lease)],
-        (None, _, None) => vec![unserved(view)],
+        (_, _, Some(lease)) => vec![dead(view, lease)],
+        (_, _, None) => vec![unserved(view)],
     };
     waits
         .into_iter()

@@ -1,6 +1,7 @@
 //! Redis loses, refuses or caps what the relay sends.
 
 use flowx::prelude::*;
+use flowx_hosting::status::State;
 use flowx_hosting::{Code, Config, Host, Producer, Redis, RejectedStream};
 use flowx_tests::RedisProcess;
 use schemars::JsonSchema;
@@ -98,6 +99,30 @@ async fn a_relay_with_nothing_to_send_still_notices_a_loss() {
         length(&server, "closed") == 3
     })
     .await;
+}
+
+#[tokio::test]
+async fn a_completed_flow_still_sends_lost_events_again_while_its_job_has_a_reader() {
+    let world = World::sqlite().await;
+    let server = RedisProcess::start(&[]);
+    world.push(0..4);
+    world.streams.end("ticks");
+    // The reader looks in memory, so it never gets the events and never ends.
+    let host = Host::builder(emitting_to(&world, &server).await)
+        .subscribe(emitting, world.rejected.clone())
+        .subscribe(reading, world.rejected.clone());
+    let job = host.start().await.unwrap();
+    until("it is completed", async || {
+        let status = job.status().await.subscriptions.remove(0);
+        status.state == State::Completed && length(&server, "closed") == 4
+    })
+    .await;
+    server.call::<()>(&["FLUSHALL"]);
+    until("they are sent again", async || {
+        length(&server, "closed") == 4
+    })
+    .await;
+    job.shutdown().await.unwrap();
 }
 
 #[tokio::test]

@@ -17,8 +17,6 @@ use super::term::Term;
 use crate::fault::{Fault, Tasks};
 use crate::signals::Signal;
 
-/// The pause after a round, so that a busy sender commits once for much.
-const LINGER: Duration = Duration::from_millis(50);
 /// The longest that a shutdown waits for the outbox. The next holder of the lease sends the rest.
 const LAST_CHANCE: Duration = Duration::from_secs(2);
 

@@ -12,9 +12,8 @@ use std::time::Duration;
 use flowx_connect::backoff::{Backoff, Causes};
 use flowx_engine::chain::split_stamp;
 use tokio::sync::Mutex;
-use tokio::time::{sleep, timeout};
+use tokio::time::timeout;
 
-use super::LINGER;
 use crate::Error;
 use crate::destination::{Contents, Destination};
 use crate::fault::Fault;
@@ -57,7 +56,7 @@ impl Relay {
     pub async fn run(self: Arc<Self>) -> Result<(), Fault> {
         loop {
             self.drain().await?;
-            sleep(LINGER).await;
+            self.term.linger().await;
             let has_receipts = self
                 .state
                 .lock()

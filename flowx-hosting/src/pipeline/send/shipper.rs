@@ -20,11 +20,10 @@ use tokio::sync::Mutex;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 use uuid::Uuid;
 
-use super::LINGER;
 use crate::executor::Size;
 use crate::fault::Fault;
 use crate::journal::{EpochWrite, Refusal, SHIPMENT_PARCELS, Shipment, StoredEpoch, Writes};
-use crate::pipeline::term::Term;
+use crate::pipeline::term::{LINGER, Term};
 use crate::sink::{Decision, Epoch, Opening, Recovered, Sink, SinkError, Writer};
 use crate::{Code, Error};
 
@@ -466,5 +465,17 @@ impl Attempt<'_> {
             Some(phases) => self.call(phases.pre_commit(epoch.token)).await.map(Some),
             None => Ok(None),
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_log_has_the_cause_of_an_outage_and_nothing_of_a_refusal() {
+        assert_eq!(loggable(&SinkError::unavailable("it is out")), "it is out");
+        let refusal = SinkError::Refused("the row `sesame` is too long".into());
+        assert!(!loggable(&refusal).contains("sesame"));
     }
 }
