@@ -3,7 +3,6 @@
 use flowx::FlowDefinition;
 use flowx::prelude::*;
 use flowx_hosting::Database;
-use futures_util::future::try_join_all;
 
 use crate::fleet::aggregate_fleet;
 
@@ -23,34 +22,27 @@ pub const TABLES: &str = "
     create table if not exists fleet_rejected (lane bigint, position text, reason text not null, raw bytea not null, primary key (lane, position));
     create table if not exists telemetry_series (produced_until timestamptz not null)";
 
+const KEEP: &str = "insert into telemetry_rejected values ($1, $2, $3) on conflict do nothing";
+const KEEP_OF_FLEET: &str =
+    "insert into fleet_rejected values ($1, $2, $3, $4) on conflict do nothing";
+
 /// Keeps each reading that no window could take. One may come twice, so its place in the stream is the key.
 pub struct RejectedReadings(pub Database);
 
 impl SideOutput for RejectedReadings {
     async fn write(&self, rejected: &[Rejected]) -> Result<(), StepError> {
-        let insert = async |reading: &Rejected| {
+        // One after another, since statements that run at once would each take a connection.
+        for reading in rejected {
             let position = reading.position().to_string();
             let reason = reading.reason().as_str();
             let raw = reading.raw();
             if reading.subscription().starts_with(aggregate_fleet::ID) {
                 let row = (reading.position().lane(), position, reason, raw);
-                self.0
-                    .execute(
-                        "insert into fleet_rejected values ($1, $2, $3, $4) on conflict do nothing",
-                        row,
-                    )
-                    .await
+                self.0.execute(KEEP_OF_FLEET, row).await?;
             } else {
-                let row = (position, reason, raw);
-                self.0
-                    .execute(
-                        "insert into telemetry_rejected values ($1, $2, $3) on conflict do nothing",
-                        row,
-                    )
-                    .await
+                self.0.execute(KEEP, (position, reason, raw)).await?;
             }
-        };
-        try_join_all(rejected.iter().map(insert)).await?;
+        }
         Ok(())
     }
 }
