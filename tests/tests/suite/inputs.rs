@@ -280,3 +280,36 @@ async fn a_correction_keeps_a_records_length() {
         "scaled, it would reach into the next window"
     );
 }
+
+#[flow("test.rooms", version = "1.0.0", profile = Streaming)]
+#[stream_trigger("rooms", window = "tumbling:10s", key = key, inputs = [
+    camera("ticks"),
+    microphone("tocks", cadence = "3s"),
+])]
+fn rooms(flow: Start<Aligned<(Tick, Tick), String>>) -> Flow<()> {
+    flow.done()
+}
+
+#[tokio::test]
+async fn one_keys_gaps_do_not_depend_on_the_records_of_another() {
+    let gaps_of_a = async |sounds: &[(&str, i64)]| {
+        let mut kit = Harness::new(rooms).await;
+        kit.end_input();
+        kit.select_source("tocks");
+        for (key, second) in sounds {
+            kit.push(&Tick {
+                key: (*key).into(),
+                ..tick(0, *second)
+            });
+        }
+        kit.end_input();
+        kit.run().await.unwrap();
+        let windows = kit.inputs();
+        let own = windows.iter().find(|window| window.key() == "a").unwrap();
+        let gaps = own.inputs().1.gaps().to_vec();
+        Vec::from_iter(gaps.iter().map(|gap| (gap.from(), gap.to())))
+    };
+    let alone = gaps_of_a(&[("a", 12), ("a", 18)]).await;
+    assert_eq!(alone, [(at(12), at(18))]);
+    assert_eq!(gaps_of_a(&[("b", 1), ("a", 12), ("a", 18)]).await, alone);
+}

@@ -1,11 +1,16 @@
 //! One conformance suite, against every source; and the producer that feeds them.
 
-use flowx_hosting::source::{Confirm, Publisher, Source};
+use std::time::Duration;
+
+use flowx::prelude::*;
+use flowx_hosting::source::{
+    Confirm, Cursor, Limit, Publisher, Read, Reader, Source, SourceError, Traits, async_trait,
+};
 use flowx_hosting::testkit::{Memory, SourceFixture, check_source};
-use flowx_hosting::{Files, Packing, Producer, Redis, partition};
+use flowx_hosting::{Database, Files, Host, Packing, Producer, Redis, partition};
 use flowx_tests::TestRedis;
 
-use crate::support::{World, tick, ticks, whole};
+use crate::support::{Notes, World, assert_says, catch_up, tick, ticks, whole};
 
 struct Fixture<S>(S, Option<Box<dyn Fn(&str)>>);
 
@@ -106,4 +111,87 @@ async fn the_partitioner_is_frozen_and_the_producer_follows_it() {
     assert!(producer.send(&2).await.is_err());
     producer.flush().await.unwrap();
     assert_eq!(world.streams.values(&format!("ticks.{}", lanes[2])), [b"1"]);
+}
+
+/// Streams in memory whose readers have a state: how many entries they have given.
+struct Stateful {
+    streams: Memory,
+    restored: Notes,
+}
+
+struct StatefulReader {
+    inner: Box<dyn Reader>,
+    given: u64,
+    restored: Notes,
+}
+
+#[async_trait]
+impl Source for Stateful {
+    fn traits(&self) -> Traits {
+        self.streams.traits()
+    }
+
+    async fn open(&self, stream: &str) -> Result<Box<dyn Reader>, SourceError> {
+        Ok(Box::new(StatefulReader {
+            inner: self.streams.open(stream).await?,
+            given: 0,
+            restored: self.restored.clone(),
+        }))
+    }
+}
+
+#[async_trait]
+impl Reader for StatefulReader {
+    async fn read(&mut self, after: Cursor, limit: Limit) -> Result<Read, SourceError> {
+        let read = self.inner.read(after, limit).await?;
+        if let Read::Page(page) = &read {
+            self.given = page.end().ordinal;
+        }
+        Ok(read)
+    }
+
+    async fn wait(&mut self, after: Cursor, timeout: Duration) -> Result<(), SourceError> {
+        self.inner.wait(after, timeout).await
+    }
+
+    fn state(&self) -> Option<String> {
+        Some(format!("given {}", self.given))
+    }
+
+    fn restore(&mut self, state: &str) -> Result<(), SourceError> {
+        self.restored.add(state);
+        Ok(())
+    }
+}
+
+/// A side output that notes the stored checkpoint whenever it is written to.
+struct CheckpointsSeen(Database, Notes);
+
+impl SideOutput for CheckpointsSeen {
+    async fn write(&self, _: &[Rejected]) -> Result<(), StepError> {
+        let rows = self
+            .0
+            .query("select body from flowx_checkpoint", ())
+            .await?;
+        self.1.add(rows[0].get::<String>(0)?);
+        Ok(())
+    }
+}
+
+#[tokio::test]
+async fn a_readers_state_is_stored_before_its_records_are_acted_on_and_the_next_reader_gets_it() {
+    let world = World::sqlite().await;
+    let (restored, seen) = (Notes::default(), Notes::default());
+    let config = world.config.clone().source(Stateful {
+        streams: world.streams.clone(),
+        restored: restored.clone(),
+    });
+    let side_output = CheckpointsSeen(world.database.clone(), seen.clone());
+    let host = Host::builder(config).subscribe(ticks, side_output);
+    world.streams.push("ticks", b"payload", b"{");
+    catch_up(host.clone()).await.unwrap();
+    assert_says(&seen.all()[0], &["given 1"]);
+
+    catch_up(host).await.unwrap();
+    assert_eq!(restored.all(), ["given 1"]);
 }
